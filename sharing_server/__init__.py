@@ -1,0 +1,1 @@
+"""A self-hosted Delta Sharing server. docs/architecture.md is the tour."""

@@ -1,0 +1,1 @@
+"""Typed settings, and the one loader that turns YAML files into them."""

@@ -1,0 +1,133 @@
+"""Reads a YAML file into a typed model, with errors that give file, line and fix.
+
+Scalars stay text until the model says what they are, so `name: 007` and `name: no` mean what
+they say.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticCustomError
+
+from sharing_server.errors import ConfigError
+
+Place = tuple[str | int, ...]
+SectionT = TypeVar("SectionT", bound="Section")
+
+
+@dataclass
+class Origin:
+    """What validators know about the file being read, and which other files it drew on."""
+
+    folder: Path
+    files: list[Path] = field(default_factory=list)
+
+
+def problem(message: str, *at: str | int) -> PydanticCustomError:
+    """An error for a validator to raise; `at` leads from its section to the offending key."""
+    return PydanticCustomError("problem", "{message}", {"message": message, "at": at})
+
+
+class Section(BaseModel):
+    """A YAML mapping with camelCase keys, none of them unknown."""
+
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
+        for key in data:
+            # "x-" keys are a place to hang YAML anchors.
+            if key not in known.values() and not key.startswith("x-"):
+                close = get_close_matches(key.lower(), known, n=1)
+                fix = f'use "{known[close[0]]}"' if close else f"known: {', '.join(known.values())}"
+                raise problem(f'unknown key "{key}"; {fix}', key)
+        return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any], folder: Path) -> Self:
+        """Builds a section from values that a command put together."""
+        try:
+            return cls.model_validate(values, context=Origin(folder))
+        except ValidationError as error:
+            raise ConfigError("\n".join(message for _, message in _explain(error))) from None
+
+
+def read_document(path: Path, model: type[SectionT], origin: Origin | None = None) -> SectionT:
+    lines: dict[Place, int] = {(): 1}
+    try:
+        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+        values = _plain(root, (), lines) if root else {}
+        return model.model_validate(values, context=origin or Origin(path.absolute().parent))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: an anchor refers to itself") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"{path}:{line}: not valid YAML: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{path}: {error.reason}; save the file as UTF-8") from None
+    except ValidationError as error:
+        raise ConfigError(
+            "\n".join(f"{path}:{_line(lines, at)}: {message}" for at, message in _explain(error))
+        ) from None
+
+
+def _plain(node: yaml.Node, place: Place, lines: dict[Place, int]) -> Any:
+    """Turns nodes into lists, dicts and text, noting the line of each."""
+    if isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            lines[(*place, index)] = item.start_mark.line + 1
+        return [_plain(item, (*place, index), lines) for index, item in enumerate(node.value)]
+    if isinstance(node, yaml.MappingNode):
+        _refuse_repeated_keys(node)
+        yaml.constructor.SafeConstructor().flatten_mapping(node)
+        # A key of its own overrides one merged in with "<<".
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())
+        for key, _ in node.value:
+            lines[(*place, key.value)] = key.start_mark.line + 1
+        return {key.value: _plain(value, (*place, key.value), lines) for key, value in node.value}
+    return None if node.tag.endswith(":null") else node.value
+
+
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    seen: set[str] = set()
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(problem="a key must be text", problem_mark=key.start_mark)
+        if key.value in seen:
+            message = f'the key "{key.value}" appears twice; remove one'
+            raise yaml.MarkedYAMLError(problem=message, problem_mark=key.start_mark)
+        seen.add(key.value)
+
+
+def _explain(error: ValidationError) -> Iterator[tuple[Place, str]]:
+    for item in error.errors():
+        place = item["loc"]
+        key = next((part for part in reversed(place) if isinstance(part, str)), "the file")
+        if item["type"] == "problem":
+            yield (*place, *item["ctx"]["at"]), item["msg"]
+        elif item["type"] == "missing":
+            yield place, f'the key "{key}" is required'
+        elif item["type"] in ("model_type", "dict_type"):
+            yield place, f'{key}: expected "key: value" pairs'
+        elif item["type"] == "tuple_type":
+            yield place, f'{key}: expected a list, with "- " before each item'
+        else:
+            yield place, f"{key}: {item['msg'].removeprefix('Value error, ')}"
+
+
+def _line(lines: dict[Place, int], place: Place) -> int:
+    while place not in lines:
+        place = place[:-1]
+    return lines[place]

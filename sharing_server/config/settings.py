@@ -1,0 +1,126 @@
+"""The server's config file: a superset of the reference server's. See docs/configuration.md."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from sharing_server.config.document import Section, problem
+from sharing_server.config.shares import ShareSettings
+from sharing_server.config.storage import StorageSettings
+from sharing_server.config.values import LocalPath, OneOrMany, Secret, WebUrl, require_distinct
+
+CONFIG_VERSION = 1
+_SHORTEST_SIGNING_KEY = 32
+_ACCEPTABLE_STALENESS_SECONDS = 10
+
+
+class Authorization(Section):
+    bearer_token: Secret
+    shares: Annotated[tuple[str, ...], OneOrMany] | None = None
+
+
+class SslSettings(Section):
+    self_signed: bool = False
+    certificate_file: LocalPath | None = None
+    certificate_key_file: LocalPath | None = None
+    certificate_password_file: LocalPath | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.self_signed and not (self.certificate_file and self.certificate_key_file):
+            raise problem("ssl needs certificateFile and certificateKeyFile, or selfSigned: true")
+        return self
+
+
+class Settings(Section):
+    version: int
+    shares: tuple[ShareSettings, ...] = ()
+    storage: tuple[StorageSettings, ...] = ()
+
+    authorization: Authorization | None = None
+    allow_anonymous: bool = False
+    signing_keys: Annotated[tuple[Secret, ...], OneOrMany] = ()
+    state_dir: LocalPath = Field(Path(".sharing-server"), validate_default=True)
+
+    host: str = "localhost"
+    listen: str = "0.0.0.0"
+    port: int = Field(80, ge=0, le=65535)
+    endpoint: str = "/delta-sharing"
+    public_url: WebUrl | None = None
+    ssl: SslSettings | None = None
+
+    pre_signed_url_timeout_seconds: PositiveInt = 3600
+    request_timeout_seconds: NonNegativeFloat = 30
+    query_table_page_size_limit: PositiveInt = 10_000
+    query_table_page_token_ttl_ms: PositiveInt = 259_200_000
+    refresh_token_ttl_ms: PositiveInt = 3_600_000
+
+    cache_bytes: ByteSize = ByteSize(1 << 30)
+    max_staleness_seconds: NonNegativeFloat | None = None
+    staleness_acceptable: bool = False
+    evaluate_predicate_hints: bool = True
+    evaluate_json_predicate_hints: bool = True
+    evaluate_json_predicate_hints_v2: bool = True
+
+    # Keys of the reference server that have no effect here.
+    delta_table_cache_size: int = 10
+    temporary_credential_validity_seconds: PositiveInt = 3600
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != CONFIG_VERSION:
+            raise ValueError(f"this release reads version {CONFIG_VERSION}, not {version}")
+        return version
+
+    @field_validator("endpoint")
+    @classmethod
+    def _path_prefix(cls, endpoint: str) -> str:
+        if not re.fullmatch(r"[\w.~/-]*", endpoint, re.ASCII):
+            raise ValueError("must be a path like /delta-sharing; the origin goes in publicUrl")
+        return f"/{endpoint.strip('/')}".rstrip("/")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_distinct((share.name for share in self.shares), "shares")
+        names = {share.name.lower() for share in self.shares}
+        for name in (self.authorization and self.authorization.shares) or ():
+            if name.lower() not in names:
+                raise problem(f'there is no share "{name}"', "authorization", "shares")
+        if any(len(key) < _SHORTEST_SIGNING_KEY for key in self.signing_keys):
+            raise problem(
+                f"a signing key needs {_SHORTEST_SIGNING_KEY} characters or more; "
+                "make one with: openssl rand -hex 32",
+                "signingKeys",
+            )
+        return self
+
+    def with_flags(self, flags: Mapping[str, object]) -> Self:
+        """Overridden by the keys, such as `port`, that a command line gave a value."""
+        parsed = self.from_values({"version": CONFIG_VERSION, **flags}, Path.cwd())
+        return self.model_copy(
+            update={key: getattr(parsed, key) for key in parsed.model_fields_set}
+        )
+
+    @property
+    def staleness_seconds(self) -> float:
+        if self.max_staleness_seconds is not None:
+            return self.max_staleness_seconds
+        return _ACCEPTABLE_STALENESS_SECONDS if self.staleness_acceptable else 0
+
+    @property
+    def public_endpoint(self) -> str:
+        """The URL that goes into profiles."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        origin = self.public_url or f"{'https' if self.ssl else 'http'}://{host}:{self.port}"
+        return origin + self.endpoint

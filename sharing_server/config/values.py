@@ -1,0 +1,108 @@
+"""The kinds of value that settings hold: names, paths, locations, URLs and secrets."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote, urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, SecretStr, ValidationInfo
+
+from sharing_server.config.document import Origin, problem
+
+_SCHEMES = ("s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "az")
+
+
+def _origin(info: ValidationInfo) -> Origin:
+    assert isinstance(info.context, Origin)
+    return info.context
+
+
+def _share_name(name: str) -> str:
+    if not 0 < len(name) <= 255 or re.search(r"[\x00-\x20/\x7f]", name):
+        raise ValueError(f"{name!r} must be 1 to 255 characters, without spaces or slashes")
+    return name
+
+
+def _name(name: str) -> str:
+    if "." in name:
+        raise ValueError(f"{name!r} must not contain a period")
+    return _share_name(name)
+
+
+def _local_path(path: Path | str, info: ValidationInfo) -> Path:
+    return Path(os.path.normpath(_origin(info).folder / os.path.expanduser(path)))
+
+
+def _location(text: str, info: ValidationInfo) -> str:
+    """Gives a URL, or an absolute path for what is on this machine."""
+    text = text.strip()
+    if not text:
+        raise ValueError("must not be empty")
+    if text.startswith("file:"):
+        text = unquote(re.sub(r"^file:(//(localhost)?)?", "", text))
+    scheme, is_url, rest = text.partition("://")
+    if not is_url:
+        return str(_local_path(text, info))
+    if scheme.lower() not in _SCHEMES or not rest.partition("/")[0]:
+        raise ValueError(f"{text!r} is neither a folder nor a URL like s3://bucket/table")
+    return text
+
+
+def _web_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not re.fullmatch(r"[!#-\[\]-~]+", text):
+        raise ValueError(f"{text!r} must be a URL like https://share.example.com")
+    if not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
+        raise ValueError(f"{text!r} must have a host, and nothing after its path")
+    return text.rstrip("/")
+
+
+def _secret(text: Any, info: ValidationInfo) -> Any:
+    if not isinstance(text, str):
+        return text
+    if reference := re.fullmatch(r"\$\{(env|file):(.+)\}", text.strip()):
+        source, name = reference.groups()
+        text = _from_environment(name) if source == "env" else _from_file(name, info)
+    elif text.lstrip().startswith("${"):
+        raise ValueError("write a reference as ${env:NAME} or ${file:PATH}")
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text.strip()
+
+
+def _from_environment(name: str) -> str:
+    if name not in os.environ:
+        raise ValueError(f"the environment variable {name} is not set")
+    return os.environ[name]
+
+
+def _from_file(name: str, info: ValidationInfo) -> str:
+    path = _local_path(name, info)
+    _origin(info).files.append(path)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ValueError(f"{path} must be saved as UTF-8") from None
+
+
+def require_distinct(names: Iterable[str], key: str) -> None:
+    """Clients match names in any case, so two that differ only in case are the same."""
+    seen: set[str] = set()
+    for index, name in enumerate(names):
+        if name.lower() in seen:
+            raise problem(f'"{name}" is in {key} twice (case does not count)', key, index)
+        seen.add(name.lower())
+
+
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+ShareName = Annotated[str, AfterValidator(_share_name)]
+Name = Annotated[str, AfterValidator(_name)]
+LocalPath = Annotated[Path, AfterValidator(_local_path)]
+LocationText = Annotated[str, AfterValidator(_location)]
+WebUrl = Annotated[str, AfterValidator(_web_url)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
