@@ -1,0 +1,1 @@
+"""Where files live: locations, reading, cloud credentials and URL signing."""

@@ -1,0 +1,69 @@
+"""All that the rest of the server may do with a store."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from sharing_server.storage.location import Location
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    name: str
+    """The path from the folder, not percent-encoded."""
+    size: int
+    modified_ms: int
+    tag: Hashable
+    """Changes whenever the content does."""
+
+    def is_same(self, other: "FileInfo | None") -> bool:
+        if other is None or (self.size, self.tag) != (other.size, other.tag):
+            return False
+        # Stores give milliseconds in a listing, but whole seconds for a single object.
+        return abs(self.modified_ms - other.modified_ms) <= 1000
+
+
+class UrlSigner(Protocol):
+    """Signs with one credential at one moment, so a path always gets the same URL.
+
+    A URL is `prefix + path + query + signature`, where the path is percent-encoded.
+    """
+
+    prefix: str
+    query: str
+    expires_ms: int
+
+    @property
+    def reuse_key(self) -> Hashable | None:
+        """Equal for signers whose signatures are interchangeable; None forbids reuse."""
+
+    def signatures(self, paths: pa.Array) -> pa.Array: ...
+
+
+class Folder(Protocol):
+    """A location that can be read. No name reaches outside it."""
+
+    location: Location
+
+    async def stat(self, name: str) -> FileInfo | None: ...
+
+    async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
+        """The files directly in a directory whose base names lie between two bounds."""
+
+    async def exists(self) -> bool: ...
+
+    async def subfolders(self) -> list[str]: ...
+
+    async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
+        """Raises FileChanged unless the file is still the one described."""
+
+    async def signer(self, lifetime_seconds: int) -> UrlSigner | None:
+        """None if recipients cannot fetch from the store, so this server must serve the files."""
+
+
+def signing_time(now: float, lifetime_seconds: int) -> int:
+    """Rounds down to a short window, within which signatures repeat and can be reused."""
+    window = max(1, min(60, lifetime_seconds // 60))
+    return int(now) // window * window

@@ -1,0 +1,106 @@
+"""A folder on this machine. Symbolic links may not lead out of it."""
+
+import asyncio
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sharing_server.errors import BrokenTable, FileChanged, Unavailable
+from sharing_server.storage.folder import FileInfo
+from sharing_server.storage.location import Location
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+class LocalFolder:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._root = str(location)
+
+    async def stat(self, name: str) -> FileInfo | None:
+        # A stat takes less time than handing it to a thread would.
+        with _explained():
+            file = self._stat(name)
+            if file:
+                self._real_path(name)
+            return file
+
+    async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
+        def scan() -> list[FileInfo]:
+            with _explained():
+                names = (entry.name for entry in self._entries(directory))
+                found = (self._stat(f"{directory}/{n}") for n in names if after < n < before)
+                return [file for file in found if file]
+
+        return await asyncio.to_thread(scan)
+
+    async def exists(self) -> bool:
+        return os.path.isdir(self._root)
+
+    async def subfolders(self) -> list[str]:
+        def scan() -> list[str]:
+            with _explained():
+                return [e.name for e in self._entries("") if e.is_dir(follow_symlinks=False)]
+
+        return await asyncio.to_thread(scan)
+
+    async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
+        return await asyncio.to_thread(self._read, file, start, file.size if end is None else end)
+
+    async def signer(self, lifetime_seconds: int) -> None:
+        return None
+
+    def _read(self, file: FileInfo, start: int, end: int) -> bytes:
+        with _explained():
+            try:
+                with open(self._real_path(file.name), "rb") as stream:
+                    stream.seek(start)
+                    data = stream.read(end - start)
+                    if file == _describe(file.name, os.fstat(stream.fileno())):
+                        return data
+            except _ABSENT:
+                pass
+        raise FileChanged(f"{self._root}/{file.name}")
+
+    def _stat(self, name: str) -> FileInfo | None:
+        try:
+            status = os.stat(f"{self._root}/{name}")
+        except (*_ABSENT, ValueError):
+            return None
+        return _describe(name, status) if stat.S_ISREG(status.st_mode) else None
+
+    def _entries(self, directory: str) -> list[os.DirEntry[str]]:
+        try:
+            return list(os.scandir(self._real_path(directory)))
+        except _ABSENT:
+            return []
+
+    def _real_path(self, name: str) -> str:
+        root = os.path.realpath(self._root)
+        path = os.path.realpath(f"{root}/{name}")
+        if os.path.commonpath([root, path]) != root:
+            raise BrokenTable(
+                "A file of this table is a link to somewhere outside it. "
+                "The provider must replace the link with the file.",
+                detail=f"{self._root}/{name}",
+            )
+        return path
+
+
+def _describe(name: str, status: os.stat_result) -> FileInfo:
+    tag = (status.st_ino, status.st_mtime_ns)
+    return FileInfo(name, status.st_size, status.st_mtime_ns // 1_000_000, tag)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise BrokenTable(
+            "The server may not read this table's files. The provider must grant it access.",
+            detail=str(error),
+        ) from None
+    except OSError as error:
+        raise Unavailable("The table's disk failed. Try again.", detail=str(error)) from None

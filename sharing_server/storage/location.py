@@ -1,0 +1,54 @@
+"""A place in a store, in one spelling, so that two places can be compared."""
+
+import posixpath
+from dataclasses import dataclass
+from typing import Self
+
+_SAME_STORE = {"s3a": "s3", "s3n": "s3"}
+
+
+@dataclass(frozen=True)
+class Location:
+    scheme: str
+    bucket: str
+    path: str
+    """Not percent-encoded, and without a slash at either end."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Reads an absolute path, or a URL whose path is taken literally."""
+        if text.startswith("/"):
+            return cls.of("file", "", text)
+        scheme, _, rest = text.partition("://")
+        bucket, _, path = rest.partition("/")
+        return cls.of(scheme, bucket, path)
+
+    @classmethod
+    def of(cls, scheme: str, bucket: str, path: str) -> Self:
+        scheme = scheme.lower()
+        path = posixpath.normpath(f"/{path}").strip("/")
+        return cls(_SAME_STORE.get(scheme, scheme), bucket, path)
+
+    def __str__(self) -> str:
+        return f"/{self.path}" if self.is_local else f"{self.scheme}://{self.bucket}/{self.path}"
+
+    def __truediv__(self, path: str) -> Self:
+        return self.of(self.scheme, self.bucket, f"{self.path}/{path}")
+
+    @property
+    def is_local(self) -> bool:
+        return self.scheme == "file"
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path) or self.bucket
+
+    @property
+    def prefix(self) -> str:
+        """What the path of everything inside this location starts with."""
+        return f"{self.path}/" if self.path else ""
+
+    def contains(self, other: "Location") -> bool:
+        """Matches whole segments: `orders` does not contain `orders_private`."""
+        same_bucket = (self.scheme, self.bucket) == (other.scheme, other.bucket)
+        return same_bucket and other.prefix.startswith(self.prefix)

@@ -1,0 +1,1 @@
+"""The secrets and signed tokens that this server issues."""

@@ -1,0 +1,73 @@
+"""Signs what the server hands out and expects back, so that no replica has to remember it.
+
+Each token is signed with a key derived from its purpose and its binding (who may use it, and on
+what). It is therefore worthless for anything else, yet reveals nothing of what it is bound to.
+"""
+
+import hmac
+import logging
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jwt
+
+from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError, InvalidRequest
+from sharing_server.tokens.secrets import kept_secret, new_secret
+
+logger = logging.getLogger(__name__)
+
+_FORMAT_VERSION = 1
+
+
+class Keyring:
+    """The first key signs and all of them verify, which is how a key is rotated."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys = [key.encode() for key in keys]
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        if settings.signing_keys:
+            return cls([key.get_secret_value() for key in settings.signing_keys])
+        path = settings.state_dir / "signing-key"
+        try:
+            key = kept_secret(path)
+        except OSError as error:
+            logger.warning(
+                "Cannot keep a signing key in %s (%s), so a restart will break running reads. "
+                "Set stateDir or signingKeys.",
+                settings.state_dir,
+                error.strerror,
+            )
+            key = new_secret()
+        if not key:
+            raise ConfigError(f"{path} is empty; delete it to have a new key made")
+        return cls([key])
+
+    def derive(self, purpose: str, binding: str) -> list[bytes]:
+        context = f"{_FORMAT_VERSION}\n{purpose}\n{binding}".encode(errors="backslashreplace")
+        return [hmac.digest(key, context, "sha256") for key in self._keys]
+
+    def seal(self, purpose: str, binding: str, claims: dict[str, Any], seconds: float) -> str:
+        claims = {**claims, "exp": math.ceil(time.time() + seconds)}
+        return jwt.encode(claims, self.derive(purpose, binding)[0], "HS256", {"typ": None})
+
+    def open(self, purpose: str, binding: str, token: str) -> dict[str, Any]:
+        for key in self.derive(purpose, binding):
+            try:
+                claims = jwt.decode(token, key, ["HS256"], {"require": ["exp"]})
+            except jwt.ExpiredSignatureError:
+                raise InvalidRequest(
+                    f"The {purpose} has expired. Start again without it."
+                ) from None
+            except (jwt.InvalidTokenError, UnicodeError):
+                continue
+            del claims["exp"]
+            return claims
+        raise InvalidRequest(
+            f"The {purpose} was not issued for this request, or access has changed since. "
+            "Start again without it."
+        )
