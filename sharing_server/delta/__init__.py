@@ -1,0 +1,1 @@
+"""Reading a Delta table. Nothing here knows about sharing."""

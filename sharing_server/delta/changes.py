@@ -1,0 +1,110 @@
+"""The file actions of a range of versions, as a stream or a change feed needs them."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.commit import Commit
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.files import FileBatch, Kind
+from sharing_server.delta.keys import name_of
+from sharing_server.delta.log import Log
+from sharing_server.delta.selection import Selection
+from sharing_server.delta.table import Head
+from sharing_server.errors import BrokenTable, VersionGone
+
+
+@dataclass(frozen=True)
+class Change:
+    version: int
+    timestamp: int
+    definition: Definition
+    """As it is after this commit."""
+    changes_protocol: bool
+    changes_metadata: bool
+    files: FileBatch
+
+
+async def read_changes(head: Head, first: int, last: int, *, change_feed: bool) -> list[Change]:
+    """One Change for every version from `first` to `last`. A missing version is an error."""
+    log, versions, times = head.log, range(first, last + 1), head.times
+    definition = await log.definition(first)
+    commits = await log.commits([log.listing.commit(version) for version in versions])
+    selected = await asyncio.to_thread(lambda: [_selected(c, change_feed) for c in commits])
+    changes = []
+    for version, commit, files in zip(versions, commits, selected, strict=True):
+        if version > first:
+            definition = definition.updated(commit.protocol, commit.metadata, version)
+        if files["size"].null_count or (
+            definition.partition_columns and files["partition"].null_count
+        ):
+            files = await _with_full_removes(log, version, definition, files)
+        changes.append(
+            Change(
+                version,
+                await times.of(version),
+                definition,
+                changes_protocol=commit.protocol is not None,
+                changes_metadata=commit.metadata is not None,
+                files=files,
+            )
+        )
+    return changes
+
+
+def _selected(commit: Commit, change_feed: bool) -> FileBatch:
+    """A change feed is a commit's change files if it has any, else its adds and removes."""
+    files = commit.files
+
+    def derive() -> FileBatch | None:
+        change_files = files.is_kind(Kind.CDC)
+        if change_feed and (change_files.true_count or commit.is_idle_merge):
+            keep = change_files
+        else:
+            keep = pc.and_not(files["data_change"], change_files)
+        return None if keep.true_count == len(files) else FileBatch(files.rows.filter(keep))
+
+    some = files.memo(("changes", change_feed), derive)
+    return files if some is None else some
+
+
+async def _with_full_removes(
+    log: Log, version: int, definition: Definition, files: FileBatch
+) -> FileBatch:
+    """Old writers leave size and partition values out of removes, but clients need both."""
+    try:
+        before = await log.files(version - 1) if version else Selection()
+    except VersionGone:
+        if definition.partition_columns and files["partition"].null_count:
+            raise VersionGone(
+                f"The log no longer says which partitions version {version} removed. "
+                f"The earliest usable version is {version + 1}."
+            ) from None
+        sizes = [
+            await _size_in_store(log, key) if size is None else size
+            for key, size in files.tuples("key", "size")
+        ]
+        return files.with_columns(size=pa.array(sizes, pa.int64()))
+    return await asyncio.to_thread(_completed_from, before, files)
+
+
+def _completed_from(before: Selection, files: FileBatch) -> FileBatch:
+    named = before.where(lambda batch: pc.is_in(batch["key"], files["key"]))
+    adds = FileBatch.concat([files.rows[:0], *(part.pick(part.batch.rows) for part in named)])
+    positions = pc.index_in(files["key"], adds["key"])
+    completed = files.with_columns(
+        size=pc.coalesce(files["size"], adds["size"].take(positions)),
+        partition=pc.coalesce(files["partition"], adds["partition"].take(positions)),
+    )
+    # Removing a file that was not live changed no rows.
+    idle = pc.and_(files.is_kind(Kind.REMOVE), positions.is_null())
+    return FileBatch(completed.rows.filter(pc.invert(idle)))
+
+
+async def _size_in_store(log: Log, key: str) -> int:
+    file = await log.folder.stat(name_of(key))
+    if file is None:
+        raise BrokenTable("A file in this range has been vacuumed. Start from a later version.")
+    return file.size

@@ -1,0 +1,96 @@
+"""Parses a JSON log file: a commit, a log compaction or a V2 checkpoint's manifest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from sharing_server.delta.definition import Action
+from sharing_server.delta.files import ACTION_FIELDS, FileBatch, Kind
+from sharing_server.errors import BrokenTable
+from sharing_server.storage.location import Location
+
+_KINDS = {"add": Kind.ADD, "remove": Kind.REMOVE, "cdc": Kind.CDC}
+_ACTION = pa.struct(ACTION_FIELDS)
+_MERGE_COUNTS = ("numTargetRowsInserted", "numTargetRowsUpdated", "numTargetRowsDeleted")
+
+
+@dataclass(frozen=True)
+class Commit:
+    files: FileBatch
+    protocol: Action | None
+    metadata: Action | None
+    sidecars: tuple[str, ...]
+    operation: str | None
+    in_commit_timestamp: int | None
+    is_idle_merge: bool
+    """A MERGE that rewrote files without changing a row."""
+
+    def pieces(self) -> tuple[FileBatch]:
+        return (self.files,)
+
+
+def parse_commit(name: str, text: bytes, root: Location) -> Commit:
+    with blaming(name):
+        return _parse(text, root)
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turns whatever goes wrong while decoding a log file into an error that names it."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError) as error:
+        raise _corrupt(name, error) from None
+    except pa.ArrowNotImplementedError as error:
+        raise _corrupt(name, error) from None
+
+
+def _corrupt(name: str, error: Exception) -> BrokenTable:
+    return BrokenTable(
+        f"The table's log file {name} is corrupt or only half written. "
+        "If this lasts, the provider must restore the file.",
+        detail=f"{type(error).__name__}: {error}",
+    )
+
+
+def _parse(text: bytes, root: Location) -> Commit:
+    if not text.strip():
+        raise ValueError("the file is empty")
+    kinds, files, sidecars = [], [], []
+    others: dict[str, Any] = {}
+    for line in filter(bytes.strip, text.splitlines()):
+        for name, action in orjson.loads(line).items():
+            if action is None:
+                continue
+            if name in _KINDS:
+                if name == "remove":
+                    action.update(modificationTime=action.get("deletionTimestamp"), stats=None)
+                kinds.append(_KINDS[name])
+                files.append(action)
+            elif name == "sidecar":
+                sidecars.append(action["path"])
+            else:
+                others[name] = action
+
+    columns = dict(zip(ACTION_FIELDS, pa.array(files, _ACTION).flatten(), strict=True))
+    # Apart from its timestamp, commitInfo is free-form.
+    info = _as_dict(others.get("commitInfo"))
+    operation, metrics = str(info.get("operation")), _as_dict(info.get("operationMetrics"))
+    timestamp = info.get("inCommitTimestamp")
+    return Commit(
+        files=FileBatch.from_actions(pa.array(kinds, pa.int8()), columns, root),
+        protocol=others.get("protocol"),
+        metadata=others.get("metaData"),
+        sidecars=tuple(sidecars),
+        operation=operation,
+        in_commit_timestamp=None if timestamp is None else int(timestamp),
+        is_idle_merge=operation == "MERGE" and all(metrics.get(n) == "0" for n in _MERGE_COUNTS),
+    )
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}

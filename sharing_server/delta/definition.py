@@ -1,0 +1,166 @@
+"""A table's protocol and metadata at one version. If a Definition exists, we can read it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from sharing_server.delta.schema import Column, Schema
+from sharing_server.errors import BrokenTable, Unsupported
+
+Action = Mapping[str, Any]
+
+DELETION_VECTORS = "deletionVectors"
+COLUMN_MAPPING = "columnMapping"
+TIMESTAMP_NTZ = "timestampNtz"
+TYPE_WIDENING = "typeWidening"
+VARIANT = "variantType"
+VARIANT_SHREDDING = "variantShredding"
+
+_READER_FEATURES = {
+    *(DELETION_VECTORS, COLUMN_MAPPING, TIMESTAMP_NTZ, "v2Checkpoint", "vacuumProtocolCheck"),
+    *(TYPE_WIDENING, VARIANT, VARIANT_SHREDDING),
+    *(f"{feature}-preview" for feature in (TYPE_WIDENING, VARIANT, VARIANT_SHREDDING)),
+}
+_CATALOG_FEATURES = {"catalogManaged", "catalogOwned-preview", "coordinatedCommits-preview"}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    reader_version: int
+    writer_version: int
+    reader_features: frozenset[str]
+    writer_features: frozenset[str]
+
+    @classmethod
+    def parse(cls, action: Action) -> Self:
+        return cls(
+            int(action["minReaderVersion"]),
+            int(action["minWriterVersion"]),
+            frozenset(map(str, action.get("readerFeatures") or ())),
+            frozenset(map(str, action.get("writerFeatures") or ())),
+        )
+
+    @classmethod
+    def covering(cls, protocols: Iterable["Protocol"]) -> Self:
+        """A protocol under which files written under any of these can be read."""
+        protocols = set(protocols)
+        implied = {COLUMN_MAPPING for protocol in protocols if protocol.reader_version == 2}
+        return cls(
+            max(protocol.reader_version for protocol in protocols),
+            max(protocol.writer_version for protocol in protocols),
+            frozenset(implied.union(*(protocol.reader_features for protocol in protocols))),
+            frozenset(implied.union(*(protocol.writer_features for protocol in protocols))),
+        )
+
+    def require_readable(self) -> None:
+        if (self.reader_features | self.writer_features) & _CATALOG_FEATURES:
+            raise Unsupported(
+                "This table is catalog-managed: only its catalog knows its latest commits, so it "
+                "cannot be shared by path. The provider must share a path-based copy."
+            )
+        unknown = [f"feature {name}" for name in sorted(self.reader_features - _READER_FEATURES)]
+        if self.reader_version > 3:
+            unknown.insert(0, f"version {self.reader_version}")
+        if unknown:
+            raise Unsupported(
+                f"This table needs reader {' and '.join(unknown)}, which this server does not "
+                "know. The provider must upgrade the server or drop the feature from the table."
+            )
+
+
+class Definition:
+    def __init__(self, protocol: Action | None, metadata: Action | None, version: int) -> None:
+        if protocol is None or metadata is None:
+            raise BrokenTable(
+                f"The table's log has no {'protocol' if protocol is None else 'metadata'} action "
+                f"at version {version}. The provider must restore the log."
+            )
+        self.protocol_action = protocol
+        self.metadata = metadata
+        try:
+            self.protocol = Protocol.parse(protocol)
+            self.protocol.require_readable()
+            self.id = str(metadata["id"])
+            self.configuration: dict[str, str] = dict(metadata.get("configuration") or {})
+            self.mapped = self._setting("delta.columnMapping.mode") in ("name", "id") and (
+                self.protocol.reader_version == 2 or COLUMN_MAPPING in self.protocol.reader_features
+            )
+            self.schema = Schema(metadata["schemaString"], self.mapped)
+            self.partition_columns = tuple(
+                map(self._partition_column, metadata.get("partitionColumns") or ())
+            )
+        except (KeyError, ValueError, TypeError, AttributeError) as error:
+            fault = f"lacks {error}" if isinstance(error, KeyError) else f"is invalid ({error})"
+            raise BrokenTable(
+                f"The table's protocol or metadata at version {version} {fault}. "
+                "The provider must restore the log."
+            ) from None
+
+    def updated(
+        self, protocol: Action | None, metadata: Action | None, version: int
+    ) -> "Definition":
+        if protocol is None and metadata is None:
+            return self
+        return Definition(protocol or self.protocol_action, metadata or self.metadata, version)
+
+    @property
+    def change_feed_enabled(self) -> bool:
+        return self._setting("delta.enableChangeDataFeed") == "true"
+
+    @property
+    def may_have_deletion_vectors(self) -> bool:
+        """Vectors outlive `delta.enableDeletionVectors`, so only the protocol can rule them out."""
+        return DELETION_VECTORS in self.protocol.reader_features
+
+    @cached_property
+    def column_features(self) -> frozenset[str]:
+        """The reader features that the columns really use; a protocol often lists more."""
+        declared = {name.removesuffix("-preview") for name in self.protocol.reader_features}
+        used = {
+            COLUMN_MAPPING: self.mapped,
+            TIMESTAMP_NTZ: "timestamp_ntz" in self.schema.types,
+            TYPE_WIDENING: any(column.widened for column in self.schema.walk()),
+            VARIANT: "variant" in self.schema.types,
+            VARIANT_SHREDDING: "variant" in self.schema.types and VARIANT_SHREDDING in declared,
+        }
+        return frozenset(feature for feature, is_used in used.items() if is_used)
+
+    def reads_files_of(self, older: "Definition", *, allow_drops: bool) -> bool:
+        """Whether files written under an older definition read truthfully under this one."""
+        if self.partition_keys != older.partition_keys:
+            return False
+        current = {column.physical_path: column for column in self.schema.walk()}
+        widened = {path for path, column in current.items() if column.widened}
+        for old in older.schema.walk():
+            path = old.physical_path
+            if path not in current:
+                if not (allow_drops and self.mapped):
+                    return False
+            elif current[path].type != old.type and widened.isdisjoint(
+                path[: depth + 1] for depth in range(len(path))
+            ):
+                return False
+        return True
+
+    @property
+    def partition_keys(self) -> tuple[str, ...]:
+        """The keys of each file's partition values."""
+        return tuple(column.physical_name for column in self.partition_columns)
+
+    @property
+    def nbytes(self) -> int:
+        """A rough weight, for the cache."""
+        return 8 * len(self.schema.text)
+
+    def pieces(self) -> tuple[Self]:
+        return (self,)
+
+    def _setting(self, key: str) -> str:
+        return str(self.configuration.get(key)).lower()
+
+    def _partition_column(self, name: str) -> Column:
+        column = self.schema.find([name])
+        if column is None:
+            raise ValueError(f"partition column {name} is not in the schema")
+        return column

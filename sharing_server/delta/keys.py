@@ -1,0 +1,55 @@
+"""One spelling for each file that a log names.
+
+Writers escape paths differently and may give them as absolute URIs. A *key* is the path from the
+table's root, percent-encoded in one fixed way. A file outside the root keeps its whole URL, and
+since ':' is otherwise always escaped, "://" marks such a key as foreign.
+"""
+
+import re
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.text_columns import rewrite_unless
+from sharing_server.storage.location import Location
+
+FOREIGN_MARK = "://"
+
+_SEGMENT = r"[\w=~-][\w=~.-]*"
+_ALREADY_A_KEY = rf"^{_SEGMENT}(/{_SEGMENT})*$"
+_URI = re.compile(r"(file|[A-Za-z][A-Za-z0-9+.-]*(?=://)):(?://([^/]*))?(/.*)", re.DOTALL)
+
+
+def keys_of(paths: pa.Array, root: Location) -> pa.Array:
+    plain = pc.match_substring_regex(paths.view(pa.binary()), _ALREADY_A_KEY)
+    return rewrite_unless(plain, paths, paths, lambda path: key_of(path, root))
+
+
+def key_of(path: str, root: Location) -> str:
+    if uri := _URI.fullmatch(path):
+        scheme, bucket, rest = uri.groups("")
+        on_this_machine = scheme == "file" and bucket == "localhost"
+        target = Location.of(scheme, "" if on_this_machine else bucket, name_of(rest))
+    elif path.startswith("/"):
+        target = Location.of(root.scheme, root.bucket, name_of(path))
+    else:
+        target = root / name_of(path)
+    if target != root and root.contains(target):
+        return encode_name(target.path.removeprefix(root.prefix))
+    return foreign_prefix(Location(target.scheme, target.bucket, "")) + encode_name(target.path)
+
+
+def foreign_prefix(folder: Location) -> str:
+    """What the foreign keys of the files in a folder start with."""
+    return f"{folder.scheme}{FOREIGN_MARK}{quote(folder.bucket)}/{encode_name(folder.prefix)}"
+
+
+def encode_name(name: str) -> str:
+    # Partitioned paths are full of '='. Left alone, most paths are their own keys.
+    return quote(name, safe="/=", errors="surrogateescape")
+
+
+def name_of(key: str) -> str:
+    """The file's name in its store."""
+    return unquote(key, errors="surrogateescape")

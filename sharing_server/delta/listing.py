@@ -1,0 +1,153 @@
+"""Which files a table's log has, and which of them it takes to rebuild a version."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from sharing_server.errors import BrokenTable, VersionGone
+from sharing_server.storage.folder import FileInfo, Folder
+
+LOG_DIRECTORY = "_delta_log"
+
+_NAME = re.compile(
+    rf"{LOG_DIRECTORY}/(?P<version>\d{{20}})\.(?:"
+    r"(?P<commit>json)|(?P<checksum>crc)|(?P<compacted_to>\d{20})\.compacted\.json"
+    r"|checkpoint(?:\.\d{10}\.(?P<parts>\d{10}))?\.parquet"
+    r"|checkpoint\.(?P<uuid>[0-9a-fA-F-]{36})\.(?:json|parquet))"
+)
+
+
+def commit_name(version: int) -> str:
+    return f"{LOG_DIRECTORY}/{version:020}.json"
+
+
+async def list_log(folder: Folder, first: int, last: int | None = None) -> list[FileInfo]:
+    # ':' sorts just after the digits, and before _sidecars and _staged_commits.
+    before = ":" if last is None else f"{last + 1:020}"
+    return await folder.files(LOG_DIRECTORY, f"{first:020}", before)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    version: int
+    parts: tuple[FileInfo, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """A commit, or a compaction of several, that brings a table up to `version`."""
+
+    version: int
+    file: FileInfo
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Every usable log file from version `floor` on. Never changed once built."""
+
+    floor: int
+    commits: dict[int, FileInfo] = field(default_factory=dict)
+    checksums: dict[int, FileInfo] = field(default_factory=dict)
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+    compactions: dict[int, tuple[Step, ...]] = field(default_factory=dict)
+
+    def including(self, files: Iterable[FileInfo], floor: int | None = None) -> "Listing":
+        new = Listing(
+            self.floor if floor is None else floor,
+            dict(self.commits),
+            dict(self.checksums),
+            dict(self.checkpoints),
+            dict(self.compactions),
+        )
+        checkpoints: dict[tuple[int, int, str], list[FileInfo]] = {}
+        for file in files:
+            if not (name := _NAME.fullmatch(file.name)):
+                continue
+            version = int(name["version"])
+            if name["commit"]:
+                new.commits[version] = file
+            elif not file.size:
+                continue  # Still being written, and optional anyway.
+            elif name["checksum"]:
+                new.checksums[version] = file
+            elif name["compacted_to"]:
+                step = Step(int(name["compacted_to"]), file)
+                new.compactions[version] = (*new.compactions.get(version, ()), step)
+            else:
+                attempt = (version, int(name["parts"] or 1), file.name if name["uuid"] else "")
+                checkpoints.setdefault(attempt, []).append(file)
+        for (version, count, _), parts in sorted(checkpoints.items()):
+            if len(parts) >= count:
+                new.checkpoints[version] = Checkpoint(version, tuple(parts[:count]))
+        return new
+
+    @property
+    def latest(self) -> int | None:
+        return max((*self.commits, *self.checkpoints), default=None)
+
+    def file_at(self, version: int) -> FileInfo | None:
+        """The file that stands for a version: its commit, or failing that its checkpoint."""
+        if version not in self.commits and version in self.checkpoints:
+            return self.checkpoints[version].parts[0]
+        return self.commits.get(version)
+
+    def checkpoint_for(self, version: int) -> Checkpoint | None:
+        usable = (at for at in self.checkpoints if at <= version)
+        return self.checkpoints.get(max(usable, default=-1))
+
+    def reaches(self, version: int) -> bool:
+        """Whether older files could not help in rebuilding a version."""
+        return self.floor == 0 or self.checkpoint_for(version) is not None
+
+    def earliest_readable(self) -> int | None:
+        return (
+            0 if self.file_at(0) or 0 in self.compactions else min(self.checkpoints, default=None)
+        )
+
+    def steps(self, after: int, version: int) -> list[Step] | None:
+        """The fewest files that lead from one version to another; None if there is a gap."""
+        steps = self._steps_towards(after, version)
+        return steps if (steps[-1].version if steps else after) == version else None
+
+    def segment(self, version: int) -> tuple[Checkpoint | None, list[Step]]:
+        """The newest checkpoint that a version can be rebuilt from, and the steps after it."""
+        checkpoint = self.checkpoint_for(version)
+        base = checkpoint.version if checkpoint else -1
+        steps = self._steps_towards(base, version)
+        reached = steps[-1].version if steps else base
+        if reached != version:
+            raise self.missing(reached + 1, version)
+        return checkpoint, steps
+
+    def commit(self, version: int) -> FileInfo:
+        if version not in self.commits:
+            raise self.missing(version, version)
+        return self.commits[version]
+
+    def missing(self, absent: int, wanted: int) -> VersionGone | BrokenTable:
+        """Tells log cleanup, which takes the oldest commits, from a hole in the log."""
+        usable = [at for at in self.checkpoints if at >= wanted]
+        if usable and all(version > absent for version in self.commits):
+            earliest = min(usable) if min(usable) in self.commits else min(usable) + 1
+            return VersionGone(
+                f"Version {wanted} is no longer in the table's log. The earliest usable version "
+                f"is {earliest}: start there, or from a new snapshot."
+            )
+        return BrokenTable(
+            f"The table's log has a gap: version {absent} is missing, so version {wanted} cannot "
+            "be read. The provider must restore the missing commit."
+        )
+
+    def _steps_towards(self, after: int, version: int) -> list[Step]:
+        steps = []
+        while after < version:
+            options = [
+                s for s in self.compactions.get(after + 1, ()) if after < s.version <= version
+            ]
+            if after + 1 in self.commits:
+                options.append(Step(after + 1, self.commits[after + 1]))
+            if not options:
+                break
+            steps.append(max(options, key=lambda step: step.version))
+            after = steps[-1].version
+        return steps

@@ -1,0 +1,47 @@
+"""Conditions on rows, as values."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Operator = Literal["=", "!=", "<", "<=", ">", ">="]
+
+MIRRORED: dict[Operator, Operator] = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+"""The operator that says the same once its operands have changed sides."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    column: tuple[str, ...]
+    operator: Operator
+    literal: str
+    types: frozenset[str]
+    """The column types for which this means a plain comparison, with no cast in between."""
+
+
+@dataclass(frozen=True)
+class IsNull:
+    column: tuple[str, ...]
+    types: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Not:
+    operand: "Predicate"
+
+
+@dataclass(frozen=True)
+class And:
+    operands: tuple["Predicate", ...]
+
+
+@dataclass(frozen=True)
+class Or:
+    operands: tuple["Predicate", ...]
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Could be true or false for any row."""
+
+
+Predicate = Comparison | IsNull | Not | And | Or | Unknown

@@ -1,0 +1,84 @@
+"""A table's columns, under the names that users see and the names that files use."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import orjson
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    physical_path: tuple[str, ...]
+    """The name in data files, statistics and partition values, after those of its parents."""
+    type: str
+    """A primitive's name without parameters, or struct, array or map."""
+    children: tuple["Column", ...] = ()
+    widened: bool = False
+    compares_oddly: bool = False
+    """Collated and padded strings do not sort by their bytes."""
+
+    @property
+    def physical_name(self) -> str:
+        return self.physical_path[-1]
+
+    def walk(self) -> Iterator["Column"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+class Schema:
+    def __init__(self, text: str, mapped: bool) -> None:
+        self.text = text
+        self.columns = _fields(orjson.loads(text), (), mapped)
+
+    def walk(self) -> Iterator[Column]:
+        for column in self.columns:
+            yield from column.walk()
+
+    @cached_property
+    def types(self) -> frozenset[str]:
+        return frozenset(column.type for column in self.walk())
+
+    def find(self, path: Sequence[str]) -> Column | None:
+        """Looks a column up by its logical names, in any case, through structs only."""
+        found, candidates = None, self.columns
+        for name in path:
+            found = next((c for c in candidates if c.name.lower() == name.lower()), None)
+            if found is None:
+                return None
+            candidates = found.children if found.type == "struct" else ()
+        return found
+
+
+def _fields(struct: Mapping[str, Any], parent: tuple[str, ...], mapped: bool) -> tuple[Column, ...]:
+    return tuple(
+        _column(field["name"], field["type"], field.get("metadata") or {}, parent, mapped)
+        for field in struct["fields"]
+    )
+
+
+def _column(
+    name: str, kind: Any, metadata: Mapping[str, Any], parent: tuple[str, ...], mapped: bool
+) -> Column:
+    path = (*parent, metadata.get("delta.columnMapping.physicalName", name) if mapped else name)
+    children: tuple[Column, ...] = ()
+    if not isinstance(kind, str):
+        if kind["type"] == "struct":
+            children = _fields(kind, path, mapped)
+        else:
+            parts = (part for part in ("elementType", "keyType", "valueType") if part in kind)
+            children = tuple(_column(part, kind[part], {}, path, mapped) for part in parts)
+        kind = kind["type"]
+    padded = metadata.get("__CHAR_VARCHAR_TYPE_STRING", "").lower().startswith("char")
+    return Column(
+        name=name,
+        physical_path=path,
+        type=kind.partition("(")[0],
+        children=children,
+        widened=bool(metadata.get("delta.typeChanges")),
+        compares_oddly=padded or "__COLLATIONS" in metadata,
+    )

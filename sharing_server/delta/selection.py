@@ -1,0 +1,62 @@
+"""A set of files, held as masks over shared batches so that narrowing it copies nothing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.files import FileBatch
+
+
+@dataclass(frozen=True)
+class Part:
+    batch: FileBatch
+    mask: pa.Array | None = None
+    """Which rows count; None for all."""
+
+    def __len__(self) -> int:
+        return len(self.batch) if self.mask is None else int(self.mask.true_count)
+
+    def pick(self, column: pa.Array) -> pa.Array:
+        """The rows that count, of anything that is as long as the batch."""
+        return column if self.mask is None else column.filter(self.mask)
+
+    def where(self, keep: pa.Array | None) -> "Part":
+        if keep is None or keep.true_count == len(keep):
+            return self
+        return Part(self.batch, keep if self.mask is None else pc.and_(self.mask, keep))
+
+
+@dataclass(frozen=True)
+class Totals:
+    files: int
+    size: int
+
+
+class Selection:
+    def __init__(self, parts: Iterable[Part] = ()) -> None:
+        self.parts = tuple(part for part in parts if len(part))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def __iter__(self) -> Iterator[Part]:
+        return iter(self.parts)
+
+    def where(self, keep: Callable[[FileBatch], pa.Array | None]) -> "Selection":
+        return Selection(part.where(keep(part.batch)) for part in self.parts)
+
+    def totals(self) -> Totals:
+        sizes = (pc.sum(part.pick(part.batch["size"])).as_py() for part in self.parts)
+        return Totals(len(self), sum(sizes))
+
+    def has_deletion_vectors(self) -> bool:
+        return any(
+            part.pick(part.batch["dv_id"].is_valid()).true_count
+            for part in self.parts
+            if part.batch["dv_id"].null_count < len(part.batch)
+        )
+
+    def pieces(self) -> list[FileBatch]:
+        return [part.batch for part in self.parts]

@@ -1,0 +1,99 @@
+"""Skips the files that provably hold no row for which a predicate is true."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.bounds import Bounds, partition_bounds, statistics_bounds
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.files import FileBatch
+from sharing_server.delta.intervals import interval_of, scale_of
+from sharing_server.delta.predicate import And, Comparison, IsNull, Not, Operator, Or, Predicate
+from sharing_server.delta.selection import Selection
+
+MightMatch = Callable[[FileBatch], pa.Array]
+
+_OPPOSITE: dict[Operator, Operator] = {"=": "!=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
+
+def skip_files(
+    files: Selection, predicate: Predicate, definition: Definition, *, use_statistics: bool = True
+) -> Selection:
+    might_match = _Compiler(definition, use_statistics).compile(predicate, negated=False)
+    return files.where(might_match) if might_match else files
+
+
+class _Compiler:
+    """Pushes each NOT down to the comparisons. Negating "might match" would prove nothing."""
+
+    def __init__(self, definition: Definition, use_statistics: bool) -> None:
+        self._definition = definition
+        self._use_statistics = use_statistics
+
+    def compile(self, predicate: Predicate, negated: bool) -> MightMatch | None:
+        """None if every file might match."""
+        match predicate:
+            case Not(operand):
+                return self.compile(operand, not negated)
+            case And(operands) | Or(operands):
+                needs_all = isinstance(predicate, And) != negated
+                compiled = [self.compile(operand, negated) for operand in operands]
+                tests = [test for test in compiled if test]
+                if not tests or (not needs_all and len(tests) < len(compiled)):
+                    return None
+                combine = pc.and_ if needs_all else pc.or_
+                return lambda batch: reduce(combine, (test(batch) for test in tests))
+            case Comparison() | IsNull():
+                return self._leaf(predicate, negated)
+        return None
+
+    def _leaf(self, leaf: Comparison | IsNull, negated: bool) -> MightMatch | None:
+        column = self._definition.schema.find(leaf.column)
+        if column is None or column.type not in leaf.types or column.compares_oddly:
+            return None
+        is_partition = column in self._definition.partition_columns
+        if not is_partition and not self._use_statistics:
+            return None
+        bounds = partition_bounds if is_partition else statistics_bounds
+
+        if isinstance(leaf, IsNull):
+            if negated:
+                return lambda batch: bounds(batch, column).may_have_values
+            return lambda batch: bounds(batch, column).may_have_nulls
+
+        interval = interval_of(leaf.literal, column)
+        if interval is None:
+            return None
+        low, high = (pa.scalar(point, scale_of(column)) for point in interval)
+        return lambda batch: _might_hold(bounds(batch, column), leaf.operator, negated, low, high)
+
+
+def _might_hold(
+    bounds: Bounds, operator: Operator, negated: bool, low: pa.Scalar, high: pa.Scalar
+) -> pa.Array:
+    # NaN is greater than everything in Spark, and fails every comparison in pandas.
+    if bounds.may_hide_nan and (negated or operator in (">", ">=")):
+        found = bounds.may_have_values
+    else:
+        overlap = _overlap(bounds, _OPPOSITE[operator] if negated else operator, low, high)
+        found = pc.and_(overlap.fill_null(True), bounds.may_have_values)
+    # SQL drops nulls under NOT, but dataframe libraries keep them.
+    return pc.or_(found, bounds.may_have_nulls) if negated else found
+
+
+def _overlap(bounds: Bounds, operator: Operator, low: pa.Scalar, high: pa.Scalar) -> pa.Array:
+    match operator:
+        case "<":
+            return pc.less(bounds.low, high)
+        case "<=":
+            return pc.less_equal(bounds.low, high)
+        case ">":
+            return pc.greater(bounds.high, low)
+        case ">=":
+            return pc.greater_equal(bounds.high, low)
+        case "=":
+            return pc.and_kleene(*(_overlap(bounds, side, low, high) for side in ("<=", ">=")))
+        case "!=":
+            return pc.or_kleene(*(_overlap(bounds, side, low, high) for side in ("<", ">")))

@@ -1,0 +1,171 @@
+"""Keeps up with one table: a request sees every commit that finished before it arrived."""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+
+import orjson
+
+from sharing_server.delta.cache import Cache
+from sharing_server.delta.commit_times import LOOK_BACK, CommitTimes
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.listing import LOG_DIRECTORY, Listing, commit_name, list_log
+from sharing_server.delta.log import Lineage, Log
+from sharing_server.errors import BrokenTable, FileChanged
+from sharing_server.storage.folder import FileInfo, Folder
+
+_MOST_LISTED_COMMITS = 50_000
+_FIRST_REACH = 1_000
+
+
+@dataclass(frozen=True)
+class Head:
+    """The latest version of a table, known to be readable."""
+
+    log: Log
+    definition: Definition
+
+    @property
+    def version(self) -> int:
+        return self.log.latest
+
+    @property
+    def times(self) -> CommitTimes:
+        return CommitTimes(self.log, self.definition)
+
+    def with_listing(self, listing: Listing) -> "Head":
+        return Head(replace(self.log, listing=listing), self.definition)
+
+
+class Table:
+    def __init__(self, folder: Folder, cache: Cache) -> None:
+        self.folder = folder
+        self._cache = cache
+        self._head: Head | None = None
+        self._checked_at = 0.0
+        self._checking = asyncio.Lock()
+        self._next_check: asyncio.Task[Head] | None = None
+        self._listing_history = asyncio.Lock()
+
+    async def head(self, max_staleness: float = 0) -> Head:
+        if self._head and time.monotonic() - self._checked_at < max_staleness:
+            return self._head
+        # A check that is under way may already have missed a commit, so wait for the next.
+        if self._next_check is None:
+            self._next_check = asyncio.create_task(self._check_in_turn())
+            self._next_check.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._next_check)
+
+    def forget(self) -> None:
+        """For when a log file turns out not to be the one that was listed."""
+        self._head = None
+
+    async def history(self, head: Head, first: int, last: int) -> Head:
+        """The same head, with a listing that is current and reaches back to version `first`."""
+        listing = head.log.listing
+        if self._covers(listing, first) and await self._is_intact(listing, first):
+            return head
+        async with self._listing_history:
+            current = self._head
+            if current and current.log.lineage is head.log.lineage:
+                shared = current.log.listing
+                if self._covers(shared, first) and await self._is_intact(shared, first):
+                    return head.with_listing(shared)
+            far_back = head.version - first > _MOST_LISTED_COMMITS
+            listing = await self._list_back(first, last if far_back else head.version)
+            if not far_back:
+                self._require_same_head(head, listing)
+                if self._head is head:
+                    self._head = head.with_listing(listing)
+            return head.with_listing(listing)
+
+    async def _check_in_turn(self) -> Head:
+        async with self._checking:
+            self._next_check = None
+            started = time.monotonic()
+            try:
+                head = await self._check()
+            except FileChanged:
+                head = await self._load()
+            self._head, self._checked_at = head, started
+            return head
+
+    async def _check(self) -> Head:
+        if (head := self._head) is None:
+            return await self._load()
+        known = self._latest_file(head)
+        same, following = await asyncio.gather(
+            self.folder.stat(known.name), self.folder.stat(commit_name(head.version + 1))
+        )
+        if not known.is_same(same):
+            self.forget()
+            return await self._load()
+        if following is None:
+            return self._head or head
+
+        listing = head.log.listing
+        if len(listing.commits) > _MOST_LISTED_COMMITS:
+            listing = await self._list_recent()
+        else:
+            listing = listing.including(await list_log(self.folder, head.version))
+        self._require_same_head(head, listing)
+        return await self._open(listing, head.log.lineage)
+
+    async def _load(self) -> Head:
+        return await self._open(await self._list_recent(), Lineage())
+
+    async def _open(self, listing: Listing, lineage: Lineage) -> Head:
+        latest = listing.latest
+        if latest is None:
+            raise BrokenTable(
+                "There is no Delta table at this table's location. The provider must correct it.",
+                detail=f"no commits in {self.folder.location / LOG_DIRECTORY}",
+            )
+        log = Log(self.folder, self._cache, lineage, listing, latest)
+        return Head(log, await log.definition(latest))
+
+    async def _list_recent(self) -> Listing:
+        """Lists from a little before the last checkpoint, or everything if that hint misleads."""
+        floor = max(0, await self._last_checkpoint_hint() - LOOK_BACK)
+        listing = Listing(floor).including(await list_log(self.folder, floor))
+        if floor and not listing.checkpoints:
+            return Listing(0).including(await list_log(self.folder, 0))
+        return listing
+
+    async def _last_checkpoint_hint(self) -> int:
+        try:
+            file = await self.folder.stat(f"{LOG_DIRECTORY}/_last_checkpoint")
+            return int(orjson.loads(await self.folder.read(file))["version"]) if file else 0
+        except (FileChanged, ValueError, KeyError, TypeError):
+            return 0
+
+    async def _list_back(self, first: int, last: int) -> Listing:
+        listing, ceiling, reach = Listing(last + 1), last, _FIRST_REACH
+        while not self._covers(listing, first):
+            floor = max(0, first - reach)
+            listing = listing.including(await list_log(self.folder, floor, ceiling), floor)
+            ceiling, reach = floor - 1, reach * 10
+        if listing.earliest_readable() is None:
+            # All of it has been cleaned up. The error should say where the log now starts.
+            listing = listing.including(await list_log(self.folder, last + 1))
+        return listing
+
+    async def _is_intact(self, listing: Listing, first: int) -> bool:
+        """Cleanup takes the oldest commits first, so two files speak for all."""
+        oldest = min(listing.commits, default=first)
+        files = [file for version in {oldest, first} if (file := listing.file_at(version))]
+        found = await asyncio.gather(*(self.folder.stat(file.name) for file in files))
+        return all(map(FileInfo.is_same, files, found))
+
+    def _require_same_head(self, head: Head, listing: Listing) -> None:
+        known = self._latest_file(head)
+        if not known.is_same(listing.file_at(head.version)):
+            raise FileChanged(known.name)
+
+    @staticmethod
+    def _covers(listing: Listing, first: int) -> bool:
+        return listing.floor <= max(0, first - LOOK_BACK) and listing.reaches(first)
+
+    @staticmethod
+    def _latest_file(head: Head) -> FileInfo:
+        return head.log.listing.file_at(head.version) or head.log.listing.commit(head.version)

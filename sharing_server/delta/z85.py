@@ -1,0 +1,18 @@
+"""Z85 (ZeroMQ RFC 32): the Base85 of the standard library with another alphabet."""
+
+from base64 import b85decode, b85encode
+from string import ascii_lowercase, ascii_uppercase, digits
+
+_Z85 = digits + ascii_lowercase + ascii_uppercase + ".-:+=^!/*?&<>()[]{}@%$#"
+_B85 = digits + ascii_uppercase + ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~"
+# What only the other alphabet has becomes a space, which the decoder refuses.
+_FROM_Z85 = str.maketrans(dict.fromkeys(_B85, " ") | dict(zip(_Z85, _B85, strict=True)))
+_TO_Z85 = str.maketrans(_B85, _Z85)
+
+
+def decode(text: str) -> bytes:
+    return b85decode(text.translate(_FROM_Z85))
+
+
+def encode(data: bytes) -> str:
+    return b85encode(data, pad=True).decode().translate(_TO_Z85)
