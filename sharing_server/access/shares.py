@@ -1,0 +1,141 @@
+"""Everything on offer: shares, their schemas, and the tables configured or discovered there."""
+
+import asyncio
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from uuid import UUID, uuid5
+
+from sharing_server.config.settings import Settings
+from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions
+from sharing_server.delta.discovery import find_tables
+from sharing_server.policy.policy import Policy
+from sharing_server.storage.location import Location
+from sharing_server.storage.stores import Stores
+
+logger = logging.getLogger(__name__)
+
+# Recipients store ids, so this never changes.
+_ID_NAMESPACE = UUID("6d1f0f0e-5c7b-4f0a-9a53-3b1c2de0a7c4")
+_SHORTEST_REST_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class SharedTable:
+    share: str
+    share_id: str
+    schema: str
+    name: str
+    id: str
+    location: Location
+    policy: Policy
+
+    def __str__(self) -> str:
+        return f"{self.share}.{self.schema}.{self.name}"
+
+
+class Schema:
+    def __init__(
+        self, share: "Share", settings: SchemaSettings, stores: Stores, reserved: Sequence[Location]
+    ) -> None:
+        self.name = settings.name
+        self._share = share
+        self._settings = settings
+        self._stores = stores
+        self._reserved = reserved
+        self._configured = {
+            table.name.lower(): self._shared(
+                table.name, Location.parse(table.location), settings.options_of(table), table.id
+            )
+            for table in settings.tables
+        }
+        self._discovered: dict[str, SharedTable] = {}
+        self._searching = asyncio.Lock()
+        self._next_search = 0.0
+
+    async def tables(self) -> list[SharedTable]:
+        await self._discover()
+        return [*self._configured.values(), *self._discovered.values()]
+
+    async def table(self, name: str) -> SharedTable | None:
+        name = name.lower()
+        if name not in self._configured and name not in self._discovered:
+            await self._discover()
+        return self._configured.get(name) or self._discovered.get(name)
+
+    async def _discover(self) -> None:
+        async with self._searching:
+            if not self._settings.discover or time.monotonic() < self._next_search:
+                return
+            started = time.monotonic()
+            found = {
+                location: _name_for(location, root)
+                for root in map(Location.parse, self._settings.discover)
+                for location in await find_tables(self._stores, root)
+                if not any(reserved.contains(location) for reserved in self._reserved)
+            }
+            self._discovered = self._unambiguous(found)
+            # However often recipients list, searching takes a tenth of the time at most.
+            took = time.monotonic() - started
+            self._next_search = started + max(_SHORTEST_REST_SECONDS, 10 * took)
+
+    def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
+        uses = Counter([*self._configured, *(name.lower() for name in found.values())])
+        tables = {}
+        for location, name in found.items():
+            if uses[name.lower()] > 1:
+                logger.warning("Not sharing %s: another table is also named %s.", location, name)
+            else:
+                tables[name.lower()] = self._shared(name, location, self._settings.table_defaults)
+        return tables
+
+    def _shared(
+        self, name: str, location: Location, options: TableOptions, id: str = ""
+    ) -> SharedTable:
+        policy = Policy(
+            options.shares_history,
+            options.start_version,
+            tuple(map(Location.parse, options.auxiliary_locations)),
+        )
+        share = self._share
+        id = id or _stable_id(share.name, self.name, name)
+        return SharedTable(share.name, share.id, self.name, name, id, location, policy)
+
+
+class Share:
+    def __init__(
+        self, settings: ShareSettings, stores: Stores, reserved: Sequence[Location]
+    ) -> None:
+        self.name = settings.name
+        self.id = settings.id or _stable_id(settings.name)
+        self.schemas = {
+            schema.name.lower(): Schema(self, schema, stores, reserved)
+            for schema in settings.schemas
+        }
+
+    async def tables(self) -> list[SharedTable]:
+        return [table for schema in self.schemas.values() for table in await schema.tables()]
+
+
+def shares_of(settings: Settings, stores: Stores) -> dict[str, Share]:
+    """By lower-case name, in the config's order."""
+    # A table configured by name has a policy of its own, which discovery must not get around.
+    reserved = [
+        Location.parse(table.location)
+        for share in settings.shares
+        for schema in share.schemas
+        for table in schema.tables
+    ]
+    return {share.name.lower(): Share(share, stores, reserved) for share in settings.shares}
+
+
+def _stable_id(*names: str) -> str:
+    return str(uuid5(_ID_NAMESPACE, "/".join(names).lower()))
+
+
+def _name_for(location: Location, root: Location) -> str:
+    path = location.name if location == root else location.path.removeprefix(root.prefix)
+    return re.sub(r"[^\w-]", "_", path)[:255]

@@ -1,0 +1,63 @@
+"""Serves the files of local and proxied tables, under the URLs of protocol/served_urls.py."""
+
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from sharing_server.api.site import site_of
+from sharing_server.api.streaming import send
+from sharing_server.delta.keys import name_of
+from sharing_server.errors import NotFound
+from sharing_server.protocol.served_urls import verify_served_url
+from sharing_server.storage.folder import FileInfo, Folder
+
+routes = web.RouteTableDef()
+
+# Readers ask for the rest of a file and hang up early, so reads start small.
+_FIRST_READ_BYTES = 256 * 1024
+_LARGEST_READ_BYTES = 4 * 1024 * 1024
+_SEGMENTS_BEFORE_PATH = 6
+
+
+@routes.get(r"/files/{share:[^/]+}/{schema:[^/]+}/{table:[^/]+}/{root:\d+}/{path:[\s\S]+}")
+async def download(request: web.Request) -> web.StreamResponse:
+    site = site_of(request)
+    route = request.rel_url.raw_path.removeprefix(site.settings.endpoint)
+    name = name_of(route.split("/", _SEGMENTS_BEFORE_PATH)[-1])
+    _, root = await verify_served_url(
+        site.keyring, site.directory, request.match_info, name, request.query
+    )
+    folder = site.tables.stores.folder(root)
+    file = await folder.stat(name)
+    if file is None:
+        raise NotFound("This file is gone, most likely vacuumed. Read a later version.")
+
+    response = web.StreamResponse(headers={"Accept-Ranges": "bytes", "Cache-Control": "private"})
+    response.content_type = "application/octet-stream"
+    start, end = 0, file.size
+    if (wanted := _range(request)) is not None:
+        start, end, _ = wanted.indices(file.size)
+        if start >= end:
+            return web.Response(status=416, headers={"Content-Range": f"bytes */{file.size}"})
+        # Spark insists on 206 even when its range is the whole file.
+        response.set_status(206)
+        response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{file.size}"
+    response.content_length = end - start
+    if request.method == "HEAD":
+        return response
+    return await send(request, response, _read(folder, file, start, end))
+
+
+def _range(request: web.Request) -> slice | None:
+    """HTTP lets a server ignore a Range that it does not understand, such as several at once."""
+    try:
+        return request.http_range if "Range" in request.headers else None
+    except ValueError:
+        return None
+
+
+async def _read(folder: Folder, file: FileInfo, start: int, end: int) -> AsyncIterator[bytes]:
+    size = _FIRST_READ_BYTES
+    while start < end:
+        yield await folder.read(file, start, min(start + size, end))
+        start, size = start + size, min(2 * size, _LARGEST_READ_BYTES)

@@ -1,0 +1,64 @@
+"""Binds the socket and runs the app on it."""
+
+import asyncio
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from ssl import SSLContext
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from sharing_server.errors import ConfigError
+
+T = TypeVar("T")
+
+_BACKLOG = 2048
+_DRAIN_SECONDS = 25
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)
+
+
+def bind(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        return socket.create_server(
+            (address, port), family=family, backlog=_BACKLOG, dualstack_ipv6=address == "::"
+        )
+    except (OSError, TypeError) as error:
+        raise ConfigError(
+            f"cannot listen on {address} port {port}: {error}. Choose with --listen and --port."
+        ) from None
+
+
+@asynccontextmanager
+async def serving(
+    app: web.Application, listener: socket.socket, tls: SSLContext | None = None
+) -> AsyncIterator[None]:
+    """On leaving, stops accepting connections and lets running replies finish."""
+    # aiohttp's access log would hold the signatures in query strings.
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=_DRAIN_SECONDS
+    )
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by Ctrl-C or SIGTERM."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    return stop

@@ -1,0 +1,93 @@
+"""Sends long replies in bounded chunks, at the pace of their reader."""
+
+import asyncio
+import logging
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from sharing_server.errors import SharingError
+
+logger = logging.getLogger(__name__)
+
+_CHUNK_BYTES = 256 * 1024
+# Over HTTP/1.0, as from nginx by default, a dropped connection looks like the end of the reply.
+# Half a line makes every client fail instead.
+_BROKEN_LINE = b'\n{"the reply failed midway'
+
+# With a single thread, long replies take turns and leave the other core to short requests.
+_turns = ThreadPoolExecutor(max_workers=1, thread_name_prefix="replies")
+
+
+async def send_lines(
+    request: web.Request, headers: dict[str, str], lines: Iterator[bytes]
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers=headers)
+    response.headers["Content-Type"] = "application/x-ndjson; charset=utf-8"
+    response.headers["Vary"] = "Accept-Encoding"
+    chunks = _gathered(lines)
+    if _accepts_gzip(request):
+        response.headers["Content-Encoding"] = "gzip"
+        chunks = _gzipped(chunks)
+    return await send(request, response, _in_turns(chunks), last_words=_BROKEN_LINE)
+
+
+async def send(
+    request: web.Request,
+    response: web.StreamResponse,
+    chunks: AsyncIterator[bytes],
+    last_words: bytes = b"",
+) -> web.StreamResponse:
+    """A failure before the first chunk is an error reply; after it, a cut connection."""
+    chunk = await anext(chunks, None)
+    try:
+        await response.prepare(request)
+        while chunk is not None:
+            await response.write(chunk)
+            chunk = await anext(chunks, None)
+        await response.write_eof()
+    except ConnectionError:
+        pass  # Spark hangs up whenever it seeks.
+    except Exception as error:
+        logger.error(
+            "A reply failed midway: %s", error, exc_info=not isinstance(error, SharingError)
+        )
+        if request.transport:
+            request.transport.write(last_words)
+            request.transport.close()
+    return response
+
+
+async def _in_turns(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    loop = asyncio.get_running_loop()
+    while (chunk := await loop.run_in_executor(_turns, next, chunks, None)) is not None:
+        yield chunk
+
+
+def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Joins small pieces, so that a short reply takes one turn."""
+    held = b""
+    for piece in pieces:
+        held += piece
+        if len(held) >= _CHUNK_BYTES:
+            yield held
+            held = b""
+    if held:
+        yield held
+
+
+def _gzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+    for chunk in chunks:
+        yield compressor.compress(chunk) + compressor.flush(zlib.Z_SYNC_FLUSH)
+    yield compressor.flush()
+
+
+def _accepts_gzip(request: web.Request) -> bool:
+    for coding in request.headers.get("Accept-Encoding", "").lower().replace(" ", "").split(","):
+        name, _, weight = coding.partition(";q=")
+        if name == "gzip":
+            return not weight or bool(weight.strip("0."))
+    return False

@@ -1,0 +1,124 @@
+"""Routes about one table: its version, metadata, files and changes."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import orjson
+from aiohttp import web
+
+from sharing_server.api.listing_routes import SCHEMA
+from sharing_server.api.site import recipient_of, site_of
+from sharing_server.api.streaming import send_lines
+from sharing_server.errors import FileChanged, MalformedRequest, Unavailable, Unsupported
+from sharing_server.protocol.call import Call, Reply
+from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
+from sharing_server.protocol.metadata import metadata_reply
+from sharing_server.protocol.query import (
+    Fields,
+    RangeQuery,
+    moment,
+    parse_at,
+    parse_changes,
+    parse_query,
+)
+from sharing_server.protocol.ranges import range_reply
+from sharing_server.protocol.snapshots import snapshot_reply
+from sharing_server.protocol.versions import table_version
+
+T = TypeVar("T")
+
+routes = web.RouteTableDef()
+
+TABLE = SCHEMA + "/tables/{table:[^/]+}"
+VERSION_HEADER = "Delta-Table-Version"
+
+
+@routes.head(TABLE)
+@routes.get(TABLE + "/version")
+async def version(request: web.Request) -> web.Response:
+    call = await _call(request)
+    starting = moment(request.query, "startingTimestamp")
+    found = await _planned(call, lambda: table_version(call, starting))
+    return web.Response(headers={VERSION_HEADER: str(found)})
+
+
+@routes.get(TABLE + "/metadata", allow_head=False)
+async def metadata(request: web.Request) -> web.StreamResponse:
+    call = await _call(request)
+    at = parse_at(request.query)
+    return await _send(request, call, await _planned(call, lambda: metadata_reply(call, at)))
+
+
+@routes.post(TABLE + "/query")
+async def query(request: web.Request) -> web.StreamResponse:
+    call = await _call(request)
+    asked = parse_query(await _body(request))
+    if isinstance(asked, RangeQuery):
+        return await _send(request, call, await _planned(call, lambda: range_reply(call, asked)))
+    return await _send(request, call, await _planned(call, lambda: snapshot_reply(call, asked)))
+
+
+@routes.get(TABLE + "/changes", allow_head=False)
+async def changes(request: web.Request) -> web.StreamResponse:
+    call = await _call(request)
+    asked = parse_changes(request.query)
+    return await _send(request, call, await _planned(call, lambda: range_reply(call, asked)))
+
+
+@routes.post(TABLE + "/temporary-table-credentials")
+async def temporary_credentials(request: web.Request) -> web.Response:
+    await _call(request)
+    raise Unsupported("This server gives no directory access. Query the table for file URLs.")
+
+
+async def _call(request: web.Request) -> Call:
+    site, names = site_of(request), request.match_info
+    grant = await recipient_of(request).grant(names["share"], names["schema"], names["table"])
+    client = Client.from_headers(request.headers)
+    return Call(site.settings, site.tables, site.keyring, grant, client, _endpoint(request))
+
+
+def _endpoint(request: web.Request) -> str:
+    settings = site_of(request).settings
+    if settings.public_url:
+        return settings.public_endpoint
+    if not re.fullmatch(r"[\w.:\[\]-]+", request.host, re.ASCII):
+        raise MalformedRequest("The Host header is not a host name.")
+    return f"{request.scheme}://{request.host}{settings.endpoint}"
+
+
+async def _body(request: web.Request) -> Fields:
+    try:
+        body = orjson.loads(await request.read() or b"{}")
+    except (orjson.JSONDecodeError, web.RequestPayloadError) as error:
+        raise MalformedRequest(f"The request body is not valid JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise MalformedRequest("The request body must be a JSON object, such as {}.")
+    return body
+
+
+async def _planned(call: Call, plan: Callable[[], Awaitable[T]]) -> T:
+    seconds = call.settings.request_timeout_seconds
+    try:
+        async with asyncio.timeout(seconds or None):
+            try:
+                return await plan()
+            except FileChanged:
+                call.table.forget()
+                return await plan()
+    except TimeoutError:
+        raise Unavailable(
+            f"The table is still loading after {seconds:g} seconds. Loading goes on; try again."
+        ) from None
+
+
+async def _send(request: web.Request, call: Call, reply: Reply) -> web.StreamResponse:
+    capabilities = f"responseformat={reply.format}"
+    headers = {VERSION_HEADER: str(reply.first_version)}
+    if reply.files and call.client.wants_end_stream:
+        capabilities += ";includeendstreamaction=true"
+    if call.client.file_id_scheme:
+        headers[FILE_ID_HEADER] = call.client.file_id_scheme.value
+    return await send_lines(request, {**headers, CAPABILITIES_HEADER: capabilities}, reply.chunks)

@@ -1,0 +1,1 @@
+"""The part of a table that one recipient may see, as a value."""

@@ -1,0 +1,1 @@
+"""The Delta Sharing protocol, from request values to reply lines. No HTTP framework."""

@@ -1,0 +1,113 @@
+"""One request about one table: who asks, and what it takes to answer."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sharing_server.access.recipient import Grant
+from sharing_server.config.settings import Settings
+from sharing_server.delta.keys import foreign_prefix
+from sharing_server.delta.table import Head, Table
+from sharing_server.delta.tables import Tables
+from sharing_server.errors import InvalidRequest
+from sharing_server.protocol.client import Client, Format
+from sharing_server.protocol.file_lines import FileLines
+from sharing_server.protocol.id_order import IdOrder
+from sharing_server.protocol.query import At, Paging
+from sharing_server.protocol.served_urls import ServedUrlSigner, roots_of
+from sharing_server.protocol.table_urls import TableUrls
+from sharing_server.storage.folder import UrlSigner, signing_time
+from sharing_server.tokens.keyring import Keyring
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Everything that could be refused has been checked. Only encoding is left, and may block."""
+
+    format: Format
+    first_version: int
+    last_version: int
+    chunks: Iterator[bytes]
+    files: FileLines | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    settings: Settings
+    tables: Tables
+    keyring: Keyring
+    grant: Grant
+    client: Client
+    endpoint: str
+    """Where the recipient reaches this server."""
+
+    @property
+    def table(self) -> Table:
+        return self.tables.at(self.grant.table.location)
+
+    async def head(self, *mentioned: At | None) -> Head:
+        """The latest version. It may be stale only if the request names nothing beyond it,
+        so that no replica refuses a version that another has announced."""
+        staleness = self.settings.staleness_seconds
+        if any(isinstance(at, datetime) for at in mentioned):
+            staleness = 0
+        head = await self.table.head(staleness)
+        if staleness and any(isinstance(at, int) and at > head.version for at in mentioned):
+            head = await self.table.head()
+        self.grant.policy.require_version(head.version)
+        return head
+
+    async def history(self, head: Head, first: int, last: int) -> Head:
+        """The head, ready to read a range of versions that the recipient may see."""
+        if max(first, last) > head.version:
+            raise InvalidRequest(
+                f"Version {max(first, last)} does not exist yet; the latest is {head.version}."
+            )
+        if last < first:
+            raise InvalidRequest(f"The range ends at version {last}, before its start at {first}.")
+        self.grant.policy.require_version(first)
+        return await self.table.history(head, first, last)
+
+    async def whole_history(self, head: Head) -> Head:
+        """The head, ready to look up a moment."""
+        return await self.table.history(head, 0, head.version)
+
+    def id_order(self, format: Format) -> IdOrder:
+        return IdOrder(self.client.id_algorithm(format))
+
+    async def file_lines(self, format: Format) -> FileLines:
+        roots = roots_of(self.grant)
+        own, *others = [await self._signer(index) for index in range(len(roots))]
+        auxiliary = dict(zip(map(foreign_prefix, roots[1:]), others, strict=True))
+        return FileLines(format, self.id_order(format), TableUrls(own, auxiliary))
+
+    def page_size(self, paging: Paging) -> int | None:
+        """Only a client that sent maxFiles looks for a next page."""
+        return paging.max_files and min(paging.max_files, self.settings.query_table_page_size_limit)
+
+    def seal_page_token(self, query: object, claims: dict[str, Any]) -> str:
+        seconds = self.settings.query_table_page_token_ttl_ms / 1000
+        return self.keyring.seal("page token", self._page_binding(query), claims, seconds)
+
+    def open_page_token(self, query: object, token: str) -> dict[str, Any]:
+        return self.keyring.open("page token", self._page_binding(query), token)
+
+    def _page_binding(self, query: object) -> str:
+        # A token holds an id, which means something only under the same format and scheme.
+        client = self.client
+        return f"{self.grant.binding}{sorted(client.formats)}{client.file_id_scheme}{query!r}"
+
+    async def _signer(self, root: int) -> UrlSigner:
+        lifetime = self.settings.pre_signed_url_timeout_seconds
+        folder = self.tables.stores.folder(roots_of(self.grant)[root])
+        expires = signing_time(time.time(), lifetime) + lifetime
+        return await folder.signer(lifetime) or ServedUrlSigner(
+            self.keyring, self.grant, root, self.endpoint, expires
+        )
+
+
+def require_same_table(token_id: str, current_id: str) -> None:
+    if token_id != current_id:
+        raise InvalidRequest("The table has been replaced since the token was issued. Start again.")

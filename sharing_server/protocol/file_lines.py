@@ -1,0 +1,170 @@
+"""The lines of a reply that name files, joined from columns a thousand at a time."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.files import FileBatch, Kind
+from sharing_server.delta.selection import Part
+from sharing_server.delta.text_columns import Text, concatenated, hex_digits, join, optional
+from sharing_server.delta.visible_stats import visible_stats
+from sharing_server.protocol.client import Format
+from sharing_server.protocol.id_order import IdOrder
+from sharing_server.protocol.table_urls import TableUrls
+
+FILES_PER_CHUNK = 1024
+
+
+@dataclass(frozen=True)
+class Stamp:
+    version: int
+    timestamp: int
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Some rows of a batch, with the parts that both formats have."""
+
+    rows: pa.RecordBatch
+    is_change: bool
+    id: pa.Array
+    url: list[Text]
+    common: list[Text]
+    envelope: list[Text]
+
+    def by_kind(self, *, remove: str, add: str, cdc: str) -> Text:
+        if not self.is_change:
+            return add
+        texts = {Kind.REMOVE: remove, Kind.ADD: add, Kind.CDC: cdc}
+        return pa.array([texts[kind] for kind in sorted(Kind)]).take(self.rows["kind"])
+
+
+class FileLines:
+    def __init__(self, format: Format, order: IdOrder, urls: TableUrls) -> None:
+        self._format = format
+        self._order = order
+        self._urls = urls
+        self.files = 0
+        """How many lines have been made so far."""
+        self.size = 0
+        """The bytes of data that they name."""
+
+    @property
+    def expires_ms(self) -> int | None:
+        return self._urls.expires_ms if self.files else None
+
+    def of_snapshot(
+        self, part: Part, definition: Definition, stamp: Stamp | None
+    ) -> Iterator[bytes]:
+        # A batch remembers its signatures, so it pays to encode all of one that is mostly wanted.
+        if len(part) < len(part.batch) // 2:
+            part = Part(FileBatch(part.pick(part.batch.rows)))
+        when = f',"version":{stamp.version},"timestamp":{stamp.timestamp}' if stamp else ""
+        return self._encode(part, definition, when)
+
+    def of_changes(self, batch: FileBatch, definition: Definition) -> Iterator[bytes]:
+        """The batch has `version` and `timestamp` columns."""
+        return self._encode(Part(batch), definition, None)
+
+    def _encode(self, part: Part, definition: Definition, when: str | None) -> Iterator[bytes]:
+        batch = part.batch
+        ids, stats = self._order.ids(batch), visible_stats(batch, definition.schema)
+        partitions = _partition_values(batch, definition)
+        for start in range(0, len(batch), FILES_PER_CHUNK):
+            rows = batch.rows.slice(start, FILES_PER_CHUNK)
+            span = slice(start, start + len(rows))
+            stamps = (
+                [',"version":', rows["version"], ',"timestamp":', rows["timestamp"]]
+                if when is None
+                else [when]
+            )
+            run = _Run(
+                rows,
+                is_change=when is None,
+                id=hex_digits(ids[span]),
+                url=self._urls.of_files(batch, start, len(rows)),
+                common=[
+                    *(',"partitionValues":', partitions[span], ',"size":', rows["size"]),
+                    *optional(',"stats":"', stats[span], '"'),
+                ],
+                envelope=[*stamps, f',"expirationTimestamp":{self._urls.expires_ms}'],
+            )
+            parts = self._delta(run) if self._format is Format.DELTA else self._parquet(run)
+            lines, sizes = join(*parts, skip_nulls=True), rows["size"]
+            if part.mask is not None and part.mask[span].false_count:
+                lines, sizes = lines.filter(part.mask[span]), sizes.filter(part.mask[span])
+            if len(lines):
+                self.files += len(lines)
+                self.size += pc.sum(sizes).as_py()
+                yield concatenated(lines).to_pybytes()
+
+    def _parquet(self, run: _Run) -> list[Text]:
+        name = run.by_kind(remove="remove", add="add", cdc="cdf") if run.is_change else "file"
+        return [
+            *('{"', name, '":{"url":"', *run.url, '","id":"', run.id, '"'),
+            *(*run.common, *run.envelope, "}}\n"),
+        ]
+
+    def _delta(self, run: _Run) -> list[Text]:
+        rows = run.rows
+        vector_id, vector = self._deletion_vectors(rows)
+        time = rows["time"]
+        if run.is_change:
+            time = pc.if_else(pc.equal(rows["kind"], int(Kind.CDC)), None, time)
+        return [
+            *('{"file":{"id":"', run.id, '"', *vector_id, *run.envelope),
+            ',"deltaSingleAction":{"',
+            run.by_kind(remove="remove", add="add", cdc="cdc"),
+            *('":{"path":"', *run.url, '"', *run.common),
+            run.by_kind(
+                remove=',"dataChange":true,"extendedFileMetadata":true,"deletionTimestamp":',
+                add=',"dataChange":true,"modificationTime":',
+                cdc=',"dataChange":false',
+            ),
+            time,
+            *optional(',"baseRowId":', rows["base_row_id"]),
+            *optional(',"defaultRowCommitVersion":', rows["row_commit_version"]),
+            *vector,
+            "}}}}\n",
+        ]
+
+    def _deletion_vectors(self, rows: pa.RecordBatch) -> tuple[list[Text], list[Text]]:
+        """Clients know no table root, so a vector in a file goes out as an absolute URL."""
+        if rows["dv_id"].null_count == len(rows):
+            return [], []
+        files = rows["dv_key"].dictionary_encode()
+        # These share a namespace with file ids, and a path cannot hold a line break.
+        ids = [sha256(f"dv\n{key}".encode()).hexdigest() for key in files.dictionary.to_pylist()]
+        place = pc.coalesce(
+            join('"p","pathOrInlineDv":"', self._urls.of_keys(rows["dv_key"])),
+            join('"i","pathOrInlineDv":"', rows["dv_inline"]),
+        )
+        descriptor = join(
+            *(',"deletionVector":{"storageType":', place, '"'),
+            join(',"offset":', rows["dv_offset"]).fill_null(""),
+            *(',"sizeInBytes":', rows["dv_size"], ',"cardinality":', rows["dv_cardinality"], "}"),
+        )
+        file_ids = pa.array(ids, pa.string()).take(files.indices)
+        return optional(',"deletionVectorFileId":"', file_ids, '"'), [descriptor]
+
+
+def _partition_values(batch: FileBatch, definition: Definition) -> pa.DictionaryArray:
+    """Spark needs a key for every partition column, and writers may leave null ones out."""
+    keys = definition.partition_keys
+
+    def derive() -> pa.DictionaryArray:
+        logged = batch.partitions()
+        texts = [*logged.dictionary.to_pylist(), "{}"]
+        complete = [
+            json.dumps(dict.fromkeys(keys) | orjson.loads(text), separators=(",", ":"))
+            for text in texts
+        ]
+        return pa.DictionaryArray.from_arrays(logged.indices.fill_null(len(texts) - 1), complete)
+
+    return batch.memo(("partition values", keys), derive)

@@ -1,0 +1,73 @@
+"""Files in the order of their ids, the one order on which all replicas agree.
+
+The log's own order changes with every checkpoint, so pages and limits cannot use it.
+"""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.files import FileBatch
+from sharing_server.delta.selection import Part, Selection
+from sharing_server.delta.statistics import live_rows
+
+_FIRST_GUESS = 16
+
+
+@dataclass(frozen=True)
+class IdOrder:
+    algorithm: str
+
+    def ids(self, batch: FileBatch) -> pa.Array:
+        return batch.digests(self.algorithm)
+
+    def last_id(self, files: Selection) -> str:
+        """In hexadecimal, of files that are in order. "" comes before every id."""
+        return self.ids(files.parts[-1].batch)[-1].as_py().hex() if len(files) else ""
+
+    def after(self, files: Selection, id: str) -> Selection:
+        return files.where(lambda batch: self.later_than(self.ids(batch), id))
+
+    def until(self, files: Selection, id: str) -> Selection:
+        return files.where(lambda batch: pc.invert(self.later_than(self.ids(batch), id)))
+
+    @staticmethod
+    def later_than(ids: pa.Array, id: str) -> pa.Array:
+        return pc.greater(ids.cast(pa.binary()), pa.scalar(bytes.fromhex(id), pa.binary()))
+
+    def first(self, files: Selection, count: int) -> Selection:
+        """The files with the lowest ids, in order."""
+        if len(files) > count:
+            ids = pa.concat_arrays([part.pick(self.ids(part.batch)) for part in files])
+            lowest = ids.take(pc.bottom_k_unstable(ids, count))
+            files = self.until(files, pc.max(lowest).as_py().hex())
+        if not len(files):
+            return files
+        ids = pa.concat_arrays([part.pick(self.ids(part.batch)) for part in files])
+        rows = pa.concat_batches([part.pick(part.batch.rows) for part in files])
+        return Selection([Part(FileBatch(rows.take(pc.sort_indices(ids))))])
+
+    def limit_id(self, files: Selection, rows: int) -> str | None:
+        """The id by which the files are sure to hold so many live rows; None if they never are."""
+        if not rows:
+            return ""
+        count = _FIRST_GUESS
+        while len(files):
+            batch = self.first(files, count).parts[0].batch
+            enough = pc.index(pc.greater_equal(pc.cumulative_sum(live_rows(batch)), rows), True)
+            if enough.as_py() >= 0:
+                return str(self.ids(batch)[enough.as_py()].as_py().hex())
+            if count >= len(files):
+                break
+            count *= _FIRST_GUESS
+        return None
+
+    def fingerprint(self, files: Selection) -> str:
+        """Equal for equal sets of files, in whatever order."""
+        total = 0
+        for part in files:
+            ids = part.pick(self.ids(part.batch))
+            count = len(ids) * ids.type.byte_width // 8
+            total += pc.sum(pa.Array.from_buffers(pa.uint64(), count, ids.buffers())).as_py()
+        return f"{len(files)}:{total % 2**64:x}"

@@ -1,0 +1,24 @@
+"""Answers a request for a table's metadata."""
+
+from sharing_server.delta.totals import totals_at
+from sharing_server.protocol.call import Call, Reply
+from sharing_server.protocol.query import At
+from sharing_server.protocol.table_lines import metadata_line, protocol_line
+from sharing_server.protocol.versions import pin
+
+
+async def metadata_reply(call: Call, at: At | None) -> Reply:
+    pinned = await pin(call, at)
+    definition, version = pinned.definition, pinned.version
+    # The format must be the one that a query would get, but files are loaded only if they decide.
+    has_vectors = (
+        definition.may_have_deletion_vectors
+        and not call.client.reads_deletion_vectors
+        and (await pinned.files()).has_deletion_vectors()
+    )
+    format = call.client.choose_format([definition], has_vectors)
+    totals = await totals_at(pinned.head.log, version)
+    lines = protocol_line(format, definition.protocol) + metadata_line(
+        format, definition, call.grant, None if at is None else version, totals
+    )
+    return Reply(format, version, version, iter([lines]))

@@ -1,0 +1,86 @@
+"""Expiring URLs for the files that this server serves itself.
+
+    {endpoint}/files/{share}/{schema}/{table}/{root}/{path}?sp=r&recipient=&expires=&signature=
+
+`root` is 0 for the table's location and counts on through its auxiliary locations.
+"""
+
+import hmac
+import time
+from collections.abc import Mapping
+from hashlib import blake2b
+from urllib.parse import quote, urlencode
+
+import pyarrow as pa
+
+from sharing_server.access.directory import Directory
+from sharing_server.access.recipient import Grant
+from sharing_server.errors import Forbidden, NotFound
+from sharing_server.storage.location import Location
+from sharing_server.tokens.keyring import Keyring
+
+
+class ServedUrlSigner:
+    reuse_key = None  # Signatures belong to one recipient, so they stay out of the shared cache.
+
+    def __init__(self, keyring: Keyring, grant: Grant, root: int, endpoint: str, expires: int):
+        table = grant.table
+        names = "/".join(quote(name, safe="") for name in (table.share, table.schema, table.name))
+        # Delta's kernel fetches a URL only if its query has a key that some cloud's presigned
+        # URLs have, such as Azure's "sp". Otherwise it looks for the path on its own disk.
+        query = urlencode({"sp": "r", "recipient": grant.recipient.name, "expires": expires})
+        self.prefix = f"{endpoint}/files/{names}/{root}/"
+        self.query = f"?{query}&signature="
+        self.expires_ms = expires * 1000
+        self._key = _keys(keyring, grant, str(root), str(expires))[0]
+
+    def signatures(self, paths: pa.Array) -> pa.Array:
+        signed = [_signature(self._key, path) for path in paths.view(pa.binary()).to_pylist()]
+        return pa.array(signed, pa.string())
+
+
+def roots_of(grant: Grant) -> tuple[Location, ...]:
+    return (grant.table.location, *grant.policy.auxiliary_locations)
+
+
+async def verify_served_url(
+    keyring: Keyring,
+    directory: Directory,
+    route: Mapping[str, str],
+    name: str,
+    query: Mapping[str, str],
+) -> tuple[Grant, Location]:
+    """Gives the grant behind a URL, and the folder that the file's name is relative to."""
+    recipient = directory.named(query.get("recipient", ""))
+    if recipient is None:
+        raise _invalid()
+    try:
+        grant = await recipient.grant(route["share"], route["schema"], route["table"])
+    except NotFound:
+        raise _invalid() from None
+
+    root, expires = route["root"], query.get("expires", "")
+    # Clients and proxies re-escape paths as they like, so the name is escaped afresh.
+    path = quote(name, errors="surrogateescape").encode()
+    given = query.get("signature", "").encode(errors="replace")
+    expected = (_signature(key, path).encode() for key in _keys(keyring, grant, root, expires))
+    if not any(hmac.compare_digest(given, signature) for signature in expected):
+        raise _invalid()
+    if int(expires) <= time.time():
+        raise Forbidden("This file URL has expired. Query the table again for a new one.")
+    return grant, roots_of(grant)[int(root)]
+
+
+def _keys(keyring: Keyring, grant: Grant, root: str, expires: str) -> list[bytes]:
+    return keyring.derive("file URL", f"{grant.binding}{[root, expires]}")
+
+
+def _signature(key: bytes, path: bytes) -> str:
+    return blake2b(path, key=key, digest_size=20).hexdigest()
+
+
+def _invalid() -> Forbidden:
+    return Forbidden(
+        "This file URL is not valid, or access has changed since it was issued. "
+        "Query the table again for a new one."
+    )

@@ -1,0 +1,57 @@
+"""Pins the one version that a reply is about."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sharing_server.delta.commit_times import moment_of
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.selection import Selection
+from sharing_server.delta.table import Head
+from sharing_server.protocol.call import Call
+from sharing_server.protocol.query import At
+
+
+@dataclass(frozen=True)
+class Pinned:
+    head: Head
+    version: int
+    definition: Definition
+
+    async def files(self) -> Selection:
+        return await self.head.log.files(self.version)
+
+
+async def table_version(call: Call, starting: datetime | None) -> int:
+    """The latest version, or the first one committed at or after a moment."""
+    if starting is None:
+        return (await call.head()).version
+    call.grant.policy.require_history()
+    head = await call.whole_history(await call.head(starting))
+    version = await head.times.first_from(starting)
+    call.grant.policy.require_version(version)
+    return version
+
+
+async def pin(call: Call, at: At | None) -> Pinned:
+    if at is None:
+        head = await call.head()
+        return Pinned(head, head.version, head.definition)
+    call.grant.policy.require_history()
+    if isinstance(at, int):
+        return await pin_version(call, at)
+
+    head = await call.whole_history(await call.head(at))
+    # Clients refresh URLs by asking again, so a moment must always mean the same version.
+    if at > moment_of(await head.times.of(head.version)):
+        raise await head.times.after_latest(at)
+    return await _pinned(call, head, await head.times.last_until(at))
+
+
+async def pin_version(call: Call, version: int) -> Pinned:
+    """Also for the version in a token, which is good even where history is not shared."""
+    return await _pinned(call, await call.head(version), version)
+
+
+async def _pinned(call: Call, head: Head, version: int) -> Pinned:
+    head = await call.history(head, version, version)
+    return Pinned(head, version, await head.log.definition(version))
