@@ -1,0 +1,3 @@
+from sharing_server.cli.main import main
+
+main()

@@ -1,0 +1,49 @@
+"""`sharing-server check`"""
+
+import sys
+from pathlib import Path
+
+import click
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.api.server import run
+from sharing_server.api.site import Site
+from sharing_server.api.tls import tls_context
+from sharing_server.cli.options import config_option
+from sharing_server.cli.trial import Finding, try_tables
+from sharing_server.config.document import read_document
+from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError
+from sharing_server.tokens.keyring import Keyring
+from sharing_server.tokens.secrets import new_secret
+
+
+@click.command()
+@config_option
+@click.option("--offline", is_flag=True, help="Only read the config; leave storage alone.")
+@click.option("--as", "name", metavar="RECIPIENT", help="Check what this recipient would get.")
+def check(config: Path, offline: bool, name: str | None) -> None:
+    """Open every table, fetch one of its files, and say which clients can read it."""
+    settings = read_document(config, Settings)
+    tls_context(settings)
+    site = Site.build(settings, Keyring([new_secret()]))
+    recipient = site.directory.named(name) if name else Recipient("(check)", site.shares)
+    if recipient is None:
+        raise ConfigError(f'there is no recipient "{name}"')
+
+    click.echo(f"{config} is valid.")
+    findings = [] if offline else run(_report(site, recipient))
+    warnings = [*site.warnings(), *(finding.warning for finding in findings if finding.warning)]
+    for warning in dict.fromkeys(warnings):
+        click.echo(f"{click.style('warning', fg='yellow')}: {warning}")
+    if failures := sum(finding.failed for finding in findings):
+        sys.exit(f"Error: {failures} of {len(findings)} checks failed.")
+
+
+async def _report(site: Site, recipient: Recipient) -> list[Finding]:
+    findings = []
+    async for finding in try_tables(site, recipient):
+        mark = click.style("FAIL", fg="red") if finding.failed else click.style("ok  ", fg="green")
+        click.echo(f"{mark} {finding.subject}: " + "\n     ".join(finding.lines))
+        findings.append(finding)
+    return findings

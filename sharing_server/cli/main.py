@@ -1,0 +1,42 @@
+"""The `sharing-server` command."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from sharing_server.cli.check import check
+from sharing_server.cli.demo import demo
+from sharing_server.cli.serve import serve
+from sharing_server.errors import SharingError
+from sharing_server.telemetry.logs import configure_logging
+
+
+@click.group(
+    commands=[demo, serve, check], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="sharing-server")
+def commands() -> None:
+    """A self-hosted Delta Sharing server. New here? Run: sharing-server demo"""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    configure_logging()
+    try:
+        commands(_with_command(sys.argv[1:] if arguments is None else arguments), "sharing-server")
+    except SharingError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}"
+        )
+
+
+def _with_command(arguments: Sequence[str]) -> Sequence[str]:
+    """The reference server is started with `-- --config FILE`, which works here too."""
+    match arguments:
+        case ["--", *options] | ["serve", "--", *options] if options[:1] in (["-c"], ["--config"]):
+            return ["serve", *options]
+        case ["-c" | "--config", *_]:
+            return ["serve", *arguments]
+    return arguments

@@ -1,0 +1,107 @@
+"""`sharing-server serve`"""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from sharing_server.access.shares import SharedTable, shares_of
+from sharing_server.api.server import run
+from sharing_server.cli.launch import launch
+from sharing_server.cli.options import FILE, listen_option, port_option
+from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
+from sharing_server.config.document import read_document
+from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError
+from sharing_server.storage.stores import Stores
+from sharing_server.tokens.secrets import write_atomically
+
+_TABLES_TO_LIST = 20
+
+
+@click.command()
+@click.argument("paths", nargs=-1)
+@click.option("-c", "--config", type=FILE, help="The config file.")
+@listen_option
+@port_option
+@click.option("--public-url", metavar="URL", help="Where recipients reach this server.")
+@click.option("--proxy", is_flag=True, help="With PATHS: stream cloud files through this server.")
+@click.option("--no-history", is_flag=True, help="With PATHS: share only the latest versions.")
+@click.option("--save-config", type=FILE, help="With PATHS: also write the config to a new file.")
+def serve(
+    paths: Sequence[str],
+    config: Path | None,
+    listen: str | None,
+    port: int | None,
+    public_url: str | None,
+    proxy: bool,
+    no_history: bool,
+    save_config: Path | None,
+) -> None:
+    """Serve the shares of a config file, or the Delta tables in PATHS.
+
+    Each of PATHS is a table or a folder of tables, on disk or in a store. They are shared as
+    share.default.<folder>, on this machine only unless --listen says otherwise.
+    """
+    if bool(paths) == bool(config):
+        raise click.UsageError("Give either --config FILE or the paths of tables to share.")
+    if config:
+        if proxy or no_history or save_config:
+            raise click.UsageError("--proxy, --no-history and --save-config go with PATHS.")
+        flags = {"listen": listen, "port": port, "publicUrl": public_url}
+        launch(read_document(config, Settings).with_flags(flags))
+        return
+
+    values = _config_for(paths, listen, port, public_url, proxy, history=not no_history)
+    settings = Settings.from_values(values, Path.cwd())
+    tables = run(_tables_in(settings))
+    if not tables:
+        raise ConfigError(f"no Delta table (a folder with _delta_log) in {', '.join(paths)}")
+    if save_config:
+        _save(values, save_config)
+    launch(settings, partial(_announce, tables))
+
+
+def _config_for(
+    paths: Sequence[str],
+    listen: str | None,
+    port: int | None,
+    public_url: str | None,
+    proxy: bool,
+    history: bool,
+) -> dict[str, Any]:
+    urls = [path for path in paths if "://" in path]
+    places = [path if path in urls else str(Path(path).expanduser().absolute()) for path in paths]
+    schema = {"name": "default", "discover": places, "tableDefaults": {"historyShared": history}}
+    values = quick_config("share", schema, listen, port)
+    if public_url:
+        values["publicUrl"] = public_url
+    if proxy:
+        values["storage"] = [{"prefix": url, "proxy": True} for url in urls]
+    return values
+
+
+async def _tables_in(settings: Settings) -> list[SharedTable]:
+    return await shares_of(settings, Stores(settings.storage))["share"].tables()
+
+
+def _save(values: dict[str, Any], path: Path) -> None:
+    text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+    try:
+        write_atomically(path, text, replace=False, mode=0o644)
+    except FileExistsError:
+        raise ConfigError(f"{path} exists already. Serve it with --config, or remove it.") from None
+    click.echo(f"Wrote {path}. Next time, run: sharing-server serve --config {path}")
+
+
+async def _announce(tables: Sequence[SharedTable], settings: Settings) -> None:
+    for table in tables[:_TABLES_TO_LIST]:
+        click.echo(f"{table}  {table.location}")
+    if len(tables) > _TABLES_TO_LIST:
+        click.echo(f"and {len(tables) - _TABLES_TO_LIST} more tables")
+    if tables[0].policy.history_shared:
+        click.echo("Earlier versions are shared too; --no-history shares only the latest.")
+    hand_out_profile(settings, STATE_DIR / "default.share", str(tables[0]))

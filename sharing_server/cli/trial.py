@@ -1,0 +1,133 @@
+"""Reads each table as a recipient would, through a server of its own on loopback."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
+from typing import Any
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.access.shares import SharedTable
+from sharing_server.api.app import create_app
+from sharing_server.api.server import bind, serving
+from sharing_server.api.site import Site
+from sharing_server.errors import BrokenTable, SharingError, Unsupported
+from sharing_server.protocol.call import Call
+from sharing_server.protocol.client import CAPABILITIES_HEADER, Client
+from sharing_server.protocol.metadata import metadata_reply
+from sharing_server.protocol.query import Paging, SnapshotQuery
+from sharing_server.protocol.snapshots import snapshot_reply
+
+_DELTA = "responseformat=delta;readerfeatures=deletionvectors,columnmapping,timestampntz"
+_SPARK = Client.from_headers(
+    {CAPABILITIES_HEADER: f"{_DELTA},typewidening,varianttype,variantshredding"}
+)
+_CLIENTS = {
+    "Spark": _SPARK,
+    "Python": Client.from_headers(
+        {CAPABILITIES_HEADER: _DELTA, "user-agent": "Delta-Sharing-Python/"}
+    ),
+    "parquet-format clients": Client(),
+}
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
+_FETCH_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    lines: Sequence[str]
+    failed: bool = False
+    warning: str | None = None
+
+
+async def try_tables(site: Site, recipient: Recipient) -> AsyncIterator[Finding]:
+    site.directory.add(recipient)
+    listener = bind("127.0.0.1", 0)
+    endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}{site.settings.endpoint}"
+    async with serving(create_app(site), listener):
+        for share in recipient.shares.values():
+            for schema in share.schemas.values():
+                try:
+                    tables = await schema.tables()
+                except SharingError as error:
+                    yield Finding(f"{share.name}.{schema.name}", [str(error)], failed=True)
+                    continue
+                if not tables:
+                    yield Finding(f"{share.name}.{schema.name}", ["no tables"])
+                for table in tables:
+                    yield await _try_table(site, recipient, table, endpoint)
+
+
+async def _try_table(
+    site: Site, recipient: Recipient, table: SharedTable, endpoint: str
+) -> Finding:
+    try:
+        grant = await recipient.grant(table.share, table.schema, table.name)
+        call = Call(site.settings, site.tables, site.keyring, grant, _SPARK, endpoint)
+        reply = await snapshot_reply(call, SnapshotQuery(paging=Paging(max_files=1)))
+        lines = (await asyncio.to_thread(b"".join, reply.chunks)).splitlines()
+        _, metadata, *files, _ = map(orjson.loads, lines)
+        summary = _summary(call, reply.first_version, metadata["metaData"])
+        readers = await _readers(call)
+        urls = [file["file"]["deltaSingleAction"]["add"]["path"] for file in files]
+        await asyncio.gather(*map(_fetch, urls))
+    except SharingError as error:
+        return Finding(str(table), [str(error)], failed=True)
+    return Finding(str(table), [summary, readers], warning=_reach(call, urls[0]) if urls else None)
+
+
+def _summary(call: Call, version: int, metadata: dict[str, Any]) -> str:
+    history = "history shared" if call.grant.policy.history_shared else "latest version only"
+    return (
+        f"version {version}, {metadata['numFiles']:,} files, {metadata['size']:,} bytes, {history}"
+    )
+
+
+async def _readers(call: Call) -> str:
+    able, unable = [], []
+    for name, client in _CLIENTS.items():
+        try:
+            await metadata_reply(replace(call, client=client), None)
+            able.append(name)
+        except Unsupported as error:
+            unable.append(f"Not by {name}: {error.message.partition(', which')[0]}.")
+    return " ".join([f"Readable by {', '.join(able)}.", *unable])
+
+
+async def _fetch(url: str) -> None:
+    timeout = aiohttp.ClientTimeout(total=_FETCH_SECONDS)
+    place = url.partition("?")[0]
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=timeout, trust_env=False) as session,
+            session.get(URL(url, encoded=True), headers={"Range": "bytes=0-3"}) as reply,
+        ):
+            if reply.status != 206:
+                raise BrokenTable(f"The signed URL of {place} gave {reply.status} {reply.reason}.")
+    except (aiohttp.ClientError, TimeoutError) as error:
+        cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+        raise BrokenTable(
+            f"Cannot fetch the signed URL of {place}: {cause or 'timeout'}."
+        ) from None
+
+
+def _reach(call: Call, url: str) -> str | None:
+    """A warning if only this network could fetch the URL."""
+    remedy = "Set publicEndpoint or proxy under `storage`."
+    if url.startswith(f"{call.endpoint}/files/"):
+        if not call.settings.public_url:
+            return None  # The URL will name whichever host the recipient used.
+        url, remedy = call.settings.public_url, "Change publicUrl."
+    host = URL(url).host or ""
+    try:
+        private = not ip_address(host).is_global
+    except ValueError:
+        private = "." not in host or host.endswith(_PRIVATE_SUFFIXES)
+    if not private:
+        return None
+    return f"File URLs name the private address {host}, which outsiders cannot reach. {remedy}"

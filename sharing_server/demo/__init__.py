@@ -1,0 +1,1 @@
+"""Sample tables for `sharing-server demo`."""
