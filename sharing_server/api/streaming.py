@@ -5,6 +5,7 @@ import logging
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -54,8 +55,9 @@ async def send(
         logger.error(
             "A reply failed midway: %s", error, exc_info=not isinstance(error, SharingError)
         )
+        with suppress(ConnectionError):
+            await response.write(last_words)
         if request.transport:
-            request.transport.write(last_words)
             request.transport.close()
     return response
 

@@ -35,7 +35,10 @@ class Commit:
 
 def parse_commit(name: str, text: bytes, root: Location) -> Commit:
     with blaming(name):
-        return _parse(text, root)
+        commit = _parse(text, root)
+        if name.endswith(".compacted.json"):
+            _require_reconciled(commit.files)
+        return commit
 
 
 @contextmanager
@@ -90,6 +93,13 @@ def _parse(text: bytes, root: Location) -> Commit:
         in_commit_timestamp=None if timestamp is None else int(timestamp),
         is_idle_merge=operation == "MERGE" and all(metrics.get(n) == "0" for n in _MERGE_COUNTS),
     )
+
+
+def _require_reconciled(files: FileBatch) -> None:
+    """Lines have no order, so a compaction that names a file twice could mean either."""
+    named = [file[1:] for file in files.tuples("kind", "key", "dv_id") if file[0] != Kind.CDC]
+    if len(set(named)) < len(named):
+        raise ValueError("its actions are not reconciled")
 
 
 def _as_dict(value: Any) -> dict[str, Any]:

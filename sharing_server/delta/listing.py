@@ -105,7 +105,7 @@ class Listing:
         )
 
     def steps(self, after: int, version: int) -> list[Step] | None:
-        """The fewest files that lead from one version to another; None if there is a gap."""
+        """The files that lead from one version to another; None if there is a gap."""
         steps = self._steps_towards(after, version)
         return steps if (steps[-1].version if steps else after) == version else None
 
@@ -139,10 +139,14 @@ class Listing:
         )
 
     def _steps_towards(self, after: int, version: int) -> list[Step]:
+        """Commits are the truth. Some writers' compactions are not, so they only bridge gaps."""
         steps = []
         while after < version:
             options = [
-                s for s in self.compactions.get(after + 1, ()) if after < s.version <= version
+                step
+                for step in self.compactions.get(after + 1, ())
+                if step.version <= version
+                and any(at not in self.commits for at in range(after + 1, step.version + 1))
             ]
             if after + 1 in self.commits:
                 options.append(Step(after + 1, self.commits[after + 1]))

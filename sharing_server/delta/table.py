@@ -164,7 +164,8 @@ class Table:
 
     @staticmethod
     def _covers(listing: Listing, first: int) -> bool:
-        return listing.floor <= max(0, first - LOOK_BACK) and listing.reaches(first)
+        # A commit's removes are of the version before it, so that one has to be readable too.
+        return listing.floor <= max(0, first - LOOK_BACK) and listing.reaches(first - 1)
 
     @staticmethod
     def _latest_file(head: Head) -> FileInfo:

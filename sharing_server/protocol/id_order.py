@@ -69,5 +69,7 @@ class IdOrder:
         for part in files:
             ids = part.pick(self.ids(part.batch))
             count = len(ids) * ids.type.byte_width // 8
-            total += pc.sum(pa.Array.from_buffers(pa.uint64(), count, ids.buffers())).as_py()
+            total += pc.sum(
+                pa.Array.from_buffers(pa.uint64(), count, [None, ids.buffers()[1]])
+            ).as_py()
         return f"{len(files)}:{total % 2**64:x}"

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 
@@ -10,7 +11,7 @@ from sharing_server.delta.definition import Definition, Protocol
 from sharing_server.delta.files import Kind
 from sharing_server.delta.selection import Part, Selection
 from sharing_server.delta.table import Head
-from sharing_server.errors import InvalidRequest
+from sharing_server.errors import InvalidRequest, VersionGone
 from sharing_server.policy.confinement import require_confined
 from sharing_server.protocol.call import Call, Reply, require_same_table
 from sharing_server.protocol.client import Format
@@ -35,6 +36,7 @@ async def range_reply(call: Call, query: RangeQuery) -> Reply:
     changes = await read_changes(head, first, last, change_feed=query.change_feed)
     if query.change_feed:
         _require_change_feed(changes)
+        await _require_readable_removes(head, changes[0])
     _require_nothing_from_before_start(changes[0], call.grant.policy.start_version)
     files = Selection(Part(change.files) for change in changes)
     await asyncio.to_thread(require_confined, files, call.grant.policy)
@@ -97,6 +99,22 @@ def _require_change_feed(changes: Sequence[Change]) -> None:
             )
 
 
+async def _require_readable_removes(head: Head, change: Change) -> None:
+    """A commit that replaces the schema removes files that the new one would read as nulls."""
+    if change.changes_metadata and change.version and change.files.is_kind(Kind.REMOVE).true_count:
+        with suppress(VersionGone):
+            before = await head.log.definition(change.version - 1)
+            if not change.definition.reads_files_of(before, allow_drops=False):
+                raise _schema_replaced(change)
+
+
+def _schema_replaced(change: Change) -> InvalidRequest:
+    return InvalidRequest(
+        f"The table's schema was replaced at version {change.version}. Ask for the changes "
+        "before it and those after it separately."
+    )
+
+
 def _require_nothing_from_before_start(change: Change, start_version: int) -> None:
     """The first shared commit may remove rows, and those were never shared."""
     if change.version == start_version > 0 and change.files.is_kind(Kind.ADD).false_count:
@@ -121,9 +139,6 @@ def _only_definition(call: Call, query: RangeQuery, changes: Sequence[Change]) -
             continue
         if query.historical_metadata:
             return None
-        raise InvalidRequest(
-            f"The table's schema was replaced at version {change.version}. Ask for the changes "
-            "before it and those after it separately."
-        )
+        raise _schema_replaced(change)
     unchanged = final.schema.text == changes[0].definition.schema.text
     return None if query.historical_metadata and unchanged else final
