@@ -1,0 +1,46 @@
+import itertools
+import os
+
+import pytest
+import yaml
+
+from tests.support.servers import Server, config_of
+
+# No test may find this machine's cloud credentials, or probe for a metadata service.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    NO_PROXY="127.0.0.1,localhost",
+)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Runs a serving command of the product in a process of its own, until the test ends."""
+    servers = []
+
+    def start(*arguments, folder=tmp_path, **options):
+        servers.append(Server(arguments, folder, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+        print(server.log)
+
+
+@pytest.fixture
+def serve(start, tmp_path):
+    """Serves tables as s.d.<name>, with their history. Servers of one test are replicas."""
+    numbers = itertools.count()
+
+    def serve(tables, env=None, **settings):
+        path = tmp_path / f"config-{next(numbers)}.yaml"
+        path.write_text(yaml.safe_dump(config_of(tables, **settings)))
+        return start("serve", "--config", path, env=env)
+
+    return serve

@@ -1,0 +1,121 @@
+"""Public tables from three Delta Lake projects, with the answers that other readers give."""
+
+import hashlib
+import json
+import os
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+import delta_sharing
+import pytest
+import yaml
+
+from tests.support.rows import deltalake_rows
+from tests.support.servers import DELTA, EITHER, Server, config_of
+
+CORPUS = Path(os.getenv("CORPUS") or Path(__file__).parents[3] / "shared/corpus")
+TABLES = json.loads((CORPUS / "expected.json").read_text())["tables"]
+READABLE = {name: entry for name, entry in TABLES.items() if entry["expect"] == "read"}
+CAUSES = {
+    "catalog-owned-preview": "catalog-managed",
+    "deltalog-state-reconstruction-from-checkpoint-missing-metadata": "no metadata",
+    "deltalog-state-reconstruction-without-protocol": "no protocol",
+    "simple_table_features": "blahabl",
+    "versions-not-contiguous": "version 1 is missing",
+}
+
+
+def shared(name):
+    return name.replace(".", "_")
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    with tarfile.open(CORPUS / "tables.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="module", params=["local", "minio"])
+def server(request, tables, tmp_path_factory):
+    root, env = tables, None
+    if request.param == "minio":
+        minio = request.getfixturevalue("minio")
+        root, env = minio.upload(tables, "corpus"), minio.env
+    folder = tmp_path_factory.mktemp("server")
+    config = config_of({shared(name): f"{root}/{name}" for name in TABLES})
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    server = Server(["serve", "-c", "config.yaml"], folder, env)
+    yield server
+    server.stop()
+
+
+def digest(files):
+    lines = (
+        f"{f['name']}\t{f['size']}\t{f.get('deletionVector', {}).get('cardinality', 0)}\n".encode()
+        for f in files
+    )
+    return hashlib.sha256(b"".join(sorted(lines))).hexdigest()
+
+
+@pytest.mark.parametrize("name", READABLE)
+def test_files_at_each_version(server, name):
+    entry, table = TABLES[name], shared(name)
+    assert server.version(table).version == entry["latest_version"]
+    for version, expected in entry["versions"].items():
+        totals = server.metadata(table, DELTA, version=version).metadata
+        for capabilities in (DELTA, EITHER):
+            files = server.query(table, capabilities, version=int(version)).files
+            assert digest(files) == expected["files_sha256"]
+        assert totals["numFiles"] == expected["file_count"]
+        assert totals["size"] == sum(file["size"] for file in files)
+
+
+@pytest.mark.parametrize("name", [n for n, e in READABLE.items() if e["python_client_reads"]])
+def test_rows_at_each_version(server, name):
+    entry, url = TABLES[name], server.url(shared(name))
+    for version, expected in entry["versions"].items():
+        if expected["data_files_present"]:
+            at = None if int(version) == entry["latest_version"] else int(version)
+            for use_delta_format in (None, True):
+                rows = delta_sharing.load_as_pandas(
+                    url, version=at, use_delta_format=use_delta_format
+                )
+                assert len(rows) == expected["row_count"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [n for n, e in READABLE.items() if e["python_client_reads"] and e["deltalake_1_7"]["scans"]],
+)
+def test_values_match_deltalake(server, tables, name):
+    assert server.rows(shared(name), use_delta_format=True) == deltalake_rows(tables / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "feed"), [(n, feed) for n, e in READABLE.items() for feed in e.get("cdf", ())]
+)
+def test_change_counts(server, name, feed):
+    table, start, end = shared(name), feed["start"], feed["end"]
+    if "refuse" in feed:
+        answer = server.changes(table, DELTA, startingVersion=start, endingVersion=end)
+        assert "not enabled at version 2" in answer.refusal()
+        return
+    in_parquet = server.changes(table, startingVersion=start, endingVersion=end).status == 200
+    needs_delta = any(
+        "column-mapping" in f or f == "cdf-deletion-vectors" for f in TABLES[name]["features"]
+    )
+    assert in_parquet or needs_delta
+    for use_delta_format in {True, not in_parquet}:
+        changes = delta_sharing.load_table_changes_as_pandas(
+            server.url(table), start, end, use_delta_format=use_delta_format
+        )
+        assert Counter(changes["_change_type"]) == feed["counts"]
+
+
+@pytest.mark.parametrize("name", sorted(TABLES.keys() - READABLE.keys()))
+def test_refusals_name_their_cause(server, name):
+    for answer in (server.version(name), server.metadata(name, DELTA), server.query(name, DELTA)):
+        assert CAUSES[name] in answer.refusal()

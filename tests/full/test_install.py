@@ -1,0 +1,70 @@
+"""The product outside its checkout, with the newest dependencies."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import delta_sharing
+import pytest
+
+from tests.support.processes import eventually
+
+PROJECT = Path(__file__).parents[2]
+
+
+def call(*command, **options):
+    subprocess.run(command, check=True, **options)
+
+
+def wheel(folder):
+    call(sys.executable, "-m", "build", "--wheel", "--outdir", folder, PROJECT)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    """A repository of the working tree, so that uncommitted changes count too."""
+    listed = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listed, cwd=PROJECT, text=True).split("\0"):
+        if (PROJECT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(PROJECT / name, folder / name)
+    call("git", "init", "-q", folder)
+    call("git", "add", ".", cwd=folder)
+    call(
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+        "commit",
+        "-qm",
+        "Copy",
+        cwd=folder,
+    )
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_serves_tables(tmp_path, source):
+    call(sys.executable, "-m", "venv", tmp_path / "env")
+    call(
+        tmp_path / "env/bin/pip", "install", "--quiet", "--no-compile", source(tmp_path / "source")
+    )
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    demo = subprocess.Popen(
+        [tmp_path / "env/bin/sharing-server", "demo", "--port", "0"], cwd=tmp_path, env=env
+    )
+    try:
+        profile = tmp_path / "profiles/demo.share"
+        eventually(profile.exists, seconds=60)
+        assert len(delta_sharing.load_as_pandas(f"{profile}#demo.shop.sales", limit=10)) == 10
+        assert len(delta_sharing.load_as_pandas(f"{profile}#demo.shop.customers")) == 11
+        changes = delta_sharing.load_table_changes_as_pandas(
+            f"{profile}#demo.shop.customers", 1, use_delta_format=True
+        )
+        assert len(changes) == 5
+    finally:
+        demo.terminate()
+        assert demo.wait(30) == 0

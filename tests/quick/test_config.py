@@ -1,0 +1,143 @@
+import re
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from sharing_server.config.document import Section, read_document
+from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError
+
+PROJECT = Path(__file__).parents[2]
+
+MINIMAL = """\
+version: 1
+shares:
+- name: s
+  schemas:
+  - name: d
+    tables:
+    - name: t
+      location: données/t
+"""
+
+# Every key that the reference server has.
+REFERENCE = """\
+version: 1
+shares:
+- name: "one"
+  schemas:
+  - name: "first"
+    tables:
+    - {name: "a", location: "s3a://bucket/a", id: "00000000-0000-0000-0000-000000000000"}
+    - {name: "b", location: "wasbs://box@account.blob.core.windows.net/b", cdfEnabled: true}
+    - {name: "c", location: "abfss://box@account.dfs.core.windows.net/c", historyShared: true}
+    - {name: "d", location: "gs://bucket/d", startVersion: 3}
+authorization:
+  bearerToken: 12345
+ssl:
+  selfSigned: true
+  certificateFile: null
+  certificateKeyFile: null
+  certificatePasswordFile: null
+host: "localhost"
+port: 8080
+endpoint: "/delta-sharing"
+preSignedUrlTimeoutSeconds: 3600
+temporaryCredentialValiditySeconds: 3600
+deltaTableCacheSize: 10
+stalenessAcceptable: false
+evaluatePredicateHints: false
+evaluateJsonPredicateHints: true
+evaluateJsonPredicateHintsV2: true
+requestTimeoutSeconds: 30
+queryTablePageSizeLimit: 10000
+queryTablePageTokenTtlMs: 259200000
+refreshTokenTtlMs: 3600000
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
+        return read_document(tmp_path / "config.yaml", Settings)
+
+    return load
+
+
+def test_a_reference_config_loads_unchanged(load):
+    settings = load(REFERENCE)
+    tables = settings.shares[0].schemas[0].tables
+    assert [table.shares_history for table in tables] == [False, True, True, False]
+    assert settings.authorization.bearer_token.get_secret_value() == "12345"
+    assert (settings.listen, settings.public_endpoint) == (
+        "0.0.0.0",
+        "https://localhost:8080/delta-sharing",
+    )
+
+
+def test_paths_are_relative_to_the_config(load, tmp_path):
+    settings = load(MINIMAL)
+    assert settings.shares[0].schemas[0].tables[0].location == f"{tmp_path}/données/t"
+    assert settings.state_dir == tmp_path / ".sharing-server"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (MINIMAL, "utf-8-sig"),
+        (MINIMAL, "utf-16"),
+        (MINIMAL.replace("\n", "  # note\r\n"), "utf-8"),
+        (MINIMAL.replace("/t", "/t/"), "utf-8"),
+        ("x-t: &t {name: t}\n" + MINIMAL.replace("- name: t", "- <<: *t"), "utf-8"),
+    ],
+)
+def test_files_as_people_save_them(load, text, encoding):
+    assert load(text, encoding) == load(MINIMAL)
+
+
+def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", "from env")
+    (tmp_path / "token").write_text("from file\r\n", encoding="utf-8-sig")
+    for reference, value in (("env:A_TOKEN", "from env"), ("file:token", "from file")):
+        settings = load(MINIMAL + f"authorization:\n  bearerToken: ${{{reference}}}")
+        assert settings.authorization.bearer_token.get_secret_value() == value
+        assert value not in repr(settings)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MINIMAL.replace("tables", "tabels"), ':6: unknown key "tabels"; use "tables"'),
+        (MINIMAL + "authorisation: {}", ':9: unknown key "authorisation"; use "authorization"'),
+        (
+            MINIMAL + "      history_shared: true",
+            ':9: unknown key "history_shared"; use "historyShared"',
+        ),
+        (MINIMAL + "      name: again", ':9: not valid YAML: the key "name" appears twice'),
+        (MINIMAL + "    - {name: T, location: x}", ':9: "T" is in tables twice'),
+        (MINIMAL + "    - name: u", ':9: the key "location" is required'),
+        (MINIMAL + "port: eighty", ":9: port: Input should be a valid integer"),
+        (
+            MINIMAL + "authorization: {bearerToken: '${env:NOPE}'}",
+            ":9: bearerToken: the environment variable NOPE",
+        ),
+        (MINIMAL + "authorization: {bearerToken: ''}", ":9: bearerToken: must not be empty"),
+        (MINIMAL.replace("données", "ftp://x"), ":8: location: 'ftp://x/t' is neither"),
+        (MINIMAL.replace("version: 1", "version: 2"), ":1: version: this release reads version 1"),
+        ("", ':1: the key "version" is required'),
+    ],
+)
+def test_mistakes_give_file_line_and_fix(load, text, message):
+    with pytest.raises(ConfigError, match=re.escape(f"config.yaml{message}")):
+        load(text)
+
+
+def test_every_key_is_documented():
+    def sections(model: type[BaseModel]):
+        return [each for child in model.__subclasses__() for each in (child, *sections(child))]
+
+    manual = "".join(page.read_text() for page in (PROJECT / "docs").glob("*.md"))
+    keys = {field.alias for section in sections(Section) for field in section.model_fields.values()}
+    assert {key for key in keys if f"`{key}`" not in manual} == set()

@@ -1,0 +1,79 @@
+from uuid import UUID
+
+import delta_sharing
+import pytest
+
+from tests.support.logs import Log
+from tests.support.processes import eventually
+
+
+@pytest.fixture
+def shares(tmp_path):
+    log = Log(tmp_path / "t")
+    tables = [{"name": name, "location": str(log)} for name in ("Orders", "café+1", "c")]
+    tables[0]["id"] = "given-id"
+    schemas = [{"name": "EU", "tables": tables}, {"name": "us", "tables": tables[2:]}]
+    return [{"name": "Sales", "schemas": schemas}, {"name": "empty"}]
+
+
+def test_the_official_client_lists_everything(serve, shares):
+    client = delta_sharing.SharingClient(serve({}, shares=shares).profile)
+    sales, empty = client.list_shares()
+    assert (sales.name, empty.name) == ("Sales", "empty")
+    assert [schema.name for schema in client.list_schemas(sales)] == ["EU", "us"]
+    assert [(t.schema, t.name) for t in client.list_all_tables()] == [
+        *(("EU", "Orders"), ("EU", "café+1"), ("EU", "c"), ("us", "c"))
+    ]
+
+
+@pytest.mark.parametrize(
+    "path", ["", "/sales/schemas", "/sales/schemas/eu/tables", "/sales/all-tables"]
+)
+def test_pages_add_up_to_the_list(serve, shares, path):
+    server = serve({}, shares=shares)
+    (whole,) = server.get(f"/shares{path}").lines
+    assert "nextPageToken" not in whole
+    items, page = [], server.get(f"/shares{path}", maxResults=0).lines[0]
+    while "nextPageToken" in page:
+        (page,) = server.get(f"/shares{path}", maxResults=1, pageToken=page["nextPageToken"]).lines
+        assert len(page["items"]) == 1
+        items += page["items"]
+    assert items == whole["items"]
+
+
+def test_names_match_in_any_case(serve, shares):
+    server = serve({}, shares=shares)
+    assert server.get("/shares/SALES").lines[0]["share"]["name"] == "Sales"
+    assert server.version("sALES.eu.ORDERS").version == 0
+    assert server.rows("sales.eu.CAFÉ+1") == []
+    assert server.request("HEAD", "/shares/sales/schemas/eu/tables/orders").version == 0
+
+
+def test_ids_are_given_or_the_same_on_every_replica(serve, shares):
+    first, second = (serve({}, shares=shares).get("/shares/sales/all-tables") for _ in range(2))
+    assert first.lines == second.lines
+    given, *made = (table["id"] for table in first.lines[0]["items"])
+    assert given == "given-id"
+    assert len({UUID(id) for id in made}) == 3
+
+
+def test_what_is_absent_is_a_404_that_names_it(serve, shares):
+    server = serve({}, shares=shares)
+    assert "share nope" in server.get("/shares/nope/schemas").refusal(404)
+    assert "schema sales.nope" in server.get("/shares/sales/schemas/nope/tables").refusal(404)
+    assert "table sales.eu.nope" in server.query("sales.eu.nope").refusal(404)
+    assert "no such route" in server.get("/nope").refusal(404)
+
+
+def test_discovery_finds_new_tables_but_not_those_configured_elsewhere(serve, tmp_path):
+    lake = tmp_path / "lake"
+    for name in ("a", "nested/b c", "private", ".hidden"):
+        Log(lake / name)
+    private = {"name": "closed", "tables": [{"name": "p", "location": str(lake / "private")}]}
+    schemas = [{"name": "open", "discover": str(lake)}, private]
+    server = serve({}, shares=[{"name": "s", "schemas": schemas}])
+
+    tables = server.get("/shares/s/schemas/open/tables").lines[0]["items"]
+    assert [table["name"] for table in tables] == ["a", "nested_b_c"]
+    Log(lake / "new")
+    eventually(lambda: server.version("s.open.new").status == 200)

@@ -1,0 +1,147 @@
+"""`deltalake` writes random histories. Snapshots, change feeds and hinted reads must match it."""
+
+import json
+import os
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from random import Random
+from urllib.parse import unquote, urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
+
+from tests.support.rows import deltalake_changes, deltalake_rows, rows_of
+
+SEEDS = range(int(os.getenv("RANDOM_HISTORIES", "8")))
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+
+# Each column's Arrow type, its type in JSON hints, and its values.
+COLUMNS = {
+    "n": (pa.int64(), "long", [-(2**62), -1, 0, 5, 7, 10, 2**53]),
+    "x": (pa.float64(), "double", [-1.5, 0.1, 2.5, 1e300, float("nan")]),
+    "s": (pa.string(), "string", ["a", "ab", "b" * 80, "b" * 80 + "c", "é", "😀" * 40]),
+    "at": (
+        pa.timestamp("us", "UTC"),
+        "timestamp",
+        [NOON + timedelta(microseconds=n) for n in (0, 1, 999, 1500, 10**11)],
+    ),
+    "cost": (pa.decimal128(10, 2), None, [Decimal(n) for n in ("-0.01", "0.10", "99999999.99")]),
+    "day": (pa.date32(), "date", [date(1969, 12, 31), date(2026, 1, 1), date(2026, 10, 1)]),
+    "area": (pa.string(), "string", ["north", "a b", "50%", "x=y+z", "ü:"]),
+    "rank": (pa.int32(), "int", [2, 9, 10]),
+}
+SCHEMA = pa.schema({"id": pa.int64()} | {name: kinds[0] for name, kinds in COLUMNS.items()})
+OPERATORS = {
+    "=": "equal",
+    "<": "lessThan",
+    "<=": "lessThanOrEqual",
+    ">": "greaterThan",
+    ">=": "greaterThanOrEqual",
+}
+
+
+def random_rows(random, ids):
+    columns = {}
+    for name, (_, _, values) in COLUMNS.items():
+        few = random.sample([*values, None], 2)
+        columns[name] = random.choices(few, k=len(ids))
+    return pa.table({"id": ids, **columns}, SCHEMA)
+
+
+def write_history(random, root, after_each_commit):
+    partitions = random.sample(["area", "rank", "day"], random.randrange(3))
+    settings = {"delta.enableChangeDataFeed": "true"}
+    if random.random() < 0.5:
+        settings["delta.checkpoint.writeStatsAsJson"] = "false"
+        settings["delta.checkpoint.writeStatsAsStruct"] = "true"
+    write_deltalake(
+        root, random_rows(random, range(4)), partition_by=partitions, configuration=settings
+    )
+    for step in range(1, 11):
+        table, rows = DeltaTable(root), random_rows(random, range(step * 10, step * 10 + 4))
+        some = f"id % 3 = {random.randrange(3)}"
+        match random.choice(["append"] * 4 + ["delete", "update", "merge", "compact", "overwrite"]):
+            case "append" | "overwrite" as mode:
+                write_deltalake(root, rows, mode=mode)
+            case "delete":
+                table.delete(some)
+            case "update":
+                table.update({"n": "7"}, predicate=some)
+            case "merge":
+                source = random_rows(random, [step * 10, step * 10 - 9, 2])
+                merge = table.merge(source, "t.id = s.id", source_alias="s", target_alias="t")
+                merge.when_matched_update_all().when_not_matched_insert_all().execute()
+            case "compact":
+                table.optimize.compact()
+        if random.random() < 0.25:
+            DeltaTable(root).create_checkpoint()
+        after_each_commit()
+
+
+def random_predicate(random, depth=2):
+    """The same condition as SQL and as a JSON hint."""
+    kind = random.choice(["compare"] * 3 + ["null"] + ["and", "or", "not"] * depth)
+    if kind == "not":
+        sql, node = random_predicate(random, depth - 1)
+        return f"NOT ({sql})", {"op": "not", "children": [node]}
+    if kind in ("and", "or"):
+        (left, a), (right, b) = (random_predicate(random, depth - 1) for _ in range(2))
+        return f"({left}) {kind} ({right})", {"op": kind, "children": [a, b]}
+    name = random.choice(list(COLUMNS))
+    _, type, values = COLUMNS[name]
+    column = {"op": "column", "name": name, "valueType": type}
+    if kind == "null":
+        return f"`{name}` IS NULL", {"op": "isNull", "children": [column]}
+    operator, value = random.choice(list(OPERATORS)), random.choice([v for v in values if v == v])
+    text = value.isoformat() if isinstance(value, date) else str(value)
+    sql = f"'{text}'" if isinstance(value, str | date) else text
+    literal = {"op": "literal", "value": text, "valueType": type}
+    return f"`{name}` {operator} {sql}", {"op": OPERATORS[operator], "children": [column, literal]}
+
+
+def ids_in(root, files):
+    paths = (unquote(urlsplit(file["url"]).path).partition("/t/0/")[2] for file in files)
+    return {id for path in paths for id in pq.ParquetFile(root / path).read()["id"].to_pylist()}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_history(serve, tmp_path, seed):
+    random, root = Random(seed), tmp_path / "t"
+    warm = serve({"t": root})
+
+    def check_latest():
+        assert warm.rows(use_delta_format=True) == deltalake_rows(root)
+
+    write_history(random, root, check_latest)
+    cold, latest = serve({"t": root}), DeltaTable(root).version()
+
+    for use_delta_format in (False, True):
+        start, end = sorted(random.choices(range(latest + 1), k=2))
+        assert cold.rows(version=end, use_delta_format=use_delta_format) == deltalake_rows(
+            root, end
+        )
+        changes = cold.change_rows(
+            starting_version=start, ending_version=end, use_delta_format=use_delta_format
+        )
+        assert changes == deltalake_changes(root, start, end)
+
+    # The oracle gets one file without statistics, so that it skips nothing by itself.
+    everything = DeltaTable(root).scan().read_all()
+    unskippable = {"delta.dataSkippingNumIndexedCols": "0"}
+    write_deltalake(
+        tmp_path / "oracle", pa.table(everything).cast(SCHEMA), configuration=unskippable
+    )
+    oracle = QueryBuilder().register("t", DeltaTable(tmp_path / "oracle"))
+    total, skipped = len(cold.query().files), 0
+    for _ in range(40):
+        sql, node = random_predicate(random)
+        wanted = {
+            row["id"] for row in rows_of(oracle.execute(f"select id from t where {sql}").read_all())
+        }
+        for hints in ({"predicateHints": [sql]}, {"jsonPredicateHints": json.dumps(node)}):
+            files = random.choice([warm, cold]).query(**hints).files
+            assert wanted <= ids_in(root, files), sql
+            skipped += total - len(files)
+    assert skipped or not total

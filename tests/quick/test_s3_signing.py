@@ -1,0 +1,64 @@
+"""Our signer against AWS's own, at a fixed time."""
+
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qs, quote, urlsplit
+
+import botocore.auth
+import botocore.session
+import pyarrow as pa
+import pytest
+from botocore.config import Config
+
+from sharing_server.config.storage import StorageSettings
+from sharing_server.storage.aws import AwsBucket, AwsKeys
+from sharing_server.storage.sigv4 import S3Signer
+from tests.support.logs import ODD_NAMES
+
+NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("token", [None, "a/b+c="])
+@pytest.mark.parametrize(
+    ("endpoint", "bucket", "style"),
+    [
+        ("https://s3.eu-west-1.amazonaws.com", "lake", "virtual"),
+        ("https://s3.eu-west-1.amazonaws.com", "my.lake", "path"),
+        ("http://127.0.0.1:9000", "lake", "path"),
+        ("https://files.example.com:443/s3", "lake", "path"),
+    ],
+)
+def test_urls_equal_botocores(monkeypatch, tmp_path, endpoint, bucket, style, token):
+    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: NOW)
+    client = botocore.session.Session().create_client(
+        "s3",
+        "eu-west-1",
+        endpoint_url=endpoint,
+        aws_access_key_id="key",
+        aws_secret_access_key="secret",
+        aws_session_token=token,
+        config=Config(signature_version="s3v4", s3={"addressing_style": style}),
+    )
+    # With a region and keys given, nothing is looked up.
+    options = {"access_key_id": "key", "secret_access_key": "secret", "region": "eu-west-1"}
+    entry = {"prefix": f"s3://{bucket}", "endpoint": endpoint, "options": options}
+    prefix = AwsBucket(bucket, StorageSettings.from_values(entry, tmp_path)).public_url + "/t/"
+    signer = S3Signer(
+        prefix, "eu-west-1", AwsKeys("key", "secret", token), int(NOW.timestamp()), 900
+    )
+
+    paths = [quote(name) for name in ODD_NAMES]
+    for name, path, signature in zip(
+        ODD_NAMES, paths, signer.signatures(pa.array(paths)), strict=True
+    ):
+        ours = urlsplit(f"{signer.prefix}{path}{signer.query}{signature}")
+        theirs = urlsplit(
+            client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": f"t/{name}"}, 900)
+        )
+        assert (ours[:3], parse_qs(ours.query)) == (theirs[:3], parse_qs(theirs.query))
+
+
+def test_the_reported_expiry_is_never_later_than_the_credentials():
+    expires = NOW + timedelta(minutes=40)
+    keys = AwsKeys("key", "secret", "token", expires)
+    signer = S3Signer("https://example.com/", "r", keys, int(NOW.timestamp()), 3600)
+    assert signer.expires_ms == expires.timestamp() * 1000

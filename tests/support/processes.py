@@ -1,0 +1,77 @@
+"""Runs the product's command line in real processes, forked so that none pays for imports."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from sharing_server.cli.main import main
+
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload([__name__])
+
+
+def _enter(arguments, folder, env, output, errors, stdin):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 1)
+    os.dup2(os.open(errors, os.O_WRONLY | os.O_APPEND), 2)
+    with open(stdin) as sys.stdin:
+        main(arguments)
+
+
+class Command:
+    def __init__(self, arguments, folder, env=None, stdin=""):
+        self._files = tempfile.TemporaryDirectory()
+        paths = [Path(self._files.name, name) for name in ("output", "errors", "input")]
+        self._output, self._errors, _ = paths
+        for path, text in zip(paths, ("", "", stdin), strict=True):
+            path.write_text(text)
+        arguments = [str(argument) for argument in arguments]
+        env = {**os.environ, **(env or {})}
+        self.process = _forks.Process(target=_enter, args=(arguments, folder, env, *paths))
+        self.process.start()
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    @property
+    def log(self):
+        return self._errors.read_text()
+
+    def wait(self, seconds=60):
+        self.process.join(seconds)
+        assert self.process.exitcode is not None, f"still running: {self.log}"
+        return self.process.exitcode
+
+    def stop(self):
+        self.process.terminate()
+        self.process.join(10)
+        self.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
+
+
+def run(*arguments, folder, **options):
+    """Runs a command to its end."""
+    command = Command(arguments, folder, **options)
+    try:
+        command.status = command.wait()
+    finally:
+        command.kill()
+    return command
+
+
+def eventually(condition, seconds=30):
+    """Waits until a condition gives something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
