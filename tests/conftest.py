@@ -4,7 +4,10 @@ import os
 import pytest
 import yaml
 
-from tests.support.servers import Server, config_of
+from sharing_server.api.app import create_app
+from sharing_server.api.site import Site
+from sharing_server.config.settings import Settings
+from tests.support.servers import TOKEN, Server, config_of
 
 # No test may find this machine's cloud credentials, or probe for a metadata service.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
@@ -44,3 +47,14 @@ def serve(start, tmp_path):
         return start("serve", "--config", path, env=env)
 
     return serve
+
+
+@pytest.fixture
+def in_process(aiohttp_client, tmp_path):
+    """For faults and counts that only a patched server can show."""
+
+    async def connect(tables):
+        site = Site.build(Settings.from_values(config_of(tables, endpoint="/"), tmp_path))
+        return await aiohttp_client(create_app(site), headers={"Authorization": f"Bearer {TOKEN}"})
+
+    return connect

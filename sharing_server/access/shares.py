@@ -12,6 +12,7 @@ from uuid import UUID, uuid5
 from sharing_server.config.settings import Settings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions
 from sharing_server.delta.discovery import find_tables
+from sharing_server.errors import SharingError
 from sharing_server.policy.policy import Policy
 from sharing_server.storage.location import Location
 from sharing_server.storage.stores import Stores
@@ -52,6 +53,10 @@ class Schema:
             )
             for table in settings.tables
         }
+        self.found: dict[Location, list[Location]] = {}
+        """The tables in each `discover` folder."""
+        self.faults: list[SharingError] = []
+        """What kept the last search from being complete."""
         self._discovered: dict[str, SharedTable] = {}
         self._searching = asyncio.Lock()
         self._next_search = 0.0
@@ -64,6 +69,8 @@ class Schema:
         name = name.lower()
         if name not in self._configured and name not in self._discovered:
             await self._discover()
+            if self.faults and name not in self._discovered:
+                raise self.faults[0].with_traceback(None)
         return self._configured.get(name) or self._discovered.get(name)
 
     async def _discover(self) -> None:
@@ -71,16 +78,29 @@ class Schema:
             if not self._settings.discover or time.monotonic() < self._next_search:
                 return
             started = time.monotonic()
+            self.faults = await self._search()
+            reserved = [location.resolved() for location in self._reserved]
             found = {
                 location: _name_for(location, root)
-                for root in map(Location.parse, self._settings.discover)
-                for location in await find_tables(self._stores, root)
-                if not any(reserved.contains(location) for reserved in self._reserved)
+                for root, locations in self.found.items()
+                for location in locations
+                if not any(other.contains(location.resolved()) for other in reserved)
             }
             self._discovered = self._unambiguous(found)
             # However often recipients list, searching takes a tenth of the time at most.
             took = time.monotonic() - started
             self._next_search = started + max(_SHORTEST_REST_SECONDS, 10 * took)
+
+    async def _search(self) -> list[SharingError]:
+        """A folder that cannot be searched keeps the tables that it was last known to have."""
+        faults = []
+        for root in map(Location.parse, self._settings.discover):
+            try:
+                self.found[root] = await find_tables(self._stores, root)
+            except SharingError as error:
+                logger.warning("Cannot search %s: %s", root, error)
+                faults.append(error)
+        return faults
 
     def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
         uses = Counter([*self._configured, *(name.lower() for name in found.values())])

@@ -22,10 +22,11 @@ from sharing_server.protocol.query import (
     parse_at,
     parse_changes,
     parse_query,
+    parse_wait,
 )
 from sharing_server.protocol.ranges import range_reply
 from sharing_server.protocol.snapshots import snapshot_reply
-from sharing_server.protocol.versions import table_version
+from sharing_server.protocol.versions import table_version, wait_for_commit
 
 T = TypeVar("T")
 
@@ -39,7 +40,10 @@ VERSION_HEADER = "Delta-Table-Version"
 @routes.get(TABLE + "/version")
 async def version(request: web.Request) -> web.Response:
     call = await _call(request)
-    starting = moment(request.query, "startingTimestamp")
+    starting, wait = moment(request.query, "startingTimestamp"), parse_wait(request.query)
+    if wait and (head := await _planned(call, call.head)).version <= wait.after_version:
+        await wait_for_commit(call, head, wait)
+        call = await _call(request)  # Access may have ended meanwhile.
     found = await _planned(call, lambda: table_version(call, starting))
     return web.Response(headers={VERSION_HEADER: str(found)})
 

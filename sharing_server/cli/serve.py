@@ -58,8 +58,6 @@ def serve(
     values = _config_for(paths, listen, port, public_url, proxy, history=not no_history)
     settings = Settings.from_values(values, Path.cwd())
     tables = run(_tables_in(settings))
-    if not tables:
-        raise ConfigError(f"no Delta table (a folder with _delta_log) in {', '.join(paths)}")
     if save_config:
         _save(values, save_config)
     launch(settings, partial(_announce, tables))
@@ -85,7 +83,15 @@ def _config_for(
 
 
 async def _tables_in(settings: Settings) -> list[SharedTable]:
-    return await shares_of(settings, Stores(settings.storage))["share"].tables()
+    schema = shares_of(settings, Stores(settings.storage))["share"].schemas["default"]
+    tables = await schema.tables()
+    if schema.faults:
+        raise schema.faults[0]
+    if empty := [str(root) for root, found in schema.found.items() if not found]:
+        raise ConfigError(f"no Delta table (a folder with _delta_log) in {', '.join(empty)}")
+    if not tables:
+        raise ConfigError("the tables' names clash; name them in a config file")
+    return tables
 
 
 def _save(values: dict[str, Any], path: Path) -> None:

@@ -52,12 +52,10 @@ async def try_tables(site: Site, recipient: Recipient) -> AsyncIterator[Finding]
     async with serving(create_app(site), listener):
         for share in recipient.shares.values():
             for schema in share.schemas.values():
-                try:
-                    tables = await schema.tables()
-                except SharingError as error:
-                    yield Finding(f"{share.name}.{schema.name}", [str(error)], failed=True)
-                    continue
-                if not tables:
+                tables = await schema.tables()
+                for fault in schema.faults:
+                    yield Finding(f"{share.name}.{schema.name}", [str(fault)], failed=True)
+                if not tables and not schema.faults:
                     yield Finding(f"{share.name}.{schema.name}", ["no tables"])
                 for table in tables:
                     yield await _try_table(site, recipient, table, endpoint)

@@ -9,6 +9,7 @@ from pydantic import (
     ByteSize,
     Field,
     NonNegativeFloat,
+    PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
@@ -68,6 +69,7 @@ class Settings(Section):
     cache_bytes: ByteSize = ByteSize(1 << 30)
     max_staleness_seconds: NonNegativeFloat | None = None
     staleness_acceptable: bool = False
+    watch_interval_seconds: PositiveFloat = 0.25
     evaluate_predicate_hints: bool = True
     evaluate_json_predicate_hints: bool = True
     evaluate_json_predicate_hints_v2: bool = True

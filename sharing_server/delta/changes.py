@@ -27,7 +27,9 @@ class Change:
     files: FileBatch
 
 
-async def read_changes(head: Head, first: int, last: int, *, change_feed: bool) -> list[Change]:
+async def read_changes(
+    head: Head, first: int, last: int, *, change_feed: bool, doubt_removes: bool
+) -> list[Change]:
     """One Change for every version from `first` to `last`. A missing version is an error."""
     log, versions, times = head.log, range(first, last + 1), head.times
     definition = await log.definition(first)
@@ -37,8 +39,10 @@ async def read_changes(head: Head, first: int, last: int, *, change_feed: bool) 
     for version, commit, files in zip(versions, commits, selected, strict=True):
         if version > first:
             definition = definition.updated(commit.protocol, commit.metadata, version)
-        if files["size"].null_count or (
-            definition.partition_columns and files["partition"].null_count
+        if (
+            files["size"].null_count
+            or (definition.partition_columns and files["partition"].null_count)
+            or (doubt_removes and files.is_kind(Kind.REMOVE).true_count)
         ):
             files = await _with_full_removes(log, version, definition, files)
         changes.append(
@@ -64,10 +68,20 @@ def _selected(commit: Commit, change_feed: bool) -> FileBatch:
             keep = change_files
         else:
             keep = pc.and_not(files["data_change"], change_files)
-        return None if keep.true_count == len(files) else FileBatch(files.rows.filter(keep))
+        some = files if keep.true_count == len(files) else FileBatch(files.rows.filter(keep))
+        some = _spelled_alike(some)
+        return None if some is files else some
 
     some = files.memo(("changes", change_feed), derive)
     return files if some is None else some
+
+
+def _spelled_alike(files: FileBatch) -> FileBatch:
+    """Ids follow from paths as logged, and clients pair a file's remove and add by their id."""
+    if files["dv_id"].null_count == len(files):
+        return files
+    paths = files["path"].take(pc.index_in(files["key"], files["key"]))
+    return files if paths.equals(files["path"]) else files.with_columns(path=paths)
 
 
 async def _with_full_removes(

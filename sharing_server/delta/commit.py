@@ -15,6 +15,7 @@ from sharing_server.storage.location import Location
 
 _KINDS = {"add": Kind.ADD, "remove": Kind.REMOVE, "cdc": Kind.CDC}
 _ACTION = pa.struct(ACTION_FIELDS)
+_YEAR_9999_MS = 253_370_764_800_000
 _MERGE_COUNTS = ("numTargetRowsInserted", "numTargetRowsUpdated", "numTargetRowsDeleted")
 
 
@@ -71,7 +72,7 @@ def _parse(text: bytes, root: Location) -> Commit:
                 continue
             if name in _KINDS:
                 if name == "remove":
-                    action.update(modificationTime=action.get("deletionTimestamp"), stats=None)
+                    _tidy_remove(action)
                 kinds.append(_KINDS[name])
                 files.append(action)
             elif name == "sidecar":
@@ -84,6 +85,8 @@ def _parse(text: bytes, root: Location) -> Commit:
     info = _as_dict(others.get("commitInfo"))
     operation, metrics = str(info.get("operation")), _as_dict(info.get("operationMetrics"))
     timestamp = info.get("inCommitTimestamp")
+    if timestamp is not None and not 0 <= int(timestamp) < _YEAR_9999_MS:
+        raise ValueError("its timestamp is out of range")
     return Commit(
         files=FileBatch.from_actions(pa.array(kinds, pa.int8()), columns, root),
         protocol=others.get("protocol"),
@@ -93,6 +96,13 @@ def _parse(text: bytes, root: Location) -> Commit:
         in_commit_timestamp=None if timestamp is None else int(timestamp),
         is_idle_merge=operation == "MERGE" and all(metrics.get(n) == "0" for n in _MERGE_COUNTS),
     )
+
+
+def _tidy_remove(action: dict[str, Any]) -> None:
+    action.update(modificationTime=action.get("deletionTimestamp"), stats=None)
+    # Old writers put 0 and {} for what they did not record.
+    for field in ("size", "partitionValues"):
+        action[field] = action.get(field) or None
 
 
 def _require_reconciled(files: FileBatch) -> None:

@@ -5,6 +5,7 @@ raised where needed to stay ahead of the commits before it.
 """
 
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from sharing_server.delta.definition import Definition
 from sharing_server.delta.log import Log
@@ -71,9 +72,9 @@ class CommitTimes:
             f"at {iso(await self._moment(latest))}. Use that time or an earlier one."
         )
 
-    @property
+    @cached_property
     def _earliest(self) -> int:
-        return self._log.listing.earliest_readable() or 0
+        return self._log.listing.unbroken_from(self._log.latest)
 
     async def _candidates(self, moment: datetime) -> range:
         """File times and in-commit timestamps need not be in order with each other, so only

@@ -1,7 +1,7 @@
 """A table's protocol and metadata at one version. If a Definition exists, we can read it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -132,16 +132,31 @@ class Definition:
             return False
         current = {column.physical_path: column for column in self.schema.walk()}
         widened = {path for path, column in current.items() if column.widened}
-        for old in older.schema.walk():
-            path = old.physical_path
-            if path not in current:
-                if not (allow_drops and self.mapped):
-                    return False
-            elif current[path].type != old.type and widened.isdisjoint(
+        names = {(path[:-1], column.name.lower()) for path, column in current.items()}
+        kept = [old for old in older.schema.walk() if old.physical_path in current]
+        dropped = [old for old in older.schema.walk() if old.physical_path not in current]
+        # A column that has come back under its old name would pass for the old one, all null.
+        is_back = any((old.physical_path[:-1], old.name.lower()) in names for old in dropped)
+        if dropped and (is_back or not (allow_drops and self.mapped and kept)):
+            return False
+        for old in kept:
+            path, new = old.physical_path, current[old.physical_path]
+            if (new.type, new.parameters) != (old.type, old.parameters) and widened.isdisjoint(
                 path[: depth + 1] for depth in range(len(path))
             ):
                 return False
         return True
+
+    @cached_property
+    def needed_protocol(self) -> Protocol:
+        """Without shredding where there is no variant: some clients refuse its very name."""
+        if VARIANT in self.column_features:
+            return self.protocol
+        return replace(
+            self.protocol,
+            reader_features=self.protocol.reader_features - {VARIANT_SHREDDING},
+            writer_features=self.protocol.writer_features - {VARIANT_SHREDDING},
+        )
 
     @property
     def partition_keys(self) -> tuple[str, ...]:
@@ -161,6 +176,6 @@ class Definition:
 
     def _partition_column(self, name: str) -> Column:
         column = self.schema.find([name])
-        if column is None:
+        if column is None or column.name != name:
             raise ValueError(f"partition column {name} is not in the schema")
         return column

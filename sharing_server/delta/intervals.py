@@ -17,6 +17,7 @@ Point = int | float | bytes
 
 MILLISECOND = 1_000
 _WIDEST_ZONE_OFFSET = 18 * 3600 * 1_000_000
+_SMALLEST_NORMAL_FLOAT = 2.0**-126
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -50,7 +51,8 @@ def interval_of(text: str, column: Column) -> tuple[Point, Point] | None:
             return days, days
         case float() | Decimal():
             number = float(value)
-            slack = abs(number) * relative_error(column)
+            error = relative_error(column)
+            slack = max(abs(number), _SMALLEST_NORMAL_FLOAT) * error
             return (number - slack, number + slack) if math.isfinite(number) else None
     return int(value), int(value)
 

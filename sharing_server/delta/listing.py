@@ -99,10 +99,17 @@ class Listing:
         """Whether older files could not help in rebuilding a version."""
         return self.floor == 0 or self.checkpoint_for(version) is not None
 
-    def earliest_readable(self) -> int | None:
-        return (
-            0 if self.file_at(0) or 0 in self.compactions else min(self.checkpoints, default=None)
-        )
+    @property
+    def has_a_start(self) -> bool:
+        return bool(self.checkpoints) or 0 in self.commits or 0 in self.compactions
+
+    def unbroken_from(self, latest: int) -> int:
+        """The earliest version from which every one can be read and has its commit."""
+        first = latest
+        while first - 1 in self.commits:
+            first -= 1
+        bases = (at for at in (-1, *self.checkpoints) if at >= first - 1)
+        return max(first, min(bases, default=latest))
 
     def steps(self, after: int, version: int) -> list[Step] | None:
         """The files that lead from one version to another; None if there is a gap."""

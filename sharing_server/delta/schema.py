@@ -15,6 +15,7 @@ class Column:
     """The name in data files, statistics and partition values, after those of its parents."""
     type: str
     """A primitive's name without parameters, or struct, array or map."""
+    parameters: str = ""
     children: tuple["Column", ...] = ()
     widened: bool = False
     compares_oddly: bool = False
@@ -78,6 +79,7 @@ def _column(
         name=name,
         physical_path=path,
         type=kind.partition("(")[0],
+        parameters=kind.partition("(")[2].replace(" ", ""),
         children=children,
         widened=bool(metadata.get("delta.typeChanges")),
         compares_oddly=padded or "__COLLATIONS" in metadata,

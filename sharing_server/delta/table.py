@@ -145,7 +145,7 @@ class Table:
             floor = max(0, first - reach)
             listing = listing.including(await list_log(self.folder, floor, ceiling), floor)
             ceiling, reach = floor - 1, reach * 10
-        if listing.earliest_readable() is None:
+        if not listing.has_a_start:
             # All of it has been cleaned up. The error should say where the log now starts.
             listing = listing.including(await list_log(self.folder, last + 1))
         return listing

@@ -28,6 +28,8 @@ def apply_predicates(
             files = skip_files(files, predicate, definition, use_statistics=use_statistics)
         if hints.sql and settings.evaluate_predicate_hints:
             texts = hints.sql if isinstance(hints.sql, list) else [hints.sql]
+            if len(str(texts)) > _LONGEST_HINT:
+                texts = [str(texts)]  # Too long together, and so ignored as one.
             conditions = tuple(_parsed("predicateHints", text, parse_sql_hint) for text in texts)
             files = skip_files(files, And(conditions), definition)
     except RecursionError:

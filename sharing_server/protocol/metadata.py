@@ -18,7 +18,7 @@ async def metadata_reply(call: Call, at: At | None) -> Reply:
     )
     format = call.client.choose_format([definition], has_vectors)
     totals = await totals_at(pinned.head.log, version)
-    lines = protocol_line(format, definition.protocol) + metadata_line(
+    lines = protocol_line(format, definition.needed_protocol) + metadata_line(
         format, definition, call.grant, None if at is None else version, totals
     )
     return Reply(format, version, version, iter([lines]))

@@ -17,6 +17,9 @@ Fields = Mapping[str, Any]
 At = int | datetime
 """A version, or a moment that stands for one."""
 
+_USUAL_WAIT_SECONDS = 30
+_LONGEST_WAIT_SECONDS = 300
+
 
 @dataclass(frozen=True)
 class Paging:
@@ -52,12 +55,32 @@ class RangeQuery:
     paging: Paging
 
 
+@dataclass(frozen=True)
+class Wait:
+    after_version: int
+    seconds: float
+
+
+def parse_wait(parameters: Fields) -> Wait | None:
+    """An extension of the protocol; see docs/streaming.md."""
+    _at_most_one(parameters, "waitAfterVersion", "startingTimestamp")
+    version = integer(parameters, "waitAfterVersion", least=-1)
+    if version is None:
+        return None
+    seconds = text(parameters, "timeoutSeconds") or str(_USUAL_WAIT_SECONDS)
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", seconds):
+        raise InvalidRequest("timeoutSeconds must be a number, 0 or more.")
+    return Wait(version, min(float(seconds), _LONGEST_WAIT_SECONDS))
+
+
 def parse_query(body: Fields) -> SnapshotQuery | RangeQuery:
     _at_most_one(body, "version", "timestamp", "startingVersion")
     at, start = parse_at(body), integer(body, "startingVersion")
     refresh_token = text(body, "refreshToken")
     if refresh_token and (at is not None or start is not None):
         raise InvalidRequest("A refreshToken already fixes the version; do not also give one.")
+    if start is None and body.get("endingVersion") is not None:
+        raise InvalidRequest("An endingVersion needs a startingVersion.")
     if start is not None:
         return RangeQuery(
             start,

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 
@@ -33,10 +32,15 @@ async def range_reply(call: Call, query: RangeQuery) -> Reply:
     first, last = cursor.first, cursor.last
 
     head = await call.history(head, first, last)
-    changes = await read_changes(head, first, last, change_feed=query.change_feed)
+    # A second remove of a file that was removed before the start would expose its rows.
+    doubt = call.grant.policy.start_version > 0
+    changes = await read_changes(
+        head, first, last, change_feed=query.change_feed, doubt_removes=doubt
+    )
     if query.change_feed:
         _require_change_feed(changes)
-        await _require_readable_removes(head, changes[0])
+        for change in changes:
+            await _require_readable_removes(head, change)
     _require_nothing_from_before_start(changes[0], call.grant.policy.start_version)
     files = Selection(Part(change.files) for change in changes)
     await asyncio.to_thread(require_confined, files, call.grant.policy)
@@ -60,7 +64,9 @@ async def range_reply(call: Call, query: RangeQuery) -> Reply:
         if with_protocols:
             protocol = protocol_line(format, definitions[0].protocol, first)
         else:
-            protocol = protocol_line(format, Protocol.covering(d.protocol for d in definitions))
+            protocol = protocol_line(
+                format, Protocol.covering(d.needed_protocol for d in definitions)
+            )
         yield protocol + metadata_line(format, only_definition or definitions[0], call.grant, first)
 
         page = RangePage(cursor, call.page_size(query.paging), call.id_order(format))
@@ -101,11 +107,19 @@ def _require_change_feed(changes: Sequence[Change]) -> None:
 
 async def _require_readable_removes(head: Head, change: Change) -> None:
     """A commit that replaces the schema removes files that the new one would read as nulls."""
-    if change.changes_metadata and change.version and change.files.is_kind(Kind.REMOVE).true_count:
-        with suppress(VersionGone):
-            before = await head.log.definition(change.version - 1)
-            if not change.definition.reads_files_of(before, allow_drops=False):
-                raise _schema_replaced(change)
+    if not (
+        change.changes_metadata and change.version and change.files.is_kind(Kind.REMOVE).true_count
+    ):
+        return
+    try:
+        before = await head.log.definition(change.version - 1)
+    except VersionGone:
+        raise VersionGone(
+            f"The log no longer has the schema of the rows that version {change.version} removed. "
+            f"The earliest usable version is {change.version + 1}."
+        ) from None
+    if not change.definition.reads_files_of(before, allow_drops=False):
+        raise _schema_replaced(change)
 
 
 def _schema_replaced(change: Change) -> InvalidRequest:
@@ -135,10 +149,7 @@ def _only_definition(call: Call, query: RangeQuery, changes: Sequence[Change]) -
     allow_drops = not any(len(change.files) for change in redefining)
     for change in reversed(redefining):
         before = changes[change.version - changes[0].version - 1].definition
-        if final.reads_files_of(before, allow_drops=allow_drops):
-            continue
-        if query.historical_metadata:
-            return None
-        raise _schema_replaced(change)
+        if not final.reads_files_of(before, allow_drops=allow_drops):
+            raise _schema_replaced(change)
     unchanged = final.schema.text == changes[0].definition.schema.text
     return None if query.historical_metadata and unchanged else final

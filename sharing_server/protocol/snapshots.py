@@ -58,7 +58,7 @@ async def snapshot_reply(call: Call, query: SnapshotQuery) -> Reply:
     page, following = await asyncio.to_thread(plan)
 
     def chunks() -> Iterator[bytes]:
-        yield protocol_line(format, definition.protocol) + metadata_line(
+        yield protocol_line(format, definition.needed_protocol) + metadata_line(
             format, definition, call.grant, version if stamp else None, files.totals()
         )
         for part in page:

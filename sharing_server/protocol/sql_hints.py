@@ -2,7 +2,6 @@
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.errors import SqlglotError
 
 from sharing_server.delta.predicate import (
     MIRRORED,
@@ -37,8 +36,10 @@ def parse_sql_hint(hint: str) -> Predicate:
     if "\\" in hint:
         return Unknown()  # Engines disagree on what a backslash escapes.
     try:
-        return _predicate(sqlglot.condition(hint, dialect="spark"))
-    except (SqlglotError, RecursionError) as error:
+        # The parser backtracks, and without a budget takes years over thirty nested calls.
+        parsed = sqlglot.parse_one(hint, "spark", into=exp.Condition, max_nodes=2 * len(hint) + 10)
+        return _predicate(parsed)
+    except Exception as error:  # sqlglot also raises IndexError and the like.
         raise ValueError(str(error).partition("\n")[0]) from None
 
 

@@ -1,5 +1,7 @@
 """Pins the one version that a reply is about."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,7 +10,7 @@ from sharing_server.delta.definition import Definition
 from sharing_server.delta.selection import Selection
 from sharing_server.delta.table import Head
 from sharing_server.protocol.call import Call
-from sharing_server.protocol.query import At
+from sharing_server.protocol.query import At, Wait
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ async def table_version(call: Call, starting: datetime | None) -> int:
     version = await head.times.first_from(starting)
     call.grant.policy.require_version(version)
     return version
+
+
+async def wait_for_commit(call: Call, head: Head, wait: Wait) -> None:
+    watcher = call.tables.watcher(call.grant.table.location)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(wait.seconds):
+            await watcher.wait_past(head, wait.after_version, call.settings.watch_interval_seconds)
 
 
 async def pin(call: Call, at: At | None) -> Pinned:

@@ -13,7 +13,13 @@ from urllib.parse import urlsplit
 import botocore.session
 from botocore.config import Config
 from botocore.credentials import RefreshableCredentials
-from botocore.exceptions import BotoCoreError, ClientError, ProfileNotFound
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    ConfigParseError,
+    PartialCredentialsError,
+    ProfileNotFound,
+)
 
 from sharing_server.config.storage import StorageSettings
 from sharing_server.errors import BrokenTable, Unavailable
@@ -41,8 +47,13 @@ class AwsBucket:
             client = self._client(settings.option("region"), settings.endpoint)
             if _is_aws(client.meta.endpoint_url) and not settings.option("region"):
                 client = self._client(_region_of(name, client), settings.endpoint)
-        except ProfileNotFound as error:
+        except (ProfileNotFound, PartialCredentialsError, ConfigParseError) as error:
             raise _no_credentials(str(error)) from None
+        except ValueError as error:
+            raise BrokenTable(
+                "The server's settings for this table's storage are wrong. Tell the provider.",
+                detail=f"{error}; check AWS_REGION, and that AWS_ENDPOINT_URL starts with http",
+            ) from None
         except (BotoCoreError, ClientError) as error:
             raise _unreachable(error) from None
 

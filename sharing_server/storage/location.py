@@ -1,5 +1,6 @@
 """A place in a store, in one spelling, so that two places can be compared."""
 
+import os
 import posixpath
 from dataclasses import dataclass
 from typing import Self
@@ -47,6 +48,10 @@ class Location:
     def prefix(self) -> str:
         """What the path of everything inside this location starts with."""
         return f"{self.path}/" if self.path else ""
+
+    def resolved(self) -> Self:
+        """With symbolic links followed."""
+        return self.parse(os.path.realpath(str(self))) if self.is_local else self
 
     def contains(self, other: "Location") -> bool:
         """Matches whole segments: `orders` does not contain `orders_private`."""

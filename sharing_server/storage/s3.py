@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 from urllib.parse import quote
 
 import obstore
@@ -22,7 +22,7 @@ from sharing_server.storage.sigv4 import S3Signer
 
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta
-    from obstore.store import S3Credential
+    from obstore.store import S3Config, S3Credential
 
 _LISTING_PAGE = 1000
 
@@ -60,6 +60,7 @@ class S3Connection:
             region=bucket.region,
             # With this style obstore takes the endpoint to be the bucket's whole URL.
             endpoint=bucket.url,
+            config=cast("S3Config", {"aws_endpoint_url_s3": bucket.url}),  # Or the variable wins.
             virtual_hosted_style_request=True,
             credential_provider=credential,
             client_options={

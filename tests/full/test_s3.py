@@ -97,3 +97,14 @@ def test_serving_and_checking_a_bucket(start, minio, table, tmp_path):
     checked = run("check", folder=tmp_path, env=minio.env)
     assert checked.status == 0
     assert "private address 127.0.0.1" in checked.output
+
+
+def test_the_endpoint_variables(serve, minio, table):
+    env = minio.env | {
+        "AWS_ENDPOINT_URL_S3": minio.endpoint,
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    }
+    assert column(serve({"t": table}, env).rows()) == [1, 2]
+    schemeless = serve({"t": table}, minio.env | {"AWS_ENDPOINT_URL": "127.0.0.1:9"})
+    assert "settings for this table's storage are wrong" in schemeless.query().refusal()
+    assert "no credentials" in serve({"t": table}, {"AWS_ACCESS_KEY_ID": KEY}).query().refusal()

@@ -80,7 +80,7 @@ def test_the_reference_servers_command_line_works(start, lake, tmp_path):
     ("arguments", "message"),
     [
         (["serve"], "either --config FILE or the paths"),
-        (["serve", "nowhere"], "no Delta table"),
+        (["serve", "lake", "nowhere"], "no Delta table"),
         (["serve", "-c", "absent.yaml"], "absent.yaml: No such file"),
         (["serve", "lake", "--public-url", "example.com"], "must be a URL like"),
         (["serve", "lake", "--save-config", "lake/orders/1.parquet"], "exists already"),

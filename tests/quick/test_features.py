@@ -88,3 +88,17 @@ def test_a_feature_is_demanded_only_if_a_column_uses_it(
         == "responseformat=delta"
     )
     assert server.query("unused").all("protocol") == [{"minReaderVersion": 1}]
+
+
+def test_shredding_without_a_variant_stops_no_client(serve, tmp_path):
+    features = protocol("deletionVectors", "variantType", "variantShredding")
+    log = Log(tmp_path / "t", features, metadata())
+    log.append(1)
+    assert column(serve({"t": log}).rows()) == [1]
+
+
+def test_a_remove_and_add_pair_up_however_they_spell_the_path(serve, log):
+    whole = log.append(1, 2)
+    log.commit(remove(whole, path=f"file://{log}/1.parquet"), masked(whole, log.vector([0])))
+    removed, added = serve({"t": log}).changes("t", DELTA, startingVersion=2).files
+    assert removed["id"] == added["id"]

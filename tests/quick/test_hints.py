@@ -11,6 +11,7 @@ from tests.support.servers import DELTA, Server, config_of
 TYPES = {
     "a": "long",
     "f": "double",
+    "small": "float",
     "s": "string",
     "t": "timestamp",
     "d": "decimal(38,18)",
@@ -65,6 +66,7 @@ def kept(tmp_path_factory):
         ("f > 100", spanning("f", 1.0, 2.0), True),  # The file may hold a NaN.
         ("f < 0", spanning("f", 1.0, 2.0), False),
         ("f < 0", spanning("f", "NaN", "NaN"), True),
+        ("small = 1.4e-45", spanning("small", 1e-45, 1e-45), True),
         ("f = 0", spanning("f", -0.0, -0.0), True),
         ("s = 'abcz'", spanning("s", "abc", "abc"), True),  # The maximum may be cut short.
         ("s = 'abc😀'", spanning("s", "abc", "abc\ufffd"), True),
@@ -117,6 +119,9 @@ def test_json_hints_against_partition_values(kept, hint, part, expected):
         {"jsonPredicateHints": 5},
         {"predicateHints": ["a = = 1\nforged line"]},
         {"predicateHints": ["(" * 5000 + "a = 1" + ")" * 5000]},
+        {"predicateHints": ["date(" * 30 + "a" + ")" * 30 + " = 1"]},
+        {"predicateHints": ["map(a) = 1"]},
+        {"predicateHints": ["a = 1"] * 50_000},
         {"predicateHints": [None]},
         {"limitHint": "many"},
     ],

@@ -69,8 +69,9 @@ def test_discovery_finds_new_tables_but_not_those_configured_elsewhere(serve, tm
     lake = tmp_path / "lake"
     for name in ("a", "nested/b c", "private", ".hidden"):
         Log(lake / name)
-    private = {"name": "closed", "tables": [{"name": "p", "location": str(lake / "private")}]}
-    schemas = [{"name": "open", "discover": str(lake)}, private]
+    (tmp_path / "link").symlink_to(lake)
+    private = {"name": "closed", "tables": [{"name": "p", "location": "link/private"}]}
+    schemas = [{"name": "open", "discover": ["s3://keyless/", str(lake)]}, private]
     server = serve({}, shares=[{"name": "s", "schemas": schemas}])
 
     tables = server.get("/shares/s/schemas/open/tables").lines[0]["items"]

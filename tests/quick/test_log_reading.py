@@ -94,6 +94,8 @@ def test_a_broken_table_affects_no_other_and_recovers(serve, log, tmp_path):
     [
         ([protocol()], "no metadata"),
         ([metadata()], "no protocol"),
+        ([protocol(), metadata(partition_by=["ID"])], "ID is not in the schema"),
+        ([protocol(), metadata(), {"commitInfo": {"inCommitTimestamp": 10**18}}], "corrupt"),
         ([protocol("teleportation"), metadata()], "feature teleportation"),
         ([protocol(), metadata(partition_by=["absent"])], "absent is not in the schema"),
     ],
@@ -124,10 +126,11 @@ def test_one_file_under_two_spellings_is_one_file(serve, log):
     assert serve({"t": log}).query().names == [f"{n}.parquet" for n in range(1, 5)]
 
 
-def test_old_removes_get_their_size_and_partition_back(serve, tmp_path):
+@pytest.mark.parametrize("placeholders", [{}, {"size": 0}, {"size": 123, "partitionValues": {}}])
+def test_old_removes_get_their_size_and_partition_back(serve, tmp_path, placeholders):
     log = Log(tmp_path / "t", protocol(), metadata(partition_by=["id"]))
     log.commit(add("a", partition={"id": "7"}, size=123))
-    log.commit({"remove": {"path": "a", "dataChange": True}})
+    log.commit({"remove": {"path": "a", "dataChange": True, **placeholders}})
     (file,) = serve({"t": log}).query(startingVersion=2).files
     assert (file["kind"], file["size"], file["partitionValues"]) == ("remove", 123, {"id": "7"})
 
@@ -187,3 +190,13 @@ def test_a_table_that_appears_later_is_served(serve, log, tmp_path):
     assert server.version().status == 400
     shutil.copytree(log.root, tmp_path / "later")
     assert server.version().version == 4
+
+
+def test_times_are_found_although_old_checkpoints_outlived_their_commits(serve, log):
+    log.checkpoint()
+    log.append(5), log.append(6), log.checkpoint(), log.append(7), log.append(8)
+    log.clean_up(before=7)
+    server = serve({"t": log})
+    assert server.query(timestamp=minute(7, 30)).version == 7
+    assert server.version(startingTimestamp=minute(7)).version == 7
+    assert "earliest usable version is 7" in server.version(startingTimestamp=minute(5)).refusal()

@@ -12,14 +12,11 @@ import pytest
 import requests
 from deltalake import DeltaTable, write_deltalake
 
-from sharing_server.api.app import create_app
-from sharing_server.api.site import Site
-from sharing_server.config.settings import Settings
 from sharing_server.protocol.file_lines import FileLines
 from sharing_server.storage.local import LocalFolder
 from tests.support.logs import Log, add, field, masked, metadata, minute, protocol, remove
 from tests.support.rows import column
-from tests.support.servers import DELTA, TOKEN, config_of, pages, route
+from tests.support.servers import DELTA, TOKEN, pages, route
 
 
 @pytest.fixture
@@ -28,17 +25,6 @@ def log(tmp_path):
     for id in (1, 2, 3):
         log.append(id)
     return log
-
-
-@pytest.fixture
-def in_process(aiohttp_client, tmp_path):
-    """For faults and counts that only a patched server can show."""
-
-    async def connect(tables):
-        site = Site.build(Settings.from_values(config_of(tables, endpoint="/"), tmp_path))
-        return await aiohttp_client(create_app(site), headers={"Authorization": f"Bearer {TOKEN}"})
-
-    return connect
 
 
 class TestNeverWrongRows:
@@ -249,6 +235,7 @@ class TestClosedByDefault:
     def test_a_range_does_not_expose_rows_removed_at_the_start_version(self, serve, log):
         log.commit(remove(add("1.parquet")))
         log.append(5)
+        log.commit(remove(add("1.parquet")))  # Again, to no effect.
         server = serve({"t": {"location": log, "startVersion": 4}})
         for ask in (server.query, server.changes):
             assert "from version 5 on" in ask(startingVersion=4).refusal()

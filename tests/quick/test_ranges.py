@@ -1,6 +1,7 @@
 """Streaming windows and the change data feed."""
 
 import pytest
+from requests import HTTPError
 
 from tests.support.logs import (
     EPOCH_MS,
@@ -152,3 +153,40 @@ def test_changes_across_a_replaced_schema_are_refused(serve, tmp_path):
     assert "replaced at version 2" in server.changes(startingVersion=1).refusal()
     # That commit's removes are of files that the new schema would read as nulls.
     assert "replaced at version 2" in server.changes(startingVersion=2).refusal()
+
+
+MAPPING = {"delta.columnMapping.mode": "name", "delta.enableChangeDataFeed": "true"}
+TWO_COLUMNS = (field("id", "long"), field("p", "string"))
+
+
+@pytest.mark.parametrize("overwrites", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (metadata(*TWO_COLUMNS), metadata(*TWO_COLUMNS, partition_by=["p"])),
+        (metadata(field("d", "decimal(10,4)")), metadata(field("d", "decimal(10,0)"))),
+        (
+            metadata(mapped("a", "long", 1), mapped("b", "long", 2), configuration=MAPPING),
+            metadata(mapped("a", "long", 1), mapped("b", "long", 3), configuration=MAPPING),
+        ),
+    ],
+)
+def test_no_change_row_is_read_under_a_schema_that_misreads_it(
+    serve, tmp_path, old, new, overwrites
+):
+    log = Log(tmp_path / "t", protocol("columnMapping"), old, add("a"))
+    log.commit(new, *([remove(add("a"))] if overwrites else []))
+    server = serve({"t": log})
+    with pytest.raises(HTTPError, match="replaced at version 1"):
+        server.change_rows(starting_version=0, use_delta_format=True)
+    told_of_it = server.changes("t", DELTA, startingVersion=0, includeHistoricalMetadata=True)
+    assert told_of_it.status == (400 if overwrites else 200)
+
+
+def test_removes_whose_schema_has_been_cleaned_up_are_refused(serve, tmp_path):
+    log = Log(tmp_path / "t")
+    old = log.append(1)
+    log.commit(metadata(field("s", "string")), remove(old))
+    log.checkpoint()
+    log.clean_up(before=2)
+    assert "earliest usable version is 3" in serve({"t": log}).changes(startingVersion=2).refusal()

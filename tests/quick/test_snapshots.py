@@ -133,6 +133,7 @@ def test_tokens_expire(serve, log):
         ({"timestamp": "yesterday"}, "timestamp must be a time"),
         ({"timestamp": "2020-01-01T00:00:00Z"}, "before the table's history"),
         ({"timestamp": minute(9)}, "after the table's latest version"),
+        ({"endingVersion": 1}, "needs a startingVersion"),
         ({"maxFiles": 0}, "maxFiles"),
         ({"startingVersion": 2, "endingVersion": 1}, "before its start"),
         ({"startingVersion": 2, "endingVersion": 4}, "the latest is 3"),

@@ -1,0 +1,91 @@
+"""GET .../version?waitAfterVersion=N"""
+
+import asyncio
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sharing_server.storage.local import LocalFolder
+from tests.support.logs import Log, add, metadata, protocol
+from tests.support.servers import route
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path / "t")
+
+
+@pytest.fixture
+def waiting(serve, log):
+    """A server, and a request that is waiting for it to pass version 1."""
+    server = serve({"t": {"location": log, "historyShared": False}}, watchIntervalSeconds=0.02)
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(server.version, waitAfterVersion=1, timeoutSeconds=300)
+        time.sleep(0.5)
+        yield server, answer
+        server.kill()
+
+
+def test_it_answers_once_the_version_is_passed(waiting, log):
+    server, answer = waiting
+    log.append(1)
+    assert server.version(waitAfterVersion=0, timeoutSeconds=300).version == 1
+    assert server.version(waitAfterVersion=1, timeoutSeconds=0.2).version == 1
+    assert not answer.done()
+    log.append(2)
+    assert answer.result().version == 2
+
+
+def test_a_recreated_table_ends_the_wait(waiting, log, tmp_path):
+    other = Log(tmp_path / "other", protocol(), metadata(id="other"))
+    shutil.copy(other.path(0), log.root / "draft")
+    (log.root / "draft").rename(log.path(0))
+    assert waiting[1].result().version == 0
+
+
+def test_a_broken_table_ends_the_wait(waiting, log):
+    log.path(1).write_text("{")
+    assert "corrupt" in waiting[1].result().refusal()
+
+
+def test_a_server_that_stops_answers_its_waiters(waiting):
+    server, answer = waiting
+    server.process.terminate()
+    assert answer.result().version == 0
+    assert server.wait() == 0
+
+
+def test_bad_parameters(serve, log):
+    server = serve({"t": log})
+    assert "whole number" in server.version(waitAfterVersion="x").refusal()
+    assert "timeoutSeconds" in server.version(waitAfterVersion=0, timeoutSeconds="nan").refusal()
+    assert (
+        "only one" in server.version(waitAfterVersion=0, startingTimestamp="2026-01-01").refusal()
+    )
+
+
+async def test_waiters_share_one_watcher_which_stops_with_the_last(in_process, log, monkeypatch):
+    checks, stat = [], LocalFolder.stat
+
+    def counted(folder, name):
+        if name.endswith("1.json"):
+            checks.append(name)
+        return stat(folder, name)
+
+    monkeypatch.setattr(LocalFolder, "stat", counted)
+    client = await in_process({"t": log})
+    url = f"{route('t')}/version?waitAfterVersion=0"
+    waiters = asyncio.gather(*(client.get(url) for _ in range(90)))
+    await asyncio.sleep(1)
+    checks.clear()
+    await asyncio.sleep(1)
+    assert 0 < len(checks) < 30
+
+    log.commit(add("a"))
+    assert {reply.headers["Delta-Table-Version"] for reply in await waiters} == {"1"}
+    await asyncio.sleep(0.5)
+    checks.clear()
+    await asyncio.sleep(0.6)
+    assert checks == []
