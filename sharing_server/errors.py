@@ -22,6 +22,10 @@ class ConfigError(SharingError):
     """The operator's files or arguments are wrong."""
 
 
+class FollowError(SharingError):
+    """`follow` cannot go on."""
+
+
 class MalformedRequest(SharingError):
     status = 400
     code = "MALFORMED_REQUEST"

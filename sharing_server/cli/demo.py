@@ -1,5 +1,7 @@
 """`sharing-server demo`"""
 
+import shlex
+import sys
 from pathlib import Path
 
 import click
@@ -8,7 +10,7 @@ from sharing_server.cli.launch import launch
 from sharing_server.cli.options import listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
 from sharing_server.config.settings import Settings
-from sharing_server.demo.tables import build_tables
+from sharing_server.demo.tables import build_tables, keep_ordering
 
 _PROFILE = Path("profiles/demo.share")
 
@@ -18,13 +20,15 @@ _PROFILE = Path("profiles/demo.share")
 @port_option
 def demo(listen: str | None, port: int | None) -> None:
     """Make sample tables and a profile, and serve them."""
-    tables = build_tables(STATE_DIR.absolute() / "demo")
+    folder = STATE_DIR.absolute() / "demo"
+    tables = build_tables(folder)
     schema = {
         "name": "shop",
         "tables": [{"name": table.name, "location": str(table)} for table in tables],
         "tableDefaults": {"historyShared": True},
     }
-    launch(Settings.from_values(quick_config("demo", schema, listen, port), Path.cwd()), _announce)
+    settings = Settings.from_values(quick_config("demo", schema, listen, port), Path.cwd())
+    launch(settings, _announce, lambda _: keep_ordering(folder / "orders"))
 
 
 async def _announce(settings: Settings) -> None:
@@ -32,5 +36,16 @@ async def _announce(settings: Settings) -> None:
     click.echo(
         "delta_sharing.load_as_pandas(profile + '#demo.shop.customers', version=1)\n"
         "delta_sharing.load_table_changes_as_pandas("
-        "profile + '#demo.shop.customers', starting_version=1, use_delta_format=True)\n"
+        "profile + '#demo.shop.customers', starting_version=1, use_delta_format=True)\n\n"
+        "To watch orders come and go, in another terminal:\n\n"
+        + shlex.join(
+            [
+                sys.executable,
+                "-m",
+                "sharing_server",
+                "follow",
+                f"{_PROFILE.absolute()}#demo.shop.orders",
+            ]
+        )
+        + "\n"
     )

@@ -1,5 +1,6 @@
 """The tables of a made-up shop."""
 
+import asyncio
 import shutil
 from collections.abc import Callable
 from datetime import date, timedelta
@@ -12,11 +13,29 @@ from sharing_server.demo.writer import TableWriter
 
 _COUNTRIES = ("BR", "DE", "JP")
 _PRODUCTS = ("kettle", "lamp", "mug", "rug", "stool")
+_SECONDS_BETWEEN_ORDERS = 3
+_MOST_ORDER_FILES = 20
+_ORDER = pa.schema({"id": pa.int64(), "product": pa.string(), "quantity": pa.int64()})
 
 
 def build_tables(folder: Path) -> list[Path]:
     """Makes those that are not there yet."""
-    return [_built(folder / "sales", _sales), _built(folder / "customers", _customers)]
+    return [
+        _built(folder / "sales", _sales),
+        _built(folder / "customers", _customers),
+        _built(folder / "orders", _orders),
+    ]
+
+
+async def keep_ordering(root: Path) -> None:
+    """Commits to the orders table for as long as it runs."""
+    table = TableWriter(root)
+    while True:
+        await asyncio.sleep(_SECONDS_BETWEEN_ORDERS)
+        try:
+            _next_orders(table)
+        except FileExistsError:
+            table = TableWriter(root)  # Another demo runs in the same folder.
 
 
 def _built(root: Path, write: Callable[[TableWriter], None]) -> Path:
@@ -57,3 +76,21 @@ def _customers(table: TableWriter) -> None:
     table.commit("WRITE", *table.define(first.schema, tracks_changes=True), table.add(first))
     table.commit("DELETE", *table.mask(next(iter(table.files)), [2, 6]))
     table.commit("WRITE", table.add(rows(range(11, 14))))
+
+
+def _orders(table: TableWriter) -> None:
+    table.commit("CREATE TABLE", *table.define(_ORDER, tracks_changes=True))
+    _next_orders(table)
+
+
+def _next_orders(table: TableWriter) -> None:
+    """Two orders come in. Now and then one is cancelled, and the oldest are shipped."""
+    version, files = table.next_version, list(table.files)
+    random = Random(version)
+    ids, quantities = [2 * version - 1, 2 * version], random.choices(range(1, 6), k=2)
+    actions = [table.add(pa.table([ids, random.choices(_PRODUCTS, k=2), quantities], _ORDER.names))]
+    if version % 3 == 0:
+        actions += table.mask(files[-1], [0])
+    if len(files) >= _MOST_ORDER_FILES:
+        actions.append(table.remove(files[0]))
+    table.commit("MERGE", *actions)

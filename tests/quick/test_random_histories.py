@@ -2,8 +2,7 @@
 
 import json
 import os
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from datetime import date
 from random import Random
 from urllib.parse import unquote, urlsplit
 
@@ -12,27 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
+from tests.support.histories import COLUMNS, SCHEMA, write_history
 from tests.support.rows import deltalake_changes, deltalake_rows, rows_of
 
 SEEDS = range(int(os.getenv("RANDOM_HISTORIES", "8")))
-NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
-
-# Each column's Arrow type, its type in JSON hints, and its values.
-COLUMNS = {
-    "n": (pa.int64(), "long", [-(2**62), -1, 0, 5, 7, 10, 2**53]),
-    "x": (pa.float64(), "double", [-1.5, 0.1, 2.5, 1e300, float("nan")]),
-    "s": (pa.string(), "string", ["a", "ab", "b" * 80, "b" * 80 + "c", "é", "😀" * 40]),
-    "at": (
-        pa.timestamp("us", "UTC"),
-        "timestamp",
-        [NOON + timedelta(microseconds=n) for n in (0, 1, 999, 1500, 10**11)],
-    ),
-    "cost": (pa.decimal128(10, 2), None, [Decimal(n) for n in ("-0.01", "0.10", "99999999.99")]),
-    "day": (pa.date32(), "date", [date(1969, 12, 31), date(2026, 1, 1), date(2026, 10, 1)]),
-    "area": (pa.string(), "string", ["north", "a b", "50%", "x=y+z", "ü:"]),
-    "rank": (pa.int32(), "int", [2, 9, 10]),
-}
-SCHEMA = pa.schema({"id": pa.int64()} | {name: kinds[0] for name, kinds in COLUMNS.items()})
 OPERATORS = {
     "=": "equal",
     "<": "lessThan",
@@ -40,44 +22,6 @@ OPERATORS = {
     ">": "greaterThan",
     ">=": "greaterThanOrEqual",
 }
-
-
-def random_rows(random, ids):
-    columns = {}
-    for name, (_, _, values) in COLUMNS.items():
-        few = random.sample([*values, None], 2)
-        columns[name] = random.choices(few, k=len(ids))
-    return pa.table({"id": ids, **columns}, SCHEMA)
-
-
-def write_history(random, root, after_each_commit):
-    partitions = random.sample(["area", "rank", "day"], random.randrange(3))
-    settings = {"delta.enableChangeDataFeed": "true"}
-    if random.random() < 0.5:
-        settings["delta.checkpoint.writeStatsAsJson"] = "false"
-        settings["delta.checkpoint.writeStatsAsStruct"] = "true"
-    write_deltalake(
-        root, random_rows(random, range(4)), partition_by=partitions, configuration=settings
-    )
-    for step in range(1, 11):
-        table, rows = DeltaTable(root), random_rows(random, range(step * 10, step * 10 + 4))
-        some = f"id % 3 = {random.randrange(3)}"
-        match random.choice(["append"] * 4 + ["delete", "update", "merge", "compact", "overwrite"]):
-            case "append" | "overwrite" as mode:
-                write_deltalake(root, rows, mode=mode)
-            case "delete":
-                table.delete(some)
-            case "update":
-                table.update({"n": "7"}, predicate=some)
-            case "merge":
-                source = random_rows(random, [step * 10, step * 10 - 9, 2])
-                merge = table.merge(source, "t.id = s.id", source_alias="s", target_alias="t")
-                merge.when_matched_update_all().when_not_matched_insert_all().execute()
-            case "compact":
-                table.optimize.compact()
-        if random.random() < 0.25:
-            DeltaTable(root).create_checkpoint()
-        after_each_commit()
 
 
 def random_predicate(random, depth=2):

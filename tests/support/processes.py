@@ -10,7 +10,7 @@ from pathlib import Path
 from sharing_server.cli.main import main
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__])
+_forks.set_forkserver_preload([__name__, "sharing_server.follow.remote"])
 
 
 def _enter(arguments, folder, env, output, errors, stdin):

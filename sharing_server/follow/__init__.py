@@ -1,0 +1,1 @@
+"""A consumer of any Delta Sharing server, for people without Spark. It is only a client."""

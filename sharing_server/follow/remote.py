@@ -1,0 +1,125 @@
+"""One shared table, reached through the official client's profiles and authentication."""
+
+import json
+import logging
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import requests
+from delta_sharing.protocol import DeltaSharingProfile
+from delta_sharing.rest_client import DataSharingRestClient
+
+from sharing_server.errors import ConfigError, FollowError
+from sharing_server.follow.replies import Reply, parse_reply
+
+logger = logging.getLogger(__name__)
+
+VERSIONS_PER_REQUEST = 100
+
+_HEADERS = {
+    "User-Agent": "sharing-server-follow",
+    "delta-sharing-capabilities": "responseformat=delta;readerfeatures=deletionvectors,"
+    "columnmapping,timestampntz,typewidening,varianttype,variantshredding-preview",
+}
+_WAIT_SECONDS = 30
+_TIMEOUTS = (10, 320)
+_LONGEST_PAUSE_SECONDS = 10
+_PASSING_FAULTS = (
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    requests.exceptions.ContentDecodingError,
+    json.JSONDecodeError,
+)
+
+
+class Refused(FollowError):
+    """Asking the same again will not help, though another version or a snapshot may be had."""
+
+
+class Remote:
+    def __init__(self, url: str, poll_seconds: float, patience_seconds: float) -> None:
+        """`url` is PROFILE#SHARE.SCHEMA.TABLE."""
+        path, _, self.name = url.rpartition("#")
+        names = [quote(name, safe="") for name in self.name.rsplit(".", 2)]
+        if not path or len(names) != 3 or not all(names):
+            raise ConfigError(f"{url!r} must be like profiles/demo.share#share.schema.table")
+        profile = _read_profile(Path(path).expanduser())
+        self._client = DataSharingRestClient(profile)
+        self._url = "{}/shares/{}/schemas/{}/tables/{}".format(profile.endpoint, *names)
+        self._poll_seconds = poll_seconds
+        self._patience_seconds = patience_seconds
+
+    def metadata(self) -> Reply:
+        return self._ask("GET", "metadata")
+
+    def snapshot(self, version: int | None) -> Reply:
+        return self._ask("POST", "query", json={} if version is None else {"version": version})
+
+    def changes(self, first: int, last: int) -> Reply:
+        bounds = {"startingVersion": first, "endingVersion": last}
+        return self._ask("GET", "changes", params=bounds | {"includeHistoricalMetadata": "true"})
+
+    def wait_past(self, version: int) -> None:
+        """Other servers ignore the parameters and answer at once, which makes this a poll."""
+        next_poll = time.monotonic() + self._poll_seconds
+        wait = {"waitAfterVersion": version, "timeoutSeconds": _WAIT_SECONDS}
+        try:
+            if self._ask("GET", "version", params=wait).version > version:
+                return
+        except Refused:
+            pass  # If it is about the table and not the parameters, the next request will say.
+        time.sleep(max(0, next_poll - time.monotonic()))
+
+    def _ask(self, method: str, route: str, **options: Any) -> Reply:
+        give_up, pause = time.monotonic() + self._patience_seconds, 0.25
+        while True:
+            try:
+                response = self._send(method, route, options)
+                if response.status_code < 500 and response.status_code != 429:
+                    return self._read(response)
+                fault = _message(response)
+            except requests.exceptions.SSLError as error:
+                raise FollowError(f"Cannot trust the server: {error}") from None
+            except _PASSING_FAULTS as error:
+                fault = f"No answer from {self._url} ({type(error).__name__})."
+            except (requests.RequestException, RuntimeError) as error:
+                raise FollowError(f"Cannot sign in or reach {self._url}: {error}") from None
+            if time.monotonic() > give_up:
+                raise FollowError(fault)
+            logger.warning("%s Trying again.", fault)
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _send(self, method: str, route: str, options: dict[str, Any]) -> requests.Response:
+        # The client's own methods take neither a timeout nor further parameters.
+        session: requests.Session = self._client._session
+        self._client._auth_credential_provider.add_auth_header(session)
+        url = f"{self._url}/{route}"
+        return session.request(method, url, headers=_HEADERS, timeout=_TIMEOUTS, **options)
+
+    def _read(self, response: requests.Response) -> Reply:
+        if not response.ok:
+            raise (Refused if response.status_code == 400 else FollowError)(_message(response))
+        if "Delta-Table-Version" not in response.headers:
+            raise FollowError(f"{self._url} does not answer as a Delta Sharing server.")
+        lines = map(json.loads, response.content.splitlines())
+        return parse_reply(int(response.headers["Delta-Table-Version"]), lines)
+
+
+def _read_profile(path: Path) -> DeltaSharingProfile:
+    try:
+        return DeltaSharingProfile.from_json(path.read_bytes())
+    except KeyError as error:
+        raise ConfigError(f"{path}: the profile lacks {error}") from None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ConfigError(f"{path}: not a profile file: {error}") from None
+
+
+def _message(response: requests.Response) -> str:
+    try:
+        return str(response.json()["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"The server answered {response.status_code} {response.reason}."

@@ -1,0 +1,202 @@
+"""`follow` as a stream of JSON lines."""
+
+import json
+import shutil
+import time
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from deltalake import write_deltalake
+
+from tests.support.logs import CHANGE_FEED, EPOCH_MS, Log, field, masked, metadata, protocol, remove
+from tests.support.older_server import older_server
+from tests.support.processes import Command, eventually, run
+
+
+@pytest.fixture
+def log(tmp_path):
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
+    log.first = log.append(1, 2, 3)
+    return log
+
+
+@pytest.fixture
+def drain(tmp_path):
+    def drain(server, *options):
+        arguments = ["follow", server.url(), "--checkpoint", "offset.json", "--available-now"]
+        return run(*arguments, *options, folder=tmp_path)
+
+    return drain
+
+
+def rows(command):
+    return [json.loads(line) for line in command.output.splitlines(True) if line.endswith("\n")]
+
+
+def events(command):
+    return sorted((row["_commit_version"], row["_change_type"], row["id"]) for row in rows(command))
+
+
+def test_a_snapshot_then_changes_then_nothing(serve, log, drain):
+    server = serve({"t": log})
+    log.append(4)
+    first = drain(server)
+    assert (first.status, events(first)) == (0, [(2, "insert", id) for id in (1, 2, 3, 4)])
+    assert rows(first)[0]["_commit_timestamp"] == "2026-01-01T00:02:00Z"
+
+    log.commit(remove(log.first), masked(log.first, log.vector([1])), at_ms=EPOCH_MS + 180_123)
+    log.commit()
+    log.path(4).write_text('{"commitInfo": {}}')
+    log.append(5)
+    second = drain(server, "--starting-version", 0)
+    assert events(second) == [(3, "delete", 2), (5, "insert", 5)]
+    assert rows(second)[0]["_commit_timestamp"] == "2026-01-01T00:03:00.123000Z"
+    assert (drain(server).status, drain(server).output) == (0, "")
+
+
+def test_a_starting_version_and_many_windows(serve, log, drain):
+    for id in range(2, 131):
+        log.append(id)
+    server = serve({"t": log})
+    assert "the latest is 130" in drain(server, "--starting-version", 500).log
+    assert [row["id"] for row in rows(drain(server, "--starting-version", 2))] == list(
+        range(2, 131)
+    )
+
+
+def test_each_row_has_the_schema_of_its_version(serve, log, drain):
+    log.commit(metadata(field("id", "long"), field("n", "long")), log.data("b", id=[4], n=[40]))
+    found = rows(drain(serve({"t": log}), "--starting-version", 1))
+    assert [row.get("n", "absent") for row in found] == ["absent"] * 3 + [40]
+
+
+def test_no_value_is_rounded(serve, tmp_path, drain):
+    columns = {
+        "long": [2**63 - 1, None],
+        "decimal": pa.array([Decimal("12345678901234567890.000000000000000001"), None]),
+        "double": [float("nan"), float("-inf")],
+        "time": [datetime(9999, 12, 31, 23, 59, 59, 999999, UTC), None],
+        "local": [datetime.fromisoformat("2026-01-01T12:00"), None],
+        "day": [date(1, 1, 1), None],
+        "bytes": [b"\xff", None],
+        "nested": [{"list": [1, None], "text": "é\n"}, None],
+        "map": pa.array([[("k", 1)], None], pa.map_(pa.string(), pa.int32())),
+        "pairs": pa.array([[(1, 2)], None], pa.map_(pa.int32(), pa.int32())),
+    }
+    write_deltalake(tmp_path / "t", pa.table(columns), configuration=CHANGE_FEED)
+    server = serve({"t": tmp_path / "t"})
+    for options in ([], ["--starting-version", 0, "--checkpoint", "other.json"]):
+        full, empty = drain(server, *options).output.splitlines()
+        assert full.startswith(
+            '{"long":9223372036854775807,"decimal":12345678901234567890.000000000000000001,'
+            '"double":"NaN","time":"9999-12-31T23:59:59.999999Z","local":"2026-01-01T12:00:00",'
+            '"day":"0001-01-01","bytes":"/w==","nested":{"list":[1,null],"text":"é\\n"},'
+            '"map":{"k":1},"pairs":[[1,2]],"_change_type":"insert"'
+        )
+        assert empty.startswith('{"long":null,"decimal":null,"double":"-Infinity"')
+
+
+def test_it_survives_server_restarts_and_its_own_death(serve, log, tmp_path):
+    server = serve({"t": log})
+    arguments = ["follow", server.url(), "--checkpoint", "offset.json", "--poll-seconds", 0.1]
+    seen = set()
+    for id in (4, 6, 8):
+        follower = Command(arguments, tmp_path)
+        try:
+            log.append(id)
+            eventually(lambda f=follower, id=id: id in [row["id"] for row in rows(f)])
+            server.kill()
+            log.append(id + 1)
+            server = serve({"t": log}, port=server.port)
+            eventually(lambda f=follower, id=id: id + 1 in [row["id"] for row in rows(f)])
+        finally:
+            follower.kill()
+        seen |= {row["id"] for row in rows(follower)}
+        assert id == 4 or 1 not in [row["id"] for row in rows(follower)]
+    assert seen == set(range(1, 10))
+
+
+def test_an_interrupted_snapshot_resumes_at_its_own_version(serve, log, drain):
+    server, file = serve({"t": log}), log.root / "1.parquet"
+    content = file.read_bytes()
+    file.unlink()
+    failed = drain(server)
+    assert failed.status == 1
+    assert "Cannot read the files of version 1" in failed.log
+    assert "signature" not in failed.log
+
+    file.write_bytes(content)
+    log.commit(remove(log.first), masked(log.first, log.vector([0])))
+    assert events(drain(server)) == [*((1, "insert", id) for id in (1, 2, 3)), (2, "delete", 1)]
+
+
+@pytest.mark.parametrize(
+    ("accident", "cause", "delivered"),
+    [
+        ("cleanup", "earliest usable version is 3", []),
+        ("recreation", "recreated", []),
+        ("feed off", "not enabled at version 4", [4, 5]),
+    ],
+)
+def test_it_stops_rather_than_skip(serve, log, drain, accident, cause, delivered):
+    server = serve({"t": log})
+    drain(server)
+    log.append(4), log.append(5)
+    if accident == "cleanup":
+        log.checkpoint(), log.clean_up(before=3)
+    elif accident == "recreation":
+        shutil.rmtree(log.root)
+        Log(log.root, protocol(), metadata(id="other"))
+    else:
+        log.commit(metadata(configuration={})), log.append(6)
+    command = drain(server)
+    assert (command.status, [row["id"] for row in rows(command)]) == (1, delivered)
+    assert cause in command.log
+
+
+def test_it_polls_a_server_that_neither_waits_nor_speaks_delta(serve, tmp_path):
+    log = Log(tmp_path / "t")
+    first = log.append(1)
+    with older_server(serve({"t": log})) as (older, polls):
+        follower = Command(["follow", older.url(), "--poll-seconds", 0.2], tmp_path)
+        try:
+            eventually(lambda: polls)
+            time.sleep(1)
+            assert len(polls) < 20
+            log.commit(remove(first), log.data("b", id=[2]))
+            eventually(lambda: len(rows(follower)) == 3)
+        finally:
+            follower.kill()
+    assert events(follower) == [(1, "insert", 1), (2, "delete", 1), (2, "insert", 2)]
+
+
+def test_mistakes_are_explained(serve, log, drain, tmp_path):
+    server = serve({"t": log, "u": log})
+    drain(server)
+    (tmp_path / "bad").write_text("{}")
+    for arguments, message in (
+        (["nothing"], "must be like"),
+        (["absent#s.d.t"], "absent: No such file"),
+        (["bad#s.d.t"], "the profile lacks"),
+        ([server.url("nope")], "does not exist"),
+        ([server.with_token("wrong").url()], "token is missing or not valid"),
+        ([server.url("u"), "--checkpoint", "offset.json"], "belongs to s.d.t"),
+        ([server.url(), "--checkpoint", "bad"], "not a checkpoint"),
+        ([server.url(), "--mirror", "t"], "something other than a mirror"),
+        ([server.url(), "--mirror", "."], "something other than a mirror"),
+    ):
+        command = run("follow", *arguments, folder=tmp_path)
+        assert (command.status, "Traceback" in command.log) == (1, False)
+        assert message in command.log
+
+
+def test_the_demo_has_changes_to_watch(start, tmp_path):
+    demo = start("demo", "--port", 0)
+    eventually(lambda: "follow" in demo.output)
+    follower = Command(["follow", "profiles/demo.share#demo.shop.orders"], tmp_path)
+    try:
+        eventually(lambda: (3, "delete", 3) in events(follower))
+    finally:
+        follower.kill()
