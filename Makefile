@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all lint format
+.PHONY: run test test-all test-connector lint format
 
 run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
@@ -9,8 +9,12 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## Everything that needs only Python
 	$(BIN)/pytest -n 2 tests/quick
 
-test-all: test .tools/.installed  ## Adds real servers, the corpus and fresh installs
+test-all: test .tools/.installed .venv/.spark  ## Adds real servers, the corpus and Spark
 	$(BIN)/pytest -n 2 --dist loadfile tests/full
+	$(BIN)/pytest tests/spark --ignore tests/spark/connector
+
+test-connector: .venv/.spark  ## Spark as a recipient
+	$(BIN)/pytest tests/spark/connector
 
 lint: .venv/.testable
 	$(BIN)/ruff check .
@@ -31,6 +35,10 @@ $(BIN)/python:
 .venv/.testable: requirements-dev.txt pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
 	touch $@ .venv/.runnable
+
+.venv/.spark: tests/spark/requirements.txt .venv/.testable
+	$(BIN)/pip install --quiet --requirement $<
+	touch $@
 
 # MICROMAMBA may also be mamba or conda.
 MICROMAMBA ?= micromamba

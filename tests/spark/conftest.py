@@ -1,0 +1,69 @@
+"""One Spark session for all tests. It writes the tables, and reads them directly as the oracle."""
+
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from pyspark.sql import SparkSession
+
+from tests.spark.histories import HISTORIES
+from tests.spark.tables import SparkTable
+
+DELTA_VERSION = "4.4.0"
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def spark(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spark")
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    packages = [f"io.delta:delta-spark_4.1_2.13:{DELTA_VERSION}"]
+    settings = {
+        "spark.jars.ivy": str(HERE.parents[1] / ".venv/ivy"),
+        "spark.jars.ivySettings": str(HERE / "ivysettings.xml"),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.warehouse.dir": str(folder),
+        "spark.sql.session.timeZone": "UTC",
+        "spark.delta.sharing.streaming.queryTableVersionIntervalSeconds": "10s",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.memory": "3g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        # The rest only makes tiny tables faster.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m",
+        "spark.sql.shuffle.partitions": "1",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.artifact.isolation.enabled": "false",
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }
+    if jar := os.getenv("CONNECTOR_JAR"):
+        settings["spark.jars"] = jar
+    elif any(item.path.parent.name == "connector" for item in request.session.items):
+        packages.append(f"io.delta:delta-sharing-spark_4.1_2.13:{DELTA_VERSION}")
+    settings["spark.jars.packages"] = ",".join(packages)
+    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    session.sparkContext.setLogLevel("OFF")
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def written(spark, tmp_path_factory):
+    """Gives the table of one of HISTORIES, which is written once and must not be changed."""
+
+    @cache
+    def written(name):
+        table = SparkTable(spark, tmp_path_factory.mktemp(name) / "t")
+        HISTORIES[name](table)
+        return table
+
+    return written
+
+
+@pytest.fixture
+def table(spark, tmp_path):
+    return SparkTable(spark, tmp_path / "t")
