@@ -29,6 +29,7 @@ class Client:
     wants_end_stream: bool = False
     file_id_scheme: Format | None = None
     is_python: bool = False
+    is_spark_stream: bool = False
 
     @classmethod
     def from_headers(cls, headers: Mapping[str, str]) -> Self:
@@ -44,7 +45,8 @@ class Client:
         scheme = headers.get(FILE_ID_HEADER)
         if scheme is not None and scheme.lower() not in list(Format):
             raise InvalidRequest(f"The {FILE_ID_HEADER} header must be parquet or delta.")
-        is_python = headers.get("user-agent", "").startswith(_PYTHON_AGENT)
+        agent = headers.get("user-agent", "")
+        is_python = agent.startswith(_PYTHON_AGENT)
         features = capabilities.get("readerfeatures", set())
         return cls(
             formats,
@@ -52,6 +54,7 @@ class Client:
             wants_end_stream="true" in capabilities.get("includeendstreamaction", ()),
             file_id_scheme=Format(scheme.lower()) if scheme else None,
             is_python=is_python,
+            is_spark_stream="SparkStructuredStreaming" in agent,
         )
 
     @property

@@ -44,6 +44,26 @@ def test_start_and_rate_options(written, share, format, kind):
         assert drained(shared, **kind, **start, **rate) == drained(table, **kind, **start), start
 
 
+@both_formats
+@both_kinds
+def test_scheduled_runs_with_several_commits_between_them(table, share, format, kind):
+    modern = {"enableDeletionVectors": "true", "columnMapping_mode": "name"}
+    table.create(**(modern if format == "delta" else {}))
+    table.append(0, 4)
+    options = {"startingVersion": 1, **(kind or {"skipChangeCommits": True})}
+    shared, sink = share(table, format), Sink()
+    for run in range(3):
+        table.append(10 + run, 11 + run)
+        table.sql("OPTIMIZE THIS")
+        table.sql(f"UPDATE THIS SET n = -1 WHERE id = {run}")
+        if run == 1:
+            table.append(20, 22)
+        sink.drain(shared.stream(**options))
+    assert (
+        sink.rows == drained(table, **options) == drained(shared, maxFilesPerTrigger=1, **options)
+    )
+
+
 def test_the_connector_stalls_after_change_files_but_loses_nothing(table, share):
     """The connector bug of docs/streaming.md. Once it is mended, this fails and both can go."""
     table.create()
