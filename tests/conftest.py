@@ -5,8 +5,12 @@ import pytest
 import yaml
 
 from sharing_server.api.app import create_app
+from sharing_server.api.context import Service
 from sharing_server.api.site import Site
 from sharing_server.config.settings import Settings
+from sharing_server.telemetry.audit import AuditLog
+from sharing_server.tokens.keyring import Keyring
+from tests.support.provider import Provider
 from tests.support.servers import TOKEN, Server, config_of
 
 # No test may find this machine's cloud credentials, or probe for a metadata service.
@@ -50,11 +54,21 @@ def serve(start, tmp_path):
 
 
 @pytest.fixture
+def provider(start, tmp_path):
+    return Provider(tmp_path, start)
+
+
+@pytest.fixture
 def in_process(aiohttp_client, tmp_path):
     """For faults and counts that only a patched server can show."""
 
     async def connect(tables):
-        site = Site.build(Settings.from_values(config_of(tables, endpoint="/"), tmp_path))
-        return await aiohttp_client(create_app(site), headers={"Authorization": f"Bearer {TOKEN}"})
+        settings = Settings.from_values(config_of(tables, endpoint="/"), tmp_path)
+        service = Service(
+            Site.build(settings, {}, Keyring(["k" * 32])), AuditLog.from_settings(settings)
+        )
+        return await aiohttp_client(
+            create_app(service), headers={"Authorization": f"Bearer {TOKEN}"}
+        )
 
     return connect

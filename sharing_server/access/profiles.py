@@ -1,15 +1,30 @@
 """Profile files, with which recipients connect (sharing protocol, "Profile File Format")."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sharing_server.tokens.secrets import write_atomically
 
 Profile = dict[str, str | int]
 
+TOKEN_ROUTE = "/oauth/token"
 
-def bearer_profile(endpoint: str, token: str) -> Profile:
-    return {"shareCredentialsVersion": 1, "endpoint": endpoint, "bearerToken": token}
+
+def bearer_profile(endpoint: str, token: str, expires: datetime | None = None) -> Profile:
+    profile: Profile = {"shareCredentialsVersion": 1, "endpoint": endpoint, "bearerToken": token}
+    return profile | {"expirationTime": utc_text(expires)} if expires else profile
+
+
+def oauth_profile(endpoint: str, client_id: str, secret: str) -> Profile:
+    return {
+        "shareCredentialsVersion": 2,
+        "type": "oauth_client_credentials",
+        "endpoint": endpoint,
+        "tokenEndpoint": endpoint + TOKEN_ROUTE,
+        "clientId": client_id,
+        "clientSecret": secret,
+    }
 
 
 def profile_text(profile: Profile) -> str:
@@ -18,3 +33,7 @@ def profile_text(profile: Profile) -> str:
 
 def write_profile(path: Path, profile: Profile) -> None:
     write_atomically(path, profile_text(profile))
+
+
+def utc_text(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")

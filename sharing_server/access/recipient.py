@@ -1,13 +1,15 @@
 """A caller, and the only way to a table: what is not granted cannot be told from what is absent."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from sharing_server.access.addresses import is_within
 from sharing_server.access.shares import Schema, Share, SharedTable
-from sharing_server.errors import NotFound
-from sharing_server.policy.policy import Policy
+from sharing_server.config.values import Network
+from sharing_server.errors import Forbidden, NotFound
+from sharing_server.policy.policy import Policy, Properties
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,12 @@ class Grant:
         policy = self.policy
         return json.dumps(
             [
-                self.recipient.name,
+                self.recipient.identity,
                 str(self.table).lower(),
                 [str(place) for place in (self.table.location, *policy.auxiliary_locations)],
                 policy.history_shared,
                 policy.start_version,
+                policy.view,
             ]
         )
 
@@ -37,6 +40,22 @@ class Grant:
 class Recipient:
     name: str
     shares: Mapping[str, Share]
+    properties: Properties = field(default_factory=dict)
+    allowed_ips: Sequence[Network] | None = None
+    id: str = ""
+    claims: str = ""
+    """What a federated recipient's token said, for requests that come without the token."""
+    _grants: dict[SharedTable, Grant] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
+
+    @property
+    def identity(self) -> str:
+        return json.dumps([self.name, self.id, self.claims])
+
+    def require_address(self, address: str) -> None:
+        if self.allowed_ips is not None and not is_within(address, self.allowed_ips):
+            raise Forbidden(f"You may not connect from {address}. Ask the provider to allow it.")
 
     def share(self, name: str) -> Share:
         if name.lower() not in self.shares:
@@ -53,7 +72,17 @@ class Recipient:
         table = await self.schema(share, schema).table(name)
         if table is None:
             raise _not_found("table", f"{share}.{schema}.{name}")
-        return Grant(self, table, table.policy)
+        if table not in self._grants:
+            self.assume(table, Policy.bind(table.options, self.properties))
+        return self._grants[table]
+
+    def assume(self, table: SharedTable, policy: Policy) -> None:
+        self._grants[table] = Grant(self, table, policy)
+
+
+def granted(shares: Mapping[str, Share], names: Iterable[str]) -> dict[str, Share]:
+    wanted = {name.lower() for name in names}
+    return {name: share for name, share in shares.items() if name in wanted}
 
 
 def _not_found(kind: str, name: str) -> NotFound:

@@ -13,7 +13,6 @@ from sharing_server.config.settings import Settings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions
 from sharing_server.delta.discovery import find_tables
 from sharing_server.errors import SharingError
-from sharing_server.policy.policy import Policy
 from sharing_server.storage.location import Location
 from sharing_server.storage.stores import Stores
 
@@ -24,7 +23,7 @@ _ID_NAMESPACE = UUID("6d1f0f0e-5c7b-4f0a-9a53-3b1c2de0a7c4")
 _SHORTEST_REST_SECONDS = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SharedTable:
     share: str
     share_id: str
@@ -32,7 +31,7 @@ class SharedTable:
     name: str
     id: str
     location: Location
-    policy: Policy
+    options: TableOptions
 
     def __str__(self) -> str:
         return f"{self.share}.{self.schema}.{self.name}"
@@ -109,20 +108,18 @@ class Schema:
             if uses[name.lower()] > 1:
                 logger.warning("Not sharing %s: another table is also named %s.", location, name)
             else:
-                tables[name.lower()] = self._shared(name, location, self._settings.table_defaults)
+                known = self._discovered.get(name.lower())
+                if known is None or known.location != location:
+                    known = self._shared(name, location, self._settings.table_defaults)
+                tables[name.lower()] = known
         return tables
 
     def _shared(
         self, name: str, location: Location, options: TableOptions, id: str = ""
     ) -> SharedTable:
-        policy = Policy(
-            options.shares_history,
-            options.start_version,
-            tuple(map(Location.parse, options.auxiliary_locations)),
-        )
         share = self._share
         id = id or _stable_id(share.name, self.name, name)
-        return SharedTable(share.name, share.id, self.name, name, id, location, policy)
+        return SharedTable(share.name, share.id, self.name, name, id, location, options)
 
 
 class Share:

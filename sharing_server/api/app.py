@@ -2,24 +2,34 @@
 
 from aiohttp import web
 
-from sharing_server.api import file_routes, listing_routes, table_routes
-from sharing_server.api.failures import add_request_id, explain_failures
-from sharing_server.api.site import SITE, Site
+from sharing_server.api import file_routes, listing_routes, oauth_routes, table_routes
+from sharing_server.api.context import SERVICE, Service
+from sharing_server.api.probe_routes import metrics, probes
+from sharing_server.api.records import add_request_id, record
 
 _LARGEST_BODY_BYTES = 4 * 1024 * 1024
 
 
-def create_app(site: Site) -> web.Application:
-    app = web.Application(middlewares=[explain_failures], client_max_size=_LARGEST_BODY_BYTES)
-    app[SITE] = site
+def create_app(service: Service) -> web.Application:
+    app = web.Application(middlewares=[record], client_max_size=_LARGEST_BODY_BYTES)
+    app[SERVICE] = service
     app.on_response_prepare.append(add_request_id)
     app.on_shutdown.append(_answer_waiters)
-    for route in (*table_routes.routes, *listing_routes.routes, *file_routes.routes):
-        assert isinstance(route, web.RouteDef)
-        path = site.settings.endpoint + route.path
-        app.add_routes([web.route(route.method, path, route.handler, **route.kwargs)])
+    app.add_routes(probes)
+    for module in (table_routes, listing_routes, file_routes, oauth_routes):
+        for route in module.routes:
+            assert isinstance(route, web.RouteDef)
+            path = service.site.settings.endpoint + route.path
+            app.add_routes([web.route(route.method, path, route.handler, **route.kwargs)])
+    return app
+
+
+def create_metrics_app(service: Service) -> web.Application:
+    app = web.Application()
+    app[SERVICE] = service
+    app.add_routes([web.get("/metrics", metrics), *probes])
     return app
 
 
 async def _answer_waiters(app: web.Application) -> None:
-    app[SITE].tables.wake_waiters()
+    app[SERVICE].site.tables.wake_waiters()

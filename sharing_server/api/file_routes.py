@@ -4,12 +4,13 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from sharing_server.api.site import site_of
+from sharing_server.api.context import admitted, event_of, site_of
 from sharing_server.api.streaming import send
 from sharing_server.delta.keys import name_of
 from sharing_server.errors import NotFound
 from sharing_server.protocol.served_urls import verify_served_url
 from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.telemetry.audit import Event
 
 routes = web.RouteTableDef()
 
@@ -24,9 +25,10 @@ async def download(request: web.Request) -> web.StreamResponse:
     site = site_of(request)
     route = request.rel_url.raw_path.removeprefix(site.settings.endpoint)
     name = name_of(route.split("/", _SEGMENTS_BEFORE_PATH)[-1])
-    _, root = await verify_served_url(
+    grant, root = await verify_served_url(
         site.keyring, site.directory, request.match_info, name, request.query
     )
+    admitted(request, grant.recipient)
     folder = site.tables.stores.folder(root)
     file = await folder.stat(name)
     if file is None:
@@ -45,7 +47,7 @@ async def download(request: web.Request) -> web.StreamResponse:
     response.content_length = end - start
     if request.method == "HEAD":
         return response
-    return await send(request, response, _read(folder, file, start, end))
+    return await send(request, response, _read(folder, file, start, end, event_of(request)))
 
 
 def _range(request: web.Request) -> slice | None:
@@ -56,8 +58,12 @@ def _range(request: web.Request) -> slice | None:
         return None
 
 
-async def _read(folder: Folder, file: FileInfo, start: int, end: int) -> AsyncIterator[bytes]:
-    size = _FIRST_READ_BYTES
+async def _read(
+    folder: Folder, file: FileInfo, start: int, end: int, event: Event
+) -> AsyncIterator[bytes]:
+    size, event.files, event.bytes = _FIRST_READ_BYTES, 1, 0
     while start < end:
-        yield await folder.read(file, start, min(start + size, end))
+        chunk = await folder.read(file, start, min(start + size, end))
+        event.bytes += len(chunk)
+        yield chunk
         start, size = start + size, min(2 * size, _LARGEST_READ_BYTES)

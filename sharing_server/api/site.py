@@ -1,14 +1,12 @@
 """Everything that follows from one set of settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from aiohttp import web
-
 from sharing_server.access.directory import Directory
-from sharing_server.access.recipient import Recipient
 from sharing_server.access.shares import Share, shares_of
+from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.delta.tables import Tables
 from sharing_server.storage.stores import Stores
@@ -18,34 +16,50 @@ from sharing_server.tokens.keyring import Keyring
 @dataclass(frozen=True)
 class Site:
     settings: Settings
+    recipients: Mapping[str, RecipientSettings]
     tables: Tables
     keyring: Keyring
     shares: dict[str, Share]
     directory: Directory
 
     @classmethod
-    def build(cls, settings: Settings, keyring: Keyring | None = None) -> Self:
+    def build(
+        cls, settings: Settings, recipients: Mapping[str, RecipientSettings], keyring: Keyring
+    ) -> Self:
         tables = Tables(Stores(settings.storage), settings.cache_bytes)
         shares = shares_of(settings, tables.stores)
-        keyring = keyring or Keyring.from_settings(settings)
-        return cls(settings, tables, keyring, shares, Directory(settings, shares))
+        directory = Directory(settings, recipients, shares, keyring)
+        return cls(settings, recipients, tables, keyring, shares, directory)
+
+    def updated(self, settings: Settings, recipients: Mapping[str, RecipientSettings]) -> "Site":
+        """Keeps whatever the change leaves alone, loaded tables above all."""
+        tables, keyring, shares = self.tables, self.keyring, self.shares
+        if settings.signing_keys != self.settings.signing_keys:
+            keyring = Keyring.from_settings(settings)
+        if settings.storage != self.settings.storage:
+            tables.wake_waiters()
+            tables = Tables(Stores(settings.storage), settings.cache_bytes)
+        tables.cache.max_bytes = settings.cache_bytes
+        if settings != self.settings:
+            shares = shares_of(settings, tables.stores)
+        directory = Directory(settings, recipients, shares, keyring, self.directory)
+        return Site(settings, recipients, tables, keyring, shares, directory)
 
     def warnings(self) -> Iterator[str]:
-        if not len(self.directory):
+        settings, has_others = self.settings, self.recipients or self.settings.oidc
+        if not (has_others or self.directory.names):
             yield (
-                "No credentials are configured, so every request is refused. "
-                "Set authorization.bearerToken, or allowAnonymous: true."
+                "No credentials are configured, so every request is refused. Run `sharing-server "
+                "recipient add`, or set authorization.bearerToken or allowAnonymous."
             )
-        if self.settings.allow_anonymous:
+        if settings.allow_anonymous:
             yield "allowAnonymous is set: whoever can reach this server can read every share."
-
-
-SITE = web.AppKey("site", Site)
-
-
-def site_of(request: web.Request) -> Site:
-    return request.app[SITE]
-
-
-def recipient_of(request: web.Request) -> Recipient:
-    return site_of(request).directory.authenticate(request.headers.get("Authorization", ""))
+        if has_others and settings.authorization and settings.authorization.shares is None:
+            yield "authorization.bearerToken opens every share; authorization.shares narrows it."
+        if names := self.directory.sharing_a_token:
+            yield f"{' and '.join(names)} have the same token, so it is refused. Rotate one."
+        holders = [(name, recipient.shares) for name, recipient in self.recipients.items()]
+        for name, shares in (*holders, *((issuer.name, issuer.shares) for issuer in settings.oidc)):
+            for share in shares:
+                if share.lower() not in self.shares:
+                    yield f'{name} is granted "{share}", but there is no such share.'

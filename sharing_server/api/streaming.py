@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from sharing_server.api.context import event_of
 from sharing_server.errors import SharingError
 
 logger = logging.getLogger(__name__)
@@ -42,16 +43,17 @@ async def send(
     last_words: bytes = b"",
 ) -> web.StreamResponse:
     """A failure before the first chunk is an error reply; after it, a cut connection."""
-    chunk = await anext(chunks, None)
+    chunk, event = await anext(chunks, None), event_of(request)
     try:
         await response.prepare(request)
         while chunk is not None:
             await response.write(chunk)
             chunk = await anext(chunks, None)
         await response.write_eof()
-    except ConnectionError:
-        pass  # Spark hangs up whenever it seeks.
+    except ConnectionError:  # Spark hangs up whenever it seeks.
+        event.is_complete = False
     except Exception as error:
+        event.is_complete, event.error_code = False, getattr(error, "code", SharingError.code)
         logger.error(
             "A reply failed midway: %s", error, exc_info=not isinstance(error, SharingError)
         )

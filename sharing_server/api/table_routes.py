@@ -8,8 +8,8 @@ from typing import TypeVar
 import orjson
 from aiohttp import web
 
+from sharing_server.api.context import event_of, recipient_of, site_of
 from sharing_server.api.listing_routes import SCHEMA
-from sharing_server.api.site import recipient_of, site_of
 from sharing_server.api.streaming import send_lines
 from sharing_server.errors import FileChanged, MalformedRequest, Unavailable, Unsupported
 from sharing_server.protocol.call import Call, Reply
@@ -45,6 +45,8 @@ async def version(request: web.Request) -> web.Response:
         await wait_for_commit(call, head, wait)
         call = await _call(request)  # Access may have ended meanwhile.
     found = await _planned(call, lambda: table_version(call, starting))
+    event = event_of(request)
+    event.first_version = event.last_version = found
     return web.Response(headers={VERSION_HEADER: str(found)})
 
 
@@ -78,8 +80,8 @@ async def temporary_credentials(request: web.Request) -> web.Response:
 
 
 async def _call(request: web.Request) -> Call:
-    site, names = site_of(request), request.match_info
-    grant = await recipient_of(request).grant(names["share"], names["schema"], names["table"])
+    site, names, recipient = site_of(request), request.match_info, await recipient_of(request)
+    grant = await recipient.grant(names["share"], names["schema"], names["table"])
     client = Client.from_headers(request.headers)
     return Call(site.settings, site.tables, site.keyring, grant, client, _endpoint(request))
 
@@ -125,4 +127,12 @@ async def _send(request: web.Request, call: Call, reply: Reply) -> web.StreamRes
         capabilities += ";includeendstreamaction=true"
     if call.client.file_id_scheme:
         headers[FILE_ID_HEADER] = call.client.file_id_scheme.value
-    return await send_lines(request, {**headers, CAPABILITIES_HEADER: capabilities}, reply.chunks)
+    event = event_of(request)
+    event.first_version, event.last_version = reply.first_version, reply.last_version
+    try:
+        return await send_lines(
+            request, headers | {CAPABILITIES_HEADER: capabilities}, reply.chunks
+        )
+    finally:
+        if reply.files:
+            event.files, event.bytes = reply.files.files, reply.files.size

@@ -15,15 +15,22 @@ from sharing_server.errors import ConfigError
 
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if (tls := settings.ssl) is None:
+    if settings.ssl is None:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    load_certificate(context, settings)
+    return context
+
+
+def load_certificate(context: ssl.SSLContext, settings: Settings) -> None:
+    tls = settings.ssl
+    assert tls
     if tls.self_signed or tls.certificate_file is None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "certificate.pem")
             path.write_bytes(_self_signed(settings.host))
             context.load_cert_chain(path)
-        return context
+        return
     try:
         file = tls.certificate_password_file
         # An empty password keeps OpenSSL from prompting for one.
@@ -34,7 +41,6 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
             f"ssl: cannot load {tls.certificate_file} with {tls.certificate_key_file}: {error}. "
             "Both must be PEM files; an encrypted key needs certificatePasswordFile."
         ) from None
-    return context
 
 
 def _self_signed(host: str) -> bytes:

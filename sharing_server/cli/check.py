@@ -11,8 +11,7 @@ from sharing_server.api.site import Site
 from sharing_server.api.tls import tls_context
 from sharing_server.cli.options import config_option
 from sharing_server.cli.trial import Finding, try_tables
-from sharing_server.config.document import read_document
-from sharing_server.config.settings import Settings
+from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
@@ -24,12 +23,14 @@ from sharing_server.tokens.secrets import new_secret
 @click.option("--as", "name", metavar="RECIPIENT", help="Check what this recipient would get.")
 def check(config: Path, offline: bool, name: str | None) -> None:
     """Open every table, fetch one of its files, and say which clients can read it."""
-    settings = read_document(config, Settings)
-    tls_context(settings)
-    site = Site.build(settings, Keyring([new_secret()]))
-    recipient = site.directory.named(name) if name else Recipient("(check)", site.shares)
-    if recipient is None:
-        raise ConfigError(f'there is no recipient "{name}"')
+    files = ConfigFiles.open(config)
+    if files.faults:
+        raise ConfigError("\n".join(map(str, files.faults.values())))
+    tls_context(files.settings)
+    site = Site.build(files.settings, files.recipients, Keyring([new_secret()]))
+    recipient = site.directory.named(name.lower()) if name else None
+    if name and recipient is None:
+        raise ConfigError(f'there is no recipient "{name}", or its tokens have expired')
 
     click.echo(f"{config} is valid.")
     findings = [] if offline else run(_report(site, recipient))
@@ -40,7 +41,7 @@ def check(config: Path, offline: bool, name: str | None) -> None:
         sys.exit(f"Error: {failures} of {len(findings)} checks failed.")
 
 
-async def _report(site: Site, recipient: Recipient) -> list[Finding]:
+async def _report(site: Site, recipient: Recipient | None) -> list[Finding]:
     findings = []
     async for finding in try_tables(site, recipient):
         mark = click.style("FAIL", fg="red") if finding.failed else click.style("ok  ", fg="green")

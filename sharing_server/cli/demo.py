@@ -9,6 +9,7 @@ import click
 from sharing_server.cli.launch import launch
 from sharing_server.cli.options import listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
+from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.demo.tables import build_tables, keep_ordering
 
@@ -28,7 +29,7 @@ def demo(listen: str | None, port: int | None) -> None:
         "tableDefaults": {"historyShared": True},
     }
     settings = Settings.from_values(quick_config("demo", schema, listen, port), Path.cwd())
-    launch(settings, _announce, lambda _: keep_ordering(folder / "orders"))
+    launch(ConfigFiles(settings), _announce, lambda _: keep_ordering(folder / "orders"))
 
 
 async def _announce(settings: Settings) -> None:

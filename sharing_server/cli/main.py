@@ -8,13 +8,15 @@ import click
 from sharing_server.cli.check import check
 from sharing_server.cli.demo import demo
 from sharing_server.cli.follow import follow
+from sharing_server.cli.recipient import recipient
 from sharing_server.cli.serve import serve
 from sharing_server.errors import SharingError
 from sharing_server.telemetry.logs import configure_logging
 
 
 @click.group(
-    commands=[demo, serve, check, follow], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[demo, serve, check, recipient, follow],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="sharing-server")
 def commands() -> None:

@@ -13,7 +13,7 @@ from sharing_server.api.server import run
 from sharing_server.cli.launch import launch
 from sharing_server.cli.options import FILE, listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
-from sharing_server.config.document import read_document
+from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError
 from sharing_server.storage.stores import Stores
@@ -27,6 +27,8 @@ _TABLES_TO_LIST = 20
 @click.option("-c", "--config", type=FILE, help="The config file.")
 @listen_option
 @port_option
+@click.option("--workers", type=click.IntRange(1), default=1, help="How many processes serve.")
+@click.option("--state-dir", metavar="FOLDER", help="With --config: overrides stateDir.")
 @click.option("--public-url", metavar="URL", help="Where recipients reach this server.")
 @click.option("--proxy", is_flag=True, help="With PATHS: stream cloud files through this server.")
 @click.option("--no-history", is_flag=True, help="With PATHS: share only the latest versions.")
@@ -36,6 +38,8 @@ def serve(
     config: Path | None,
     listen: str | None,
     port: int | None,
+    workers: int,
+    state_dir: str | None,
     public_url: str | None,
     proxy: bool,
     no_history: bool,
@@ -51,16 +55,18 @@ def serve(
     if config:
         if proxy or no_history or save_config:
             raise click.UsageError("--proxy, --no-history and --save-config go with PATHS.")
-        flags = {"listen": listen, "port": port, "publicUrl": public_url}
-        launch(read_document(config, Settings).with_flags(flags))
+        flags = {"listen": listen, "port": port, "publicUrl": public_url, "stateDir": state_dir}
+        launch(ConfigFiles.open(config, flags), workers=workers)
         return
 
+    if state_dir:
+        raise click.UsageError("--state-dir goes with --config.")
     values = _config_for(paths, listen, port, public_url, proxy, history=not no_history)
     settings = Settings.from_values(values, Path.cwd())
     tables = run(_tables_in(settings))
     if save_config:
         _save(values, save_config)
-    launch(settings, partial(_announce, tables))
+    launch(ConfigFiles(settings), partial(_announce, tables), workers=workers)
 
 
 def _config_for(
@@ -108,6 +114,6 @@ async def _announce(tables: Sequence[SharedTable], settings: Settings) -> None:
         click.echo(f"{table}  {table.location}")
     if len(tables) > _TABLES_TO_LIST:
         click.echo(f"and {len(tables) - _TABLES_TO_LIST} more tables")
-    if tables[0].policy.history_shared:
+    if tables[0].options.shares_history:
         click.echo("Earlier versions are shared too; --no-history shares only the latest.")
     hand_out_profile(settings, STATE_DIR / "default.share", str(tables[0]))

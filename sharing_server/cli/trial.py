@@ -1,9 +1,11 @@
 """Reads each table as a recipient would, through a server of its own on loopback."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -13,14 +15,17 @@ from yarl import URL
 from sharing_server.access.recipient import Recipient
 from sharing_server.access.shares import SharedTable
 from sharing_server.api.app import create_app
+from sharing_server.api.context import Service
 from sharing_server.api.server import bind, serving
 from sharing_server.api.site import Site
 from sharing_server.errors import BrokenTable, SharingError, Unsupported
+from sharing_server.policy.policy import require_fitting, unrestricted
 from sharing_server.protocol.call import Call
 from sharing_server.protocol.client import CAPABILITIES_HEADER, Client
 from sharing_server.protocol.metadata import metadata_reply
 from sharing_server.protocol.query import Paging, SnapshotQuery
 from sharing_server.protocol.snapshots import snapshot_reply
+from sharing_server.telemetry.audit import AuditLog
 
 _DELTA = "responseformat=delta;readerfeatures=deletionvectors,columnmapping,timestampntz"
 _SPARK = Client.from_headers(
@@ -45,11 +50,14 @@ class Finding:
     warning: str | None = None
 
 
-async def try_tables(site: Site, recipient: Recipient) -> AsyncIterator[Finding]:
+async def try_tables(site: Site, recipient: Recipient | None) -> AsyncIterator[Finding]:
+    """Without a recipient, every table is read whole."""
+    is_operator = recipient is None
+    recipient = replace(recipient or Recipient("(check)", site.shares), allowed_ips=None)
     site.directory.add(recipient)
     listener = bind("127.0.0.1", 0)
     endpoint = f"http://127.0.0.1:{listener.getsockname()[1]}{site.settings.endpoint}"
-    async with serving(create_app(site), listener):
+    async with serving(create_app(Service(site, AuditLog(Path(os.devnull)))), listener):
         for share in recipient.shares.values():
             for schema in share.schemas.values():
                 tables = await schema.tables()
@@ -58,6 +66,8 @@ async def try_tables(site: Site, recipient: Recipient) -> AsyncIterator[Finding]
                 if not tables and not schema.faults:
                     yield Finding(f"{share.name}.{schema.name}", ["no tables"])
                 for table in tables:
+                    if is_operator:
+                        recipient.assume(table, unrestricted(table.options))
                     yield await _try_table(site, recipient, table, endpoint)
 
 
@@ -72,6 +82,7 @@ async def _try_table(
         _, metadata, *files, _ = map(orjson.loads, lines)
         summary = _summary(call, reply.first_version, metadata["metaData"])
         readers = await _readers(call)
+        require_fitting(table.options, (await call.head()).definition)
         urls = [file["file"]["deltaSingleAction"]["add"]["path"] for file in files]
         await asyncio.gather(*map(_fetch, urls))
     except SharingError as error:

@@ -20,6 +20,9 @@ from sharing_server.errors import ConfigError
 Place = tuple[str | int, ...]
 SectionT = TypeVar("SectionT", bound="Section")
 
+# Left out, these allow everything. Left empty, they were more likely meant to be filled in.
+_RESTRICTIONS = {"partitionFilter", "allowedIps", "shares"}
+
 
 @dataclass
 class Origin:
@@ -27,6 +30,8 @@ class Origin:
 
     folder: Path
     files: list[Path] = field(default_factory=list)
+    with_secrets: bool = True
+    """False for commands that need none, and may run where the server's secrets are not."""
 
 
 def problem(message: str, *at: str | int) -> PydanticCustomError:
@@ -51,6 +56,9 @@ class Section(BaseModel):
                 close = get_close_matches(key.lower(), known, n=1)
                 fix = f'use "{known[close[0]]}"' if close else f"known: {', '.join(known.values())}"
                 raise problem(f'unknown key "{key}"; {fix}', key)
+        for key in _RESTRICTIONS.intersection(data):
+            if data[key] is None and (key != "shares" or "bearerToken" in data):
+                raise problem(f'"{key}" is empty; give it a value, or remove it to allow all', key)
         return {key: value for key, value in data.items() if value is not None}
 
     @classmethod

@@ -16,9 +16,21 @@ from pydantic import (
 )
 
 from sharing_server.config.document import Section, problem
+from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.shares import ShareSettings
 from sharing_server.config.storage import StorageSettings
-from sharing_server.config.values import LocalPath, OneOrMany, Secret, WebUrl, require_distinct
+from sharing_server.config.values import (
+    LocalPath,
+    Networks,
+    OneOrMany,
+    Output,
+    Secret,
+    Texts,
+    WatchedPath,
+    WebUrl,
+    format_version,
+    require_distinct,
+)
 
 CONFIG_VERSION = 1
 _SHORTEST_SIGNING_KEY = 32
@@ -27,14 +39,15 @@ _ACCEPTABLE_STALENESS_SECONDS = 10
 
 class Authorization(Section):
     bearer_token: Secret
-    shares: Annotated[tuple[str, ...], OneOrMany] | None = None
+    shares: Texts | None = None
+    allowed_ips: Networks | None = None
 
 
 class SslSettings(Section):
     self_signed: bool = False
-    certificate_file: LocalPath | None = None
-    certificate_key_file: LocalPath | None = None
-    certificate_password_file: LocalPath | None = None
+    certificate_file: WatchedPath | None = None
+    certificate_key_file: WatchedPath | None = None
+    certificate_password_file: WatchedPath | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -44,12 +57,15 @@ class SslSettings(Section):
 
 
 class Settings(Section):
-    version: int
+    version: Annotated[int, format_version(CONFIG_VERSION)]
     shares: tuple[ShareSettings, ...] = ()
     storage: tuple[StorageSettings, ...] = ()
 
     authorization: Authorization | None = None
     allow_anonymous: bool = False
+    recipients_dir: LocalPath = Field(Path("recipients"), validate_default=True)
+    oidc: tuple[IssuerSettings, ...] = ()
+    trusted_proxies: Networks = ()
     signing_keys: Annotated[tuple[Secret, ...], OneOrMany] = ()
     state_dir: LocalPath = Field(Path(".sharing-server"), validate_default=True)
 
@@ -59,6 +75,10 @@ class Settings(Section):
     endpoint: str = "/delta-sharing"
     public_url: WebUrl | None = None
     ssl: SslSettings | None = None
+    audit_log: Output | None = None
+    metrics_port: int | None = Field(None, ge=0, le=65535)
+    metrics_listen: str | None = None
+    shutdown_delay_seconds: NonNegativeFloat = 0
 
     pre_signed_url_timeout_seconds: PositiveInt = 3600
     request_timeout_seconds: NonNegativeFloat = 30
@@ -78,13 +98,6 @@ class Settings(Section):
     delta_table_cache_size: int = 10
     temporary_credential_validity_seconds: PositiveInt = 3600
 
-    @field_validator("version")
-    @classmethod
-    def _known_version(cls, version: int) -> int:
-        if version != CONFIG_VERSION:
-            raise ValueError(f"this release reads version {CONFIG_VERSION}, not {version}")
-        return version
-
     @field_validator("endpoint")
     @classmethod
     def _path_prefix(cls, endpoint: str) -> str:
@@ -99,6 +112,7 @@ class Settings(Section):
         for name in (self.authorization and self.authorization.shares) or ():
             if name.lower() not in names:
                 raise problem(f'there is no share "{name}"', "authorization", "shares")
+        require_distinct((issuer.name for issuer in self.oidc), "oidc")
         if any(len(key) < _SHORTEST_SIGNING_KEY for key in self.signing_keys):
             raise problem(
                 f"a signing key needs {_SHORTEST_SIGNING_KEY} characters or more; "

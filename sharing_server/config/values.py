@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Iterable
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, SecretStr, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr, ValidationInfo
 
 from sharing_server.config.document import Origin, problem
+
+Network = IPv4Network | IPv6Network
 
 _SCHEMES = ("s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "az")
 
@@ -64,6 +67,8 @@ def _secret(text: Any, info: ValidationInfo) -> Any:
         return text
     if reference := re.fullmatch(r"\$\{(env|file):(.+)\}", text.strip()):
         source, name = reference.groups()
+        if not _origin(info).with_secrets:
+            return "not read" * 8
         text = _from_environment(name) if source == "env" else _from_file(name, info)
     elif text.lstrip().startswith("${"):
         raise ValueError("write a reference as ${env:NAME} or ${file:PATH}")
@@ -79,14 +84,35 @@ def _from_environment(name: str) -> str:
 
 
 def _from_file(name: str, info: ValidationInfo) -> str:
-    path = _local_path(name, info)
-    _origin(info).files.append(path)
+    path = _watched_path(Path(name), info)
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
         raise ValueError(f"{path} must be saved as UTF-8") from None
+
+
+def _watched_path(path: Path, info: ValidationInfo) -> Path:
+    _origin(info).files.append(path := _local_path(path, info))
+    return path
+
+
+def _output(text: str, info: ValidationInfo) -> str:
+    return text if text == "-" else str(_local_path(text, info))
+
+
+def _network(text: Any) -> Network:
+    return ip_network(str(text).strip())
+
+
+def format_version(known: int) -> AfterValidator:
+    def check(version: int) -> int:
+        if version != known:
+            raise ValueError(f"this release reads version {known}, not {version}")
+        return version
+
+    return AfterValidator(check)
 
 
 def require_distinct(names: Iterable[str], key: str) -> None:
@@ -106,3 +132,7 @@ LocalPath = Annotated[Path, AfterValidator(_local_path)]
 LocationText = Annotated[str, AfterValidator(_location)]
 WebUrl = Annotated[str, AfterValidator(_web_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+WatchedPath = Annotated[Path, AfterValidator(_watched_path)]
+Output = Annotated[str, AfterValidator(_output)]
+Texts = Annotated[tuple[str, ...], OneOrMany]
+Networks = Annotated[tuple[Annotated[Network, PlainValidator(_network)], ...], OneOrMany]

@@ -1,9 +1,18 @@
 """What a table's settings let a recipient see."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+from uuid import NAMESPACE_URL, uuid5
 
-from sharing_server.errors import InvalidRequest
+from sharing_server.config.shares import TableOptions, property_named_by
+from sharing_server.delta.definition import Definition
+from sharing_server.errors import Forbidden, InvalidRequest
+from sharing_server.policy.slices import Slice
 from sharing_server.storage.location import Location
+
+Properties = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -11,6 +20,34 @@ class Policy:
     history_shared: bool = False
     start_version: int = 0
     auxiliary_locations: tuple[Location, ...] = ()
+    slice: Slice = field(default_factory=Slice)
+
+    @classmethod
+    def bind(cls, options: TableOptions, properties: Properties) -> Self:
+        """Fills a recipient's properties into a table's options."""
+        allowed = {
+            column: [value for text in texts for value in _values_of(text, properties)]
+            for column, texts in options.partition_filter.items()
+        }
+        return cls(
+            options.shares_history,
+            options.start_version,
+            tuple(map(Location.parse, options.auxiliary_locations)),
+            Slice.of(allowed),
+        )
+
+    @property
+    def view(self) -> str:
+        """All that decides which rows a version shows; empty if it shows them all.
+
+        Recipients' checkpoints hold ids that follow from this text, so its form never changes.
+        """
+        return json.dumps({"partitionFilter": dict(self.slice.allowed)}) if self.slice else ""
+
+    def table_id(self, logged_id: str) -> str:
+        """Stream offsets count files, so a stream must fail if it is resumed on another view."""
+        view = self.view
+        return str(uuid5(NAMESPACE_URL, json.dumps([logged_id, view]))) if view else logged_id
 
     def require_history(self) -> None:
         if not self.history_shared:
@@ -26,3 +63,31 @@ class Policy:
                 f"This table is shared from version {self.start_version} on. "
                 f"Ask for version {self.start_version} or later."
             )
+
+
+def unrestricted(options: TableOptions) -> Policy:
+    """For the operator's own checks."""
+    return Policy.bind(options.model_copy(update={"partition_filter": {}}), {})
+
+
+def require_fitting(options: TableOptions, definition: Definition) -> None:
+    """Checks as much of a table's policy as can be checked without a recipient."""
+    literals = {
+        column: [text for text in texts if not property_named_by(text)]
+        for column, texts in options.partition_filter.items()
+    }
+    Slice.of(literals).require_applicable(definition)
+
+
+def property_values(name: str, properties: Properties) -> Sequence[str]:
+    if not (values := properties.get(name)):
+        raise Forbidden(
+            f'Your part of this table depends on the property "{name}", which you lack. '
+            "Ask the provider to set it."
+        )
+    return values
+
+
+def _values_of(text: str, properties: Properties) -> Sequence[str]:
+    name = property_named_by(text)
+    return [text] if name is None else property_values(name, properties)

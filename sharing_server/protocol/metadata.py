@@ -1,6 +1,5 @@
 """Answers a request for a table's metadata."""
 
-from sharing_server.delta.totals import totals_at
 from sharing_server.protocol.call import Call, Reply
 from sharing_server.protocol.query import At
 from sharing_server.protocol.table_lines import metadata_line, protocol_line
@@ -17,7 +16,7 @@ async def metadata_reply(call: Call, at: At | None) -> Reply:
         and (await pinned.files()).has_deletion_vectors()
     )
     format = call.client.choose_format([definition], has_vectors)
-    totals = await totals_at(pinned.head.log, version)
+    totals = await pinned.totals()
     lines = protocol_line(format, definition.needed_protocol) + metadata_line(
         format, definition, call.grant, None if at is None else version, totals
     )

@@ -7,11 +7,12 @@ from datetime import datetime
 
 from sharing_server.delta.changes import Change, read_changes
 from sharing_server.delta.definition import Definition, Protocol
-from sharing_server.delta.files import Kind
+from sharing_server.delta.files import FileBatch, Kind
 from sharing_server.delta.selection import Part, Selection
 from sharing_server.delta.table import Head
 from sharing_server.errors import InvalidRequest, VersionGone
 from sharing_server.policy.confinement import require_confined
+from sharing_server.policy.slices import Slice
 from sharing_server.protocol.call import Call, Reply, require_same_table
 from sharing_server.protocol.client import Format
 from sharing_server.protocol.query import Paging, RangeQuery
@@ -20,7 +21,8 @@ from sharing_server.protocol.table_lines import end_stream_line, metadata_line, 
 
 
 async def range_reply(call: Call, query: RangeQuery) -> Reply:
-    call.grant.policy.require_history()
+    policy = call.grant.policy
+    policy.require_history()
     asked = replace(query, paging=Paging())
     if query.paging.token:
         cursor = RangeCursor(**call.open_page_token(asked, query.paging.token))
@@ -33,21 +35,28 @@ async def range_reply(call: Call, query: RangeQuery) -> Reply:
 
     head = await call.history(head, first, last)
     # A second remove of a file that was removed before the start would expose its rows.
-    doubt = call.grant.policy.start_version > 0
+    doubt = policy.start_version > 0
     changes = await read_changes(
         head, first, last, change_feed=query.change_feed, doubt_removes=doubt
     )
     if query.change_feed:
         _require_change_feed(changes)
+    if query.change_feed or policy.slice:
         for change in changes:
             await _require_readable_removes(head, change)
-    _require_nothing_from_before_start(changes[0], call.grant.policy.start_version)
+    if policy.slice:
+        changes = await asyncio.to_thread(lambda: [_sliced(each, policy.slice) for each in changes])
+    _require_nothing_from_before_start(changes[0], policy.start_version)
     files = Selection(Part(change.files) for change in changes)
-    await asyncio.to_thread(require_confined, files, call.grant.policy)
+    await asyncio.to_thread(require_confined, files, policy)
 
     definitions = list(dict.fromkeys(change.definition for change in changes))
     format = call.client.choose_format(definitions, files.has_deletion_vectors())
     only_definition = _only_definition(call, query, changes)
+    if query.change_feed and format is Format.DELTA and call.client.is_spark_stream:
+        # Spark discards the versions that it has processed, and the metadata with them. It then
+        # takes the change feed to be off, unless the version that it goes on from says otherwise.
+        changes = [replace(change, changes_metadata=True) for change in changes]
     with_protocols = query.historical_protocol and format is Format.DELTA
     lines = await call.file_lines(format)
 
@@ -94,6 +103,13 @@ async def _resolve(call: Call, query: RangeQuery) -> tuple[Head, int, int]:
     if end is None or (query.change_feed and end > head.version):
         end = head.version
     return head, start, end
+
+
+def _sliced(change: Change, slice: Slice) -> Change:
+    """By now the commit has chosen between its change files and its adds and removes. Chosen
+    after slicing, a slice with no change file would get the files that were only rewritten."""
+    rows = change.files.rows.filter(slice.mask(change.files, change.definition))
+    return replace(change, files=FileBatch(rows))
 
 
 def _require_change_feed(changes: Sequence[Change]) -> None:

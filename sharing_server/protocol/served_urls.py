@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from sharing_server.access.directory import Directory
 from sharing_server.access.recipient import Grant
-from sharing_server.errors import Forbidden, NotFound
+from sharing_server.errors import BrokenTable, Forbidden, NotFound
 from sharing_server.storage.location import Location
 from sharing_server.tokens.keyring import Keyring
 
@@ -28,7 +28,10 @@ class ServedUrlSigner:
         names = "/".join(quote(name, safe="") for name in (table.share, table.schema, table.name))
         # Delta's kernel fetches a URL only if its query has a key that some cloud's presigned
         # URLs have, such as Azure's "sp". Otherwise it looks for the path on its own disk.
-        query = urlencode({"sp": "r", "recipient": grant.recipient.name, "expires": expires})
+        recipient = grant.recipient
+        claims = {"claims": recipient.claims} if recipient.claims else {}
+        fields = {"sp": "r", "recipient": recipient.name, **claims, "expires": expires}
+        query = urlencode(fields, quote_via=quote, errors="replace")
         self.prefix = f"{endpoint}/files/{names}/{root}/"
         self.query = f"?{query}&signature="
         self.expires_ms = expires * 1000
@@ -51,12 +54,12 @@ async def verify_served_url(
     query: Mapping[str, str],
 ) -> tuple[Grant, Location]:
     """Gives the grant behind a URL, and the folder that the file's name is relative to."""
-    recipient = directory.named(query.get("recipient", ""))
+    recipient = directory.named(query.get("recipient", ""), query.get("claims", ""))
     if recipient is None:
         raise _invalid()
     try:
         grant = await recipient.grant(route["share"], route["schema"], route["table"])
-    except NotFound:
+    except (NotFound, Forbidden, BrokenTable):
         raise _invalid() from None
 
     root, expires = route["root"], query.get("expires", "")

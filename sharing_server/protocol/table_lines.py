@@ -41,7 +41,7 @@ def metadata_line(
 ) -> bytes:
     logged = definition.metadata
     action = {
-        "id": definition.id,
+        "id": grant.policy.table_id(definition.id),
         "name": logged.get("name"),
         "description": logged.get("description"),
         "partitionColumns": logged.get("partitionColumns") or [],

@@ -7,8 +7,10 @@ from datetime import datetime
 
 from sharing_server.delta.commit_times import moment_of
 from sharing_server.delta.definition import Definition
-from sharing_server.delta.selection import Selection
+from sharing_server.delta.selection import Selection, Totals
 from sharing_server.delta.table import Head
+from sharing_server.delta.totals import totals_at
+from sharing_server.policy.slices import Slice
 from sharing_server.protocol.call import Call
 from sharing_server.protocol.query import At, Wait
 
@@ -18,15 +20,28 @@ class Pinned:
     head: Head
     version: int
     definition: Definition
+    slice: Slice
+
+    def __post_init__(self) -> None:
+        self.slice.require_applicable(self.definition)
 
     async def files(self) -> Selection:
-        return await self.head.log.files(self.version)
+        """Those that the recipient may see."""
+        files = await self.head.log.files(self.version)
+        if not self.slice:
+            return files
+        return await asyncio.to_thread(files.where, lambda b: self.slice.mask(b, self.definition))
+
+    async def totals(self) -> Totals:
+        if self.slice:
+            return (await self.files()).totals()
+        return await totals_at(self.head.log, self.version)
 
 
 async def table_version(call: Call, starting: datetime | None) -> int:
     """The latest version, or the first one committed at or after a moment."""
     if starting is None:
-        return (await call.head()).version
+        return (await pin(call, None)).version
     call.grant.policy.require_history()
     head = await call.whole_history(await call.head(starting))
     version = await head.times.first_from(starting)
@@ -44,7 +59,7 @@ async def wait_for_commit(call: Call, head: Head, wait: Wait) -> None:
 async def pin(call: Call, at: At | None) -> Pinned:
     if at is None:
         head = await call.head()
-        return Pinned(head, head.version, head.definition)
+        return Pinned(head, head.version, head.definition, call.grant.policy.slice)
     call.grant.policy.require_history()
     if isinstance(at, int):
         return await pin_version(call, at)
@@ -63,4 +78,4 @@ async def pin_version(call: Call, version: int) -> Pinned:
 
 async def _pinned(call: Call, head: Head, version: int) -> Pinned:
     head = await call.history(head, version, version)
-    return Pinned(head, version, await head.log.definition(version))
+    return Pinned(head, version, await head.log.definition(version), call.grant.policy.slice)

@@ -4,12 +4,18 @@ import os
 import secrets
 import tempfile
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 
 def new_secret() -> str:
     """The prefix is the format's version, and lets secret scanners recognise a leak."""
     return f"dss1_{secrets.token_urlsafe(32)}"
+
+
+def secret_hash(secret: str) -> str:
+    """Secrets are random, so a slow or salted hash would add nothing."""
+    return sha256(secret.encode(errors="surrogateescape")).hexdigest()
 
 
 def kept_secret(path: Path) -> str:

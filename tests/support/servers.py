@@ -100,11 +100,13 @@ class Caller:
 
     def __init__(self, endpoint, token, folder):
         self.endpoint, self.token, self.folder = endpoint, token, Path(folder)
+        self.headers = {}
 
     def request(self, method, path, capabilities=None, headers=None, **options):
         headers = {
             "Authorization": self.token and f"Bearer {self.token}",
             "delta-sharing-capabilities": capabilities,
+            **self.headers,
             **(headers or {}),
         }
         url = self.endpoint + path
@@ -127,7 +129,7 @@ class Caller:
 
     @property
     def profile(self):
-        path = self.folder / f"{urlsplit(self.endpoint).port}-{self.token}.share"
+        path = self.folder / f"{urlsplit(self.endpoint).port}-{hash(self.token)}.share"
         profile = {"shareCredentialsVersion": 1, "endpoint": self.endpoint}
         path.write_text(json.dumps(profile | {"bearerToken": self.token}))
         return str(path)

@@ -1,0 +1,72 @@
+"""Recipients that have no file: an identity provider's token says who they are."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jwt
+
+from sharing_server.access.key_sets import KeySet
+from sharing_server.access.recipient import Recipient, granted
+from sharing_server.access.shares import Share
+from sharing_server.config.issuers import IssuerSettings
+from sharing_server.errors import Unauthenticated
+
+_CLOCK_SLACK_SECONDS = 30
+
+
+class Issuer:
+    def __init__(self, settings: IssuerSettings, shares: Mapping[str, Share], keys: KeySet) -> None:
+        self.settings = settings
+        self.keys = keys
+        self._shares = granted(shares, settings.shares)
+
+    def is_meant_by(self, unverified: Mapping[str, Any]) -> bool:
+        is_ours: bool = unverified.get("iss") == self.settings.issuer
+        return is_ours and self.settings.audience in _texts(unverified.get("aud"))
+
+    async def authenticate(self, token: str, key_id: object) -> Recipient:
+        settings, fault = self.settings, "no key of the issuer signed it"
+        for key in await self.keys.find(key_id):
+            try:
+                claims = jwt.decode(
+                    token,
+                    key.key,
+                    settings.algorithms,
+                    {"require": ["exp"], "verify_sub": False},
+                    audience=settings.audience,
+                    issuer=settings.issuer,
+                    leeway=_CLOCK_SLACK_SECONDS,
+                )
+            except (jwt.PyJWTError, TypeError) as error:  # TypeError: a key of another kind.
+                fault = str(error)
+            else:
+                return self.recipient(claims)
+        raise Unauthenticated(f"The identity provider's token is not valid: {fault}.")
+
+    def recipient(self, claims: Mapping[str, Any]) -> Recipient:
+        settings = self.settings
+        used = (settings.recipient_claim, settings.shares_claim, *settings.property_claims.values())
+        texts = {claim: _texts(claims.get(claim)) for claim in used if claim}
+        if len(texts[settings.recipient_claim]) != 1:
+            raise Unauthenticated(f'The token needs one value for "{settings.recipient_claim}".')
+        (subject,) = texts[settings.recipient_claim]
+        name = f"{settings.name}:{subject}"
+        properties = {key: texts[claim] for key, claim in settings.property_claims.items()}
+
+        if subject in settings.deny or any(
+            set(denied).intersection(properties[key])
+            for key, denied in settings.deny_properties.items()
+        ):
+            raise Unauthenticated("The provider has ended your access.", detail=name)
+        shares = self._shares
+        if settings.shares_claim:
+            shares = granted(shares, " ".join(texts[settings.shares_claim]).split())
+        said = json.dumps(texts, sort_keys=True, separators=(",", ":"))
+        return Recipient(name, shares, properties, settings.allowed_ips, settings.issuer, said)
+
+
+def _texts(claim: object) -> list[str]:
+    """A claim's values. What is neither text nor a whole number counts as absent."""
+    values = claim if isinstance(claim, list) else [claim]
+    return sorted({str(value) for value in values if type(value) in (str, int) and value != ""})

@@ -1,0 +1,44 @@
+"""What a handler needs to know of the process and of its caller."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.api.site import Site
+from sharing_server.telemetry.audit import AuditLog, Event
+from sharing_server.telemetry.metrics import Metrics
+
+
+@dataclass
+class Service:
+    site: Site
+    """Replaced whole when the settings change."""
+    audit: AuditLog
+    metrics: Metrics | None = None
+    is_ready: bool = True
+
+
+SERVICE = web.AppKey("service", Service)
+EVENT = "event"
+
+
+def site_of(request: web.Request) -> Site:
+    return request.app[SERVICE].site
+
+
+def event_of(request: web.Request) -> Event:
+    event: Event = request[EVENT]
+    return event
+
+
+async def recipient_of(request: web.Request) -> Recipient:
+    header = request.headers.get("Authorization", "")
+    return admitted(request, await site_of(request).directory.authenticate(header))
+
+
+def admitted(request: web.Request, recipient: Recipient) -> Recipient:
+    event = event_of(request)
+    event.recipient = recipient.name
+    recipient.require_address(event.address)
+    return recipient

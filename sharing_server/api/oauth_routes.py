@@ -1,0 +1,42 @@
+"""The OAuth token endpoint, for the client credentials grant (RFC 6749, section 4.4)."""
+
+from base64 import b64decode
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from sharing_server.access.profiles import TOKEN_ROUTE
+from sharing_server.api.context import admitted, site_of
+from sharing_server.api.failures import failure_reply
+from sharing_server.errors import Forbidden, InvalidRequest, Unauthenticated
+
+routes = web.RouteTableDef()
+
+
+@routes.post(TOKEN_ROUTE)
+async def token(request: web.Request) -> web.Response:
+    form = dict(parse_qsl((await request.read()).decode(errors="replace")))
+    try:
+        recipient, issued, seconds = site_of(request).directory.exchange(*_client(request, form))
+        admitted(request, recipient)
+    except (Unauthenticated, Forbidden) as error:
+        return failure_reply(request, error, error="invalid_client")
+    if form.get("grant_type") != "client_credentials":
+        refusal = InvalidRequest("The grant_type must be client_credentials.")
+        return failure_reply(request, refusal, error="unsupported_grant_type")
+    return web.json_response(
+        {"access_token": issued, "token_type": "Bearer", "expires_in": seconds},
+        headers={"Cache-Control": "no-store"},
+    )
+
+
+def _client(request: web.Request, form: dict[str, str]) -> tuple[str, str]:
+    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        return form.get("client_id", ""), form.get("client_secret", "")
+    try:
+        # The RFC has both parts form-encoded, but no Delta Sharing client does that.
+        client_id, _, secret = b64decode(encoded).decode().partition(":")
+    except ValueError:
+        raise Unauthenticated("The Authorization header is not valid Base64.") from None
+    return client_id, secret

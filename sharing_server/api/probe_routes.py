@@ -1,0 +1,27 @@
+"""Liveness, readiness and metrics. The first two need no credentials, and so tell nothing."""
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from sharing_server.api.context import SERVICE
+
+probes = web.RouteTableDef()
+
+
+@probes.get("/healthz")
+async def healthz(request: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+@probes.get("/readyz")
+async def readyz(request: web.Request) -> web.Response:
+    """Storage plays no part: one broken table must not take every replica out of service."""
+    if request.app[SERVICE].is_ready:
+        return web.Response(text="ok\n")
+    return web.Response(text="stopping\n", status=503)
+
+
+async def metrics(request: web.Request) -> web.Response:
+    measured = request.app[SERVICE].metrics
+    assert measured
+    return web.Response(body=measured.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

@@ -1,0 +1,46 @@
+"""Records every request in the audit log and the metrics, however it ends."""
+
+import os
+import time
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sharing_server.access.addresses import caller_address
+from sharing_server.api.context import EVENT, SERVICE
+from sharing_server.api.failures import failure_reply
+from sharing_server.telemetry.audit import Event
+from sharing_server.telemetry.logs import request_id
+
+_UNRECORDED = ("healthz", "readyz")
+
+
+@web.middleware
+async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
+    started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
+    request_id.set(id := os.urandom(8).hex())
+    address = request.remote or ""
+    if proxies := service.site.settings.trusted_proxies:
+        address = caller_address(address, request.headers.getall("X-Forwarded-For", ()), proxies)
+    # A route's action is the name of its handler.
+    action = "unknown" if names.http_exception else names.handler.__name__
+    event = request[EVENT] = Event(
+        id, action, address, None, names.get("share"), names.get("schema"), names.get("table")
+    )
+    try:
+        try:
+            response = await handler(request)
+        except Exception as error:
+            response = failure_reply(request, error)
+        event.status = response.status
+        return response
+    finally:
+        if action not in _UNRECORDED:
+            event.seconds = time.monotonic() - started
+            service.audit.write(event)
+            if service.metrics:
+                service.metrics.count(event)
+
+
+async def add_request_id(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Request-Id"] = request_id.get()

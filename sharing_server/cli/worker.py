@@ -1,0 +1,80 @@
+"""One serving process, from its first request to its last."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from sharing_server.api.app import create_app, create_metrics_app
+from sharing_server.api.context import Service
+from sharing_server.api.reloading import keep_current
+from sharing_server.api.server import serving, stop_signal
+from sharing_server.api.site import Site
+from sharing_server.api.tls import tls_context
+from sharing_server.config.files import ConfigFiles
+from sharing_server.config.settings import Settings
+from sharing_server.telemetry.audit import AuditLog
+from sharing_server.telemetry.metrics import Metrics
+from sharing_server.tokens.keyring import Keyring
+
+logger = logging.getLogger(__name__)
+
+Job = Coroutine[Any, Any, Any]
+Companion = Callable[[Settings], Job]
+"""Runs beside the server, from when it accepts requests. The settings hold the port it got."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    files: ConfigFiles
+    keyring: Keyring
+    listener: socket.socket
+    metrics_listener: socket.socket | None
+
+
+async def work(launch: Launch, companions: Sequence[Companion]) -> None:
+    stop, files, settings = stop_signal(), launch.files, launch.files.settings
+    site, tls = Site.build(settings, files.recipients, launch.keyring), tls_context(settings)
+    service = Service(site, AuditLog.from_settings(settings))
+    async with AsyncExitStack() as stack:
+        if launch.metrics_listener:
+            service.metrics = Metrics()
+            app = create_metrics_app(service)
+            await stack.enter_async_context(serving(app, launch.metrics_listener))
+            logger.info("Metrics are on port %s", settings.metrics_port)
+        await stack.enter_async_context(serving(create_app(service), launch.listener, tls))
+
+        async def announce() -> None:
+            logger.info(
+                "Serving %s on %s port %d", settings.public_endpoint, settings.listen, settings.port
+            )
+
+        async def wind_down() -> None:
+            """Goes on serving while load balancers notice that it is no longer ready."""
+            await stop.wait()
+            service.is_ready = False
+            logger.info("Stopping.")
+            await asyncio.sleep(service.site.settings.shutdown_delay_seconds)
+
+        jobs = [
+            keep_current(service, files, tls),
+            announce(),
+            *(each(settings) for each in companions),
+        ]
+        await run_beside(wind_down(), jobs)
+
+
+async def run_beside(main: Job, jobs: Sequence[Job]) -> None:
+    """Runs jobs until the main one ends, or any fails."""
+    first = asyncio.create_task(main)
+    tasks = {first, *map(asyncio.create_task, jobs)}
+    try:
+        while first in tasks:
+            done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(*done)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,89 @@
+"""Keeps several workers serving one socket. They share nothing but the signing key."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import signal
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from multiprocessing.process import BaseProcess
+
+from prometheus_client.multiprocess import mark_process_dead
+
+from sharing_server.api.reloading import LOOK_SECONDS
+from sharing_server.api.server import run, stop_signal
+from sharing_server.cli.worker import Companion, Launch, run_beside, work
+from sharing_server.config.settings import Settings
+from sharing_server.telemetry.logs import configure_logging
+from sharing_server.telemetry.metrics import SHARED_FOLDER_VARIABLE
+from sharing_server.tokens.keyring import Keyring
+
+logger = logging.getLogger(__name__)
+
+
+async def supervise(launch: Launch, count: int, companions: Sequence[Companion]) -> None:
+    stop, settings = stop_signal(), launch.files.settings
+    with _metrics_folder(settings):
+        workers = [_start(launch) for _ in range(count)]
+        try:
+            jobs = [_replace_the_dead(launch, workers), *(each(settings) for each in companions)]
+            await run_beside(stop.wait(), jobs)
+        finally:
+            for listener in filter(None, (launch.listener, launch.metrics_listener)):
+                listener.close()
+            for worker in workers:
+                worker.terminate()
+            for worker in workers:
+                worker.join()
+
+
+async def _replace_the_dead(launch: Launch, workers: list[BaseProcess]) -> None:
+    """Follows the files too, so that a new worker starts from the last good settings."""
+    files = launch.files
+    while True:
+        await asyncio.sleep(LOOK_SECONDS)
+        keys = files.settings.signing_keys
+        if files.refresh() and files.settings.signing_keys != keys:
+            launch = replace(launch, keyring=Keyring.from_settings(files.settings))
+        for index, worker in enumerate(workers):
+            if not worker.is_alive():
+                logger.error(
+                    "Worker %s ended with %s; starting another.", worker.pid, worker.exitcode
+                )
+                if launch.metrics_listener:
+                    mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+                workers[index] = _start(launch)
+
+
+def _start(launch: Launch) -> BaseProcess:
+    # Forking would copy the threads of pyarrow and obstore in a broken state.
+    worker = multiprocessing.get_context("spawn").Process(target=_work, args=(launch,))
+    worker.start()
+    logger.info("Started worker %s.", worker.pid)
+    return worker
+
+
+def _work(launch: Launch) -> None:
+    configure_logging()
+    run(work(launch, [_stop_when_orphaned]))
+
+
+async def _stop_when_orphaned(settings: Settings) -> None:
+    parent = multiprocessing.parent_process()
+    while parent and parent.is_alive():
+        await asyncio.sleep(LOOK_SECONDS)
+    signal.raise_signal(signal.SIGTERM)
+
+
+@contextmanager
+def _metrics_folder(settings: Settings) -> Iterator[None]:
+    if settings.metrics_port is None:
+        yield
+        return
+    settings.state_dir.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="metrics-", dir=settings.state_dir) as folder:
+        os.environ[SHARED_FOLDER_VARIABLE] = folder
+        yield

@@ -1,0 +1,145 @@
+"""The config and recipient files, each as it last was when it was sound.
+
+Start, check and reload all read through this. Each file stands or falls alone, so a mistake in one
+never holds up a change to another.
+"""
+
+import logging
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from sharing_server.config.document import Origin, read_document
+from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
+from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+_FIXED_AT_START = (
+    "listen",
+    "port",
+    "endpoint",
+    "state_dir",
+    "metrics_listen",
+    "metrics_port",
+    "audit_log",
+)
+
+
+class ConfigFiles:
+    def __init__(self, settings: Settings) -> None:
+        """Settings that have no file, and so never change."""
+        self.settings = settings
+        self.faults: dict[Path, ConfigError] = {}
+        self._path: Path | None = None
+        self._flags: Mapping[str, object] = {}
+        self._as_written = settings
+        self._drawn_on: list[Path] = []
+        self._recipients: dict[Path, RecipientSettings] = {}
+        self._seen: dict[Path, Hashable] = {}
+        self._read: dict[Path, Hashable] = {}
+
+    @classmethod
+    def open(
+        cls, path: Path, flags: Mapping[str, object] | None = None, *, with_secrets: bool = True
+    ) -> Self:
+        """Raises if the config is unsound. A recipient's unsound file only goes into `faults`."""
+        origin, stamp = Origin(path.absolute().parent, with_secrets=with_secrets), _stamp([path])
+        files = cls(read_document(path, Settings, origin).with_flags(flags or {}))
+        files._path, files._flags, files._drawn_on = path, flags or {}, origin.files
+        files._read[path] = (*stamp, *_stamp(origin.files))
+        files._refresh_recipients(wait=False)
+        return files
+
+    @property
+    def recipients(self) -> dict[str, RecipientSettings]:
+        return {path.stem.lower(): settings for path, settings in self._recipients.items()}
+
+    def refresh(self) -> bool:
+        """Reads what has changed and then held still since the last call. True if anything did."""
+        if self._path is None:
+            return False
+        return self._refresh_settings(self._path) | self._refresh_recipients(wait=True)
+
+    def _refresh_settings(self, path: Path) -> bool:
+        if not self._is_due(path, _stamp([path, *self._drawn_on]), wait=True):
+            return False
+        origin = Origin(path.absolute().parent)
+        try:
+            written = read_document(path, Settings, origin).with_flags(self._flags)
+        except ConfigError as error:
+            self.faults[path] = error
+        else:
+            self.faults.pop(path, None)
+            self.settings, self._as_written = self._without_restart(written), written
+        self._drawn_on = origin.files
+        return True
+
+    def _without_restart(self, written: Settings) -> Settings:
+        fixed = [
+            *_FIXED_AT_START,
+            *(["ssl"] if bool(written.ssl) != bool(self.settings.ssl) else []),
+        ]
+        for key in fixed:
+            if getattr(written, key) != getattr(self._as_written, key):
+                logger.warning("A change of %s needs a restart.", Settings.model_fields[key].alias)
+        return written.model_copy(update={key: getattr(self.settings, key) for key in fixed})
+
+    def _refresh_recipients(self, wait: bool) -> bool:
+        folder, before = self.settings.recipients_dir, (dict(self._recipients), dict(self.faults))
+        try:
+            paths = recipient_files(folder)
+        except OSError as error:
+            self.faults.setdefault(folder, ConfigError(f"{folder}: {error.strerror}"))
+            return self.faults != before[1]
+
+        for gone in {*self._seen, *self.faults} - {*paths, self._path}:
+            for known in (self._recipients, self.faults, self._seen, self._read):
+                known.pop(gone, None)
+        namesakes: dict[str, list[Path]] = {}
+        for path in paths:
+            namesakes.setdefault(path.stem.lower(), []).append(path)
+        for path in paths:
+            same = namesakes[path.stem.lower()]
+            if self._is_due(path, _stamp(same), wait):
+                self._read_recipient(path, [other for other in same if other != path])
+        return (self._recipients, self.faults) != before
+
+    def _read_recipient(self, path: Path, namesakes: Sequence[Path]) -> None:
+        self.faults.pop(path, None)
+        try:
+            if namesakes:
+                raise ConfigError(f"{namesakes[0].name} names the same recipient; remove one")
+            recipient_name(path.stem)
+        except ConfigError as error:
+            self.faults[path] = ConfigError(f"{path}: {error}")
+            return
+        try:
+            self._recipients[path] = read_document(path, RecipientSettings)
+        except ConfigError as error:
+            if path.exists():
+                self.faults[path] = error
+            else:
+                self._recipients.pop(path, None)  # A link whose target is gone.
+
+    def _is_due(self, path: Path, stamp: Hashable, wait: bool) -> bool:
+        """Half of a saved file can be valid, and lack the very line that restricts a table."""
+        is_still = not wait or self._seen.get(path) == stamp
+        self._seen[path] = stamp
+        if is_due := is_still and self._read.get(path) != stamp:
+            self._read[path] = stamp
+        return is_due
+
+
+def _stamp(paths: Sequence[Path]) -> tuple[Hashable, ...]:
+    """Follows links, and so changes when Kubernetes swaps one."""
+
+    def stamp(path: Path) -> Hashable:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    return tuple(map(stamp, paths))

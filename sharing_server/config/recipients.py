@@ -1,0 +1,76 @@
+"""A recipient's file: grants and the hashes of its secrets. See docs/recipients.md."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from sharing_server.config.document import Section
+from sharing_server.config.values import Networks, Texts, format_version
+from sharing_server.errors import ConfigError
+
+RECIPIENT_VERSION = 1
+DEFAULT = "default"
+ANONYMOUS = "anonymous"
+
+_SUFFIXES = (".yaml", ".yml")
+
+
+def _sha256(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        raise ValueError("must be the secret's SHA-256, in 64 hexadecimal digits")
+    return text.lower()
+
+
+def parse_moment(text: str) -> datetime:
+    """In UTC unless it says otherwise."""
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+Moment = Annotated[datetime, BeforeValidator(lambda value: parse_moment(str(value)))]
+
+
+class TokenSettings(Section):
+    sha256: Annotated[str, AfterValidator(_sha256)]
+    type: Literal["bearer", "oauth"] = "bearer"
+    created: Moment | None = None
+    expires: Moment | None = None
+
+    def is_live(self) -> bool:
+        return self.expires is None or datetime.now(UTC) < self.expires
+
+
+class RecipientSettings(Section):
+    version: Annotated[int, format_version(RECIPIENT_VERSION)]
+    id: str = ""
+    """Tells a recipient from an earlier one of the same name."""
+    shares: Texts = ()
+    properties: dict[str, Texts] = Field(default_factory=dict)
+    allowed_ips: Networks | None = None
+    tokens: tuple[TokenSettings, ...] = ()
+
+
+def recipient_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
+        raise ConfigError(
+            f"{text!r} is no recipient name: use letters, digits, '.', '-' and '_', "
+            "starting with a letter or digit"
+        )
+    if text.lower() in (DEFAULT, ANONYMOUS):
+        raise ConfigError(f'"{text}" names a recipient of the config itself; choose another name')
+    return text.lower()
+
+
+def recipient_files(folder: Path) -> list[Path]:
+    """Editors and Kubernetes keep their own files here too, under names that start with a dot."""
+    try:
+        return sorted(
+            path
+            for path in folder.iterdir()
+            if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
+        )
+    except FileNotFoundError:
+        return []

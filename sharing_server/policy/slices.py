@@ -1,0 +1,98 @@
+"""Keeps the files of some partitions. Unlike a hint, it refuses whatever it cannot decide."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Context, Decimal
+from functools import reduce
+from typing import Self
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.files import FileBatch
+from sharing_server.delta.schema import Column
+from sharing_server.delta.values import parse_value
+from sharing_server.errors import BrokenTable, Forbidden
+
+_WIDE_ENOUGH = Context(prec=100)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """For each of some columns, the values that a row may have there. Empty keeps everything."""
+
+    allowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @classmethod
+    def of(cls, allowed: Mapping[str, Sequence[str]]) -> Self:
+        """In one order, since a table's id follows from it."""
+        return cls(
+            tuple(
+                sorted((name.lower(), tuple(sorted({*texts}))) for name, texts in allowed.items())
+            )
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.allowed)
+
+    def require_applicable(self, definition: Definition) -> None:
+        self._typed(definition)
+
+    def mask(self, batch: FileBatch, definition: Definition) -> pa.Array | None:
+        tests = []
+        for column, wanted in self._typed(definition):
+            values = _partition_column(batch, column)
+            tests.append(pc.is_in(values.dictionary, wanted).take(values.indices).fill_null(False))
+        return reduce(pc.and_, tests) if tests else None
+
+    def _typed(self, definition: Definition) -> list[tuple[Column, pa.Array]]:
+        typed = []
+        for name, texts in self.allowed:
+            column = definition.schema.find([name])
+            if column is None or column not in definition.partition_columns:
+                raise _inapplicable(f"partitionFilter: {name} is not a partition column")
+            try:
+                typed.append(
+                    (column, pa.array([_canonical(t, column) for t in texts], pa.string()))
+                )
+            except (ValueError, ArithmeticError) as error:
+                raise _inapplicable(f"partitionFilter: {name}: {error}") from None
+        return typed
+
+
+def _partition_column(batch: FileBatch, column: Column) -> pa.DictionaryArray:
+    def derive() -> pa.DictionaryArray:
+        partitions = batch.partitions()
+        texts = (orjson.loads(p).get(column.physical_name) for p in partitions.dictionary.tolist())
+        try:
+            # The protocol reads an empty value as null, which is in nobody's slice.
+            values = [_canonical(text, column) if text else "" for text in texts]
+        except (ValueError, ArithmeticError) as error:
+            raise BrokenTable(
+                "A partition value of this table is not valid. The provider must mend it.",
+                detail=str(error),
+            ) from None
+        return pa.DictionaryArray.from_arrays(partitions.indices, pa.array(values, pa.string()))
+
+    return batch.memo(("partition column", column), derive)
+
+
+def _canonical(text: str, column: Column) -> str:
+    """One text for all the ways to write a value, and never an empty one."""
+    match value := text if column.type == "binary" else parse_value(text, column.type):
+        case datetime():
+            value = value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+        case Decimal():
+            value = value.normalize(_WIDE_ENOUGH) if value else 0
+    return ascii(value)
+
+
+def _inapplicable(detail: str) -> Forbidden:
+    return Forbidden(
+        "Your part of this table cannot be told from the rest at this version. "
+        "Ask for another version, or ask the provider to check the table's partitionFilter.",
+        detail=detail,
+    )

@@ -1,0 +1,56 @@
+"""Prometheus metrics. No label holds anything that a caller chose."""
+
+import os
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from sharing_server.telemetry.audit import Event
+
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+"""Where workers keep their numbers, so that any of them can report for all."""
+
+
+class Metrics:
+    def __init__(self) -> None:
+        registry = self._registry = CollectorRegistry()
+        self._requests = Counter(
+            "sharing_requests", "Requests", ["action", "outcome", "status"], registry=registry
+        )
+        self._seconds = Histogram(
+            "sharing_request_seconds", "Time to the last byte", ["action"], registry=registry
+        )
+        self._files = Counter("sharing_files", "Files handed out", ["action"], registry=registry)
+        self._bytes = Counter("sharing_bytes", "Their size", ["action"], registry=registry)
+        self.broken_files = Gauge(
+            "sharing_config_broken_files",
+            "Config and recipient files whose latest edit is not in force",
+            registry=registry,
+            multiprocess_mode="livemax",
+        )
+        self.loaded_at = Gauge(
+            "sharing_config_loaded_timestamp_seconds",
+            "When settings were last applied",
+            registry=registry,
+            multiprocess_mode="livemin",
+        )
+        self.cache_bytes = Gauge(
+            "sharing_cache_bytes",
+            "Cached table state",
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+
+    def count(self, event: Event) -> None:
+        self._requests.labels(event.action, event.outcome, event.status or "").inc()
+        self._seconds.labels(event.action).observe(event.seconds)
+        if event.files:
+            self._files.labels(event.action).inc(event.files)
+            self._bytes.labels(event.action).inc(event.bytes or 0)
+
+    def render(self) -> bytes:
+        if SHARED_FOLDER_VARIABLE not in os.environ:
+            return generate_latest(self._registry)
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)

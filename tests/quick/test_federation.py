@@ -1,0 +1,80 @@
+"""Recipients from an identity provider's tokens."""
+
+import time
+
+import pytest
+import requests
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.support.identity_provider import IdentityProvider
+from tests.support.processes import eventually
+from tests.support.rows import column
+
+
+@pytest.fixture
+def idp():
+    idp = IdentityProvider()
+    yield idp
+    idp.stop()
+
+
+def test_claims_give_the_slice_and_narrow_the_shares(provider, idp):
+    server = provider.serve(oidc=[idp.settings(sharesClaim="scope")])
+
+    def caller(**claims):
+        return server.with_token(idp.token(**{"scope": "s other"} | claims))
+
+    for use_delta_format in (False, True):
+        assert column(caller().rows(use_delta_format=use_delta_format)) == [11, 12]
+    assert column(caller(org=["1", "2"]).rows()) == [11, 12, 21, 22]
+    assert caller().query("other.d.t").status == caller(scope=None).query().status == 404
+    for unusable in (None, "", [], {"a": 1}, True):
+        assert 'property "tenant"' in caller(org=unusable).query().refusal(403)
+    assert provider.audit()[0]["recipient"] == "idp:a b+\\xe9"
+
+    url = caller().query().files[0]["url"]
+    assert requests.get(url.replace("%5B%221%22%5D", "%5B%222%22%5D")).status_code == 403
+
+
+def test_tokens_that_must_be_refused(provider, idp):
+    server = provider.serve(oidc=[idp.settings()])
+    for token in (
+        idp.token(exp=time.time() - 100),
+        idp.token(exp=None),
+        idp.token(nbf=time.time() + 100),
+        idp.token(aud="another"),
+        idp.token(aud=None),
+        idp.token(iss="http://127.0.0.1:9"),
+        idp.token(sub=None),
+        idp.token(key=rsa.generate_private_key(65537, 2048)),
+        idp.token(algorithm="PS256"),
+        idp.token(algorithm="none"),
+        idp.token(algorithm="HS256", key="k" * 32),
+    ):
+        assert server.with_token(token).query().status == 401
+    assert server.with_token(idp.token()).query().status == 200
+
+
+def test_keys_rotate_but_unknown_ids_cause_no_flood(provider, idp):
+    idp.is_down = True
+    server, old = provider.serve(oidc=[idp.settings(jwksUrl=f"{idp.url}/keys")]), idp.token()
+    assert "identity provider" in server.with_token(old).version().refusal(503)
+    idp.is_down = False
+    eventually(lambda: server.with_token(old).version().status == 200)
+    idp.rotate()
+    eventually(lambda: server.with_token(idp.token()).version().status == 200)
+    assert server.with_token(old).version().status == 401
+    for n in range(30):
+        assert server.with_token(idp.token(kid=f"made-up-{n}")).version().status == 401
+    assert idp.fetches < 8
+
+
+@pytest.mark.parametrize("denial", [{"deny": "a b+é"}, {"denyProperties": {"tenant": 1}}])
+def test_one_tenant_can_be_denied(provider, idp, denial):
+    server = provider.serve(oidc=[idp.settings()])
+    denied = server.with_token(idp.token())
+    url = denied.query().files[0]["url"]
+    provider.save(oidc=[idp.settings(**denial)])
+    eventually(lambda: denied.version().status == 401)
+    assert requests.get(url).status_code == 403
+    assert column(server.with_token(idp.token(sub="b", org=2)).rows()) == [21, 22]
