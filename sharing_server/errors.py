@@ -58,6 +58,11 @@ class Unauthenticated(SharingError):
     status = 401
     code = "UNAUTHENTICATED"
 
+    def __init__(self, message: str, *, recipient: str | None = None) -> None:
+        """`recipient` is for the audit log, where the credentials were somebody's once."""
+        super().__init__(message)
+        self.recipient = recipient
+
 
 class Forbidden(SharingError):
     status = 403

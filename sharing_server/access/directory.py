@@ -126,7 +126,7 @@ class Directory:
         if not token.is_live():
             raise Unauthenticated(
                 "These credentials have expired. Ask the provider for a new profile file.",
-                detail=recipient.name,
+                recipient=recipient.name,
             )
         return recipient
 

@@ -10,6 +10,7 @@ from sharing_server.access.key_sets import KeySet
 from sharing_server.access.recipient import Recipient, granted
 from sharing_server.access.shares import Share
 from sharing_server.config.issuers import IssuerSettings
+from sharing_server.delta.values import parse_value
 from sharing_server.errors import Unauthenticated
 
 _CLOCK_SLACK_SECONDS = 30
@@ -55,15 +56,23 @@ class Issuer:
         properties = {key: texts[claim] for key, claim in settings.property_claims.items()}
 
         if subject in settings.deny or any(
-            set(denied).intersection(properties[key])
+            set(map(_loosely, denied)).intersection(map(_loosely, properties[key]))
             for key, denied in settings.deny_properties.items()
         ):
-            raise Unauthenticated("The provider has ended your access.", detail=name)
+            raise Unauthenticated("The provider has ended your access.", recipient=name)
         shares = self._shares
         if settings.shares_claim:
             shares = granted(shares, " ".join(texts[settings.shares_claim]).split())
         said = json.dumps(texts, sort_keys=True, separators=(",", ":"))
         return Recipient(name, shares, properties, settings.allowed_ips, settings.issuer, said)
+
+
+def _loosely(text: str) -> object:
+    """A slice of an integer column takes 02 for 2, so a denial has to as well."""
+    try:
+        return parse_value(text, "decimal")
+    except ValueError:
+        return text
 
 
 def _texts(claim: object) -> list[str]:

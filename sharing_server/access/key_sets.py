@@ -26,14 +26,17 @@ class KeySet:
         self._url = url
         self._keys: list[jwt.PyJWK] = []
         self._fetched = self._tried = -math.inf
-        self._fetching = asyncio.Lock()
+        self._fetching: asyncio.Task[None] | None = None
 
     async def find(self, key_id: object) -> list[jwt.PyJWK]:
         """The keys that may have signed a token. Made-up ids cannot flood the provider."""
-        if not self._matching(key_id) or time.monotonic() > self._fetched + _FRESH_SECONDS:
-            async with self._fetching:
-                if time.monotonic() > self._tried + _SHORTEST_REST_SECONDS:
-                    await self._fetch()
+        now = time.monotonic()
+        can_answer = self._matching(key_id) and now < self._fetched + _USABLE_SECONDS
+        is_due = not can_answer or now > self._fetched + _FRESH_SECONDS
+        if is_due and self._fetching is None and now > self._tried + _SHORTEST_REST_SECONDS:
+            self._fetching = asyncio.create_task(self._fetch())
+        if self._fetching and not can_answer:
+            await asyncio.shield(self._fetching)
         if time.monotonic() > self._fetched + _USABLE_SECONDS:
             raise Unavailable("The server cannot get the identity provider's keys. Try again.")
         return self._matching(key_id)
@@ -45,7 +48,8 @@ class KeySet:
         try:
             async with aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True) as session:
                 url = self._url or await self._discover(session)
-                keys = jwt.PyJWKSet.from_dict(await _json(session, url)).keys
+                listed = (await _json(session, url))["keys"]
+            keys = jwt.PyJWKSet(listed).keys if listed else []
             self._keys = [key for key in keys if key.public_key_use in (None, "sig")]
             self._fetched = time.monotonic()
         except (
@@ -53,7 +57,8 @@ class KeySet:
             *(ValueError, LookupError, TypeError, AttributeError),
         ) as error:
             logger.warning("Cannot get the keys of %s: %r", self._issuer, error)
-        self._tried = time.monotonic()
+        finally:
+            self._tried, self._fetching = time.monotonic(), None
 
     async def _discover(self, session: aiohttp.ClientSession) -> str:
         url = f"{self._issuer.rstrip('/')}/.well-known/openid-configuration"

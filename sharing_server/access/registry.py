@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 from ruamel.yaml import YAML
+from ruamel.yaml.resolver import VersionedResolver
 
 from sharing_server.config.document import read_document
 from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
@@ -64,7 +65,17 @@ class Registry:
         write_atomically(path, text.getvalue(), mode=0o644)
 
 
+class _ScalarsAreText(VersionedResolver):
+    """As for the server's own reader. As a number, the tenant +4915 would come back as 4915."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        is_typed = str(tag).endswith((":int", ":float", ":bool", ":timestamp", ":value"))
+        return self.DEFAULT_SCALAR_TAG if is_typed else tag
+
+
 def _yaml() -> YAML:
     yaml = YAML()
+    yaml.Resolver = _ScalarsAreText
     yaml.preserve_quotes, yaml.width = True, 200
     return yaml

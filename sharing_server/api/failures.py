@@ -6,7 +6,7 @@ import orjson
 from aiohttp import web
 
 from sharing_server.api.context import event_of
-from sharing_server.errors import MalformedRequest, NotFound, SharingError
+from sharing_server.errors import MalformedRequest, NotFound, SharingError, Unauthenticated
 
 logger = logging.getLogger(__name__)
 
@@ -15,6 +15,8 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
     error, status = _explained(failure)
     event = event_of(request)
     event.error_code = error.code
+    if isinstance(error, Unauthenticated):
+        event.recipient = error.recipient
     # The query string stays out of the log, as it may hold a token or a signature.
     level = logging.WARNING if status >= 500 else logging.INFO
     logger.log(level, "%s %s: %d %s", request.method, request.rel_url.raw_path, status, error)

@@ -38,10 +38,14 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
 def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list[ConfigError]:
     before, faults = service.site, []
     try:
-        # A certificate is tried apart first, since a failed load would spoil the live one.
         if tls and files.settings.ssl and not files.settings.ssl.self_signed:
-            tls_context(files.settings)
+            tls_context(
+                files.settings
+            )  # Tried apart first: a failed load would spoil the live one.
             load_certificate(tls, files.settings)
+    except ConfigError as fault:
+        faults.append(fault)
+    try:
         service.site = before.updated(files.settings, files.recipients)
     except ConfigError as fault:
         service.site = before.updated(before.settings, files.recipients)

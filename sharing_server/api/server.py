@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _BACKLOG = 2048
 _DRAIN_SECONDS = 25
+_LONGEST_HEADER = 32_768  # A JWT that lists many groups outgrows the usual 8 KB.
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -46,7 +47,11 @@ async def serving(
     """On leaving, stops accepting connections and lets running replies finish."""
     # aiohttp's access log would hold the signatures in query strings.
     runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=_DRAIN_SECONDS
+        app,
+        access_log=None,
+        max_field_size=_LONGEST_HEADER,
+        handler_cancellation=True,
+        shutdown_timeout=_DRAIN_SECONDS,
     )
     await runner.setup()
     try:

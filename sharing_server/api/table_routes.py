@@ -59,8 +59,9 @@ async def metadata(request: web.Request) -> web.StreamResponse:
 
 @routes.post(TABLE + "/query")
 async def query(request: web.Request) -> web.StreamResponse:
-    call = await _call(request)
+    await recipient_of(request)
     asked = parse_query(await _body(request))
+    call = await _call(request)  # Only now, or a slow body would outlast the end of access.
     if isinstance(asked, RangeQuery):
         return await _send(request, call, await _planned(call, lambda: range_reply(call, asked)))
     return await _send(request, call, await _planned(call, lambda: snapshot_reply(call, asked)))

@@ -101,6 +101,9 @@ class Credential:
 
     def require_unused(self, files: ConfigFiles) -> None:
         digest = secret_hash(self.secret)
+        default = files.settings.authorization
+        if default and default.bearer_token.get_secret_value() == self.secret:
+            raise ConfigError("that is authorization.bearerToken; remove it from the config first")
         for name, recipient in files.recipients.items():
             if any(token.sha256 == digest for token in recipient.tokens):
                 raise ConfigError(f"{name} has that token already; use a new one")

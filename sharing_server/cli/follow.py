@@ -54,13 +54,16 @@ def follow(
     from sharing_server.follow.stream import Stream
 
     remote = Remote(table, poll_seconds, _PATIENCE_SECONDS if available_now else math.inf)
-    follower: Mirror | Stream
     if mirror:
-        follower = Mirror(remote, MirrorTable(mirror, remote.name))
-    else:
-        offsets = Checkpoint(checkpoint, remote.name)
-        follower = Stream(remote, offsets, starting_version, sys.stdout.buffer)
-    version = follower.catch_up()
+        copy = Mirror(remote, MirrorTable(mirror, remote.name))
+        if not available_now:
+            copy.keep_up(poll_seconds)
+        copy.catch_up()
+        return
+    stream = Stream(
+        remote, Checkpoint(checkpoint, remote.name), starting_version, sys.stdout.buffer
+    )
+    version = stream.catch_up()
     while not available_now:
         remote.wait_past(version)
-        version = follower.catch_up()
+        version = stream.catch_up()

@@ -22,8 +22,14 @@ from sharing_server.cli.credentials import (
 )
 from sharing_server.cli.options import config_option
 from sharing_server.cli.summaries import print_list, print_summary, summary_of
+from sharing_server.config.document import read_document
 from sharing_server.config.files import ConfigFiles
-from sharing_server.config.recipients import RECIPIENT_VERSION, RecipientSettings, recipient_name
+from sharing_server.config.recipients import (
+    RECIPIENT_VERSION,
+    RecipientSettings,
+    RecipientsFolder,
+    recipient_name,
+)
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError
 
@@ -71,7 +77,7 @@ def add(
         name, chosen_secret(token_stdin), "oauth" if oauth else "bearer", expiry(expires)
     )
     document = {
-        "version": RECIPIENT_VERSION,
+        "version": str(RECIPIENT_VERSION),
         "id": str(uuid4()),
         "shares": _existing(files.settings, shares),
         "properties": _properties(properties),
@@ -123,6 +129,8 @@ def rotate(
                     entry["expires"] = utc_text(until)
                     kept.append(entry)
             document["tokens"] = [*kept, credential.entry()]
+            if grace_ends <= now():
+                document["id"] = str(uuid4())  # Ends what the old secrets have been used to get.
             handout.save()
     _announce(handout, name, registry, files.settings, as_json)
 
@@ -157,7 +165,7 @@ def ungrant(
     name: str, shares: Sequence[str], more: Sequence[str], config: Path, as_json: bool
 ) -> None:
     """Take shares from a recipient."""
-    _, registry = _open(config)
+    registry = _registry(config)
     unwanted = {share.lower() for share in _at_least_one(*shares, *more)}
     with registry.locked():
         held = registry.read(name).shares
@@ -174,7 +182,7 @@ def ungrant(
 @json_option
 def remove(name: str, config: Path, as_json: bool) -> None:
     """End a recipient's access."""
-    _, registry = _open(config)
+    registry = _registry(config)
     with registry.locked():
         registry.remove(name)
     click.echo(
@@ -188,7 +196,7 @@ def remove(name: str, config: Path, as_json: bool) -> None:
 @json_option
 def show(name: str, config: Path, as_json: bool) -> None:
     """Show a recipient's grants, and when its secrets expire."""
-    print_summary(summary_of(name, _open(config)[1].read(name)), as_json)
+    print_summary(summary_of(name, _registry(config).read(name)), as_json)
 
 
 @recipient.command("list")
@@ -206,6 +214,14 @@ def list_(config: Path, as_json: bool) -> None:
 def _open(config: Path) -> tuple[ConfigFiles, Registry]:
     files = ConfigFiles.open(config, with_secrets=False)
     return files, Registry(files.settings.recipients_dir)
+
+
+def _registry(config: Path) -> Registry:
+    """Reads no more of the config than it must, so that a mistake there delays no removal."""
+    try:
+        return Registry(read_document(config, RecipientsFolder).recipients_dir)
+    except ConfigError as error:
+        raise ConfigError(f"{error}\nTo remove a recipient meanwhile, delete its file.") from None
 
 
 def _at_least_one(*shares: str) -> Sequence[str]:

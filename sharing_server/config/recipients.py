@@ -3,12 +3,12 @@
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sharing_server.config.document import Section
-from sharing_server.config.values import Networks, Texts, format_version
+from sharing_server.config.values import LocalPath, Networks, Texts, format_version
 from sharing_server.errors import ConfigError
 
 RECIPIENT_VERSION = 1
@@ -51,6 +51,17 @@ class RecipientSettings(Section):
     properties: dict[str, Texts] = Field(default_factory=dict)
     allowed_ips: Networks | None = None
     tokens: tuple[TokenSettings, ...] = ()
+
+
+class RecipientsFolder(Section):
+    """The one key of the config that says where the files are."""
+
+    recipients_dir: LocalPath = Field(Path("recipients"), validate_default=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_the_rest(cls, data: Any) -> Any:
+        return {"recipientsDir": data.get("recipientsDir")} if isinstance(data, dict) else data
 
 
 def recipient_name(text: str) -> str:

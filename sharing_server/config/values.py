@@ -35,6 +35,8 @@ def _name(name: str) -> str:
 
 
 def _local_path(path: Path | str, info: ValidationInfo) -> Path:
+    if re.search(r"[\x00\ud800-\udbff]", str(path)):
+        raise ValueError(f"{str(path)!r} is not a path")
     return Path(os.path.normpath(_origin(info).folder / os.path.expanduser(path)))
 
 

@@ -8,13 +8,13 @@ from sharing_server.delta.table import Head, Table
 class Watcher:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._waiters: dict[asyncio.Event, tuple[str, int]] = {}
+        self._waiters: dict[asyncio.Event, tuple[str, range]] = {}
         self._watching: asyncio.Task[None] | None = None
 
     async def wait_past(self, head: Head, version: int, interval: float) -> None:
-        """Returns once the table has passed a version, or is no longer the table of `head`."""
+        """Returns once the table has passed a version, gone back, or been replaced."""
         woken = asyncio.Event()
-        self._waiters[woken] = (head.definition.id, version)
+        self._waiters[woken] = (head.definition.id, range(head.version, version + 1))
         if self._watching is None or self._watching.done():
             self._watching = asyncio.create_task(self._watch(interval))
         try:
@@ -34,6 +34,6 @@ class Watcher:
             except Exception:
                 self.wake_all()  # Each then looks for itself, and reports what it finds.
                 continue
-            for woken, (table_id, version) in self._waiters.items():
-                if head.version > version or head.definition.id != table_id:
+            for woken, (table_id, unremarkable) in self._waiters.items():
+                if head.version not in unremarkable or head.definition.id != table_id:
                     woken.set()

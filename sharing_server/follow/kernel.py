@@ -8,12 +8,13 @@ import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import delta_kernel_rust_sharing_wrapper as kernel
 import pyarrow as pa
 
+from sharing_server.follow.downloads import with_local_files
 from sharing_server.follow.replies import Definition, Json, Piece
 
 CHANGE_TYPE, VERSION, TIMESTAMP = "_change_type", "_commit_version", "_commit_timestamp"
@@ -58,10 +59,12 @@ def _log(definition: Definition, commits: list[list[Json]], settings: Json) -> I
     configuration.pop("delta.enableInCommitTimestamps", None)
     form = {"provider": "parquet", "options": {}}
     metadata = definition.metadata | {"configuration": configuration, "format": form}
-    commits[0][:0] = [{"protocol": definition.protocol}, {"metaData": metadata}]
+    head = [{"protocol": definition.protocol}, {"metaData": metadata}]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "_delta_log")
         log.mkdir()
-        for version, actions in enumerate(commits):
+        local = iter(with_local_files(chain(*commits), log.parent))
+        for version, commit in enumerate(commits):
+            actions = [*([] if version else head), *islice(local, len(commit))]
             (log / f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
         yield log.parent.as_uri() + "/"

@@ -1,8 +1,10 @@
 """Keeps a local Delta table equal to a shared one, from changes where it can."""
 
 import logging
+import time
 from collections.abc import Iterator
 from functools import partial
+from typing import NoReturn
 
 import pyarrow as pa
 
@@ -28,12 +30,22 @@ class Mirror:
             return self._take_snapshot()
         try:
             _require_continuity(held, latest)
+            self._remote.require_version(held.version, latest.version)
             while held.version < latest.version:
                 held = self._apply(held, min(latest.version, held.version + VERSIONS_PER_REQUEST))
         except Refused as reason:
             logger.warning("Taking a new snapshot. %s", reason)
             return self._take_snapshot()
         return held.version
+
+    def keep_up(self, pause_seconds: float) -> NoReturn:
+        """Outlasts a table that is gone for a while, as between a drop and a create."""
+        while True:
+            try:
+                self._remote.wait_past(self.catch_up())
+            except Refused as reason:
+                logger.warning("%s Trying again.", reason)
+                time.sleep(pause_seconds)
 
     def _apply(self, held: Source, last: int) -> Source:
         ask = partial(self._remote.changes, held.version + 1, last)

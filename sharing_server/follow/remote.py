@@ -55,6 +55,16 @@ class Remote:
     def metadata(self) -> Reply:
         return self._ask("GET", "metadata")
 
+    def require_version(self, version: int, latest: int) -> None:
+        """An earlier latest version is a replica that lags, unless the later one is really gone."""
+        if latest < version:
+            try:
+                self._ask("GET", "metadata", params={"version": version})
+            except Refused:
+                raise Refused(
+                    f"The table has gone back from version {version} to {latest}."
+                ) from None
+
     def snapshot(self, version: int | None) -> Reply:
         return self._ask("POST", "query", json={} if version is None else {"version": version})
 
@@ -78,7 +88,7 @@ class Remote:
         while True:
             try:
                 response = self._send(method, route, options)
-                if response.status_code < 500 and response.status_code != 429:
+                if not _is_passing(response.status_code):
                     return self._read(response)
                 fault = _message(response)
             except requests.exceptions.SSLError as error:
@@ -86,7 +96,10 @@ class Remote:
             except _PASSING_FAULTS as error:
                 fault = f"No answer from {self._url} ({type(error).__name__})."
             except (requests.RequestException, RuntimeError) as error:
-                raise FollowError(f"Cannot sign in or reach {self._url}: {error}") from None
+                status = getattr(getattr(error, "response", None), "status_code", 0)
+                fault = f"Cannot sign in to {self._url}: {error}"
+                if not _is_passing(status):
+                    raise FollowError(fault) from None
             if time.monotonic() > give_up:
                 raise FollowError(fault)
             logger.warning("%s Trying again.", fault)
@@ -107,6 +120,10 @@ class Remote:
             raise FollowError(f"{self._url} does not answer as a Delta Sharing server.")
         lines = map(json.loads, response.content.splitlines())
         return parse_reply(int(response.headers["Delta-Table-Version"]), lines)
+
+
+def _is_passing(status: int) -> bool:
+    return status >= 500 or status == 429
 
 
 def _read_profile(path: Path) -> DeltaSharingProfile:

@@ -28,6 +28,7 @@ class Stream:
     def catch_up(self) -> int:
         """Delivers all that there is now, and gives the version reached."""
         latest = self._checked(self._remote.metadata()).version
+        self._remote.require_version(self._offset.next_version - 1, latest)
         if self._offset.in_snapshot:
             version = self._offset.next_version
             self._deliver(partial(self._remote.snapshot, version), read_snapshot, version)
@@ -67,7 +68,12 @@ class Stream:
         reply: Reply | None = None,
     ) -> None:
         for rows in read_all(self._checked(reply or ask()), ask, read):
-            write_rows(rows, self._output)
+            try:
+                write_rows(rows, self._output)
+            except OverflowError as error:
+                raise FollowError(
+                    f"A date or time lies outside the years 1 to 9999: {error}"
+                ) from None
         self._offset = self._checkpoint.save(Offset(self._offset.table_id, last + 1))
 
     def _checked(self, reply: Reply) -> Reply:

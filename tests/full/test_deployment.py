@@ -1,7 +1,5 @@
 """The files of deploy/ and the Dockerfile, as far as they can be run without a container engine."""
 
-import getpass
-import grp
 import json
 import os
 import re
@@ -17,6 +15,7 @@ import requests
 import yaml
 
 from tests.support.minio import free_port
+from tests.support.nginx import nginx_command
 from tests.support.processes import eventually, run
 from tests.support.rows import column, rows_of
 from tests.support.servers import Caller, pages
@@ -44,13 +43,7 @@ def nginx(tmp_path):
         )
         for name, replica in zip(("one", "two"), replicas, strict=True):
             site = site.replace(f"{name}:8080", f"127.0.0.1:{replica.port}")
-        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        folders = "".join(f"{kind}_temp_path {tmp_path}/nginx-{kind};" for kind in kinds)
-        user = f"user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name};"
-        main = f"{user} daemon off; master_process off; pid {tmp_path}/nginx.pid; events {{}}"
-        (tmp_path / "nginx.conf").write_text(f"{main} http {{ {folders} {site} }}")
-        command = [PROJECT / ".tools/bin/nginx", "-e", "stderr", "-c", tmp_path / "nginx.conf"]
-        processes.append(subprocess.Popen(command))
+        processes.append(subprocess.Popen(nginx_command(tmp_path, site)))
         eventually(lambda: is_up(f"http://127.0.0.1:{port}/"))
 
     yield nginx

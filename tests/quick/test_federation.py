@@ -69,12 +69,13 @@ def test_keys_rotate_but_unknown_ids_cause_no_flood(provider, idp):
     assert idp.fetches < 8
 
 
-@pytest.mark.parametrize("denial", [{"deny": "a b+é"}, {"denyProperties": {"tenant": 1}}])
+@pytest.mark.parametrize("denial", [{"deny": "a b+é"}, {"denyProperties": {"tenant": "01"}}])
 def test_one_tenant_can_be_denied(provider, idp, denial):
     server = provider.serve(oidc=[idp.settings()])
     denied = server.with_token(idp.token())
     url = denied.query().files[0]["url"]
     provider.save(oidc=[idp.settings(**denial)])
     eventually(lambda: denied.version().status == 401)
+    assert provider.audit()[-1]["recipient"].startswith("idp:a b")
     assert requests.get(url).status_code == 403
     assert column(server.with_token(idp.token(sub="b", org=2)).rows()) == [21, 22]

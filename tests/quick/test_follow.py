@@ -7,10 +7,21 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
 
-from tests.support.logs import CHANGE_FEED, EPOCH_MS, Log, field, masked, metadata, protocol, remove
+from tests.support.logs import (
+    CHANGE_FEED,
+    EPOCH_MS,
+    Log,
+    add,
+    field,
+    masked,
+    metadata,
+    protocol,
+    remove,
+)
 from tests.support.older_server import older_server
 from tests.support.processes import Command, eventually, run
 
@@ -137,6 +148,7 @@ def test_an_interrupted_snapshot_resumes_at_its_own_version(serve, log, drain):
     [
         ("cleanup", "earliest usable version is 3", []),
         ("recreation", "recreated", []),
+        ("rollback", "gone back from version 1 to 0", []),
         ("feed off", "not enabled at version 4", [4, 5]),
     ],
 )
@@ -146,6 +158,9 @@ def test_it_stops_rather_than_skip(serve, log, drain, accident, cause, delivered
     log.append(4), log.append(5)
     if accident == "cleanup":
         log.checkpoint(), log.clean_up(before=3)
+    elif accident == "rollback":
+        for version in (1, 2, 3):
+            log.path(version).unlink()
     elif accident == "recreation":
         shutil.rmtree(log.root)
         Log(log.root, protocol(), metadata(id="other"))
@@ -200,3 +215,14 @@ def test_the_demo_has_changes_to_watch(start, tmp_path):
         eventually(lambda: (3, "delete", 3) in events(follower))
     finally:
         follower.kill()
+
+
+def test_sparks_old_timestamps_keep_their_year(serve, tmp_path, drain):
+    log = Log(tmp_path / "t", protocol(), metadata(field("at", "timestamp")))
+    times = pa.table({"at": [datetime(9999, 12, 31, tzinfo=UTC), datetime(1, 1, 1, tzinfo=UTC)]})
+    pq.write_table(times, log.root / "a", use_deprecated_int96_timestamps=True, store_schema=False)
+    log.commit(add("a", size=(log.root / "a").stat().st_size))
+    server = serve({"t": log})
+    for options in ([], ["--starting-version", 0, "--checkpoint", "other.json"]):
+        found = [row["at"] for row in rows(drain(server, *options))]
+        assert found == ["9999-12-31T00:00:00Z", "0001-01-01T00:00:00Z"]

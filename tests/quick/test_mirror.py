@@ -139,3 +139,21 @@ def test_one_process_at_a_time_and_few_files(serve, mirror, tmp_path):
         follower.kill()
     assert column(deltalake_rows(mirror)) == list(range(1, 37))
     assert len(DeltaTable(mirror).file_uris()) < 10
+
+
+def test_a_running_mirror_outlasts_a_drop_and_a_rollback(serve, mirror, tmp_path):
+    log = Log(tmp_path / "t")
+    log.append(1)
+    url = serve({"t": log}, watchIntervalSeconds=0.01).url()
+    follower = Command(["follow", url, "--mirror", mirror, "--poll-seconds", 0.1], tmp_path)
+    try:
+        eventually(lambda: "is at version 1" in follower.log)
+        shutil.rmtree(log.root)
+        eventually(lambda: "Trying again" in follower.log)
+        log = Log(log.root, protocol(), metadata(id="other"))
+        log.append(2), log.append(3)
+        eventually(lambda: column(deltalake_rows(mirror)) == [2, 3])
+        log.path(2).unlink()
+        eventually(lambda: column(deltalake_rows(mirror)) == [2])
+    finally:
+        follower.kill()

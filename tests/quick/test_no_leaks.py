@@ -150,7 +150,7 @@ def test_no_log_holds_a_secret(world):
         world.server.with_token(token).query(maxFiles=1, pageToken=world.tokens["page token"])
     requests.get(url := world.held["owner"].files[0]["url"])
     requests.get(url + "0" * 9000, headers={"Authorization": f"Bearer {world.tokens['owner']}"})
-    requests.get(url, headers={"Authorization": f"Bearer {world.tokens['owner']}" + " x" * 9000})
+    requests.get(url, headers={"Authorization": f"Bearer {world.tokens['owner']}" + " x" * 20_000})
     written = world.server.log + str(world.provider.audit())
     assert "Refused a malformed HTTP request" in written
     secrets = [token for name, token in world.tokens.items() if name not in ("none", "wrong")]

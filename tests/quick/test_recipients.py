@@ -10,6 +10,7 @@ import requests
 from tests.support.minio import free_port
 from tests.support.processes import Command, eventually, run
 from tests.support.rows import column, rows_of
+from tests.support.servers import route
 
 
 @pytest.mark.parametrize("flags", [[], ["--oauth"]])
@@ -80,12 +81,14 @@ def test_rotation_has_a_grace_period(provider):
     left = [datetime.fromisoformat(token["expires"]) - datetime.now(UTC) for token in tokens]
     assert [round(each / timedelta(hours=1)) for each in left] == [1, 240]
 
+    url = server.with_token(first).query().files[0]["url"]
     third = provider.issue(
         "rotate", "acme", "--grace", "0", "--token-stdin", stdin="\ufeff" + "v" * 30 + "\r\n"
     )
     assert third == "v" * 30
     eventually(lambda: server.with_token(third).version().status == 200)
     assert [server.with_token(token).version().status for token in (first, second)] == [401, 401]
+    assert requests.get(url).status_code == 403
 
 
 def test_commands_at_once_lose_nothing(provider):
@@ -189,3 +192,34 @@ def test_forwarded_addresses_count_only_from_trusted_proxies(
             200,
             403,
         ]
+
+
+def test_an_edit_changes_no_other_value(provider):
+    values = ["+4915", "TRUE", "0123e4", "12e345", "1_000", "2026-1-1", "0x1F"]
+    (folder := provider.folder / "recipients").mkdir()
+    (folder / "a.yaml").write_text(f"version: 1\nproperties: {{p: [{', '.join(values)}]}}\n")
+    assert json.loads(provider.recipient("grant", "a", "s", "--json").output)["properties"] == {
+        "p": values
+    }
+    added = provider.recipient("add", "b", "--property", "p=null", "--json")
+    assert json.loads(added.output)["properties"] == {"p": "null"}
+
+
+def test_a_mistake_in_the_config_delays_no_removal(provider):
+    provider.add("acme", 1)
+    provider.save(oops=1)
+    assert provider.recipient("ungrant", "acme", "s").status == 0
+    assert provider.recipient("remove", "acme").status == 0
+
+
+def test_a_slow_body_does_not_outlast_a_removal(provider):
+    token = provider.add("acme", 1)
+    caller = provider.serve().with_token(token)
+
+    def body():
+        yield b"{"
+        provider.recipient("remove", "acme")
+        eventually(lambda: caller.version().status == 401)
+        yield b"}"
+
+    assert caller.request("POST", f"{route('t')}/query", data=body()).status == 401
