@@ -5,7 +5,7 @@ from aiohttp import web
 from sharing_server.api import file_routes, listing_routes, oauth_routes, table_routes
 from sharing_server.api.context import SERVICE, Service
 from sharing_server.api.probe_routes import metrics, probes
-from sharing_server.api.records import add_request_id, record
+from sharing_server.api.records import record
 
 _LARGEST_BODY_BYTES = 4 * 1024 * 1024
 
@@ -13,7 +13,6 @@ _LARGEST_BODY_BYTES = 4 * 1024 * 1024
 def create_app(service: Service) -> web.Application:
     app = web.Application(middlewares=[record], client_max_size=_LARGEST_BODY_BYTES)
     app[SERVICE] = service
-    app.on_response_prepare.append(add_request_id)
     app.on_shutdown.append(_answer_waiters)
     app.add_routes(probes)
     for module in (table_routes, listing_routes, file_routes, oauth_routes):

@@ -21,6 +21,7 @@ class Service:
 
 SERVICE = web.AppKey("service", Service)
 EVENT = "event"
+REQUEST_ID_HEADER = "X-Request-Id"
 
 
 def site_of(request: web.Request) -> Site:

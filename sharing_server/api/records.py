@@ -1,13 +1,13 @@
 """Records every request in the audit log and the metrics, however it ends."""
 
-import os
+import random
 import time
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sharing_server.access.addresses import caller_address
-from sharing_server.api.context import EVENT, SERVICE
+from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE
 from sharing_server.api.failures import failure_reply
 from sharing_server.telemetry.audit import Event
 from sharing_server.telemetry.logs import request_id
@@ -18,7 +18,7 @@ _UNRECORDED = ("healthz", "readyz")
 @web.middleware
 async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
-    request_id.set(id := os.urandom(8).hex())
+    request_id.set(id := f"{random.getrandbits(64):016x}")
     address = request.remote or ""
     if proxies := service.site.settings.trusted_proxies:
         address = caller_address(address, request.headers.getall("X-Forwarded-For", ()), proxies)
@@ -33,6 +33,8 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
         except Exception as error:
             response = failure_reply(request, error)
         event.status = response.status
+        if not response.prepared:
+            response.headers[REQUEST_ID_HEADER] = id
         return response
     finally:
         if action not in _UNRECORDED:
@@ -40,7 +42,3 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
             service.audit.write(event)
             if service.metrics:
                 service.metrics.count(event)
-
-
-async def add_request_id(request: web.Request, response: web.StreamResponse) -> None:
-    response.headers["X-Request-Id"] = request_id.get()

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from sharing_server.api.context import event_of
+from sharing_server.api.context import REQUEST_ID_HEADER, event_of
 from sharing_server.errors import SharingError
 
 logger = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ async def send(
 ) -> web.StreamResponse:
     """A failure before the first chunk is an error reply; after it, a cut connection."""
     chunk, event = await anext(chunks, None), event_of(request)
+    response.headers[REQUEST_ID_HEADER] = event.request_id
     try:
         await response.prepare(request)
         while chunk is not None:

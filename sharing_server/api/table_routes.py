@@ -8,6 +8,7 @@ from typing import TypeVar
 import orjson
 from aiohttp import web
 
+from sharing_server.access.recipient import Grant
 from sharing_server.api.context import event_of, recipient_of, site_of
 from sharing_server.api.listing_routes import SCHEMA
 from sharing_server.api.streaming import send_lines
@@ -39,15 +40,27 @@ VERSION_HEADER = "Delta-Table-Version"
 @routes.head(TABLE)
 @routes.get(TABLE + "/version")
 async def version(request: web.Request) -> web.Response:
+    # Streams poll this all day, so the plain question takes the shortest way.
+    site, grant = site_of(request), await _grant(request)
+    table = site.tables.at(grant.table.location)
+    if table.is_open and not request.query_string:
+        head = await table.head(site.settings.staleness_seconds)
+        grant.policy.require_readable(head.version, head.definition)
+        found = head.version
+    else:
+        found = await _asked_version(request)
+    event = event_of(request)
+    event.first_version = event.last_version = found
+    return web.Response(headers={VERSION_HEADER: str(found)})
+
+
+async def _asked_version(request: web.Request) -> int:
     call = await _call(request)
     starting, wait = moment(request.query, "startingTimestamp"), parse_wait(request.query)
     if wait and (head := await _planned(call, call.head)).version <= wait.after_version:
         await wait_for_commit(call, head, wait)
         call = await _call(request)  # Access may have ended meanwhile.
-    found = await _planned(call, lambda: table_version(call, starting))
-    event = event_of(request)
-    event.first_version = event.last_version = found
-    return web.Response(headers={VERSION_HEADER: str(found)})
+    return await _planned(call, lambda: table_version(call, starting))
 
 
 @routes.get(TABLE + "/metadata", allow_head=False)
@@ -80,9 +93,13 @@ async def temporary_credentials(request: web.Request) -> web.Response:
     raise Unsupported("This server gives no directory access. Query the table for file URLs.")
 
 
+async def _grant(request: web.Request) -> Grant:
+    names, recipient = request.match_info, await recipient_of(request)
+    return await recipient.grant(names["share"], names["schema"], names["table"])
+
+
 async def _call(request: web.Request) -> Call:
-    site, names, recipient = site_of(request), request.match_info, await recipient_of(request)
-    grant = await recipient.grant(names["share"], names["schema"], names["table"])
+    site, grant = site_of(request), await _grant(request)
     client = Client.from_headers(request.headers)
     return Call(site.settings, site.tables, site.keyring, grant, client, _endpoint(request))
 

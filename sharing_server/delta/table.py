@@ -43,18 +43,23 @@ class Table:
         self._cache = cache
         self._head: Head | None = None
         self._checked_at = 0.0
-        self._checking = asyncio.Lock()
-        self._next_check: asyncio.Task[Head] | None = None
+        self._waiting: list[asyncio.Future[Head]] = []
+        self._checker: asyncio.Task[None] | None = None
         self._listing_history = asyncio.Lock()
 
     async def head(self, max_staleness: float = 0) -> Head:
         if self._head and time.monotonic() - self._checked_at < max_staleness:
             return self._head
         # A check that is under way may already have missed a commit, so wait for the next.
-        if self._next_check is None:
-            self._next_check = asyncio.create_task(self._check_in_turn())
-            self._next_check.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._next_check)
+        self._waiting.append(waiter := asyncio.get_running_loop().create_future())
+        if self._checker is None:
+            self._checker = asyncio.create_task(self._check_while_awaited())
+        head: Head = await waiter
+        return head
+
+    @property
+    def is_open(self) -> bool:
+        return self._head is not None
 
     def forget(self) -> None:
         """For when a log file turns out not to be the one that was listed."""
@@ -79,16 +84,29 @@ class Table:
                     self._head = head.with_listing(listing)
             return head.with_listing(listing)
 
-    async def _check_in_turn(self) -> Head:
-        async with self._checking:
-            self._next_check = None
-            started = time.monotonic()
+    async def _check_while_awaited(self) -> None:
+        while self._waiting:
+            waiting, self._waiting = self._waiting, []
             try:
-                head = await self._check()
-            except FileChanged:
-                head = await self._load()
-            self._head, self._checked_at = head, started
-            return head
+                head = await self._checked()
+            except Exception as error:
+                for waiter in waiting:
+                    if not waiter.done():
+                        waiter.set_exception(error)
+            else:
+                for waiter in waiting:
+                    if not waiter.done():
+                        waiter.set_result(head)
+        self._checker = None
+
+    async def _checked(self) -> Head:
+        started = time.monotonic()
+        try:
+            head = await self._check()
+        except FileChanged:
+            head = await self._load()
+        self._head, self._checked_at = head, started
+        return head
 
     async def _check(self) -> Head:
         if (head := self._head) is None:

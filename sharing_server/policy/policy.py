@@ -57,6 +57,11 @@ class Policy:
                 "provider to set historyShared."
             )
 
+    def require_readable(self, version: int, definition: Definition) -> None:
+        self.require_version(version)
+        if self.slice:
+            self.slice.require_applicable(definition)
+
     def require_version(self, version: int) -> None:
         if version < self.start_version:
             raise InvalidRequest(

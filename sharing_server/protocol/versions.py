@@ -10,7 +10,7 @@ from sharing_server.delta.definition import Definition
 from sharing_server.delta.selection import Selection, Totals
 from sharing_server.delta.table import Head
 from sharing_server.delta.totals import totals_at
-from sharing_server.policy.slices import Slice
+from sharing_server.policy.policy import Policy
 from sharing_server.protocol.call import Call
 from sharing_server.protocol.query import At, Wait
 
@@ -20,20 +20,22 @@ class Pinned:
     head: Head
     version: int
     definition: Definition
-    slice: Slice
+    policy: Policy
 
     def __post_init__(self) -> None:
-        self.slice.require_applicable(self.definition)
+        self.policy.require_readable(self.version, self.definition)
 
     async def files(self) -> Selection:
         """Those that the recipient may see."""
         files = await self.head.log.files(self.version)
-        if not self.slice:
+        if not self.policy.slice:
             return files
-        return await asyncio.to_thread(files.where, lambda b: self.slice.mask(b, self.definition))
+        return await asyncio.to_thread(
+            files.where, lambda b: self.policy.slice.mask(b, self.definition)
+        )
 
     async def totals(self) -> Totals:
-        if self.slice:
+        if self.policy.slice:
             return (await self.files()).totals()
         return await totals_at(self.head.log, self.version)
 
@@ -59,7 +61,7 @@ async def wait_for_commit(call: Call, head: Head, wait: Wait) -> None:
 async def pin(call: Call, at: At | None) -> Pinned:
     if at is None:
         head = await call.head()
-        return Pinned(head, head.version, head.definition, call.grant.policy.slice)
+        return Pinned(head, head.version, head.definition, call.grant.policy)
     call.grant.policy.require_history()
     if isinstance(at, int):
         return await pin_version(call, at)
@@ -78,4 +80,4 @@ async def pin_version(call: Call, version: int) -> Pinned:
 
 async def _pinned(call: Call, head: Head, version: int) -> Pinned:
     head = await call.history(head, version, version)
-    return Pinned(head, version, await head.log.definition(version), call.grant.policy.slice)
+    return Pinned(head, version, await head.log.definition(version), call.grant.policy)

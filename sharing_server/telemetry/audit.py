@@ -1,5 +1,6 @@
 """The audit log: a JSON line for each request, refused ones too. It holds no secret."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -15,7 +16,6 @@ from sharing_server.config.settings import Settings
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
-# With this a line stays short enough for one write, which other workers cannot split.
 _LONGEST_TEXT = 200
 
 
@@ -53,6 +53,9 @@ class AuditLog:
         self._path = path
         self._descriptor = self._open(path) if path else sys.stdout.fileno()
         self._next_look = 0.0
+        self._pending = bytearray()
+        # Workers may share a pipe, which keeps only short writes whole.
+        self._largest_write = 65_536 if path else 4096
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "AuditLog":
@@ -84,11 +87,21 @@ class AuditLog:
             "errorCode": event.error_code,
             "seconds": round(event.seconds, 4),
         }
+        line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+        if len(self._pending) + len(line) > self._largest_write:
+            self._flush()
+        if not self._pending:
+            # The requests that end in one turn of the event loop share a write.
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._pending += line
+
+    def _flush(self) -> None:
+        lines, self._pending = self._pending, bytearray()
         try:
             self._follow_rotation()
-            os.write(self._descriptor, orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+            os.write(self._descriptor, lines)
         except OSError as error:
-            logger.error("Cannot write the audit log (%s): %s", error.strerror, record)
+            logger.error("Cannot write the audit log (%s): %s", error.strerror, lines.decode())
 
     def _follow_rotation(self) -> None:
         if self._path is None or time.monotonic() < self._next_look:
@@ -108,4 +121,6 @@ class AuditLog:
 
 def _short(text: str | None) -> str | None:
     """In ASCII, since some readers split lines at characters such as U+2028."""
-    return text and text.encode("ascii", "backslashreplace")[:_LONGEST_TEXT].decode()
+    if text is None or (text.isascii() and len(text) <= _LONGEST_TEXT):
+        return text
+    return text.encode("ascii", "backslashreplace")[:_LONGEST_TEXT].decode()
