@@ -1,6 +1,7 @@
 """One serving process, from its first request to its last."""
 
 import asyncio
+import gc
 import logging
 import socket
 from collections.abc import Callable, Coroutine, Sequence
@@ -21,6 +22,8 @@ from sharing_server.telemetry.metrics import Metrics
 from sharing_server.tokens.keyring import Keyring
 
 logger = logging.getLogger(__name__)
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 Job = Coroutine[Any, Any, Any]
 Companion = Callable[[Settings], Job]
@@ -46,6 +49,10 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             await stack.enter_async_context(serving(app, launch.metrics_listener))
             logger.info("Metrics are on port %s", settings.metrics_port)
         await stack.enter_async_context(serving(create_app(service), launch.listener, tls))
+
+        # By default the collector runs every few requests, and walks all that was ever imported.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
         async def announce() -> None:
             logger.info(

@@ -1,6 +1,7 @@
 """What partition values and statistics prove about one column, for each file of a batch."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import orjson
 import pyarrow as pa
@@ -32,7 +33,7 @@ class Bounds:
     may_hide_nan: bool = False
     """Many writers leave NaN out of a file's minimum and maximum."""
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         columns = (self.low, self.high, self.may_have_nulls, self.may_have_values)
         return sum(column.get_total_buffer_size() for column in columns)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from sharing_server.errors import BrokenTable
 from sharing_server.storage.folder import FileInfo, Folder
 
 _PARALLEL_PARTS = 8
+_PARALLEL_BATCHES = 2
 _FILE_COLUMNS = {f"add.{name}" for name in (*ACTION_FIELDS, "stats_parsed")} | {"sidecar.path"}
 
 
@@ -102,15 +104,20 @@ def _lone_actions(reader: pq.ParquetFile, columns: list[str]) -> dict[str, Any]:
 
 
 def _decode(reader: pq.ParquetFile, columns: list[str], schema: Schema, folder: Folder) -> _Part:
-    part = _Part([], [])
-    for name, actions in _actions(reader, columns):
-        if name == "sidecar":
-            part.sidecars += actions.field("path").to_pylist()
-        else:
-            kinds = pa.repeat(pa.scalar(Kind.ADD, pa.int8()), len(actions))
-            fields = _add_fields(actions, schema)
-            part.batches.append(FileBatch.from_actions(kinds, fields, folder.location))
-    return part
+    def convert(adds: pa.StructArray) -> FileBatch:
+        kinds = pa.repeat(pa.scalar(Kind.ADD, pa.int8()), len(adds))
+        return FileBatch.from_actions(kinds, _add_fields(adds, schema), folder.location)
+
+    batches: list[Future[FileBatch]] = []
+    sidecars = []
+    with ThreadPoolExecutor(_PARALLEL_BATCHES) as converting:
+        for name, actions in _actions(reader, columns):
+            if name == "sidecar":
+                sidecars += actions.field("path").to_pylist()
+            else:
+                batches.append(converting.submit(convert, actions))
+                wait(batches[:-_PARALLEL_BATCHES])  # Or all of a checkpoint would be held twice.
+    return _Part([batch.result() for batch in batches], sidecars)
 
 
 def _add_fields(adds: pa.StructArray, schema: Schema) -> dict[str, pa.Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,15 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.batch) if self.mask is None else int(self.mask.true_count)
+
+    @cached_property
+    def size(self) -> int:
+        return int(pc.sum(self.pick(self.batch["size"])).as_py())
+
+    @cached_property
+    def has_deletion_vectors(self) -> bool:
+        vectors = self.batch["dv_id"]
+        return vectors.null_count < len(vectors) and bool(self.pick(vectors.is_valid()).true_count)
 
     def pick(self, column: pa.Array) -> pa.Array:
         """The rows that count, of anything that is as long as the batch."""
@@ -48,15 +58,10 @@ class Selection:
         return Selection(part.where(keep(part.batch)) for part in self.parts)
 
     def totals(self) -> Totals:
-        sizes = (pc.sum(part.pick(part.batch["size"])).as_py() for part in self.parts)
-        return Totals(len(self), sum(sizes))
+        return Totals(len(self), sum(part.size for part in self.parts))
 
     def has_deletion_vectors(self) -> bool:
-        return any(
-            part.pick(part.batch["dv_id"].is_valid()).true_count
-            for part in self.parts
-            if part.batch["dv_id"].null_count < len(part.batch)
-        )
+        return any(part.has_deletion_vectors for part in self.parts)
 
     def pieces(self) -> list[FileBatch]:
         return [part.batch for part in self.parts]

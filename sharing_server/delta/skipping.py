@@ -78,7 +78,9 @@ def _might_hold(
         found = bounds.may_have_values
     else:
         overlap = _overlap(bounds, _OPPOSITE[operator] if negated else operator, low, high)
-        found = pc.and_(overlap.fill_null(True), bounds.may_have_values)
+        found = overlap.fill_null(True) if overlap.null_count else overlap
+        if bounds.may_have_values.false_count:
+            found = pc.and_(found, bounds.may_have_values)
     # SQL drops nulls under NOT, but dataframe libraries keep them.
     return pc.or_(found, bounds.may_have_nulls) if negated else found
 

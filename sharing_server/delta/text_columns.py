@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 Text: TypeAlias = str | pa.Array
 """The same text for every row, or one text per row."""
 
-_NOTHING = pa.scalar("", pa.string())
+_STRING = pa.string()
+_NOTHING = pa.scalar("", _STRING)
 
 
 def join(*parts: Text, skip_nulls: bool = False) -> pa.Array:
@@ -22,12 +23,14 @@ def join(*parts: Text, skip_nulls: bool = False) -> pa.Array:
             merged[-1] += part
         else:
             merged.append(part)
-    texts = [
-        pa.scalar(part, pa.string()) if isinstance(part, str) else part.cast(pa.string())
-        for part in merged
-    ]
     handling = "replace" if skip_nulls else "emit_null"
-    return pc.binary_join_element_wise(*texts, _NOTHING, null_handling=handling)
+    return pc.binary_join_element_wise(*map(_text, merged), _NOTHING, null_handling=handling)
+
+
+def _text(part: Text) -> pa.Scalar | pa.Array:
+    if isinstance(part, str):
+        return pa.scalar(part, _STRING)
+    return part if part.type == _STRING else part.cast(_STRING)
 
 
 def optional(before: str, values: pa.Array, after: str = "") -> list[Text]:

@@ -1,0 +1,32 @@
+"""Usage: python -m benchmarks [NAME...]. Prints a table; a full run also redraws the chart."""
+
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from benchmarks import load, queries
+from benchmarks.bench import Bench
+from benchmarks.report import HEADER, chart
+
+BENCHMARKS = {
+    each.__name__: each
+    for each in (
+        *(queries.full_queries, queries.a_million_files, queries.windows),
+        *(load.polling, load.heavy_replies, load.downloads, load.storage_requests),
+    )
+}
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(BENCHMARKS)
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"No benchmark {min(unknown)}; there are: {', '.join(BENCHMARKS)}")
+    with tempfile.TemporaryDirectory() as folder, Bench(Path(folder)) as bench:
+        print(HEADER)
+        for name in names:
+            for ratio in BENCHMARKS[name](bench):
+                print(ratio.row(), flush=True)
+    if not sys.argv[1:]:
+        seconds = {name: median(samples) for name, samples in bench.bars.items()}
+        path = Path(__file__).parents[1] / "docs/performance.svg"
+        path.write_text(chart("A query for 100,000 files, to the last byte", seconds))

@@ -1,0 +1,169 @@
+"""Starts each contender on loopback, and measures it from outside with curl and wrk."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import orjson
+import yaml
+
+from tests.support.minio import KEY, SECRET, free_port
+from tests.support.nginx import nginx_command
+from tests.support.processes import eventually
+from tests.support.servers import TOKEN, config_of, route
+
+TOOLS = Path(__file__).parents[1] / "build/bench-tools/bin"
+_AUTHORIZATION = f"Authorization: Bearer {TOKEN}"
+
+
+class Contender:
+    def __init__(self, command, port, env, log):
+        self.origin = f"http://127.0.0.1:{port}"
+        env = os.environ | env | {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ALLOW_HTTP": "true"}
+        with open(log, "a") as output:
+            self.process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
+
+        def is_listening():
+            assert self.process.poll() is None, log.read_text()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        eventually(is_listening, seconds=90)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def url(self, table, action):
+        return f"{self.origin}/delta-sharing{route(table)}/{action}"
+
+    def query_command(self, table, capabilities="", encoding="identity", **body):
+        headers = (
+            "Content-Type: application/json",
+            f"delta-sharing-capabilities: {capabilities}",
+            f"Accept-Encoding: {encoding}",
+        )
+        return curl(
+            self.url(table, "query"), *(f"-H{h}" for h in headers), "--data", json.dumps(body)
+        )
+
+    def query(self, table, **options):
+        """Seconds to the last byte."""
+        return timed(self.query_command(table, **options))[0]
+
+    def files(self, table, **options):
+        found = set()
+        for line in subprocess.check_output(self.query_command(table, **options)).splitlines():
+            if file := orjson.loads(line).get("file"):
+                add = file.get("deltaSingleAction", {}).get("add", file)
+                path = unquote(urlsplit(add.get("url") or add["path"]).path)
+                found.add((path.rpartition(f"/{table}/")[2], add["size"]))
+        return found
+
+    def poll_rate(self, table, connections=64, seconds=3):
+        command = [TOOLS / "wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
+        said = subprocess.check_output(
+            [*command, "-H", _AUTHORIZATION, self.url(table, "version")], text=True
+        )
+        assert "Non-2xx" not in said, said
+        return float(re.search(r"Requests/sec:\s+(\S+)", said)[1])
+
+    def peak_bytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+
+
+def curl(url, *options):
+    return [
+        TOOLS / "curl",
+        "--silent",
+        "--show-error",
+        "--fail",
+        "--noproxy",
+        "*",
+        "-H",
+        _AUTHORIZATION,
+        *options,
+        url,
+    ]
+
+
+def timed(command):
+    """Seconds to the last byte, and the bytes received."""
+    said = subprocess.check_output(
+        [*command, "-o", os.devnull, "-w", "%{time_total} %{size_download}"]
+    )
+    return tuple(map(float, said.split()))
+
+
+def ours(folder, tables, env, **settings):
+    path, port = folder / "ours.yaml", free_port()
+    path.write_text(
+        yaml.safe_dump(config_of(tables, port=port, requestTimeoutSeconds=0, **settings))
+    )
+    return Contender(
+        [sys.executable, "-m", "sharing_server", "serve", "-c", path],
+        port,
+        env,
+        folder / "ours.log",
+    )
+
+
+def baselines(folder, env):
+    port = free_port()
+    return Contender(
+        [sys.executable, "-m", "benchmarks.baselines", str(port)],
+        port,
+        env,
+        folder / "baselines.log",
+    )
+
+
+def nginx(folder, root):
+    port = free_port()
+    site = f"sendfile on; server {{ listen 127.0.0.1:{port}; access_log off; root {root}; }}"
+    return Contender(nginx_command(folder, site), port, {}, folder / "nginx.log")
+
+
+def reference(folder, tables, endpoint, classpath, port=None):
+    port = port or free_port()
+    config = config_of(
+        {n: {"location": f"s3a://lake/{n}", "id": n} for n in tables},
+        port=port,
+        requestTimeoutSeconds=0,
+    )
+    (folder / "reference.yaml").write_text(yaml.safe_dump(config))
+    s3a = {
+        "endpoint": endpoint,
+        "access.key": KEY,
+        "secret.key": SECRET,
+        "path.style.access": "true",
+        "endpoint.region": "us-east-1",
+    }
+    properties = (
+        f"<property><name>fs.s3a.{k}</name><value>{v}</value></property>" for k, v in s3a.items()
+    )
+    (folder / "core-site.xml").write_text(f"<configuration>{''.join(properties)}</configuration>")
+    java = [
+        "java",
+        "-Xmx4g",
+        "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
+        "-cp",
+        f"{folder}:{classpath}",
+    ]
+    command = [
+        *java,
+        "io.delta.sharing.server.DeltaSharingService",
+        "--config",
+        folder / "reference.yaml",
+    ]
+    keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}  # What it signs with.
+    return Contender(command, port, keys, folder / "reference.log")
