@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-connector lint format
+.PHONY: run test test-all test-connector test-catalog bench lint format
 
 run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
@@ -9,12 +9,19 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## Everything that needs only Python
 	$(BIN)/pytest -n 2 tests/quick
 
-test-all: test .tools/.installed .venv/.spark  ## Adds real servers, the corpus and Spark
+test-all: test .tools/azurite .venv/.spark  ## Adds real servers, the corpus and Spark
 	$(BIN)/pytest -n 2 --dist loadfile tests/full
-	$(BIN)/pytest tests/spark --ignore tests/spark/connector
+	$(BIN)/pytest tests/spark/test_*.py
 
 test-connector: .venv/.spark  ## Spark as a recipient
 	$(BIN)/pytest tests/spark/connector
+
+test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
+	$(if $(UNITY_CLASSPATH),,$(error Set UNITY_CLASSPATH; see docs/development.md))
+	$(BIN)/pytest tests/quick/test_catalogs.py tests/full/test_lent_credentials.py tests/spark/catalog
+
+bench: .venv/.testable .tools/.installed build/bench-tools
+	$(BIN)/python -m benchmarks
 
 lint: .venv/.testable
 	$(BIN)/ruff check .
@@ -46,3 +53,11 @@ MICROMAMBA ?= micromamba
 	rm -rf .tools
 	$(MICROMAMBA) create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge --file $<
 	touch $@
+
+.tools/azurite: .tools/.installed
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $@ azurite@3.35.0
+	touch $@
+
+build/bench-tools: benchmarks/tools.txt
+	rm -rf $@
+	$(MICROMAMBA) create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge --file $<

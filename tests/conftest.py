@@ -14,13 +14,18 @@ from tests.support.provider import Provider
 from tests.support.servers import TOKEN, Server, config_of
 
 # No test may find this machine's cloud credentials, or probe for a metadata service.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
+    CLOUDSDK_CONFIG=os.devnull,
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
     NO_PROXY="127.0.0.1,localhost",
 )
 

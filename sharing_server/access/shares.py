@@ -6,15 +6,16 @@ import re
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID, uuid5
 
 from sharing_server.config.settings import Settings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions
 from sharing_server.delta.discovery import find_tables
-from sharing_server.errors import SharingError
+from sharing_server.delta.tables import Tables
+from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.storage.location import Location
-from sharing_server.storage.stores import Stores
 
 logger = logging.getLogger(__name__)
 
@@ -39,12 +40,12 @@ class SharedTable:
 
 class Schema:
     def __init__(
-        self, share: "Share", settings: SchemaSettings, stores: Stores, reserved: Sequence[Location]
+        self, share: "Share", settings: SchemaSettings, tables: Tables, reserved: Sequence[Location]
     ) -> None:
         self.name = settings.name
         self._share = share
         self._settings = settings
-        self._stores = stores
+        self._tables = tables
         self._reserved = reserved
         self._configured = {
             table.name.lower(): self._shared(
@@ -52,8 +53,8 @@ class Schema:
             )
             for table in settings.tables
         }
-        self.found: dict[Location, list[Location]] = {}
-        """The tables in each `discover` folder."""
+        self.found: dict[Location, dict[Location, Location]] = {}
+        """The tables in each `discover` place, and where their files are."""
         self.faults: list[SharingError] = []
         """What kept the last search from being complete."""
         self._discovered: dict[str, SharedTable] = {}
@@ -78,14 +79,11 @@ class Schema:
                 return
             started = time.monotonic()
             self.faults = await self._search()
-            reserved = [location.resolved() for location in self._reserved]
-            found = {
-                location: _name_for(location, root)
-                for root, locations in self.found.items()
-                for location in locations
-                if not any(other.contains(location.resolved()) for other in reserved)
-            }
-            self._discovered = self._unambiguous(found)
+            try:
+                self._discovered = self._unambiguous(await self._unreserved())
+            except SharingError as error:
+                logger.warning("Cannot tell which tables are configured elsewhere: %s", error)
+                self.faults.append(error)
             # However often recipients list, searching takes a tenth of the time at most.
             took = time.monotonic() - started
             self._next_search = started + max(_SHORTEST_REST_SECONDS, 10 * took)
@@ -95,11 +93,25 @@ class Schema:
         faults = []
         for root in map(Location.parse, self._settings.discover):
             try:
-                self.found[root] = await find_tables(self._stores, root)
+                self.found[root] = await find_tables(self._tables, root)
             except SharingError as error:
                 logger.warning("Cannot search %s: %s", root, error)
                 faults.append(error)
         return faults
+
+    async def _unreserved(self) -> dict[Location, str]:
+        """Tables are compared by where their files are, whatever a catalog calls them."""
+        reserved = [place.resolved() for place in self._reserved if not place.is_in_catalog]
+        for place in (place for place in self._reserved if place.is_in_catalog):
+            with suppress(BrokenTable):  # The catalog has no such table.
+                entry = await self._tables.catalog(place).load(place.path)
+                reserved.append(entry.location.resolved())
+        return {
+            location: _name_for(location, root)
+            for root, locations in self.found.items()
+            for location, stored in locations.items()
+            if not any(other.contains(stored.resolved()) for other in reserved)
+        }
 
     def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
         uses = Counter([*self._configured, *(name.lower() for name in found.values())])
@@ -124,12 +136,12 @@ class Schema:
 
 class Share:
     def __init__(
-        self, settings: ShareSettings, stores: Stores, reserved: Sequence[Location]
+        self, settings: ShareSettings, tables: Tables, reserved: Sequence[Location]
     ) -> None:
         self.name = settings.name
         self.id = settings.id or _stable_id(settings.name)
         self.schemas = {
-            schema.name.lower(): Schema(self, schema, stores, reserved)
+            schema.name.lower(): Schema(self, schema, tables, reserved)
             for schema in settings.schemas
         }
 
@@ -137,7 +149,7 @@ class Share:
         return [table for schema in self.schemas.values() for table in await schema.tables()]
 
 
-def shares_of(settings: Settings, stores: Stores) -> dict[str, Share]:
+def shares_of(settings: Settings, tables: Tables) -> dict[str, Share]:
     """By lower-case name, in the config's order."""
     # A table configured by name has a policy of its own, which discovery must not get around.
     reserved = [
@@ -146,7 +158,7 @@ def shares_of(settings: Settings, stores: Stores) -> dict[str, Share]:
         for schema in share.schemas
         for table in schema.tables
     ]
-    return {share.name.lower(): Share(share, stores, reserved) for share in settings.shares}
+    return {share.name.lower(): Share(share, tables, reserved) for share in settings.shares}
 
 
 def _stable_id(*names: str) -> str:
@@ -154,5 +166,6 @@ def _stable_id(*names: str) -> str:
 
 
 def _name_for(location: Location, root: Location) -> str:
-    path = location.name if location == root else location.path.removeprefix(root.prefix)
+    is_alone = location == root or location.is_in_catalog
+    path = location.name if is_alone else location.path.removeprefix(root.prefix)
     return re.sub(r"[^\w-]", "_", path)[:255]

@@ -16,7 +16,7 @@ routes = web.RouteTableDef()
 
 # Readers ask for the rest of a file and hang up early, so reads start small.
 _FIRST_READ_BYTES = 256 * 1024
-_LARGEST_READ_BYTES = 4 * 1024 * 1024
+_LARGEST_READ_BYTES = 2 * 1024 * 1024
 _SEGMENTS_BEFORE_PATH = 6
 
 
@@ -29,7 +29,7 @@ async def download(request: web.Request) -> web.StreamResponse:
         site.keyring, site.directory, request.match_info, name, request.query
     )
     admitted(request, grant.recipient)
-    folder = site.tables.stores.folder(root)
+    folder = await site.tables.folder(root)
     file = await folder.stat(name)
     if file is None:
         raise NotFound("This file is gone, most likely vacuumed. Read a later version.")

@@ -9,7 +9,6 @@ from sharing_server.access.shares import Share, shares_of
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.delta.tables import Tables
-from sharing_server.storage.stores import Stores
 from sharing_server.tokens.keyring import Keyring
 
 
@@ -26,8 +25,8 @@ class Site:
     def build(
         cls, settings: Settings, recipients: Mapping[str, RecipientSettings], keyring: Keyring
     ) -> Self:
-        tables = Tables(Stores(settings.storage), settings.cache_bytes)
-        shares = shares_of(settings, tables.stores)
+        tables = Tables(settings)
+        shares = shares_of(settings, tables)
         directory = Directory(settings, recipients, shares, keyring)
         return cls(settings, recipients, tables, keyring, shares, directory)
 
@@ -36,12 +35,12 @@ class Site:
         tables, keyring, shares = self.tables, self.keyring, self.shares
         if settings.signing_keys != self.settings.signing_keys:
             keyring = Keyring.from_settings(settings)
-        if settings.storage != self.settings.storage:
+        if (settings.storage, settings.catalogs) != (self.settings.storage, self.settings.catalogs):
             tables.wake_waiters()
-            tables = Tables(Stores(settings.storage), settings.cache_bytes)
+            tables = Tables(settings)
         tables.cache.max_bytes = settings.cache_bytes
         if settings != self.settings:
-            shares = shares_of(settings, tables.stores)
+            shares = shares_of(settings, tables)
         directory = Directory(settings, recipients, shares, keyring, self.directory)
         return Site(settings, recipients, tables, keyring, shares, directory)
 

@@ -21,11 +21,13 @@ _BROKEN_LINE = b'\n{"the reply failed midway'
 
 # With a single thread, long replies take turns and leave the other core to short requests.
 _turns = ThreadPoolExecutor(max_workers=1, thread_name_prefix="replies")
+_slow_turns = ThreadPoolExecutor(max_workers=8, thread_name_prefix="slow replies")
 
 
 async def send_lines(
-    request: web.Request, headers: dict[str, str], lines: Iterator[bytes]
+    request: web.Request, headers: dict[str, str], lines: Iterator[bytes], is_quick: bool
 ) -> web.StreamResponse:
+    """Lines that are not quick to make would hold up every other reply, and so queue apart."""
     response = web.StreamResponse(headers=headers)
     response.headers["Content-Type"] = "application/x-ndjson; charset=utf-8"
     response.headers["Vary"] = "Accept-Encoding"
@@ -33,7 +35,8 @@ async def send_lines(
     if _accepts_gzip(request):
         response.headers["Content-Encoding"] = "gzip"
         chunks = _gzipped(chunks)
-    return await send(request, response, _in_turns(chunks), last_words=_BROKEN_LINE)
+    turns = _turns if is_quick else _slow_turns
+    return await send(request, response, _in_turns(turns, chunks), last_words=_BROKEN_LINE)
 
 
 async def send(
@@ -45,11 +48,14 @@ async def send(
     """A failure before the first chunk is an error reply; after it, a cut connection."""
     chunk, event = await anext(chunks, None), event_of(request)
     response.headers[REQUEST_ID_HEADER] = event.request_id
+    following = None
     try:
         await response.prepare(request)
         while chunk is not None:
+            following = asyncio.ensure_future(anext(chunks, None))
+            await asyncio.sleep(0)  # Lets the next chunk get under way before this one is written.
             await response.write(chunk)
-            chunk = await anext(chunks, None)
+            chunk = await following
         await response.write_eof()
     except ConnectionError:  # Spark hangs up whenever it seeks.
         event.is_complete = False
@@ -62,12 +68,15 @@ async def send(
             await response.write(last_words)
         if request.transport:
             request.transport.close()
+    finally:
+        if following and not following.cancel() and not following.cancelled():
+            following.exception()  # Seen, or asyncio would log it.
     return response
 
 
-async def _in_turns(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _in_turns(turns: ThreadPoolExecutor, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     loop = asyncio.get_running_loop()
-    while (chunk := await loop.run_in_executor(_turns, next, chunks, None)) is not None:
+    while (chunk := await loop.run_in_executor(turns, next, chunks, None)) is not None:
         yield chunk
 
 

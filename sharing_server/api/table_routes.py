@@ -12,9 +12,10 @@ from sharing_server.access.recipient import Grant
 from sharing_server.api.context import event_of, recipient_of, site_of
 from sharing_server.api.listing_routes import SCHEMA
 from sharing_server.api.streaming import send_lines
-from sharing_server.errors import FileChanged, MalformedRequest, Unavailable, Unsupported
+from sharing_server.errors import FileChanged, MalformedRequest, Unavailable
 from sharing_server.protocol.call import Call, Reply
 from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
+from sharing_server.protocol.directories import directory_reply
 from sharing_server.protocol.metadata import metadata_reply
 from sharing_server.protocol.query import (
     Fields,
@@ -89,8 +90,10 @@ async def changes(request: web.Request) -> web.StreamResponse:
 
 @routes.post(TABLE + "/temporary-table-credentials")
 async def temporary_credentials(request: web.Request) -> web.Response:
-    await _call(request)
-    raise Unsupported("This server gives no directory access. Query the table for file URLs.")
+    await recipient_of(request)
+    body, call = await _body(request), await _call(request)
+    reply = await _planned(call, lambda: directory_reply(call, body))
+    return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
 
 async def _grant(request: web.Request) -> Grant:
@@ -145,12 +148,12 @@ async def _send(request: web.Request, call: Call, reply: Reply) -> web.StreamRes
         capabilities += ";includeendstreamaction=true"
     if call.client.file_id_scheme:
         headers[FILE_ID_HEADER] = call.client.file_id_scheme.value
+    headers[CAPABILITIES_HEADER] = capabilities
     event = event_of(request)
     event.first_version, event.last_version = reply.first_version, reply.last_version
     try:
-        return await send_lines(
-            request, headers | {CAPABILITIES_HEADER: capabilities}, reply.chunks
-        )
+        is_quick = not reply.files or reply.files.is_quick
+        return await send_lines(request, headers, reply.chunks, is_quick)
     finally:
         if reply.files:
             event.files, event.bytes = reply.files.files, reply.files.size

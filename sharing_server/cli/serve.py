@@ -15,8 +15,8 @@ from sharing_server.cli.options import FILE, listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
+from sharing_server.delta.tables import Tables
 from sharing_server.errors import ConfigError
-from sharing_server.storage.stores import Stores
 from sharing_server.tokens.secrets import write_atomically
 
 _TABLES_TO_LIST = 20
@@ -89,7 +89,7 @@ def _config_for(
 
 
 async def _tables_in(settings: Settings) -> list[SharedTable]:
-    schema = shares_of(settings, Stores(settings.storage))["share"].schemas["default"]
+    schema = shares_of(settings, Tables(settings))["share"].schemas["default"]
     tables = await schema.tables()
     if schema.faults:
         raise schema.faults[0]

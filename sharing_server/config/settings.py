@@ -1,7 +1,7 @@
 """The server's config file: a superset of the reference server's. See docs/configuration.md."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -15,10 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from sharing_server.config.document import Section, problem
+from sharing_server.config.document import Place, Section, problem
 from sharing_server.config.issuers import IssuerSettings
-from sharing_server.config.shares import ShareSettings
-from sharing_server.config.storage import StorageSettings
+from sharing_server.config.shares import ShareSettings, TableOptions
+from sharing_server.config.storage import CatalogSettings, StorageSettings
 from sharing_server.config.values import (
     LocalPath,
     Networks,
@@ -28,6 +28,7 @@ from sharing_server.config.values import (
     Texts,
     WatchedPath,
     WebUrl,
+    catalog_named_by,
     format_version,
     require_distinct,
 )
@@ -60,6 +61,7 @@ class Settings(Section):
     version: Annotated[int, format_version(CONFIG_VERSION)]
     shares: tuple[ShareSettings, ...] = ()
     storage: tuple[StorageSettings, ...] = ()
+    catalogs: tuple[CatalogSettings, ...] = ()
 
     authorization: Authorization | None = None
     allow_anonymous: bool = False
@@ -81,6 +83,7 @@ class Settings(Section):
     shutdown_delay_seconds: NonNegativeFloat = 0
 
     pre_signed_url_timeout_seconds: PositiveInt = 3600
+    temporary_credential_validity_seconds: PositiveInt = 3600
     request_timeout_seconds: NonNegativeFloat = 30
     query_table_page_size_limit: PositiveInt = 10_000
     query_table_page_token_ttl_ms: PositiveInt = 259_200_000
@@ -94,9 +97,7 @@ class Settings(Section):
     evaluate_json_predicate_hints: bool = True
     evaluate_json_predicate_hints_v2: bool = True
 
-    # Keys of the reference server that have no effect here.
-    delta_table_cache_size: int = 10
-    temporary_credential_validity_seconds: PositiveInt = 3600
+    delta_table_cache_size: int = 10  # The reference server's; it has no effect here.
 
     @field_validator("endpoint")
     @classmethod
@@ -120,6 +121,25 @@ class Settings(Section):
                 "signingKeys",
             )
         return self
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
+        catalogs = {catalog.name.lower() for catalog in self.catalogs}
+        for place, location, _ in self.sources():
+            if (name := catalog_named_by(location)) and name.lower() not in catalogs:
+                raise problem(f'there is no catalog "{name}" under catalogs', *place)
+        return self
+
+    def sources(self) -> Iterator[tuple[Place, str, TableOptions]]:
+        for share_index, share in enumerate(self.shares):
+            for schema_index, schema in enumerate(share.schemas):
+                for place, location, options in schema.sources():
+                    yield (
+                        ("shares", share_index, "schemas", schema_index, *place),
+                        location,
+                        options,
+                    )
 
     def with_flags(self, flags: Mapping[str, object]) -> Self:
         """Overridden by the keys, such as `port`, that a command line gave a value."""

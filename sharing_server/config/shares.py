@@ -1,17 +1,21 @@
 """The `shares` section: what is on offer."""
 
 import re
-from typing import Annotated, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
-from sharing_server.config.document import Section
+from sharing_server.config.document import Place, Section, problem
 from sharing_server.config.values import (
-    LocationText,
     Name,
     OneOrMany,
+    SearchText,
     ShareName,
+    StoreText,
+    TableText,
     Texts,
+    catalog_named_by,
     require_distinct,
 )
 
@@ -35,9 +39,12 @@ class TableOptions(Section):
     history_shared: bool | None = None
     cdf_enabled: bool = False  # The reference server's name for historyShared before 1.0.
     start_version: NonNegativeInt = 0
-    auxiliary_locations: Annotated[tuple[LocationText, ...], OneOrMany] = ()
+    auxiliary_locations: Annotated[tuple[StoreText, ...], OneOrMany] = ()
     partition_filter: dict[str, Annotated[Texts, AfterValidator(_filter_values)]] = Field(
         default_factory=dict
+    )
+    access_modes: Annotated[tuple[Literal["url", "dir"], ...], OneOrMany, Field(min_length=1)] = (
+        "url",
     )
 
     @model_validator(mode="after")
@@ -49,23 +56,47 @@ class TableOptions(Section):
     def shares_history(self) -> bool:
         return self.cdf_enabled if self.history_shared is None else self.history_shared
 
+    def obstacle_to_directory_access(self, location: str) -> str | None:
+        """Directory credentials open the whole log, and every file that it ever named."""
+        obstacles = {
+            "a catalog, which alone knows the latest commits": catalog_named_by(location),
+            "a local folder": any(p[0] == "/" for p in (location, *self.auxiliary_locations)),
+            "partitionFilter": self.partition_filter,
+            "startVersion": self.start_version,
+            "unshared history; set historyShared": not self.shares_history,
+        }
+        return next((name for name, applies in obstacles.items() if applies), None)
+
 
 class TableSettings(TableOptions):
     name: Name
-    location: LocationText
+    location: TableText
     id: str = ""
 
 
 class SchemaSettings(Section):
     name: Name
     tables: tuple[TableSettings, ...] = ()
-    discover: Annotated[tuple[LocationText, ...], OneOrMany] = ()
+    discover: Annotated[tuple[SearchText, ...], OneOrMany] = ()
     table_defaults: TableOptions = TableOptions()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         require_distinct((table.name for table in self.tables), "tables")
+        for place, location, options in self.sources():
+            if "dir" in options.access_modes and (
+                obstacle := options.obstacle_to_directory_access(location)
+            ):
+                message = f"accessModes: dir opens the whole log, so it cannot go with {obstacle}"
+                raise problem(message, *place)
         return self
+
+    def sources(self) -> Iterator[tuple[Place, str, TableOptions]]:
+        """Each table and each place to discover some, after where in the schema it is written."""
+        for index, table in enumerate(self.tables):
+            yield ("tables", index), table.location, self.options_of(table)
+        for index, location in enumerate(self.discover):
+            yield ("discover", index), location, self.table_defaults
 
     def options_of(self, table: TableSettings) -> TableOptions:
         """The schema's defaults, overridden by what the table itself sets."""

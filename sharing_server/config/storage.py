@@ -1,17 +1,29 @@
-"""The `storage` section: how to reach stores that the environment does not describe."""
+"""The `storage` and `catalogs` sections: how to reach what the environment does not describe."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from sharing_server.config.document import Section, problem
-from sharing_server.config.values import LocationText, Secret, WebUrl
+from sharing_server.config.values import STORE_KINDS, OneOrMany, Secret, StoreText, WebUrl
 
-S3_OPTIONS = ("access_key_id", "secret_access_key", "session_token", "profile", "region")
+OPTIONS = {
+    "s3": (
+        *("access_key_id", "secret_access_key", "session_token", "profile", "region"),
+        *("directory_role_arn", "sts_endpoint"),
+    ),
+    "azure": ("account_name", "account_key", "tenant_id", "client_id", "client_secret"),
+    "gcs": ("service_account_key",),
+}
+_NEEDED_BESIDE = {
+    "access_key_id": ("secret_access_key",),
+    "secret_access_key": ("access_key_id",),
+    "client_secret": ("tenant_id", "client_id"),
+}
 
 
 class StorageSettings(Section):
-    prefix: LocationText
+    prefix: StoreText
     endpoint: WebUrl | None = None
     public_endpoint: WebUrl | None = None
     proxy: bool = False
@@ -19,13 +31,23 @@ class StorageSettings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        kind = STORE_KINDS.get(self.prefix.partition("://")[0].lower())
+        known = OPTIONS[kind] if kind else ()
         for key in self.options:
-            if key not in S3_OPTIONS:
-                known = ", ".join(S3_OPTIONS)
-                raise problem(f'unknown option "{key}"; known: {known}', "options", key)
-        if ("access_key_id" in self.options) != ("secret_access_key" in self.options):
-            raise problem("give both access_key_id and secret_access_key, or neither", "options")
+            if key not in known:
+                names = ", ".join(known) or "none, for a folder"
+                raise problem(f'unknown option "{key}"; known: {names}', "options", key)
+            for other in _NEEDED_BESIDE.get(key, ()):
+                if other not in self.options:
+                    raise problem(f"give both {key} and {other}, or neither", "options", key)
         return self
 
     def option(self, key: str) -> str | None:
         return self.options[key].get_secret_value() if key in self.options else None
+
+
+class CatalogSettings(Section):
+    name: str = Field(pattern=r"^[A-Za-z0-9._-]+$")
+    url: WebUrl
+    token: Secret | None = None
+    allowed_locations: Annotated[tuple[StoreText, ...], OneOrMany] = ()

@@ -14,7 +14,12 @@ from sharing_server.config.document import Origin, problem
 
 Network = IPv4Network | IPv6Network
 
-_SCHEMES = ("s3", "s3a", "s3n", "gs", "abfs", "abfss", "wasb", "wasbs", "az")
+STORE_KINDS = {
+    **dict.fromkeys(("s3", "s3a", "s3n"), "s3"),
+    **dict.fromkeys(("abfs", "abfss", "wasb", "wasbs", "az"), "azure"),
+    "gs": "gcs",
+}
+CATALOG = "catalog"
 
 
 def _origin(info: ValidationInfo) -> Origin:
@@ -50,9 +55,27 @@ def _location(text: str, info: ValidationInfo) -> str:
     scheme, is_url, rest = text.partition("://")
     if not is_url:
         return str(_local_path(text, info))
-    if scheme.lower() not in _SCHEMES or not rest.partition("/")[0]:
+    if scheme.lower() not in STORE_KINDS or not rest.partition("/")[0]:
         raise ValueError(f"{text!r} is neither a folder nor a URL like s3://bucket/table")
     return text
+
+
+def _location_or_catalog(*parts: str) -> AfterValidator:
+    """Also takes a catalog's name for something, which has these parts."""
+
+    def check(text: str, info: ValidationInfo) -> str:
+        scheme, _, rest = text.strip().rstrip("/").partition("://")
+        if scheme.lower() != CATALOG or "://" not in text:
+            return _location(text, info)
+        if not re.fullmatch(r"[^/]+/" + r"\.".join(["[^./]+"] * len(parts)), rest):
+            raise ValueError(f"{text!r} must be like {CATALOG}://NAME/{'.'.join(parts)}")
+        return f"{CATALOG}://{rest}"
+
+    return AfterValidator(check)
+
+
+def catalog_named_by(location: str) -> str | None:
+    return location.split("/")[2] if location.startswith(f"{CATALOG}://") else None
 
 
 def _web_url(text: str) -> str:
@@ -131,7 +154,9 @@ OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 ShareName = Annotated[str, AfterValidator(_share_name)]
 Name = Annotated[str, AfterValidator(_name)]
 LocalPath = Annotated[Path, AfterValidator(_local_path)]
-LocationText = Annotated[str, AfterValidator(_location)]
+StoreText = Annotated[str, AfterValidator(_location)]
+TableText = Annotated[str, _location_or_catalog("catalog", "schema", "table")]
+SearchText = Annotated[str, _location_or_catalog("catalog", "schema")]
 WebUrl = Annotated[str, AfterValidator(_web_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 WatchedPath = Annotated[Path, AfterValidator(_watched_path)]

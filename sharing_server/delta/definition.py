@@ -34,11 +34,12 @@ class Protocol:
 
     @classmethod
     def parse(cls, action: Action) -> Self:
+        """Without what only says who ratifies commits: clients that see it demand a catalog."""
         return cls(
             int(action["minReaderVersion"]),
             int(action["minWriterVersion"]),
-            frozenset(map(str, action.get("readerFeatures") or ())),
-            frozenset(map(str, action.get("writerFeatures") or ())),
+            frozenset(map(str, action.get("readerFeatures") or ())) - _CATALOG_FEATURES,
+            frozenset(map(str, action.get("writerFeatures") or ())) - _CATALOG_FEATURES,
         )
 
     @classmethod
@@ -54,11 +55,6 @@ class Protocol:
         )
 
     def require_readable(self) -> None:
-        if (self.reader_features | self.writer_features) & _CATALOG_FEATURES:
-            raise Unsupported(
-                "This table is catalog-managed: only its catalog knows its latest commits, so it "
-                "cannot be shared by path. The provider must share a path-based copy."
-            )
         unknown = [f"feature {name}" for name in sorted(self.reader_features - _READER_FEATURES)]
         if self.reader_version > 3:
             unknown.insert(0, f"version {self.reader_version}")
@@ -103,6 +99,11 @@ class Definition:
         if protocol is None and metadata is None:
             return self
         return Definition(protocol or self.protocol_action, metadata or self.metadata, version)
+
+    @property
+    def is_catalog_managed(self) -> bool:
+        lists = (self.protocol_action.get(f"{side}Features") for side in ("reader", "writer"))
+        return any(_CATALOG_FEATURES.intersection(map(str, names or ())) for names in lists)
 
     @property
     def change_feed_enabled(self) -> bool:

@@ -1,8 +1,10 @@
-"""Finds the Delta tables in a folder."""
+"""Finds the Delta tables in a folder or in a catalog's schema."""
 
 import asyncio
+from dataclasses import replace
 
 from sharing_server.delta.listing import LOG_DIRECTORY
+from sharing_server.delta.tables import Tables
 from sharing_server.storage.location import Location
 from sharing_server.storage.stores import Stores
 
@@ -10,7 +12,15 @@ _DEEPEST = 3
 _PARALLEL_LISTINGS = 16
 
 
-async def find_tables(stores: Stores, root: Location) -> list[Location]:
+async def find_tables(tables: Tables, root: Location) -> dict[Location, Location]:
+    """Each table's location, with that of its files."""
+    if root.is_in_catalog:
+        listed = await tables.catalog(root).tables(root.path)
+        return {replace(root, path=name): listed[name] for name in sorted(listed)}
+    return {location: location for location in await _in_folder(tables.stores, root)}
+
+
+async def _in_folder(stores: Stores, root: Location) -> list[Location]:
     """The folder itself if it is a table, or else the tables up to three levels below it."""
     slots = asyncio.Semaphore(_PARALLEL_LISTINGS)
 

@@ -11,7 +11,7 @@ from sharing_server.delta.commit_times import LOOK_BACK, CommitTimes
 from sharing_server.delta.definition import Definition
 from sharing_server.delta.listing import LOG_DIRECTORY, Listing, commit_name, list_log
 from sharing_server.delta.log import Lineage, Log
-from sharing_server.errors import BrokenTable, FileChanged
+from sharing_server.errors import BrokenTable, FileChanged, Unsupported
 from sharing_server.storage.folder import FileInfo, Folder
 
 _MOST_LISTED_COMMITS = 50_000
@@ -38,9 +38,12 @@ class Head:
 
 
 class Table:
-    def __init__(self, folder: Folder, cache: Cache) -> None:
-        self.folder = folder
+    folder: Folder
+    """Set by each kind of table before it is checked."""
+
+    def __init__(self, cache: Cache) -> None:
         self._cache = cache
+        self._is_managed = False
         self._head: Head | None = None
         self._checked_at = 0.0
         self._waiting: list[asyncio.Future[Head]] = []
@@ -140,7 +143,14 @@ class Table:
                 detail=f"no commits in {self.folder.location / LOG_DIRECTORY}",
             )
         log = Log(self.folder, self._cache, lineage, listing, latest)
-        return Head(log, await log.definition(latest))
+        definition = await log.definition(latest)
+        if definition.is_catalog_managed and not self._is_managed:
+            raise Unsupported(
+                "This table is catalog-managed: only its catalog knows its latest commits, so it "
+                "cannot be shared by path. The provider must add the catalog under `catalogs`, "
+                "and give the table's location as catalog://NAME/catalog.schema.table."
+            )
+        return Head(log, definition)
 
     async def _list_recent(self) -> Listing:
         """Lists from a little before the last checkpoint, or everything if that hint misleads."""
@@ -173,7 +183,7 @@ class Table:
         oldest = min(listing.commits, default=first)
         files = [file for version in {oldest, first} if (file := listing.file_at(version))]
         found = await asyncio.gather(*(self.folder.stat(file.name) for file in files))
-        return all(map(FileInfo.is_same, files, found))
+        return all(file.is_same(now) for file, now in zip(files, found, strict=True))
 
     def _require_same_head(self, head: Head, listing: Listing) -> None:
         known = self._latest_file(head)
@@ -188,3 +198,11 @@ class Table:
     @staticmethod
     def _latest_file(head: Head) -> FileInfo:
         return head.log.listing.file_at(head.version) or head.log.listing.commit(head.version)
+
+
+class PathTable(Table):
+    """A table whose log in storage is the whole truth."""
+
+    def __init__(self, folder: Folder, cache: Cache) -> None:
+        super().__init__(cache)
+        self.folder = folder

@@ -11,14 +11,14 @@ from sharing_server.config.settings import Settings
 from sharing_server.delta.keys import foreign_prefix
 from sharing_server.delta.table import Head, Table
 from sharing_server.delta.tables import Tables
-from sharing_server.errors import InvalidRequest
+from sharing_server.errors import InvalidRequest, Unsupported
 from sharing_server.protocol.client import Client, Format
 from sharing_server.protocol.file_lines import FileLines
 from sharing_server.protocol.id_order import IdOrder
 from sharing_server.protocol.query import At, Paging
 from sharing_server.protocol.served_urls import ServedUrlSigner, roots_of
 from sharing_server.protocol.table_urls import TableUrls
-from sharing_server.storage.folder import UrlSigner, signing_time
+from sharing_server.storage.folder import Folder, UrlSigner, signing_time
 from sharing_server.tokens.keyring import Keyring
 
 
@@ -77,9 +77,15 @@ class Call:
     def id_order(self, format: Format) -> IdOrder:
         return IdOrder(self.client.id_algorithm(format))
 
-    async def file_lines(self, format: Format) -> FileLines:
+    async def file_lines(self, head: Head, format: Format) -> FileLines:
+        if "url" not in self.grant.table.options.access_modes:
+            raise Unsupported(
+                "This table is shared by directory only. Use a client that reads with "
+                "temporary-table-credentials, or ask the provider to add url to its accessModes."
+            )
         roots = roots_of(self.grant)
-        own, *others = [await self._signer(index) for index in range(len(roots))]
+        folders = [head.log.folder, *map(self.tables.stores.folder, roots[1:])]
+        own, *others = [await self._signer(*each) for each in enumerate(folders)]
         auxiliary = dict(zip(map(foreign_prefix, roots[1:]), others, strict=True))
         return FileLines(format, self.id_order(format), TableUrls(own, auxiliary))
 
@@ -99,9 +105,8 @@ class Call:
         client = self.client
         return f"{self.grant.binding}{sorted(client.formats)}{client.file_id_scheme}{query!r}"
 
-    async def _signer(self, root: int) -> UrlSigner:
+    async def _signer(self, root: int, folder: Folder) -> UrlSigner:
         lifetime = self.settings.pre_signed_url_timeout_seconds
-        folder = self.tables.stores.folder(roots_of(self.grant)[root])
         expires = signing_time(time.time(), lifetime) + lifetime
         return await folder.signer(lifetime) or ServedUrlSigner(
             self.keyring, self.grant, root, self.endpoint, expires

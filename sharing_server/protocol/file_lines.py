@@ -56,6 +56,10 @@ class FileLines:
         """The bytes of data that they name."""
 
     @property
+    def is_quick(self) -> bool:
+        return self._urls.is_quick
+
+    @property
     def expires_ms(self) -> int | None:
         return self._urls.expires_ms if self.files else None
 

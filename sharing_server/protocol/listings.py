@@ -5,10 +5,11 @@ from typing import Any
 
 from sharing_server.access.shares import Schema, Share, SharedTable
 from sharing_server.errors import InvalidRequest
+from sharing_server.protocol.directories import access_fields
 from sharing_server.protocol.query import Fields, integer, text
 from sharing_server.tokens.keyring import Keyring
 
-Item = dict[str, str]
+Item = dict[str, Any]
 
 _PURPOSE = "listing page token"
 _TOKEN_SECONDS = 24 * 3600
@@ -29,6 +30,7 @@ def table_item(table: SharedTable) -> Item:
         "share": table.share,
         "shareId": table.share_id,
         "id": table.id,
+        **access_fields(table),
     }
 
 

@@ -58,7 +58,7 @@ async def range_reply(call: Call, query: RangeQuery) -> Reply:
         # takes the change feed to be off, unless the version that it goes on from says otherwise.
         changes = [replace(change, changes_metadata=True) for change in changes]
     with_protocols = query.historical_protocol and format is Format.DELTA
-    lines = await call.file_lines(format)
+    lines = await call.file_lines(head, format)
 
     def announce(change: Change) -> bytes:
         """The lines that go before a later version's files."""

@@ -21,6 +21,7 @@ from sharing_server.tokens.keyring import Keyring
 
 
 class ServedUrlSigner:
+    is_quick = True
     reuse_key = None  # Signatures belong to one recipient, so they stay out of the shared cache.
 
     def __init__(self, keyring: Keyring, grant: Grant, root: int, endpoint: str, expires: int):

@@ -46,7 +46,7 @@ async def snapshot_reply(call: Call, query: SnapshotQuery) -> Reply:
     files = await pinned.files()
     format = call.client.choose_format([definition], files.has_deletion_vectors())
     order = call.id_order(format)
-    lines = await call.file_lines(format)
+    lines = await call.file_lines(pinned.head, format)
     stamp = None if query.at is None else Stamp(version, await pinned.head.times.of(version))
 
     def plan() -> tuple[Selection, _Cursor | None]:

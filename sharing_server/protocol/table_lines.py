@@ -8,9 +8,11 @@ from sharing_server.access.recipient import Grant
 from sharing_server.delta.definition import Definition, Protocol
 from sharing_server.delta.selection import Totals
 from sharing_server.protocol.client import Format
+from sharing_server.protocol.directories import access_fields
 
-# Clients rebuild a log that has no commitInfo, and would fail looking for timestamps in it.
 _WITHHELD_SETTINGS = (
+    "io.unitycatalog.tableid",
+    # Clients rebuild a log that has no commitInfo, and would fail looking for timestamps in it.
     "delta.enableincommittimestamps",
     "delta.incommittimestampenablementversion",
     "delta.incommittimestampenablementtimestamp",
@@ -50,6 +52,7 @@ def metadata_line(
         "version": version,
         "size": totals and totals.size,
         "numFiles": totals and totals.files,
+        **access_fields(grant.table),
     }
     if format is Format.PARQUET:
         has_feed = grant.policy.history_shared and definition.change_feed_enabled

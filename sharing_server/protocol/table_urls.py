@@ -17,6 +17,7 @@ class TableUrls:
         self._own = own
         self._auxiliary = auxiliary
         self.expires_ms = min(signer.expires_ms for signer in (own, *auxiliary.values()))
+        self.is_quick = all(signer.is_quick for signer in (own, *auxiliary.values()))
 
     def of_files(self, batch: FileBatch, start: int, count: int) -> list[Text]:
         """The parts of the URLs for a run of a batch's rows."""

@@ -1,14 +1,16 @@
-"""Finds a bucket's address and credentials the way that AWS's own tools do.
+"""Buckets in S3 and in stores that speak its API, found the way that AWS's own tools do.
 
 obstore reads no AWS profile and keeps its credentials to itself, so botocore resolves them, for
-both reading and signing. Everything here may block.
+both reading and signing.
 """
 
 import os
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
-from urllib.parse import urlsplit
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import quote, urlsplit
 
 import botocore.session
 from botocore.config import Config
@@ -20,70 +22,113 @@ from botocore.exceptions import (
     PartialCredentialsError,
     ProfileNotFound,
 )
+from obstore.store import ObjectStore, S3Store
 
 from sharing_server.config.storage import StorageSettings
-from sharing_server.errors import BrokenTable, Unavailable
+from sharing_server.errors import BrokenTable
+from sharing_server.storage.bucket import (
+    PATIENCE,
+    RENEW_WITH,
+    Lease,
+    ask_again_by,
+    no_credentials,
+    refused,
+    unreachable,
+)
+from sharing_server.storage.folder import DirectoryKeys
+from sharing_server.storage.sigv4 import AwsKeys, S3Signer
+from sharing_server.storage.sts import confined_keys
 
-_RENEW_WITH_SECONDS_LEFT = 30 * 60
+if TYPE_CHECKING:
+    from obstore.store import S3Config, S3Credential
+
 _IMPATIENT = Config(connect_timeout=5, read_timeout=5, retries={"total_max_attempts": 2})
-
-
-@dataclass(frozen=True)
-class AwsKeys:
-    access_key_id: str
-    secret_access_key: str = field(repr=False)
-    token: str | None = field(default=None, repr=False)
-    expires: datetime | None = None
+_REST_SECONDS = 10
+_LAST_SECONDS = 300
+_KEY_OPTIONS = ("access_key_id", "secret_access_key", "session_token")
 
 
 class AwsBucket:
-    def __init__(self, name: str, settings: StorageSettings) -> None:
+    def __init__(self, name: str, settings: StorageSettings, lease: Lease | None = None) -> None:
+        self._name, self._settings, self._lease = name, settings, lease
+        self._rest_until = 0.0
         self._session = botocore.session.Session(profile=settings.option("profile"))
-        if key_id := settings.option("access_key_id"):
-            secret, token = settings.option("secret_access_key"), settings.option("session_token")
-            self._session.set_credentials(key_id, secret, token)
-        try:
+        if lease:
+            given = [lease.values.get(f"s3.{key.replace('_', '-')}") for key in _KEY_OPTIONS]
+        else:
+            given = [settings.option(key) for key in _KEY_OPTIONS]
+        if given[0]:
+            self._session.set_credentials(*given)
+        with _explained():
             self._credentials = self._find_credentials()
-            client = self._client(settings.option("region"), settings.endpoint)
+            client = self._client("s3", settings.option("region"), settings.endpoint)
             if _is_aws(client.meta.endpoint_url) and not settings.option("region"):
-                client = self._client(_region_of(name, client), settings.endpoint)
-        except (ProfileNotFound, PartialCredentialsError, ConfigParseError) as error:
-            raise _no_credentials(str(error)) from None
-        except ValueError as error:
-            raise BrokenTable(
-                "The server's settings for this table's storage are wrong. Tell the provider.",
-                detail=f"{error}; check AWS_REGION, and that AWS_ENDPOINT_URL starts with http",
-            ) from None
-        except (BotoCoreError, ClientError) as error:
-            raise _unreachable(error) from None
+                client = self._client("s3", _region_of(name, client), settings.endpoint)
 
-        self.region: str = client.meta.region_name
-        self.url = _bucket_url(client.meta.endpoint_url, name)
-        self.public_url = _bucket_url(settings.public_endpoint or client.meta.endpoint_url, name)
+        self._region: str = client.meta.region_name
+        self._endpoint: str = client.meta.endpoint_url
+        self._public_url = _bucket_url(settings.public_endpoint or self._endpoint, name)
+        url = _bucket_url(self._endpoint, name)
+        self.store: ObjectStore = S3Store(
+            name,
+            region=self._region,
+            # With this style obstore takes the endpoint to be the bucket's whole URL.
+            endpoint=url,
+            config=cast("S3Config", {"aws_endpoint_url_s3": url}),  # Or the variable wins.
+            virtual_hosted_style_request=True,
+            credential_provider=self._credential,
+            **PATIENCE,
+        )
 
-    def keys(self) -> AwsKeys:
+    def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> S3Signer:
+        url = f"{self._public_url}/{quote(prefix)}"
+        return S3Signer(url, self._region, self._keys(), signed_at, lifetime_seconds)
+
+    def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
+        role, on_aws = self._settings.option("directory_role_arn"), _is_aws(self._endpoint)
+        with _explained():
+            return confined_keys(self._sts, role, self._name, path, seconds, on_aws=on_aws)
+
+    @cached_property
+    def _sts(self) -> Any:
+        own = None if _is_aws(self._endpoint) else self._endpoint
+        return self._client("sts", self._region, self._settings.option("sts_endpoint") or own)
+
+    def _keys(self) -> AwsKeys:
+        if isinstance(self._credentials, RefreshableCredentials):
+            # botocore resets this with each renewal. It is raised only now and then, or keys that
+            # never last that long would be renewed for every request.
+            is_due = time.monotonic() > self._rest_until
+            self._rest_until = time.monotonic() + _REST_SECONDS if is_due else self._rest_until
+            margin = RENEW_WITH.total_seconds() if is_due else _LAST_SECONDS
+            self._credentials._advisory_refresh_timeout = margin
         # The expiry is read first: if another thread renews in between, it errs on the early side.
-        try:
+        with _explained():
             self._credentials.get_frozen_credentials()
             expires = getattr(self._credentials, "_expiry_time", None)
             keys = self._credentials.get_frozen_credentials()
-        except (BotoCoreError, ClientError, RuntimeError) as error:
-            raise _unreachable(error) from None
+        expires = self._lease.expires if self._lease else expires
         return AwsKeys(keys.access_key, keys.secret_key, keys.token, expires)
+
+    def _credential(self) -> "S3Credential":
+        keys = self._keys()
+        return {
+            "access_key_id": keys.access_key_id,
+            "secret_access_key": keys.secret_access_key,
+            "token": keys.token,
+            "expires_at": ask_again_by(keys.expires),
+        }
 
     def _find_credentials(self) -> Any:
         credentials = self._session.get_credentials()
         if credentials is None:
-            raise _no_credentials("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or `storage`")
-        if isinstance(credentials, RefreshableCredentials):
-            # A URL dies with the credential that signed it, so renew early.
-            credentials._advisory_refresh_timeout = _RENEW_WITH_SECONDS_LEFT
+            raise no_credentials("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or `storage`")
         return credentials
 
-    def _client(self, region: str | None, endpoint: str | None) -> Any:
+    def _client(self, service: str, region: str | None, endpoint: str | None) -> Any:
         region = region or os.getenv("AWS_REGION") or self._session.get_config_variable("region")
         return self._session.create_client(
-            "s3", region_name=region or "us-east-1", endpoint_url=endpoint, config=_IMPATIENT
+            service, region_name=region or "us-east-1", endpoint_url=endpoint, config=_IMPATIENT
         )
 
 
@@ -108,12 +153,20 @@ def _bucket_url(endpoint: str, bucket: str) -> str:
     return f"{endpoint.rstrip('/')}/{bucket}"
 
 
-def _no_credentials(detail: str) -> BrokenTable:
-    return BrokenTable(
-        "The server has no credentials for this table's storage. The provider must add them.",
-        detail=detail,
-    )
-
-
-def _unreachable(error: Exception) -> Unavailable:
-    return Unavailable("The server could not sign in to its storage. Try again.", detail=str(error))
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (ProfileNotFound, PartialCredentialsError, ConfigParseError) as error:
+        raise no_credentials(str(error)) from None
+    except ValueError as error:
+        raise BrokenTable(
+            "The server's settings for this table's storage are wrong. Tell the provider.",
+            detail=f"{error}; check AWS_REGION, and that AWS_ENDPOINT_URL starts with http",
+        ) from None
+    except ClientError as error:
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        will_pass = status >= 500 or "Throttl" in str(error)  # STS throttles with a 400.
+        raise unreachable(error) if will_pass else refused(str(error)) from None
+    except (BotoCoreError, RuntimeError) as error:
+        raise unreachable(error) from None

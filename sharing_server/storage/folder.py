@@ -1,7 +1,8 @@
 """All that the rest of the server may do with a store."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol
 
 import pyarrow as pa
@@ -25,6 +26,15 @@ class FileInfo:
         return abs(self.modified_ms - other.modified_ms) <= 1000
 
 
+@dataclass(frozen=True)
+class DirectoryKeys:
+    """A cloud's credentials for one folder, under the names that Unity Catalog gave them."""
+
+    kind: str
+    values: Mapping[str, str] = field(repr=False)
+    expires: datetime
+
+
 class UrlSigner(Protocol):
     """Signs with one credential at one moment, so a path always gets the same URL.
 
@@ -34,6 +44,8 @@ class UrlSigner(Protocol):
     prefix: str
     query: str
     expires_ms: int
+    is_quick: bool
+    """Whether a thousand signatures take only a few milliseconds."""
 
     @property
     def reuse_key(self) -> Hashable | None:
@@ -52,15 +64,21 @@ class Folder(Protocol):
     async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
         """The files directly in a directory whose base names lie between two bounds."""
 
-    async def exists(self) -> bool: ...
-
-    async def subfolders(self) -> list[str]: ...
-
     async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
         """Raises FileChanged unless the file is still the one described."""
 
     async def signer(self, lifetime_seconds: int) -> UrlSigner | None:
         """None if recipients cannot fetch from the store, so this server must serve the files."""
+
+
+class StoredFolder(Folder, Protocol):
+    """A folder as its store has it."""
+
+    async def exists(self) -> bool: ...
+
+    async def subfolders(self) -> list[str]: ...
+
+    async def directory_keys(self, seconds: int) -> DirectoryKeys: ...
 
 
 def signing_time(now: float, lifetime_seconds: int) -> int:

@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sharing_server.errors import BrokenTable, FileChanged, Unavailable
-from sharing_server.storage.folder import FileInfo
+from sharing_server.errors import BrokenTable, FileChanged, Unavailable, Unsupported
+from sharing_server.storage.folder import DirectoryKeys, FileInfo
 from sharing_server.storage.location import Location
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
@@ -50,6 +50,9 @@ class LocalFolder:
 
     async def signer(self, lifetime_seconds: int) -> None:
         return None
+
+    async def directory_keys(self, seconds: int) -> DirectoryKeys:
+        raise Unsupported("A local folder gives no directory access. Query it for file URLs.")
 
     def _read(self, file: FileInfo, start: int, end: int) -> bytes:
         with _explained():

@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass
 from typing import Self
 
-_SAME_STORE = {"s3a": "s3", "s3n": "s3"}
+from sharing_server.config.values import CATALOG, STORE_KINDS
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,13 @@ class Location:
     def of(cls, scheme: str, bucket: str, path: str) -> Self:
         scheme = scheme.lower()
         path = posixpath.normpath(f"/{path}").strip("/")
-        return cls(_SAME_STORE.get(scheme, scheme), bucket, path)
+        match STORE_KINDS.get(scheme):
+            case "s3":
+                scheme = "s3"
+            case "azure":  # An account's two hosts serve the same containers.
+                scheme = "abfss" if "@" in bucket else "az"
+                bucket = bucket.lower().replace(".blob.", ".dfs.")
+        return cls(scheme, bucket, path)
 
     def __str__(self) -> str:
         return f"/{self.path}" if self.is_local else f"{self.scheme}://{self.bucket}/{self.path}"
@@ -41,8 +47,15 @@ class Location:
         return self.scheme == "file"
 
     @property
+    def is_in_catalog(self) -> bool:
+        """If so, the bucket names a catalog server, and the path is `catalog.schema.table`."""
+        return self.scheme == CATALOG
+
+    @property
     def name(self) -> str:
-        return posixpath.basename(self.path) or self.bucket
+        if self.is_in_catalog:
+            return self.path.split(".", 2)[-1]
+        return posixpath.basename(self.path) or self.bucket.partition("@")[0]
 
     @property
     def prefix(self) -> str:

@@ -1,34 +1,48 @@
 """Picks the store, and the `storage` entry, that a location belongs to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from sharing_server.config.storage import StorageSettings
+from sharing_server.config.values import STORE_KINDS
 from sharing_server.errors import Unsupported
-from sharing_server.storage.folder import Folder
+from sharing_server.storage.aws import AwsBucket
+from sharing_server.storage.azure import AzureContainer
+from sharing_server.storage.bucket import Bucket, Lease
+from sharing_server.storage.cloud import CloudFolder, Connection
+from sharing_server.storage.folder import StoredFolder
+from sharing_server.storage.gcs import GcsBucket
 from sharing_server.storage.local import LocalFolder
 from sharing_server.storage.location import Location
-from sharing_server.storage.s3 import S3Connection, S3Folder
+
+_BUCKETS: dict[str, Callable[[str, StorageSettings, Lease | None], Bucket]] = {
+    "s3": AwsBucket,
+    "azure": AzureContainer,
+    "gcs": GcsBucket,
+}
 
 
 class Stores:
     def __init__(self, entries: Sequence[StorageSettings] = ()) -> None:
         self._entries = {Location.parse(entry.prefix): entry for entry in entries}
-        self._connections: dict[Location, S3Connection] = {}
+        self._connections: dict[Location, Connection] = {}
 
-    def folder(self, location: Location) -> Folder:
+    def folder(self, location: Location, lease: Lease | None = None) -> StoredFolder:
+        """A lease takes the place of the server's own credentials."""
         if location.is_local:
             return LocalFolder(location)
-        if location.scheme == "s3":
-            return S3Folder(location, self._connection(location))
-        raise Unsupported(
-            f"This server cannot read {location.scheme}:// storage, only S3 and local folders."
-        )
-
-    def _connection(self, location: Location) -> S3Connection:
+        if location.scheme not in STORE_KINDS:
+            raise Unsupported(f"This server cannot read {location.scheme}:// storage.")
         bucket = Location(location.scheme, location.bucket, "")
         matching = (prefix for prefix in self._entries if prefix.contains(location))
         prefix = max(matching, key=lambda prefix: len(prefix.path), default=bucket)
+        if lease:
+            return CloudFolder(location, self._connect(prefix, lease))
         if prefix not in self._connections:
-            entry = self._entries.get(prefix) or StorageSettings.model_construct(prefix=str(prefix))
-            self._connections[prefix] = S3Connection(location.bucket, entry)
-        return self._connections[prefix]
+            self._connections[prefix] = self._connect(prefix, None)
+        return CloudFolder(location, self._connections[prefix])
+
+    def _connect(self, prefix: Location, lease: Lease | None) -> Connection:
+        entry = self._entries.get(prefix) or StorageSettings.model_construct(prefix=str(prefix))
+        bucket = _BUCKETS[STORE_KINDS[prefix.scheme]]
+        return Connection(partial(bucket, prefix.bucket, entry, lease), entry.proxy)

@@ -38,14 +38,17 @@ def tables(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["local", "minio"])
+@pytest.fixture(scope="module", params=["local", "minio", "azurite"])
 def server(request, tables, tmp_path_factory):
-    root, env = tables, None
+    root, env, storage = tables, None, []
     if request.param == "minio":
         minio = request.getfixturevalue("minio")
         root, env = minio.upload(tables, "corpus"), minio.env
+    elif request.param == "azurite":
+        azurite = request.getfixturevalue("azurite")
+        root, storage = azurite.upload(tables, "corpus"), [azurite.entry()]
     folder = tmp_path_factory.mktemp("server")
-    config = config_of({shared(name): f"{root}/{name}" for name in TABLES})
+    config = config_of({shared(name): f"{root}/{name}" for name in TABLES}, storage=storage)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     server = Server(["serve", "-c", "config.yaml"], folder, env)
     yield server

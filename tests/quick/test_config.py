@@ -2,11 +2,13 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 from pydantic import BaseModel
 
 from sharing_server.config.document import Section, read_document
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError
+from tests.support.servers import config_of
 
 PROJECT = Path(__file__).parents[2]
 
@@ -126,12 +128,35 @@ def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch
         (MINIMAL + "authorization: {bearerToken: ''}", ":9: bearerToken: must not be empty"),
         (MINIMAL.replace("données", "ftp://x"), ":8: location: 'ftp://x/t' is neither"),
         (MINIMAL.replace("version: 1", "version: 2"), ":1: version: this release reads version 1"),
+        (MINIMAL.replace("données/t", "catalog://uc/a.b"), ":8: location: 'catalog://uc/a.b' must"),
+        (MINIMAL.replace("données/t", "catalog://uc/a.b.c"), ':7: there is no catalog "uc"'),
+        (
+            MINIMAL + "storage: [{prefix: 'gs://b', options: {region: x}}]",
+            ':9: unknown option "region"; known: service_account_key',
+        ),
         ("", ':1: the key "version" is required'),
     ],
 )
 def test_mistakes_give_file_line_and_fix(load, text, message):
     with pytest.raises(ConfigError, match=re.escape(f"config.yaml{message}")):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("keys", "obstacle"),
+    [
+        ({"partitionFilter": {"a": "1"}}, "partitionFilter"),
+        ({"startVersion": 1}, "startVersion"),
+        ({"historyShared": False}, "unshared history"),
+        ({"location": "catalog://uc/a.b.c"}, "a catalog"),
+        ({"location": "t"}, "a local folder"),
+    ],
+)
+def test_directory_access_goes_with_no_restriction(load, keys, obstacle):
+    config = config_of({"t": {"location": "s3://lake/t", **keys}})
+    config["shares"][0]["schemas"][0]["tableDefaults"] = {"accessModes": ["url", "dir"]}
+    with pytest.raises(ConfigError, match=f"cannot go with {obstacle}"):
+        load(yaml.safe_dump(config))
 
 
 def test_every_key_is_documented():

@@ -4,14 +4,15 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, quote, urlsplit
 
 import botocore.auth
+import botocore.client
 import botocore.session
 import pyarrow as pa
 import pytest
 from botocore.config import Config
 
 from sharing_server.config.storage import StorageSettings
-from sharing_server.storage.aws import AwsBucket, AwsKeys
-from sharing_server.storage.sigv4 import S3Signer
+from sharing_server.storage.aws import AwsBucket
+from sharing_server.storage.sigv4 import AwsKeys, S3Signer
 from tests.support.logs import ODD_NAMES
 
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -41,10 +42,9 @@ def test_urls_equal_botocores(monkeypatch, tmp_path, endpoint, bucket, style, to
     # With a region and keys given, nothing is looked up.
     options = {"access_key_id": "key", "secret_access_key": "secret", "region": "eu-west-1"}
     entry = {"prefix": f"s3://{bucket}", "endpoint": endpoint, "options": options}
-    prefix = AwsBucket(bucket, StorageSettings.from_values(entry, tmp_path)).public_url + "/t/"
-    signer = S3Signer(
-        prefix, "eu-west-1", AwsKeys("key", "secret", token), int(NOW.timestamp()), 900
-    )
+    options |= {"session_token": token} if token else {}
+    ours = AwsBucket(bucket, StorageSettings.from_values(entry, tmp_path))
+    signer = ours.signer("t/", int(NOW.timestamp()), 900)
 
     paths = [quote(name) for name in ODD_NAMES]
     for name, path, signature in zip(
@@ -62,3 +62,25 @@ def test_the_reported_expiry_is_never_later_than_the_credentials():
     keys = AwsKeys("key", "secret", "token", expires)
     signer = S3Signer("https://example.com/", "r", keys, int(NOW.timestamp()), 3600)
     assert signer.expires_ms == expires.timestamp() * 1000
+
+
+@pytest.mark.parametrize(
+    ("role", "operation"), [(None, "GetFederationToken"), ("arn:aws:iam::1:role/r", "AssumeRole")]
+)
+def test_what_aws_is_asked_for_directory_credentials(monkeypatch, tmp_path, role, operation):
+    asked = {}
+
+    def call(client, name, request):
+        asked.update(request, name=name, host=client.meta.endpoint_url)
+        keys = dict.fromkeys(("AccessKeyId", "SecretAccessKey", "SessionToken"), "x")
+        return {"Credentials": keys | {"Expiration": NOW}}
+
+    monkeypatch.setattr(botocore.client.BaseClient, "_make_api_call", call)
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    options = {"access_key_id": "key", "secret_access_key": "secret", "region": "cn-north-1"}
+    options |= {"directory_role_arn": role} if role else {}
+    entry = StorageSettings.from_values({"prefix": "s3://lake", "options": options}, tmp_path)
+    AwsBucket("lake", entry).directory_keys("orders", 60)
+    assert (asked["name"], asked.get("RoleArn"), asked["DurationSeconds"]) == (operation, role, 900)
+    assert asked["host"] == "https://sts.cn-north-1.amazonaws.com.cn"
+    assert '"arn:aws-cn:s3:::lake/orders/*"' in asked["Policy"]

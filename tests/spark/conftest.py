@@ -40,10 +40,21 @@ def spark(request, tmp_path_factory):
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.databricks.delta.snapshotPartitions": "1",
     }
-    if jar := os.getenv("CONNECTOR_JAR"):
-        settings["spark.jars"] = jar
-    elif any(item.path.parent.name == "connector" for item in request.session.items):
-        packages.append(f"io.delta:delta-sharing-spark_4.1_2.13:{DELTA_VERSION}")
+    suites = {item.path.parent.name for item in request.session.items}
+    jars = []
+    for variable, artifact, needed_by in (
+        (
+            "CONNECTOR_JAR",
+            f"io.delta:delta-sharing-spark_4.1_2.13:{DELTA_VERSION}",
+            {"connector", "catalog"},
+        ),
+        ("UNITY_SPARK_JAR", "io.unitycatalog:unitycatalog-spark_4.1_2.13:0.6.0", {"catalog"}),
+    ):
+        if variable in os.environ:
+            jars.append(os.environ[variable])
+        elif suites & needed_by:
+            packages.append(artifact)
+    settings["spark.jars"] = ",".join(jars)
     settings["spark.jars.packages"] = ",".join(packages)
     session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
     session.sparkContext.setLogLevel("OFF")

@@ -1,0 +1,137 @@
+"""A client of Unity Catalog: its Delta API, and its older API for the list of tables."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, unquote
+
+import aiohttp
+from yarl import URL
+
+from sharing_server.config.storage import CatalogSettings
+from sharing_server.errors import BrokenTable, Unavailable
+from sharing_server.storage.bucket import Lease
+from sharing_server.storage.location import Location
+
+_API = "/api/2.1/unity-catalog"
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
+_IDLE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the catalog knows of a table at one moment."""
+
+    id: str
+    location: Location
+    latest: int | None
+    """None for an external table, whose log in storage is the whole truth."""
+    staged: Mapping[int, str]
+    """The file names of ratified commits that may not be published yet."""
+
+
+class UnityCatalog:
+    def __init__(self, settings: CatalogSettings) -> None:
+        self.settings = settings
+        self._session: aiohttp.ClientSession | None = None
+        self._keeper: asyncio.Task[None] | None = None
+        self._was_used = False
+
+    async def load(self, table: str) -> Entry:
+        reply = await self._get(_table_route(table))
+        with self._understood():
+            staged = {int(c["version"]): c["file-name"] for c in reply.get("commits") or ()}
+            for name in staged.values():
+                if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+                    raise ValueError(f"{name!r} is not the name of a staged commit")
+            about, latest = reply["metadata"], reply.get("latest-table-version")
+            latest = None if latest is None else int(latest)
+            return Entry(about["table-uuid"], _location(about["location"]), latest, staged)
+
+    async def lease(self, table: str, location: Location) -> Lease | None:
+        """None if the catalog has no credentials to lend, as for a local folder."""
+        reply = await self._get(f"{_table_route(table)}/credentials", operation="READ")
+        with self._understood():
+            offers = {_location(each["prefix"]): each for each in reply["storage-credentials"]}
+            fitting = [prefix for prefix in offers if prefix.contains(location)]
+            if not fitting or location.is_local:
+                return None
+            offer = offers[max(fitting, key=lambda prefix: len(prefix.path))]
+            values = {key: value for key, value in (offer["config"] or {}).items() if value}
+            ms = offer.get("expiration-time-ms")
+            expires = datetime.fromtimestamp(ms / 1000, UTC) if ms else None
+            return Lease(values, expires) if values else None
+
+    async def tables(self, schema: str) -> dict[str, Location]:
+        """The Delta tables of `catalog.schema`, by full name."""
+        catalog, _, name = schema.partition(".")
+        found, page = {}, {"catalog_name": catalog, "schema_name": name}
+        while True:
+            reply = await self._get("/tables", **page)
+            with self._understood():
+                for table in reply.get("tables") or ():
+                    if table.get("data_source_format") == "DELTA" and table.get("storage_location"):
+                        found[f"{schema}.{table['name']}"] = _location(table["storage_location"])
+                if not reply.get("next_page_token"):
+                    return found
+                page["page_token"] = reply["next_page_token"]
+
+    async def _get(self, route: str, **query: str) -> Any:
+        url = URL(self.settings.url.removesuffix(_API) + _API + route, encoded=True)
+        try:
+            async with self._request(url.with_query(query)) as reply:
+                if reply.status == 200:
+                    return await reply.json(content_type=None)
+                status, detail = reply.status, f"{url}: {reply.status} {await reply.text():.300}"
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            status, detail = 503, f"{url}: {type(error).__name__}: {error}"
+        if status >= 500 or status in (408, 429):
+            raise Unavailable("The table's catalog is not answering. Try again.", detail=detail)
+        raise BrokenTable(
+            "The table's catalog does not have it, or refused the server. "
+            "The provider must check the table's name and the catalog's token.",
+            detail=detail,
+        )
+
+    @asynccontextmanager
+    async def _request(self, url: URL) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
+            self._keeper = asyncio.create_task(self._keep_while_used(self._session))
+        self._was_used, token = True, self.settings.token
+        headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+        async with self._session.get(url, headers=headers, allow_redirects=False) as reply:
+            yield reply
+
+    async def _keep_while_used(self, session: aiohttp.ClientSession) -> None:
+        """Connections are reused from poll to poll, yet nobody has to close a catalog."""
+        async with session:
+            while self._was_used:
+                self._was_used = False
+                await asyncio.sleep(_IDLE_SECONDS)
+            self._session = None
+
+    @contextmanager
+    def _understood(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise BrokenTable(
+                "The table's catalog gave an answer that is not of the Unity Catalog Delta API. "
+                "The provider must check the catalog's url.",
+                detail=f"{self.settings.url}: {error!r}",
+            ) from None
+
+
+def _table_route(table: str) -> str:
+    names = (quote(name, safe="") for name in table.split(".", 2))
+    return "/delta/v1/catalogs/{}/schemas/{}/tables/{}".format(*names)
+
+
+def _location(url: str) -> Location:
+    """A catalog's locations are URIs, and so are percent-encoded."""
+    return Location.parse(unquote(re.sub(r"^file:(//(localhost)?)?", "", url)))

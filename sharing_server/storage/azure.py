@@ -1,0 +1,101 @@
+"""Containers in Azure Blob Storage and Data Lake Storage, which one API serves alike."""
+
+import os
+import time
+from base64 import b64decode
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from obstore.store import AzureStore, ObjectStore
+
+from sharing_server.config.storage import StorageSettings
+from sharing_server.storage.azure_sas import AzureKey, AzureSigner, Sas
+from sharing_server.storage.bucket import PATIENCE, Lease, needing_extra, no_credentials
+from sharing_server.storage.folder import DirectoryKeys
+
+if TYPE_CHECKING:
+    from obstore.store import AzureCredential
+
+
+class AzureContainer:
+    def __init__(self, name: str, settings: StorageSettings, lease: Lease | None = None) -> None:
+        """The name is `container`, or `container@account.dfs.core.windows.net`."""
+        container, _, host = name.partition("@")
+        usual = _from_environment()
+        account = host.partition(".")[0] or settings.option("account_name") or usual["account"]
+        if not account:
+            raise no_credentials("name the account: container@account.dfs.core.windows.net")
+        if usual["account"] not in (None, account):
+            usual = dict.fromkeys(usual)
+        host = host.replace(".dfs.", ".blob.") or f"{account}.blob.core.windows.net"
+        endpoint = (settings.endpoint or usual["endpoint"] or f"https://{host}").rstrip("/")
+        self._resource = f"{account}/{container}"
+        self._public_url = f"{settings.public_endpoint or endpoint}/{container}"
+        self._lease = lease
+
+        self._account_key = settings.option("account_key")
+        if not settings.option("client_id"):
+            self._account_key = self._account_key or usual["key"]
+        if self._account_key:
+            _require_base64(self._account_key)
+        elif not lease:
+            with needing_extra("azure"):
+                from sharing_server.storage.azure_identity import AzureIdentity
+            self._identity = AzureIdentity(endpoint, settings)
+        self.store: ObjectStore = AzureStore(
+            container,
+            account_name=account,
+            endpoint=endpoint,
+            credential_provider=self._credential,
+            **PATIENCE,
+        )
+
+    def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> AzureSigner | None:
+        if self._lease:
+            return None  # In a URL, the catalog's signature would open the whole table.
+        return AzureSigner(
+            f"{self._public_url}/{quote(prefix)}",
+            f"{self._resource}/{prefix}",
+            self._key(lifetime_seconds),
+            signed_at + lifetime_seconds,
+        )
+
+    def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
+        sas = Sas(self._key(seconds), "rl", "d" if path else "c", int(time.time()) + seconds)
+        depth = f"&sdd={path.count('/') + 1}" if path else ""
+        signature = sas.signature(f"{self._resource}/{path}".rstrip("/").encode())
+        token = f"{sas.query}{depth}&sig={signature}"
+        return DirectoryKeys("azureUserDelegationSas", {"sasToken": token}, sas.expires)
+
+    def _key(self, seconds: int) -> AzureKey:
+        return AzureKey(self._account_key) if self._account_key else self._identity.key(seconds)
+
+    def _credential(self) -> "AzureCredential":
+        if self._lease:
+            return {"sas_token": self._lease.values.get("azure.sas-token", ""), "expires_at": None}
+        if self._account_key:
+            return {"access_key": self._account_key, "expires_at": None}
+        return self._identity.token()
+
+
+def _from_environment() -> dict[str, str | None]:
+    """The variables of the Azure command line, and those of Delta's Rust and Python libraries."""
+    parts = (p.partition("=") for p in os.getenv("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
+    connection = {key: value for key, _, value in parts}
+
+    def first(key: str, *names: str) -> str | None:
+        given = (os.getenv(f"AZURE_STORAGE_{name}") for name in names)
+        return next(filter(None, given), connection.get(key))
+
+    return {
+        "account": first("AccountName", "ACCOUNT_NAME", "ACCOUNT"),
+        "key": first("AccountKey", "ACCOUNT_KEY", "KEY"),
+        "endpoint": first("BlobEndpoint", "ENDPOINT"),
+    }
+
+
+def _require_base64(key: str) -> None:
+    try:
+        b64decode(key, validate=True)
+    except ValueError:
+        raise no_credentials("the account key is not Base64; copy all of it") from None

@@ -1,0 +1,75 @@
+"""What each cloud has to provide. Everything here may block."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, Protocol
+
+from obstore.store import ObjectStore
+
+from sharing_server.errors import BrokenTable, Unavailable
+from sharing_server.storage.folder import DirectoryKeys, UrlSigner
+
+RENEW_WITH = timedelta(minutes=30)
+"""A URL dies with the credential that signed it, so that is renewed with this much life left."""
+
+PATIENCE: dict[str, Any] = {
+    "client_options": {
+        "allow_http": True,
+        "read_timeout": timedelta(seconds=20),
+        "timeout": timedelta(minutes=10),
+    },
+    # obstore would retry for three minutes, long after the client has given up.
+    "retry_config": {"max_retries": 3, "retry_timeout": timedelta(seconds=15)},
+}
+
+
+@dataclass(frozen=True)
+class Lease:
+    """Credentials that a catalog has lent, under the names of the Unity Catalog Delta API."""
+
+    values: Mapping[str, str] = field(repr=False)
+    expires: datetime | None
+
+
+class Bucket(Protocol):
+    store: ObjectStore
+
+    def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> UrlSigner | None:
+        """None if the credentials cannot sign for one file alone."""
+
+    def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
+        """Credentials that read one folder, and can do nothing else."""
+
+
+def ask_again_by(expires: datetime | None) -> datetime | None:
+    """obstore keeps a credential until it all but expires, and would miss an early renewal."""
+    return expires and min(expires, datetime.now(UTC) + timedelta(minutes=10))
+
+
+@contextmanager
+def needing_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise no_credentials(f"{error}; install sharing-server[{name}]") from None
+
+
+def no_credentials(detail: str) -> BrokenTable:
+    return BrokenTable(
+        "The server has no credentials for this table's storage. The provider must add them.",
+        detail=detail,
+    )
+
+
+def refused(detail: str) -> BrokenTable:
+    return BrokenTable(
+        "The table's storage refused the server. "
+        "The provider must check its location and credentials.",
+        detail=detail,
+    )
+
+
+def unreachable(error: Exception) -> Unavailable:
+    return Unavailable("The server could not sign in to its storage. Try again.", detail=str(error))

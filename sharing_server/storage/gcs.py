@@ -1,0 +1,46 @@
+"""Buckets in Google Cloud Storage."""
+
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from obstore.store import GCSStore, ObjectStore
+
+from sharing_server.config.storage import StorageSettings
+from sharing_server.storage.bucket import PATIENCE, Lease, ask_again_by, needing_extra
+from sharing_server.storage.folder import DirectoryKeys
+from sharing_server.storage.gcs_signing import GcsSigner
+
+if TYPE_CHECKING:
+    from obstore.store import GCSCredential
+
+
+class GcsBucket:
+    def __init__(self, name: str, settings: StorageSettings, lease: Lease | None = None) -> None:
+        endpoint = settings.endpoint or "https://storage.googleapis.com"
+        self._name, self._lease = name, lease
+        # The bucket goes in the path: with an underscore it would not do as a host name.
+        self._public_url = f"{settings.public_endpoint or endpoint}/{name}"
+        if not lease:
+            with needing_extra("gcs"):
+                from sharing_server.storage.google_identity import GoogleIdentity
+            self._identity = GoogleIdentity(settings.option("service_account_key"))
+        self.store: ObjectStore = GCSStore(
+            name, base_url=endpoint, credential_provider=self._credential, **PATIENCE
+        )
+
+    def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> GcsSigner | None:
+        if self._lease or not (email := self._identity.email):
+            return None
+        url = f"{self._public_url}/{quote(prefix)}"
+        return GcsSigner(url, email, self._identity.sign, signed_at, lifetime_seconds)
+
+    def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
+        """Google alone decides how long they last."""
+        token, expires = self._identity.confined_token(self._name, f"{path}/" if path else "")
+        return DirectoryKeys("gcpOauthToken", {"oauthToken": token}, expires)
+
+    def _credential(self) -> "GCSCredential":
+        if self._lease:
+            return {"token": self._lease.values.get("gcs.oauth-token", ""), "expires_at": None}
+        token, expires = self._identity.token()
+        return {"token": token, "expires_at": ask_again_by(expires)}

@@ -1,0 +1,72 @@
+"""Our shared access signatures against those of Microsoft's SDK, at a fixed time."""
+
+from base64 import b64encode
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qs, quote
+
+import pyarrow as pa
+import pytest
+from azure.storage.blob import UserDelegationKey, generate_blob_sas
+from azure.storage.blob._shared_access_signature import X_MS_VERSION
+from azure.storage.filedatalake import generate_directory_sas
+
+from sharing_server.config.storage import StorageSettings
+from sharing_server.storage import azure_sas
+from sharing_server.storage.azure import AzureContainer
+from sharing_server.storage.azure_sas import AzureKey, AzureSigner
+from tests.support.logs import ODD_NAMES
+
+UNTIL = datetime(2026, 1, 1, 12, tzinfo=UTC)
+KEY = b64encode(b"secret" * 8).decode()
+DELEGATION = {
+    "signed_oid": ("skoid", "object"),
+    "signed_tid": ("sktid", "tenant"),
+    "signed_start": ("skt", "2026-01-01T00:00:00Z"),
+    "signed_expiry": ("ske", "2026-01-02T00:00:00Z"),
+    "signed_service": ("sks", "b"),
+    "signed_version": ("skv", "2024-08-04"),
+}
+
+
+@pytest.fixture(autouse=True)
+def the_sdks_version(monkeypatch):
+    monkeypatch.setattr(azure_sas, "SERVICE_VERSION", X_MS_VERSION)
+
+
+@pytest.mark.parametrize("delegated", [False, True])
+def test_blob_signatures_equal_the_sdks(monkeypatch, delegated):
+    ours, theirs = AzureKey(KEY), {"account_key": KEY}
+    if delegated:
+        # The SDK signs only for its own version, which has four more empty lines than ours.
+        # Azurite verifies ours as it is, in tests/full/test_azure.py.
+        tail = azure_sas._TAIL
+        monkeypatch.setattr(
+            azure_sas, "_TAIL", ("skdutid", "sduoid", *tail[:6], "srh", "srq", *tail[6:])
+        )
+        ours, key = AzureKey(KEY, dict(DELEGATION.values())), UserDelegationKey()
+        vars(key).update({name: value for name, (_, value) in DELEGATION.items()}, value=KEY)
+        theirs = {"user_delegation_key": key}
+    signer = AzureSigner("", "account/lake/t é/", ours, int(UNTIL.timestamp()))
+    signatures = signer.signatures(pa.array(map(quote, ODD_NAMES)))
+    for name, signature in zip(ODD_NAMES, signatures, strict=True):
+        token = generate_blob_sas(
+            "account", "lake", f"t é/{name}", permission="r", expiry=UNTIL, **theirs
+        )
+        assert parse_qs(f"{signer.query[1:]}{signature}") == parse_qs(token)
+
+
+def test_a_directory_signature_equals_the_sdks(tmp_path):
+    entry = {"prefix": "az://lake", "options": {"account_name": "account", "account_key": KEY}}
+    keys = AzureContainer("lake", StorageSettings.from_values(entry, tmp_path)).directory_keys(
+        "a b/orders", 900
+    )
+    token = generate_directory_sas("account", "lake", "a b/orders", KEY, "rl", keys.expires)
+    assert parse_qs(keys.values["sasToken"]) == parse_qs(token)
+
+
+def test_no_url_claims_to_outlive_its_delegation_key():
+    key, until = AzureKey(KEY, dict(DELEGATION.values())), UNTIL + timedelta(days=2)
+    assert (
+        AzureSigner("", "", key, int(until.timestamp())).expires_ms
+        == key.expires.timestamp() * 1000
+    )
