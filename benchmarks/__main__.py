@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks import load, queries
+from benchmarks import load, queries, rewriting
 from benchmarks.bench import Bench
 from benchmarks.report import HEADER, chart
 
@@ -14,6 +14,7 @@ BENCHMARKS = {
     for each in (
         *(queries.full_queries, queries.a_million_files, queries.windows),
         *(load.polling, load.heavy_replies, load.downloads, load.storage_requests),
+        rewriting.rewriting,
     )
 }
 

@@ -67,8 +67,8 @@ def provider(start, tmp_path):
 def in_process(aiohttp_client, tmp_path):
     """For faults and counts that only a patched server can show."""
 
-    async def connect(tables):
-        settings = Settings.from_values(config_of(tables, endpoint="/"), tmp_path)
+    async def connect(tables, **keys):
+        settings = Settings.from_values(config_of(tables, endpoint="/", **keys), tmp_path)
         service = Service(
             Site.build(settings, {}, Keyring(["k" * 32])), AuditLog.from_settings(settings)
         )

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sharing_server.tokens.secrets import write_atomically
+from sharing_server.atomic_files import write_atomically
 
 Profile = dict[str, str | int]
 

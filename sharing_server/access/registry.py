@@ -10,10 +10,10 @@ from filelock import FileLock
 from ruamel.yaml import YAML
 from ruamel.yaml.resolver import VersionedResolver
 
+from sharing_server.atomic_files import write_atomically
 from sharing_server.config.document import read_document
 from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
 from sharing_server.errors import ConfigError
-from sharing_server.tokens.secrets import write_atomically
 
 Document = MutableMapping[str, Any]
 

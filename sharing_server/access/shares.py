@@ -158,6 +158,7 @@ def shares_of(settings: Settings, tables: Tables) -> dict[str, Share]:
         for schema in share.schemas
         for table in schema.tables
     ]
+    reserved += [Location.parse(settings.rewrite_location)] if settings.rewrite_location else []
     return {share.name.lower(): Share(share, tables, reserved) for share in settings.shares}
 
 

@@ -25,8 +25,9 @@ async def download(request: web.Request) -> web.StreamResponse:
     site = site_of(request)
     route = request.rel_url.raw_path.removeprefix(site.settings.endpoint)
     name = name_of(route.split("/", _SEGMENTS_BEFORE_PATH)[-1])
+    copies = site.rewriter.location if site.rewriter else None
     grant, root = await verify_served_url(
-        site.keyring, site.directory, request.match_info, name, request.query
+        site.keyring, site.directory, copies, request.match_info, name, request.query
     )
     admitted(request, grant.recipient)
     folder = await site.tables.folder(root)

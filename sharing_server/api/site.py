@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from sharing_server.access.directory import Directory
+from sharing_server.access.recipient import Grant
 from sharing_server.access.shares import Share, shares_of
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.delta.tables import Tables
+from sharing_server.protocol.call import Call
+from sharing_server.protocol.client import Client
+from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.tokens.keyring import Keyring
 
 
@@ -17,6 +21,7 @@ class Site:
     settings: Settings
     recipients: Mapping[str, RecipientSettings]
     tables: Tables
+    rewriter: Rewriter | None
     keyring: Keyring
     shares: dict[str, Share]
     directory: Directory
@@ -28,7 +33,9 @@ class Site:
         tables = Tables(settings)
         shares = shares_of(settings, tables)
         directory = Directory(settings, recipients, shares, keyring)
-        return cls(settings, recipients, tables, keyring, shares, directory)
+        return cls(
+            settings, recipients, tables, _rewriter(settings, tables), keyring, shares, directory
+        )
 
     def updated(self, settings: Settings, recipients: Mapping[str, RecipientSettings]) -> "Site":
         """Keeps whatever the change leaves alone, loaded tables above all."""
@@ -42,7 +49,15 @@ class Site:
         if settings != self.settings:
             shares = shares_of(settings, tables)
         directory = Directory(settings, recipients, shares, keyring, self.directory)
-        return Site(settings, recipients, tables, keyring, shares, directory)
+        rewriter = self.rewriter
+        if tables is not self.tables or _rewriting(settings) != _rewriting(self.settings):
+            rewriter = _rewriter(settings, tables)
+        return Site(settings, recipients, tables, rewriter, keyring, shares, directory)
+
+    def call(self, grant: Grant, client: Client, endpoint: str) -> Call:
+        return Call(
+            self.settings, self.tables, self.rewriter, self.keyring, grant, client, endpoint
+        )
 
     def warnings(self) -> Iterator[str]:
         settings, has_others = self.settings, self.recipients or self.settings.oidc
@@ -62,3 +77,12 @@ class Site:
             for share in shares:
                 if share.lower() not in self.shares:
                     yield f'{name} is granted "{share}", but there is no such share.'
+
+
+def _rewriter(settings: Settings, tables: Tables) -> Rewriter | None:
+    return Rewriter(settings, tables) if settings.rewrite_location else None
+
+
+def _rewriting(settings: Settings) -> tuple[object, ...]:
+    lifetime = settings.pre_signed_url_timeout_seconds
+    return settings.rewrite_location, settings.rewrite_concurrency, lifetime

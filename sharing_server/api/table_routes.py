@@ -68,7 +68,7 @@ async def _asked_version(request: web.Request) -> int:
 async def metadata(request: web.Request) -> web.StreamResponse:
     call = await _call(request)
     at = parse_at(request.query)
-    return await _send(request, call, await _planned(call, lambda: metadata_reply(call, at)))
+    return await _send(request, call, lambda: metadata_reply(call, at))
 
 
 @routes.post(TABLE + "/query")
@@ -77,15 +77,15 @@ async def query(request: web.Request) -> web.StreamResponse:
     asked = parse_query(await _body(request))
     call = await _call(request)  # Only now, or a slow body would outlast the end of access.
     if isinstance(asked, RangeQuery):
-        return await _send(request, call, await _planned(call, lambda: range_reply(call, asked)))
-    return await _send(request, call, await _planned(call, lambda: snapshot_reply(call, asked)))
+        return await _send(request, call, lambda: range_reply(call, asked))
+    return await _send(request, call, lambda: snapshot_reply(call, asked))
 
 
 @routes.get(TABLE + "/changes", allow_head=False)
 async def changes(request: web.Request) -> web.StreamResponse:
     call = await _call(request)
     asked = parse_changes(request.query)
-    return await _send(request, call, await _planned(call, lambda: range_reply(call, asked)))
+    return await _send(request, call, lambda: range_reply(call, asked))
 
 
 @routes.post(TABLE + "/temporary-table-credentials")
@@ -103,8 +103,7 @@ async def _grant(request: web.Request) -> Grant:
 
 async def _call(request: web.Request) -> Call:
     site, grant = site_of(request), await _grant(request)
-    client = Client.from_headers(request.headers)
-    return Call(site.settings, site.tables, site.keyring, grant, client, _endpoint(request))
+    return site.call(grant, Client.from_headers(request.headers), _endpoint(request))
 
 
 def _endpoint(request: web.Request) -> str:
@@ -126,8 +125,12 @@ async def _body(request: web.Request) -> Fields:
     return body
 
 
-async def _planned(call: Call, plan: Callable[[], Awaitable[T]]) -> T:
+async def _planned(call: Call, plan: Callable[[], Awaitable[T]], *, may_copy: bool = False) -> T:
     seconds = call.settings.request_timeout_seconds
+    if call.rewriter and may_copy and seconds:  # Copies have a deadline of their own.
+        seconds = (
+            call.settings.rewrite_wait_seconds and seconds + call.settings.rewrite_wait_seconds
+        )
     try:
         async with asyncio.timeout(seconds or None):
             try:
@@ -141,7 +144,10 @@ async def _planned(call: Call, plan: Callable[[], Awaitable[T]]) -> T:
         ) from None
 
 
-async def _send(request: web.Request, call: Call, reply: Reply) -> web.StreamResponse:
+async def _send(
+    request: web.Request, call: Call, plan: Callable[[], Awaitable[Reply]]
+) -> web.StreamResponse:
+    reply = await _planned(call, plan, may_copy=True)
     capabilities = f"responseformat={reply.format}"
     headers = {VERSION_HEADER: str(reply.first_version)}
     if reply.files and call.client.wants_end_stream:

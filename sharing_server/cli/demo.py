@@ -37,7 +37,7 @@ async def _announce(settings: Settings) -> None:
     click.echo(
         "delta_sharing.load_as_pandas(profile + '#demo.shop.customers', version=1)\n"
         "delta_sharing.load_table_changes_as_pandas("
-        "profile + '#demo.shop.customers', starting_version=1, use_delta_format=True)\n\n"
+        "profile + '#demo.shop.customers', starting_version=1)\n\n"
         "To watch orders come and go, in another terminal:\n\n"
         + shlex.join(
             [

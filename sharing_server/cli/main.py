@@ -9,13 +9,14 @@ from sharing_server.cli.check import check
 from sharing_server.cli.demo import demo
 from sharing_server.cli.follow import follow
 from sharing_server.cli.recipient import recipient
+from sharing_server.cli.rewrite import rewrite
 from sharing_server.cli.serve import serve
 from sharing_server.errors import SharingError
 from sharing_server.telemetry.logs import configure_logging
 
 
 @click.group(
-    commands=[demo, serve, check, recipient, follow],
+    commands=[demo, serve, check, recipient, follow, rewrite],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="sharing-server")

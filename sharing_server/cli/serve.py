@@ -10,6 +10,7 @@ import yaml
 
 from sharing_server.access.shares import SharedTable, shares_of
 from sharing_server.api.server import run
+from sharing_server.atomic_files import write_atomically
 from sharing_server.cli.launch import launch
 from sharing_server.cli.options import FILE, listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
@@ -17,7 +18,6 @@ from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.delta.tables import Tables
 from sharing_server.errors import ConfigError
-from sharing_server.tokens.secrets import write_atomically
 
 _TABLES_TO_LIST = 20
 

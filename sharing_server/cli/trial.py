@@ -76,7 +76,7 @@ async def _try_table(
 ) -> Finding:
     try:
         grant = await recipient.grant(table.share, table.schema, table.name)
-        call = Call(site.settings, site.tables, site.keyring, grant, _SPARK, endpoint)
+        call = site.call(grant, _SPARK, endpoint)
         reply = await snapshot_reply(call, SnapshotQuery(paging=Paging(max_files=1)))
         lines = (await asyncio.to_thread(b"".join, reply.chunks)).splitlines()
         _, metadata, *files, _ = map(orjson.loads, lines)

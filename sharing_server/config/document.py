@@ -21,7 +21,7 @@ Place = tuple[str | int, ...]
 SectionT = TypeVar("SectionT", bound="Section")
 
 # Left out, these allow everything. Left empty, they were more likely meant to be filled in.
-_RESTRICTIONS = {"partitionFilter", "allowedIps", "shares"}
+_RESTRICTIONS = {"partitionFilter", "hideColumns", "rowFilter", "allowedIps", "shares"}
 
 
 @dataclass

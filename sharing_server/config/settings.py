@@ -25,6 +25,7 @@ from sharing_server.config.values import (
     OneOrMany,
     Output,
     Secret,
+    StoreText,
     Texts,
     WatchedPath,
     WebUrl,
@@ -89,6 +90,10 @@ class Settings(Section):
     query_table_page_token_ttl_ms: PositiveInt = 259_200_000
     refresh_token_ttl_ms: PositiveInt = 3_600_000
 
+    rewrite_location: StoreText | None = None
+    rewrite_wait_seconds: NonNegativeFloat = 45
+    rewrite_concurrency: PositiveInt = 2
+
     cache_bytes: ByteSize = ByteSize(1 << 30)
     max_staleness_seconds: NonNegativeFloat | None = None
     staleness_acceptable: bool = False
@@ -126,7 +131,9 @@ class Settings(Section):
     def _check_sources(self) -> Self:
         require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
         catalogs = {catalog.name.lower() for catalog in self.catalogs}
-        for place, location, _ in self.sources():
+        for place, location, options in self.sources():
+            if (key := options.key_that_needs_copies) and not self.rewrite_location:
+                raise problem(f"{key} needs a rewriteLocation to keep its copies in", *place)
             if (name := catalog_named_by(location)) and name.lower() not in catalogs:
                 raise problem(f'there is no catalog "{name}" under catalogs', *place)
         return self

@@ -1,12 +1,12 @@
 """The `shares` section: what is on offer."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
 from sharing_server.config.document import Place, Section, problem
+from sharing_server.config.row_filters import checked_row_filter
 from sharing_server.config.values import (
     Name,
     OneOrMany,
@@ -16,15 +16,9 @@ from sharing_server.config.values import (
     TableText,
     Texts,
     catalog_named_by,
+    property_named_by,
     require_distinct,
 )
-
-PROPERTY = re.compile(r"\$\{recipient\.([\w-]+)\}")
-
-
-def property_named_by(text: str) -> str | None:
-    found = PROPERTY.fullmatch(text)
-    return found[1] if found else None
 
 
 def _filter_values(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -43,6 +37,9 @@ class TableOptions(Section):
     partition_filter: dict[str, Annotated[Texts, AfterValidator(_filter_values)]] = Field(
         default_factory=dict
     )
+    hide_columns: Texts = ()
+    row_filter: Annotated[str, AfterValidator(checked_row_filter)] | None = None
+    purge_deleted_rows: bool = False
     access_modes: Annotated[tuple[Literal["url", "dir"], ...], OneOrMany, Field(min_length=1)] = (
         "url",
     )
@@ -56,6 +53,15 @@ class TableOptions(Section):
     def shares_history(self) -> bool:
         return self.cdf_enabled if self.history_shared is None else self.history_shared
 
+    @property
+    def key_that_needs_copies(self) -> str | None:
+        keys = {
+            "hideColumns": self.hide_columns,
+            "rowFilter": self.row_filter,
+            "purgeDeletedRows": self.purge_deleted_rows,
+        }
+        return next((key for key, value in keys.items() if value), None)
+
     def obstacle_to_directory_access(self, location: str) -> str | None:
         """Directory credentials open the whole log, and every file that it ever named."""
         obstacles = {
@@ -65,7 +71,9 @@ class TableOptions(Section):
             "startVersion": self.start_version,
             "unshared history; set historyShared": not self.shares_history,
         }
-        return next((name for name, applies in obstacles.items() if applies), None)
+        return next(
+            (name for name, applies in obstacles.items() if applies), self.key_that_needs_copies
+        )
 
 
 class TableSettings(TableOptions):
@@ -105,9 +113,13 @@ class SchemaSettings(Section):
             own.add("history_shared")
         update = {key: getattr(table, key) for key in own}
         # Restrictions add up, so that filtering one more column cannot lift the schema's filter.
-        filters = (*self.table_defaults.partition_filter.items(), *table.partition_filter.items())
+        defaults = self.table_defaults
+        filters = (*defaults.partition_filter.items(), *table.partition_filter.items())
         update["partition_filter"] = {column.lower(): values for column, values in filters}
-        return self.table_defaults.model_copy(update=update)
+        update["hide_columns"] = (*defaults.hide_columns, *table.hide_columns)
+        if defaults.row_filter and table.row_filter:
+            update["row_filter"] = f"({defaults.row_filter}\n) AND ({table.row_filter}\n)"
+        return defaults.model_copy(update=update)
 
 
 class ShareSettings(Section):

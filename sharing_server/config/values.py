@@ -20,6 +20,7 @@ STORE_KINDS = {
     "gs": "gcs",
 }
 CATALOG = "catalog"
+PROPERTY = re.compile(r"\$\{recipient\.([\w-]+)\}")
 
 
 def _origin(info: ValidationInfo) -> Origin:
@@ -72,6 +73,11 @@ def _location_or_catalog(*parts: str) -> AfterValidator:
         return f"{CATALOG}://{rest}"
 
     return AfterValidator(check)
+
+
+def property_named_by(text: str) -> str | None:
+    found = PROPERTY.fullmatch(text)
+    return found[1] if found else None
 
 
 def catalog_named_by(location: str) -> str | None:

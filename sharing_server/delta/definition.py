@@ -106,6 +106,10 @@ class Definition:
         return any(_CATALOG_FEATURES.intersection(map(str, names or ())) for names in lists)
 
     @property
+    def maps_by_id(self) -> bool:
+        return self.mapped and self._setting("delta.columnMapping.mode") == "id"
+
+    @property
     def change_feed_enabled(self) -> bool:
         return self._setting("delta.enableChangeDataFeed") == "true"
 

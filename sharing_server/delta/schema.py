@@ -18,6 +18,7 @@ class Column:
     parameters: str = ""
     children: tuple["Column", ...] = ()
     widened: bool = False
+    field_id: int | None = None
     compares_oddly: bool = False
     """Collated and padded strings do not sort by their bytes."""
 
@@ -82,5 +83,6 @@ def _column(
         parameters=kind.partition("(")[2].replace(" ", ""),
         children=children,
         widened=bool(metadata.get("delta.typeChanges")),
+        field_id=metadata.get("delta.columnMapping.id"),
         compares_oddly=padded or "__COLLATIONS" in metadata,
     )

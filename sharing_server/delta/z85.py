@@ -11,7 +11,11 @@ _TO_Z85 = str.maketrans(_B85, _Z85)
 
 
 def decode(text: str) -> bytes:
-    return b85decode(text.translate(_FROM_Z85))
+    """Rust's library pads a short last group with '#', which can begin no whole group."""
+    whole, last = text[:-5], text[-5:].lstrip("#")
+    missing = len(text) - len(whole) - len(last)
+    data = b85decode((whole + "0" * missing + last).translate(_FROM_Z85))
+    return data[:-4] + data[-4:][missing:]
 
 
 def encode(data: bytes) -> str:

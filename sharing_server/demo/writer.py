@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
+from sharing_server.atomic_files import write_atomically
 from sharing_server.delta import z85
 from sharing_server.delta.listing import commit_name
-from sharing_server.tokens.secrets import write_atomically
 
 Action = dict[str, Any]
 

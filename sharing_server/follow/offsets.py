@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from sharing_server.atomic_files import write_atomically
 from sharing_server.errors import FollowError
-from sharing_server.tokens.secrets import write_atomically
 
 _FORMAT_VERSION = 1
 

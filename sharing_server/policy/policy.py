@@ -1,14 +1,17 @@
 """What a table's settings let a recipient see."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 from uuid import NAMESPACE_URL, uuid5
 
-from sharing_server.config.shares import TableOptions, property_named_by
+from sharing_server.config.shares import TableOptions
+from sharing_server.config.values import PROPERTY, property_named_by
 from sharing_server.delta.definition import Definition
 from sharing_server.errors import Forbidden, InvalidRequest
+from sharing_server.policy.redaction import Redaction
+from sharing_server.policy.row_filter import RowFilter
 from sharing_server.policy.slices import Slice
 from sharing_server.storage.location import Location
 
@@ -21,6 +24,7 @@ class Policy:
     start_version: int = 0
     auxiliary_locations: tuple[Location, ...] = ()
     slice: Slice = field(default_factory=Slice)
+    redaction: Redaction = field(default_factory=Redaction)
 
     @classmethod
     def bind(cls, options: TableOptions, properties: Properties) -> Self:
@@ -34,6 +38,7 @@ class Policy:
             options.start_version,
             tuple(map(Location.parse, options.auxiliary_locations)),
             Slice.of(allowed),
+            _redaction(options, lambda name: property_values(name, properties)),
         )
 
     @property
@@ -42,7 +47,11 @@ class Policy:
 
         Recipients' checkpoints hold ids that follow from this text, so its form never changes.
         """
-        return json.dumps({"partitionFilter": dict(self.slice.allowed)}) if self.slice else ""
+        parts: dict[str, object] = (
+            {"partitionFilter": dict(self.slice.allowed)} if self.slice else {}
+        )
+        parts |= self.redaction.view
+        return json.dumps(parts) if parts else ""
 
     def table_id(self, logged_id: str) -> str:
         """Stream offsets count files, so a stream must fail if it is resumed on another view."""
@@ -72,7 +81,8 @@ class Policy:
 
 def unrestricted(options: TableOptions) -> Policy:
     """For the operator's own checks."""
-    return Policy.bind(options.model_copy(update={"partition_filter": {}}), {})
+    lifted: dict[str, object] = {"partition_filter": {}, "hide_columns": (), "row_filter": None}
+    return Policy.bind(options.model_copy(update=lifted | {"purge_deleted_rows": False}), {})
 
 
 def require_fitting(options: TableOptions, definition: Definition) -> None:
@@ -82,6 +92,9 @@ def require_fitting(options: TableOptions, definition: Definition) -> None:
         for column, texts in options.partition_filter.items()
     }
     Slice.of(literals).require_applicable(definition)
+    redaction = _redaction(options, lambda name: ())
+    redaction.hidden_paths(definition, definition)
+    redaction.row_test(definition, definition)
 
 
 def property_values(name: str, properties: Properties) -> Sequence[str]:
@@ -91,6 +104,16 @@ def property_values(name: str, properties: Properties) -> Sequence[str]:
             "Ask the provider to set it."
         )
     return values
+
+
+def _redaction(options: TableOptions, values_of: Callable[[str], Sequence[str]]) -> Redaction:
+    """In one order, since ids follow from it."""
+    filter = None
+    if sql := options.row_filter:
+        names = sorted(set(PROPERTY.findall(sql)))
+        filter = RowFilter(sql, tuple((name, tuple(sorted({*values_of(name)}))) for name in names))
+    hidden = tuple(sorted({name.lower() for name in options.hide_columns}))
+    return Redaction(hidden, filter, options.purge_deleted_rows)
 
 
 def _values_of(text: str, properties: Properties) -> Sequence[str]:

@@ -15,7 +15,8 @@ from sharing_server.delta.definition import Definition
 from sharing_server.delta.files import FileBatch
 from sharing_server.delta.schema import Column
 from sharing_server.delta.values import parse_value
-from sharing_server.errors import BrokenTable, Forbidden
+from sharing_server.errors import BrokenTable
+from sharing_server.policy.redaction import inapplicable
 
 _WIDE_ENOUGH = Context(prec=100)
 
@@ -53,13 +54,13 @@ class Slice:
         for name, texts in self.allowed:
             column = definition.schema.find([name])
             if column is None or column not in definition.partition_columns:
-                raise _inapplicable(f"partitionFilter: {name} is not a partition column")
+                raise inapplicable(f"partitionFilter: {name} is not a partition column")
             try:
                 typed.append(
                     (column, pa.array([_canonical(t, column) for t in texts], pa.string()))
                 )
             except (ValueError, ArithmeticError) as error:
-                raise _inapplicable(f"partitionFilter: {name}: {error}") from None
+                raise inapplicable(f"partitionFilter: {name}: {error}") from None
         return typed
 
 
@@ -88,11 +89,3 @@ def _canonical(text: str, column: Column) -> str:
         case Decimal():
             value = value.normalize(_WIDE_ENOUGH) if value else 0
     return ascii(value)
-
-
-def _inapplicable(detail: str) -> Forbidden:
-    return Forbidden(
-        "Your part of this table cannot be told from the rest at this version. "
-        "Ask for another version, or ask the provider to check the table's partitionFilter.",
-        detail=detail,
-    )

@@ -16,8 +16,9 @@ from sharing_server.protocol.client import Client, Format
 from sharing_server.protocol.file_lines import FileLines
 from sharing_server.protocol.id_order import IdOrder
 from sharing_server.protocol.query import At, Paging
-from sharing_server.protocol.served_urls import ServedUrlSigner, roots_of
+from sharing_server.protocol.served_urls import ServedUrlSigner
 from sharing_server.protocol.table_urls import TableUrls
+from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.storage.folder import Folder, UrlSigner, signing_time
 from sharing_server.tokens.keyring import Keyring
 
@@ -37,6 +38,7 @@ class Reply:
 class Call:
     settings: Settings
     tables: Tables
+    rewriter: Rewriter | None
     keyring: Keyring
     grant: Grant
     client: Client
@@ -77,17 +79,27 @@ class Call:
     def id_order(self, format: Format) -> IdOrder:
         return IdOrder(self.client.id_algorithm(format))
 
-    async def file_lines(self, head: Head, format: Format) -> FileLines:
+    def folders(self, head: Head) -> list[Folder]:
+        """The table's own, and then its auxiliary ones."""
+        others = map(self.tables.stores.folder, self.grant.policy.auxiliary_locations)
+        return [head.log.folder, *others]
+
+    def require_url_access(self) -> None:
         if "url" not in self.grant.table.options.access_modes:
             raise Unsupported(
                 "This table is shared by directory only. Use a client that reads with "
                 "temporary-table-credentials, or ask the provider to add url to its accessModes."
             )
-        roots = roots_of(self.grant)
-        folders = [head.log.folder, *map(self.tables.stores.folder, roots[1:])]
+
+    async def file_lines(self, head: Head, format: Format, *, with_copies: bool) -> FileLines:
+        """To be called last, so that no waiting eats into the life of the URLs."""
+        folders = self.folders(head)
+        if self.rewriter and with_copies:
+            folders.append(self.tables.stores.folder(self.rewriter.location))
         own, *others = [await self._signer(*each) for each in enumerate(folders)]
-        auxiliary = dict(zip(map(foreign_prefix, roots[1:]), others, strict=True))
-        return FileLines(format, self.id_order(format), TableUrls(own, auxiliary))
+        prefixes = (foreign_prefix(folder.location) for folder in folders[1:])
+        urls = TableUrls(own, dict(zip(prefixes, others, strict=True)))
+        return FileLines(format, self.id_order(format), urls)
 
     def page_size(self, paging: Paging) -> int | None:
         """Only a client that sent maxFiles looks for a next page."""

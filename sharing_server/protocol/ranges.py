@@ -18,11 +18,13 @@ from sharing_server.protocol.client import Format
 from sharing_server.protocol.query import Paging, RangeQuery
 from sharing_server.protocol.range_pages import RangeCursor, RangePage
 from sharing_server.protocol.table_lines import end_stream_line, metadata_line, protocol_line
+from sharing_server.protocol.views import PlainView, choose_view
 
 
 async def range_reply(call: Call, query: RangeQuery) -> Reply:
     policy = call.grant.policy
     policy.require_history()
+    call.require_url_access()
     asked = replace(query, paging=Paging())
     if query.paging.token:
         cursor = RangeCursor(**call.open_page_token(asked, query.paging.token))
@@ -41,7 +43,7 @@ async def range_reply(call: Call, query: RangeQuery) -> Reply:
     )
     if query.change_feed:
         _require_change_feed(changes)
-    if query.change_feed or policy.slice:
+    if query.change_feed or policy.slice or policy.redaction:
         for change in changes:
             await _require_readable_removes(head, change)
     if policy.slice:
@@ -51,38 +53,41 @@ async def range_reply(call: Call, query: RangeQuery) -> Reply:
     await asyncio.to_thread(require_confined, files, policy)
 
     definitions = list(dict.fromkeys(change.definition for change in changes))
-    format = call.client.choose_format(definitions, files.has_deletion_vectors())
-    only_definition = _only_definition(call, query, changes)
-    if query.change_feed and format is Format.DELTA and call.client.is_spark_stream:
+    view = choose_view(call, head, definitions, files.has_deletion_vectors())
+    format, only_definition = view.format, _only_definition(call, query, changes)
+    protocols = {change.version: view.shown(change.definition).protocol for change in changes}
+    if only_definition:
+        changes = [replace(change, definition=only_definition) for change in changes]
+    elif query.change_feed and format is Format.DELTA and call.client.is_spark_stream:
         # Spark discards the versions that it has processed, and the metadata with them. It then
         # takes the change feed to be off, unless the version that it goes on from says otherwise.
         changes = [replace(change, changes_metadata=True) for change in changes]
+    changes = await view.of_changes(changes, change_feed=query.change_feed)
+    lines = await call.file_lines(head, format, with_copies=isinstance(view, PlainView))
     with_protocols = query.historical_protocol and format is Format.DELTA
-    lines = await call.file_lines(head, format)
 
     def announce(change: Change) -> bytes:
         """The lines that go before a later version's files."""
         text = b""
         if with_protocols and change.changes_protocol:
-            text += protocol_line(format, change.definition.protocol, change.version)
+            text += protocol_line(format, protocols[change.version], change.version)
         if change.changes_metadata and not only_definition:
-            text += metadata_line(format, change.definition, call.grant, change.version)
+            text += metadata_line(format, view.shown(change.definition), call.grant, change.version)
         return text
 
     def chunks() -> Iterator[bytes]:
         if with_protocols:
-            protocol = protocol_line(format, definitions[0].protocol, first)
+            protocol = protocol_line(format, protocols[first], first)
         else:
-            protocol = protocol_line(
-                format, Protocol.covering(d.needed_protocol for d in definitions)
-            )
-        yield protocol + metadata_line(format, only_definition or definitions[0], call.grant, first)
+            needed = (view.shown(definition).needed_protocol for definition in definitions)
+            protocol = protocol_line(format, Protocol.covering(needed))
+        yield protocol + metadata_line(format, view.shown(changes[0].definition), call.grant, first)
 
         page = RangePage(cursor, call.page_size(query.paging), call.id_order(format))
         for change, is_new, batch in page.runs(changes):
             if is_new:
                 yield announce(change)
-            yield from lines.of_changes(batch, only_definition or change.definition)
+            yield from lines.of_changes(batch, view.shown(change.definition))
         if query.paging.max_files or call.client.wants_end_stream:
             token = call.seal_page_token(asked, asdict(page.following)) if page.following else None
             yield end_stream_line(lines.expires_ms, token)

@@ -2,7 +2,7 @@
 
     {endpoint}/files/{share}/{schema}/{table}/{root}/{path}?sp=r&recipient=&expires=&signature=
 
-`root` is 0 for the table's location and counts on through its auxiliary locations.
+`root` is 0 for the table's location, and counts on through auxiliary ones to rewriteLocation.
 """
 
 import hmac
@@ -43,13 +43,10 @@ class ServedUrlSigner:
         return pa.array(signed, pa.string())
 
 
-def roots_of(grant: Grant) -> tuple[Location, ...]:
-    return (grant.table.location, *grant.policy.auxiliary_locations)
-
-
 async def verify_served_url(
     keyring: Keyring,
     directory: Directory,
+    copies: Location | None,
     route: Mapping[str, str],
     name: str,
     query: Mapping[str, str],
@@ -72,7 +69,11 @@ async def verify_served_url(
         raise _invalid()
     if int(expires) <= time.time():
         raise Forbidden("This file URL has expired. Query the table again for a new one.")
-    return grant, roots_of(grant)[int(root)]
+    if (
+        folder := (grant.table.location, *grant.policy.auxiliary_locations, copies)[int(root)]
+    ) is None:
+        raise _invalid()
+    return grant, folder
 
 
 def _keys(keyring: Keyring, grant: Grant, root: str, expires: str) -> list[bytes]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
 from sharing_server.delta.selection import Selection
-from sharing_server.policy.confinement import require_confined
 from sharing_server.protocol.call import Call, Reply, require_same_table
 from sharing_server.protocol.file_lines import FILES_PER_CHUNK, Stamp
 from sharing_server.protocol.hints import apply_predicates, row_limit
@@ -13,7 +12,8 @@ from sharing_server.protocol.id_order import IdOrder
 from sharing_server.protocol.query import SnapshotQuery
 from sharing_server.protocol.refresh import Refresh
 from sharing_server.protocol.table_lines import end_stream_line, metadata_line, protocol_line
-from sharing_server.protocol.versions import Pinned, pin, pin_version
+from sharing_server.protocol.versions import pin, pin_version
+from sharing_server.protocol.views import Candidates, PlainView, choose_view
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class _Cursor:
 
 
 async def snapshot_reply(call: Call, query: SnapshotQuery) -> Reply:
+    call.require_url_access()
     asked = (query.at, query.hints)
     cursor, refresh = None, None
     if query.paging.token:
@@ -43,26 +44,28 @@ async def snapshot_reply(call: Call, query: SnapshotQuery) -> Reply:
         pinned = await pin(call, query.at)
     definition, version = pinned.definition, pinned.version
 
-    files = await pinned.files()
-    format = call.client.choose_format([definition], files.has_deletion_vectors())
-    order = call.id_order(format)
-    lines = await call.file_lines(pinned.head, format)
+    files = await pinned.confined_files()
+    view = choose_view(call, pinned.head, [definition], files.has_deletion_vectors())
+    format, shown, order = view.format, view.shown(definition), call.id_order(view.format)
     stamp = None if query.at is None else Stamp(version, await pinned.head.times.of(version))
+    among = await view.candidates(files, definition)
 
     def plan() -> tuple[Selection, _Cursor | None]:
-        require_confined(files, call.grant.policy)
         if cursor:
-            return _page(call, query, order, _resumed(call, query, pinned, files, cursor), cursor)
-        return _page(call, query, order, *_first(call, query, order, pinned, files, refresh))
+            return _page(call, query, order, _resumed(call, query, among, cursor), cursor)
+        start = _Cursor(definition.id, version)
+        return _page(call, query, order, *_first(call, query, order, among, start, refresh))
 
     page, following = await asyncio.to_thread(plan)
+    named = page if among.are_ready else await view.ready(page, definition)
+    lines = await call.file_lines(pinned.head, format, with_copies=isinstance(view, PlainView))
 
     def chunks() -> Iterator[bytes]:
-        yield protocol_line(format, definition.needed_protocol) + metadata_line(
-            format, definition, call.grant, version if stamp else None, files.totals()
+        yield protocol_line(format, shown.needed_protocol) + metadata_line(
+            format, shown, call.grant, version if stamp else None, among.files.totals()
         )
-        for part in page:
-            yield from lines.of_snapshot(part, definition, stamp)
+        for part in named:
+            yield from lines.of_snapshot(part, shown, stamp)
         page_token = call.seal_page_token(asked, asdict(following)) if following else None
         refresh_token = None
         if query.wants_refresh_token:
@@ -78,13 +81,12 @@ def _first(
     call: Call,
     query: SnapshotQuery,
     order: IdOrder,
-    pinned: Pinned,
-    files: Selection,
+    among: Candidates,
+    cursor: _Cursor,
     refresh: Refresh | None,
 ) -> tuple[Selection, _Cursor]:
     """The files of all pages, and the cursor before the first."""
-    cursor = _Cursor(pinned.definition.id, pinned.version)
-    hinted = apply_predicates(files, query.hints, pinned.definition, call.settings)
+    hinted = apply_predicates(among.files, query.hints, among.definition, call.settings)
     limit = row_limit(query.hints)
     until = None if limit is None else order.limit_id(hinted, limit)
     if until is not None:
@@ -94,16 +96,14 @@ def _first(
     # statistics, so that the same hints pick other files. Unless they provably do not, send all.
     fits = len(hinted) <= (call.page_size(query.paging) or len(hinted))
     if refresh and not (fits and refresh.files == order.fingerprint(hinted)):
-        return files, replace(cursor, hinted=False)
+        return among.files, replace(cursor, hinted=False)
     return hinted, replace(cursor, until=until)
 
 
-def _resumed(
-    call: Call, query: SnapshotQuery, pinned: Pinned, files: Selection, cursor: _Cursor
-) -> Selection:
+def _resumed(call: Call, query: SnapshotQuery, among: Candidates, cursor: _Cursor) -> Selection:
     if not cursor.hinted:
-        return files
-    return apply_predicates(files, query.hints, pinned.definition, call.settings)
+        return among.files
+    return apply_predicates(among.files, query.hints, among.definition, call.settings)
 
 
 def _page(

@@ -10,6 +10,7 @@ from sharing_server.delta.definition import Definition
 from sharing_server.delta.selection import Selection, Totals
 from sharing_server.delta.table import Head
 from sharing_server.delta.totals import totals_at
+from sharing_server.policy.confinement import require_confined
 from sharing_server.policy.policy import Policy
 from sharing_server.protocol.call import Call
 from sharing_server.protocol.query import At, Wait
@@ -33,6 +34,12 @@ class Pinned:
         return await asyncio.to_thread(
             files.where, lambda b: self.policy.slice.mask(b, self.definition)
         )
+
+    async def confined_files(self) -> Selection:
+        """The same, fit to be signed or read."""
+        files = await self.files()
+        await asyncio.to_thread(require_confined, files, self.policy)
+        return files
 
     async def totals(self) -> Totals:
         if self.policy.slice:

@@ -4,11 +4,16 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, BinaryIO
 
 import obstore
-from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+from obstore.exceptions import (
+    AlreadyExistsError,
+    BaseError,
+    PermissionDeniedError,
+    UnauthenticatedError,
+)
 
 from sharing_server.errors import FileChanged, Unavailable
 from sharing_server.storage.bucket import Bucket, refused
@@ -19,6 +24,7 @@ if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta
 
 _LISTING_PAGE = 1000
+_PART_BYTES = 8 << 20
 
 
 class Connection:
@@ -105,6 +111,21 @@ class CloudFolder:
     async def directory_keys(self, seconds: int) -> DirectoryKeys:
         bucket = await self._connection.open()
         return await asyncio.to_thread(bucket.directory_keys, self.location.path, seconds)
+
+    async def upload(self, name: str, content: BinaryIO) -> None:
+        store, path = (await self._connection.open()).store, self.location.prefix + name
+        with self._explained():
+            await obstore.put_async(store, path, content, chunk_size=_PART_BYTES, max_concurrency=4)
+
+    async def create(self, name: str, content: BinaryIO) -> None:
+        store, path = (await self._connection.open()).store, self.location.prefix + name
+        with self._explained(), suppress(AlreadyExistsError):
+            await obstore.put_async(store, path, content, mode="create")
+
+    async def delete(self, name: str) -> None:
+        store = (await self._connection.open()).store
+        with self._explained(), suppress(FileNotFoundError):
+            await obstore.delete_async(store, self.location.prefix + name)
 
     def _describe(self, entry: "ObjectMeta") -> FileInfo:
         return FileInfo(

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import pyarrow as pa
 
@@ -72,13 +72,21 @@ class Folder(Protocol):
 
 
 class StoredFolder(Folder, Protocol):
-    """A folder as its store has it."""
+    """A folder as its store has it. Only rewriteLocation is ever written to."""
 
     async def exists(self) -> bool: ...
 
     async def subfolders(self) -> list[str]: ...
 
     async def directory_keys(self, seconds: int) -> DirectoryKeys: ...
+
+    async def upload(self, name: str, content: BinaryIO) -> None:
+        """A file of any size, which appears whole or not at all."""
+
+    async def create(self, name: str, content: BinaryIO) -> None:
+        """A small file, unless there is one of that name."""
+
+    async def delete(self, name: str) -> None: ...
 
 
 def signing_time(now: float, lifetime_seconds: int) -> int:

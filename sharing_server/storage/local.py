@@ -2,15 +2,20 @@
 
 import asyncio
 import os
+import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
 
+from sharing_server.atomic_files import drafted
 from sharing_server.errors import BrokenTable, FileChanged, Unavailable, Unsupported
 from sharing_server.storage.folder import DirectoryKeys, FileInfo
 from sharing_server.storage.location import Location
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_COPIED_BYTES = 1 << 20
 
 
 class LocalFolder:
@@ -53,6 +58,21 @@ class LocalFolder:
 
     async def directory_keys(self, seconds: int) -> DirectoryKeys:
         raise Unsupported("A local folder gives no directory access. Query it for file URLs.")
+
+    async def upload(self, name: str, content: BinaryIO) -> None:
+        await self.create(name, content)
+
+    async def create(self, name: str, content: BinaryIO) -> None:
+        def write() -> None:
+            path = Path(self._real_path(name))
+            with _explained(), suppress(FileExistsError), drafted(path, replace=False) as stream:
+                shutil.copyfileobj(content, stream, _COPIED_BYTES)
+
+        await asyncio.to_thread(write)
+
+    async def delete(self, name: str) -> None:
+        with _explained():
+            await asyncio.to_thread(Path(self._real_path(name)).unlink, missing_ok=True)
 
     def _read(self, file: FileInfo, start: int, end: int) -> bytes:
         with _explained():
@@ -102,7 +122,7 @@ def _explained() -> Iterator[None]:
         yield
     except PermissionError as error:
         raise BrokenTable(
-            "The server may not read this table's files. The provider must grant it access.",
+            "The server may not reach this table's files. The provider must grant it access.",
             detail=str(error),
         ) from None
     except OSError as error:

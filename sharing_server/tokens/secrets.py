@@ -1,11 +1,11 @@
 """Random secrets, and the private files that keep them across restarts."""
 
-import os
 import secrets
-import tempfile
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+
+from sharing_server.atomic_files import write_atomically
 
 
 def new_secret() -> str:
@@ -24,18 +24,3 @@ def kept_secret(path: Path) -> str:
         with suppress(FileExistsError):
             write_atomically(path, new_secret() + "\n", replace=False)
     return path.read_text(encoding="utf-8-sig").strip()
-
-
-def write_atomically(path: Path, text: str, *, replace: bool = True, mode: int = 0o600) -> None:
-    """Readers see the old file or the whole new one, even after a crash."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
-    try:
-        with open(descriptor, "w", encoding="utf-8") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(descriptor)
-        os.chmod(draft, mode)
-        (os.replace if replace else os.link)(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

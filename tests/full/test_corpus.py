@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import tarfile
 from collections import Counter
 from pathlib import Path
@@ -17,6 +18,11 @@ from tests.support.servers import DELTA, EITHER, Server, config_of
 CORPUS = Path(os.getenv("CORPUS") or Path(__file__).parents[3] / "shared/corpus")
 TABLES = json.loads((CORPUS / "expected.json").read_text())["tables"]
 READABLE = {name: entry for name, entry in TABLES.items() if entry["expect"] == "read"}
+NEEDING_COPIES = [
+    name
+    for name, entry in READABLE.items()
+    if re.search("deletion-vector|dv|column-mapping|widening", " ".join(entry["features"]))
+]
 CAUSES = {
     "catalog-owned-preview": "catalog-managed",
     "deltalog-state-reconstruction-from-checkpoint-missing-metadata": "no metadata",
@@ -48,7 +54,11 @@ def server(request, tables, tmp_path_factory):
         azurite = request.getfixturevalue("azurite")
         root, storage = azurite.upload(tables, "corpus"), [azurite.entry()]
     folder = tmp_path_factory.mktemp("server")
-    config = config_of({shared(name): f"{root}/{name}" for name in TABLES}, storage=storage)
+    config = config_of(
+        {shared(name): f"{root}/{name}" for name in TABLES},
+        storage=storage,
+        rewriteLocation=f"{root}-copies",
+    )
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     server = Server(["serve", "-c", "config.yaml"], folder, env)
     yield server
@@ -106,16 +116,32 @@ def test_change_counts(server, name, feed):
         answer = server.changes(table, DELTA, startingVersion=start, endingVersion=end)
         assert "not enabled at version 2" in answer.refusal()
         return
-    in_parquet = server.changes(table, startingVersion=start, endingVersion=end).status == 200
-    needs_delta = any(
-        "column-mapping" in f or f == "cdf-deletion-vectors" for f in TABLES[name]["features"]
-    )
-    assert in_parquet or needs_delta
-    for use_delta_format in {True, not in_parquet}:
+    for use_delta_format in (False, True):
         changes = delta_sharing.load_table_changes_as_pandas(
             server.url(table), start, end, use_delta_format=use_delta_format
         )
         assert Counter(changes["_change_type"]) == feed["counts"]
+    span = {"starting_version": start, "ending_version": end}
+    assert server.change_rows(table, **span) == server.change_rows(
+        table, **span, use_delta_format=True
+    )
+
+
+@pytest.mark.parametrize("name", NEEDING_COPIES)
+def test_copies_hold_the_values_that_the_delta_kernel_reads(server, name):
+    table = shared(name)
+    for version, expected in TABLES[name]["versions"].items():
+        if not expected["data_files_present"]:
+            continue
+        schema = server.metadata(table, DELTA, version=version).metadata["schemaString"]
+        if '"timestamp_ntz"' in schema or '"variant"' in schema:
+            assert re.search(
+                "timestampNtz|variantType", server.query(table, version=int(version)).refusal()
+            )
+            continue
+        rows = server.rows(table, version=int(version), use_delta_format=False)
+        assert len(rows) == expected["row_count"]
+        assert rows == server.rows(table, version=int(version), use_delta_format=True)
 
 
 @pytest.mark.parametrize("name", sorted(TABLES.keys() - READABLE.keys()))

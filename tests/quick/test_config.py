@@ -134,6 +134,13 @@ def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch
             MINIMAL + "storage: [{prefix: 'gs://b', options: {region: x}}]",
             ':9: unknown option "region"; known: service_account_key',
         ),
+        (MINIMAL + "      hideColumns: a", ":7: hideColumns needs a rewriteLocation"),
+        (MINIMAL + "      rowFilter:", ':9: "rowFilter" is empty'),
+        (MINIMAL + "      rowFilter: a = ", ":9: rowFilter: not valid SQL"),
+        (MINIMAL + "      rowFilter: a; b", ":9: rowFilter: must be one condition"),
+        (MINIMAL + "      rowFilter: a = rand()", ":9: rowFilter: cannot evaluate RAND()"),
+        (MINIMAL + "      rowFilter: a = '${tenant}'", ":9: rowFilter: write a property as"),
+        (MINIMAL + "      rowFilter: a LIKE '%${recipient.a}%'", ":9: rowFilter: "),
         ("", ':1: the key "version" is required'),
     ],
 )
@@ -147,6 +154,9 @@ def test_mistakes_give_file_line_and_fix(load, text, message):
     [
         ({"partitionFilter": {"a": "1"}}, "partitionFilter"),
         ({"startVersion": 1}, "startVersion"),
+        ({"hideColumns": "a"}, "hideColumns"),
+        ({"rowFilter": "a"}, "rowFilter"),
+        ({"purgeDeletedRows": True}, "purgeDeletedRows"),
         ({"historyShared": False}, "unshared history"),
         ({"location": "catalog://uc/a.b.c"}, "a catalog"),
         ({"location": "t"}, "a local folder"),
@@ -157,6 +167,18 @@ def test_directory_access_goes_with_no_restriction(load, keys, obstacle):
     config["shares"][0]["schemas"][0]["tableDefaults"] = {"accessModes": ["url", "dir"]}
     with pytest.raises(ConfigError, match=f"cannot go with {obstacle}"):
         load(yaml.safe_dump(config))
+
+
+def test_a_tables_restrictions_add_to_its_schemas(load):
+    config = config_of(
+        {"t": {"location": "t", "hideColumns": "b", "rowFilter": "b"}}, rewriteLocation="c"
+    )
+    config["shares"][0]["schemas"][0]["tableDefaults"] = {
+        "hideColumns": "a",
+        "rowFilter": "a -- why",
+    }
+    ((_, _, options),) = load(yaml.safe_dump(config)).sources()
+    assert (options.hide_columns, options.row_filter) == (("a", "b"), "(a -- why\n) AND (b\n)")
 
 
 def test_every_key_is_documented():

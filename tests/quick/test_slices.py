@@ -104,10 +104,10 @@ def test_it_refuses_versions_that_are_not_partitioned_so(serve, tmp_path):
         server.metadata(version=0),
         server.query(startingVersion=0, endingVersion=0),
     ):
-        assert "partitionFilter" in answer.refusal(403)
+        assert "policy" in answer.refusal(403)
     assert "replaced" in server.query(startingVersion=1).refusal()
-    assert "partitionFilter" in serve(sliced(log, p="1 OR 1=1")).query().refusal(403)
-    assert "partitionFilter" in serve(sliced(log, absent=1)).version().refusal(403)
+    assert "policy" in serve(sliced(log, p="1 OR 1=1")).query().refusal(403)
+    assert "policy" in serve(sliced(log, absent=1)).version().refusal(403)
     log.commit(add("b", partition={"p": "garbage"}))
     assert "garbage" not in server.query().refusal()
 

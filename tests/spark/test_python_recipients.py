@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.spark.histories import HISTORIES, PLAIN
+from tests.spark.histories import HISTORIES
 from tests.spark.tables import collected
 from tests.support.processes import run
 from tests.support.rows import rows_of
@@ -19,9 +19,9 @@ FEED = {"readChangeFeed": True, "startingVersion": 0}
 @pytest.mark.parametrize("name", READABLE)
 def test_the_python_client(written, serve, name):
     table = written(name)
-    server = serve({"t": table})
+    server = serve({"t": table}, rewriteLocation="copies")
     changes = collected(table.read(**FEED).drop("_commit_timestamp"))
-    for use_delta_format in {True, name not in PLAIN}:
+    for use_delta_format in (False, True):
         assert server.rows(use_delta_format=use_delta_format) == collected(table.read())
         earlier = server.rows(timestamp=table.time_of(2), use_delta_format=use_delta_format)
         assert earlier == collected(table.read(versionAsOf=2))

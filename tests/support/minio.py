@@ -1,8 +1,10 @@
 """A real S3 server, which verifies signatures. `make test-all` installs it."""
 
 import os
+import random
 import socket
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import botocore.session
@@ -15,8 +17,15 @@ _PROGRAM = Path(__file__).parents[2] / ".tools/bin/minio"
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """The next is free too. Both are below the ports that connections take by themselves."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_000, 2)
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
 
 
 class Minio:

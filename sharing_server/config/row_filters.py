@@ -1,0 +1,46 @@
+"""The syntax of `rowFilter`: a condition in Spark's SQL, of the parts that can be evaluated."""
+
+import re
+from functools import lru_cache
+
+import sqlglot
+from sqlglot import exp
+
+from sharing_server.config.values import PROPERTY, property_named_by
+
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
+_ALLOWED = (
+    *(exp.And, exp.Or, exp.Not, exp.Paren, *_COMPARISONS, exp.In, exp.Between, exp.Is, exp.Like),
+    *(exp.Column, exp.Identifier, exp.Lower, exp.Upper),
+    *(exp.Literal, exp.Boolean, exp.Null, exp.Neg, exp.Cast, exp.DataType),
+)
+
+
+@lru_cache(maxsize=1024)
+def parse_row_filter(text: str) -> exp.Expr:
+    """A property becomes a string literal that names it, and gets its value only once parsed."""
+    quoted = re.sub(f"'{PROPERTY.pattern}'|{PROPERTY.pattern}", _as_literal, text)
+    try:
+        conditions = sqlglot.parse(quoted, "spark")
+    except (sqlglot.errors.SqlglotError, RecursionError) as error:
+        raise ValueError(f"not valid SQL: {str(error).splitlines()[0]}") from None
+    if len(conditions) != 1 or conditions[0] is None:
+        raise ValueError("must be one condition, such as country = 'DE'")
+    for node in conditions[0].walk():
+        if "${" in node.name and not (node.is_string and property_named_by(node.name)):
+            raise ValueError("write a property as a whole value: ${recipient.NAME}")
+        if type(node) not in _ALLOWED:
+            raise ValueError(
+                f"cannot evaluate {node.sql('spark')}; use comparisons, IN, BETWEEN, LIKE, "
+                "IS NULL, lower, upper, AND, OR and NOT, with any property as a whole value"
+            )
+    return conditions[0]
+
+
+def checked_row_filter(text: str) -> str:
+    parse_row_filter(text)
+    return text.strip()
+
+
+def _as_literal(found: re.Match[str]) -> str:
+    return f"'${{recipient.{found[1] or found[2]}}}'"

@@ -1,0 +1,70 @@
+"""What is kept from a recipient inside files, so that it can only be given copies of them."""
+
+from dataclasses import dataclass
+
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.schema import Column, Schema
+from sharing_server.errors import Forbidden
+from sharing_server.policy.row_filter import RowFilter, RowTest
+
+
+@dataclass(frozen=True)
+class Redaction:
+    """Its names mean the columns that bear them now. Renaming must not lift it from the past."""
+
+    hidden_columns: tuple[str, ...] = ()
+    row_filter: RowFilter | None = None
+    purges: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.hidden_columns or self.row_filter or self.purges)
+
+    @property
+    def view(self) -> dict[str, object]:
+        filter = self.row_filter
+        parts = {
+            "hideColumns": self.hidden_columns,
+            "rowFilter": filter and [filter.sql, dict(filter.properties)],
+            "purgeDeletedRows": self.purges,
+        }
+        return {key: part for key, part in parts.items() if part}
+
+    def hidden_paths(self, definition: Definition, latest: Definition) -> set[tuple[str, ...]]:
+        """The physical paths of a version's hidden columns."""
+        present, paths = {column.physical_path for column in definition.schema.walk()}, set()
+        for name in self.hidden_columns:
+            now, then = _find(latest.schema, name), _find(definition.schema, name)
+            if now is None:
+                raise inapplicable(f"hideColumns: there is no column {name}")
+            found = present & {column.physical_path for column in (now, then) if column}
+            # Before the column was added there was nothing to hide, unless it had a forerunner.
+            if not found and not latest.reads_files_of(definition, allow_drops=False):
+                raise inapplicable(f"hideColumns: {name} was not yet a column")
+            paths |= found
+        return paths
+
+    def row_test(self, definition: Definition, latest: Definition) -> RowTest | None:
+        if self.row_filter is None:
+            return None
+        try:
+            test = RowTest(self.row_filter, definition.schema)
+        except (ValueError, ArithmeticError) as error:
+            raise inapplicable(f"rowFilter: {error}") from None
+        for path, column in test.columns.items():
+            now = latest.schema.find(path)
+            if now is None or now.physical_path != column.physical_path:
+                raise inapplicable(f"rowFilter: {column.name} has since become another column")
+        return test
+
+
+def inapplicable(detail: str) -> Forbidden:
+    """Only the operator is told which column is meant."""
+    return Forbidden(
+        "Your part of this table cannot be told from the rest at this version. "
+        "Ask for another version, or ask the provider to check the table's policy.",
+        detail=detail,
+    )
+
+
+def _find(schema: Schema, name: str) -> Column | None:
+    return schema.find([name]) or schema.find(name.split("."))

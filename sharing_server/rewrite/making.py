@@ -1,0 +1,105 @@
+"""Fills one order: fetches the source and its vectors, writes the copy, and publishes it."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyroaring import BitMap64
+
+from sharing_server.delta.bitmaps import Vector
+from sharing_server.delta.keys import FOREIGN_MARK, foreign_prefix, name_of
+from sharing_server.delta.parquet_columns import open_columns
+from sharing_server.errors import BrokenTable, Unavailable
+from sharing_server.rewrite.copying import can_stay, could_stay, write_copy
+from sharing_server.rewrite.orders import Copy, Order
+from sharing_server.rewrite.shelf import Shelf
+from sharing_server.rewrite.statistics import statistics_of
+from sharing_server.storage.folder import FileInfo, Folder
+
+Sources = Sequence[Folder]
+"""A table's own folder, and then its auxiliary ones."""
+
+_PIECE_BYTES = 8 << 20
+_NO_ROWS = Copy(None, 0, 0, None)
+
+
+async def make_copy(order: Order, sources: Sources, shelf: Shelf, scratch: Path) -> Copy:
+    marked = await _rows(order.without, sources)
+    if order.is_difference:
+        marked = await _rows(order.only, sources) - marked
+        if not marked:
+            return await shelf.publish(order.id, None, _NO_ROWS)
+    folder, file = await _find(order.key, sources)
+    with _explained(file):
+        if could_stay(order):
+            reader, _ = await open_columns(folder, file, lambda path: False)
+            if can_stay(order, reader.schema_arrow):
+                original = Copy(None, file.size, reader.metadata.num_rows, None)
+                return await shelf.publish(order.id, None, original)
+
+        scratch.mkdir(parents=True, exist_ok=True)
+        # These have no names, so that not even SIGKILL leaves them behind.
+        with (
+            tempfile.TemporaryFile(dir=scratch) as source,
+            tempfile.TemporaryFile(dir=scratch) as target,
+        ):
+            for start in range(0, file.size, _PIECE_BYTES):
+                piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
+                await asyncio.to_thread(source.write, piece)
+            steps = write_copy(order, marked, source, target)
+            while await asyncio.to_thread(next, steps, True) is None:
+                pass
+            about = await asyncio.to_thread(_described, order, target)
+            return await shelf.publish(order.id, target if about.rows else None, about)
+
+
+def _described(order: Order, target: BinaryIO) -> Copy:
+    size, footer = target.tell(), pq.read_metadata(target)
+    target.seek(0)
+    if not footer.num_rows:
+        return _NO_ROWS
+    return Copy(None, size, footer.num_rows, statistics_of(footer, order.recipe.definition.schema))
+
+
+async def _rows(vector: Vector | None, sources: Sources) -> BitMap64:
+    if vector is None:
+        return BitMap64()
+    if vector.dv_key is None:
+        return vector.inline_rows()
+    return await vector.stored_rows(*await _find(vector.dv_key, sources))
+
+
+async def _find(key: str, sources: Sources) -> tuple[Folder, FileInfo]:
+    """A foreign key has been checked against the declared locations by now."""
+    folder = sources[0]
+    if FOREIGN_MARK in key:
+        folder = next(each for each in sources if key.startswith(foreign_prefix(each.location)))
+        key = key.removeprefix(foreign_prefix(folder.location))
+    if (file := await folder.stat(name_of(key))) is None:
+        raise BrokenTable(
+            "A file of this table is gone, most likely vacuumed. Read a later version.",
+            detail=str(folder.location / name_of(key)),
+        )
+    return folder, file
+
+
+@contextmanager
+def _explained(file: FileInfo) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, ValueError, TypeError, AttributeError, OSError) as error:
+        detail = f"{file.name}: {error}"
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise Unavailable(
+                "The server could not make a copy. Try again.", detail=detail
+            ) from None
+        raise BrokenTable(
+            "A file of this table is corrupt, or does not fit its schema. "
+            "The provider must restore it.",
+            detail=detail,
+        ) from None

@@ -1,0 +1,62 @@
+"""Removes unused copies: one run marks them, and a later one finds the marks still there."""
+
+import asyncio
+import io
+import time
+from collections import Counter
+from collections.abc import Collection
+
+from sharing_server.rewrite.shelf import Shelf, manifest_name, marks_lag, name_in
+from sharing_server.storage.folder import FileInfo
+
+_PARALLEL = 32
+
+
+async def prune(shelf: Shelf, wanted: Collection[str], lifetime_seconds: int) -> Counter[str]:
+    """Spares the wanted ids. Counts the copies that were kept, marked and removed."""
+    folder, marks = shelf.folder, {name_in(file): file for file in await shelf.listed("marks")}
+    names = [name_in(file) for file in await shelf.listed("copies")]
+    # Until a server notices a mark, it may hand out one more URL.
+    due_ms = (time.time() - lifetime_seconds - 2 * marks_lag(lifetime_seconds)) * 1000
+
+    async def stands(name: str) -> bool:
+        """Else it is what a killed process left behind."""
+        copy = await shelf.manifest(name.partition("-")[0])
+        return bool(copy and copy.key and copy.key.endswith(f"/{name}"))
+
+    async def judge(name: str) -> str:
+        id, mark = name.partition("-")[0], marks.pop(name, None)
+        if id in wanted and await stands(name):
+            if mark:
+                await folder.delete(mark.name)
+            return "kept"
+        if mark is None:
+            await folder.create(f"marks/{name}", io.BytesIO())
+        if mark is None or mark.modified_ms > due_ms:
+            return "marked"
+        if await stands(name):
+            await folder.delete(manifest_name(id))
+        if not mark.is_same(await folder.stat(mark.name)):
+            return "kept"  # A server has just put it to use.
+        await folder.delete(f"copies/{name}")
+        await folder.delete(mark.name)
+        return "removed"
+
+    outcomes: Counter[str] = Counter()
+    for start in range(0, len(names), _PARALLEL):
+        outcomes.update(await asyncio.gather(*map(judge, names[start : start + _PARALLEL])))
+    for stray in (*marks.values(), *await _bare_manifests(shelf, names, wanted, due_ms)):
+        await folder.delete(stray.name)
+    return outcomes
+
+
+async def _bare_manifests(
+    shelf: Shelf, copies: Collection[str], wanted: Collection[str], due_ms: float
+) -> list[FileInfo]:
+    """Those that say that no copy is needed. No URL depends on them."""
+    spared = {*wanted, *(name.partition("-")[0] for name in copies)}
+    return [
+        file
+        for file in await shelf.listed("manifests")
+        if name_in(file).removesuffix(".json") not in spared and file.modified_ms <= due_ms
+    ]

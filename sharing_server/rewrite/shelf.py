@@ -1,0 +1,135 @@
+"""Where one table's copies are kept. Any number of processes may share it.
+
+copies/ID-RANDOM.parquet   Never changed, and never written twice.
+manifests/ID.json          Created once, after its copy. The first writer's stands.
+marks/ID-RANDOM.parquet    Left by pruning, and removed by whoever uses the copy.
+"""
+
+import asyncio
+import io
+import math
+import time
+from collections.abc import Sequence
+from typing import BinaryIO, Self
+from uuid import uuid4
+
+import orjson
+
+from sharing_server.delta.keys import foreign_prefix
+from sharing_server.errors import BrokenTable, FileChanged
+from sharing_server.rewrite.orders import Copy
+from sharing_server.storage.folder import FileInfo, StoredFolder
+
+MANIFEST_VERSION = 1
+
+_BYTES_PER_COPY = 800
+
+
+def marks_lag(lifetime_seconds: int) -> float:
+    """For how long a server may go on without noticing a new mark."""
+    return min(60, lifetime_seconds / 10)
+
+
+class Shelf:
+    def __init__(self, folder: StoredFolder, lifetime_seconds: int) -> None:
+        """Pruning waits one URL lifetime, so for that long a copy that was seen is still there."""
+        self.folder = folder
+        self._lifetime = lifetime_seconds
+        self._prefix = foreign_prefix(folder.location)
+        self._seen: dict[str, tuple[Copy, float]] = {}
+        self._marked: set[str] = set()
+        self._looked_at = -math.inf
+        self._looking = asyncio.Lock()
+
+    async def look(self) -> None:
+        """Catches up with pruning, and with an operator who has emptied the folder."""
+        lag = 0 if self.folder.location.is_local else marks_lag(self._lifetime)
+        since = time.monotonic() - lag
+        async with self._looking:
+            if self._looked_at > since:
+                return
+            started = time.monotonic()
+            self._marked = {name_in(file) for file in await self.listed("marks")}
+            while self._seen and (oldest := next(iter(self._seen))) and not self.recall(oldest):
+                del self._seen[oldest]
+            sample = next((copy for copy, _ in self._seen.values() if copy.key), None)
+            if sample and not await self._is_there(sample):
+                self._seen = {}
+            self._looked_at = started
+
+    def recall(self, id: str) -> Copy | None:
+        copy, seen_at = self._seen.get(id, (None, -math.inf))
+        is_recent = time.monotonic() < seen_at + self._lifetime
+        return copy if copy and is_recent and self._name_of(copy) not in self._marked else None
+
+    async def find(self, id: str) -> Copy | None:
+        started, copy = time.monotonic(), await self.manifest(id)
+        if copy and (name := self._name_of(copy)) in self._marked:
+            # Pruning removes the manifest and then looks for the mark, so one of us sees the other.
+            await self.folder.delete(f"marks/{name}")
+            self._marked.discard(name)
+            copy = await self.manifest(id)
+        if copy and copy.key and not await self._is_there(copy):
+            await self.folder.delete(manifest_name(id))
+            return None
+        if copy:
+            self._seen.pop(id, None)
+            self._seen[id] = (copy, started)
+        return copy
+
+    async def publish(self, id: str, content: BinaryIO | None, about: Copy) -> Copy:
+        """Gives the copy that stands, which is another process's if that was first."""
+        name = f"{id}-{uuid4().hex}.parquet" if content else None
+        if content:
+            await self.folder.upload(f"copies/{name}", content)
+        manifest = {"version": MANIFEST_VERSION, "copy": name, "size": about.size}
+        manifest |= {"rows": about.rows, "stats": about.stats}
+        await self.folder.create(manifest_name(id), io.BytesIO(orjson.dumps(manifest)))
+        # Read back, since a request that was retried can seem to have lost against itself.
+        if (standing := await self.find(id)) is None:
+            raise FileChanged(manifest_name(id))
+        if name and name != self._name_of(standing):
+            await self.folder.delete(f"copies/{name}")
+        return standing
+
+    async def manifest(self, id: str) -> Copy | None:
+        if (file := await self.folder.stat(manifest_name(id))) is None:
+            return None
+        try:
+            fields = orjson.loads(await self.folder.read(file))
+            if fields["version"] != MANIFEST_VERSION:
+                raise ValueError(f"this release reads version {MANIFEST_VERSION}")
+            key = fields["copy"] and f"{self._prefix}copies/{fields['copy']}"
+            return Copy(key, fields["size"], fields["rows"], fields["stats"])
+        except FileChanged:
+            return None
+        except (ValueError, LookupError, TypeError) as error:
+            raise BrokenTable(
+                "The record of one of this table's copies is corrupt. The provider must delete it.",
+                detail=f"{self.folder.location / file.name}: {error!r}",
+            ) from None
+
+    async def listed(self, directory: str) -> list[FileInfo]:
+        return await self.folder.files(directory, "", "~")
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_PER_COPY * (len(self._seen) + len(self._marked))
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+    async def _is_there(self, copy: Copy) -> bool:
+        return await self.folder.stat(f"copies/{self._name_of(copy)}") is not None
+
+    @staticmethod
+    def _name_of(copy: Copy) -> str:
+        return (copy.key or "").rpartition("/")[2]
+
+
+def manifest_name(id: str) -> str:
+    return f"manifests/{id}.json"
+
+
+def name_in(file: FileInfo) -> str:
+    return file.name.rpartition("/")[2]
