@@ -48,7 +48,7 @@ def arrow_type(column: Column) -> pa.DataType:
 
 def arrow_value(text: str, column: Column) -> pa.Scalar:
     """Raises ValueError unless the text can be compared with the column. No zone means UTC."""
-    value = parse_value(text, column.type)
+    value = text.encode() if column.type == "binary" else parse_value(text, column.type)
     if isinstance(value, datetime):
         return pa.scalar(value.replace(tzinfo=value.tzinfo or UTC), arrow_type(column))
     if isinstance(value, Decimal):

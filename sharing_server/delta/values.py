@@ -12,6 +12,8 @@ NUMBERS = INTEGERS | FLOATS | {"decimal"}
 TIMESTAMPS = frozenset({"timestamp", "timestamp_ntz"})
 ORDERED = NUMBERS | TIMESTAMPS | {"boolean", "string", "date"}
 
+_MOST_DIGITS = 38
+
 # Python also takes underscores, other scripts' digits and week dates, which no engine means.
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|Infinity|inf)|NaN", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
@@ -34,5 +36,11 @@ def parse_value(text: str, type: str) -> Value:
             raise ValueError(f"{text!r} is out of range") from None
         if type in INTEGERS and not -(2**63) <= number < 2**63:
             raise ValueError(f"{text!r} is out of range")
+        if type == "decimal" and not _is_decimal(Decimal(number)):
+            raise ValueError(f"{text!r} is out of range")
         return float(number) if type in FLOATS else number
     raise ValueError(f"{text!r} is not a valid {type}")
+
+
+def _is_decimal(number: Decimal) -> bool:
+    return number.is_finite() and abs(number.adjusted()) <= _MOST_DIGITS

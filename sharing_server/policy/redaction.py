@@ -1,9 +1,10 @@
 """What is kept from a recipient inside files, so that it can only be given copies of them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sharing_server.delta.definition import Definition
-from sharing_server.delta.schema import Column, Schema
+from sharing_server.delta.schema import Column
 from sharing_server.errors import Forbidden
 from sharing_server.policy.row_filter import RowFilter, RowTest
 
@@ -33,10 +34,10 @@ class Redaction:
         """The physical paths of a version's hidden columns."""
         present, paths = {column.physical_path for column in definition.schema.walk()}, set()
         for name in self.hidden_columns:
-            now, then = _find(latest.schema, name), _find(definition.schema, name)
-            if now is None:
+            now, then = ([*_named(d.schema.columns, name)] for d in (latest, definition))
+            if not now:
                 raise inapplicable(f"hideColumns: there is no column {name}")
-            found = present & {column.physical_path for column in (now, then) if column}
+            found = present & {column.physical_path for column in (*now, *then)}
             # Before the column was added there was nothing to hide, unless it had a forerunner.
             if not found and not latest.reads_files_of(definition, allow_drops=False):
                 raise inapplicable(f"hideColumns: {name} was not yet a column")
@@ -48,7 +49,7 @@ class Redaction:
             return None
         try:
             test = RowTest(self.row_filter, definition.schema)
-        except (ValueError, ArithmeticError) as error:
+        except ValueError as error:
             raise inapplicable(f"rowFilter: {error}") from None
         for path, column in test.columns.items():
             now = latest.schema.find(path)
@@ -66,5 +67,10 @@ def inapplicable(detail: str) -> Forbidden:
     )
 
 
-def _find(schema: Schema, name: str) -> Column | None:
-    return schema.find([name]) or schema.find(name.split("."))
+def _named(columns: Sequence[Column], name: str) -> Iterator[Column]:
+    """A name may hold periods of its own, so a.b can mean several columns."""
+    for column in columns:
+        if (own := column.name.lower()) == name.lower():
+            yield column
+        elif column.type == "struct" and name.lower().startswith(f"{own}."):
+            yield from _named(column.children, name.lower().removeprefix(f"{own}."))

@@ -3,8 +3,9 @@
 A recipient's properties are values in the column's type, and never pass through the SQL parser.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from sharing_server.config.values import property_named_by
 from sharing_server.delta.arrow_types import arrow_type, arrow_value
 from sharing_server.delta.schema import Column, Schema
 from sharing_server.delta.values import FLOATS, NUMBERS, TIMESTAMPS
+from sharing_server.errors import Unsupported
 
 Rows = Mapping[str, pa.Array]
 """Top-level columns, by their logical names."""
@@ -29,7 +31,8 @@ _COMPARE: dict[type, str] = {
     exp.GT: "greater",
     exp.GTE: "greater_equal",
 }
-_CASE: dict[type, str] = {exp.Lower: "utf8_lower", exp.Upper: "utf8_upper"}
+_CASE: dict[type, str] = {exp.Lower: "lower", exp.Upper: "upper"}
+_WILDCARDS = {"%": ".*", "_": "."}
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,26 @@ class RowTest:
         self._schema, self._properties = schema, dict(filter.properties)
         self.columns: dict[tuple[str, ...], Column] = {}
         """Those that it reads, by their logical paths."""
-        self._test = self._condition(parse_row_filter(filter.sql))
         try:
+            self._test = self._condition(parse_row_filter(filter.sql))
+            self.inputs = self._read_of(schema.columns, ())
+            """The top-level columns that hold those, without their other fields."""
             self.keeps({column.name: pa.nulls(1, arrow_type(column)) for column in self.inputs})
-        except pa.ArrowNotImplementedError as error:
+        except (pa.ArrowException, ArithmeticError, Unsupported) as error:
             raise ValueError(str(error)) from None
-
-    @property
-    def inputs(self) -> list[Column]:
-        names = {path[0] for path in self.columns}
-        return [column for column in self._schema.columns if column.name.lower() in names]
 
     def keeps(self, rows: Rows) -> pa.Array | pa.Scalar:
         return pc.fill_null(self._test(rows), False)
+
+    def _read_of(self, columns: Sequence[Column], parent: tuple[str, ...]) -> tuple[Column, ...]:
+        read = []
+        for column in columns:
+            path = (*parent, column.name.lower())
+            if path in self.columns:
+                read.append(column)
+            elif children := self._read_of(column.children, path):
+                read.append(replace(column, children=children))
+        return tuple(read)
 
     def _condition(self, node: exp.Expr) -> _Evaluate:
         match node := node.unnest():
@@ -82,8 +92,8 @@ class RowTest:
             case exp.Is() if isinstance(node.expression, exp.Null):
                 return _applied("is_null", self._operand(node.this)[1])
             case exp.Like() if node.expression.is_string and "${" not in node.expression.name:
-                text, pattern = self._operand(node.this)[1], node.expression.name
-                return lambda rows: pc.match_like(text(rows), pattern)
+                text, pattern = self._operand(node.this)[1], _as_regex(node.expression.name)
+                return lambda rows: pc.match_substring_regex(text(rows), pattern)
             case exp.Column():
                 return self._comparison(exp.EQ, node, exp.true())
             case exp.Boolean():
@@ -116,7 +126,7 @@ class RowTest:
         node = node.unnest()
         if type(node) in _CASE:
             inner, values = self._operand(node.this)
-            return inner, _applied(_CASE[type(node)], values)
+            return inner, lambda rows: _in_case(_CASE[type(node)], values(rows))
         if not isinstance(node, exp.Column):
             raise ValueError(f"{node.sql('spark')} is not a column")
         path = tuple(part.name.lower() for part in node.parts)
@@ -140,6 +150,8 @@ class RowTest:
             texts = [node.name] if name is None else self._properties[name]
         elif node.is_number and column.type in NUMBERS:
             texts = [node.sql()]
+            if column.type == "float":  # Spark widens the column, and does not round the number.
+                column = replace(column, type="double")
         elif isinstance(node, exp.Boolean) and column.type == "boolean":
             texts = [str(node.this)]
         else:
@@ -158,6 +170,23 @@ def _is_cast_to(cast: exp.Cast, column: Column) -> bool:
     if cast.to.is_type("date"):
         return column.type == "date"
     return column.type in TIMESTAMPS and cast.to.sql().startswith("TIMESTAMP")
+
+
+def _as_regex(like: str) -> str:
+    """Arrow's own LIKE takes shortcuts that misread backslashes."""
+    parts = []
+    for escaped, plain in re.findall(r"\\([%_\\])|(.)", like, re.DOTALL):
+        if plain == "\\":
+            raise ValueError("in a LIKE pattern, a backslash can escape only %, _ and itself")
+        parts.append(_WILDCARDS.get(plain) or f"\\x{{{ord(escaped or plain):x}}}")
+    return rf"(?s)\A{''.join(parts)}\z"
+
+
+def _in_case(case: str, texts: pa.Array) -> pa.Array:
+    """Arrow maps letter to letter, but Spark and Python make SS of ß, and heed a word's end."""
+    if not pc.string_is_ascii(texts).false_count:
+        return pc.call_function(f"ascii_{case}", [texts])
+    return pa.array([text and getattr(text, case)() for text in texts.to_pylist()], pa.string())
 
 
 def _constant(value: pa.Scalar) -> _Evaluate:

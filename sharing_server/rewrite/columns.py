@@ -50,6 +50,8 @@ def _converted(values: pa.Array, column: Column, by_id: bool) -> pa.Array:
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
 
     values = pa.concat_arrays([values]) if values.offset else values
+    if pa.types.is_fixed_size_list(values.type):  # From the notes that Arrow leaves in a file.
+        values = values.cast(pa.list_(values.type.value_field))
     parts = [values.values] if column.type == "array" else [values.keys, values.items]
     inner = [_converted(*pair, by_id) for pair in zip(parts, column.children, strict=True)]
     nested = pa.ListArray if column.type == "array" else pa.MapArray

@@ -16,11 +16,11 @@ from sharing_server.rewrite.orders import Order
 
 _CHANGE_TYPE = Column("_change_type", ("_change_type",), "string")
 _BATCH_BYTES = 16 << 20
+_FIRST_BATCH_ROWS = 4096
 _MOST_BATCH_ROWS = 128 << 10
 _READ_BYTES = 256 << 10
-_DICTIONARY_BYTES = (
-    128 << 10
-)  # Each batch starts a dictionary, so one that will not pay ends early.
+# Each batch starts a dictionary, so one that will not pay ends early.
+_DICTIONARY_BYTES = 128 << 10
 # These tell Spark which calendar old dates are in. Other notes may hold the whole schema.
 _CALENDAR_NOTES = {
     f"org.apache.spark.{name}".encode() for name in ("version", "legacyDateTime", "timeZone")
@@ -82,8 +82,13 @@ def _batches(reader: pq.ParquetFile, order: Order) -> Iterator[pa.RecordBatch]:
     for index in range(about.num_row_groups):
         group = about.row_group(index)
         rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
-        rows = max(1, min(rows, _MOST_BATCH_ROWS))
-        yield from reader.iter_batches(rows, [index], names, use_threads=False)
+        most = max(1, min(rows, _MOST_BATCH_ROWS))
+        # A footer gives encoded sizes, and a repeated string takes far more once it is read.
+        first = min(most, _FIRST_BATCH_ROWS)
+        for batch in reader.iter_batches(first, [index], names, use_threads=False):
+            yield batch
+            fitting = _BATCH_BYTES * len(batch) // max(1, batch.nbytes)
+            reader.reader.set_batch_size(max(1, min(fitting, most)))
 
 
 def _column(stored: pa.RecordBatch, column: Column, order: Order) -> pa.Array:

@@ -2,8 +2,8 @@
 
 import asyncio
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,6 +20,7 @@ from sharing_server.rewrite.orders import Copy, Order
 from sharing_server.rewrite.shelf import Shelf
 from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.storage.local import LocalFolder
 
 Sources = Sequence[Folder]
 """A table's own folder, and then its auxiliary ones."""
@@ -43,19 +44,28 @@ async def make_copy(order: Order, sources: Sources, shelf: Shelf, scratch: Path)
                 return await shelf.publish(order.id, None, original)
 
         scratch.mkdir(parents=True, exist_ok=True)
-        # These have no names, so that not even SIGKILL leaves them behind.
-        with (
-            tempfile.TemporaryFile(dir=scratch) as source,
-            tempfile.TemporaryFile(dir=scratch) as target,
-        ):
-            for start in range(0, file.size, _PIECE_BYTES):
-                piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
-                await asyncio.to_thread(source.write, piece)
-            steps = write_copy(order, marked, source, target)
-            while await asyncio.to_thread(next, steps, True) is None:
-                pass
+        # Scratch files have no names, so that not even SIGKILL leaves them behind.
+        with tempfile.TemporaryFile(dir=scratch) as target:
+            async with _fetched(folder, file, scratch) as source:
+                steps = write_copy(order, marked, source, target)
+                while await asyncio.to_thread(next, steps, True) is None:
+                    pass
             about = await asyncio.to_thread(_described, order, target)
             return await shelf.publish(order.id, target if about.rows else None, about)
+
+
+@asynccontextmanager
+async def _fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterator[BinaryIO]:
+    if folder.location.is_local:
+        with LocalFolder(folder.location).open(file) as original:
+            yield original
+        await folder.read(file, 0, 0)  # Fails if the file has changed meanwhile.
+        return
+    with tempfile.TemporaryFile(dir=scratch) as download:
+        for start in range(0, file.size, _PIECE_BYTES):
+            piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
+            await asyncio.to_thread(download.write, piece)
+        yield download
 
 
 def _described(order: Order, target: BinaryIO) -> Copy:

@@ -27,7 +27,9 @@ class Recipe:
             raise inapplicable("hideColumns: no column is left but partition columns")
 
         self.is_lossy = bool(hidden or self.row_test)
-        is_disguised = source.maps_by_id or any(
+        # Readers pass over a dropped column, but take a struct whole, dropped fields and all.
+        may_hide_fields = source.mapped and "struct" in visible.types
+        is_disguised = (source.maps_by_id or may_hide_fields) or any(
             column.widened or column.name != column.physical_name for column in visible.walk()
         )
         self.is_for_every_file = bool(redaction) or is_disguised
@@ -37,7 +39,7 @@ class Recipe:
         self.definition = _plain_definition(source, text, visible, self.partitions)
 
         # Stream offsets rest on the ids that follow from this, so its form never changes.
-        tested = self.row_test.columns.values() if self.row_test else ()
+        tested = self.row_test.inputs if self.row_test else ()
         shapes = [[*map(_shape, columns)] for columns in (visible.columns, tested)]
         self.digest = sha256(json.dumps([source.id, shapes, redaction.view]).encode()).hexdigest()
 

@@ -18,6 +18,7 @@ from sharing_server.storage.location import Location
 logger = logging.getLogger(__name__)
 
 _LAYOUT = "v1"
+_WORTH_A_SURVEY = 200
 _ORDERS_IN_HAND = 16
 """Per job. Jobs queue for the few slots with this many each, and so take turns."""
 
@@ -97,6 +98,8 @@ class Rewriter:
     async def _work(
         self, job: Job, orders: Sequence[Order], sources: Sources, shelf: Shelf
     ) -> None:
+        if len(orders) >= _WORTH_A_SURVEY:
+            await shelf.survey([order.id for order in orders])
         waiting = iter(orders)
 
         async def take_orders() -> None:

@@ -23,6 +23,8 @@ from sharing_server.storage.folder import FileInfo, StoredFolder
 MANIFEST_VERSION = 1
 
 _BYTES_PER_COPY = 800
+_REMEMBERED_SECONDS = 48 * 3600
+_PARALLEL = 32
 
 
 def marks_lag(lifetime_seconds: int) -> float:
@@ -50,9 +52,12 @@ class Shelf:
                 return
             started = time.monotonic()
             self._marked = {name_in(file) for file in await self.listed("marks")}
-            while self._seen and (oldest := next(iter(self._seen))) and not self.recall(oldest):
+            for name in self._marked:
+                self._seen.pop(name.partition("-")[0], None)
+            long_ago = started - max(self._lifetime, _REMEMBERED_SECONDS)
+            while self._seen and self._seen[oldest := next(iter(self._seen))][1] < long_ago:
                 del self._seen[oldest]
-            sample = next((copy for copy, _ in self._seen.values() if copy.key), None)
+            sample = next((copy for copy, _ in reversed(self._seen.values()) if copy.key), None)
             if sample and not await self._is_there(sample):
                 self._seen = {}
             self._looked_at = started
@@ -73,9 +78,24 @@ class Shelf:
             await self.folder.delete(manifest_name(id))
             return None
         if copy:
-            self._seen.pop(id, None)
-            self._seen[id] = (copy, started)
+            self._remember(id, copy, started)
         return copy
+
+    async def survey(self, ids: Sequence[str]) -> None:
+        """Finds many copies with two listings, where `find` takes three requests for each."""
+        started = time.monotonic()
+        manifests = {file.name: file for file in await self.listed("manifests")}
+        names = {"", *map(name_in, await self.listed("copies"))} - self._marked
+
+        async def note(id: str) -> None:
+            file = manifests[manifest_name(id)]
+            copy = self._seen[id][0] if id in self._seen else await self._read(file)
+            if copy and self._name_of(copy) in names:
+                self._remember(id, copy, started)
+
+        found = [id for id in ids if manifest_name(id) in manifests]
+        for start in range(0, len(found), _PARALLEL):
+            await asyncio.gather(*map(note, found[start : start + _PARALLEL]))
 
     async def publish(self, id: str, content: BinaryIO | None, about: Copy) -> Copy:
         """Gives the copy that stands, which is another process's if that was first."""
@@ -93,8 +113,20 @@ class Shelf:
         return standing
 
     async def manifest(self, id: str) -> Copy | None:
-        if (file := await self.folder.stat(manifest_name(id))) is None:
-            return None
+        file = await self.folder.stat(manifest_name(id))
+        return await self._read(file) if file else None
+
+    async def listed(self, directory: str) -> list[FileInfo]:
+        return await self.folder.files(directory, "", "~")
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_PER_COPY * (len(self._seen) + len(self._marked))
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+    async def _read(self, file: FileInfo) -> Copy | None:
         try:
             fields = orjson.loads(await self.folder.read(file))
             if fields["version"] != MANIFEST_VERSION:
@@ -109,15 +141,9 @@ class Shelf:
                 detail=f"{self.folder.location / file.name}: {error!r}",
             ) from None
 
-    async def listed(self, directory: str) -> list[FileInfo]:
-        return await self.folder.files(directory, "", "~")
-
-    @property
-    def nbytes(self) -> int:
-        return _BYTES_PER_COPY * (len(self._seen) + len(self._marked))
-
-    def pieces(self) -> Sequence[Self]:
-        return (self,)
+    def _remember(self, id: str, copy: Copy, seen_at: float) -> None:
+        self._seen.pop(id, None)  # The oldest stay in front.
+        self._seen[id] = (copy, seen_at)
 
     async def _is_there(self, copy: Copy) -> bool:
         return await self.folder.stat(f"copies/{self._name_of(copy)}") is not None

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 _IMPATIENT = Config(connect_timeout=5, read_timeout=5, retries={"total_max_attempts": 2})
 _REST_SECONDS = 10
 _LAST_SECONDS = 300
+# Not every store takes deletes in bulk, and a refusal of one has no status.
+_PLAIN_DELETES = {"aws_disable_bulk_delete": "true"}
 _KEY_OPTIONS = ("access_key_id", "secret_access_key", "session_token")
 
 
@@ -73,8 +75,9 @@ class AwsBucket:
             name,
             region=self._region,
             # With this style obstore takes the endpoint to be the bucket's whole URL.
+            # It is given twice, or AWS_ENDPOINT_URL_S3 would win.
             endpoint=url,
-            config=cast("S3Config", {"aws_endpoint_url_s3": url}),  # Or the variable wins.
+            config=cast("S3Config", {"aws_endpoint_url_s3": url, **_PLAIN_DELETES}),
             virtual_hosted_style_request=True,
             credential_provider=self._credential,
             **PATIENCE,

@@ -59,8 +59,6 @@ class CloudFolder:
     async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
         store = (await self._connection.open()).store
         prefix = f"{self.location.prefix}{directory}/"
-        # All but AWS's directory buckets list in order, so a listing can stop at its bound.
-        ordered = not self.location.bucket.endswith("--x-s3")
         found = []
         with self._explained():
             pages = obstore.list(store, prefix, offset=prefix + after, chunk_size=_LISTING_PAGE)
@@ -71,7 +69,7 @@ class CloudFolder:
                     for name, entry in zip(names, page, strict=True)
                     if after < name < before and "/" not in name
                 ]
-                if ordered and names[-1] >= before:
+                if names[-1] >= before:  # All three clouds list in order.
                     break
         return found
 

@@ -1,6 +1,7 @@
 """A folder on this machine. Symbolic links may not lead out of it."""
 
 import asyncio
+import errno
 import os
 import shutil
 import stat
@@ -74,17 +75,22 @@ class LocalFolder:
         with _explained():
             await asyncio.to_thread(Path(self._real_path(name)).unlink, missing_ok=True)
 
-    def _read(self, file: FileInfo, start: int, end: int) -> bytes:
-        with _explained():
-            try:
-                with open(self._real_path(file.name), "rb") as stream:
-                    stream.seek(start)
-                    data = stream.read(end - start)
-                    if file == _describe(file.name, os.fstat(stream.fileno())):
-                        return data
-            except _ABSENT:
-                pass
+    def open(self, file: FileInfo) -> BinaryIO:
+        """Raises FileChanged unless the file is still the one described."""
+        with _explained(), suppress(*_ABSENT):
+            stream = open(self._real_path(file.name), "rb")  # noqa: SIM115
+            if _is_described(stream, file):
+                return stream
+            stream.close()
         raise FileChanged(f"{self._root}/{file.name}")
+
+    def _read(self, file: FileInfo, start: int, end: int) -> bytes:
+        with _explained(), self.open(file) as stream:
+            stream.seek(start)
+            data = stream.read(end - start)
+            if not _is_described(stream, file):
+                raise FileChanged(f"{self._root}/{file.name}")
+            return data
 
     def _stat(self, name: str) -> FileInfo | None:
         try:
@@ -111,6 +117,10 @@ class LocalFolder:
         return path
 
 
+def _is_described(stream: BinaryIO, file: FileInfo) -> bool:
+    return file == _describe(file.name, os.fstat(stream.fileno()))
+
+
 def _describe(name: str, status: os.stat_result) -> FileInfo:
     tag = (status.st_ino, status.st_mtime_ns)
     return FileInfo(name, status.st_size, status.st_mtime_ns // 1_000_000, tag)
@@ -126,4 +136,9 @@ def _explained() -> Iterator[None]:
             detail=str(error),
         ) from None
     except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            raise BrokenTable(
+                "This table names a file that cannot exist. The provider must mend it.",
+                detail=str(error),
+            ) from None
         raise Unavailable("The table's disk failed. Try again.", detail=str(error)) from None

@@ -13,6 +13,7 @@ from tests.support.minio import KEY, SECRET, free_port
 from tests.support.processes import eventually, run
 from tests.support.rows import column, deltalake_rows
 from tests.support.servers import config_of
+from tests.support.store_proxy import StoreProxy
 
 
 @pytest.fixture
@@ -108,3 +109,16 @@ def test_the_endpoint_variables(serve, minio, table):
     schemeless = serve({"t": table}, minio.env | {"AWS_ENDPOINT_URL": "127.0.0.1:9"})
     assert "settings for this table's storage are wrong" in schemeless.query().refusal()
     assert "no credentials" in serve({"t": table}, {"AWS_ACCESS_KEY_ID": KEY}).query().refusal()
+
+
+def test_a_new_replica_finds_many_copies_at_one_request_each(serve, minio, tmp_path):
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
+    log.commit(*(masked(log.data(f"f{n}", id=[0, n]), log.vector([0], "i")) for n in range(250)))
+    proxy, copies = StoreProxy(minio.endpoint), f"s3://lake/{uuid4()}"
+    made = serve({"t": log}, minio.env, rewriteLocation=copies).query().names
+    replica = serve(
+        {"t": log}, minio.env | {"AWS_ENDPOINT_URL": proxy.endpoint}, rewriteLocation=copies
+    )
+    assert replica.query().names == made
+    assert len(made) == 250 < proxy.requests.total() < 260
+    proxy.stop()

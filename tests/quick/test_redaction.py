@@ -12,7 +12,7 @@ import requests
 from deltalake import DeltaTable, write_deltalake
 
 from tests.support.features import HIDES, SECRET, People
-from tests.support.logs import CHANGE_FEED, Log, mapped, metadata, protocol
+from tests.support.logs import CHANGE_FEED, Log, field, mapped, metadata, protocol
 from tests.support.rows import column, deltalake_rows
 from tests.support.servers import DELTA, PARQUET, pages
 
@@ -169,6 +169,72 @@ def test_filters_keep_the_rows_that_another_engine_keeps(serve, tmp_path):
         expected = deltalake_rows(root, where=f"CASE WHEN {sql} THEN 1 ELSE 0 END + id > id")
         assert sorted(id for t in tables for id in t["id"].to_pylist()) == column(expected), sql
         assert sum(json.loads(file["stats"])["numRecords"] for file in files) == len(expected)
+
+
+def test_filters_follow_spark_where_arrow_would_not(serve, tmp_path):
+    names = ["CORP\\admin", "CORP\\\\admin", "straße", "ΟΔΟΣ", "a\nb", "100%"]
+    rows = {"id": range(6), "s": names, "x": pa.array([0.1] + [0.0] * 5, pa.float32())}
+    write_deltalake(tmp_path / "t", pa.table(rows))
+    kept = {
+        r"s NOT LIKE 'CORP\\\\adm%'": [1, 2, 3, 4, 5],
+        r"s LIKE '%\\%' OR s LIKE 'a_b' OR s LIKE '.*'": [4, 5],
+        "upper(s) = 'STRASSE' OR lower(s) = 'οδος'": [2, 3],
+        "x > 0.1": [0],
+    }
+    server = serve(
+        {f"t{n}": {"location": tmp_path / "t", "rowFilter": s} for n, s in enumerate(kept)}
+    )
+    assert [column(server.rows(f"t{n}")) for n in range(len(kept))] == list(kept.values())
+
+
+def struct(*fields):
+    return {"type": "struct", "fields": list(fields)}
+
+
+def test_a_dotted_name_hides_all_that_it_could_mean(serve, tmp_path):
+    fields = field("id", "long"), field("a.b", "long"), field("a", struct(field("b", "long")))
+    log = Log(tmp_path / "t", protocol(), metadata(*fields))
+    log.commit(log.data("file", **{"id": [1], "a.b": [2], "a": [{"b": 3}]}))
+    assert serve({"t": {"location": log, "hideColumns": "a.b"}}).rows() == [{"id": 1}]
+
+
+def test_a_filter_reads_only_the_fields_that_it_names(serve, tmp_path):
+    inner = struct(field("n", "long"), field(SECRET, "variant"))
+    log = Log(
+        tmp_path / "t", protocol("variantType"), metadata(field("id", "long"), field("a", inner))
+    )
+    log.commit(log.data("file", id=[1, 2], a=[{"n": 1}, {"n": 2}]))
+    hiding = {"location": log, "hideColumns": "a"}
+    server = serve(
+        {"t": hiding | {"rowFilter": "a.n = 2"}, "u": hiding | {"rowFilter": "a IS NULL"}}
+    )
+    assert server.rows() == [{"id": 2}]
+    assert SECRET not in server.query("u").refusal(403)
+
+
+def test_a_copy_is_not_reused_once_a_filter_means_another_column(serve, tmp_path):
+    def named(first, second):
+        inner = [field("n", "long", **{"delta.columnMapping.physicalName": "n"})]
+        fields = mapped(first, struct(*inner), 1), mapped(second, struct(*inner), 2)
+        mode = {"delta.columnMapping.mode": "name"}
+        return metadata(mapped("id", "long", 0), *fields, configuration=mode)
+
+    log = Log(tmp_path / "t", protocol("columnMapping"), named("a", "b"))
+    rows = {"col-0": [1, 2], "col-1": [{"n": 1}, {"n": 0}], "col-2": [{"n": 0}, {"n": 1}]}
+    log.commit(log.data("file", **rows))
+    server = serve({"t": {"location": log, "hideColumns": ["a", "b"], "rowFilter": "a.n = 1"}})
+    assert server.rows() == [{"id": 1}]
+    log.commit(named("b", "a"))
+    assert server.rows() == [{"id": 2}]
+
+
+@pytest.mark.parametrize("tenant", ["inf", "NaN", "1e999999", "1e-999999"])
+def test_a_property_that_no_decimal_can_hold_refuses(provider, tenant):
+    log = Log(provider.folder / "costs", protocol(), metadata(field("cost", "decimal(9,2)")))
+    provider.table.update(location=str(log), rowFilter="cost < ${recipient.tenant}")
+    del provider.table["partitionFilter"]
+    token = provider.add("acme", tenant)
+    assert provider.serve(rewriteLocation="copies").with_token(token).query().refusal(403)
 
 
 def test_a_policy_that_cannot_be_applied_refuses(serve, tmp_path):

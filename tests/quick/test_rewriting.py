@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import delta_sharing
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import requests
 import yaml
 
 from sharing_server.rewrite import rewriter
-from tests.support.logs import Log, masked, metadata, protocol, remove
+from tests.support.logs import Log, add, field, masked, metadata, protocol, remove
 from tests.support.processes import Command, eventually, run
 from tests.support.rows import column
 from tests.support.servers import config_of, route
@@ -97,6 +98,36 @@ def test_sigkill_in_mid_rewrite_leaves_nothing_wrong(serve, tmp_path):
         "id"
     ]
     assert (len(ids), ids.nunique(), (ids % 100_000 == 0).any()) == (rows, rows, False)
+
+
+def test_memory_does_not_follow_how_well_a_file_compresses(serve, tmp_path):
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata(field("s", "string")))
+    texts = pa.DictionaryArray.from_arrays(pa.repeat(0, 130_000), ["x" * 4000])
+    pq.write_table(pa.table({"s": texts}), log.root / "file", store_schema=False)
+    log.commit(masked(add("file", size=(log.root / "file").stat().st_size), log.vector([0])))
+    server = serve({"t": log}, **SETTINGS)
+    assert json.loads(server.query().files[0]["stats"])["numRecords"] == 129_999
+    assert server.status("VmHWM") < 400 << 10  # The rows come to 500 MiB.
+
+
+def test_a_dropped_field_does_not_come_back_with_its_struct(serve, tmp_path):
+    def kept(name, type):
+        return field(name, type, **{"delta.columnMapping.physicalName": name})
+
+    home = kept("home", {"type": "struct", "fields": [kept("city", "string")]})
+    definition = metadata(home, configuration={"delta.columnMapping.mode": "name"})
+    log = Log(tmp_path / "t", protocol("columnMapping"), definition)
+    log.commit(log.data("file", home=[{"city": "Bonn", "dropped": 1}]))
+    rows = serve({"t": log}, **SETTINGS).rows(use_delta_format=False)
+    assert rows == [{"home": {"city": "Bonn"}}]
+
+
+def test_lists_of_a_fixed_size_are_copied(serve, tmp_path):
+    array = {"type": "array", "elementType": "long", "containsNull": True}
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata(field("v", array)))
+    file = log.data("file", v=pa.array([[1, 2], [3, 4]], pa.list_(pa.int64(), 2)))
+    log.commit(masked(file, log.vector([0])))
+    assert serve({"t": log}, **SETTINGS).rows(use_delta_format=False) == [{"v": [3, 4]}]
 
 
 def test_the_command_prepares_what_a_server_then_finds(command, serve, tmp_path):

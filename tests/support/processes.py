@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
 import time
@@ -42,6 +43,11 @@ class Command:
     @property
     def log(self):
         return self._errors.read_text()
+
+    def status(self, name):
+        """What Linux says of the process, such as its Threads, or its VmRSS in KiB."""
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{name}:\s+(\d+)", text)[1])
 
     def wait(self, seconds=60):
         self.process.join(seconds)
