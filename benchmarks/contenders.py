@@ -106,9 +106,8 @@ def timed(command):
 
 def ours(folder, tables, env, **settings):
     path, port = folder / "ours.yaml", free_port()
-    path.write_text(
-        yaml.safe_dump(config_of(tables, port=port, requestTimeoutSeconds=0, **settings))
-    )
+    settings |= {"requestTimeoutSeconds": 0, "limits": {"requestsPerSecond": 10**6}}
+    path.write_text(yaml.safe_dump(config_of(tables, port=port, **settings)))
     return Contender(
         [sys.executable, "-m", "sharing_server", "serve", "-c", path],
         port,

@@ -31,6 +31,14 @@ class MalformedRequest(SharingError):
     code = "MALFORMED_REQUEST"
 
 
+class BodyTooSlow(MalformedRequest):
+    status = 408
+
+
+class BodyTooLarge(MalformedRequest):
+    status = 413
+
+
 class InvalidRequest(SharingError):
     status = 400
     code = "INVALID_PARAMETER_VALUE"
@@ -72,6 +80,11 @@ class Forbidden(SharingError):
 class NotFound(SharingError):
     status = 404
     code = "RESOURCE_DOES_NOT_EXIST"
+
+
+class TooManyRequests(SharingError):
+    status = 429
+    code = "REQUEST_LIMIT_EXCEEDED"
 
 
 class Unavailable(SharingError):

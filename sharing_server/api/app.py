@@ -7,11 +7,9 @@ from sharing_server.api.context import SERVICE, Service
 from sharing_server.api.probe_routes import metrics, probes
 from sharing_server.api.records import record
 
-_LARGEST_BODY_BYTES = 4 * 1024 * 1024
-
 
 def create_app(service: Service) -> web.Application:
-    app = web.Application(middlewares=[record], client_max_size=_LARGEST_BODY_BYTES)
+    app = web.Application(middlewares=[record])
     app[SERVICE] = service
     app.on_shutdown.append(_answer_waiters)
     app.add_routes(probes)

@@ -1,10 +1,12 @@
 """What a handler needs to know of the process and of its caller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from sharing_server.access.allowances import Allowance
 from sharing_server.access.recipient import Recipient
+from sharing_server.api.connections import Connections
 from sharing_server.api.site import Site
 from sharing_server.telemetry.audit import AuditLog, Event
 from sharing_server.telemetry.metrics import Metrics
@@ -17,6 +19,7 @@ class Service:
     audit: AuditLog
     metrics: Metrics | None = None
     is_ready: bool = True
+    connections: Connections = field(default_factory=Connections)
 
 
 SERVICE = web.AppKey("service", Service)
@@ -40,6 +43,12 @@ async def recipient_of(request: web.Request) -> Recipient:
 
 def admitted(request: web.Request, recipient: Recipient) -> Recipient:
     event = event_of(request)
-    event.recipient = recipient.name
+    is_counted, event.recipient = event.recipient is not None, recipient.name
     recipient.require_address(event.address)
+    if not is_counted:
+        site_of(request).allowances.of(recipient.name).count_request()
     return recipient
+
+
+async def allowance_of(request: web.Request) -> Allowance:
+    return site_of(request).allowances.of((await recipient_of(request)).name)

@@ -10,6 +10,8 @@ from sharing_server.errors import MalformedRequest, NotFound, SharingError, Unau
 
 logger = logging.getLogger(__name__)
 
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
 
 def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> web.Response:
     error, status = _explained(failure)
@@ -27,8 +29,7 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
         "requestId": event.request_id,
         **more,
     }
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return web.json_response(body=orjson.dumps(body), status=status, headers=headers)
+    return web.json_response(body=orjson.dumps(body), status=status, headers=_HEADERS.get(status))
 
 
 def _explained(failure: Exception) -> tuple[SharingError, int]:

@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from sharing_server.api.context import admitted, event_of, site_of
-from sharing_server.api.streaming import send
+from sharing_server.api.direct_sending import can_send_directly, send_directly
+from sharing_server.api.streaming import replying, send
 from sharing_server.delta.keys import name_of
 from sharing_server.errors import NotFound
 from sharing_server.protocol.served_urls import verify_served_url
 from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
 
 routes = web.RouteTableDef()
@@ -48,7 +50,14 @@ async def download(request: web.Request) -> web.StreamResponse:
     response.content_length = end - start
     if request.method == "HEAD":
         return response
-    return await send(request, response, _read(folder, file, start, end, event_of(request)))
+    event = event_of(request)
+    async with site.allowances.of(grant.recipient.name).downloads.place():
+        event.files = 1
+        is_long = end - start > _FIRST_READ_BYTES
+        if is_long and folder.location.is_local and can_send_directly(request):
+            local = LocalFolder(folder.location)
+            return await _send_local(request, response, local, file, range(start, end))
+        return await send(request, response, _read(folder, file, start, end, event))
 
 
 def _range(request: web.Request) -> slice | None:
@@ -59,10 +68,29 @@ def _range(request: web.Request) -> slice | None:
         return None
 
 
+async def _send_local(
+    request: web.Request,
+    response: web.StreamResponse,
+    folder: LocalFolder,
+    file: FileInfo,
+    span: range,
+) -> web.StreamResponse:
+    with folder.open(file) as stream:
+        try:
+            async with replying(request, response):
+                await send_directly(request, stream, span.start, span[-1])
+                # Reading the last byte apart proves that the file has not changed meanwhile.
+                await response.write(await folder.read(file, span[-1], span.stop))
+                stream.seek(span.stop)
+        finally:
+            event_of(request).bytes = max(0, stream.tell() - span.start)
+    return response
+
+
 async def _read(
     folder: Folder, file: FileInfo, start: int, end: int, event: Event
 ) -> AsyncIterator[bytes]:
-    size, event.files, event.bytes = _FIRST_READ_BYTES, 1, 0
+    size, event.bytes = _FIRST_READ_BYTES, 0
     while start < end:
         chunk = await folder.read(file, start, min(start + size, end))
         event.bytes += len(chunk)

@@ -6,16 +6,19 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from sharing_server.access.profiles import TOKEN_ROUTE
+from sharing_server.api.bodies import body_of
 from sharing_server.api.context import admitted, site_of
 from sharing_server.api.failures import failure_reply
 from sharing_server.errors import Forbidden, InvalidRequest, Unauthenticated
 
 routes = web.RouteTableDef()
 
+_LARGEST_FORM_BYTES = 16_384
+
 
 @routes.post(TOKEN_ROUTE)
 async def token(request: web.Request) -> web.Response:
-    form = dict(parse_qsl((await request.read()).decode(errors="replace")))
+    form = dict(parse_qsl((await body_of(request, _LARGEST_FORM_BYTES)).decode(errors="replace")))
     try:
         recipient, issued, seconds = site_of(request).directory.exchange(*_client(request, form))
         admitted(request, recipient)

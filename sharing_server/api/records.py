@@ -1,5 +1,6 @@
 """Records every request in the audit log and the metrics, however it ends."""
 
+import math
 import random
 import time
 
@@ -27,6 +28,8 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     event = request[EVENT] = Event(
         id, action, address, None, names.get("share"), names.get("schema"), names.get("table")
     )
+    connection = service.connections[request.protocol]
+    connection.idle_since = math.inf
     try:
         try:
             response = await handler(request)
@@ -37,8 +40,9 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
             response.headers[REQUEST_ID_HEADER] = id
         return response
     finally:
+        connection.idle_since = ended = time.monotonic()
         if action not in _UNRECORDED:
-            event.seconds = time.monotonic() - started
+            event.seconds = ended - started
             service.audit.write(event)
             if service.metrics:
                 service.metrics.count(event)

@@ -29,8 +29,6 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
             metrics.loaded_at.set_to_current_time()
 
         while not await asyncio.to_thread(files.refresh):
-            if metrics:
-                metrics.cache_bytes.set(service.site.tables.cache.nbytes)
             await asyncio.sleep(LOOK_SECONDS)
         site_faults = _apply(service, files, tls)
 
@@ -39,9 +37,8 @@ def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list
     before, faults = service.site, []
     try:
         if tls and files.settings.ssl and not files.settings.ssl.self_signed:
-            tls_context(
-                files.settings
-            )  # Tried apart first: a failed load would spoil the live one.
+            # Tried apart first: a failed load would spoil the live one.
+            tls_context(files.settings)
             load_certificate(tls, files.settings)
     except ConfigError as fault:
         faults.append(fault)

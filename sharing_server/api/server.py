@@ -5,7 +5,8 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
 from typing import Any, TypeVar
 
@@ -17,15 +18,27 @@ T = TypeVar("T")
 
 _BACKLOG = 2048
 _DRAIN_SECONDS = 25
+_THREADS = 32
 _LONGEST_HEADER = 32_768  # A JWT that lists many groups outgrows the usual 8 KB.
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     if sys.platform == "win32":
-        return asyncio.run(main)
+        return asyncio.run(_with_threads(main))
+    import resource
+
     import uvloop
 
-    return uvloop.run(main)
+    with suppress(ValueError):  # The usual 1,024 open files are too few for a crowd of waiters.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return uvloop.run(_with_threads(main))
+
+
+async def _with_threads(main: Coroutine[Any, Any, T]) -> T:
+    """Enough of them that a few long jobs do not hold up every read of a local file."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    return await main
 
 
 def bind(address: str, port: int) -> socket.socket:
@@ -43,12 +56,13 @@ def bind(address: str, port: int) -> socket.socket:
 @asynccontextmanager
 async def serving(
     app: web.Application, listener: socket.socket, tls: SSLContext | None = None
-) -> AsyncIterator[None]:
+) -> AsyncIterator[web.Server]:
     """On leaving, stops accepting connections and lets running replies finish."""
     # aiohttp's access log would hold the signatures in query strings.
     runner = web.AppRunner(
         app,
         access_log=None,
+        auto_decompress=False,  # No client compresses a request, and anybody could send a bomb.
         max_field_size=_LONGEST_HEADER,
         handler_cancellation=True,
         shutdown_timeout=_DRAIN_SECONDS,
@@ -56,7 +70,8 @@ async def serving(
     await runner.setup()
     try:
         await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
-        yield
+        assert runner.server
+        yield runner.server
     finally:
         await runner.cleanup()
 

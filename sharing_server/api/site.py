@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from sharing_server.access.allowances import Allowances
 from sharing_server.access.directory import Directory
 from sharing_server.access.recipient import Grant
 from sharing_server.access.shares import Share, shares_of
@@ -25,6 +26,7 @@ class Site:
     keyring: Keyring
     shares: dict[str, Share]
     directory: Directory
+    allowances: Allowances
 
     @classmethod
     def build(
@@ -33,9 +35,8 @@ class Site:
         tables = Tables(settings)
         shares = shares_of(settings, tables)
         directory = Directory(settings, recipients, shares, keyring)
-        return cls(
-            settings, recipients, tables, _rewriter(settings, tables), keyring, shares, directory
-        )
+        rewriter, allowances = _rewriter(settings, tables), Allowances(settings.limits)
+        return cls(settings, recipients, tables, rewriter, keyring, shares, directory, allowances)
 
     def updated(self, settings: Settings, recipients: Mapping[str, RecipientSettings]) -> "Site":
         """Keeps whatever the change leaves alone, loaded tables above all."""
@@ -52,12 +53,14 @@ class Site:
         rewriter = self.rewriter
         if tables is not self.tables or _rewriting(settings) != _rewriting(self.settings):
             rewriter = _rewriter(settings, tables)
-        return Site(settings, recipients, tables, rewriter, keyring, shares, directory)
+        allowances = self.allowances
+        if settings.limits != self.settings.limits:
+            allowances = Allowances(settings.limits)
+        return Site(settings, recipients, tables, rewriter, keyring, shares, directory, allowances)
 
     def call(self, grant: Grant, client: Client, endpoint: str) -> Call:
-        return Call(
-            self.settings, self.tables, self.rewriter, self.keyring, grant, client, endpoint
-        )
+        shared = (self.settings, self.tables, self.rewriter, self.keyring)
+        return Call(*shared, grant, self.allowances.of(grant.recipient.name), client, endpoint)
 
     def warnings(self) -> Iterator[str]:
         settings, has_others = self.settings, self.recipients or self.settings.oidc

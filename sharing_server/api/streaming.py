@@ -5,7 +5,7 @@ import logging
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
@@ -46,32 +46,42 @@ async def send(
     last_words: bytes = b"",
 ) -> web.StreamResponse:
     """A failure before the first chunk is an error reply; after it, a cut connection."""
-    chunk, event = await anext(chunks, None), event_of(request)
-    response.headers[REQUEST_ID_HEADER] = event.request_id
-    following = None
+    chunk, following = await anext(chunks, None), None
     try:
-        await response.prepare(request)
-        while chunk is not None:
-            following = asyncio.ensure_future(anext(chunks, None))
-            await asyncio.sleep(0)  # Lets the next chunk get under way before this one is written.
-            await response.write(chunk)
-            chunk = await following
-        await response.write_eof()
-    except ConnectionError:  # Spark hangs up whenever it seeks.
-        event.is_complete = False
-    except Exception as error:
-        event.is_complete, event.error_code = False, getattr(error, "code", SharingError.code)
-        logger.error(
-            "A reply failed midway: %s", error, exc_info=not isinstance(error, SharingError)
-        )
-        with suppress(ConnectionError):
-            await response.write(last_words)
-        if request.transport:
-            request.transport.close()
+        async with replying(request, response, last_words):
+            while chunk is not None:
+                following = asyncio.ensure_future(anext(chunks, None))
+                await asyncio.sleep(0)  # The next chunk gets under way before this one is written.
+                await response.write(chunk)
+                chunk = await following
     finally:
         if following and not following.cancel() and not following.cancelled():
             following.exception()  # Seen, or asyncio would log it.
     return response
+
+
+@asynccontextmanager
+async def replying(
+    request: web.Request, response: web.StreamResponse, last_words: bytes = b""
+) -> AsyncIterator[None]:
+    """Sends the headers. From then on, a failure can only be told by cutting the connection."""
+    event = event_of(request)
+    response.headers[REQUEST_ID_HEADER] = event.request_id
+    try:
+        await response.prepare(request)
+        yield
+        await response.write_eof()
+    except Exception as error:
+        event.is_complete = False
+        if not isinstance(error, ConnectionError | TimeoutError):  # Spark hangs up to seek.
+            event.error_code = getattr(error, "code", SharingError.code)
+            logger.error(
+                "A reply failed midway: %s", error, exc_info=not isinstance(error, SharingError)
+            )
+        with suppress(ConnectionError):
+            await response.write(last_words)
+        if request.transport:
+            request.transport.close()
 
 
 async def _in_turns(turns: ThreadPoolExecutor, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:

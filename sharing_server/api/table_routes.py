@@ -3,13 +3,15 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from functools import wraps
 from typing import TypeVar
 
-import orjson
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from sharing_server.access.recipient import Grant
-from sharing_server.api.context import event_of, recipient_of, site_of
+from sharing_server.api.bodies import fields_of
+from sharing_server.api.context import allowance_of, event_of, recipient_of, site_of
 from sharing_server.api.listing_routes import SCHEMA
 from sharing_server.api.streaming import send_lines
 from sharing_server.errors import FileChanged, MalformedRequest, Unavailable
@@ -18,7 +20,6 @@ from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, 
 from sharing_server.protocol.directories import directory_reply
 from sharing_server.protocol.metadata import metadata_reply
 from sharing_server.protocol.query import (
-    Fields,
     RangeQuery,
     moment,
     parse_at,
@@ -36,6 +37,17 @@ routes = web.RouteTableDef()
 
 TABLE = SCHEMA + "/tables/{table:[^/]+}"
 VERSION_HEADER = "Delta-Table-Version"
+
+
+def _heavy(handler: Handler) -> Handler:
+    """Counts against its recipient's queries, from before its body to its last byte."""
+
+    @wraps(handler)
+    async def in_turn(request: web.Request) -> web.StreamResponse:
+        async with (await allowance_of(request)).queries.place():
+            return await handler(request)
+
+    return in_turn
 
 
 @routes.head(TABLE)
@@ -65,6 +77,7 @@ async def _asked_version(request: web.Request) -> int:
 
 
 @routes.get(TABLE + "/metadata", allow_head=False)
+@_heavy
 async def metadata(request: web.Request) -> web.StreamResponse:
     call = await _call(request)
     at = parse_at(request.query)
@@ -72,9 +85,9 @@ async def metadata(request: web.Request) -> web.StreamResponse:
 
 
 @routes.post(TABLE + "/query")
+@_heavy
 async def query(request: web.Request) -> web.StreamResponse:
-    await recipient_of(request)
-    asked = parse_query(await _body(request))
+    asked = parse_query(await fields_of(request))
     call = await _call(request)  # Only now, or a slow body would outlast the end of access.
     if isinstance(asked, RangeQuery):
         return await _send(request, call, lambda: range_reply(call, asked))
@@ -82,6 +95,7 @@ async def query(request: web.Request) -> web.StreamResponse:
 
 
 @routes.get(TABLE + "/changes", allow_head=False)
+@_heavy
 async def changes(request: web.Request) -> web.StreamResponse:
     call = await _call(request)
     asked = parse_changes(request.query)
@@ -89,9 +103,9 @@ async def changes(request: web.Request) -> web.StreamResponse:
 
 
 @routes.post(TABLE + "/temporary-table-credentials")
+@_heavy
 async def temporary_credentials(request: web.Request) -> web.Response:
-    await recipient_of(request)
-    body, call = await _body(request), await _call(request)
+    body, call = await fields_of(request), await _call(request)
     reply = await _planned(call, lambda: directory_reply(call, body))
     return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
@@ -113,16 +127,6 @@ def _endpoint(request: web.Request) -> str:
     if not re.fullmatch(r"[\w.:\[\]-]+", request.host, re.ASCII):
         raise MalformedRequest("The Host header is not a host name.")
     return f"{request.scheme}://{request.host}{settings.endpoint}"
-
-
-async def _body(request: web.Request) -> Fields:
-    try:
-        body = orjson.loads(await request.read() or b"{}")
-    except (orjson.JSONDecodeError, web.RequestPayloadError) as error:
-        raise MalformedRequest(f"The request body is not valid JSON: {error}.") from None
-    if not isinstance(body, dict):
-        raise MalformedRequest("The request body must be a JSON object, such as {}.")
-    return body
 
 
 async def _planned(call: Call, plan: Callable[[], Awaitable[T]], *, may_copy: bool = False) -> T:

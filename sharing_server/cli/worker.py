@@ -24,6 +24,7 @@ from sharing_server.tokens.keyring import Keyring
 logger = logging.getLogger(__name__)
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_HOUSEKEEPING_SECONDS = 0.5
 
 Job = Coroutine[Any, Any, Any]
 Companion = Callable[[Settings], Job]
@@ -48,7 +49,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             app = create_metrics_app(service)
             await stack.enter_async_context(serving(app, launch.metrics_listener))
             logger.info("Metrics are on port %s", settings.metrics_port)
-        await stack.enter_async_context(serving(create_app(service), launch.listener, tls))
+        server = await stack.enter_async_context(serving(create_app(service), launch.listener, tls))
 
         # By default the collector runs every few requests, and walks all that was ever imported.
         gc.freeze()
@@ -59,6 +60,15 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
                 "Serving %s on %s port %d", settings.public_endpoint, settings.listen, settings.port
             )
 
+        async def keep_house() -> None:
+            while True:
+                await asyncio.sleep(_HOUSEKEEPING_SECONDS)
+                service.connections.sweep(server, service.site.settings.limits)
+                if metrics := service.metrics:
+                    metrics.cache_bytes.set(service.site.tables.cache.nbytes)
+                    metrics.connections.set(len(service.connections))
+                    metrics.tasks.set(len(asyncio.all_tasks()))
+
         async def wind_down() -> None:
             """Goes on serving while load balancers notice that it is no longer ready."""
             await stop.wait()
@@ -68,6 +78,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
 
         jobs = [
             keep_current(service, files, tls),
+            keep_house(),
             announce(),
             *(each(settings) for each in companions),
         ]

@@ -17,6 +17,7 @@ from pydantic import (
 
 from sharing_server.config.document import Place, Section, problem
 from sharing_server.config.issuers import IssuerSettings
+from sharing_server.config.limits import Limits
 from sharing_server.config.shares import ShareSettings, TableOptions
 from sharing_server.config.storage import CatalogSettings, StorageSettings
 from sharing_server.config.values import (
@@ -82,6 +83,7 @@ class Settings(Section):
     metrics_port: int | None = Field(None, ge=0, le=65535)
     metrics_listen: str | None = None
     shutdown_delay_seconds: NonNegativeFloat = 0
+    limits: Limits = Limits()
 
     pre_signed_url_timeout_seconds: PositiveInt = 3600
     temporary_credential_validity_seconds: PositiveInt = 3600

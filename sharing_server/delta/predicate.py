@@ -45,3 +45,19 @@ class Unknown:
 
 
 Predicate = Comparison | IsNull | Not | And | Or | Unknown
+
+
+def is_within(predicate: Predicate, most_terms: int, deepest: int) -> bool:
+    level: list[Predicate] = [predicate]
+    for _ in range(deepest + 1):
+        most_terms -= sum(not isinstance(each, Not | And | Or) for each in level)
+        level = [operand for each in level for operand in _operands(each)]
+        if not level:
+            break
+    return not level and most_terms >= 0
+
+
+def _operands(predicate: Predicate) -> tuple[Predicate, ...]:
+    if isinstance(predicate, And | Or):
+        return predicate.operands
+    return (predicate.operand,) if isinstance(predicate, Not) else ()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from sharing_server.access.allowances import Allowance
 from sharing_server.access.recipient import Grant
 from sharing_server.config.settings import Settings
 from sharing_server.delta.keys import foreign_prefix
@@ -41,6 +42,7 @@ class Call:
     rewriter: Rewriter | None
     keyring: Keyring
     grant: Grant
+    allowance: Allowance
     client: Client
     endpoint: str
     """Where the recipient reaches this server."""

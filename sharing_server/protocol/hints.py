@@ -1,12 +1,12 @@
 """Narrows a snapshot by the client's hints. One that cannot be used is logged and ignored."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sharing_server.config.settings import Settings
 from sharing_server.delta.definition import Definition
-from sharing_server.delta.predicate import And, Predicate, Unknown
+from sharing_server.delta.predicate import And, Predicate, is_within
 from sharing_server.delta.selection import Selection
 from sharing_server.delta.skipping import skip_files
 from sharing_server.protocol.json_hints import parse_json_hint
@@ -15,25 +15,23 @@ from sharing_server.protocol.sql_hints import parse_sql_hint
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_HINT = 256 * 1024
+_LONGEST_JSON = 512 << 10
+_LONGEST_SQL = 32 << 10
+_MOST_TERMS = 2000
+_DEEPEST = 200
 
 
 def apply_predicates(
     files: Selection, hints: Hints, definition: Definition, settings: Settings
 ) -> Selection:
-    try:
-        if hints.json and settings.evaluate_json_predicate_hints:
-            predicate = _parsed("jsonPredicateHints", hints.json, parse_json_hint)
-            use_statistics = settings.evaluate_json_predicate_hints_v2
-            files = skip_files(files, predicate, definition, use_statistics=use_statistics)
-        if hints.sql and settings.evaluate_predicate_hints:
-            texts = hints.sql if isinstance(hints.sql, list) else [hints.sql]
-            if len(str(texts)) > _LONGEST_HINT:
-                texts = [str(texts)]  # Too long together, and so ignored as one.
-            conditions = tuple(_parsed("predicateHints", text, parse_sql_hint) for text in texts)
-            files = skip_files(files, And(conditions), definition)
-    except RecursionError:
-        logger.info("Ignored a predicate hint that is nested too deeply.")
+    if hints.json and settings.evaluate_json_predicate_hints:
+        predicate = _parsed("jsonPredicateHints", [hints.json], _LONGEST_JSON, parse_json_hint)
+        use_statistics = settings.evaluate_json_predicate_hints_v2
+        files = skip_files(files, predicate, definition, use_statistics=use_statistics)
+    if hints.sql and settings.evaluate_predicate_hints:
+        texts = hints.sql if isinstance(hints.sql, list) else [hints.sql]
+        predicate = _parsed("predicateHints", texts, _LONGEST_SQL, parse_sql_hint)
+        files = skip_files(files, predicate, definition)
     return files
 
 
@@ -48,11 +46,22 @@ def row_limit(hints: Hints) -> int | None:
     return None
 
 
-def _parsed(name: str, hint: Any, parse: Callable[[str], Predicate]) -> Predicate:
-    try:
-        if not isinstance(hint, str) or len(hint) > _LONGEST_HINT:
-            raise ValueError(f"it is not a string of at most {_LONGEST_HINT} characters")
-        return parse(hint)
-    except ValueError as error:
-        logger.info("Ignored a malformed hint in %s: %.200s", name, error)
-        return Unknown()
+def _parsed(
+    name: str, hints: Sequence[Any], longest: int, parse: Callable[[str], Predicate]
+) -> Predicate:
+    """All of the hints that can be used."""
+    usable, reason = [], None
+    if not all(isinstance(hint, str) for hint in hints):
+        hints, reason = (), "it is not a string"
+    elif sum(len(hint) + 1 for hint in hints) > longest:
+        hints, reason = (), f"it has over {longest} characters"
+    for hint in hints:
+        try:
+            usable.append(parse(hint))
+        except ValueError as error:
+            reason = str(error)
+    if not is_within(And(tuple(usable)), _MOST_TERMS, _DEEPEST):
+        usable, reason = [], f"it has over {_MOST_TERMS} terms or {_DEEPEST} levels"
+    if reason:
+        logger.info("Ignored a hint in %s: %.200s", name, reason)
+    return And(tuple(usable))

@@ -1,6 +1,5 @@
 """Answers a query for the files of one version."""
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
@@ -56,7 +55,7 @@ async def snapshot_reply(call: Call, query: SnapshotQuery) -> Reply:
         start = _Cursor(definition.id, version)
         return _page(call, query, order, *_first(call, query, order, among, start, refresh))
 
-    page, following = await asyncio.to_thread(plan)
+    page, following = await call.allowance.compute(plan)
     named = page if among.are_ready else await view.ready(page, definition)
     lines = await call.file_lines(pinned.head, format, with_copies=isinstance(view, PlainView))
 

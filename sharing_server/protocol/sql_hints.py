@@ -1,7 +1,11 @@
 """Reads `predicateHints`: conditions in Spark's SQL."""
 
-import sqlglot
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sqlglot import exp
+from sqlglot.dialects import Spark
 
 from sharing_server.delta.predicate import (
     MIRRORED,
@@ -16,6 +20,8 @@ from sharing_server.delta.predicate import (
 )
 from sharing_server.delta.values import NUMBERS, ORDERED, TIMESTAMPS
 
+_SPARK = Spark()
+_CALLS_PER_CHARACTER = 150
 _OPERATORS: dict[type, Operator] = {
     exp.EQ: "=",
     exp.LT: "<",
@@ -37,10 +43,28 @@ def parse_sql_hint(hint: str) -> Predicate:
         return Unknown()  # Engines disagree on what a backslash escapes.
     try:
         # The parser backtracks, and without a budget takes years over thirty nested calls.
-        parsed = sqlglot.parse_one(hint, "spark", into=exp.Condition, max_nodes=2 * len(hint) + 10)
-        return _predicate(parsed)
+        with _budget(calls=_CALLS_PER_CHARACTER * (len(hint) + 10)):
+            (parsed,) = _SPARK.parse_into(exp.Condition, hint)
+        return _predicate(parsed) if parsed else Unknown()
     except Exception as error:  # sqlglot also raises IndexError and the like.
         raise ValueError(str(error).partition("\n")[0]) from None
+
+
+@contextmanager
+def _budget(calls: int) -> Iterator[None]:
+    """Stops this thread's work after so many calls. Nothing else can interrupt a thread."""
+
+    def count(*_: object) -> None:
+        nonlocal calls
+        if (calls := calls - 1) < 0:
+            raise TimeoutError("it takes too long to parse")
+
+    earlier = sys.gettrace()
+    sys.settrace(count)
+    try:
+        yield
+    finally:
+        sys.settrace(earlier)
 
 
 def _predicate(node: exp.Expr) -> Predicate:

@@ -61,7 +61,7 @@ async def table_version(call: Call, starting: datetime | None) -> int:
 async def wait_for_commit(call: Call, head: Head, wait: Wait) -> None:
     watcher = call.tables.watcher(call.grant.table.location)
     with suppress(TimeoutError):
-        async with asyncio.timeout(wait.seconds):
+        async with call.allowance.waiters.place(), asyncio.timeout(wait.seconds):
             await watcher.wait_past(head, wait.after_version, call.settings.watch_interval_seconds)
 
 

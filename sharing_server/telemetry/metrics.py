@@ -1,6 +1,7 @@
 """Prometheus metrics. No label holds anything that a caller chose."""
 
 import os
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -34,12 +35,10 @@ class Metrics:
             registry=registry,
             multiprocess_mode="livemin",
         )
-        self.cache_bytes = Gauge(
-            "sharing_cache_bytes",
-            "Cached table state",
-            registry=registry,
-            multiprocess_mode="livesum",
-        )
+        total = partial(Gauge, registry=registry, multiprocess_mode="livesum")
+        self.cache_bytes = total("sharing_cache_bytes", "Cached table state")
+        self.connections = total("sharing_connections", "Open connections")
+        self.tasks = total("sharing_tasks", "Connections, requests and background work")
 
     def count(self, event: Event) -> None:
         self._requests.labels(event.action, event.outcome, event.status or "").inc()

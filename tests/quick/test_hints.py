@@ -1,6 +1,7 @@
 """A file is skipped only on proof that it holds no wanted row."""
 
 import json
+from functools import reduce
 
 import pytest
 import yaml
@@ -94,6 +95,9 @@ def negate(node):
     return {"op": "not", "children": [node]}
 
 
+NONE = compare("equal", "a", "0", "long")
+
+
 @pytest.mark.parametrize(
     ("hint", "part", "expected"),
     [
@@ -120,17 +124,34 @@ def test_json_hints_against_partition_values(kept, hint, part, expected):
         {"predicateHints": ["a = = 1\nforged line"]},
         {"predicateHints": ["(" * 5000 + "a = 1" + ")" * 5000]},
         {"predicateHints": ["date(" * 30 + "a" + ")" * 30 + " = 1"]},
+        {"predicateHints": ["struct(" * 25 + "a" + ")" * 25 + " " * 1000]},
+        {"predicateHints": [f"a IN ({', '.join(['0'] * 2001)})"]},
+        {"jsonPredicateHints": json.dumps(reduce(lambda node, _: negate(node), range(202), NONE))},
         {"predicateHints": ["map(a) = 1"]},
         {"predicateHints": ["a = 1"] * 50_000},
         {"predicateHints": [None]},
         {"limitHint": "many"},
     ],
 )
-def test_a_malformed_hint_is_ignored_and_logged(kept, hints):
+def test_a_malformed_or_oversized_hint_is_ignored_and_logged(kept, hints):
     before = len(kept.server.log.splitlines())
     assert kept(spanning("a", 5, 10), **hints)
     (logged,) = kept.server.log.splitlines()[before:]
     assert "Ignored a" in logged
+
+
+@pytest.mark.parametrize(
+    "hints",
+    [
+        {"predicateHints": [f"a IN ({', '.join(['0'] * 2000)})"]},
+        {"predicateHints": ["(" * 30 + "a = 0" + ")" * 30]},
+        {"predicateHints": ["a = = 1", "a = 0"]},
+        {"jsonPredicateHints": json.dumps({"op": "or", "children": [NONE] * 2000})},
+        {"jsonPredicateHints": json.dumps(reduce(lambda node, _: negate(node), range(198), NONE))},
+    ],
+)
+def test_a_hint_within_the_limits_is_used(kept, hints):
+    assert not kept(spanning("a", 5, 10), **hints)
 
 
 def test_hints_use_logical_names(serve, tmp_path):

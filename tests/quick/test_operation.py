@@ -17,12 +17,6 @@ from tests.support.processes import eventually
 from tests.support.rows import column
 
 
-def metric(server, name):
-    port = re.search(r"Metrics are on port (\d+)", server.log)[1]
-    lines = requests.get(f"http://127.0.0.1:{port}/metrics").text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
-
-
 def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
     tokens = [provider.add(name, 1) for name in ("stays", "goes")]
     server = provider.serve(metricsPort=0)
@@ -31,7 +25,7 @@ def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
     sound = file.read_text()
     file.write_text(sound + "sahres: []\n")
     provider.path.write_text("shares: [")
-    eventually(lambda: metric(server, "sharing_config_broken_files") == 2)
+    eventually(lambda: server.metric("sharing_config_broken_files") == 2)
     assert 'unknown key "sahres"' in server.log
 
     (provider.folder / "recipients/goes.yaml").unlink()
@@ -40,7 +34,7 @@ def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
 
     file.write_text(sound.replace("- s\n", "- other\n"))
     provider.save(port=1)
-    eventually(lambda: metric(server, "sharing_config_broken_files") == 0)
+    eventually(lambda: server.metric("sharing_config_broken_files") == 0)
     assert (stays.version().status, stays.version("other.d.t").status) == (404, 200)
     assert "A change of port needs a restart" in server.log
 
@@ -143,9 +137,9 @@ def test_probes_and_metrics_name_no_table(provider):
         "ok\n"
     ] * 2
     assert requests.get(f"{origin}/metrics").status_code == 404
-    assert metric(server, 'sharing_requests_total{action="query",outcome="ok",status="200"}') == 1
-    assert metric(server, 'sharing_requests_total{action="unknown"') == 2
-    assert metric(server, "sharing_files_total") == 4
+    assert server.metric('sharing_requests_total{action="query",outcome="ok",status="200"}') == 1
+    assert server.metric('sharing_requests_total{action="unknown"') == 2
+    assert server.metric("sharing_files_total") == 4
     assert len(server.output.splitlines()) == 3
 
 
@@ -174,7 +168,7 @@ def test_workers_share_keys_and_metrics_and_are_replaced(provider):
     eventually(lambda: server.log.count("Serving") == 4)
     for _ in range(10):
         assert len(caller.query(maxFiles=1, pageToken=page).files) == 1
-    eventually(lambda: metric(server, "sharing_requests_total") >= 10)
+    eventually(lambda: server.metric("sharing_requests_total") >= 10)
 
     def is_closed():
         with socket.socket() as probe:

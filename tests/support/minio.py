@@ -30,16 +30,9 @@ def free_port():
 
 class Minio:
     def __init__(self, folder):
-        address = f"127.0.0.1:{free_port()}"
-        self.endpoint = f"http://{address}"
-        env = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(folder)}
-        env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
-        self._process = subprocess.Popen(
-            [_PROGRAM, "server", "--quiet", "--address", address, folder / "data"],
-            env={"PATH": os.environ["PATH"], **env},
-            stdout=subprocess.DEVNULL,
-        )
-        eventually(self._is_ready, seconds=60)
+        self._folder, self._address = folder, f"127.0.0.1:{free_port()}"
+        self.endpoint = f"http://{self._address}"
+        self.start()
         self.client = botocore.session.Session().create_client(
             "s3",
             "us-east-1",
@@ -63,6 +56,16 @@ class Minio:
             key = f"{prefix}/{file.relative_to(folder)}"
             self.client.put_object(Bucket="lake", Key=key, Body=file.read_bytes())
         return f"s3://lake/{prefix}"
+
+    def start(self):
+        env = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(self._folder)}
+        env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+        self._process = subprocess.Popen(
+            [_PROGRAM, "server", "--quiet", "--address", self._address, self._folder / "data"],
+            env={"PATH": os.environ["PATH"], **env},
+            stdout=subprocess.DEVNULL,
+        )
+        eventually(self._is_ready, seconds=60)
 
     def stop(self):
         self._process.kill()

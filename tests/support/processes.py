@@ -14,18 +14,21 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload([__name__, "sharing_server.follow.remote"])
 
 
-def _enter(arguments, folder, env, output, errors, stdin):
+def _enter(arguments, folder, env, prepare, output, errors, stdin):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
     os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 1)
     os.dup2(os.open(errors, os.O_WRONLY | os.O_APPEND), 2)
+    if prepare:
+        prepare()
     with open(stdin) as sys.stdin:
         main(arguments)
 
 
 class Command:
-    def __init__(self, arguments, folder, env=None, stdin=""):
+    def __init__(self, arguments, folder, env=None, prepare=None, stdin=""):
+        """`prepare` is called first, in the new process."""
         self._files = tempfile.TemporaryDirectory()
         paths = [Path(self._files.name, name) for name in ("output", "errors", "input")]
         self._output, self._errors, _ = paths
@@ -33,7 +36,7 @@ class Command:
             path.write_text(text)
         arguments = [str(argument) for argument in arguments]
         env = {**os.environ, **(env or {})}
-        self.process = _forks.Process(target=_enter, args=(arguments, folder, env, *paths))
+        self.process = _forks.Process(target=_enter, args=(arguments, folder, env, prepare, *paths))
         self.process.start()
 
     @property
@@ -48,6 +51,9 @@ class Command:
         """What Linux says of the process, such as its Threads, or its VmRSS in KiB."""
         text = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{name}:\s+(\d+)", text)[1])
+
+    def open_files(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def wait(self, seconds=60):
         self.process.join(seconds)

@@ -146,13 +146,18 @@ class Caller:
 
 
 class Server(Command, Caller):
-    def __init__(self, arguments, folder, env=None):
-        Command.__init__(self, arguments, folder, env)
+    def __init__(self, arguments, folder, env=None, prepare=None):
+        Command.__init__(self, arguments, folder, env, prepare)
         self.port = int(eventually(self._announcement)[1])
         Caller.__init__(self, f"http://127.0.0.1:{self.port}/delta-sharing", TOKEN, folder)
 
     def with_token(self, token):
         return Caller(self.endpoint, token, self.folder)
+
+    def metric(self, name):
+        port = re.search(r"Metrics are on port (\d+)", self.log)[1]
+        lines = requests.get(f"http://127.0.0.1:{port}/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
 
     def _announcement(self):
         assert self.process.is_alive(), self.log

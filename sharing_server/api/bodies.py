@@ -1,0 +1,39 @@
+"""Reads a request's body, within a size and a time."""
+
+import asyncio
+
+import orjson
+from aiohttp import web
+
+from sharing_server.api.context import site_of
+from sharing_server.errors import BodyTooLarge, BodyTooSlow, MalformedRequest
+from sharing_server.protocol.query import Fields
+
+_LARGEST_BODY_BYTES = 4 << 20
+
+
+async def body_of(request: web.Request, largest: int = _LARGEST_BODY_BYTES) -> bytes:
+    seconds, body = site_of(request).settings.limits.read_seconds, bytearray()
+    try:
+        async with asyncio.timeout(seconds):
+            while len(body) <= largest and (piece := await request.content.readany()):
+                body += piece
+    except TimeoutError:
+        raise BodyTooSlow(
+            f"The request's body did not arrive within {seconds:g} seconds (limits.readSeconds)."
+        ) from None
+    except web.RequestPayloadError:
+        raise MalformedRequest("The request's body is not encoded as its headers say.") from None
+    if len(body) > largest:
+        raise BodyTooLarge(f"The request's body is over the limit of {largest:,} bytes.")
+    return bytes(body)
+
+
+async def fields_of(request: web.Request) -> Fields:
+    try:
+        fields = orjson.loads(await body_of(request) or b"{}")
+    except orjson.JSONDecodeError as error:
+        raise MalformedRequest(f"The request body is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise MalformedRequest("The request body must be a JSON object, such as {}.")
+    return fields
