@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-connector test-catalog bench lint format
+.PHONY: run test test-all test-connector test-catalog soak bench lint format
 
 run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
@@ -10,7 +10,7 @@ test: .venv/.testable  ## Everything that needs only Python
 	$(BIN)/pytest -n 2 tests/quick
 
 test-all: test .tools/azurite .venv/.spark  ## Adds real servers, the corpus and Spark
-	$(BIN)/pytest -n 2 --dist loadfile tests/full
+	$(BIN)/pytest -n 2 --dist loadfile tests/full tests/fuzz
 	$(BIN)/pytest tests/spark/test_*.py
 
 test-connector: .venv/.spark  ## Spark as a recipient
@@ -20,7 +20,12 @@ test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
 	$(if $(UNITY_CLASSPATH),,$(error Set UNITY_CLASSPATH; see docs/development.md))
 	$(BIN)/pytest tests/quick/test_catalogs.py tests/full/test_lent_credentials.py tests/spark/catalog
 
-bench: .venv/.testable .tools/.installed build/bench-tools
+FAULTS ?= 1000
+SEED ?= 1
+soak: .venv/.testable .tools/.installed  ## Readers check every answer through a storm of faults
+	$(BIN)/python -m tests.soak $(FAULTS) $(SEED)
+
+bench: .venv/.testable .tools/.installed build/bench-tools  ## See docs/performance.md
 	$(BIN)/python -m benchmarks
 
 lint: .venv/.testable

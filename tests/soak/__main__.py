@@ -1,0 +1,21 @@
+"""Usage: python -m tests.soak FAULTS SEED"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import tests.conftest  # noqa: F401  Keeps this machine's cloud credentials out.
+from tests.soak.run import Soak
+
+if __name__ == "__main__":
+    faults, seed = map(int, sys.argv[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        soak = Soak(Path(folder), seed)
+        try:
+            soak.run(faults)
+        finally:
+            print(f"{soak.faults.total()} faults: {dict(soak.faults)}")
+            print(f"{soak.outcomes.total()} reads: {dict(soak.outcomes)}")
+    print(f"Every stream and the mirror ended equal to version {soak.writer.published}.")
+    for name, (early, late) in soak.growth().items():
+        print(f"{name}: {early:g} in the second quarter, {late:g} in the last")

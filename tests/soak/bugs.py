@@ -1,0 +1,36 @@
+"""Bugs to plant in the replicas, to prove that the soak can fail."""
+
+import os
+
+from sharing_server.delta import log, table
+from sharing_server.errors import Unavailable
+from sharing_server.telemetry.audit import AuditLog
+
+
+def trust_the_last_head_when_storage_fails():
+    checked = table.Table._checked
+
+    async def hopeful(self):
+        try:
+            return await checked(self)
+        except Unavailable:
+            if self._head is None:
+                raise
+            return self._head
+
+    table.Table._checked = hopeful
+
+
+def skip_a_commit_when_catching_up():
+    advance = log.advance
+    log.advance = lambda live, commits: advance(live, commits[1:] or commits)
+
+
+def leak_files_with_each_request():
+    write = AuditLog.write
+
+    def leaky(self, event):
+        os.pipe()
+        write(self, event)
+
+    AuditLog.write = leaky
