@@ -1,8 +1,4 @@
-"""Reads a YAML file into a typed model, with errors that give file, line and fix.
-
-Scalars stay text until the model says what they are, so `name: 007` and `name: no` mean what
-they say.
-"""
+"""Reads a YAML file into a typed model, with errors that give file, line and fix."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,14 +6,13 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
+from sharing_server.config.yaml_text import Place, parse_yaml
 from sharing_server.errors import ConfigError
 
-Place = tuple[str | int, ...]
 SectionT = TypeVar("SectionT", bound="Section")
 
 # Left out, these allow everything. Left empty, they were more likely meant to be filled in.
@@ -71,52 +66,15 @@ class Section(BaseModel):
 
 
 def read_document(path: Path, model: type[SectionT], origin: Origin | None = None) -> SectionT:
-    lines: dict[Place, int] = {(): 1}
     try:
-        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
-        values = _plain(root, (), lines) if root else {}
+        values, lines = parse_yaml(path.read_bytes(), path)
         return model.model_validate(values, context=origin or Origin(path.absolute().parent))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
-    except RecursionError:
-        raise ConfigError(f"{path}: an anchor refers to itself") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}:{line}: not valid YAML: {error.problem}") from None
-    except yaml.reader.ReaderError as error:
-        raise ConfigError(f"{path}: {error.reason}; save the file as UTF-8") from None
     except ValidationError as error:
         raise ConfigError(
             "\n".join(f"{path}:{_line(lines, at)}: {message}" for at, message in _explain(error))
         ) from None
-
-
-def _plain(node: yaml.Node, place: Place, lines: dict[Place, int]) -> Any:
-    """Turns nodes into lists, dicts and text, noting the line of each."""
-    if isinstance(node, yaml.SequenceNode):
-        for index, item in enumerate(node.value):
-            lines[(*place, index)] = item.start_mark.line + 1
-        return [_plain(item, (*place, index), lines) for index, item in enumerate(node.value)]
-    if isinstance(node, yaml.MappingNode):
-        _refuse_repeated_keys(node)
-        yaml.constructor.SafeConstructor().flatten_mapping(node)
-        # A key of its own overrides one merged in with "<<".
-        node.value = list({key.value: (key, value) for key, value in node.value}.values())
-        for key, _ in node.value:
-            lines[(*place, key.value)] = key.start_mark.line + 1
-        return {key.value: _plain(value, (*place, key.value), lines) for key, value in node.value}
-    return None if node.tag.endswith(":null") else node.value
-
-
-def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
-    seen: set[str] = set()
-    for key, _ in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise yaml.MarkedYAMLError(problem="a key must be text", problem_mark=key.start_mark)
-        if key.value in seen:
-            message = f'the key "{key.value}" appears twice; remove one'
-            raise yaml.MarkedYAMLError(problem=message, problem_mark=key.start_mark)
-        seen.add(key.value)
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[Place, str]]:

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from sharing_server.config.document import Place, Section, problem
+from sharing_server.config.document import Section, problem
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.limits import Limits
 from sharing_server.config.shares import ShareSettings, TableOptions
@@ -34,6 +34,7 @@ from sharing_server.config.values import (
     format_version,
     require_distinct,
 )
+from sharing_server.config.yaml_text import Place
 
 CONFIG_VERSION = 1
 _SHORTEST_SIGNING_KEY = 32

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
-from sharing_server.config.document import Place, Section, problem
+from sharing_server.config.document import Section, problem
 from sharing_server.config.row_filters import checked_row_filter
 from sharing_server.config.values import (
     Name,
@@ -19,6 +19,7 @@ from sharing_server.config.values import (
     property_named_by,
     require_distinct,
 )
+from sharing_server.config.yaml_text import Place
 
 
 def _filter_values(texts: tuple[str, ...]) -> tuple[str, ...]:

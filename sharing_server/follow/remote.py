@@ -11,6 +11,7 @@ import requests
 from delta_sharing.protocol import DeltaSharingProfile
 from delta_sharing.rest_client import DataSharingRestClient
 
+from sharing_server.config.yaml_text import parse_yaml
 from sharing_server.errors import ConfigError, FollowError
 from sharing_server.follow.replies import Reply, parse_reply
 
@@ -127,8 +128,10 @@ def _is_passing(status: int) -> bool:
 
 
 def _read_profile(path: Path) -> DeltaSharingProfile:
+    # JSON is YAML, apart from its tabs. Read so, a token of digits stays text.
+    values, _ = parse_yaml(path.read_bytes().replace(b"\t", b" "), path)
     try:
-        return DeltaSharingProfile.from_json(path.read_bytes())
+        return DeltaSharingProfile.from_json(values)
     except KeyError as error:
         raise ConfigError(f"{path}: the profile lacks {error}") from None
     except (ValueError, TypeError, AttributeError) as error:

@@ -14,13 +14,12 @@ import pytest
 import requests
 import yaml
 
+from tests.support.manual import PROJECT
 from tests.support.minio import free_port
 from tests.support.nginx import nginx_command
 from tests.support.processes import eventually, run
 from tests.support.rows import column, rows_of
 from tests.support.servers import Caller, pages
-
-PROJECT = Path(__file__).parents[2]
 
 
 def is_up(url):

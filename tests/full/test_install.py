@@ -4,14 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import delta_sharing
 import pytest
 
+from tests.support.manual import PROJECT
 from tests.support.processes import eventually
-
-PROJECT = Path(__file__).parents[2]
 
 
 def call(*command, **options):

@@ -5,7 +5,6 @@ import shutil
 import ssl
 import subprocess
 import sys
-from pathlib import Path
 
 import delta_sharing
 import pytest
@@ -15,11 +14,10 @@ from cryptography.hazmat.primitives import serialization
 
 from sharing_server.api.tls import _self_signed
 from tests.support.logs import Log, field, metadata, protocol
+from tests.support.manual import PROJECT
 from tests.support.processes import eventually, run
 from tests.support.rows import column, deltalake_rows, rows_of
 from tests.support.servers import TOKEN, config_of
-
-PROJECT = Path(__file__).parents[2]
 
 
 @pytest.fixture

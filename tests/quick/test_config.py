@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -8,9 +7,8 @@ from pydantic import BaseModel
 from sharing_server.config.document import Section, read_document
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError
+from tests.support.manual import PROJECT
 from tests.support.servers import config_of
-
-PROJECT = Path(__file__).parents[2]
 
 MINIMAL = """\
 version: 1
@@ -99,6 +97,13 @@ def test_files_as_people_save_them(load, text, encoding):
     assert load(text, encoding) == load(MINIMAL)
 
 
+def test_home_spaces_and_names_that_look_like_numbers(load, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/zoé")
+    text = MINIMAL.replace("données/t", "~/my lake/t").replace("name: t", "name: 007")
+    table = load(text).shares[0].schemas[0].tables[0]
+    assert (table.name, table.location) == ("007", "/home/zoé/my lake/t")
+
+
 def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch):
     monkeypatch.setenv("A_TOKEN", "from env")
     (tmp_path / "token").write_text("from file\r\n", encoding="utf-8-sig")
@@ -117,7 +122,7 @@ def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch
             MINIMAL + "      history_shared: true",
             ':9: unknown key "history_shared"; use "historyShared"',
         ),
-        (MINIMAL + "      name: again", ':9: not valid YAML: the key "name" appears twice'),
+        (MINIMAL + "      name: again", ':9: cannot be read: the key "name" appears twice'),
         (MINIMAL + "    - {name: T, location: x}", ':9: "T" is in tables twice'),
         (MINIMAL + "    - name: u", ':9: the key "location" is required'),
         (MINIMAL + "port: eighty", ":9: port: Input should be a valid integer"),

@@ -187,14 +187,27 @@ def test_it_polls_a_server_that_neither_waits_nor_speaks_delta(serve, tmp_path):
     assert events(follower) == [(1, "insert", 1), (2, "delete", 1), (2, "insert", 2)]
 
 
+def test_a_profile_as_people_save_it(serve, log, tmp_path):
+    server = serve({"t": log}, authorization={"bearerToken": "007"})
+    lines = [
+        *("# From the provider", "{", '\t"shareCredentialsVersion": 1,'),
+        *(f'\t"endpoint":"{server.endpoint}/",', '\t"bearerToken": 007', "}"),
+    ]
+    (tmp_path / "mon café.share").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    arguments = ["follow", "~/mon café.share#s.d.t", "--available-now"]
+    assert len(rows(run(*arguments, folder="/", env={"HOME": str(tmp_path)}))) == 3
+
+
 def test_mistakes_are_explained(serve, log, drain, tmp_path):
     server = serve({"t": log, "u": log})
     drain(server)
     (tmp_path / "bad").write_text("{}")
+    (tmp_path / "twice").write_text('{"bearerToken": "a",\n"bearerToken": "b"}')
     for arguments, message in (
         (["nothing"], "must be like"),
         (["absent#s.d.t"], "absent: No such file"),
         (["bad#s.d.t"], "the profile lacks"),
+        (["twice#s.d.t"], 'twice:2: cannot be read: the key "bearerToken" appears twice'),
         ([server.url("nope")], "does not exist"),
         ([server.with_token("wrong").url()], "token is missing or not valid"),
         ([server.url("u"), "--checkpoint", "offset.json"], "belongs to s.d.t"),

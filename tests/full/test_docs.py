@@ -1,0 +1,105 @@
+"""The manual's examples work as they are written."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pyarrow as pa
+import pytest
+import yaml
+from deltalake import write_deltalake
+
+from sharing_server.cli.main import commands
+from sharing_server.config.document import read_document
+from sharing_server.config.recipients import RecipientSettings
+from sharing_server.config.settings import Settings
+from tests.support.logs import CHANGE_FEED
+from tests.support.manual import PAGES, PROJECT, examples
+from tests.support.minio import free_port
+from tests.support.processes import Command, eventually, run
+
+
+def commands_in(page):
+    lines = (line for example in examples(page, "sh") for line in example.splitlines())
+    found = (shlex.split(line, comments=True) for line in lines)
+    return [words[1:] for words in found if words and words[0].endswith("sharing-server")]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https:)([^)]+)\)", (PROJECT / page).read_text()):
+        name, _, anchor = target.partition("#")
+        path = (PROJECT / page).parent / name if name else PROJECT / page
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert anchor in ("", *anchors), target
+
+
+def test_settings_load(tmp_path, monkeypatch):
+    texts = [text for page in PAGES for text in examples(page, "yaml")]
+    for name in re.findall(r"\$\{env:(\w+)", "".join(texts)):
+        monkeypatch.setenv(name, "a secret")
+    assert len(texts) > 5
+    for text in texts:
+        if not text.startswith("version:"):
+            values = yaml.safe_load(text)
+            if isinstance(values, list):  # Of tables.
+                values = {"shares": [{"name": "s", "schemas": [{"name": "d", "tables": values}]}]}
+            text = json.dumps({"version": 1, "rewriteLocation": "copies"} | values)
+        (path := tmp_path / "example.yaml").write_text(text)
+        read_document(path, RecipientSettings if "tokens:" in text else Settings)
+
+
+def test_every_command_line_is_understood():
+    lines = [words for page in PAGES for words in commands_in(page)]
+    assert {words[0] for words in lines} >= commands.commands.keys() - {"demo"}
+    for words in lines:
+        command = commands
+        while isinstance(command, click.Group):
+            command = command.commands[words.pop(0)]
+        command.make_context("sharing-server", words)  # Raises UsageError.
+
+
+def test_the_readme_from_top_to_bottom(start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    demo, (python,) = start("demo", "--port", 0), examples("README.md", "python")
+    follow, _, check, serve, add = commands_in("README.md")
+    eventually(Path("profiles/demo.share").exists)
+    exec(python)
+    following = Command(follow, tmp_path)
+    eventually(lambda: '"_change_type":"insert"' in following.output)
+    following.stop()
+    demo.stop()
+
+    config = (PROJECT / "config.yaml").read_text()
+    Path("config.yaml").write_text(config.replace("8080", str(free_port())))
+    assert run(*check, folder=tmp_path).status == 0
+    server = start(*serve)
+    assert run(*add, folder=tmp_path).status == 0
+    eventually(lambda: "Applied new settings" in server.log)
+    exec(python.replace("demo.share", "acme.share"))
+
+
+def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for id in range(3):
+        write_deltalake("lake", pa.table({"id": [id]}), mode="append", configuration=CHANGE_FEED)
+    table = {"name": "orders", "location": "lake", "historyShared": True}
+    config = {"version": 1, "host": "127.0.0.1", "listen": "127.0.0.1", "port": free_port()}
+    config["shares"] = [{"name": "sales", "schemas": [{"name": "eu", "tables": [table]}]}]
+    Path("config.yaml").write_text(json.dumps(config | {"rewriteLocation": "copies"}))
+    for words in (*commands_in("docs/recipients.md"), *commands_in("docs/copies.md")):
+        assert "--watch" in words or run(*words, folder=tmp_path).status == 0
+    start("serve", "--config", "config.yaml")
+
+    monkeypatch.chdir("profiles")
+    exec(examples("docs/streaming.md", "python")[1], names := {"done": 0})
+    assert sorted(names["changes"]["id"]) == [1, 2]
+    stream, mirror = (
+        run(*words, "--available-now", folder=Path.cwd())
+        for words in commands_in("docs/streaming.md")
+    )
+    assert len(stream.output.splitlines()) == 3
+    assert "at version 2" in mirror.log
