@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -128,8 +129,9 @@ def _is_passing(status: int) -> bool:
 
 
 def _read_profile(path: Path) -> DeltaSharingProfile:
-    # JSON is YAML, apart from its tabs. Read so, a token of digits stays text.
-    values, _ = parse_yaml(path.read_bytes().replace(b"\t", b" "), path)
+    # JSON is YAML, apart from tabs and editors' comments. Read so, a token of digits stays text.
+    content = re.sub(rb"(?m)^ *//", b"#", path.read_bytes().replace(b"\t", b" "))
+    values, _ = parse_yaml(content, path)
     try:
         return DeltaSharingProfile.from_json(values)
     except KeyError as error:

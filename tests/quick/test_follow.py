@@ -190,7 +190,7 @@ def test_it_polls_a_server_that_neither_waits_nor_speaks_delta(serve, tmp_path):
 def test_a_profile_as_people_save_it(serve, log, tmp_path):
     server = serve({"t": log}, authorization={"bearerToken": "007"})
     lines = [
-        *("# From the provider", "{", '\t"shareCredentialsVersion": 1,'),
+        *("# From the provider", "{", "\t// Keep it secret", '\t"shareCredentialsVersion": 1,'),
         *(f'\t"endpoint":"{server.endpoint}/",', '\t"bearerToken": 007', "}"),
     ]
     (tmp_path / "mon café.share").write_bytes("\r\n".join(lines).encode("utf-8-sig"))

@@ -10,6 +10,7 @@ from pyspark.errors import StreamingQueryException
 
 from tests.spark.connector.recipient import Sink, both_formats, drained, every_history
 from tests.spark.tables import collected
+from tests.support.manual import examples
 from tests.support.processes import eventually
 
 FEED = {"readChangeFeed": True}
@@ -210,3 +211,16 @@ def test_a_stream_that_cannot_go_on_fails(table, share, format, kind, accident):
     with pytest.raises(Exception, match=cause):
         sink.drain(shared.stream(**kind))
     assert sink.rows == before
+
+
+def test_the_recipe_in_the_manual(spark, written, serve, tmp_path):
+    table, sink = written("rewritten"), tmp_path / "orders_changes"
+    recipe = examples("docs/streaming.md", "python")[0]
+    for placeholder, real in (
+        ("acme.share#sales.eu.orders", serve({"t": table}).url()),
+        ("checkpoints/orders", tmp_path / "checkpoint"),
+        ("orders_changes", sink),
+    ):
+        recipe = recipe.replace(f'"{placeholder}"', repr(str(real)))
+    exec(recipe, {"spark": spark})
+    assert spark.read.format("delta").load(str(sink)).count() == table.read().count() > 0
