@@ -14,7 +14,13 @@ from sharing_server.api.bodies import fields_of
 from sharing_server.api.context import allowance_of, event_of, recipient_of, site_of
 from sharing_server.api.listing_routes import SCHEMA
 from sharing_server.api.streaming import send_lines
-from sharing_server.errors import FileChanged, MalformedRequest, Unavailable
+from sharing_server.errors import (
+    BrokenTable,
+    FileChanged,
+    MalformedRequest,
+    Unavailable,
+    VersionGone,
+)
 from sharing_server.protocol.call import Call, Reply
 from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
 from sharing_server.protocol.directories import directory_reply
@@ -139,7 +145,9 @@ async def _planned(call: Call, plan: Callable[[], Awaitable[T]], *, may_copy: bo
         async with asyncio.timeout(seconds or None):
             try:
                 return await plan()
-            except FileChanged:
+            except (FileChanged, BrokenTable, VersionGone) as error:
+                if not (isinstance(error, FileChanged) or await call.table.is_outdated()):
+                    raise
                 call.table.forget()
                 return await plan()
     except TimeoutError:

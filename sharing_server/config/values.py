@@ -52,7 +52,7 @@ def _location(text: str, info: ValidationInfo) -> str:
     if not text:
         raise ValueError("must not be empty")
     if text.startswith("file:"):
-        text = unquote(re.sub(r"^file:(//(localhost)?)?", "", text))
+        text = decoded_uri(text)
     scheme, is_url, rest = text.partition("://")
     if not is_url:
         return str(_local_path(text, info))
@@ -73,6 +73,11 @@ def _location_or_catalog(*parts: str) -> AfterValidator:
         return f"{CATALOG}://{rest}"
 
     return AfterValidator(check)
+
+
+def decoded_uri(uri: str) -> str:
+    """Without its percent-encoding, and as a plain path if it names a local file."""
+    return unquote(re.sub(r"^file:(//(localhost)?)?", "", uri))
 
 
 def property_named_by(text: str) -> str | None:

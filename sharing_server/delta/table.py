@@ -68,6 +68,14 @@ class Table:
         """For when a log file turns out not to be the one that was listed."""
         self._head = None
 
+    async def is_outdated(self) -> bool:
+        """After a failure: whether an older log file has been mended, which no check looks for."""
+        if (head := self._head) is None:
+            return False
+        known = head.log.listing
+        now = Listing(known.floor).including(await list_log(self.folder, known.floor, head.version))
+        return (now.commits, now.checkpoints) != (known.commits, known.checkpoints)
+
     async def history(self, head: Head, first: int, last: int) -> Head:
         """The same head, with a listing that is current and reaches back to version `first`."""
         listing = head.log.listing

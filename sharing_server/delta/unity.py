@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
 
 from sharing_server.config.storage import CatalogSettings
+from sharing_server.config.values import decoded_uri
 from sharing_server.errors import BrokenTable, Unavailable
 from sharing_server.storage.bucket import Lease
 from sharing_server.storage.location import Location
@@ -134,4 +135,4 @@ def _table_route(table: str) -> str:
 
 def _location(url: str) -> Location:
     """A catalog's locations are URIs, and so are percent-encoded."""
-    return Location.parse(unquote(re.sub(r"^file:(//(localhost)?)?", "", url)))
+    return Location.parse(decoded_uri(url))

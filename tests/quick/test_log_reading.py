@@ -90,6 +90,30 @@ def test_a_broken_table_affects_no_other_and_recovers(serve, log, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "damage", [None, "{", json.dumps(add("../outside")), '{"protocol": {"a": 1}}']
+)
+def test_an_old_commit_that_is_mended_is_noticed(serve, log, damage):
+    log.checkpoint()
+    whole, server = log.path(2).read_bytes(), serve({"t": log})
+    log.path(2).unlink() if damage is None else log.path(2).write_text(damage)
+    assert server.changes(startingVersion=1).refusal()
+    log.path(2).write_bytes(whole)
+    assert len(server.changes(startingVersion=1).files) == 4
+
+
+def test_a_half_written_checkpoint_may_be_mended_or_removed(serve, log):
+    log.checkpoint()
+    path, server = log.path(4, "checkpoint.parquet"), serve({"t": log})
+    whole = path.read_bytes()
+    for mend in (lambda: path.write_bytes(whole), path.unlink):
+        path.write_bytes(whole[:-100])
+        log.path(4).touch()  # So that the server loads the table anew.
+        assert "checkpoint.parquet is corrupt" in server.query().refusal()
+        mend()
+        assert len(server.query().files) == 4
+
+
+@pytest.mark.parametrize(
     ("actions", "cause"),
     [
         ([protocol()], "no metadata"),
