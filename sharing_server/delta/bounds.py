@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import orjson
 import pyarrow as pa
@@ -32,6 +33,13 @@ class Bounds:
     may_have_values: pa.Array
     may_hide_nan: bool = False
     """Many writers leave NaN out of a file's minimum and maximum."""
+
+    @cached_property
+    def extent(self) -> tuple[Any, Any]:
+        """The lowest and highest point of all the files. None where one of them is unknown."""
+        lowest = None if self.low.null_count else pc.min(self.low).as_py()
+        highest = None if self.high.null_count else pc.max(self.high).as_py()
+        return lowest, highest
 
     @cached_property
     def nbytes(self) -> int:

@@ -15,6 +15,7 @@ from sharing_server.delta.selection import Selection
 
 MightMatch = Callable[[FileBatch], pa.Array]
 
+_FALSE = pa.scalar(False)
 _OPPOSITE: dict[Operator, Operator] = {"=": "!=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
@@ -76,6 +77,8 @@ def _might_hold(
     # NaN is greater than everything in Spark, and fails every comparison in pandas.
     if bounds.may_hide_nan and (negated or operator in (">", ">=")):
         found = bounds.may_have_values
+    elif not negated and _is_beyond(bounds, operator, low, high):
+        found = pa.repeat(_FALSE, len(bounds.low))
     else:
         overlap = _overlap(bounds, _OPPOSITE[operator] if negated else operator, low, high)
         found = overlap.fill_null(True) if overlap.null_count else overlap
@@ -83,6 +86,14 @@ def _might_hold(
             found = pc.and_(found, bounds.may_have_values)
     # SQL drops nulls under NOT, but dataframe libraries keep them.
     return pc.or_(found, bounds.may_have_nulls) if negated else found
+
+
+def _is_beyond(bounds: Bounds, operator: Operator, low: pa.Scalar, high: pa.Scalar) -> bool:
+    """Files tend to arrive in order, so that two numbers often rule out a whole batch."""
+    lowest, highest = bounds.extent
+    if operator in ("=", "<", "<=") and lowest is not None and lowest > high.as_py():
+        return True
+    return operator in ("=", ">", ">=") and highest is not None and highest < low.as_py()
 
 
 def _overlap(bounds: Bounds, operator: Operator, low: pa.Scalar, high: pa.Scalar) -> pa.Array:

@@ -163,6 +163,15 @@ def test_hints_use_logical_names(serve, tmp_path):
     assert serve({"t": log}).query(capabilities=DELTA, predicateHints=["a > 5"]).names == ["high"]
 
 
+def test_a_file_without_statistics_is_kept_though_its_neighbours_are_out_of_range(serve, tmp_path):
+    log = Log(tmp_path / "t")
+    log.commit(add("low", spanning("id", 1, 2)), add("high", spanning("id", 8, 9)), add("unknown"))
+    server = serve({"t": log})
+    kept = {"id = 0": [], "id = 10": [], "id <= 1": ["low"], "id >= 9": ["high"]}
+    for sql, names in kept.items():
+        assert sorted(server.query(predicateHints=[sql]).names) == [*names, "unknown"]
+
+
 def test_a_limit_counts_live_rows(serve, tmp_path):
     log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
     for _ in range(4):
