@@ -16,6 +16,8 @@ from sharing_server.storage.folder import FileInfo, Folder
 
 _MOST_LISTED_COMMITS = 50_000
 _FIRST_REACH = 1_000
+_REVIEW_SECONDS = 10.0
+_REVIEWED_COMMITS = 1_000
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Table:
         self._cache = cache
         self._is_managed = False
         self._head: Head | None = None
-        self._checked_at = 0.0
+        self._checked_at = self._reviewed_at = 0.0
         self._waiting: list[asyncio.Future[Head]] = []
         self._checker: asyncio.Task[None] | None = None
         self._listing_history = asyncio.Lock()
@@ -69,7 +71,7 @@ class Table:
         self._head = None
 
     async def is_outdated(self) -> bool:
-        """After a failure: whether an older log file has been mended, which no check looks for."""
+        """After a failure: whether any log file has come, gone or changed since it was listed."""
         if (head := self._head) is None:
             return False
         known = head.log.listing
@@ -126,7 +128,7 @@ class Table:
         same, following = await asyncio.gather(
             self.folder.stat(known.name), self.folder.stat(commit_name(head.version + 1))
         )
-        if not known.is_same(same):
+        if not (known.is_same(same) and await self._passes_review(head)):
             self.forget()
             return await self._load()
         if following is None:
@@ -140,7 +142,20 @@ class Table:
         self._require_same_head(head, listing)
         return await self._open(listing, head.log.lineage)
 
+    async def _passes_review(self, head: Head) -> bool:
+        """Looks now and then for what two stats cannot show: a commit beyond a gap, or an older
+        one that has changed. One that was read while cut short at a line's end raised no error."""
+        if (started := time.monotonic()) < self._reviewed_at + _REVIEW_SECONDS:
+            return True
+        known, first = head.log.listing.commits, max(0, head.version - _REVIEWED_COMMITS)
+        now = Listing(first).including(await list_log(self.folder, first)).commits
+        self._reviewed_at = started
+        if head.version + 1 not in now and max(now, default=0) > head.version:
+            return False
+        return all(known[version].is_same(now[version]) for version in known.keys() & now.keys())
+
     async def _load(self) -> Head:
+        self._reviewed_at = time.monotonic()
         return await self._open(await self._list_recent(), Lineage())
 
     async def _open(self, listing: Listing, lineage: Lineage) -> Head:

@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
+from sharing_server.delta import table
 from tests.support.logs import EPOCH_MS, Log, add, metadata, minute, protocol, remove
 from tests.support.rows import column
-from tests.support.servers import DELTA
+from tests.support.servers import DELTA, route
 
 
 @pytest.fixture
@@ -99,6 +100,31 @@ def test_an_old_commit_that_is_mended_is_noticed(serve, log, damage):
     assert server.changes(startingVersion=1).refusal()
     log.path(2).write_bytes(whole)
     assert len(server.changes(startingVersion=1).files) == 4
+
+
+async def test_a_commit_that_was_cut_at_the_end_of_a_line_heals(in_process, log, monkeypatch):
+    log.commit(add("new"), remove(add("1.parquet")))
+    log.append(6)
+    whole, client = log.path(5).read_text(), await in_process({"t": log})
+    log.path(5).write_text("".join(whole.splitlines(keepends=True)[:-1]))
+
+    async def reply():
+        return await (await client.post(f"{route('t')}/query")).text()
+
+    assert '"numFiles":6' in await reply()
+    log.path(5).write_text(whole)
+    monkeypatch.setattr(table, "_REVIEW_SECONDS", 0)
+    assert '"numFiles":5' in await reply()
+
+
+async def test_a_commit_beyond_a_gap_is_noticed(in_process, log, monkeypatch):
+    client, version = await in_process({"t": log}), f"{route('t')}/version"
+    assert (await client.get(version)).headers["Delta-Table-Version"] == "4"
+    log.append(5)
+    log.append(6)
+    log.path(5).unlink()
+    monkeypatch.setattr(table, "_REVIEW_SECONDS", 0)
+    assert "version 5 is missing" in await (await client.get(version)).text()
 
 
 def test_a_half_written_checkpoint_may_be_mended_or_removed(serve, log):
