@@ -13,6 +13,8 @@ _LARGEST_BODY_BYTES = 4 << 20
 
 
 async def body_of(request: web.Request, largest: int = _LARGEST_BODY_BYTES) -> bytes:
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise MalformedRequest("The request's body may not be compressed. Send it as it is.")
     seconds, body = site_of(request).settings.limits.read_seconds, bytearray()
     try:
         async with asyncio.timeout(seconds):

@@ -132,6 +132,13 @@ def _read_profile(path: Path) -> DeltaSharingProfile:
     # JSON is YAML, apart from tabs and editors' comments. Read so, a token of digits stays text.
     content = re.sub(rb"(?m)^ *//", b"#", path.read_bytes().replace(b"\t", b" "))
     values, _ = parse_yaml(content, path)
+    if not isinstance(values, dict):
+        raise ConfigError(f"{path}: not a profile file: it must hold a JSON object")
+    if isinstance(token := values.get("bearerToken"), str):
+        # A pasted token often ends in a newline, and the error for a bad header would quote it.
+        token = values["bearerToken"] = token.strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ConfigError(f"{path}: the bearerToken holds a character that no token has")
     try:
         return DeltaSharingProfile.from_json(values)
     except KeyError as error:

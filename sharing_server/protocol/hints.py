@@ -53,7 +53,7 @@ def _parsed(
     usable, reason = [], None
     if not all(isinstance(hint, str) for hint in hints):
         hints, reason = (), "it is not a string"
-    elif sum(len(hint) + 1 for hint in hints) > longest:
+    elif sum(len(hint) + 1 for hint in hints) - 1 > longest:
         hints, reason = (), f"it has over {longest} characters"
     for hint in hints:
         try:

@@ -112,7 +112,7 @@ def test_the_size_of_a_body(limited):
     assert caller.request("POST", QUERY, data=fitting).status == 200
     assert "4,194,304 bytes" in caller.request("POST", QUERY, data=fitting + b" ").refusal(413)
     zipped = {"data": gzip.compress(b"{}"), "headers": {"Content-Encoding": "gzip"}}
-    assert "not valid JSON" in caller.request("POST", QUERY, **zipped).refusal()
+    assert "not be compressed" in caller.request("POST", QUERY, **zipped).refusal()
 
 
 def test_a_slow_body(limited):

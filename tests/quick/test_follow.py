@@ -24,6 +24,7 @@ from tests.support.logs import (
 )
 from tests.support.older_server import older_server
 from tests.support.processes import Command, eventually, run
+from tests.support.servers import TOKEN
 
 
 @pytest.fixture
@@ -198,12 +199,21 @@ def test_a_profile_as_people_save_it(serve, log, tmp_path):
     assert len(rows(run(*arguments, folder="/", env={"HOME": str(tmp_path)}))) == 3
 
 
+def test_a_token_pasted_with_its_newline(serve, log, tmp_path):
+    url = serve({"t": log}).with_token(f"{TOKEN}\n").url()
+    assert len(rows(run("follow", url, "--available-now", folder=tmp_path))) == 3
+
+
 def test_mistakes_are_explained(serve, log, drain, tmp_path):
     server = serve({"t": log, "u": log})
     drain(server)
     (tmp_path / "bad").write_text("{}")
     (tmp_path / "twice").write_text('{"bearerToken": "a",\n"bearerToken": "b"}')
+    (tmp_path / "list").write_text("[]")
+    (tmp_path / "wrapped").write_text('{"bearerToken": "a\\nb"}')
     for arguments, message in (
+        (["list#s.d.t"], "must hold a JSON object"),
+        (["wrapped#s.d.t"], "a character that no token has"),
         (["nothing"], "must be like"),
         (["absent#s.d.t"], "absent: No such file"),
         (["bad#s.d.t"], "the profile lacks"),
