@@ -45,6 +45,7 @@ class Site:
             keyring = Keyring.from_settings(settings)
         if (settings.storage, settings.catalogs) != (self.settings.storage, self.settings.catalogs):
             tables.wake_waiters()
+            tables.cache.clear()  # The collector may take long to get round to it.
             tables = Tables(settings)
         tables.cache.max_bytes = settings.cache_bytes
         if settings != self.settings:

@@ -40,9 +40,15 @@ class Launch:
 
 
 async def work(launch: Launch, companions: Sequence[Companion]) -> None:
+    # By default the collector runs every few requests, and walks all that was ever imported.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
     stop, files, settings = stop_signal(), launch.files, launch.files.settings
-    site, tls = Site.build(settings, files.recipients, launch.keyring), tls_context(settings)
-    service = Service(site, AuditLog.from_settings(settings))
+    service = Service(
+        Site.build(settings, files.recipients, launch.keyring), AuditLog.from_settings(settings)
+    )
+    tls = tls_context(settings)
     async with AsyncExitStack() as stack:
         if launch.metrics_listener:
             service.metrics = Metrics()
@@ -50,10 +56,6 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             await stack.enter_async_context(serving(app, launch.metrics_listener))
             logger.info("Metrics are on port %s", settings.metrics_port)
         server = await stack.enter_async_context(serving(create_app(service), launch.listener, tls))
-
-        # By default the collector runs every few requests, and walks all that was ever imported.
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
         async def announce() -> None:
             logger.info(

@@ -57,6 +57,10 @@ class Cache:
         if key in self._values:
             self._weigh(self._values.pop(key), holders=-1)
 
+    def clear(self) -> None:
+        for key in list(self._values):
+            self.drop(key)
+
     def _keep(self, key: Hashable, task: asyncio.Task[Any]) -> None:
         del self._loads[key]
         if not task.cancelled() and task.exception() is None:

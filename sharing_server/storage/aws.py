@@ -22,6 +22,7 @@ from botocore.exceptions import (
     PartialCredentialsError,
     ProfileNotFound,
 )
+from botocore.loaders import create_loader
 from obstore.store import ObjectStore, S3Store
 
 from sharing_server.config.storage import StorageSettings
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from obstore.store import S3Config, S3Credential
 
 _IMPATIENT = Config(connect_timeout=5, read_timeout=5, retries={"total_max_attempts": 2})
+# Each session would otherwise load its own copy of botocore's data, some 10 MB.
+_LOADER = create_loader()
 _REST_SECONDS = 10
 _LAST_SECONDS = 300
 # Not every store takes deletes in bulk, and a refusal of one has no status.
@@ -55,6 +58,7 @@ class AwsBucket:
         self._name, self._settings, self._lease = name, settings, lease
         self._rest_until = 0.0
         self._session = botocore.session.Session(profile=settings.option("profile"))
+        self._session.register_component("data_loader", _LOADER)
         if lease:
             given = [lease.values.get(f"s3.{key.replace('_', '-')}") for key in _KEY_OPTIONS]
         else:
@@ -70,9 +74,11 @@ class AwsBucket:
         self._region: str = client.meta.region_name
         self._endpoint: str = client.meta.endpoint_url
         self._public_url = _bucket_url(settings.public_endpoint or self._endpoint, name)
-        url = _bucket_url(self._endpoint, name)
-        self.store: ObjectStore = S3Store(
-            name,
+
+    def new_store(self) -> ObjectStore:
+        url = _bucket_url(self._endpoint, self._name)
+        return S3Store(
+            self._name,
             region=self._region,
             # With this style obstore takes the endpoint to be the bucket's whole URL.
             # It is given twice, or AWS_ENDPOINT_URL_S3 would win.

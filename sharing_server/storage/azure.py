@@ -31,7 +31,7 @@ class AzureContainer:
         endpoint = (settings.endpoint or usual["endpoint"] or f"https://{host}").rstrip("/")
         self._resource = f"{account}/{container}"
         self._public_url = f"{settings.public_endpoint or endpoint}/{container}"
-        self._lease = lease
+        self._endpoint, self._lease = endpoint, lease
 
         self._account_key = settings.option("account_key")
         if not settings.option("client_id"):
@@ -42,10 +42,13 @@ class AzureContainer:
             with needing_extra("azure"):
                 from sharing_server.storage.azure_identity import AzureIdentity
             self._identity = AzureIdentity(endpoint, settings)
-        self.store: ObjectStore = AzureStore(
+
+    def new_store(self) -> ObjectStore:
+        account, _, container = self._resource.partition("/")
+        return AzureStore(
             container,
             account_name=account,
-            endpoint=endpoint,
+            endpoint=self._endpoint,
             credential_provider=self._credential,
             **PATIENCE,
         )

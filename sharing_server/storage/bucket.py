@@ -34,7 +34,9 @@ class Lease:
 
 
 class Bucket(Protocol):
-    store: ObjectStore
+    def new_store(self) -> ObjectStore:
+        """Not to be kept by the bucket. The store calls back for credentials, and a cycle through
+        it could never be collected."""
 
     def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> UrlSigner | None:
         """None if the credentials cannot sign for one file alone."""

@@ -14,6 +14,7 @@ from obstore.exceptions import (
     PermissionDeniedError,
     UnauthenticatedError,
 )
+from obstore.store import ObjectStore
 
 from sharing_server.errors import FileChanged, Unavailable
 from sharing_server.storage.bucket import Bucket, refused
@@ -33,14 +34,21 @@ class Connection:
     def __init__(self, sign_in: Callable[[], Bucket], is_proxied: bool) -> None:
         self.is_proxied = is_proxied
         self._sign_in = sign_in
-        self._bucket: Bucket | None = None
+        self._opened: tuple[Bucket, ObjectStore] | None = None
         self._opening = asyncio.Lock()
 
-    async def open(self) -> Bucket:
+    async def bucket(self) -> Bucket:
+        return (await self._open())[0]
+
+    async def store(self) -> ObjectStore:
+        return (await self._open())[1]
+
+    async def _open(self) -> tuple[Bucket, ObjectStore]:
         async with self._opening:
-            if self._bucket is None:
-                self._bucket = await asyncio.to_thread(self._sign_in)
-            return self._bucket
+            if self._opened is None:
+                bucket = await asyncio.to_thread(self._sign_in)
+                self._opened = bucket, await asyncio.to_thread(bucket.new_store)
+            return self._opened
 
 
 class CloudFolder:
@@ -49,7 +57,7 @@ class CloudFolder:
         self._connection = connection
 
     async def stat(self, name: str) -> FileInfo | None:
-        store = (await self._connection.open()).store
+        store = await self._connection.store()
         with self._explained():
             try:
                 return self._describe(await obstore.head_async(store, self.location.prefix + name))
@@ -57,7 +65,7 @@ class CloudFolder:
                 return None
 
     async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
-        store = (await self._connection.open()).store
+        store = await self._connection.store()
         prefix = f"{self.location.prefix}{directory}/"
         found = []
         with self._explained():
@@ -74,20 +82,20 @@ class CloudFolder:
         return found
 
     async def exists(self) -> bool:
-        store = (await self._connection.open()).store
+        store = await self._connection.store()
         with self._explained():
             async for _page in obstore.list(store, self.location.prefix, chunk_size=1):
                 return True
         return False
 
     async def subfolders(self) -> list[str]:
-        store = (await self._connection.open()).store
+        store = await self._connection.store()
         with self._explained():
             listing = await obstore.list_with_delimiter_async(store, self.location.path or None)
         return [path.rpartition("/")[2] for path in listing["common_prefixes"]]
 
     async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
-        store = (await self._connection.open()).store
+        store = await self._connection.store()
         end = file.size if end is None else end
         options: GetOptions = {} if (start, end) == (0, file.size) else {"range": (start, end)}
         with self._explained():
@@ -103,25 +111,25 @@ class CloudFolder:
     async def signer(self, lifetime_seconds: int) -> UrlSigner | None:
         if self._connection.is_proxied:
             return None
-        bucket, now = await self._connection.open(), signing_time(time.time(), lifetime_seconds)
+        bucket, now = await self._connection.bucket(), signing_time(time.time(), lifetime_seconds)
         return await asyncio.to_thread(bucket.signer, self.location.prefix, now, lifetime_seconds)
 
     async def directory_keys(self, seconds: int) -> DirectoryKeys:
-        bucket = await self._connection.open()
+        bucket = await self._connection.bucket()
         return await asyncio.to_thread(bucket.directory_keys, self.location.path, seconds)
 
     async def upload(self, name: str, content: BinaryIO) -> None:
-        store, path = (await self._connection.open()).store, self.location.prefix + name
+        store, path = await self._connection.store(), self.location.prefix + name
         with self._explained():
             await obstore.put_async(store, path, content, chunk_size=_PART_BYTES, max_concurrency=4)
 
     async def create(self, name: str, content: BinaryIO) -> None:
-        store, path = (await self._connection.open()).store, self.location.prefix + name
+        store, path = await self._connection.store(), self.location.prefix + name
         with self._explained(), suppress(AlreadyExistsError):
             await obstore.put_async(store, path, content, mode="create")
 
     async def delete(self, name: str) -> None:
-        store = (await self._connection.open()).store
+        store = await self._connection.store()
         with self._explained(), suppress(FileNotFoundError):
             await obstore.delete_async(store, self.location.prefix + name)
 

@@ -16,16 +16,18 @@ if TYPE_CHECKING:
 
 class GcsBucket:
     def __init__(self, name: str, settings: StorageSettings, lease: Lease | None = None) -> None:
-        endpoint = settings.endpoint or "https://storage.googleapis.com"
+        self._endpoint = settings.endpoint or "https://storage.googleapis.com"
         self._name, self._lease = name, lease
         # The bucket goes in the path: with an underscore it would not do as a host name.
-        self._public_url = f"{settings.public_endpoint or endpoint}/{name}"
+        self._public_url = f"{settings.public_endpoint or self._endpoint}/{name}"
         if not lease:
             with needing_extra("gcs"):
                 from sharing_server.storage.google_identity import GoogleIdentity
             self._identity = GoogleIdentity(settings.option("service_account_key"))
-        self.store: ObjectStore = GCSStore(
-            name, base_url=endpoint, credential_provider=self._credential, **PATIENCE
+
+    def new_store(self) -> ObjectStore:
+        return GCSStore(
+            self._name, base_url=self._endpoint, credential_provider=self._credential, **PATIENCE
         )
 
     def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> GcsSigner | None:
