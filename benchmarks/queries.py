@@ -81,6 +81,9 @@ def a_million_files(bench):
         listing = sampled(lambda: timed(curl(bench.baselines.url("million", "list")))[0], 3)
         assert len(server.files("million", **hint)) == 1
         hinted = sampled(lambda: server.query("million", **hint), 15)
+        first_file = {"predicateHints": ["id = 0"]}
+        assert len(server.files("thousand", **first_file)) == 1
+        among_few = sampled(lambda: server.query("thousand", **first_file), 15)
         fresh = sampled(after_a_commit, 9)
         server.query(TABLE), server.query("million")
         pairs = sampled(lambda: (server.query(TABLE), server.query("million")), 9)
@@ -93,6 +96,7 @@ def a_million_files(bench):
     yield Ratio(
         "The same, just after a commit", fresh, "deltalake lists them", listing, at_most=0.01
     )
+    yield Ratio("Hints select one file of 1,000,000", hinted, "one of 1,000", among_few)
     yield Ratio("1,000,000 files, loaded", large, "100,000", small, at_most=12)
 
 
