@@ -29,12 +29,22 @@ class Ratio:
             bound = f"≤ {self.at_most:g}" if self.at_most else f"≥ {self.at_least:g}"
             target = f"{bound}: {'met' if is_met else '**missed**'}"
         ours, theirs = (_amount(median(samples), self.unit) for samples in (self.ours, self.theirs))
-        spread = f" ({low:.2g}-{high:.2g})" if low != high else ""
-        cells = (self.work, ours, f"{self.against}: {theirs}", f"{self.value:.2g}{spread}", target)
+        spread = f" ({_rounded(low)}-{_rounded(high)})" if low != high else ""
+        cells = (
+            self.work,
+            ours,
+            f"{self.against}: {theirs}",
+            _rounded(self.value) + spread,
+            target,
+        )
         return f"| {' | '.join(cells)} |"
 
 
 HEADER = "| Work | Ours | Against | Ratio (range) | Target |\n|---|---|---|---|---|"
+
+
+def _rounded(ratio):
+    return f"{float(f'{ratio:.2g}'):,g}"
 
 
 def _amount(value, unit):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pyroaring import BitMap64
 
 from sharing_server.delta import z85
-from sharing_server.delta.text_columns import unescape_one
 from sharing_server.errors import BrokenTable
 from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.text_columns import unescape_one
 
 _MAGIC = struct.pack("<I", 1681511377)
 _FIRST_OFFSET = 1  # A file starts with its format's version.

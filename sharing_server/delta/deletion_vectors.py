@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from sharing_server.delta import z85
 from sharing_server.delta.keys import encode_name, key_of
-from sharing_server.delta.text_columns import escape, join, optional
 from sharing_server.storage.location import Location
+from sharing_server.text_columns import escape, join, optional
 
 DESCRIPTOR = pa.struct(
     {

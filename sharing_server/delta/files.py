@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from sharing_server.delta import deletion_vectors
 from sharing_server.delta.keys import FOREIGN_MARK, keys_of
-from sharing_server.delta.text_columns import escape, join
 from sharing_server.storage.location import Location
+from sharing_server.text_columns import as_bytes, escape, join, may_contain
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ class FileBatch:
 
         def derive() -> pa.Array:
             new = getattr(hashlib, algorithm)
-            paths = self["path"].view(pa.binary()).to_pylist()
+            paths = as_bytes(self["path"])
             digests = b"".join([new(path, usedforsecurity=False).digest() for path in paths])
             kind = pa.binary(new(usedforsecurity=False).digest_size)
             return pa.Array.from_buffers(kind, len(paths), [None, pa.py_buffer(digests)])
@@ -120,6 +120,8 @@ class FileBatch:
         """Which rows of a key column lie outside the table's root; None if none does."""
 
         def derive() -> pa.Array | None:
+            if not may_contain(self[column], ":"):
+                return None
             found = pc.match_substring(self[column], FOREIGN_MARK).fill_null(False)
             return found if found.true_count else None
 

@@ -11,8 +11,8 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sharing_server.delta.text_columns import rewrite_unless
 from sharing_server.storage.location import Location
+from sharing_server.text_columns import rewrite_unless
 
 FOREIGN_MARK = "://"
 

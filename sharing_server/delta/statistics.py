@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from sharing_server.delta.files import FileBatch
-from sharing_server.delta.text_columns import concatenated, join, unescape_one
+from sharing_server.text_columns import concatenated, join, unescape_one
 
 Path = tuple[str, ...]
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.schema import Column, Schema
-from sharing_server.delta.text_columns import escape, join
+from sharing_server.text_columns import escape, join
 
 Render = Callable[[pa.Array, Column], pa.Array | None]
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from sharing_server.delta.files import FileBatch
 from sharing_server.delta.schema import Column, Schema
 from sharing_server.delta.statistics import Number, parse_stats
-from sharing_server.delta.text_columns import escape_one, rewrite_unless
+from sharing_server.text_columns import escape_one, rewrite_unless
 
 Shape = tuple[tuple[str, "Shape | None"], ...]
 """The keys that a JSON object may have, each with the shape of its value or None for a scalar."""

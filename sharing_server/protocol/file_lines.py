@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from sharing_server.delta.definition import Definition
 from sharing_server.delta.files import FileBatch, Kind
 from sharing_server.delta.selection import Part
-from sharing_server.delta.text_columns import Text, concatenated, hex_digits, join, optional
 from sharing_server.delta.visible_stats import visible_stats
 from sharing_server.protocol.client import Format
 from sharing_server.protocol.id_order import IdOrder
 from sharing_server.protocol.table_urls import TableUrls
+from sharing_server.text_columns import Text, concatenated, hex_digits, join, optional
 
 FILES_PER_CHUNK = 1024
 

@@ -17,6 +17,7 @@ from sharing_server.access.directory import Directory
 from sharing_server.access.recipient import Grant
 from sharing_server.errors import BrokenTable, Forbidden, NotFound
 from sharing_server.storage.location import Location
+from sharing_server.text_columns import as_bytes
 from sharing_server.tokens.keyring import Keyring
 
 
@@ -39,7 +40,7 @@ class ServedUrlSigner:
         self._key = _keys(keyring, grant, str(root), str(expires))[0]
 
     def signatures(self, paths: pa.Array) -> pa.Array:
-        signed = [_signature(self._key, path) for path in paths.view(pa.binary()).to_pylist()]
+        signed = [_signature(self._key, path) for path in as_bytes(paths)]
         return pa.array(signed, pa.string())
 
 

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from sharing_server.delta.files import FileBatch
 from sharing_server.delta.keys import FOREIGN_MARK
-from sharing_server.delta.text_columns import Text, join
 from sharing_server.storage.folder import UrlSigner
+from sharing_server.text_columns import Text, join
 
 
 class TableUrls:

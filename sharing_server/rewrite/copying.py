@@ -109,8 +109,8 @@ def _kept(stored: pa.RecordBatch, start: int, order: Order, marked: BitMap64) ->
     if marked or order.is_difference:
         here = (marked & BitMap64(range(start, start + len(stored)))).to_array()
         positions = pa.Array.from_buffers(pa.int64(), len(here), [None, pa.py_buffer(here)])
-        keep = pc.is_in(pa.arange(start, start + len(stored)), positions)
-        keep = keep if order.is_difference else pc.invert(keep)
+        ranks = pc.inverse_permutation(pc.subtract(positions, start), max_index=len(stored) - 1)
+        keep = ranks.is_valid() if order.is_difference else ranks.is_null()
     if test := order.recipe.row_test:
         passing = test.keeps({c.name: _column(stored, c, order) for c in test.inputs})
         keep = pc.and_(pa.repeat(True, len(stored)) if keep is None else keep, passing)

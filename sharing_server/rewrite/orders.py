@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 from sharing_server.delta import deletion_vectors
 from sharing_server.delta.bitmaps import Vector
 from sharing_server.delta.files import FileBatch, Kind
-from sharing_server.delta.text_columns import escape, join
 from sharing_server.rewrite.recipe import Recipe
+from sharing_server.text_columns import escape, join
 
 _VECTOR = list(deletion_vectors.COLUMNS)
 _OF_THE_ORIGINAL = (*_VECTOR, "base_row_id", "row_commit_version")

@@ -7,6 +7,7 @@ from hashlib import sha256
 import pyarrow as pa
 
 from sharing_server.storage.sigv4 import PresignedGet
+from sharing_server.text_columns import as_bytes
 
 # A signature takes a millisecond with a key at hand, and a call to Google without one.
 _signing = ThreadPoolExecutor(max_workers=16, thread_name_prefix="signing")
@@ -34,7 +35,7 @@ class GcsSigner:
         self.reuse_key: Hashable = (prefix, self.query)
 
     def signatures(self, paths: pa.Array) -> pa.Array:
-        signed = _signing.map(self._signature, paths.cast(pa.binary()).to_pylist())
+        signed = _signing.map(self._signature, as_bytes(paths))
         return pa.array(list(signed), pa.string())
 
     def _signature(self, path: bytes) -> str:

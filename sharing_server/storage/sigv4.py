@@ -13,6 +13,8 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import pyarrow as pa
 
+from sharing_server.text_columns import as_bytes
+
 _LONGEST_LIFETIME_SECONDS = 7 * 24 * 3600
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
@@ -97,7 +99,7 @@ class S3Signer:
         before, after = self._request.before_path, self._request.after_path
         new_inner, new_outer = self._inner.copy, self._outer.copy
         signatures = []
-        for path in paths.cast(pa.binary()).to_pylist():
+        for path in as_bytes(paths):
             inner, outer = new_inner(), new_outer()
             inner.update(hexlify(sha256(before + path + after).digest()))
             outer.update(inner.digest())

@@ -2,7 +2,8 @@
 
 import json
 from binascii import hexlify
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -58,7 +59,9 @@ def escape(texts: pa.Array) -> pa.Array:
     """
     texts = texts.cast(pa.string())
     quick = pc.replace_substring(texts, '"', '\\"')
-    plain = pc.match_substring_regex(texts.view(pa.binary()), r"^[ -\[\]-~]*$")
+    plain = pc.ascii_is_printable(texts)
+    if may_contain(texts, "\\"):
+        plain = pc.and_not(plain, pc.match_substring(texts, "\\"))
     return rewrite_unless(plain, texts, quick, escape_one)
 
 
@@ -79,9 +82,24 @@ def hex_digits(digests: pa.Array) -> pa.Array:
     return fixed.cast(pa.binary()).view(pa.string())
 
 
+def may_contain(texts: pa.Array, character: str) -> bool:
+    """Rules a character out of a whole column, far faster than a search row by row."""
+    return character.encode() in concatenated(texts).to_pybytes()
+
+
+def as_bytes(texts: pa.Array) -> list[bytes]:
+    """For a column without nulls. Three times as fast as `to_pylist`."""
+    bounds, data = _bounds(texts), concatenated(texts).to_pybytes()
+    first = bounds[0]
+    return [data[start - first : end - first] for start, end in pairwise(bounds)]
+
+
 def concatenated(texts: pa.Array) -> pa.Buffer:
     """All rows back to back, without copying."""
-    _, offsets, data = texts.buffers()
-    bounds = memoryview(offsets).cast("B").cast("i")
-    start, end = bounds[texts.offset], bounds[texts.offset + len(texts)]
-    return data.slice(start, end - start)
+    bounds = _bounds(texts)
+    return texts.buffers()[2].slice(bounds[0], bounds[-1] - bounds[0])
+
+
+def _bounds(texts: pa.Array) -> Sequence[int]:
+    offsets = memoryview(texts.buffers()[1]).cast("B").cast("i")
+    return offsets[texts.offset : texts.offset + len(texts) + 1]
