@@ -1,4 +1,4 @@
-"""The lines of a reply that name files, joined from columns a thousand at a time."""
+"""The lines of a reply that name files, joined from columns, many at a time."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from sharing_server.protocol.id_order import IdOrder
 from sharing_server.protocol.table_urls import TableUrls
 from sharing_server.text_columns import Text, concatenated, hex_digits, join, optional
 
-FILES_PER_CHUNK = 1024
+FILES_PER_CHUNK = 2048
 
 
 @dataclass(frozen=True)

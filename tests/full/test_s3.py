@@ -1,5 +1,7 @@
 """Tables in MinIO."""
 
+import json
+from hashlib import md5
 from uuid import uuid4
 
 import pyarrow as pa
@@ -8,7 +10,8 @@ import requests
 import yaml
 from deltalake import DeltaTable, write_deltalake
 
-from tests.support.logs import ODD_NAMES, Log, masked, metadata, protocol, remove
+from sharing_server.delta.files import BATCH_ROWS
+from tests.support.logs import ODD_NAMES, Log, add, masked, metadata, protocol, remove
 from tests.support.minio import KEY, SECRET, free_port
 from tests.support.processes import eventually, run
 from tests.support.rows import column, deltalake_rows
@@ -63,6 +66,26 @@ def test_commits_are_seen_as_they_land(serve, minio):
         for replica in (server, serve({"t": location}, minio.env))
     ]
     assert times[0] == times[1]
+
+
+def test_every_line_of_a_long_reply_is_about_its_own_file(serve, minio, tmp_path):
+    log = Log(tmp_path / "t")
+    files = [add(f"p={n % 7}/{n}", {"numRecords": n}, size=n) for n in range(BATCH_ROWS + 5000)]
+    log.commit(*files)
+    log.checkpoint()
+    log.commit(*map(remove, files[::5]))
+    expected = pa.table(DeltaTable(log.root).get_add_actions())["size_bytes"].to_pylist()
+    server = serve({"t": minio.upload(log.root, "long")}, minio.env)
+    for _ in ("signed anew", "with signatures reused"):
+        found = server.query().files
+        assert sorted(file["size"] for file in found) == sorted(expected)
+        for file in found:
+            n = file["size"]
+            assert f"/long/p%3D{n % 7}/{n}?" in file["url"]
+            assert file["id"] == md5(f"p={n % 7}/{n}".encode()).hexdigest()
+            assert json.loads(file["stats"]) == {"numRecords": n}
+        # There are no data files, so a right signature gets a 404, and a wrong one a 403.
+        assert {requests.get(file["url"]).status_code for file in found[::500]} == {404}
 
 
 def test_the_store_verifies_our_signatures(serve, minio, table):
