@@ -12,7 +12,17 @@ import pytest
 import requests
 
 from tests.support.features import People, nested
-from tests.support.logs import CHANGE_FEED, Log, field, mapped, masked, metadata, protocol, remove
+from tests.support.logs import (
+    CHANGE_FEED,
+    Log,
+    add,
+    field,
+    mapped,
+    masked,
+    metadata,
+    protocol,
+    remove,
+)
 from tests.support.rows import column
 from tests.support.servers import DELTA, EITHER, pages
 
@@ -70,6 +80,17 @@ def test_a_difference_of_vectors_is_exactly_the_deleted_or_restored_rows(serve, 
         *((5, "delete", 1), (5, "delete", 2), (5, "delete", 4)),
     ]
     assert changes == server.change_rows(starting_version=2, use_delta_format=True)
+
+
+def test_vectors_count_rows_across_batches_and_row_groups(serve, tmp_path):
+    log, ids = Log(tmp_path / "t", protocol("deletionVectors"), metadata()), range(30_000)
+    pq.write_table(pa.table({"id": ids}), log.root / "file", row_group_size=10_000)
+    log.commit(file := add("file", size=(log.root / "file").stat().st_size))
+    deleted = [0, 4095, 4096, 9999, 10_000, 25_000, 29_999]
+    log.commit(remove(file), masked(file, log.vector(deleted)))
+    server = serve({"t": log})
+    assert column(server.rows(**PLAIN)) == [id for id in ids if id not in deleted]
+    assert column(server.change_rows(starting_version=2)) == deleted
 
 
 def test_a_window_removes_the_very_copies_that_it_added(serve, vectors):
