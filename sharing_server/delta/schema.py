@@ -67,6 +67,11 @@ def _column(
     name: str, kind: Any, metadata: Mapping[str, Any], parent: tuple[str, ...], mapped: bool
 ) -> Column:
     path = (*parent, metadata.get("delta.columnMapping.physicalName", name) if mapped else name)
+    field_id = metadata.get("delta.columnMapping.id") if mapped else None
+    if not (isinstance(name, str) and isinstance(path[-1], str)):
+        raise ValueError("a column's name is not a string")
+    if not isinstance(field_id, int | None):
+        raise ValueError("a column's mapping id is not a whole number")
     children: tuple[Column, ...] = ()
     if not isinstance(kind, str):
         if kind["type"] == "struct":
@@ -83,6 +88,6 @@ def _column(
         parameters=kind.partition("(")[2].replace(" ", ""),
         children=children,
         widened=bool(metadata.get("delta.typeChanges")),
-        field_id=metadata.get("delta.columnMapping.id"),
+        field_id=field_id,
         compares_oddly=padded or "__COLLATIONS" in metadata,
     )

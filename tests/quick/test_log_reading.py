@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from sharing_server.delta import table
-from tests.support.logs import EPOCH_MS, Log, add, metadata, minute, protocol, remove
+from tests.support.logs import EPOCH_MS, Log, add, field, metadata, minute, protocol, remove
 from tests.support.rows import column
 from tests.support.servers import DELTA, route
 
@@ -250,3 +250,19 @@ def test_times_are_found_although_old_checkpoints_outlived_their_commits(serve, 
     assert server.query(timestamp=minute(7, 30)).version == 7
     assert server.version(startingTimestamp=minute(7)).version == 7
     assert "earliest usable version is 7" in server.version(startingTimestamp=minute(5)).refusal()
+
+
+@pytest.mark.parametrize(
+    ("odd", "complaint"),
+    [
+        ({"delta.columnMapping.id": []}, "mapping id is not a whole number"),
+        ({"delta.columnMapping.physicalName": ["a"]}, "name is not a string"),
+    ],
+)
+def test_a_malformed_column_is_refused(serve, tmp_path, odd, complaint):
+    columns = metadata(
+        field("id", "long", **odd), configuration={"delta.columnMapping.mode": "name"}
+    )
+    log = Log(tmp_path / "t", protocol("columnMapping"), columns)
+    log.commit(add("a"))
+    assert complaint in serve({"t": log}).query("t", DELTA, predicateHints=["id > 0"]).refusal()
