@@ -7,6 +7,8 @@ from typing import Any
 
 import orjson
 
+_PARTS = {"array": ("elementType",), "map": ("keyType", "valueType")}
+
 
 @dataclass(frozen=True)
 class Column:
@@ -77,9 +79,11 @@ def _column(
         if kind["type"] == "struct":
             children = _fields(kind, path, mapped)
         else:
-            parts = (part for part in ("elementType", "keyType", "valueType") if part in kind)
+            parts = _PARTS.get(kind["type"], ())
             children = tuple(_column(part, kind[part], {}, path, mapped) for part in parts)
         kind = kind["type"]
+    elif kind.partition("(")[0] in ("struct", *_PARTS):
+        raise ValueError("a nested column does not say what it holds")
     padded = metadata.get("__CHAR_VARCHAR_TYPE_STRING", "").lower().startswith("char")
     return Column(
         name=name,

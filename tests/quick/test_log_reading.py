@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from sharing_server.delta import table
-from tests.support.logs import EPOCH_MS, Log, add, field, metadata, minute, protocol, remove
+from tests.support.logs import EPOCH_MS, Log, add, field, mapped, metadata, minute, protocol, remove
 from tests.support.rows import column
 from tests.support.servers import DELTA, route
 
@@ -255,14 +255,14 @@ def test_times_are_found_although_old_checkpoints_outlived_their_commits(serve, 
 @pytest.mark.parametrize(
     ("odd", "complaint"),
     [
-        ({"delta.columnMapping.id": []}, "mapping id is not a whole number"),
-        ({"delta.columnMapping.physicalName": ["a"]}, "name is not a string"),
+        (mapped("id", "long", []), "mapping id is not a whole number"),
+        (field("id", "long", **{"delta.columnMapping.physicalName": []}), "name is not a string"),
+        (mapped("id", "struct", 1), "does not say what it holds"),
+        (mapped("id", {"type": "map", "keyType": "long"}, 1), "lacks 'valueType'"),
     ],
 )
 def test_a_malformed_column_is_refused(serve, tmp_path, odd, complaint):
-    columns = metadata(
-        field("id", "long", **odd), configuration={"delta.columnMapping.mode": "name"}
-    )
+    columns = metadata(odd, configuration={"delta.columnMapping.mode": "name"})
     log = Log(tmp_path / "t", protocol("columnMapping"), columns)
     log.commit(add("a"))
     assert complaint in serve({"t": log}).query("t", DELTA, predicateHints=["id > 0"]).refusal()
