@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from sharing_server.errors import BrokenTable, VersionGone
 from sharing_server.storage.folder import FileInfo, Folder
@@ -80,6 +81,14 @@ class Listing:
             if len(parts) >= count:
                 new.checkpoints[version] = Checkpoint(version, tuple(parts[:count]))
         return new
+
+    def agrees_with(self, other: "Listing") -> bool:
+        """Whether no commit or checkpoint that both have listed was changed in between."""
+        own = {file.name: file for file in self._state_files()}
+        return all(own.get(file.name, file).is_same(file) for file in other._state_files())
+
+    def _state_files(self) -> Iterable[FileInfo]:
+        return chain(self.commits.values(), *(each.parts for each in self.checkpoints.values()))
 
     @property
     def latest(self) -> int | None:

@@ -36,7 +36,9 @@ async def open_columns(
 
     def plan() -> tuple[pq.ParquetFile, dict[int, str], list[tuple[int, int]]]:
         reader = pq.ParquetFile(
-            pa.BufferReader(pa.py_buffer(image)), coerce_int96_timestamp_unit="us"
+            pa.BufferReader(pa.py_buffer(image)),
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
         )
         paths = enumerate(column.path for column in reader.schema)
         leaves = {index: path for index, path in paths if wanted(path)}

@@ -91,6 +91,8 @@ class Table:
                     return head.with_listing(shared)
             far_back = head.version - first > _MOST_LISTED_COMMITS
             listing = await self._list_back(first, last if far_back else head.version)
+            if not head.log.listing.agrees_with(listing):
+                raise FileChanged(LOG_DIRECTORY)
             if not far_back:
                 self._require_same_head(head, listing)
                 if self._head is head:
@@ -144,15 +146,15 @@ class Table:
 
     async def _passes_review(self, head: Head) -> bool:
         """Looks now and then for what two stats cannot show: a commit beyond a gap, or an older
-        one that has changed. One that was read while cut short at a line's end raised no error."""
+        file that has changed. Damage, such as a cut at a line's end, need not raise an error."""
         if (started := time.monotonic()) < self._reviewed_at + _REVIEW_SECONDS:
             return True
-        known, first = head.log.listing.commits, max(0, head.version - _REVIEWED_COMMITS)
-        now = Listing(first).including(await list_log(self.folder, first)).commits
+        first = max(0, head.version - _REVIEWED_COMMITS)
+        now = Listing(first).including(await list_log(self.folder, first))
         self._reviewed_at = started
-        if head.version + 1 not in now and max(now, default=0) > head.version:
+        if head.version + 1 not in now.commits and max(now.commits, default=0) > head.version:
             return False
-        return all(known[version].is_same(now[version]) for version in known.keys() & now.keys())
+        return head.log.listing.agrees_with(now)
 
     async def _load(self) -> Head:
         self._reviewed_at = time.monotonic()

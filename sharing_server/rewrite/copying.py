@@ -47,6 +47,7 @@ def write_copy(
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         arrow_extensions_enabled=False,
+        page_checksum_verification=True,
     )
     if marked and marked.max() >= reader.metadata.num_rows:
         raise ValueError("its deletion vector marks a row beyond its end")

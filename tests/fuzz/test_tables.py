@@ -20,6 +20,7 @@ from sharing_server.storage.location import Location
 from tests.fuzz.values import altered, damaged, texts
 from tests.support.features import SECRET, People
 from tests.support.logs import Log, add, cdc, masked, metadata, protocol, remove
+from tests.support.processes import eventually
 from tests.support.servers import DELTA, PARQUET, Server, config_of
 
 
@@ -91,8 +92,11 @@ def test_a_damaged_log_recovers_once_it_is_mended(server, data, format, name):
     (path,) = log.root.glob(f"_delta_log/*{name}")
     with replaced(path, data.draw(damaged(path.read_bytes()))):
         log.path(4).write_bytes(log.path(4).read_bytes())  # So that the server loads it anew.
-        answers(server, "t", format, 3)
-    assert server.query().names == [f"{version}.parquet" for version in range(1, 5)]
+        snapshot = answers(server, "t", format, 3)[1]
+    names = [f"{version}.parquet" for version in range(1, 5)]
+    if snapshot.status == 200:  # Damage that raised no error waits for the next review.
+        eventually(lambda: server.query().names == names)
+    assert server.query().names == names
 
 
 segments = st.sampled_from(

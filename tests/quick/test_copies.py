@@ -93,6 +93,15 @@ def test_vectors_count_rows_across_batches_and_row_groups(serve, tmp_path):
     assert column(server.change_rows(starting_version=2)) == deleted
 
 
+def test_a_file_that_fails_its_page_checksums_is_not_copied(serve, tmp_path):
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata(field("name", "string")))
+    rows, path = pa.table({"name": ["first", "middle", "zeroth"]}), log.root / "file"
+    pq.write_table(rows, path, compression="none", write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"middle", b"muddle"))
+    log.commit(masked(add("file", size=path.stat().st_size), log.vector([0])))
+    assert "is corrupt" in serve({"t": log}).query().refusal()
+
+
 def test_a_window_removes_the_very_copies_that_it_added(serve, vectors):
     live = {}
     files = serve({"t": vectors}).query(startingVersion=0).files

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 from sharing_server.delta import table
@@ -115,6 +116,27 @@ async def test_a_commit_that_was_cut_at_the_end_of_a_line_heals(in_process, log,
     log.path(5).write_text(whole)
     monkeypatch.setattr(table, "_REVIEW_SECONDS", 0)
     assert '"numFiles":5' in await reply()
+
+
+async def test_a_checkpoint_whose_damage_went_unseen_may_be_mended(in_process, log, monkeypatch):
+    log.checkpoint()
+    whole = (path := log.path(4, "checkpoint.parquet")).read_bytes()
+    path.write_bytes(whole.replace(b"2.parquet", b"X.parquet"))
+    log.append(5)
+    client, query = await in_process({"t": log}), f"{route('t')}/query"
+    assert "/X.parquet" in await (await client.post(query)).text()
+    path.write_bytes(whole)
+    monkeypatch.setattr(table, "_REVIEW_SECONDS", 0)
+    assert "/2.parquet" in await (await client.post(query)).text()
+
+
+def test_a_checkpoint_is_held_to_its_page_checksums(serve, log):
+    log.checkpoint()
+    path = log.path(4, "checkpoint.parquet")
+    pq.write_table(pq.read_table(path), path, compression="none", write_page_checksum=True)
+    assert len(serve({"t": log}).query().files) == 4
+    path.write_bytes(path.read_bytes().replace(b"2.parquet", b"X.parquet"))
+    assert "checkpoint.parquet is corrupt" in serve({"t": log}).query().refusal()
 
 
 async def test_a_commit_beyond_a_gap_is_noticed(in_process, log, monkeypatch):
