@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from sharing_server.follow import remote
 from tests.support.histories import write_history
 from tests.support.logs import CHANGE_FEED, Log, field, masked, metadata, protocol, remove
 from tests.support.processes import Command, eventually, run
@@ -141,11 +142,17 @@ def test_one_process_at_a_time_and_few_files(serve, mirror, tmp_path):
     assert len(DeltaTable(mirror).file_uris()) < 10
 
 
+def shorten_waits():
+    """A rollback just before a wait begins shows only when that wait is over."""
+    remote._WAIT_SECONDS = 1
+
+
 def test_a_running_mirror_outlasts_a_drop_and_a_rollback(serve, mirror, tmp_path):
     log = Log(tmp_path / "t")
     log.append(1)
     url = serve({"t": log}, watchIntervalSeconds=0.01).url()
-    follower = Command(["follow", url, "--mirror", mirror, "--poll-seconds", 0.1], tmp_path)
+    arguments = ["follow", url, "--mirror", mirror, "--poll-seconds", 0.1]
+    follower = Command(arguments, tmp_path, prepare=shorten_waits)
     try:
         eventually(lambda: "is at version 1" in follower.log)
         shutil.rmtree(log.root)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sharing_server.delta.watcher import Watcher
 from sharing_server.storage.local import LocalFolder
 from tests.support.logs import Log, add, metadata, protocol
 from tests.support.servers import route
@@ -43,6 +44,20 @@ def test_a_recreated_table_ends_the_wait(waiting, log, tmp_path):
     shutil.copy(other.path(0), log.root / "draft")
     (log.root / "draft").rename(log.path(0))
     assert waiting[1].result().version == 0
+
+
+async def test_a_rollback_ends_the_wait(in_process, log, monkeypatch):
+    wait_past = Watcher.wait_past
+
+    def roll_back_first(*arguments):
+        log.path(1).unlink()
+        return wait_past(*arguments)
+
+    log.append(1)
+    monkeypatch.setattr(Watcher, "wait_past", roll_back_first)
+    client = await in_process({"t": log})
+    asking = client.get(f"{route('t')}/version?waitAfterVersion=1&timeoutSeconds=300")
+    assert (await asyncio.wait_for(asking, 30)).headers["Delta-Table-Version"] == "0"
 
 
 def test_a_broken_table_ends_the_wait(waiting, log):
