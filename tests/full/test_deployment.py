@@ -79,7 +79,8 @@ def test_two_replicas_behind_nginx_under_a_prefix(provider, nginx):
         "2",
         "3",
     ]
-    assert [replica.output.count('"action":"query"') for replica in replicas] == [3, 3]
+    # A request's audit line follows its last byte.
+    eventually(lambda: [each.output.count('"action":"query"') for each in replicas] == [3, 3])
     for use_delta_format in (False, True):
         url = f"{provider.folder}/profiles/oauth.share#s.d.t"
         rows = rows_of(delta_sharing.load_as_pandas(url, use_delta_format=use_delta_format))

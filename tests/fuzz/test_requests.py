@@ -219,8 +219,9 @@ def test_all_that_has_stayed_text(server):
     sent(server, "GET", "/shares/a%0D%0Aforged%22/schemas/d/tables/t/version")
     for line in server.log.splitlines():
         assert re.match(r"[\d :,-]{23} [A-Z]+ \[\S+\] ", line), line
-    audit = (server.folder / ".sharing-server/audit.jsonl").read_text().splitlines()
-    assert 'a\r\nforged"' in {json.loads(line)["share"] for line in audit}
     port = re.search(r"Metrics are on port (\d+)", server.log)[1]
     labels = re.findall(r'="([^"]*)"', requests.get(f"http://127.0.0.1:{port}/metrics").text)
     assert all(re.fullmatch(r"[a-z_]*|[\d.]+|\+Inf", label) for label in labels)
+    # Last, since a request's audit line follows its reply.
+    audit = (server.folder / ".sharing-server/audit.jsonl").read_text().splitlines()
+    assert 'a\r\nforged"' in {json.loads(line)["share"] for line in audit}

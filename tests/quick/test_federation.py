@@ -76,6 +76,7 @@ def test_one_tenant_can_be_denied(provider, idp, denial):
     url = denied.query().files[0]["url"]
     provider.save(oidc=[idp.settings(**denial)])
     eventually(lambda: denied.version().status == 401)
-    assert provider.audit()[-1]["recipient"].startswith("idp:a b")
+    record = eventually(lambda: [r for r in provider.audit() if r["status"] == 401])[-1]
+    assert record["recipient"].startswith("idp:a b")
     assert requests.get(url).status_code == 403
     assert column(server.with_token(idp.token(sub="b", org=2)).rows()) == [21, 22]
