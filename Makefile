@@ -7,18 +7,18 @@ run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
 
 test: .venv/.testable  ## Everything that needs only Python
-	$(BIN)/pytest -n 2 tests/quick
+	$(BIN)/pytest -n 2 tests/quick tests/release/test_surface.py
 
 test-all: test .tools/azurite .venv/.spark  ## Adds real servers, the corpus and Spark
-	$(BIN)/pytest -n 2 --dist loadfile tests/full tests/fuzz
-	$(BIN)/pytest tests/spark/test_*.py
+	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/full tests/fuzz tests/release/test_stored.py
+	$(BIN)/pytest --timeout 600 tests/spark/test_*.py
 
 test-connector: .venv/.spark  ## Spark as a recipient
-	$(BIN)/pytest tests/spark/connector
+	$(BIN)/pytest --timeout 600 tests/spark/connector
 
 test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
 	$(if $(UNITY_CLASSPATH),,$(error Set UNITY_CLASSPATH; see docs/development.md))
-	$(BIN)/pytest tests/quick/test_catalogs.py tests/full/test_lent_credentials.py tests/spark/catalog
+	$(BIN)/pytest --timeout 600 tests/quick/test_catalogs.py tests/full/test_lent_credentials.py tests/spark/catalog
 
 FAULTS ?= 1000
 SEED ?= 1

@@ -1,0 +1,81 @@
+"""Every command, flag, key, route and Python name of a release is still there, and as it was."""
+
+import inspect
+from pkgutil import resolve_name
+
+import pytest
+
+from tests.release import surface
+from tests.release.releases import RELEASES, recorded
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def then(request):
+    return recorded(request.param, "surface")
+
+
+@pytest.fixture
+def now(tmp_path):
+    return surface.describe(tmp_path)
+
+
+def test_commands_and_flags(then, now):
+    for command, flags in then["commands"].items():
+        assert {flag: now["commands"][command].get(flag) for flag in flags} == flags, command
+        added = now["commands"][command].keys() - flags.keys()
+        assert not [flag for flag in added if now["commands"][command][flag]["required"]]
+
+
+@pytest.mark.parametrize("file", ["config", "recipient"])
+def test_keys_and_their_defaults(then, now, file):
+    assert {key: now[file].get(key) for key in then[file]} == then[file]
+    for key in now[file].keys() - then[file].keys():
+        section = key.rpartition(".")[0]
+        assert now[file][key] != "required" or (section and section not in then[file]), key
+
+
+def test_routes(then, now):
+    assert set(then["routes"]) <= set(now["routes"])
+
+
+def test_python_names_take_the_same_arguments(then):
+    broken = {}
+    for name, arguments in then["python"].items():
+        try:
+            value = resolve_name(name)
+            if arguments is not None:
+                require_accepted(inspect.signature(value), arguments)
+        except (ImportError, AttributeError, TypeError, AssertionError) as error:
+            broken[name] = repr(error)
+    assert broken == {}
+
+
+def require_accepted(signature, arguments):
+    """Calls in the released form bind: with all arguments or the fewest, by place or by name."""
+    words = arguments.split()
+    places = [word.rstrip("=") for word in words if word[0] != "*"]
+    keywords = {word[2:].rstrip("="): None for word in words if word.startswith("*,")}
+    fewest = [word for word in words if word[0] != "*" and word[-1] != "="]
+    needed = {word[2:]: None for word in words if word.startswith("*,") and word[-1] != "="}
+    signature.bind(*fewest, **needed)
+    bound = signature.bind(*places, **keywords).arguments
+    assert [name for name in places if bound.get(name) != name] == [], "an argument has moved"
+    marks = {word for word in words if word[0] == "*" and word[1] != ","}
+    assert marks <= {str(each).partition(":")[0] for each in signature.parameters.values()}
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda b, a=0, *, c=0: None,
+        lambda a, b, *, c=0: None,
+        lambda a, b=0: None,
+        lambda a, b=0, *, c=0, d: None,
+    ],
+)
+def test_a_changed_signature_is_noticed(changed):
+    require_accepted(inspect.signature(lambda a, b=0, new=0, *, c=0: None), "a b= *,c=")
+    with pytest.raises((TypeError, AssertionError)):
+        require_accepted(inspect.signature(changed), "a b= *,c=")
