@@ -12,6 +12,8 @@ class SharingError(Exception):
 
     status = 500
     code = "INTERNAL_ERROR"
+    needs_provider = False
+    """True of a 4xx that is not the caller's doing. It is audited as a failure, with a warning."""
 
     def __init__(self, message: str, *, detail: str = "") -> None:
         super().__init__(f"{message} ({detail})" if detail else message)
@@ -51,11 +53,22 @@ class Unsupported(SharingError):
     code = "UNSUPPORTED_OPERATION"
 
 
+class UnsupportedTable(Unsupported):
+    """No client can be served this table as it is configured."""
+
+    needs_provider = True
+
+
 class BrokenTable(SharingError):
     """The table cannot be served until its provider mends it."""
 
     status = 400
     code = "TABLE_UNREADABLE"
+    needs_provider = True
+
+
+class DamagedLog(BrokenTable):
+    """A log file is corrupt or missing. Versions that do not need it can still be read."""
 
 
 class VersionGone(InvalidRequest):
@@ -77,6 +90,12 @@ class Forbidden(SharingError):
     code = "PERMISSION_DENIED"
 
 
+class PolicyDoesNotFit(Forbidden):
+    """A table's policy cannot be applied to its columns, so none of the table is shown."""
+
+    needs_provider = True
+
+
 class NotFound(SharingError):
     status = 404
     code = "RESOURCE_DOES_NOT_EXIST"
@@ -90,6 +109,14 @@ class TooManyRequests(SharingError):
 class Unavailable(SharingError):
     status = 503
     code = "TEMPORARILY_UNAVAILABLE"
+
+
+class OutOfResources(Unavailable):
+    """This machine lacks memory, disk or descriptors. That says nothing about the table."""
+
+    def __init__(self, cause: BaseException) -> None:
+        message = "The server is short of memory or disk. Try again."
+        super().__init__(message, detail=f"{type(cause).__name__}: {cause}")
 
 
 class FileChanged(Unavailable):

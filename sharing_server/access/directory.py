@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import jwt
 
@@ -56,7 +57,7 @@ class Directory:
             if any(owners[t.sha256] > 1 for t in tokens)
         )
         self._by_hash = {
-            token.sha256: (self._by_name[name], token)
+            token.sha256: (replace(self._by_name[name], secret_hash=token.sha256), token)
             for name, tokens in self._tokens.items()
             for token in tokens
             if owners[token.sha256] == 1
@@ -88,6 +89,9 @@ class Directory:
         if name in self._tokens and not any(token.is_live() for token in self._tokens[name]):
             return None
         return self._by_name.get(name)
+
+    def live_secret_hashes(self, name: str) -> list[str]:
+        return [token.sha256 for token in self._tokens.get(name, ()) if token.is_live()]
 
     async def authenticate(self, authorization: str) -> Recipient:
         scheme, _, token = authorization.partition(" ")
@@ -136,10 +140,10 @@ class Directory:
             return None
         name, _, sealed = text.removeprefix(_ACCESS_PREFIX).partition("~")
         for token in self._tokens.get(name, ()):
-            if token.type == "oauth" and token.is_live():
+            if token.type == "oauth" and token.is_live() and token.sha256 in self._by_hash:
                 with suppress(InvalidRequest):
                     self._keyring.open("access token", _binding(self._by_name[name], token), sealed)
-                    return self._by_name[name]
+                    return self._by_hash[token.sha256][0]
         return None
 
     async def _by_federation(self, token: str) -> Recipient | None:
@@ -147,7 +151,7 @@ class Directory:
             return None
         try:
             unverified = jwt.decode_complete(token, options={"verify_signature": False})
-        except (jwt.PyJWTError, UnicodeError):
+        except (jwt.PyJWTError, UnicodeError, RecursionError):
             return None
         for issuer in self.issuers:
             if issuer.is_meant_by(unverified["payload"]):

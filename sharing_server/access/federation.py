@@ -24,7 +24,8 @@ class Issuer:
 
     def is_meant_by(self, unverified: Mapping[str, Any]) -> bool:
         is_ours: bool = unverified.get("iss") == self.settings.issuer
-        return is_ours and self.settings.audience in _texts(unverified.get("aud"))
+        audiences = _texts(unverified.get(self.settings.audience_claim))
+        return is_ours and self.settings.audience in audiences
 
     async def authenticate(self, token: str, key_id: object) -> Recipient:
         settings, fault = self.settings, "no key of the issuer signed it"
@@ -34,15 +35,16 @@ class Issuer:
                     token,
                     key.key,
                     settings.algorithms,
-                    {"require": ["exp"], "verify_sub": False},
-                    audience=settings.audience,
+                    {"require": ["exp"], "verify_sub": False, "verify_aud": False},
                     issuer=settings.issuer,
                     leeway=_CLOCK_SLACK_SECONDS,
                 )
             except (jwt.PyJWTError, TypeError) as error:  # TypeError: a key of another kind.
                 fault = str(error)
             else:
-                return self.recipient(claims)
+                if self.is_meant_by(claims):
+                    return self.recipient(claims)
+                fault = "it is meant for another audience"
         raise Unauthenticated(f"The identity provider's token is not valid: {fault}.")
 
     def recipient(self, claims: Mapping[str, Any]) -> Recipient:
@@ -55,6 +57,15 @@ class Issuer:
         name = f"{settings.name}:{subject}"
         properties = {key: texts[claim] for key, claim in settings.property_claims.items()}
 
+        if settings.allow is not None and subject not in settings.allow:
+            raise Unauthenticated("The provider has not admitted you.", recipient=name)
+        for claim, accepted in settings.require_claims.items():
+            found = set(accepted).intersection(_required_values(claim, claims.get(claim)))
+            if not found:
+                message = f'The token lacks the value of "{claim}" that the provider requires.'
+                raise Unauthenticated(message, recipient=name)
+            # File URLs carry the claims, and are checked against them again.
+            texts[claim] = texts.get(claim) or sorted(found)
         if subject in settings.deny or any(
             set(map(_loosely, denied)).intersection(map(_loosely, properties[key]))
             for key, denied in settings.deny_properties.items()
@@ -65,6 +76,13 @@ class Issuer:
             shares = granted(shares, " ".join(texts[settings.shares_claim]).split())
         said = json.dumps(texts, sort_keys=True, separators=(",", ":"))
         return Recipient(name, shares, properties, settings.allowed_ips, settings.issuer, said)
+
+
+def _required_values(name: str, claim: object) -> list[str]:
+    """Also a truth value, as of `email_verified`, and each scope of a list between spaces."""
+    if isinstance(claim, bool):
+        return [json.dumps(claim)]
+    return " ".join(_texts(claim)).split() if name in ("scope", "scp") else _texts(claim)
 
 
 def _loosely(text: str) -> object:

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 # Recipients store ids, so this never changes.
 _ID_NAMESPACE = UUID("6d1f0f0e-5c7b-4f0a-9a53-3b1c2de0a7c4")
 _SHORTEST_REST_SECONDS = 1
+_PARALLEL_LOOKUPS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +68,15 @@ class Schema:
 
     async def table(self, name: str) -> SharedTable | None:
         name = name.lower()
-        if name not in self._configured and name not in self._discovered:
+        if not self.knows(name):
             await self._discover()
             if self.faults and name not in self._discovered:
                 raise self.faults[0].with_traceback(None)
         return self._configured.get(name) or self._discovered.get(name)
+
+    def knows(self, name: str) -> bool:
+        """Whether a table can be had without a search."""
+        return name.lower() in self._configured or name.lower() in self._discovered
 
     async def _discover(self) -> None:
         async with self._searching:
@@ -101,17 +106,27 @@ class Schema:
 
     async def _unreserved(self) -> dict[Location, str]:
         """Tables are compared by where their files are, whatever a catalog calls them."""
-        reserved = [place.resolved() for place in self._reserved if not place.is_in_catalog]
-        for place in (place for place in self._reserved if place.is_in_catalog):
-            with suppress(BrokenTable):  # The catalog has no such table.
-                entry = await self._tables.catalog(place).load(place.path)
-                reserved.append(entry.location.resolved())
-        return {
-            location: _name_for(location, root)
-            for root, locations in self.found.items()
-            for location, stored in locations.items()
-            if not any(other.contains(stored.resolved()) for other in reserved)
-        }
+        places = [place for place in self._reserved if not place.is_in_catalog]
+        named = [place for place in self._reserved if place.is_in_catalog]
+        for start in range(0, len(named), _PARALLEL_LOOKUPS):
+            some = named[start : start + _PARALLEL_LOOKUPS]
+            places += filter(None, await asyncio.gather(*map(self._stored_at, some)))
+
+        def compare() -> dict[Location, str]:
+            reserved = {place.resolved() for place in places}
+            return {
+                location: _name_for(location, root)
+                for root, locations in self.found.items()
+                for location, stored in locations.items()
+                if reserved.isdisjoint(stored.resolved().ancestors())
+            }
+
+        return await asyncio.to_thread(compare)
+
+    async def _stored_at(self, place: Location) -> Location | None:
+        with suppress(BrokenTable):  # The catalog has no such table.
+            return (await self._tables.catalog(place).load(place.path)).location
+        return None
 
     def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
         uses = Counter([*self._configured, *(name.lower() for name in found.values())])

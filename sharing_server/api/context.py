@@ -6,6 +6,7 @@ from aiohttp import web
 
 from sharing_server.access.allowances import Allowance
 from sharing_server.access.recipient import Recipient
+from sharing_server.access.unauthenticated import UnauthenticatedLimit
 from sharing_server.api.connections import Connections
 from sharing_server.api.site import Site
 from sharing_server.telemetry.audit import AuditLog, Event
@@ -20,6 +21,7 @@ class Service:
     metrics: Metrics | None = None
     is_ready: bool = True
     connections: Connections = field(default_factory=Connections)
+    unauthenticated: UnauthenticatedLimit = field(default_factory=UnauthenticatedLimit)
 
 
 SERVICE = web.AppKey("service", Service)
@@ -43,9 +45,10 @@ async def recipient_of(request: web.Request) -> Recipient:
 
 def admitted(request: web.Request, recipient: Recipient) -> Recipient:
     event = event_of(request)
-    is_counted, event.recipient = event.recipient is not None, recipient.name
+    event.recipient = recipient.name
     recipient.require_address(event.address)
-    if not is_counted:
+    if not event.is_admitted:
+        event.is_admitted = True
         site_of(request).allowances.of(recipient.name).count_request()
     return recipient
 

@@ -5,8 +5,15 @@ import logging
 import orjson
 from aiohttp import web
 
-from sharing_server.api.context import event_of
-from sharing_server.errors import MalformedRequest, NotFound, SharingError, Unauthenticated
+from sharing_server.api.context import SERVICE, event_of
+from sharing_server.errors import (
+    MalformedRequest,
+    NotFound,
+    OutOfResources,
+    SharingError,
+    TooManyRequests,
+    Unauthenticated,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -14,14 +21,17 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> web.Response:
-    error, status = _explained(failure)
+    error, status = explained(failure)
     event = event_of(request)
-    event.error_code = error.code
+    if too_many := throttle(request):
+        error, status, more = too_many, too_many.status, {}
+    event.error_code, event.needs_provider = error.code, error.needs_provider
     if isinstance(error, Unauthenticated):
         event.recipient = error.recipient
-    # The query string stays out of the log, as it may hold a token or a signature.
-    level = logging.WARNING if status >= 500 else logging.INFO
-    logger.log(level, "%s %s: %d %s", request.method, request.rel_url.raw_path, status, error)
+    if not event.is_throttled:
+        # The query string stays out of the log, as it may hold a token or a signature.
+        level = logging.WARNING if status >= 500 or error.needs_provider else logging.INFO
+        logger.log(level, "%s %s: %d %s", request.method, request.rel_url.raw_path, status, error)
     message = error.message.encode(errors="replace").decode()
     body = {
         "errorCode": error.code,
@@ -32,10 +42,24 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
     return web.json_response(body=orjson.dumps(body), status=status, headers=_HEADERS.get(status))
 
 
-def _explained(failure: Exception) -> tuple[SharingError, int]:
+def throttle(request: web.Request) -> TooManyRequests | None:
+    """Counts a request that has failed before its caller was admitted."""
+    event, service = event_of(request), request.app[SERVICE]
+    if event.is_admitted:
+        return None
+    per_second = service.site.settings.limits.unauthenticated_per_second
+    error = service.unauthenticated.count(event.address, per_second)
+    event.is_throttled = error is not None
+    return error
+
+
+def explained(failure: Exception) -> tuple[SharingError, int]:
+    """The error that a caller may be shown, and its status."""
     match failure:
         case SharingError():
             return failure, failure.status
+        case MemoryError():
+            return OutOfResources(failure), OutOfResources.status
         case web.HTTPNotFound():
             return NotFound("There is no such route. Check the endpoint in the profile file."), 404
         case web.HTTPError():

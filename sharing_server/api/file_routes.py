@@ -9,6 +9,7 @@ from sharing_server.api.direct_sending import can_send_directly, send_directly
 from sharing_server.api.streaming import replying, send
 from sharing_server.delta.keys import name_of
 from sharing_server.errors import NotFound
+from sharing_server.policy.confinement import require_outside_logs
 from sharing_server.protocol.served_urls import verify_served_url
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.storage.local import LocalFolder
@@ -33,6 +34,7 @@ async def download(request: web.Request) -> web.StreamResponse:
     )
     admitted(request, grant.recipient)
     folder = await site.tables.folder(root)
+    require_outside_logs(folder.location, name)
     file = await folder.stat(name)
     if file is None:
         raise NotFound("This file is gone, most likely vacuumed. Read a later version.")

@@ -23,7 +23,10 @@ async def token(request: web.Request) -> web.Response:
         recipient, issued, seconds = site_of(request).directory.exchange(*_client(request, form))
         admitted(request, recipient)
     except (Unauthenticated, Forbidden) as error:
-        return failure_reply(request, error, error="invalid_client")
+        reply = failure_reply(request, error, error="invalid_client")
+        if reply.status == Unauthenticated.status:  # RFC 6749, 5.2: the scheme that clients use.
+            reply.headers["WWW-Authenticate"] = 'Basic realm="delta-sharing"'
+        return reply
     if form.get("grant_type") != "client_credentials":
         refusal = InvalidRequest("The grant_type must be client_credentials.")
         return failure_reply(request, refusal, error="unsupported_grant_type")

@@ -1,7 +1,7 @@
 """Records every request in the audit log and the metrics, however it ends."""
 
+import asyncio
 import math
-import random
 import time
 
 from aiohttp import web
@@ -9,8 +9,8 @@ from aiohttp.typedefs import Handler
 
 from sharing_server.access.addresses import caller_address
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE
-from sharing_server.api.failures import failure_reply
-from sharing_server.telemetry.audit import Event
+from sharing_server.api.failures import failure_reply, throttle
+from sharing_server.telemetry.audit import Event, new_request_id
 from sharing_server.telemetry.logs import request_id
 
 _UNRECORDED = ("healthz", "readyz")
@@ -19,7 +19,7 @@ _UNRECORDED = ("healthz", "readyz")
 @web.middleware
 async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
-    request_id.set(id := f"{random.getrandbits(64):016x}")
+    request_id.set(id := new_request_id())
     address = request.remote or ""
     if proxies := service.site.settings.trusted_proxies:
         address = caller_address(address, request.headers.getall("X-Forwarded-For", ()), proxies)
@@ -35,6 +35,9 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
             response = await handler(request)
         except Exception as error:
             response = failure_reply(request, error)
+        except asyncio.CancelledError:
+            throttle(request)  # Or hanging up at once would get around the limit.
+            raise
         event.status = response.status
         if not response.prepared:
             response.headers[REQUEST_ID_HEADER] = id
@@ -43,6 +46,7 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
         connection.idle_since = ended = time.monotonic()
         if action not in _UNRECORDED:
             event.seconds = ended - started
-            service.audit.write(event)
+            if not event.is_throttled:
+                service.audit.write(event)
             if service.metrics:
                 service.metrics.count(event)

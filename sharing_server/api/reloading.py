@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ssl import SSLContext
 
 from sharing_server.api.context import Service
@@ -34,19 +36,29 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
 
 
 def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list[ConfigError]:
-    before, faults = service.site, []
-    try:
+    before = service.site
+    faults: list[ConfigError] = []
+    with _noting_failure(faults):
         if tls and files.settings.ssl and not files.settings.ssl.self_signed:
             # Tried apart first: a failed load would spoil the live one.
             tls_context(files.settings)
             load_certificate(tls, files.settings)
-    except ConfigError as fault:
-        faults.append(fault)
-    try:
-        service.site = before.updated(files.settings, files.recipients)
-    except ConfigError as fault:
-        service.site = before.updated(before.settings, files.recipients)
-        faults.append(fault)
+    # Under the last good settings, changes of recipients still apply.
+    for settings in (files.settings, before.settings):
+        with _noting_failure(faults):
+            service.site = before.updated(settings, files.recipients)
+            break
     if (service.site.settings, service.site.recipients) != (before.settings, before.recipients):
         logger.info("Applied new settings.")
     return faults
+
+
+@contextmanager
+def _noting_failure(faults: list[ConfigError]) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as fault:
+        faults.append(fault)
+    except Exception as error:
+        logger.error("Unexpected failure while applying new settings", exc_info=error)
+        faults.append(ConfigError(f"cannot apply the new settings: {error!r}"))

@@ -6,11 +6,16 @@ import zlib
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from contextvars import Context, copy_context
+from itertools import islice
 
 from aiohttp import web
 
 from sharing_server.api.context import REQUEST_ID_HEADER, event_of
+from sharing_server.api.failures import explained
 from sharing_server.errors import SharingError
+from sharing_server.protocol.table_lines import error_line
+from sharing_server.telemetry.audit import Event
 
 logger = logging.getLogger(__name__)
 
@@ -25,13 +30,23 @@ _slow_turns = ThreadPoolExecutor(max_workers=8, thread_name_prefix="slow replies
 
 
 async def send_lines(
-    request: web.Request, headers: dict[str, str], lines: Iterator[bytes], is_quick: bool
+    request: web.Request,
+    headers: dict[str, str],
+    lines: Iterator[bytes],
+    is_quick: bool,
+    *,
+    reports_failure: bool = False,
 ) -> web.StreamResponse:
-    """Lines that are not quick to make would hold up every other reply, and so queue apart."""
+    """Lines that are not quick to make would hold up every other reply, and so queue apart.
+
+    `reports_failure` is for a client that looks for an error in the last line.
+    """
     response = web.StreamResponse(headers=headers)
     response.headers["Content-Type"] = "application/x-ndjson; charset=utf-8"
     response.headers["Vary"] = "Accept-Encoding"
     chunks = _gathered(lines)
+    if reports_failure:
+        chunks = _ending_in_error(chunks, event_of(request), copy_context())
     if _accepts_gzip(request):
         response.headers["Content-Encoding"] = "gzip"
         chunks = _gzipped(chunks)
@@ -74,14 +89,27 @@ async def replying(
     except Exception as error:
         event.is_complete = False
         if not isinstance(error, ConnectionError | TimeoutError):  # Spark hangs up to seek.
-            event.error_code = getattr(error, "code", SharingError.code)
-            logger.error(
-                "A reply failed midway: %s", error, exc_info=not isinstance(error, SharingError)
-            )
+            _note_failure(event, error)
         with suppress(ConnectionError):
             await response.write(last_words)
         if request.transport:
             request.transport.close()
+
+
+def _note_failure(event: Event, failure: Exception) -> SharingError:
+    error, _ = explained(failure)
+    event.is_complete, event.error_code = False, error.code
+    logger.error("A reply failed midway: %s", failure)
+    return error
+
+
+def _ending_in_error(chunks: Iterator[bytes], event: Event, request: Context) -> Iterator[bytes]:
+    yield from islice(chunks, 1)  # Until then, a failure can still be an error reply.
+    try:
+        yield from chunks
+    except Exception as failure:
+        error = request.run(_note_failure, event, failure)
+        yield error_line(f"{error.message} (request {event.request_id})", error.status)
 
 
 async def _in_turns(turns: ThreadPoolExecutor, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:

@@ -171,7 +171,9 @@ async def _send(
     event.first_version, event.last_version = reply.first_version, reply.last_version
     try:
         is_quick = not reply.files or reply.files.is_quick
-        return await send_lines(request, headers, reply.chunks, is_quick)
+        return await send_lines(
+            request, headers, reply.chunks, is_quick, reports_failure=call.client.wants_end_stream
+        )
     finally:
         if reply.files:
             event.files, event.bytes = reply.files.files, reply.files.size

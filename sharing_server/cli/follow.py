@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from sharing_server.cli.options import FILE
+from sharing_server.cli.options import FILE, FOLDER
 from sharing_server.errors import ConfigError
 
 _PATIENCE_SECONDS = 120
@@ -23,7 +23,7 @@ _PATIENCE_SECONDS = 120
 )
 @click.option(
     "--mirror",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Keep a Delta table in this folder equal to the shared one, and print no rows.",
 )
 @click.option("--available-now", is_flag=True, help="Stop once caught up.")
@@ -60,10 +60,9 @@ def follow(
             copy.keep_up(poll_seconds)
         copy.catch_up()
         return
-    stream = Stream(
-        remote, Checkpoint(checkpoint, remote.name), starting_version, sys.stdout.buffer
-    )
-    version = stream.catch_up()
-    while not available_now:
-        remote.wait_past(version)
+    with Checkpoint(checkpoint, remote.name).locked() as offsets:
+        stream = Stream(remote, offsets, starting_version, sys.stdout.buffer)
         version = stream.catch_up()
+        while not available_now:
+            remote.wait_past(version)
+            version = stream.catch_up()

@@ -20,7 +20,7 @@ from sharing_server.cli.credentials import (
     now,
     renewed_expiry,
 )
-from sharing_server.cli.options import config_option
+from sharing_server.cli.options import config_option, local_path
 from sharing_server.cli.summaries import print_list, print_summary, summary_of
 from sharing_server.config.document import read_document
 from sharing_server.config.files import ConfigFiles
@@ -114,7 +114,10 @@ def rotate(
     as_json: bool,
 ) -> None:
     """Give a recipient a new secret, and end its old ones."""
-    name, (files, registry) = recipient_name(name), _open(config)
+    name, files = recipient_name(name), ConfigFiles.open_for_rotation(config)
+    registry = Registry(files.settings.recipients_dir)
+    if fault := files.faults.get(config):
+        click.echo(f"warning: {fault}\nCheck the endpoint in the new profile.", err=True)
     secret, grace_ends = chosen_secret(token_stdin), now() + duration(grace)
     with registry.locked():
         old = registry.read(name).tokens
@@ -250,7 +253,11 @@ def _properties(pairs: Sequence[str]) -> dict[str, str | list[str]]:
 
 def _handout(credential: Credential, files: ConfigFiles, config: Path, out: str | None) -> Handout:
     credential.require_unused(files)
-    path = Path(out) if out else config.parent / "profiles" / f"{credential.recipient}.share"
+    path = (
+        Path(local_path(out))
+        if out
+        else config.parent / "profiles" / f"{credential.recipient}.share"
+    )
     return Handout(credential.profile(files.settings.public_endpoint), None if out == "-" else path)
 
 

@@ -83,7 +83,10 @@ async def _watch(site: Site, files: ConfigFiles) -> None:
             await _prepare_all(site, reached)
             await asyncio.sleep(_WATCH_SECONDS)
             if files.refresh() and files.settings.rewrite_location:
-                site = site.updated(files.settings, files.recipients)
+                try:
+                    site = site.updated(files.settings, files.recipients)
+                except Exception as error:
+                    click.echo(f"The last good settings stay in force: {error}", err=True)
 
     await run_beside(stop_signal().wait(), [keep_up(site)])
 

@@ -16,6 +16,7 @@ from sharing_server.cli.options import FILE, listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
+from sharing_server.config.values import is_url
 from sharing_server.delta.tables import Tables
 from sharing_server.errors import ConfigError
 
@@ -78,7 +79,7 @@ def _config_for(
     history: bool,
 ) -> dict[str, Any]:
     urls = [path for path in paths if "://" in path]
-    places = [path if path in urls else str(Path(path).expanduser().absolute()) for path in paths]
+    places = [path if is_url(path) else str(Path(path).expanduser().absolute()) for path in paths]
     schema = {"name": "default", "discover": places, "tableDefaults": {"historyShared": history}}
     values = quick_config("share", schema, listen, port)
     if public_url:

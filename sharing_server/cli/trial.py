@@ -18,13 +18,17 @@ from sharing_server.api.app import create_app
 from sharing_server.api.context import Service
 from sharing_server.api.server import bind, serving
 from sharing_server.api.site import Site
+from sharing_server.cli.trial_copies import try_copies
+from sharing_server.delta.definition import Definition
+from sharing_server.delta.values import ORDERED
 from sharing_server.errors import BrokenTable, SharingError, Unsupported
-from sharing_server.policy.policy import require_fitting, unrestricted
+from sharing_server.policy.policy import redaction_for_nobody, require_fitting, unrestricted
 from sharing_server.protocol.call import Call
 from sharing_server.protocol.client import CAPABILITIES_HEADER, Client
 from sharing_server.protocol.metadata import metadata_reply
 from sharing_server.protocol.query import Paging, SnapshotQuery
 from sharing_server.protocol.snapshots import snapshot_reply
+from sharing_server.rewrite.recipe import recipe_for
 from sharing_server.telemetry.audit import AuditLog
 
 _DELTA = "responseformat=delta;readerfeatures=deletionvectors,columnmapping,timestampntz"
@@ -38,6 +42,7 @@ _CLIENTS = {
     ),
     "parquet-format clients": Client(),
 }
+_COMMON_TYPES = ORDERED | {"binary", "struct", "array", "map", "variant"}
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _FETCH_SECONDS = 15
 
@@ -68,11 +73,11 @@ async def try_tables(site: Site, recipient: Recipient | None) -> AsyncIterator[F
                 for table in tables:
                     if is_operator:
                         recipient.assume(table, unrestricted(table.options))
-                    yield await _try_table(site, recipient, table, endpoint)
+                    yield await _try_table(site, recipient, table, endpoint, is_operator)
 
 
 async def _try_table(
-    site: Site, recipient: Recipient, table: SharedTable, endpoint: str
+    site: Site, recipient: Recipient, table: SharedTable, endpoint: str, is_operator: bool
 ) -> Finding:
     try:
         grant = await recipient.grant(table.share, table.schema, table.name)
@@ -81,13 +86,20 @@ async def _try_table(
         lines = (await asyncio.to_thread(b"".join, reply.chunks)).splitlines()
         _, metadata, *files, _ = map(orjson.loads, lines)
         summary = _summary(call, reply.first_version, metadata["metaData"])
-        readers = await _readers(call)
-        require_fitting(table.options, (await call.head()).definition)
+        require_fitting(table.options, definition := (await call.head()).definition)
+        copies = await try_copies(call) if is_operator else None
+        redaction = redaction_for_nobody(table.options)
+        shown = recipe_for(definition, definition, redaction).definition if redaction else None
+        readers = await _readers(call, shown)
         urls = [file["file"]["deltaSingleAction"]["add"]["path"] for file in files]
         await asyncio.gather(*map(_fetch, urls))
     except SharingError as error:
         return Finding(str(table), [str(error)], failed=True)
-    return Finding(str(table), [summary, readers], warning=_reach(call, urls[0]) if urls else None)
+    return Finding(
+        str(table),
+        [*filter(None, (summary, readers, copies))],
+        warning=_reach(call, urls[0]) if urls else None,
+    )
 
 
 def _summary(call: Call, version: int, metadata: dict[str, Any]) -> str:
@@ -97,15 +109,26 @@ def _summary(call: Call, version: int, metadata: dict[str, Any]) -> str:
     )
 
 
-async def _readers(call: Call) -> str:
+async def _readers(call: Call, redacted: Definition | None) -> str:
     able, unable = [], []
     for name, client in _CLIENTS.items():
         try:
-            await metadata_reply(replace(call, client=client), None)
+            if redacted:
+                client.choose_format([redacted], has_vectors=False)
+            else:
+                await metadata_reply(replace(call, client=client), None)
+            if client is not _SPARK:
+                _require_common_types(redacted or (await call.head()).definition)
             able.append(name)
         except Unsupported as error:
             unable.append(f"Not by {name}: {error.message.partition(', which')[0]}.")
     return " ".join([f"Readable by {', '.join(able)}.", *unable])
+
+
+def _require_common_types(definition: Definition) -> None:
+    """No reader feature announces the other types, so such a table is served and then fails."""
+    if others := definition.schema.types - _COMMON_TYPES:
+        raise Unsupported(f"This table has columns of type {' and '.join(sorted(others))}")
 
 
 async def _fetch(url: str) -> None:

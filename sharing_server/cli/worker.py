@@ -18,6 +18,7 @@ from sharing_server.api.tls import tls_context
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.telemetry.audit import AuditLog
+from sharing_server.telemetry.logs import logging_without_waiting
 from sharing_server.telemetry.metrics import Metrics
 from sharing_server.tokens.keyring import Keyring
 
@@ -50,6 +51,9 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
     )
     tls = tls_context(settings)
     async with AsyncExitStack() as stack:
+        stack.enter_context(logging_without_waiting())
+        stack.callback(service.audit.flush)
+        stack.callback(service.unauthenticated.report, service.audit)
         if launch.metrics_listener:
             service.metrics = Metrics()
             app = create_metrics_app(service)
@@ -66,6 +70,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             while True:
                 await asyncio.sleep(_HOUSEKEEPING_SECONDS)
                 service.connections.sweep(server, service.site.settings.limits)
+                service.unauthenticated.report(service.audit, when_due=True)
                 if metrics := service.metrics:
                     metrics.cache_bytes.set(service.site.tables.cache.nbytes)
                     metrics.connections.set(len(service.connections))

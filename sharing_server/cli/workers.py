@@ -7,7 +7,7 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
 
@@ -17,6 +17,7 @@ from sharing_server.api.reloading import LOOK_SECONDS
 from sharing_server.api.server import run, stop_signal
 from sharing_server.cli.worker import Companion, Launch, run_beside, work
 from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError
 from sharing_server.telemetry.logs import configure_logging
 from sharing_server.telemetry.metrics import SHARED_FOLDER_VARIABLE
 from sharing_server.tokens.keyring import Keyring
@@ -47,7 +48,8 @@ async def _replace_the_dead(launch: Launch, workers: list[BaseProcess]) -> None:
         await asyncio.sleep(LOOK_SECONDS)
         keys = files.settings.signing_keys
         if files.refresh() and files.settings.signing_keys != keys:
-            launch = replace(launch, keyring=Keyring.from_settings(files.settings))
+            with suppress(ConfigError):  # Each worker reports it, and keeps its keys too.
+                launch = replace(launch, keyring=Keyring.from_settings(files.settings))
         for index, worker in enumerate(workers):
             if not worker.is_alive():
                 logger.error(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -10,13 +9,22 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
+from sharing_server.config.spelling import respelled
 from sharing_server.config.yaml_text import Place, parse_yaml
 from sharing_server.errors import ConfigError
 
 SectionT = TypeVar("SectionT", bound="Section")
 
 # Left out, these allow everything. Left empty, they were more likely meant to be filled in.
-_RESTRICTIONS = {"partitionFilter", "hideColumns", "rowFilter", "allowedIps", "shares"}
+_RESTRICTIONS = {
+    "partitionFilter",
+    "hideColumns",
+    "rowFilter",
+    "allowedIps",
+    "shares",
+    "allow",
+    "requireClaims",
+}
 
 
 @dataclass
@@ -44,12 +52,12 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        known = {to_camel(name).lower(): to_camel(name) for name in cls.model_fields}
+        known = [to_camel(name) for name in cls.model_fields]
         for key in data:
             # "x-" keys are a place to hang YAML anchors.
-            if key not in known.values() and not key.startswith("x-"):
-                close = get_close_matches(key.lower(), known, n=1)
-                fix = f'use "{known[close[0]]}"' if close else f"known: {', '.join(known.values())}"
+            if key not in known and not key.startswith("x-"):
+                meant = respelled(key, known)
+                fix = f'use "{meant}"' if meant else f"known: {', '.join(known)}"
                 raise problem(f'unknown key "{key}"; {fix}', key)
         for key in _RESTRICTIONS.intersection(data):
             if data[key] is None and (key != "shares" or "bearerToken" in data):
@@ -75,6 +83,10 @@ def read_document(path: Path, model: type[SectionT], origin: Origin | None = Non
         raise ConfigError(
             "\n".join(f"{path}:{_line(lines, at)}: {message}" for at, message in _explain(error))
         ) from None
+    except ConfigError:
+        raise
+    except Exception as error:  # Whatever a file holds, it must not end a running server.
+        raise ConfigError(f"{path}: cannot be read: {error!r}") from error
 
 
 def _explain(error: ValidationError) -> Iterator[tuple[Place, str]]:

@@ -5,13 +5,16 @@ never holds up a change to another.
 """
 
 import logging
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from sharing_server.config.document import Origin, read_document
 from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
-from sharing_server.config.settings import Settings
+from sharing_server.config.settings import CONFIG_VERSION, Settings
 from sharing_server.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -25,6 +28,22 @@ _FIXED_AT_START = (
     "metrics_port",
     "audit_log",
 )
+
+
+class _ProfileSettings(Settings):
+    """Those of the config's keys that say where recipients' files are, and where they connect."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_the_rest(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        keys = ("recipientsDir", "publicUrl", "host", "port", "endpoint")
+        kept: dict[str, Any] = {"version": CONFIG_VERSION} | {key: data.get(key) for key in keys}
+        default = data.get("authorization")
+        if isinstance(default, dict) and default.get("bearerToken"):
+            kept["authorization"] = {"bearerToken": default["bearerToken"]}
+        return kept | {"ssl": {"selfSigned": True} if data.get("ssl") else None}
 
 
 class ConfigFiles:
@@ -51,6 +70,19 @@ class ConfigFiles:
         files._read[path] = (*stamp, *_stamp(origin.files))
         files._refresh_recipients(wait=False)
         return files
+
+    @classmethod
+    def open_for_rotation(cls, path: Path) -> Self:
+        """Reads only what a new profile needs, so that no other mistake keeps a leaked secret
+        alive. The mistake goes into `faults`."""
+        try:
+            return cls.open(path, with_secrets=False)
+        except ConfigError as fault:
+            origin = Origin(path.absolute().parent, with_secrets=False)
+            files = cls(read_document(path, _ProfileSettings, origin))
+            files._refresh_recipients(wait=False)
+            files.faults[path] = fault
+            return files
 
     @property
     def recipients(self) -> dict[str, RecipientSettings]:
@@ -118,7 +150,7 @@ class ConfigFiles:
         try:
             self._recipients[path] = read_document(path, RecipientSettings)
         except ConfigError as error:
-            if path.exists():
+            if os.path.exists(path):
                 self.faults[path] = error
             else:
                 self._recipients.pop(path, None)  # A link whose target is gone.

@@ -35,12 +35,15 @@ class IssuerSettings(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9._-]+$")
     issuer: TrustedUrl
     audience: str = Field(min_length=1)
+    audience_claim: str = Field("aud", min_length=1)
     jwks_url: TrustedUrl | None = None
     algorithms: Annotated[tuple[Algorithm, ...], OneOrMany] = ("RS256",)
     recipient_claim: str = "sub"
     shares: Texts
     shares_claim: str | None = None
     property_claims: dict[str, str] = Field(default_factory=dict)
+    allow: Texts | None = None
+    require_claims: dict[str, Annotated[Texts, Field(min_length=1)]] = Field(default_factory=dict)
     deny: Texts = ()
     deny_properties: dict[str, Texts] = Field(default_factory=dict)
     allowed_ips: Networks | None = None

@@ -7,6 +7,7 @@ from sharing_server.config.document import Section
 
 class Limits(Section):
     requests_per_second: PositiveInt = 2000
+    unauthenticated_per_second: PositiveInt = 10
     queries: PositiveInt = 32
     downloads: PositiveInt = 256
     waiters: PositiveInt = 2000

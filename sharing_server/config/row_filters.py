@@ -22,8 +22,9 @@ def parse_row_filter(text: str) -> exp.Expr:
     quoted = re.sub(f"'{PROPERTY.pattern}'|{PROPERTY.pattern}", _as_literal, text)
     try:
         conditions = sqlglot.parse(quoted, "spark")
-    except (sqlglot.errors.SqlglotError, RecursionError) as error:
-        raise ValueError(f"not valid SQL: {str(error).splitlines()[0]}") from None
+    except Exception as error:  # sqlglot also raises TypeError, IndexError and the like.
+        reason, _, _ = str(error).partition("\n")
+        raise ValueError(f"not valid SQL: {reason}") from None
     if len(conditions) != 1 or conditions[0] is None:
         raise ValueError("must be one condition, such as country = 'DE'")
     for node in conditions[0].walk():
@@ -31,7 +32,7 @@ def parse_row_filter(text: str) -> exp.Expr:
             raise ValueError("write a property as a whole value: ${recipient.NAME}")
         if type(node) not in _ALLOWED:
             raise ValueError(
-                f"cannot evaluate {node.sql('spark')}; use comparisons, IN, BETWEEN, LIKE, "
+                f"cannot evaluate {_quoted(node)}; use comparisons, IN, BETWEEN, LIKE, "
                 "IS NULL, lower, upper, AND, OR and NOT, with any property as a whole value"
             )
     return conditions[0]
@@ -40,6 +41,13 @@ def parse_row_filter(text: str) -> exp.Expr:
 def checked_row_filter(text: str) -> str:
     parse_row_filter(text)
     return text.strip()
+
+
+def _quoted(node: exp.Expr) -> str:
+    try:
+        return node.sql("spark")
+    except Exception:  # sqlglot cannot print all that it can parse.
+        return node.key
 
 
 def _as_literal(found: re.Match[str]) -> str:

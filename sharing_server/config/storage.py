@@ -10,11 +10,12 @@ from sharing_server.config.values import STORE_KINDS, OneOrMany, Secret, StoreTe
 OPTIONS = {
     "s3": (
         *("access_key_id", "secret_access_key", "session_token", "profile", "region"),
-        *("directory_role_arn", "sts_endpoint"),
+        *("directory_role_arn", "sts_endpoint", "addressing_style", "requester_pays"),
     ),
     "azure": ("account_name", "account_key", "tenant_id", "client_id", "client_secret"),
     "gcs": ("service_account_key",),
 }
+_CHOICES = {"addressing_style": ("virtual", "path"), "requester_pays": ("true", "false")}
 _NEEDED_BESIDE = {
     "access_key_id": ("secret_access_key",),
     "secret_access_key": ("access_key_id",),
@@ -37,17 +38,39 @@ class StorageSettings(Section):
             if key not in known:
                 names = ", ".join(known) or "none, for a folder"
                 raise problem(f'unknown option "{key}"; known: {names}', "options", key)
+            if key in _CHOICES and self.choice(key) not in _CHOICES[key]:
+                raise problem(f"{key} must be {' or '.join(_CHOICES[key])}", "options", key)
             for other in _NEEDED_BESIDE.get(key, ()):
                 if other not in self.options:
                     raise problem(f"give both {key} and {other}, or neither", "options", key)
         return self
 
+    def choice(self, key: str) -> str | None:
+        """An option that is one of a few words, in any case."""
+        return (self.option(key) or "").lower() or None
+
     def option(self, key: str) -> str | None:
         return self.options[key].get_secret_value() if key in self.options else None
+
+
+class CatalogOAuth(Section):
+    """OAuth client credentials, for a catalog whose tokens expire."""
+
+    token_endpoint: WebUrl
+    client_id: Secret
+    client_secret: Secret
+    scope: str = "all-apis"
 
 
 class CatalogSettings(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9._-]+$")
     url: WebUrl
     token: Secret | None = None
+    oauth: CatalogOAuth | None = None
     allowed_locations: Annotated[tuple[StoreText, ...], OneOrMany] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.token and self.oauth:
+            raise problem("give a catalog either token or oauth", "oauth")
+        return self

@@ -40,9 +40,16 @@ def _name(name: str) -> str:
     return _share_name(name)
 
 
+def is_url(text: str) -> bool:
+    """Taken for a path, s3://lake would quietly become a folder named `s3:`."""
+    return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", text))
+
+
 def _local_path(path: Path | str, info: ValidationInfo) -> Path:
     if re.search(r"[\x00\ud800-\udbff]", str(path)):
         raise ValueError(f"{str(path)!r} is not a path")
+    if is_url(str(path)):
+        raise ValueError(f"{str(path)!r} is a URL of a kind that cannot be used here")
     return Path(os.path.normpath(_origin(info).folder / os.path.expanduser(path)))
 
 
@@ -53,8 +60,8 @@ def _location(text: str, info: ValidationInfo) -> str:
         raise ValueError("must not be empty")
     if text.startswith("file:"):
         text = decoded_uri(text)
-    scheme, is_url, rest = text.partition("://")
-    if not is_url:
+    scheme, separator, rest = text.partition("://")
+    if not separator:
         return str(_local_path(text, info))
     if scheme.lower() not in STORE_KINDS or not rest.partition("/")[0]:
         raise ValueError(f"{text!r} is neither a folder nor a URL like s3://bucket/table")

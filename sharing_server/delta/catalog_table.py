@@ -2,9 +2,11 @@
 
 import math
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from sharing_server.delta.cache import Cache
+from sharing_server.delta.listing import LOG_DIRECTORY
 from sharing_server.delta.ratified import RatifiedFolder
 from sharing_server.delta.table import Head, Table
 from sharing_server.delta.unity import Entry, UnityCatalog
@@ -24,6 +26,8 @@ class CatalogTable(Table):
         super().__init__(cache)
         self._catalog, self._name, self._stores = catalog, name, stores
         self._folder: RatifiedFolder | None = None
+        self._unmanaged: Entry | None = None
+        """The catalog's last answer, if the log has proved not to depend on it."""
         self._lease: Lease | None = None
         self._renew_at = -math.inf
 
@@ -39,16 +43,42 @@ class CatalogTable(Table):
             folder = self._folder = RatifiedFolder(await self._storage(entry), entry)
         elif time.monotonic() > self._renew_at:
             await self._renew(folder, entry)
-        self.folder, folder.entry, self._is_managed = folder, entry, entry.latest is not None
-
+        self.folder = folder
+        if entry.latest is not None and entry != self._unmanaged:
+            head = await self._ratified_head(folder, entry)
+            if head:
+                return head
+            self.forget()
+        # The log is the whole truth, of an external table and of one without `catalogManaged`.
+        self._unmanaged = None
+        folder.entry, self._is_managed = replace(entry, latest=None), False
         head = await super()._checked()
-        if entry.latest not in (None, head.version):
+        self._require_reached(head, entry)
+        self._unmanaged = entry
+        return head
+
+    async def _ratified_head(self, folder: RatifiedFolder, entry: Entry) -> Head | None:
+        """None if writers need not tell the catalog of their commits. It then says 0 for ever."""
+        if not self._is_managed:
+            self.forget()
+        folder.entry, self._is_managed = entry, True
+        if (
+            entry.latest == 0
+            and not self.is_open
+            and not await folder.files(LOG_DIRECTORY, "", ":")
+        ):
+            return None  # Log cleanup has taken version 0.
+        head = await super()._checked()
+        self._require_reached(head, entry)
+        return head if head.definition.is_catalog_managed else None
+
+    def _require_reached(self, head: Head, entry: Entry) -> None:
+        if entry.latest is not None and head.version < entry.latest:
             self.forget()
             raise BrokenTable(
                 f"The catalog has ratified version {entry.latest} of this table, but its log ends "
                 f"at {head.version}. The provider must restore the missing commits."
             )
-        return head
 
     async def _renew(self, folder: RatifiedFolder, entry: Entry) -> None:
         try:

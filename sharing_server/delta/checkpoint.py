@@ -18,7 +18,7 @@ from sharing_server.delta.listing import LOG_DIRECTORY, Checkpoint
 from sharing_server.delta.parquet_columns import open_columns
 from sharing_server.delta.schema import Schema
 from sharing_server.delta.struct_stats import stats_as_json
-from sharing_server.errors import BrokenTable
+from sharing_server.errors import DamagedLog
 from sharing_server.storage.folder import FileInfo, Folder
 
 _PARALLEL_PARTS = 8
@@ -70,7 +70,7 @@ async def read_files(folder: Folder, checkpoint: Checkpoint, schema: Schema) -> 
         name = f"{LOG_DIRECTORY}/_sidecars/{name_of(path).rpartition('/')[2]}"
         file = await folder.stat(name)
         if file is None:
-            raise BrokenTable(f"The table's log lacks {name}. The provider must restore it.")
+            raise DamagedLog(f"The table's log lacks {name}. The provider must restore it.")
         return await read(file)
 
     parts = await asyncio.gather(*map(read, checkpoint.parts))

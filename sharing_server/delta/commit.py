@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sharing_server.delta.definition import Action
 from sharing_server.delta.files import ACTION_FIELDS, FileBatch, Kind
-from sharing_server.errors import BrokenTable
+from sharing_server.errors import DamagedLog, OutOfResources
 from sharing_server.storage.location import Location
 
 _KINDS = {"add": Kind.ADD, "remove": Kind.REMOVE, "cdc": Kind.CDC}
@@ -47,14 +47,19 @@ def blaming(name: str) -> Iterator[None]:
     """Turns whatever goes wrong while decoding a log file into an error that names it."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError) as error:
+    except MemoryError as error:
+        raise OutOfResources(error) from None
+    except OSError as error:
+        # Arrow's decoder raises OSError too, but only the system's has a number.
+        raise OutOfResources(error) if error.errno else _corrupt(name, error) from None
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise _corrupt(name, error) from None
-    except pa.ArrowNotImplementedError as error:
+    except (pa.ArrowNotImplementedError, RecursionError) as error:
         raise _corrupt(name, error) from None
 
 
-def _corrupt(name: str, error: Exception) -> BrokenTable:
-    return BrokenTable(
+def _corrupt(name: str, error: Exception) -> DamagedLog:
+    return DamagedLog(
         f"The table's log file {name} is corrupt or only half written. "
         "If this lasts, the provider must restore the file.",
         detail=f"{type(error).__name__}: {error}",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from sharing_server.delta.schema import Column, Schema
-from sharing_server.errors import BrokenTable, Unsupported
+from sharing_server.errors import DamagedLog, UnsupportedTable
 
 Action = Mapping[str, Any]
 
@@ -24,6 +24,16 @@ _READER_FEATURES = {
 }
 _CATALOG_FEATURES = {"catalogManaged", "catalogOwned-preview", "coordinatedCommits-preview"}
 
+# The specification omits this name, but older writers used it and Delta's Rust kernel accepts it.
+_FORMER_NAMES = {"timestampWithoutTimezone": TIMESTAMP_NTZ}
+# Parquet stores all three as INT32, so Spark merges schemas upwards among them with no feature.
+_STORED_ALIKE = {("byte", "short"), ("byte", "integer"), ("short", "integer")}
+
+
+def _features(names: Iterable[object] | None) -> frozenset[str]:
+    listed = map(str, names or ())
+    return frozenset(_FORMER_NAMES.get(name, name) for name in listed) - _CATALOG_FEATURES
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -38,8 +48,8 @@ class Protocol:
         return cls(
             int(action["minReaderVersion"]),
             int(action["minWriterVersion"]),
-            frozenset(map(str, action.get("readerFeatures") or ())) - _CATALOG_FEATURES,
-            frozenset(map(str, action.get("writerFeatures") or ())) - _CATALOG_FEATURES,
+            _features(action.get("readerFeatures")),
+            _features(action.get("writerFeatures")),
         )
 
     @classmethod
@@ -59,7 +69,7 @@ class Protocol:
         if self.reader_version > 3:
             unknown.insert(0, f"version {self.reader_version}")
         if unknown:
-            raise Unsupported(
+            raise UnsupportedTable(
                 f"This table needs reader {' and '.join(unknown)}, which this server does not "
                 "know. The provider must upgrade the server or drop the feature from the table."
             )
@@ -68,7 +78,7 @@ class Protocol:
 class Definition:
     def __init__(self, protocol: Action | None, metadata: Action | None, version: int) -> None:
         if protocol is None or metadata is None:
-            raise BrokenTable(
+            raise DamagedLog(
                 f"The table's log has no {'protocol' if protocol is None else 'metadata'} action "
                 f"at version {version}. The provider must restore the log."
             )
@@ -86,9 +96,9 @@ class Definition:
             self.partition_columns = tuple(
                 map(self._partition_column, metadata.get("partitionColumns") or ())
             )
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
+        except (KeyError, ValueError, TypeError, AttributeError, RecursionError) as error:
             fault = f"lacks {error}" if isinstance(error, KeyError) else f"is invalid ({error})"
-            raise BrokenTable(
+            raise DamagedLog(
                 f"The table's protocol or metadata at version {version} {fault}. "
                 "The provider must restore the log."
             ) from None
@@ -146,6 +156,9 @@ class Definition:
             return False
         for old in kept:
             path, new = old.physical_path, current[old.physical_path]
+            # A void column holds only nulls, and may become anything (Delta protocol, "Void Type").
+            if old.type == "void" or (old.type, new.type) in _STORED_ALIKE:
+                continue
             if (new.type, new.parameters) != (old.type, old.parameters) and widened.isdisjoint(
                 path[: depth + 1] for depth in range(len(path))
             ):

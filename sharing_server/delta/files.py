@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta import deletion_vectors
-from sharing_server.delta.keys import FOREIGN_MARK, keys_of
+from sharing_server.delta.keys import FOREIGN_MARK, IN_A_LOG, keys_of
 from sharing_server.storage.location import Location
-from sharing_server.text_columns import as_bytes, escape, join, may_contain
+from sharing_server.text_columns import as_bytes, concatenated, escape, join, may_contain
 
 T = TypeVar("T")
 
@@ -126,6 +126,16 @@ class FileBatch:
             return found if found.true_count else None
 
         return self.memo(("foreign", column), derive)
+
+    def in_a_log(self, column: str) -> pa.Array | None:
+        """Which rows of a key column name a file in a log folder; None if none does."""
+
+        def derive() -> pa.Array | None:
+            if b"_delta_log" not in concatenated(self[column]).to_pybytes().lower():
+                return None
+            return pc.match_substring_regex(self[column], IN_A_LOG).fill_null(False)
+
+        return self.memo(("in a log", column), derive)
 
     def partitions(self) -> pa.DictionaryArray:
         """The `partition` column with each distinct value once, few enough to handle in Python."""

@@ -16,9 +16,12 @@ from sharing_server.text_columns import rewrite_unless
 
 FOREIGN_MARK = "://"
 
+IN_A_LOG = r"(?i)(^|/)_delta_log(/|$)"
+"""Finds a key or name in a log folder, in any case, as some disks ignore that."""
+
 _SEGMENT = r"[\w=~-][\w=~.-]*"
 _ALREADY_A_KEY = rf"^{_SEGMENT}(/{_SEGMENT})*$"
-_URI = re.compile(r"(file|[A-Za-z][A-Za-z0-9+.-]*(?=://)):(?://([^/]*))?(/.*)", re.DOTALL)
+_URI = re.compile(r"(file|[A-Za-z][A-Za-z0-9+.-]*(?=:/)):(?://([^/]*))?(/.*)", re.DOTALL)
 
 
 def keys_of(paths: pa.Array, root: Location) -> pa.Array:

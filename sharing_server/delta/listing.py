@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from sharing_server.errors import BrokenTable, VersionGone
+from sharing_server.errors import BrokenTable, DamagedLog, VersionGone
 from sharing_server.storage.folder import FileInfo, Folder
 
 LOG_DIRECTORY = "_delta_log"
@@ -149,7 +149,7 @@ class Listing:
                 f"Version {wanted} is no longer in the table's log. The earliest usable version "
                 f"is {earliest}: start there, or from a new snapshot."
             )
-        return BrokenTable(
+        return DamagedLog(
             f"The table's log has a gap: version {absent} is missing, so version {wanted} cannot "
             "be read. The provider must restore the missing commit."
         )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sharing_server.delta.parquet_files import open_parquet
 from sharing_server.storage.folder import FileInfo, Folder
 
 _TAIL_BYTES = 1 << 20
@@ -35,11 +36,7 @@ async def open_columns(
         fetched_from = footer_start
 
     def plan() -> tuple[pq.ParquetFile, dict[int, str], list[tuple[int, int]]]:
-        reader = pq.ParquetFile(
-            pa.BufferReader(pa.py_buffer(image)),
-            coerce_int96_timestamp_unit="us",
-            page_checksum_verification=True,
-        )
+        reader = open_parquet(pa.BufferReader(pa.py_buffer(image)))
         paths = enumerate(column.path for column in reader.schema)
         leaves = {index: path for index, path in paths if wanted(path)}
         return reader, leaves, list(_pieces(reader.metadata, list(leaves), fetched_from))

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import orjson
@@ -11,7 +12,13 @@ from sharing_server.delta.commit_times import LOOK_BACK, CommitTimes
 from sharing_server.delta.definition import Definition
 from sharing_server.delta.listing import LOG_DIRECTORY, Listing, commit_name, list_log
 from sharing_server.delta.log import Lineage, Log
-from sharing_server.errors import BrokenTable, FileChanged, Unsupported
+from sharing_server.errors import (
+    BrokenTable,
+    DamagedLog,
+    FileChanged,
+    UnsupportedTable,
+    VersionGone,
+)
 from sharing_server.storage.folder import FileInfo, Folder
 
 _MOST_LISTED_COMMITS = 50_000
@@ -47,6 +54,7 @@ class Table:
         self._cache = cache
         self._is_managed = False
         self._head: Head | None = None
+        self._last_readable: Head | None = None
         self._checked_at = self._reviewed_at = 0.0
         self._waiting: list[asyncio.Future[Head]] = []
         self._checker: asyncio.Task[None] | None = None
@@ -67,8 +75,34 @@ class Table:
         return self._head is not None
 
     def forget(self) -> None:
-        """For when a log file turns out not to be the one that was listed."""
-        self._head = None
+        """Drops all that is known of the log, also by a check that is under way."""
+        if self._head:
+            self._head.log.lineage.is_forgotten = True
+        self._head = self._last_readable = None
+
+    async def last_readable(self) -> Head | None:
+        """For a damaged log: the table as it stood before the damage. Call `head` first."""
+        listing = Listing(0).including(await list_log(self.folder, 0))
+        known, lineage = self._last_readable, Lineage()
+        if known and known.log.listing == listing:
+            return known
+
+        async def opened(version: int) -> Head | None:
+            with suppress(DamagedLog, VersionGone):
+                return await self._open_at(listing, lineage, version)
+            return None
+
+        # From one checkpoint to the next, damage spoils every version after it.
+        end = (listing.latest or 0) + 1
+        for start in sorted({0, *listing.checkpoints}, reverse=True):
+            if head := await opened(start):
+                while end - head.version > 1:
+                    later = await opened(middle := (head.version + end) // 2)
+                    head, end = (later, end) if later else (head, middle)
+                self._last_readable = head
+                return head
+            end = start
+        return None
 
     async def is_outdated(self) -> bool:
         """After a failure: whether any log file has come, gone or changed since it was listed."""
@@ -120,6 +154,8 @@ class Table:
             head = await self._check()
         except FileChanged:
             head = await self._load()
+        if head.log.lineage.is_forgotten:
+            head = await self._load()
         self._head, self._checked_at = head, started
         return head
 
@@ -167,10 +203,13 @@ class Table:
                 "There is no Delta table at this table's location. The provider must correct it.",
                 detail=f"no commits in {self.folder.location / LOG_DIRECTORY}",
             )
+        return await self._open_at(listing, lineage, latest)
+
+    async def _open_at(self, listing: Listing, lineage: Lineage, latest: int) -> Head:
         log = Log(self.folder, self._cache, lineage, listing, latest)
         definition = await log.definition(latest)
         if definition.is_catalog_managed and not self._is_managed:
-            raise Unsupported(
+            raise UnsupportedTable(
                 "This table is catalog-managed: only its catalog knows its latest commits, so it "
                 "cannot be shared by path. The provider must add the catalog under `catalogs`, "
                 "and give the table's location as catalog://NAME/catalog.schema.table."

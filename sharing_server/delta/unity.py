@@ -14,6 +14,7 @@ from yarl import URL
 
 from sharing_server.config.storage import CatalogSettings
 from sharing_server.config.values import decoded_uri
+from sharing_server.delta.unity_tokens import CatalogTokens
 from sharing_server.errors import BrokenTable, Unavailable
 from sharing_server.storage.bucket import Lease
 from sharing_server.storage.location import Location
@@ -41,6 +42,7 @@ class UnityCatalog:
         self._session: aiohttp.ClientSession | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._was_used = False
+        self._tokens = CatalogTokens(settings.oauth) if settings.oauth else None
 
     async def load(self, table: str) -> Entry:
         reply = await self._get(_table_route(table))
@@ -103,9 +105,17 @@ class UnityCatalog:
         if self._session is None:
             self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
             self._keeper = asyncio.create_task(self._keep_while_used(self._session))
-        self._was_used, token = True, self.settings.token
-        headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
-        async with self._session.get(url, headers=headers, allow_redirects=False) as reply:
+        self._was_used, session, tokens = True, self._session, self._tokens
+        if tokens is None:
+            fixed = self.settings.token
+            reply = await _get_as(session, url, fixed.get_secret_value() if fixed else None)
+        else:
+            reply = await _get_as(session, url, token := await tokens.get(session))
+            if reply.status == 401:  # Revoked, or expired early.
+                reply.release()
+                tokens.discard(token)
+                reply = await _get_as(session, url, await tokens.get(session))
+        async with reply:
             yield reply
 
     async def _keep_while_used(self, session: aiohttp.ClientSession) -> None:
@@ -128,6 +138,13 @@ class UnityCatalog:
             ) from None
 
 
+async def _get_as(
+    session: aiohttp.ClientSession, url: URL, token: str | None
+) -> aiohttp.ClientResponse:
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return await session.get(url, headers=headers, allow_redirects=False)
+
+
 def _table_route(table: str) -> str:
     names = (quote(name, safe="") for name in table.split(".", 2))
     return "/delta/v1/catalogs/{}/schemas/{}/tables/{}".format(*names)
@@ -135,4 +152,4 @@ def _table_route(table: str) -> str:
 
 def _location(url: str) -> Location:
     """A catalog's locations are URIs, and so are percent-encoded."""
-    return Location.parse(decoded_uri(url))
+    return Location.parse(re.sub(r"^dbfs:/+", "dbfs:///", decoded_uri(url)))

@@ -1,8 +1,13 @@
 """The checkpoint file, which says where a stream goes on."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
 
 from sharing_server.atomic_files import write_atomically
 from sharing_server.errors import FollowError
@@ -23,6 +28,21 @@ class Checkpoint:
     path: Path | None
     """None keeps nothing."""
     table: str
+
+    @contextmanager
+    def locked(self) -> Iterator[Self]:
+        """Keeps other processes out. The system frees the lock if this one is killed."""
+        if self.path is None:
+            yield self
+            return
+        path = self.path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(path.with_name(f".{path.name}.lock")).acquire(timeout=0)
+        except Timeout:
+            raise FollowError(f"Another process is using the checkpoint {self.path}.") from None
+        with lock:
+            yield replace(self, path=path)
 
     def load(self) -> Offset | None:
         if self.path is None or not self.path.exists():

@@ -92,9 +92,14 @@ def require_fitting(options: TableOptions, definition: Definition) -> None:
         for column, texts in options.partition_filter.items()
     }
     Slice.of(literals).require_applicable(definition)
-    redaction = _redaction(options, lambda name: ())
+    redaction = redaction_for_nobody(options)
     redaction.hidden_paths(definition, definition)
     redaction.row_test(definition, definition)
+
+
+def redaction_for_nobody(options: TableOptions) -> Redaction:
+    """For the operator's own checks: every property is null."""
+    return _redaction(options, lambda name: ())
 
 
 def property_values(name: str, properties: Properties) -> Sequence[str]:

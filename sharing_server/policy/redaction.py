@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sharing_server.delta.definition import Definition
 from sharing_server.delta.schema import Column
-from sharing_server.errors import Forbidden
+from sharing_server.errors import Forbidden, PolicyDoesNotFit
 from sharing_server.policy.row_filter import RowFilter, RowTest
 
 
@@ -60,7 +60,7 @@ class Redaction:
 
 def inapplicable(detail: str) -> Forbidden:
     """Only the operator is told which column is meant."""
-    return Forbidden(
+    return PolicyDoesNotFit(
         "Your part of this table cannot be told from the rest at this version. "
         "Ask for another version, or ask the provider to check the table's policy.",
         detail=detail,

@@ -1,7 +1,7 @@
 """One request about one table: who asks, and what it takes to answer."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 from sharing_server.access.allowances import Allowance
 from sharing_server.access.recipient import Grant
 from sharing_server.config.settings import Settings
+from sharing_server.delta.commit_times import moment_of
 from sharing_server.delta.keys import foreign_prefix
 from sharing_server.delta.table import Head, Table
 from sharing_server.delta.tables import Tables
-from sharing_server.errors import InvalidRequest, Unsupported
+from sharing_server.errors import DamagedLog, InvalidRequest, Unsupported
 from sharing_server.protocol.client import Client, Format
 from sharing_server.protocol.file_lines import FileLines
 from sharing_server.protocol.id_order import IdOrder
@@ -57,11 +58,31 @@ class Call:
         staleness = self.settings.staleness_seconds
         if any(isinstance(at, datetime) for at in mentioned):
             staleness = 0
-        head = await self.table.head(staleness)
-        if staleness and any(isinstance(at, int) and at > head.version for at in mentioned):
-            head = await self.table.head()
+        try:
+            head = await self.table.head(staleness)
+            if staleness and any(isinstance(at, int) and at > head.version for at in mentioned):
+                head = await self.table.head()
+        except DamagedLog:
+            if (earlier := await self._before_damage(mentioned)) is None:
+                raise
+            head = earlier
         self.grant.policy.require_version(head.version)
         return head
+
+    async def _before_damage(self, mentioned: Sequence[At | None]) -> Head | None:
+        """The last readable version, if the request needs nothing after it."""
+        points = [at for at in mentioned if at is not None]
+        if not points or len(points) < len(mentioned):
+            return None
+        if (head := await self.table.last_readable()) is None:
+            return None
+        # A redaction names columns as the latest version does, which may have renamed them.
+        may_be_renamed = head.definition.mapped or head.log.listing.latest != head.version + 1
+        if self.grant.policy.redaction and may_be_renamed:
+            return None
+        committed = moment_of(await head.times.of(head.version))
+        is_beyond = (at > head.version if isinstance(at, int) else at > committed for at in points)
+        return None if any(is_beyond) else head
 
     async def history(self, head: Head, first: int, last: int) -> Head:
         """The head, ready to read a range of versions that the recipient may see."""

@@ -79,8 +79,6 @@ def parse_query(body: Fields) -> SnapshotQuery | RangeQuery:
     refresh_token = text(body, "refreshToken")
     if refresh_token and (at is not None or start is not None):
         raise InvalidRequest("A refreshToken already fixes the version; do not also give one.")
-    if start is None and body.get("endingVersion") is not None:
-        raise InvalidRequest("An endingVersion needs a startingVersion.")
     if start is not None:
         return RangeQuery(
             start,
@@ -92,7 +90,9 @@ def parse_query(body: Fields) -> SnapshotQuery | RangeQuery:
         )
     return SnapshotQuery(
         at,
-        Hints(body.get("jsonPredicateHints"), body.get("predicateHints"), body.get("limitHint")),
+        Hints(
+            *(_flat(body.get(key)) for key in ("jsonPredicateHints", "predicateHints", "limitHint"))
+        ),
         _paging(body),
         flag(body, "includeRefreshToken"),
         refresh_token,
@@ -122,7 +122,7 @@ def integer(fields: Fields, name: str, least: int = 0) -> int | None:
     value = fields.get(name)
     if value is None:
         return None
-    if not re.fullmatch(r"-?[0-9]{1,19}", str(value)) or int(value) < least:
+    if not re.fullmatch(r"-?[0-9]{1,19}", str(_scalar(value))) or int(value) < least:
         raise InvalidRequest(f"{name} must be a whole number, {least} or more.")
     return int(value)
 
@@ -141,7 +141,7 @@ def moment(fields: Fields, name: str) -> datetime | None:
 
 
 def flag(fields: Fields, name: str) -> bool:
-    value = str(fields.get(name)).lower()
+    value = str(_scalar(fields.get(name))).lower()
     if value not in ("true", "false", "none"):
         raise InvalidRequest(f"{name} must be true or false.")
     return value == "true"
@@ -152,6 +152,15 @@ def text(fields: Fields, name: str) -> str | None:
     if value is not None and not isinstance(value, str):
         raise InvalidRequest(f"{name} must be a string.")
     return value
+
+
+def _flat(value: Any) -> Any:
+    return [*map(_scalar, value)] if isinstance(value, list) else _scalar(value)
+
+
+def _scalar(value: Any) -> Any:
+    """No field holds nested values, and printing a deep one would overflow the stack."""
+    return ... if value and isinstance(value, list | dict) else value
 
 
 def _paging(fields: Fields) -> Paging:

@@ -84,6 +84,11 @@ def end_stream_line(
     )
 
 
+def error_line(message: str, status: int) -> bytes:
+    """Ends a reply that has failed midway. Spark retries or not by the status, as for a reply's."""
+    return _line("endStreamAction", {"errorMessage": message, "httpStatusErrorCode": status})
+
+
 def _plain_schema(text: str) -> str:
     """As from the reference server: of a top-level field's metadata, only the comment."""
     schema = json.loads(text)

@@ -6,6 +6,9 @@ import pyarrow as pa
 
 from sharing_server.delta.arrow_types import arrow_type
 from sharing_server.delta.schema import Column
+from sharing_server.rewrite.faults import SchemaMismatch
+
+_IS_NESTED_AS = {"struct": pa.types.is_struct, "array": pa.types.is_list, "map": pa.types.is_map}
 
 
 def position_of(column: Column, fields: Iterable[pa.Field], by_id: bool) -> int | None:
@@ -14,7 +17,7 @@ def position_of(column: Column, fields: Iterable[pa.Field], by_id: bool) -> int 
     if by_id:
         ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields]
         if not any(ids):
-            raise ValueError("its columns are mapped by id, but it has no field ids")
+            raise SchemaMismatch("its columns are mapped by id, but it has no field ids")
         return _index(ids, str(column.field_id).encode())
     names = [field.name for field in fields]
     exact = _index(names, column.physical_name)
@@ -43,15 +46,18 @@ def _converted(values: pa.Array, column: Column, by_id: bool) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     if not column.children:
-        # Some writers store nanoseconds, which Delta has no use for.
-        return values.cast(kind, safe=not pa.types.is_timestamp(values.type))
+        try:
+            # Some writers store nanoseconds, which Delta has no use for.
+            return values.cast(kind, safe=not pa.types.is_timestamp(values.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+            raise _mismatch(column, values.type) from None
+    if not _IS_NESTED_AS[column.type](values.type):
+        raise _mismatch(column, values.type)
     if column.type == "struct":
         children = [conformed(values, child, by_id) for child in column.children]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
 
     values = pa.concat_arrays([values]) if values.offset else values
-    if pa.types.is_fixed_size_list(values.type):  # From the notes that Arrow leaves in a file.
-        values = values.cast(pa.list_(values.type.value_field))
     parts = [values.values] if column.type == "array" else [values.keys, values.items]
     inner = [_converted(*pair, by_id) for pair in zip(parts, column.children, strict=True)]
     nested = pa.ListArray if column.type == "array" else pa.MapArray
@@ -59,6 +65,8 @@ def _converted(values: pa.Array, column: Column, by_id: bool) -> pa.Array:
 
 
 def _is_plain(kind: pa.DataType, column: Column) -> bool:
+    if column.children and not _IS_NESTED_AS[column.type](kind):
+        return False
     if column.type == "struct":
         return is_stored_plainly(kind, column.children)
     if column.children:
@@ -66,6 +74,10 @@ def _is_plain(kind: pa.DataType, column: Column) -> bool:
         return all(map(_is_plain, parts, column.children))
     wanted = arrow_type(column)
     return bool(kind == wanted or (pa.types.is_timestamp(kind) and pa.types.is_timestamp(wanted)))
+
+
+def _mismatch(column: Column, stored: pa.DataType) -> SchemaMismatch:
+    return SchemaMismatch(f"the {column.type} column {column.name} is stored as {stored}")
 
 
 def _index(items: Sequence[object], item: object) -> int | None:

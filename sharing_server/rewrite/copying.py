@@ -10,8 +10,10 @@ import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sharing_server.delta.arrow_types import arrow_type, arrow_value
+from sharing_server.delta.parquet_files import open_parquet
 from sharing_server.delta.schema import Column
 from sharing_server.rewrite.columns import conformed, is_stored_plainly, position_of
+from sharing_server.rewrite.faults import SchemaMismatch, decoding
 from sharing_server.rewrite.orders import Order
 
 _CHANGE_TYPE = Column("_change_type", ("_change_type",), "string")
@@ -41,16 +43,10 @@ def write_copy(
     order: Order, marked: BitMap64, source: BinaryIO, target: BinaryIO
 ) -> Iterator[None]:
     """Pauses after each batch. `marked` has the rows to keep of a difference, or else to drop."""
-    reader = pq.ParquetFile(
-        source,
-        buffer_size=_READ_BYTES,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit="us",
-        arrow_extensions_enabled=False,
-        page_checksum_verification=True,
-    )
+    with decoding():
+        reader = open_parquet(source, buffer_size=_READ_BYTES, pre_buffer=False)
     if marked and marked.max() >= reader.metadata.num_rows:
-        raise ValueError("its deletion vector marks a row beyond its end")
+        raise SchemaMismatch("its deletion vector marks a row beyond its end")
     schema = pa.schema({column.name: arrow_type(column) for column in _columns(order)})
     notes = {k: v for k, v in (reader.metadata.metadata or {}).items() if k in _CALENDAR_NOTES}
     writer = pq.ParquetWriter(
@@ -86,16 +82,24 @@ def _batches(reader: pq.ParquetFile, order: Order) -> Iterator[pa.RecordBatch]:
         most = max(1, min(rows, _MOST_BATCH_ROWS))
         # A footer gives encoded sizes, and a repeated string takes far more once it is read.
         first = min(most, _FIRST_BATCH_ROWS)
-        for batch in reader.iter_batches(first, [index], names, use_threads=False):
+        for batch in _decoded(reader.iter_batches(first, [index], names, use_threads=False)):
             yield batch
             fitting = _BATCH_BYTES * len(batch) // max(1, batch.nbytes)
             reader.reader.set_batch_size(max(1, min(fitting, most)))
 
 
+def _decoded(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    with decoding():
+        yield from batches
+
+
 def _column(stored: pa.RecordBatch, column: Column, order: Order) -> pa.Array:
     if column in order.recipe.source.partition_columns:
         text, kind = order.partition.get(column.physical_name), arrow_type(column)
-        value = arrow_value(text, column).cast(kind) if text else pa.scalar(None, kind)
+        try:
+            value = arrow_value(text, column).cast(kind) if text else pa.scalar(None, kind)
+        except ValueError as error:
+            raise SchemaMismatch(f"its partition value for {column.name}: {error}") from None
         return pa.repeat(value, len(stored))
     values = conformed(stored, column, _by_id(column, order))
     if column is _CHANGE_TYPE and order.recipe.row_test:

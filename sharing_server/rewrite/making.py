@@ -1,21 +1,23 @@
 """Fills one order: fetches the source and its vectors, writes the copy, and publishes it."""
 
 import asyncio
+import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sharing_server.delta.bitmaps import Vector
 from sharing_server.delta.keys import FOREIGN_MARK, foreign_prefix, name_of
 from sharing_server.delta.parquet_columns import open_columns
-from sharing_server.errors import BrokenTable, Unavailable
+from sharing_server.errors import BrokenTable
+from sharing_server.policy.confinement import require_outside_logs
 from sharing_server.rewrite.copying import can_stay, could_stay, write_copy
+from sharing_server.rewrite.faults import decoding, explained
 from sharing_server.rewrite.orders import Copy, Order
 from sharing_server.rewrite.shelf import Shelf
 from sharing_server.rewrite.statistics import statistics_of
@@ -36,22 +38,33 @@ async def make_copy(order: Order, sources: Sources, shelf: Shelf, scratch: Path)
         if not marked:
             return await shelf.publish(order.id, None, _NO_ROWS)
     folder, file = await _find(order.key, sources)
-    with _explained(file):
+    with explained(file.name):
         if could_stay(order):
-            reader, _ = await open_columns(folder, file, lambda path: False)
+            with decoding():
+                reader, _ = await open_columns(folder, file, lambda path: False)
             if can_stay(order, reader.schema_arrow):
                 original = Copy(None, file.size, reader.metadata.num_rows, None)
                 return await shelf.publish(order.id, None, original)
-
         scratch.mkdir(parents=True, exist_ok=True)
         # Scratch files have no names, so that not even SIGKILL leaves them behind.
         with tempfile.TemporaryFile(dir=scratch) as target:
             async with _fetched(folder, file, scratch) as source:
-                steps = write_copy(order, marked, source, target)
-                while await asyncio.to_thread(next, steps, True) is None:
-                    pass
+                await _in_threads(write_copy(order, marked, source, target))
             about = await asyncio.to_thread(_described, order, target)
             return await shelf.publish(order.id, target if about.rows else None, about)
+
+
+async def try_copy(order: Order, sources: Sources, scratch: Path) -> None:
+    """Raises whatever making a snapshot's copy would, but keeps nothing."""
+    marked, (folder, file) = await _rows(order.without, sources), await _find(order.key, sources)
+    with explained(file.name), open(os.devnull, "wb") as nowhere:
+        async with _fetched(folder, file, scratch) as source:
+            await _in_threads(write_copy(order, marked, source, nowhere))
+
+
+async def _in_threads(steps: Iterator[None]) -> None:
+    while await asyncio.to_thread(next, steps, True) is None:
+        pass
 
 
 @asynccontextmanager
@@ -61,6 +74,7 @@ async def _fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterat
             yield original
         await folder.read(file, 0, 0)  # Fails if the file has changed meanwhile.
         return
+    scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=scratch) as download:
         for start in range(0, file.size, _PIECE_BYTES):
             piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
@@ -90,26 +104,10 @@ async def _find(key: str, sources: Sources) -> tuple[Folder, FileInfo]:
     if FOREIGN_MARK in key:
         folder = next(each for each in sources if key.startswith(foreign_prefix(each.location)))
         key = key.removeprefix(foreign_prefix(folder.location))
+    require_outside_logs(folder.location, name_of(key))
     if (file := await folder.stat(name_of(key))) is None:
         raise BrokenTable(
             "A file of this table is gone, most likely vacuumed. Read a later version.",
             detail=str(folder.location / name_of(key)),
         )
     return folder, file
-
-
-@contextmanager
-def _explained(file: FileInfo) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, ValueError, TypeError, AttributeError, OSError) as error:
-        detail = f"{file.name}: {error}"
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise Unavailable(
-                "The server could not make a copy. Try again.", detail=detail
-            ) from None
-        raise BrokenTable(
-            "A file of this table is corrupt, or does not fit its schema. "
-            "The provider must restore it.",
-            detail=detail,
-        ) from None

@@ -6,7 +6,7 @@ both reading and signing.
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
@@ -50,6 +50,7 @@ _REST_SECONDS = 10
 _LAST_SECONDS = 300
 # Not every store takes deletes in bulk, and a refusal of one has no status.
 _PLAIN_DELETES = {"aws_disable_bulk_delete": "true"}
+_ONLY_VIRTUAL_HOSTS = ("aliyuncs.com", "myqcloud.com")  # Alibaba OSS and Tencent COS.
 _KEY_OPTIONS = ("access_key_id", "secret_access_key", "session_token")
 
 
@@ -73,25 +74,37 @@ class AwsBucket:
 
         self._region: str = client.meta.region_name
         self._endpoint: str = client.meta.endpoint_url
-        self._public_url = _bucket_url(settings.public_endpoint or self._endpoint, name)
+        self._requester_pays = settings.choice("requester_pays") == "true"
+        style = settings.choice("addressing_style") or (client.meta.config.s3 or {}).get(
+            "addressing_style"
+        )
+        self._url = _bucket_url(self._endpoint, name, style)
+        self._public_url = _bucket_url(settings.public_endpoint or self._endpoint, name, style)
 
     def new_store(self) -> ObjectStore:
-        url = _bucket_url(self._endpoint, self._name)
         return S3Store(
             self._name,
             region=self._region,
             # With this style obstore takes the endpoint to be the bucket's whole URL.
             # It is given twice, or AWS_ENDPOINT_URL_S3 would win.
-            endpoint=url,
-            config=cast("S3Config", {"aws_endpoint_url_s3": url, **_PLAIN_DELETES}),
+            endpoint=self._url,
+            config=cast("S3Config", {"aws_endpoint_url_s3": self._url, **_PLAIN_DELETES}),
             virtual_hosted_style_request=True,
+            request_payer=self._requester_pays,
             credential_provider=self._credential,
             **PATIENCE,
         )
 
     def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> S3Signer:
         url = f"{self._public_url}/{quote(prefix)}"
-        return S3Signer(url, self._region, self._keys(), signed_at, lifetime_seconds)
+        return S3Signer(
+            url,
+            self._region,
+            self._keys(),
+            signed_at,
+            lifetime_seconds,
+            requester_pays=self._requester_pays,
+        )
 
     def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
         role, on_aws = self._settings.option("directory_role_arn"), _is_aws(self._endpoint)
@@ -152,14 +165,26 @@ def _region_of(bucket: str, client: Any) -> str | None:
 
 
 def _is_aws(endpoint: str) -> bool:
-    return (urlsplit(endpoint).hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn"))
+    """In any of its partitions: China, the European Sovereign Cloud and so on."""
+    partitions = _LOADER.load_data("partitions")["partitions"]
+    return _is_under(endpoint, (each["outputs"]["dnsSuffix"] for each in partitions))
 
 
-def _bucket_url(endpoint: str, bucket: str) -> str:
-    # A bucket name with periods would not match AWS's wildcard certificate.
-    if _is_aws(endpoint) and "." not in bucket:
-        return endpoint.rstrip("/").replace("://", f"://{bucket}.", 1)
-    return f"{endpoint.rstrip('/')}/{bucket}"
+def _is_under(endpoint: str, domains: Iterable[str]) -> bool:
+    return (urlsplit(endpoint).hostname or "").endswith(tuple(f".{each}" for each in domains))
+
+
+def _bucket_url(endpoint: str, bucket: str, style: str | None) -> str:
+    endpoint = endpoint.rstrip("/")
+    if style not in ("virtual", "path"):
+        # A bucket name with periods would not match a wildcard certificate.
+        is_known = _is_aws(endpoint) or _is_under(endpoint, _ONLY_VIRTUAL_HOSTS)
+        style = "virtual" if is_known and "." not in bucket else "path"
+    if style == "path":
+        return f"{endpoint}/{bucket}"
+    # These stores' consoles give the endpoint with the bucket already in it.
+    has_bucket = f"://{bucket}." in endpoint and not _is_aws(endpoint)
+    return endpoint if has_bucket else endpoint.replace("://", f"://{bucket}.", 1)
 
 
 @contextmanager

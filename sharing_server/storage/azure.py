@@ -17,17 +17,24 @@ if TYPE_CHECKING:
     from obstore.store import AzureCredential
 
 
+_ONELAKE_DOMAIN = ".fabric.microsoft.com"
+
+
 class AzureContainer:
     def __init__(self, name: str, settings: StorageSettings, lease: Lease | None = None) -> None:
         """The name is `container`, or `container@account.dfs.core.windows.net`."""
         container, _, host = name.partition("@")
         usual = _from_environment()
+        is_onelake = host.endswith(_ONELAKE_DOMAIN)
         account = host.partition(".")[0] or settings.option("account_name") or usual["account"]
+        if is_onelake:  # Its regional and private hosts have other names, but no other account.
+            account = "onelake"
         if not account:
             raise no_credentials("name the account: container@account.dfs.core.windows.net")
         if usual["account"] not in (None, account):
             usual = dict.fromkeys(usual)
-        host = host.replace(".dfs.", ".blob.") or f"{account}.blob.core.windows.net"
+        suffix = usual["suffix"] or "core.windows.net"
+        host = host.replace(".dfs.", ".blob.") or f"{account}.blob.{suffix}"
         endpoint = (settings.endpoint or usual["endpoint"] or f"https://{host}").rstrip("/")
         self._resource = f"{account}/{container}"
         self._public_url = f"{settings.public_endpoint or endpoint}/{container}"
@@ -41,7 +48,7 @@ class AzureContainer:
         elif not lease:
             with needing_extra("azure"):
                 from sharing_server.storage.azure_identity import AzureIdentity
-            self._identity = AzureIdentity(endpoint, settings)
+            self._identity = AzureIdentity(endpoint, settings, is_onelake=is_onelake)
 
     def new_store(self) -> ObjectStore:
         account, _, container = self._resource.partition("/")
@@ -84,16 +91,17 @@ class AzureContainer:
 def _from_environment() -> dict[str, str | None]:
     """The variables of the Azure command line, and those of Delta's Rust and Python libraries."""
     parts = (p.partition("=") for p in os.getenv("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
-    connection = {key: value for key, _, value in parts}
+    connection = {key.strip().lower(): value.strip() for key, _, value in parts}
 
     def first(key: str, *names: str) -> str | None:
         given = (os.getenv(f"AZURE_STORAGE_{name}") for name in names)
-        return next(filter(None, given), connection.get(key))
+        return next(filter(None, given), connection.get(key.lower()))
 
     return {
         "account": first("AccountName", "ACCOUNT_NAME", "ACCOUNT"),
         "key": first("AccountKey", "ACCOUNT_KEY", "KEY"),
         "endpoint": first("BlobEndpoint", "ENDPOINT"),
+        "suffix": first("EndpointSuffix"),
     }
 
 

@@ -19,10 +19,15 @@ if TYPE_CHECKING:
 
 _LONGEST_KEY_LIFE = timedelta(days=7) - RENEW_WITH
 _CLOCK_SKEW = timedelta(minutes=15)
+_ONELAKE_CLOCK_SKEW = timedelta(minutes=5)
+_ONELAKE_RENEWAL = timedelta(minutes=10)
 
 
 class AzureIdentity:
-    def __init__(self, account_url: str, settings: StorageSettings) -> None:
+    def __init__(
+        self, account_url: str, settings: StorageSettings, *, is_onelake: bool = False
+    ) -> None:
+        self._is_onelake = is_onelake
         tenant, client = settings.option("tenant_id"), settings.option("client_id")
         self._credential: ClientSecretCredential | DefaultAzureCredential
         with _explained():
@@ -50,14 +55,11 @@ class AzureIdentity:
         return {"token": token.token, "expires_at": datetime.fromtimestamp(token.expires_on, UTC)}
 
     def key(self, seconds: int) -> AzureKey:
-        """A key that outlives what it is to sign."""
-        now = datetime.now(UTC)
-        needed = now + min(timedelta(seconds=seconds), _LONGEST_KEY_LIFE - RENEW_WITH)
+        """A key that outlives what it is to sign, as far as the store allows."""
+        start, needed, end = self._span(datetime.now(UTC), timedelta(seconds=seconds))
         with self._renewing, _explained():
-            if self._key is None or (self._key.expires or now) < needed:
-                given = self._service.get_user_delegation_key(
-                    now - _CLOCK_SKEW, needed + RENEW_WITH
-                )
+            if self._key is None or (self._key.expires or start) < needed:
+                given = self._service.get_user_delegation_key(start, end)
                 fields = {
                     "skoid": given.signed_oid,
                     "sktid": given.signed_tid,
@@ -68,6 +70,17 @@ class AzureIdentity:
                 }
                 self._key = AzureKey(str(given.value), {k: str(v) for k, v in fields.items()})
             return self._key
+
+    def _span(self, now: datetime, wanted: timedelta) -> tuple[datetime, datetime, datetime]:
+        """When a new key would start, until when an old one must last, and the new one's end."""
+        if not self._is_onelake:
+            needed = now + min(wanted, _LONGEST_KEY_LIFE - RENEW_WITH)
+            return now - _CLOCK_SKEW, needed, needed + RENEW_WITH
+        # OneLake's keys last an hour at most, and no longer than the token that asks for them.
+        start = now - _ONELAKE_CLOCK_SKEW
+        end = start + timedelta(hours=1)
+        end = min(end, self.token()["expires_at"] or end)
+        return start, min(now + wanted, end - _ONELAKE_RENEWAL), end
 
 
 @contextmanager

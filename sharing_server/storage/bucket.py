@@ -58,6 +58,11 @@ def needing_extra(name: str) -> Iterator[None]:
         raise no_credentials(f"{error}; install sharing-server[{name}]") from None
 
 
+def is_refusal(status: int) -> bool:
+    """Whether a service's HTTP status says that asking again will not help."""
+    return 400 <= status < 500 and status not in (408, 429)
+
+
 def no_credentials(detail: str) -> BrokenTable:
     return BrokenTable(
         "The server has no credentials for this table's storage. The provider must add them.",

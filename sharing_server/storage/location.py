@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -64,7 +65,14 @@ class Location:
 
     def resolved(self) -> Self:
         """With symbolic links followed."""
-        return self.parse(os.path.realpath(str(self))) if self.is_local else self
+        is_path = self.is_local and "\0" not in self.path
+        return self.parse(os.path.realpath(str(self))) if is_path else self
+
+    def ancestors(self) -> Iterator["Location"]:
+        """Every location that contains this one, itself included."""
+        names = self.path.split("/") if self.path else []
+        for depth in range(len(names) + 1):
+            yield Location(self.scheme, self.bucket, "/".join(names[:depth]))
 
     def contains(self, other: "Location") -> bool:
         """Matches whole segments: `orders` does not contain `orders_private`."""

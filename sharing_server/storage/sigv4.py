@@ -40,6 +40,8 @@ class PresignedGet:
         signed_at: int,
         seconds: int,
         token: str | None = None,
+        *,
+        requester_pays: bool = False,
     ) -> None:
         seconds = min(seconds, _LONGEST_LIFETIME_SECONDS)
         stamp = f"{datetime.fromtimestamp(signed_at, UTC):%Y%m%dT%H%M%SZ}"
@@ -53,6 +55,8 @@ class PresignedGet:
             "SignedHeaders": "host",
         }
         query = urlencode({f"X-{vendor}-{k}": v for k, v in fields.items()}, quote_via=quote)
+        if requester_pays:  # In lower case, so it sorts last. Recipients can send no header.
+            query += "&x-amz-request-payer=requester"
         self.query = f"?{query}&X-{vendor}-Signature="
         self.expires_ms = (signed_at + seconds) * 1000
 
@@ -67,7 +71,14 @@ class S3Signer:
     is_quick = True
 
     def __init__(
-        self, prefix: str, region: str, keys: AwsKeys, signed_at: int, seconds: int
+        self,
+        prefix: str,
+        region: str,
+        keys: AwsKeys,
+        signed_at: int,
+        seconds: int,
+        *,
+        requester_pays: bool = False,
     ) -> None:
         service = f"{region}/s3/aws4_request"
         request = self._request = PresignedGet(
@@ -79,6 +90,7 @@ class S3Signer:
             signed_at,
             seconds,
             keys.token,
+            requester_pays=requester_pays,
         )
         self.prefix = prefix
         self.query = request.query

@@ -5,7 +5,7 @@ from functools import partial
 
 from sharing_server.config.storage import StorageSettings
 from sharing_server.config.values import STORE_KINDS
-from sharing_server.errors import Unsupported
+from sharing_server.errors import UnsupportedTable
 from sharing_server.storage.aws import AwsBucket
 from sharing_server.storage.azure import AzureContainer
 from sharing_server.storage.bucket import Bucket, Lease
@@ -31,8 +31,13 @@ class Stores:
         """A lease takes the place of the server's own credentials."""
         if location.is_local:
             return LocalFolder(location)
+        if location.scheme == "dbfs":
+            raise UnsupportedTable(
+                "This table is at a dbfs:/ path, which only Databricks can resolve. The provider "
+                "must name the cloud folder behind it, or move the table there."
+            )
         if location.scheme not in STORE_KINDS:
-            raise Unsupported(f"This server cannot read {location.scheme}:// storage.")
+            raise UnsupportedTable(f"This server cannot read {location.scheme}:// storage.")
         bucket = Location(location.scheme, location.bucket, "")
         matching = (prefix for prefix in self._entries if prefix.contains(location))
         prefix = max(matching, key=lambda prefix: len(prefix.path), default=bucket)

@@ -1,10 +1,7 @@
 """The audit log: a JSON line for each request, refused ones too. It holds no secret."""
 
-import asyncio
 import logging
-import os
-import sys
-import time
+import random
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,11 +9,14 @@ from pathlib import Path
 import orjson
 
 from sharing_server.config.settings import Settings
+from sharing_server.telemetry.audit_sink import AuditSink, log_instead
+from sharing_server.telemetry.line_queue import LineQueue
 
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
 _LONGEST_TEXT = 200
+_FLUSH_SECONDS = 2
 
 
 @dataclass(slots=True)
@@ -39,23 +39,33 @@ class Event:
     error_code: str | None = None
     is_complete: bool = True
     seconds: float = 0
+    needs_provider: bool = False
+    """Whether it was refused for a fault of the table or its settings."""
+    requests: int | None = None
+    """How many requests this stands for, if it sums up a flood."""
+    is_throttled: bool = False
+    """Whether it is only counted, to be summed up with others."""
+    is_admitted: bool = False
+    """Whether the caller had valid credentials, and so counts against a recipient's limits."""
 
     @property
     def outcome(self) -> str:
         if self.status is None or not self.is_complete:
             return "failed" if self.error_code else "disconnected"
-        return "ok" if self.status < 400 else "refused" if self.status < 500 else "failed"
+        if self.status >= 500 or self.needs_provider:
+            return "failed"
+        return "ok" if self.status < 400 else "refused"
+
+
+def new_request_id() -> str:
+    return f"{random.getrandbits(64):016x}"
 
 
 class AuditLog:
     def __init__(self, path: Path | None) -> None:
         """None for standard output."""
-        self._path = path
-        self._descriptor = self._open(path) if path else sys.stdout.fileno()
-        self._next_look = 0.0
-        self._pending = bytearray()
         # Workers may share a pipe, which keeps only short writes whole.
-        self._largest_write = 65_536 if path else 4096
+        self._lines = LineQueue(AuditSink(path).write, largest_write=65_536 if path else 4096)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "AuditLog":
@@ -87,36 +97,16 @@ class AuditLog:
             "errorCode": event.error_code,
             "seconds": round(event.seconds, 4),
         }
+        if event.requests is not None:
+            record["requests"] = event.requests
         line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
-        if len(self._pending) + len(line) > self._largest_write:
-            self._flush()
-        if not self._pending:
-            # The requests that end in one turn of the event loop share a write.
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._pending += line
+        if not self._lines.put(line):
+            log_instead(line, "it is not being read")
 
-    def _flush(self) -> None:
-        lines, self._pending = self._pending, bytearray()
-        try:
-            self._follow_rotation()
-            os.write(self._descriptor, lines)
-        except OSError as error:
-            logger.error("Cannot write the audit log (%s): %s", error.strerror, lines.decode())
-
-    def _follow_rotation(self) -> None:
-        if self._path is None or time.monotonic() < self._next_look:
-            return
-        self._next_look = time.monotonic() + 1
-        if not (
-            self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
-        ):
-            old, self._descriptor = self._descriptor, self._open(self._path)
-            os.close(old)
-
-    @staticmethod
-    def _open(path: Path) -> int:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    def flush(self) -> None:
+        """Waits briefly until all is written. For the end of the process."""
+        for line in self._lines.drain(_FLUSH_SECONDS):
+            log_instead(line, "it is not being read")
 
 
 def _short(text: str | None) -> str | None:

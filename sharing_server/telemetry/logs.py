@@ -1,13 +1,21 @@
 """The operator's log: one line per event, marked with the request that caused it."""
 
 import logging
+import os
 import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from aiohttp.http import HttpProcessingError
 
+from sharing_server.telemetry.line_queue import LineQueue
+
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
 
+_STANDARD_ERROR = 2
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -19,18 +27,66 @@ class _OneLine(logging.Formatter):
         return f"{self.formatTime(record)} {record.levelname} [{request_id.get()}] {message}"
 
 
-def _without_request_text(record: logging.LogRecord) -> bool:
-    """aiohttp quotes the lines that it cannot parse, and they may hold a token or a signature."""
-    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+class _MalformedRequests(logging.Filter):
+    """aiohttp quotes the lines that it cannot parse, and they may hold a token or a signature.
+    Anybody can send them, so at most one a second is logged."""
+
+    _quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not (record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError)):
+            return True
+        if time.monotonic() < self._quiet_until:
+            return False
+        self._quiet_until = time.monotonic() + 1
         record.msg, record.args = "Refused a malformed HTTP request: %s", (type(error).__name__,)
         record.exc_info = None
-    return True
+        return True
+
+
+class _QueuedHandler(logging.Handler):
+    """Writes to standard error from a thread, and drops the lines that there is no room for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines = LineQueue(self._write, largest_write=4096)
+        self._dropped = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note = f"{self._dropped} log lines were not read in time.\n" if self._dropped else ""
+        line = f"{note}{self.format(record)}\n".encode(errors="backslashreplace")
+        self._dropped = 0 if self._lines.put(line) else self._dropped + 1
+
+    def flush(self) -> None:
+        self._lines.drain(seconds=2)
+
+    @staticmethod
+    def _write(lines: bytes) -> None:
+        with suppress(OSError):
+            while lines:
+                lines = lines[os.write(_STANDARD_ERROR, lines) :]
 
 
 def configure_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    _log_through(logging.StreamHandler())
     logging.getLogger("sharing_server").setLevel(logging.INFO)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
-    logging.getLogger("aiohttp.server").addFilter(_without_request_text)
+    logging.getLogger("aiohttp.server").filters = [_MalformedRequests()]
+
+
+@contextmanager
+def logging_without_waiting() -> Iterator[None]:
+    """For a server, which a pipe or terminal that is not being read must not stop."""
+    if stat.S_ISREG(os.fstat(_STANDARD_ERROR).st_mode):
+        yield
+        return
+    _log_through(handler := _QueuedHandler())
+    try:
+        yield
+    finally:
+        handler.flush()
+
+
+def _log_through(handler: logging.Handler) -> None:
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -43,6 +43,8 @@ class Keyring:
                 error.strerror,
             )
             key = new_secret()
+        except UnicodeError:
+            raise ConfigError(f"{path} must be saved as UTF-8") from None
         if not key:
             raise ConfigError(f"{path} is empty; delete it to have a new key made")
         return cls([key])
@@ -63,7 +65,7 @@ class Keyring:
                 raise InvalidRequest(
                     f"The {purpose} has expired. Start again without it."
                 ) from None
-            except (jwt.InvalidTokenError, UnicodeError):
+            except (jwt.InvalidTokenError, UnicodeError, RecursionError):
                 continue
             del claims["exp"]
             return claims

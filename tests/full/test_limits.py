@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -81,11 +80,10 @@ def test_queries_queue_and_are_then_refused(limited):
     eventually(lambda: greedy.query().status == 429)
     assert "limits.queries" in greedy.metadata().refusal(429)
     assert (greedy.version().status, modest.query().status) == (200, 200)
-    with ThreadPoolExecutor() as pool:
-        queued = pool.submit(greedy.query)
-        time.sleep(0.1)
-        holding.close()
-        assert queued.result().status == 200
+    queued = begun(greedy, QUERY, 0)
+    assert modest.query().status == 200  # By now the server has read the request before it.
+    holding.close()
+    assert rest_of(queued).startswith(b"HTTP/1.1 200")
 
 
 def test_waiters(limited, provider):

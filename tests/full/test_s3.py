@@ -145,3 +145,21 @@ def test_a_new_replica_finds_many_copies_at_one_request_each(serve, minio, tmp_p
     assert replica.query().names == made
     assert len(made) == 250 < proxy.requests.total() < 260
     proxy.stop()
+
+
+def test_virtual_hosts_and_requester_pays(serve, minio, tmp_path):
+    """The made-up host is never looked up: the store on loopback is named as an HTTP proxy."""
+    (log := Log(tmp_path / "t")).append(1)
+    proxy = StoreProxy(minio.endpoint)
+    options = {"addressing_style": "virtual", "requester_pays": "true"}
+    entry = {"prefix": "s3://lake", "endpoint": "http://store.test", "options": options}
+    env = minio.env | dict.fromkeys(("HTTP_PROXY", "http_proxy"), proxy.endpoint)
+    (file,) = serve({"t": minio.upload(log.root, "virtual")}, env, storage=[entry]).query().files
+    assert proxy.heads
+    for head in proxy.heads:
+        assert " http://lake.store.test" in head
+        assert "x-amz-request-payer: requester" in head
+    reply = requests.get(file["url"], proxies={"http": proxy.endpoint})
+    assert reply.content == (log.root / "1.parquet").read_bytes()
+    assert "x-amz-request-payer=requester" in file["url"]
+    proxy.stop()

@@ -6,7 +6,9 @@ from urllib.parse import parse_qs, quote
 
 import pyarrow as pa
 import pytest
-from azure.storage.blob import UserDelegationKey, generate_blob_sas
+from azure.core.credentials import AccessToken
+from azure.identity import ClientSecretCredential
+from azure.storage.blob import BlobServiceClient, UserDelegationKey, generate_blob_sas
 from azure.storage.blob._shared_access_signature import X_MS_VERSION
 from azure.storage.filedatalake import generate_directory_sas
 
@@ -70,3 +72,39 @@ def test_no_url_claims_to_outlive_its_delegation_key():
         AzureSigner("", "", key, int(until.timestamp())).expires_ms
         == key.expires.timestamp() * 1000
     )
+
+
+def test_a_connection_strings_endpoint_suffix(monkeypatch):
+    text = f"AccountName=account;AccountKey={KEY};EndpointSuffix=core.chinacloudapi.cn"
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
+    ours = AzureContainer("lake", StorageSettings.model_construct(prefix="az://lake"))
+    theirs = BlobServiceClient.from_connection_string(text).get_container_client("lake")
+    assert ours.signer("", 0, 900).prefix == f"{theirs.url}/"
+
+
+@pytest.mark.parametrize("token_minutes", [80, 20])
+def test_onelake_gets_a_key_of_an_hour_at_most_within_its_tokens_life(
+    monkeypatch, tmp_path, token_minutes
+):
+    now, asked = datetime.now(UTC), []
+    token = AccessToken("token", int(now.timestamp()) + 60 * token_minutes)
+
+    def delegate(client, start, end):
+        asked.append((start, end))
+        key = UserDelegationKey()
+        vars(key).update({name: value for name, (_, value) in DELEGATION.items()}, value=KEY)
+        key.signed_expiry = f"{end:%Y-%m-%dT%H:%M:%SZ}"
+        return key
+
+    monkeypatch.setattr(ClientSecretCredential, "get_token", lambda *_: token)
+    monkeypatch.setattr(BlobServiceClient, "get_user_delegation_key", delegate)
+    name = "workspace@onelake.dfs.fabric.microsoft.com"
+    entry = {
+        "prefix": f"abfss://{name}",
+        "options": dict.fromkeys(("tenant_id", "client_id", "client_secret"), "x"),
+    }
+    container = AzureContainer(name, StorageSettings.from_values(entry, tmp_path))
+    signers = [container.signer("t/", int(now.timestamp()), 3600) for _ in range(3)]
+    ((start, end),) = asked
+    assert start < now < now + timedelta(minutes=19) < end <= start + timedelta(hours=1)
+    assert signers[0].expires_ms <= 1000 * end.timestamp() <= 1000 * token.expires_on

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.logs import EPOCH_MS, Log, masked, minute, remove
+from tests.support.logs import EPOCH_MS, Log, masked, minute, protocol, remove
 from tests.support.processes import eventually
 from tests.support.rows import column
 from tests.support.servers import DELTA
@@ -166,3 +166,45 @@ def test_a_catalog_that_is_down_is_a_503_and_never_a_stale_answer(serve, tmp_pat
         server.changes(startingVersion=0),
     ):
         assert "catalog is not answering" in answer.refusal(503)
+
+
+@pytest.mark.parametrize("is_cleaned_up", [False, True])
+def test_a_managed_table_whose_writers_do_not_tell_the_catalog(serve, tmp_path, is_cleaned_up):
+    with CatalogStandIn(tmp_path) as catalog:
+        log = Log(catalog.root / "t")
+        table = catalog.register("s", "t", log.root.as_uri(), type="MANAGED")
+        warm = serve({"t": table}, catalogs=catalog.settings())
+        assert warm.version().version == 0
+        log.append(1), log.append(2)
+        if is_cleaned_up:
+            log.checkpoint(), log.clean_up(before=2)
+        for server in (warm, serve({"t": table}, catalogs=catalog.settings())):
+            assert (server.version().version, column(server.rows())) == (2, [1, 2])
+        log.commit(protocol("catalogManaged"))
+        assert warm.version().refusal()
+
+
+def test_oauth_tokens_are_kept_renewed_and_replaced(serve, tmp_path):
+    with CatalogStandIn(tmp_path) as catalog:
+        (log := ManagedLog(catalog, "s")).append(1)
+        catalog.client, catalog.token = "id:s3cret", "none yet"
+        oauth = {"tokenEndpoint": f"{catalog.url}/oidc/v1/token", "clientId": "id"}
+        wrong = serve({"t": log}, catalogs=catalog.settings(oauth=oauth | {"clientSecret": "x"}))
+        assert "oauth settings" in wrong.version().refusal()
+
+        server = serve(
+            {"t": log}, catalogs=catalog.settings(oauth=oauth | {"clientSecret": "s3cret"})
+        )
+        assert (column(server.rows()), catalog.tokens_issued) == ([1], 1)
+        catalog.token, catalog.token_seconds = "revoked", 0.2
+        assert (server.version().version, catalog.tokens_issued) == (1, 2)
+        eventually(lambda: server.version().version and catalog.tokens_issued > 2)
+        assert "s3cret" not in server.log
+
+
+def test_a_table_at_a_dbfs_path(serve, tmp_path):
+    with CatalogStandIn(tmp_path) as catalog:
+        catalog.lease = {"config": {"s3.access-key-id": "id"}}
+        table = catalog.register("s", "t", "dbfs:/user/hive/t")
+        answer = serve({"t": table}, catalogs=catalog.settings()).version()
+        assert "only Databricks can resolve" in answer.refusal()

@@ -193,3 +193,25 @@ def test_every_key_is_documented():
     manual = "".join(page.read_text() for page in (PROJECT / "docs").glob("*.md"))
     keys = {field.alias for section in sections(Section) for field in section.model_fields.values()}
     assert {key for key in keys if f"`{key}`" not in manual} == set()
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [
+        *((key, "known: ") for key in ("allowColumns", "showColumns", "unhideColumns", "columns")),
+        *(
+            (key, "known: ")
+            for key in ("keepDeletedRows", "endVersion", "historyUnshared", "cdfDisabled")
+        ),
+        *((key, 'use "hideColumns"') for key in ("hideColums", "hide_columns", "hiddenColumns")),
+    ],
+)
+def test_only_a_slip_is_respelled_and_never_an_opposite(load, key, advice):
+    with pytest.raises(ConfigError, match=f'unknown key "{key}"; {advice}'):
+        load(yaml.safe_dump(config_of({"t": {"location": "t", key: ["id"]}})))
+
+
+@pytest.mark.parametrize("key", ["stateDir", "auditLog", "recipientsDir"])
+def test_a_url_is_not_taken_for_a_folder(load, key):
+    with pytest.raises(ConfigError, match="is a URL"):
+        load(f"version: 1\n{key}: s3://lake/x")

@@ -1,5 +1,7 @@
 """Deletion vectors and the other reader features, and the clients that lack them."""
 
+from datetime import datetime
+
 import pytest
 
 from tests.support.logs import Log, field, mapped, masked, metadata, protocol, remove
@@ -102,3 +104,14 @@ def test_a_remove_and_add_pair_up_however_they_spell_the_path(serve, log):
     log.commit(remove(whole, path=f"file://{log}/1.parquet"), masked(whole, log.vector([0])))
     removed, added = serve({"t": log}).changes("t", DELTA, startingVersion=2).files
     assert removed["id"] == added["id"]
+
+
+def test_the_former_name_of_timestamp_ntz(serve, tmp_path):
+    fields = field("id", "long"), field("at", "timestamp_ntz")
+    log = Log(tmp_path / "t", protocol("timestampWithoutTimezone"), metadata(*fields))
+    log.commit(log.data("a", id=[1], at=[datetime.fromisoformat("2026-01-01T12:00")]))
+    server = serve({"t": log})
+    assert server.rows() == [{"id": 1, "at": "2026-01-01T12:00:00+00:00"}]
+    for answer in (server.query("t", DELTA), server.changes("t", DELTA, startingVersion=0)):
+        assert answer.all("protocol")[0]["deltaProtocol"]["readerFeatures"] == ["timestampNtz"]
+        assert "WithoutTimezone" not in answer.text

@@ -30,7 +30,7 @@ def test_claims_give_the_slice_and_narrow_the_shares(provider, idp):
     assert caller().query("other.d.t").status == caller(scope=None).query().status == 404
     for unusable in (None, "", [], {"a": 1}, True):
         assert 'property "tenant"' in caller(org=unusable).query().refusal(403)
-    assert provider.audit()[0]["recipient"] == "idp:a b+\\xe9"
+    assert eventually(provider.audit)[0]["recipient"] == "idp:a b+\\xe9"
 
     url = caller().query().files[0]["url"]
     assert requests.get(url.replace("%5B%221%22%5D", "%5B%222%22%5D")).status_code == 403
@@ -80,3 +80,34 @@ def test_one_tenant_can_be_denied(provider, idp, denial):
     assert record["recipient"].startswith("idp:a b")
     assert requests.get(url).status_code == 403
     assert column(server.with_token(idp.token(sub="b", org=2)).rows()) == [21, 22]
+
+
+def test_the_audience_may_be_in_another_claim(provider, idp):
+    server = provider.serve(oidc=[idp.settings(audienceClaim="client_id")])
+    assert column(server.with_token(idp.token(aud=None, client_id="sharing")).rows()) == [11, 12]
+    for claims in ({"client_id": "another"}, {"aud": "sharing"}):
+        assert server.with_token(idp.token(**claims)).query().status == 401
+
+
+def test_only_some_subjects_or_claims_are_admitted(provider, idp):
+    required = {"groups": ["partners", "staff"], "email_verified": True, "scope": "read"}
+    server = provider.serve(oidc=[idp.settings(allow=["ada", "bo"], requireClaims=required)])
+
+    def caller(**claims):
+        usual = {"sub": "ada", "groups": ["x", "staff"], "email_verified": True, "scope": "a read"}
+        return server.with_token(idp.token(**usual | claims))
+
+    assert column(caller().rows()) == column(caller(sub="bo", groups="partners").rows()) == [11, 12]
+    assert "not admitted" in caller(sub="cy").query().refusal(401)
+    for claim, value in (
+        *(("groups", "x"), ("groups", None), ("groups", "x staff")),
+        *(("email_verified", False), ("scope", "reader")),
+    ):
+        assert claim in caller(**{claim: value}).query().refusal(401)
+
+    url = caller().query().files[0]["url"]
+    for narrowed in ({"allow": "bo"}, {"requireClaims": {"groups": "partners"}}):
+        provider.save(oidc=[idp.settings(requireClaims=required)])
+        eventually(lambda: requests.get(url).ok)
+        provider.save(oidc=[idp.settings(**{"requireClaims": required} | narrowed)])
+        eventually(lambda: requests.get(url).status_code == 403)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -178,9 +177,8 @@ def test_it_polls_a_server_that_neither_waits_nor_speaks_delta(serve, tmp_path):
     with older_server(serve({"t": log})) as (older, polls):
         follower = Command(["follow", older.url(), "--poll-seconds", 0.2], tmp_path)
         try:
-            eventually(lambda: polls)
-            time.sleep(1)
-            assert len(polls) < 20
+            eventually(lambda: len(polls) >= 4)
+            assert polls[3] - polls[0] > 0.4  # It rests between them.
             log.commit(remove(first), log.data("b", id=[2]))
             eventually(lambda: len(rows(follower)) == 3)
         finally:
@@ -249,3 +247,25 @@ def test_sparks_old_timestamps_keep_their_year(serve, tmp_path, drain):
     for options in ([], ["--starting-version", 0, "--checkpoint", "other.json"]):
         found = [row["at"] for row in rows(drain(server, *options))]
         assert found == ["9999-12-31T00:00:00Z", "0001-01-01T00:00:00Z"]
+
+
+@pytest.mark.parametrize("flag", ["--mirror", "--checkpoint"])
+@pytest.mark.parametrize("url", ["s3://lake/m", "abfss://box@account/m", "dbfs:/m"])
+def test_a_url_is_not_taken_for_a_folder(serve, log, tmp_path, flag, url):
+    command = run("follow", serve({"t": log}).url(), flag, url, "--available-now", folder=tmp_path)
+    assert (command.status, "is a URL" in command.log) == (2, True)
+    assert not list(tmp_path.glob("*:"))
+
+
+def test_one_process_at_a_time_has_a_checkpoint(serve, log, tmp_path):
+    arguments = ["follow", serve({"t": log}).url(), "--checkpoint"]
+    (tmp_path / "link.json").symlink_to("at.json")
+    first = Command([*arguments, "at.json"], tmp_path)
+    try:
+        eventually(lambda: first.output)
+        for name in ("at.json", "link.json"):
+            second = run(*arguments, name, "--available-now", folder=tmp_path)
+            assert (second.status, "Another process" in second.log) == (1, True)
+    finally:
+        first.kill()
+    assert run(*arguments, "at.json", "--available-now", folder=tmp_path).status == 0

@@ -14,6 +14,7 @@ from google.cloud.storage._signing import generate_signed_url_v4
 from google.oauth2.service_account import Credentials
 
 from sharing_server.config.storage import StorageSettings
+from sharing_server.errors import SharingError
 from sharing_server.storage import google_identity
 from sharing_server.storage.gcs import GcsBucket
 from tests.support.gcs import ACCESS_TOKEN, EMAIL, Google
@@ -107,3 +108,25 @@ def test_a_directory_token_is_asked_for_one_folder_to_read(keyless):
         "api.getAttribute('storage.googleapis.com/objectListPrefix', '')"
         r'.startsWith("a\"b/orders/")'
     )
+
+
+@pytest.mark.parametrize(
+    ("email", "status"), [("project.svc.id.goog", 400), (EMAIL, 403), (EMAIL, 404), (EMAIL, 429)]
+)
+def test_an_identity_that_cannot_sign_is_told_the_remedy(monkeypatch, email, status):
+    def transport(url, **_):
+        reply = {"access_token": ACCESS_TOKEN, "expires_in": 3600, "email": email, "scopes": []}
+        data, headers = json.dumps(reply).encode(), {"content-type": "application/json"}
+        return SimpleNamespace(
+            status=status if "signBlob" in url else 200, data=data, headers=headers
+        )
+
+    machine = compute_engine.Credentials(universe_domain="googleapis.com")
+    monkeypatch.setattr(google_identity, "Request", lambda: transport)
+    monkeypatch.setattr("google.auth.default", lambda _: (machine, None))
+    bucket = GcsBucket("lake", StorageSettings.model_construct(prefix="gs://lake"))
+    with pytest.raises(SharingError) as caught:
+        bucket.signer("t/", NOW, 900).signatures(pa.array(["a"]))
+    will_pass = status == 429
+    assert caught.value.status == (503 if will_pass else 400)
+    assert ("iam.gke.io/gcp-service-account" in caught.value.message) != will_pass

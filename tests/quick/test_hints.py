@@ -1,11 +1,14 @@
 """A file is skipped only on proof that it holds no wanted row."""
 
+import cProfile
 import json
+from contextlib import suppress
 from functools import reduce
 
 import pytest
 import yaml
 
+from sharing_server.protocol.sql_hints import parse_sql_hint
 from tests.support.logs import Log, add, field, mapped, masked, metadata, protocol, remove
 from tests.support.servers import DELTA, Server, config_of
 
@@ -79,6 +82,24 @@ def kept(tmp_path_factory):
         ("d > 1", spanning("d", 1.0, 1.0), True),  # It may have been 1.000000000000000001.
         ("d > 2", spanning("d", 1.0, 1.0), False),
         ("day < DATE '2026-01-01'", spanning("day", "2026-01-01", "2026-02-01"), False),
+        ("day < CAST('2026-01-01' AS DATE)", spanning("day", "2026-01-01", "2026-02-01"), False),
+        ("((`a`) == (-1)) -- why", spanning("a", 5, 10), False),
+        ("a = 1 + 6", spanning("a", 5, 10), True),
+        ("a = 1 /* no */ OR a = 7", spanning("a", 5, 10), True),
+        ("a = 1 AND a = 2 OR a = 7", spanning("a", 5, 10), True),
+        ("NOT a = 7 AND a = 1", spanning("a", 5, 10), False),
+        ("a = 1 IS NOT TRUE", spanning("a", 5, 10), True),
+        ("a BETWEEN 1 AND 2 IS FALSE", spanning("a", 5, 10), True),
+        ("a BETWEEN 11 AND abs(a)", spanning("a", 5, 10), False),
+        ("s BETWEEN 'a' AND a = 1", spanning("a", 5, 10), True),
+        ("a NOT IN (1, NULL)", spanning("a", 5, 10), True),
+        (
+            "CASE WHEN s = 'x' AND a = 1 AND f = 0 THEN false ELSE true END",
+            spanning("a", 5, 10),
+            True,
+        ),
+        ("(SELECT max(b) FROM u WHERE b AND a = 1)", spanning("a", 5, 10), True),
+        ("s = 'x'' AND a = 1 AND s = ''y'", spanning("a", 5, 10), True),
         ("absent = 1", spanning("absent", 5, 5), True),
     ],
 )
@@ -182,3 +203,18 @@ def test_a_limit_counts_live_rows(serve, tmp_path):
     assert counts == [0, 1, 1, 2, 4, 4]
     assert len(server.rows(limit=5)) == 5
     assert len(server.query("t", DELTA, limitHint=1, predicateHints=["id > 0"]).files) == 4
+
+
+def calls_made_by(work):
+    profile = cProfile.Profile()
+    with profile, suppress(ValueError):
+        work()
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("opener", ["date(", "struct(", "array<int>(", "interval (", "(", "a IN ("])
+def test_no_sql_hint_costs_more_than_the_longest_sound_one(opener):
+    sound = " OR ".join(["a = 1"] * 1990)
+    hostile = (opener * 25 + "a" + ")" * 25 + " = 1").ljust(32_000)
+    cost, allowed = (calls_made_by(lambda h=hint: parse_sql_hint(h)) for hint in (hostile, sound))
+    assert cost <= allowed

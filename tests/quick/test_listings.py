@@ -1,3 +1,6 @@
+import os
+import threading
+from collections import Counter
 from uuid import UUID
 
 import delta_sharing
@@ -5,6 +8,7 @@ import pytest
 
 from tests.support.logs import Log
 from tests.support.processes import eventually
+from tests.support.servers import config_of
 
 
 @pytest.fixture
@@ -78,3 +82,23 @@ def test_discovery_finds_new_tables_but_not_those_configured_elsewhere(serve, tm
     assert [table["name"] for table in tables] == ["a", "nested_b_c"]
     Log(lake / "new")
     eventually(lambda: server.version("s.open.new").status == 200)
+
+
+async def test_discovery_resolves_each_path_once_and_off_the_event_loop(
+    in_process, tmp_path, monkeypatch
+):
+    realpath, calls = os.path.realpath, Counter()
+
+    def counted(path, **options):
+        calls[threading.current_thread() is threading.main_thread()] += 1
+        return realpath(path, **options)
+
+    for number in range(100):
+        (tmp_path / f"lake/t{number}/_delta_log").mkdir(parents=True)
+    (share,) = config_of({f"t{n}": tmp_path / f"lake/t{n}" for n in range(50, 150)})["shares"]
+    share["schemas"].append({"name": "found", "discover": str(tmp_path / "lake")})
+    client = await in_process({}, shares=[share])
+    monkeypatch.setattr(os.path, "realpath", counted)
+    listed = await (await client.get("/shares/s/schemas/found/tables")).json()
+    assert {table["name"] for table in listed["items"]} == {f"t{n}" for n in range(50)}
+    assert (calls[True], calls[False] < 300) == (0, True)

@@ -136,6 +136,8 @@ def test_a_checkpoint_is_held_to_its_page_checksums(serve, log):
     pq.write_table(pq.read_table(path), path, compression="none", write_page_checksum=True)
     assert len(serve({"t": log}).query().files) == 4
     path.write_bytes(path.read_bytes().replace(b"2.parquet", b"X.parquet"))
+    assert "X.parquet" not in serve({"t": log}).query().names
+    log.clean_up(before=1)
     assert "checkpoint.parquet is corrupt" in serve({"t": log}).query().refusal()
 
 
@@ -149,11 +151,12 @@ async def test_a_commit_beyond_a_gap_is_noticed(in_process, log, monkeypatch):
     assert "version 5 is missing" in await (await client.get(version)).text()
 
 
-def test_a_half_written_checkpoint_may_be_mended_or_removed(serve, log):
+def test_a_half_written_checkpoint_may_be_mended_or_stood_in_for(serve, log):
     log.checkpoint()
     path, server = log.path(4, "checkpoint.parquet"), serve({"t": log})
-    whole = path.read_bytes()
-    for mend in (lambda: path.write_bytes(whole), path.unlink):
+    whole, first = path.read_bytes(), log.path(0).read_bytes()
+    log.clean_up(before=1)  # Or the commits would stand in for it.
+    for mend in (lambda: path.write_bytes(whole), lambda: log.path(0).write_bytes(first)):
         path.write_bytes(whole[:-100])
         log.path(4).touch()  # So that the server loads the table anew.
         assert "checkpoint.parquet is corrupt" in server.query().refusal()

@@ -1,6 +1,5 @@
 """What a reload or a catalog's new lease replaces is given back."""
 
-import asyncio
 import gc
 import weakref
 from functools import partial
@@ -16,6 +15,7 @@ from sharing_server.storage.bucket import Lease
 from sharing_server.storage.cloud import Connection
 from sharing_server.storage.gcs import GcsBucket
 from tests.support.logs import Log
+from tests.support.processes import soon
 from tests.support.servers import config_of, route
 
 NOWHERE = "http://127.0.0.1:9"
@@ -29,10 +29,8 @@ async def test_a_connection_that_is_let_go_is_freed(kind):
     connection = Connection(partial(kind, name, settings, lease), is_proxied=False)
     bucket = weakref.ref(await connection.bucket())
     del connection
-    async with asyncio.timeout(5):  # The thread that made it lets go a moment later.
-        while bucket() is not None:
-            await asyncio.sleep(0.01)
-            gc.collect()
+    # The thread that made it lets go a moment later.
+    await soon(lambda: gc.collect() >= 0 and bucket() is None, seconds=5)
 
 
 async def test_an_edit_of_storage_empties_the_cache_that_it_replaces(in_process, tmp_path):

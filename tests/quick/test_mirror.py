@@ -1,7 +1,6 @@
 """`follow --mirror` keeps a local table equal to the share."""
 
 import shutil
-import time
 from random import Random
 
 import pyarrow as pa
@@ -116,9 +115,10 @@ def test_exactly_once_however_often_it_is_killed(serve, sync, mirror, tmp_path):
             log.append(7)
             eventually(lambda follower=follower: "is at version" in follower.log)
             for _ in range(random.randrange(3, 9)):
-                added = log.append(7, 7, 8)
+                seen, added = follower.log, log.append(7, 7, 8)
                 log.commit(remove(added), masked(added, log.vector([0])))
-                time.sleep(random.random() / 20)
+                if random.random() < 0.3:  # Lets it get going, to be killed in mid-stride.
+                    eventually(lambda follower=follower, seen=seen: follower.log != seen)
         finally:
             follower.kill()
         reached = source_versions(mirror)[-1]

@@ -5,16 +5,46 @@ import re
 import signal
 import socket
 import ssl
-import time
+from functools import partial
 
+import pytest
 import requests
 import yaml
 
 from sharing_server.api.tls import _self_signed
 from sharing_server.config.files import ConfigFiles
 from tests.support.logs import Log
-from tests.support.processes import eventually
+from tests.support.processes import eventually, fail_while
 from tests.support.rows import column
+
+
+def is_closed(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.mark.parametrize(
+    "sql", ["match_against(id, 1) = 1", "map(id) = 1", "(" * 500 + "id"], ids=len
+)
+def test_no_row_filter_ends_a_running_server(provider, sql):
+    server = provider.serve(allowAnonymous=True, rewriteLocation="copies")
+    provider.table["rowFilter"] = sql
+    provider.save()
+    eventually(lambda: "last good settings stay" in server.log)
+    assert "rowFilter" in server.log
+    assert server.version("other.d.t").status == 200
+
+
+@pytest.mark.parametrize(
+    "step", ["sharing_server.config.document.parse_yaml", "sharing_server.api.site.shares_of"]
+)
+def test_nor_does_whatever_else_a_reload_raises(provider, start, step):
+    provider.save(allowAnonymous=True)
+    server = start("serve", "-c", provider.path, prepare=partial(fail_while, "fail", step))
+    (provider.folder / "fail").touch()
+    provider.save(allowAnonymous=False)
+    eventually(lambda: "last good settings stay" in server.log)
+    assert server.version("other.d.t").status == 200
 
 
 def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
@@ -140,7 +170,7 @@ def test_probes_and_metrics_name_no_table(provider):
     assert server.metric('sharing_requests_total{action="query",outcome="ok",status="200"}') == 1
     assert server.metric('sharing_requests_total{action="unknown"') == 2
     assert server.metric("sharing_files_total") == 4
-    assert len(server.output.splitlines()) == 3
+    eventually(lambda: len(server.output.splitlines()) == 3)
 
 
 def test_stopping_lets_a_running_reply_finish(serve, tmp_path):
@@ -150,7 +180,7 @@ def test_stopping_lets_a_running_reply_finish(serve, tmp_path):
     download = requests.get(server.query().files[0]["url"], stream=True)
     server.process.terminate()
     eventually(lambda: requests.get(f"http://127.0.0.1:{server.port}/readyz").status_code == 503)
-    time.sleep(1.3)
+    eventually(lambda: is_closed(server.port))
     assert download.content == (log.root / "big").read_bytes()
     assert server.wait() == 0
 
@@ -170,9 +200,5 @@ def test_workers_share_keys_and_metrics_and_are_replaced(provider):
         assert len(caller.query(maxFiles=1, pageToken=page).files) == 1
     eventually(lambda: server.metric("sharing_requests_total") >= 10)
 
-    def is_closed():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", server.port)) != 0
-
     server.kill()
-    eventually(is_closed)
+    eventually(lambda: is_closed(server.port))

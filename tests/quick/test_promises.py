@@ -12,6 +12,7 @@ import pytest
 import requests
 from deltalake import DeltaTable, write_deltalake
 
+from sharing_server.errors import Unavailable
 from sharing_server.protocol.file_lines import FileLines
 from sharing_server.storage.local import LocalFolder
 from tests.support.logs import Log, add, field, masked, metadata, minute, protocol, remove
@@ -280,6 +281,23 @@ class TestErrorsExplain:
         assert reply.status == 200
         with pytest.raises(aiohttp.ClientPayloadError):
             await asyncio.wait_for(reply.read(), 20)
+
+    @pytest.mark.parametrize("encoding", ["identity", "gzip"])
+    async def test_a_client_that_asked_is_told_why(self, in_process, log, monkeypatch, encoding):
+        def failing(*arguments):
+            yield b"{}\n" * 200_000
+            raise Unavailable("The signer is down.", detail="internal detail")
+
+        monkeypatch.setattr(FileLines, "of_snapshot", failing)
+        client = await in_process({"t": log})
+        headers = {"delta-sharing-capabilities": "includeEndStreamAction=true"}
+        reply = await client.post(
+            f"{route('t')}/query", headers=headers | {"Accept-Encoding": encoding}
+        )
+        message = f"The signer is down. (request {reply.headers['X-Request-Id']})"
+        assert json.loads((await reply.text()).splitlines()[-1]) == {
+            "endStreamAction": {"errorMessage": message, "httpStatusErrorCode": 503}
+        }
 
     async def test_a_surprise_is_a_500_that_reveals_nothing(self, in_process, log, monkeypatch):
         def failing(*arguments):

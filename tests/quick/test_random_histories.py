@@ -1,4 +1,4 @@
-"""`deltalake` writes random histories. Snapshots, change feeds and hinted reads must match it."""
+"""Writers take turns at random. Snapshots, changes and hinted reads must match `deltalake`'s."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
 from tests.support.histories import COLUMNS, SCHEMA, write_history
+from tests.support.policies import require_shown, under_every_policy
 from tests.support.rows import deltalake_changes, deltalake_rows, rows_of
 
 SEEDS = range(int(os.getenv("RANDOM_HISTORIES", "8")))
@@ -89,3 +90,22 @@ def test_random_history(serve, tmp_path, seed):
             assert wanted <= ids_in(root, files), sql
             skipped += total - len(files)
     assert skipped or not total
+
+
+@pytest.mark.parametrize("seed", SEEDS[: max(1, len(SEEDS) // 4)])
+def test_random_history_under_every_policy(serve, tmp_path, seed):
+    random, root = Random(seed), tmp_path / "t"
+    server = serve(under_every_policy(root), rewriteLocation="copies")
+
+    def check_latest():
+        require_shown(server.rows, deltalake_rows(root), use_delta_format=True)
+
+    write_history(random, root, check_latest, partitions=["rank", "area"][: 1 + seed % 2])
+    version = random.randrange(DeltaTable(root).version())
+    require_shown(server.rows, deltalake_rows(root, version), version=version)
+    require_shown(
+        server.change_rows,
+        deltalake_changes(root, 0),
+        starting_version=0,
+        use_delta_format=bool(seed % 2),
+    )

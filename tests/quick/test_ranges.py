@@ -1,5 +1,6 @@
 """Streaming windows and the change data feed."""
 
+import pyarrow as pa
 import pytest
 from requests import HTTPError
 
@@ -190,3 +191,29 @@ def test_removes_whose_schema_has_been_cleaned_up_are_refused(serve, tmp_path):
     log.checkpoint()
     log.clean_up(before=2)
     assert "earliest usable version is 3" in serve({"t": log}).changes(startingVersion=2).refusal()
+
+
+@pytest.mark.parametrize("policy", [{}, {"purgeDeletedRows": True}], ids=["originals", "copies"])
+@pytest.mark.parametrize(
+    ("old", "new", "before", "after"),
+    [
+        ("void", "string", None, pa.array(["x"])),
+        ("void", {"type": "struct", "fields": [field("a", "long")]}, None, pa.array([{"a": 1}])),
+        ("short", "integer", pa.array([7], pa.int16()), pa.array([70_000], pa.int32())),
+        ("byte", "short", pa.array([7], pa.int8()), pa.array([700], pa.int16())),
+    ],
+)
+def test_changes_of_type_that_need_no_feature(serve, tmp_path, old, new, before, after, policy):
+    log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("v", old)))
+    log.commit(log.data("a", id=[1], **({"v": before} if before else {})))
+    log.commit(metadata(field("id", "long"), field("v", new)), log.data("b", id=[2], v=after))
+    server = serve({"t": {"location": log, **policy}}, rewriteLocation="copies")
+    for use_delta_format in (False, True):
+        rows = server.change_rows(starting_version=0, use_delta_format=use_delta_format)
+        assert [row["v"] for row in rows] == [before and before[0].as_py(), after[0].as_py()]
+
+
+def test_a_narrowed_type_is_still_a_replaced_schema(serve, tmp_path):
+    log = Log(tmp_path / "t", protocol(), metadata(field("v", "integer")))
+    log.commit(metadata(field("v", "short")))
+    assert "schema was replaced" in serve({"t": log}).changes(startingVersion=0).refusal()

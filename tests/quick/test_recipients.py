@@ -223,3 +223,23 @@ def test_a_slow_body_does_not_outlast_a_removal(provider):
         yield b"}"
 
     assert caller.request("POST", f"{route('t')}/query", data=body()).status == 401
+
+
+def test_a_typo_in_the_config_does_not_keep_a_leaked_secret_alive(provider):
+    leaked = provider.add("acme", 1)
+    server = provider.serve(publicUrl="https://share.example.com")
+    provider.table["histroyShared"] = True
+    provider.save(prot=1)
+    rotated = provider.recipient("rotate", "acme", "--grace", 0, "--profile-out", "-")
+    profile = json.loads(rotated.output)
+    assert profile["endpoint"] == "https://share.example.com/delta-sharing"
+    assert "unknown key" in rotated.log
+    eventually(lambda: server.with_token(leaked).version().status == 401)
+    assert server.with_token(profile["bearerToken"]).version().status == 200
+
+
+def test_the_token_endpoint_names_its_scheme_in_a_401(provider):
+    url = f"{provider.serve().endpoint}/oauth/token"
+    reply = requests.post(url, {"grant_type": "client_credentials"}, auth=("acme", "wrong"))
+    assert (reply.status_code, reply.json()["error"]) == (401, "invalid_client")
+    assert reply.headers["WWW-Authenticate"].startswith("Basic realm=")

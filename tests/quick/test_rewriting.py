@@ -14,7 +14,7 @@ import yaml
 
 from sharing_server.rewrite import rewriter
 from tests.support.logs import Log, add, field, masked, metadata, protocol, remove
-from tests.support.processes import Command, eventually, run
+from tests.support.processes import Command, eventually, run, soon
 from tests.support.rows import column
 from tests.support.servers import config_of, route
 
@@ -72,8 +72,7 @@ async def test_many_askers_share_the_work_which_outlasts_their_deadline(
     answers = await asyncio.gather(*(ask() for _ in range(5)), ask(startingVersion=0))
     assert {status for status, _ in answers} == {503}
     may_go_on.set()
-    while len(stored(tmp_path, "manifests")) < 4:
-        await asyncio.sleep(0.01)
+    await soon(lambda: len(stored(tmp_path, "manifests")) >= 4)
     assert len(made) == len(set(made)) == 4
     assert max(running) == 2
     assert (await ask())[0] == 200

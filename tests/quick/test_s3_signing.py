@@ -8,7 +8,9 @@ import botocore.client
 import botocore.session
 import pyarrow as pa
 import pytest
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
+from botocore.credentials import Credentials
 
 from sharing_server.config.storage import StorageSettings
 from sharing_server.storage.aws import AwsBucket
@@ -67,7 +69,13 @@ def test_the_reported_expiry_is_never_later_than_the_credentials():
 @pytest.mark.parametrize(
     ("role", "operation"), [(None, "GetFederationToken"), ("arn:aws:iam::1:role/r", "AssumeRole")]
 )
-def test_what_aws_is_asked_for_directory_credentials(monkeypatch, tmp_path, role, operation):
+@pytest.mark.parametrize(
+    ("region", "partition", "domain"),
+    [("cn-north-1", "aws-cn", "amazonaws.com.cn"), ("eusc-de-east-1", "aws-eusc", "amazonaws.eu")],
+)
+def test_what_aws_is_asked_for_directory_credentials(
+    monkeypatch, tmp_path, role, operation, region, partition, domain
+):
     asked = {}
 
     def call(client, name, request):
@@ -77,10 +85,42 @@ def test_what_aws_is_asked_for_directory_credentials(monkeypatch, tmp_path, role
 
     monkeypatch.setattr(botocore.client.BaseClient, "_make_api_call", call)
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    options = {"access_key_id": "key", "secret_access_key": "secret", "region": "cn-north-1"}
+    options = {"access_key_id": "key", "secret_access_key": "secret", "region": region}
     options |= {"directory_role_arn": role} if role else {}
     entry = StorageSettings.from_values({"prefix": "s3://lake", "options": options}, tmp_path)
     AwsBucket("lake", entry).directory_keys("orders", 60)
     assert (asked["name"], asked.get("RoleArn"), asked["DurationSeconds"]) == (operation, role, 900)
-    assert asked["host"] == "https://sts.cn-north-1.amazonaws.com.cn"
-    assert '"arn:aws-cn:s3:::lake/orders/*"' in asked["Policy"]
+    assert asked["host"] == f"https://sts.{region}.{domain}"
+    assert f'"arn:{partition}:s3:::lake/orders/*"' in asked["Policy"]
+    assert "kms:Decrypt" in asked["Policy"]
+
+
+def presigned(tmp_path, endpoint, **options):
+    options |= {"access_key_id": "key", "secret_access_key": "secret"}
+    entry = {"prefix": "s3://lake", "endpoint": endpoint, "options": {"region": "r-1"} | options}
+    bucket = AwsBucket("lake", StorageSettings.from_values(entry, tmp_path))
+    signer = bucket.signer("t/", int(NOW.timestamp()), 900)
+    return f"{signer.prefix}a{signer.query}{signer.signatures(pa.array(['a']))[0]}"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "options", "url"),
+    [
+        ("https://oss-cn-hangzhou.aliyuncs.com", {}, "lake.oss-cn-hangzhou.aliyuncs.com"),
+        ("https://lake.cos.ap-beijing.myqcloud.com", {}, "lake.cos.ap-beijing.myqcloud.com"),
+        ("https://store.example.com", {"addressing_style": "virtual"}, "lake.store.example.com"),
+        ("https://s3.r-1.amazonaws.com", {"addressing_style": "path"}, "s3.r-1.amazonaws.com/lake"),
+        (None, {"region": "eusc-de-east-1"}, "lake.s3.eusc-de-east-1.amazonaws.eu"),
+    ],
+)
+def test_where_the_bucket_goes_in_a_url(monkeypatch, tmp_path, endpoint, options, url):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    assert presigned(tmp_path, endpoint, **options).startswith(f"https://{url}/t/a?")
+
+
+def test_a_requester_pays_url_equals_botocores(monkeypatch, tmp_path):
+    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: NOW)
+    request = AWSRequest("GET", "http://127.0.0.1:9/lake/t/a?x-amz-request-payer=requester")
+    botocore.auth.S3SigV4QueryAuth(Credentials("key", "secret"), "s3", "r-1", 900).add_auth(request)
+    ours = presigned(tmp_path, "http://127.0.0.1:9", requester_pays="True")
+    assert parse_qs(urlsplit(ours).query) == parse_qs(urlsplit(request.url).query)

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from tests.support.logs import EPOCH_MS, Log, add, field, metadata, minute, protocol, remove
+from tests.support.processes import eventually
 from tests.support.rows import column
 from tests.support.servers import DELTA, PARQUET, pages, route
 
@@ -119,8 +120,27 @@ def test_a_token_is_good_only_for_its_own_purpose_table_and_query(serve, log):
 def test_tokens_expire(serve, log):
     server = serve({"t": log}, refreshTokenTtlMs=1)
     token = server.query(includeRefreshToken=True).end["refreshToken"]
-    time.sleep(1.1)
+    eventually(lambda: server.query(refreshToken=token).status != 200)
     assert "expired" in server.query(refreshToken=token).refusal()
+
+
+def test_an_end_without_a_start_is_ignored(serve, log):
+    server = serve({"t": log})
+    assert server.query(endingVersion=1).names == server.query().names
+    assert server.query(endingVersion=1, version=2).version == 2
+
+
+def test_deeply_nested_values_are_refused_or_ignored(serve, log):
+    server = serve({"t": log})
+    refused = ["version", "timestamp", "startingVersion", "maxFiles", "includeRefreshToken"]
+    ignored = ["limitHint", "predicateHints", "jsonPredicateHints", "unknown"]
+    for deep in ("[" * 1000 + "]" * 1000, '{"a":' * 1000 + "1" + "}" * 1000):
+        for name in (*refused, *ignored):
+            paging = "" if name == "maxFiles" else '"maxFiles":1,'
+            answer = server.request(
+                "POST", f"{route('t')}/query", data=f'{{{paging}"{name}":{deep}}}'
+            )
+            assert answer.status == (400 if name in refused else 200), name
 
 
 @pytest.mark.parametrize(
@@ -133,7 +153,6 @@ def test_tokens_expire(serve, log):
         ({"timestamp": "yesterday"}, "timestamp must be a time"),
         ({"timestamp": "2020-01-01T00:00:00Z"}, "before the table's history"),
         ({"timestamp": minute(9)}, "after the table's latest version"),
-        ({"endingVersion": 1}, "needs a startingVersion"),
         ({"maxFiles": 0}, "maxFiles"),
         ({"startingVersion": 2, "endingVersion": 1}, "before its start"),
         ({"startingVersion": 2, "endingVersion": 4}, "the latest is 3"),

@@ -2,14 +2,13 @@
 
 import asyncio
 import shutil
-import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 import pytest
 
 from sharing_server.delta.watcher import Watcher
-from sharing_server.storage.local import LocalFolder
 from tests.support.logs import Log, add, metadata, protocol
+from tests.support.processes import soon
 from tests.support.servers import route
 
 
@@ -21,19 +20,24 @@ def log(tmp_path):
 @pytest.fixture
 def waiting(serve, log):
     """A server, and a request that is waiting for it to pass version 1."""
-    server = serve({"t": {"location": log, "historyShared": False}}, watchIntervalSeconds=0.02)
-    with ThreadPoolExecutor(1) as pool:
-        answer = pool.submit(server.version, waitAfterVersion=1, timeoutSeconds=300)
-        time.sleep(0.5)
+    server = serve(
+        {"t": {"location": log, "historyShared": False}},
+        watchIntervalSeconds=0.02,
+        limits={"waiters": 1},
+    )
+    with ThreadPoolExecutor(2) as pool:
+        # One of the two is refused, which proves that the other is waiting.
+        both = [pool.submit(server.version, waitAfterVersion=1, timeoutSeconds=300) for _ in "ab"]
+        _, (answer,) = wait(both, return_when=FIRST_COMPLETED)
         yield server, answer
         server.kill()
 
 
-def test_it_answers_once_the_version_is_passed(waiting, log):
+def test_it_answers_once_the_version_is_passed(waiting, serve, log):
     server, answer = waiting
     log.append(1)
     assert server.version(waitAfterVersion=0, timeoutSeconds=300).version == 1
-    assert server.version(waitAfterVersion=1, timeoutSeconds=0.2).version == 1
+    assert serve({"t": log}).version(waitAfterVersion=1, timeoutSeconds=0.2).version == 1
     assert not answer.done()
     log.append(2)
     assert answer.result().version == 2
@@ -82,25 +86,24 @@ def test_bad_parameters(serve, log):
 
 
 async def test_waiters_share_one_watcher_which_stops_with_the_last(in_process, log, monkeypatch):
-    checks, stat = [], LocalFolder.stat
+    watches, waits, watch, wait_past = [], [], Watcher._watch, Watcher.wait_past
 
-    def counted(folder, name):
-        if name.endswith("1.json"):
-            checks.append(name)
-        return stat(folder, name)
+    def counted_watch(*arguments):
+        watches.append(asyncio.ensure_future(watch(*arguments)))
+        return asyncio.wait_for(watches[-1], None)
 
-    monkeypatch.setattr(LocalFolder, "stat", counted)
+    def counted_wait(*arguments):
+        waits.append(arguments)
+        return wait_past(*arguments)
+
+    monkeypatch.setattr(Watcher, "_watch", counted_watch)
+    monkeypatch.setattr(Watcher, "wait_past", counted_wait)
     client = await in_process({"t": log})
     url = f"{route('t')}/version?waitAfterVersion=0"
     waiters = asyncio.gather(*(client.get(url) for _ in range(90)))
-    await asyncio.sleep(1)
-    checks.clear()
-    await asyncio.sleep(1)
-    assert 0 < len(checks) < 30
+    await soon(lambda: len(waits) == 90)
 
     log.commit(add("a"))
     assert {reply.headers["Delta-Table-Version"] for reply in await waiters} == {"1"}
-    await asyncio.sleep(0.5)
-    checks.clear()
-    await asyncio.sleep(0.6)
-    assert checks == []
+    (only,) = watches
+    await soon(only.done)

@@ -112,14 +112,14 @@ class Log:
         self.commit(added)
         return added
 
-    def vector(self, positions, storage="u", folder=""):
+    def vector(self, positions, storage="u", folder="", name=None):
         """Writes a deletion vector, and gives its descriptor."""
         bitmap = struct.pack("<I", 1681511377) + BitMap64(positions).serialize()
         descriptor = {"storageType": storage, "sizeInBytes": len(bitmap)}
         descriptor["cardinality"] = len(positions)
         if storage == "i":
             return descriptor | {"pathOrInlineDv": z85.encode(bitmap)}
-        name = uuid4()
+        name = name or uuid4()
         file = self.root / folder / f"deletion_vector_{name}.bin"
         file.parent.mkdir(parents=True, exist_ok=True)
         checksum = struct.pack(">I", zlib.crc32(bitmap))

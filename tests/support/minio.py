@@ -60,6 +60,7 @@ class Minio:
     def start(self):
         env = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "HOME": str(self._folder)}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+        env["MINIO_DOMAIN"] = "store.test"  # For requests that name the bucket in the host.
         self._process = subprocess.Popen(
             [_PROGRAM, "server", "--quiet", "--address", self._address, self._folder / "data"],
             env={"PATH": os.environ["PATH"], **env},

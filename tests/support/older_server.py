@@ -1,6 +1,7 @@
 """Stands in front of our server to pass for a simpler one: parquet format only, and no waiting."""
 
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,7 +18,8 @@ def older_server(server):
         def forward(self):
             path = self.path
             if "/version" in path:
-                polls.append(path := path.partition("?")[0])
+                path = path.partition("?")[0]
+                polls.append(time.monotonic())
             reply = requests.request(
                 self.command,
                 f"http://127.0.0.1:{server.port}{path}",

@@ -1,5 +1,6 @@
 """Runs the product's command line in real processes, forked so that none pays for imports."""
 
+import asyncio
 import multiprocessing
 import os
 import re
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from pkgutil import resolve_name
 
 from sharing_server.cli.main import main
 
@@ -78,6 +80,26 @@ def run(*arguments, folder, **options):
     finally:
         command.kill()
     return command
+
+
+def fail_while(flag, name):
+    """To `prepare` a process: the function of this dotted name raises while a file exists."""
+    owner, _, attribute = name.rpartition(".")
+    original = resolve_name(name)
+
+    def failing(*arguments, **options):
+        if Path(flag).exists():
+            raise ZeroDivisionError
+        return original(*arguments, **options)
+
+    setattr(resolve_name(owner), attribute, failing)
+
+
+async def soon(condition, seconds=30):
+    """`eventually`, for a test that shares its event loop with the server."""
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.01)
 
 
 def eventually(condition, seconds=30):

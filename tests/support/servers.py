@@ -154,6 +154,13 @@ class Server(Command, Caller):
     def with_token(self, token):
         return Caller(self.endpoint, token, self.folder)
 
+    def audit(self):
+        lines = (self.folder / ".sharing-server/audit.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    def audited(self, action):
+        return sum(record["action"] == action for record in self.audit())
+
     def metric(self, name):
         port = re.search(r"Metrics are on port (\d+)", self.log)[1]
         lines = requests.get(f"http://127.0.0.1:{port}/metrics").text.splitlines()

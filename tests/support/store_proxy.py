@@ -3,7 +3,7 @@
 import asyncio
 import re
 import threading
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -14,6 +14,7 @@ class StoreProxy:
     def __init__(self, endpoint, latency=0):
         self.latency = latency
         self.requests = Counter()
+        self.heads = deque(maxlen=1000)
         self.fault = None
         """None, "drop", "truncate" or "throttle"."""
         self._port = urlsplit(endpoint).port
@@ -38,6 +39,7 @@ class StoreProxy:
                     self.requests[
                         "LIST" if b"list-type" in request[2] else request[1].decode()
                     ] += 1
+                    self.heads.append(data.partition(b"\r\n\r\n")[0].decode())
                     await asyncio.sleep(self.latency)
                 writer.write(data)
                 await writer.drain()

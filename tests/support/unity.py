@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import subprocess
+from base64 import b64encode
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import parse_qsl
 from uuid import uuid4
 
 import requests
@@ -38,9 +40,9 @@ class Catalog:
         self.call("POST", "/schemas", catalog_name="main", name=(name := f"s{uuid4().hex}"))
         return name
 
-    def register(self, schema, name, location, format="DELTA"):
+    def register(self, schema, name, location, format="DELTA", type="EXTERNAL"):
         where = {"catalog_name": "main", "schema_name": schema, "storage_location": location}
-        kind = {"table_type": "EXTERNAL", "data_source_format": format, "columns": []}
+        kind = {"table_type": type, "data_source_format": format, "columns": []}
         self.call("POST", "/tables", name=name, **where, **kind)
         return f"catalog://uc/main.{schema}.{name}"
 
@@ -151,11 +153,15 @@ class CatalogStandIn(Catalog, StandIn):
     def __init__(self, folder, s3_keys=None):
         super().__init__()
         self.root, self._tables = Path(folder) / "managed", {}
-        self.fault, self.token, self.leases = None, None, 0
+        self.fault, self.token, self.leases, self.requests = None, None, 0, 0
+        self.client, self.tokens_issued, self.token_seconds = None, 0, 3600
         names = ("s3.access-key-id", "s3.secret-access-key", "s3.session-token")
         self.lease = {"config": dict(zip(names, s3_keys or (), strict=False))}
 
     def answer(self, request):
+        self.requests += 1
+        if request.route == "/oidc/v1/token":
+            return self._issue_token(request)
         if self.token and request.headers["Authorization"] != f"Bearer {self.token}":
             return 401, {}
         if self.fault:
@@ -167,11 +173,24 @@ class CatalogStandIn(Catalog, StandIn):
         except KeyError:
             return 404, {"error": {"type": "NoSuchTableException", "code": 404}}
 
+    def _issue_token(self, request):
+        form = {"grant_type": "client_credentials", "scope": "all-apis"}
+        basic = f"Basic {b64encode(self.client.encode()).decode()}"
+        if (request.headers["Authorization"], dict(parse_qsl(request.body.decode()))) != (
+            basic,
+            form,
+        ):
+            return 401, {"error": "invalid_client"}
+        self.token, self.tokens_issued = uuid4().hex, self.tokens_issued + 1
+        return 200, {"access_token": self.token, "expires_in": self.token_seconds}
+
     def _act(self, method, route, query, body):
         match method, *route:
             case "POST", "tables":
                 about = {"table-uuid": str(uuid4()), "location": body["storage_location"]}
                 table = {"metadata": about, "commits": [], "format": body["data_source_format"]}
+                if body["table_type"] == "MANAGED":
+                    table["latest-table-version"] = 0
                 self._tables[body["schema_name"], body["name"]] = table
             case "POST", _, schema, "staging-tables":
                 features = [

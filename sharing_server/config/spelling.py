@@ -1,0 +1,35 @@
+"""Finds the key that a misspelt one was meant to be."""
+
+import re
+from collections.abc import Iterable
+from difflib import SequenceMatcher
+
+_LEAST_LIKENESS = 0.7
+
+
+def respelled(typed: str, known: Iterable[str]) -> str | None:
+    """Only a slip of the fingers counts, word for word.
+
+    `allowColumns` is as near to `hideColumns` as many a typo is, and whoever took that advice
+    would share just the columns that were meant to stay private.
+    """
+    words, candidates = _words(typed), []
+    for key in known:
+        if "".join(words) == key.lower():
+            return key
+        if len(words) == len(_words(key)) and all(map(_is_slip, words, _words(key))):
+            candidates.append(key)
+    return max(candidates, key=lambda key: _likeness(typed, key), default=None)
+
+
+def _words(key: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])s?|[A-Z]?[a-z0-9]+", key)]
+
+
+def _is_slip(typed: str, word: str) -> bool:
+    """Another first letter may be a prefix that negates, as in `unhide` or `disallow`."""
+    return typed[0] == word[0] and _likeness(typed, word) >= _LEAST_LIKENESS
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, one, other).ratio()

@@ -1,0 +1,77 @@
+"""Where audit records go: a file that may be rotated, or standard output. All here blocks."""
+
+import logging
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+logger = logging.getLogger(__name__)
+
+
+class AuditSink:
+    """Each record ends up as a whole line, or else in the server's log."""
+
+    def __init__(self, path: Path | None) -> None:
+        """None for standard output."""
+        self._path = path
+        self._descriptor = _open(path) if path else sys.stdout.fileno()
+        self._ends_midline = path is not None and _ends_midline(path)
+        self._next_look = 0.0
+
+    def write(self, lines: bytes) -> None:
+        written = 0
+        try:
+            self._follow_rotation()
+            if self._ends_midline:
+                os.write(self._descriptor, b"\n")
+                self._ends_midline = False
+            while written < len(lines):
+                written += os.write(self._descriptor, lines[written:])
+        except OSError as error:
+            whole = lines.rfind(b"\n", 0, written) + 1
+            if written > whole:
+                self._ends_midline = not self._take_back(written - whole)
+            for line in lines[whole:].splitlines():
+                log_instead(line, error.strerror or str(error))
+
+    def _take_back(self, count: int) -> bool:
+        """Cuts off part of a line, unless this is a pipe or another worker has written since."""
+        with suppress(OSError):
+            end = os.lseek(self._descriptor, 0, os.SEEK_CUR)
+            if end == os.fstat(self._descriptor).st_size:
+                os.ftruncate(self._descriptor, end - count)
+                os.lseek(self._descriptor, 0, os.SEEK_END)
+                return True
+        return False
+
+    def _follow_rotation(self) -> None:
+        if self._path is None or time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + 1
+        if not (
+            self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
+        ):
+            old, self._descriptor = self._descriptor, _open(self._path)
+            self._ends_midline = _ends_midline(self._path)
+            os.close(old)
+
+
+def log_instead(line: bytes, reason: str) -> None:
+    logger.error("Cannot write the audit log (%s): %s", reason, line.decode().rstrip())
+
+
+def _open(path: Path) -> int:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+def _ends_midline(path: Path) -> bool:
+    """As after a crash. The next record must not be joined to what is left of the last."""
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read() != b"\n"
+    return False
