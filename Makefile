@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-all test-connector test-catalog soak bench lint format
+.PHONY: run test test-all test-versions test-connector test-catalog soak bench lint format
 
 run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
@@ -12,6 +12,10 @@ test: .venv/.testable  ## Everything that needs only Python
 test-all: test .tools/azurite .venv/.spark  ## Adds real servers, the corpus and Spark
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/full tests/fuzz tests/release/test_stored.py
 	$(BIN)/pytest --timeout 600 tests/spark/test_*.py
+
+test-versions: .venv/.testable  ## The quick tests on the lowest and the newest dependencies
+	$(BIN)/python -m tests.versions lowest
+	$(BIN)/python -m tests.versions newest
 
 test-connector: .venv/.spark  ## Spark as a recipient
 	$(BIN)/pytest --timeout 600 tests/spark/connector

@@ -38,13 +38,14 @@ def the_sdks_version(monkeypatch):
 @pytest.mark.parametrize("delegated", [False, True])
 def test_blob_signatures_equal_the_sdks(monkeypatch, delegated):
     ours, theirs = AzureKey(KEY), {"account_key": KEY}
-    if delegated:
-        # The SDK signs only for its own version, which has four more empty lines than ours.
+    if delegated and DELEGATION["signed_version"][1] != X_MS_VERSION:
+        # The SDK signs only for its own version, and the newest has four more empty lines.
         # Azurite verifies ours as it is, in tests/full/test_azure.py.
         tail = azure_sas._TAIL
         monkeypatch.setattr(
             azure_sas, "_TAIL", ("skdutid", "sduoid", *tail[:6], "srh", "srq", *tail[6:])
         )
+    if delegated:
         ours, key = AzureKey(KEY, dict(DELEGATION.values())), UserDelegationKey()
         vars(key).update({name: value for name, (_, value) in DELEGATION.items()}, value=KEY)
         theirs = {"user_delegation_key": key}

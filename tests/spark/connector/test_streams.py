@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import time
 from pathlib import Path
 
 import pytest
@@ -75,7 +74,8 @@ def test_the_connector_stalls_after_change_files_but_loses_nothing(table, share)
     try:
         eventually(lambda: len(sink.rows) == 5, seconds=90)
         table.append(3, 4)
-        time.sleep(25)  # Two polls.
+        polls = shared.server.audited("version")
+        eventually(lambda: shared.server.audited("version") >= polls + 2, seconds=90)
         assert len(sink.rows) == 5
     finally:
         query.stop()
