@@ -7,10 +7,10 @@ run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
 
 test: .venv/.testable  ## Everything that needs only Python
-	$(BIN)/pytest -n 2 tests/quick tests/release/test_surface.py
+	$(BIN)/pytest -n 2
 
 test-all: test .tools/azurite .venv/.spark  ## Adds real servers, the corpus and Spark
-	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/full tests/fuzz tests/release/test_stored.py
+	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	$(BIN)/pytest --timeout 600 tests/spark/test_*.py
 
 test-versions: .venv/.testable  ## The quick tests on the lowest and the newest dependencies
@@ -18,11 +18,11 @@ test-versions: .venv/.testable  ## The quick tests on the lowest and the newest 
 	$(BIN)/python -m tests.versions newest
 
 test-connector: .venv/.spark  ## Spark as a recipient
-	$(BIN)/pytest --timeout 600 tests/spark/connector
+	$(BIN)/pytest --timeout 600 tests/spark/connector/test_*.py
 
 test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
 	$(if $(UNITY_CLASSPATH),,$(error Set UNITY_CLASSPATH; see docs/development.md))
-	$(BIN)/pytest --timeout 600 tests/quick/test_catalogs.py tests/full/test_lent_credentials.py tests/spark/catalog
+	$(BIN)/pytest --timeout 600 tests/catalogs/test_*.py tests/spark/catalog/test_*.py
 
 FAULTS ?= 1000
 SEED ?= 1
@@ -58,7 +58,7 @@ $(BIN)/python:
 
 # MICROMAMBA may also be mamba or conda.
 MICROMAMBA ?= micromamba
-.tools/.installed: tests/full/tools.txt
+.tools/.installed: tests/tools.txt
 	rm -rf .tools
 	$(MICROMAMBA) create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge --file $<
 	touch $@

@@ -7,7 +7,7 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sharing_server.delta import z85
+from sharing_server.delta.actions import z85
 from tests.support.logs import EPOCH_MS, field, metadata, protocol
 
 ROWS_PER_FILE = 1000

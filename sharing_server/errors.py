@@ -5,9 +5,10 @@ Clients retry 5xx replies, so a fault that will not pass by itself is always a 4
 
 
 class SharingError(Exception):
-    """`message` gives the cause and the remedy, and may be shown to a recipient.
+    """An error that the server foresees.
 
-    `detail` is for the operator alone: storage paths and what other systems answered.
+    `message` gives the cause and the remedy, and may be shown to a recipient. `detail` is for the
+    operator alone: storage paths and what other systems answered.
     """
 
     status = 500
@@ -29,19 +30,27 @@ class FollowError(SharingError):
 
 
 class MalformedRequest(SharingError):
+    """The request cannot be parsed."""
+
     status = 400
     code = "MALFORMED_REQUEST"
 
 
 class BodyTooSlow(MalformedRequest):
+    """The request's body did not arrive in time."""
+
     status = 408
 
 
 class BodyTooLarge(MalformedRequest):
+    """The request's body is over the limit."""
+
     status = 413
 
 
 class InvalidRequest(SharingError):
+    """The request asks for something impossible, or for history that is not shared."""
+
     status = 400
     code = "INVALID_PARAMETER_VALUE"
 
@@ -76,6 +85,8 @@ class VersionGone(InvalidRequest):
 
 
 class Unauthenticated(SharingError):
+    """The credentials are missing, wrong or expired."""
+
     status = 401
     code = "UNAUTHENTICATED"
 
@@ -86,6 +97,8 @@ class Unauthenticated(SharingError):
 
 
 class Forbidden(SharingError):
+    """The caller is known, but may not have this."""
+
     status = 403
     code = "PERMISSION_DENIED"
 
@@ -97,16 +110,22 @@ class PolicyDoesNotFit(Forbidden):
 
 
 class NotFound(SharingError):
+    """The thing does not exist, or is not shared with the caller."""
+
     status = 404
     code = "RESOURCE_DOES_NOT_EXIST"
 
 
 class TooManyRequests(SharingError):
+    """The caller is over one of its limits."""
+
     status = 429
     code = "REQUEST_LIMIT_EXCEEDED"
 
 
 class Unavailable(SharingError):
+    """A fault that may pass, so that the client should try again."""
+
     status = 503
     code = "TEMPORARILY_UNAVAILABLE"
 

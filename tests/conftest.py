@@ -6,10 +6,12 @@ import yaml
 
 from sharing_server.api.app import create_app
 from sharing_server.api.context import Service
-from sharing_server.api.site import Site
 from sharing_server.config.settings import Settings
+from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.tokens.keyring import Keyring
+from tests.support.azurite import Azurite
+from tests.support.minio import Minio
 from tests.support.provider import Provider
 from tests.support.servers import TOKEN, Server, config_of
 
@@ -70,10 +72,24 @@ def in_process(aiohttp_client, tmp_path):
     async def connect(tables, **keys):
         settings = Settings.from_values(config_of(tables, endpoint="/", **keys), tmp_path)
         service = Service(
-            Site.build(settings, {}, Keyring(["k" * 32])), AuditLog.from_settings(settings)
+            ServerState.build(settings, {}, Keyring(["k" * 32])), AuditLog.from_settings(settings)
         )
         return await aiohttp_client(
             create_app(service), headers={"Authorization": f"Bearer {TOKEN}"}
         )
 
     return connect
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    store = Minio(tmp_path_factory.mktemp("minio"))
+    yield store
+    store.stop()
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    store = Azurite(tmp_path_factory.mktemp("azurite"))
+    yield store
+    store.stop()

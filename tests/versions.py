@@ -16,7 +16,7 @@ from tests.support.manual import PROJECT
 
 TOOLS = (
     *("pytest", "pytest-aiohttp", "pytest-asyncio", "pytest-timeout", "pytest-xdist"),
-    *("delta-sharing", "google-cloud-storage", "azure-storage-file-datalake"),
+    *("PyYAML", "delta-sharing", "google-cloud-storage", "azure-storage-file-datalake"),
 )
 
 
@@ -48,4 +48,4 @@ if __name__ == "__main__":
     python(*install, "--upgrade", *(each for each in wanted if each.name not in TOOLS))
     python(*install, "--no-deps", "--editable", PROJECT)
     python("pip", "list", "--format", "freeze")
-    python("pytest", "-n", 2, "tests/quick", "tests/release/test_surface.py")
+    python("pytest", "-n", 2)

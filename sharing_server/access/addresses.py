@@ -27,7 +27,7 @@ def caller_address(peer: str, forwarded_for: Sequence[str], proxies: Sequence[Ne
 
 
 def _without_port(hop: str) -> str:
-    """Some load balancers add the port: 192.0.2.1:4711, or [2001:db8::1]:4711."""
+    """An address without the port that some load balancers add, as in [2001:db8::1]:4711."""
     if hop.startswith("[") or hop.count(":") == 1:
         hop = hop[1:].partition("]")[0] if hop.startswith("[") else hop.partition(":")[0]
     try:

@@ -10,13 +10,15 @@ from sharing_server.access.key_sets import KeySet
 from sharing_server.access.recipient import Recipient, granted
 from sharing_server.access.shares import Share
 from sharing_server.config.issuers import IssuerSettings
-from sharing_server.delta.values import parse_value
+from sharing_server.delta.schema.values import parse_value
 from sharing_server.errors import Unauthenticated
 
 _CLOCK_SLACK_SECONDS = 30
 
 
 class Issuer:
+    """An identity provider that is trusted to name recipients and their properties."""
+
     def __init__(self, settings: IssuerSettings, shares: Mapping[str, Share], keys: KeySet) -> None:
         self.settings = settings
         self.keys = keys
@@ -86,7 +88,7 @@ def _required_values(name: str, claim: object) -> list[str]:
 
 
 def _loosely(text: str) -> object:
-    """A slice of an integer column takes 02 for 2, so a denial has to as well."""
+    """A value in a form in which 02 equals 2, as it does for a filter on an integer column."""
     try:
         return parse_value(text, "decimal")
     except ValueError:

@@ -21,6 +21,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class KeySet:
+    """The cached signing keys of one identity provider."""
+
     def __init__(self, issuer: str, url: str | None) -> None:
         self._issuer = issuer
         self._url = url

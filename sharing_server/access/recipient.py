@@ -1,4 +1,7 @@
-"""A caller, and the only way to a table: what is not granted cannot be told from what is absent."""
+"""A recipient and its grants. This is where access to a table is decided.
+
+A table that is not granted cannot be told from one that does not exist.
+"""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,13 +34,15 @@ class Grant:
                 [str(place) for place in (self.table.location, *policy.auxiliary_locations)],
                 policy.history_shared,
                 policy.start_version,
-                policy.view,
+                policy.fingerprint,
             ]
         )
 
 
 @dataclass(frozen=True)
 class Recipient:
+    """An authenticated caller, with the shares that it was granted."""
+
     name: str
     shares: Mapping[str, Share]
     properties: Properties = field(default_factory=dict)

@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID, uuid5
 
+from sharing_server.catalogs.discovery import find_tables
+from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions
-from sharing_server.delta.discovery import find_tables
-from sharing_server.delta.tables import Tables
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.storage.location import Location
 
@@ -27,6 +27,8 @@ _PARALLEL_LOOKUPS = 16
 
 @dataclass(frozen=True, eq=False)
 class SharedTable:
+    """A table as it is offered: its name in a share, its location and its options."""
+
     share: str
     share_id: str
     schema: str
@@ -40,8 +42,14 @@ class SharedTable:
 
 
 class Schema:
+    """A schema of a share, with its configured tables and those that it discovers."""
+
     def __init__(
-        self, share: "Share", settings: SchemaSettings, tables: Tables, reserved: Sequence[Location]
+        self,
+        share: "Share",
+        settings: SchemaSettings,
+        tables: TableRegistry,
+        reserved: Sequence[Location],
     ) -> None:
         self.name = settings.name
         self._share = share
@@ -94,7 +102,7 @@ class Schema:
             self._next_search = started + max(_SHORTEST_REST_SECONDS, 10 * took)
 
     async def _search(self) -> list[SharingError]:
-        """A folder that cannot be searched keeps the tables that it was last known to have."""
+        """Looks for tables, and gives the errors. A place that fails keeps the tables it had."""
         faults = []
         for root in map(Location.parse, self._settings.discover):
             try:
@@ -105,7 +113,7 @@ class Schema:
         return faults
 
     async def _unreserved(self) -> dict[Location, str]:
-        """Tables are compared by where their files are, whatever a catalog calls them."""
+        """Names the discovered tables, but for those whose files a configured table has."""
         places = [place for place in self._reserved if not place.is_in_catalog]
         named = [place for place in self._reserved if place.is_in_catalog]
         for start in range(0, len(named), _PARALLEL_LOOKUPS):
@@ -150,8 +158,10 @@ class Schema:
 
 
 class Share:
+    """A named set of schemas, which is the unit that recipients are granted."""
+
     def __init__(
-        self, settings: ShareSettings, tables: Tables, reserved: Sequence[Location]
+        self, settings: ShareSettings, tables: TableRegistry, reserved: Sequence[Location]
     ) -> None:
         self.name = settings.name
         self.id = settings.id or _stable_id(settings.name)
@@ -164,8 +174,8 @@ class Share:
         return [table for schema in self.schemas.values() for table in await schema.tables()]
 
 
-def shares_of(settings: Settings, tables: Tables) -> dict[str, Share]:
-    """By lower-case name, in the config's order."""
+def shares_of(settings: Settings, tables: TableRegistry) -> dict[str, Share]:
+    """The config's shares in their order, by lower-case name."""
     # A table configured by name has a policy of its own, which discovery must not get around.
     reserved = [
         Location.parse(table.location)

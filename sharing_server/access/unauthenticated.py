@@ -54,7 +54,7 @@ class UnauthenticatedLimit:
         logger.warning("Throttled %d requests without valid credentials.", throttled.total())
 
     def _source(self, address: str, now: float) -> str:
-        """A flood from countless addresses shares one count, and so takes bounded memory."""
+        """What to count an address under. Past a number of them, all others share one count."""
         if now > self._next_sweep:
             self._paid_off_at = {key: at for key, at in self._paid_off_at.items() if at > now}
             self._next_sweep = now + 1
@@ -64,7 +64,7 @@ class UnauthenticatedLimit:
 
 
 def _subscriber(text: str) -> str:
-    """Whoever has one IPv6 address has its whole /64."""
+    """An address, or for IPv6 its /64, since whoever has one of those has them all."""
     try:
         address = ip_address(text)
     except ValueError:

@@ -4,8 +4,8 @@ from aiohttp import web
 
 from sharing_server.api import file_routes, listing_routes, oauth_routes, table_routes
 from sharing_server.api.context import SERVICE, Service
+from sharing_server.api.middleware import record
 from sharing_server.api.probe_routes import metrics, probes
-from sharing_server.api.records import record
 
 
 def create_app(service: Service) -> web.Application:
@@ -16,7 +16,7 @@ def create_app(service: Service) -> web.Application:
     for module in (table_routes, listing_routes, file_routes, oauth_routes):
         for route in module.routes:
             assert isinstance(route, web.RouteDef)
-            path = service.site.settings.endpoint + route.path
+            path = service.state.settings.endpoint + route.path
             app.add_routes([web.route(route.method, path, route.handler, **route.kwargs)])
     return app
 
@@ -29,4 +29,4 @@ def create_metrics_app(service: Service) -> web.Application:
 
 
 async def _answer_waiters(app: web.Application) -> None:
-    app[SERVICE].site.tables.wake_waiters()
+    app[SERVICE].state.tables.wake_waiters()

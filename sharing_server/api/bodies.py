@@ -5,7 +5,7 @@ import asyncio
 import orjson
 from aiohttp import web
 
-from sharing_server.api.context import site_of
+from sharing_server.api.context import state_of
 from sharing_server.errors import BodyTooLarge, BodyTooSlow, MalformedRequest
 from sharing_server.protocol.query import Fields
 
@@ -15,7 +15,7 @@ _LARGEST_BODY_BYTES = 4 << 20
 async def body_of(request: web.Request, largest: int = _LARGEST_BODY_BYTES) -> bytes:
     if request.headers.get("Content-Encoding", "identity").lower() != "identity":
         raise MalformedRequest("The request's body may not be compressed. Send it as it is.")
-    seconds, body = site_of(request).settings.limits.read_seconds, bytearray()
+    seconds, body = state_of(request).settings.limits.read_seconds, bytearray()
     try:
         async with asyncio.timeout(seconds):
             while len(body) <= largest and (piece := await request.content.readany()):

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class Connection:
+    """When one connection last did something, so that it can be held to its limits."""
+
     transport: asyncio.Transport | None
     opened_at: float = field(default_factory=time.monotonic)
     idle_since: float | None = None
@@ -40,6 +42,8 @@ class Connection:
 
 
 class Connections(dict[RequestHandler, Connection]):
+    """All open connections, by their aiohttp handlers."""
+
     def __missing__(self, handler: RequestHandler) -> Connection:
         return self.setdefault(handler, Connection(handler.transport))
 

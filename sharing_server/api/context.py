@@ -4,18 +4,20 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from sharing_server.access.allowances import Allowance
+from sharing_server.access.limits import RecipientLimits
 from sharing_server.access.recipient import Recipient
 from sharing_server.access.unauthenticated import UnauthenticatedLimit
 from sharing_server.api.connections import Connections
-from sharing_server.api.site import Site
+from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog, Event
 from sharing_server.telemetry.metrics import Metrics
 
 
 @dataclass
 class Service:
-    site: Site
+    """What lasts as long as a serving process, with its current state."""
+
+    state: ServerState
     """Replaced whole when the settings change."""
     audit: AuditLog
     metrics: Metrics | None = None
@@ -29,8 +31,8 @@ EVENT = "event"
 REQUEST_ID_HEADER = "X-Request-Id"
 
 
-def site_of(request: web.Request) -> Site:
-    return request.app[SERVICE].site
+def state_of(request: web.Request) -> ServerState:
+    return request.app[SERVICE].state
 
 
 def event_of(request: web.Request) -> Event:
@@ -40,7 +42,7 @@ def event_of(request: web.Request) -> Event:
 
 async def recipient_of(request: web.Request) -> Recipient:
     header = request.headers.get("Authorization", "")
-    return admitted(request, await site_of(request).directory.authenticate(header))
+    return admitted(request, await state_of(request).authenticator.authenticate(header))
 
 
 def admitted(request: web.Request, recipient: Recipient) -> Recipient:
@@ -49,9 +51,9 @@ def admitted(request: web.Request, recipient: Recipient) -> Recipient:
     recipient.require_address(event.address)
     if not event.is_admitted:
         event.is_admitted = True
-        site_of(request).allowances.of(recipient.name).count_request()
+        state_of(request).recipient_limits.of(recipient.name).count_request()
     return recipient
 
 
-async def allowance_of(request: web.Request) -> Allowance:
-    return site_of(request).allowances.of((await recipient_of(request)).name)
+async def limits_of(request: web.Request) -> RecipientLimits:
+    return state_of(request).recipient_limits.of((await recipient_of(request)).name)

@@ -47,7 +47,7 @@ def throttle(request: web.Request) -> TooManyRequests | None:
     event, service = event_of(request), request.app[SERVICE]
     if event.is_admitted:
         return None
-    per_second = service.site.settings.limits.unauthenticated_per_second
+    per_second = service.state.settings.limits.unauthenticated_per_second
     error = service.unauthenticated.count(event.address, per_second)
     event.is_throttled = error is not None
     return error

@@ -1,16 +1,14 @@
-"""Serves the files of local and proxied tables, under the URLs of protocol/served_urls.py."""
+"""Serves the files of local and proxied tables, under the URLs of scan/served_urls.py."""
 
 from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from sharing_server.api.context import admitted, event_of, site_of
+from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.direct_sending import can_send_directly, send_directly
 from sharing_server.api.streaming import replying, send
-from sharing_server.delta.keys import name_of
-from sharing_server.errors import NotFound
-from sharing_server.policy.confinement import require_outside_logs
-from sharing_server.protocol.served_urls import verify_served_url
+from sharing_server.delta.actions.keys import name_of
+from sharing_server.scan.served_urls import served_file, verify_served_url
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
@@ -25,20 +23,15 @@ _SEGMENTS_BEFORE_PATH = 6
 
 @routes.get(r"/files/{share:[^/]+}/{schema:[^/]+}/{table:[^/]+}/{root:\d+}/{path:[\s\S]+}")
 async def download(request: web.Request) -> web.StreamResponse:
-    site = site_of(request)
-    route = request.rel_url.raw_path.removeprefix(site.settings.endpoint)
+    state = state_of(request)
+    route = request.rel_url.raw_path.removeprefix(state.settings.endpoint)
     name = name_of(route.split("/", _SEGMENTS_BEFORE_PATH)[-1])
-    copies = site.rewriter.location if site.rewriter else None
+    copies = state.rewriter.location if state.rewriter else None
     grant, root = await verify_served_url(
-        site.keyring, site.directory, copies, request.match_info, name, request.query
+        state.keyring, state.authenticator, copies, request.match_info, name, request.query
     )
     admitted(request, grant.recipient)
-    folder = await site.tables.folder(root)
-    require_outside_logs(folder.location, name)
-    file = await folder.stat(name)
-    if file is None:
-        raise NotFound("This file is gone, most likely vacuumed. Read a later version.")
-
+    folder, file = await served_file(state.tables, root, name)
     response = web.StreamResponse(headers={"Accept-Ranges": "bytes", "Cache-Control": "private"})
     response.content_type = "application/octet-stream"
     start, end = 0, file.size
@@ -53,7 +46,7 @@ async def download(request: web.Request) -> web.StreamResponse:
     if request.method == "HEAD":
         return response
     event = event_of(request)
-    async with site.allowances.of(grant.recipient.name).downloads.place():
+    async with state.recipient_limits.of(grant.recipient.name).downloads.place():
         event.files = 1
         is_long = end - start > _FIRST_READ_BYTES
         if is_long and folder.location.is_local and can_send_directly(request):
@@ -63,7 +56,7 @@ async def download(request: web.Request) -> web.StreamResponse:
 
 
 def _range(request: web.Request) -> slice | None:
-    """HTTP lets a server ignore a Range that it does not understand, such as several at once."""
+    """The bytes asked for. None also for a Range with several parts, which HTTP lets us ignore."""
     try:
         return request.http_range if "Range" in request.headers else None
     except ValueError:

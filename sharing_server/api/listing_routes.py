@@ -4,7 +4,7 @@ import orjson
 from aiohttp import web
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.api.context import recipient_of, site_of
+from sharing_server.api.context import recipient_of, state_of
 from sharing_server.protocol.listings import Item, page_of, schema_item, share_item, table_item
 
 routes = web.RouteTableDef()
@@ -48,4 +48,4 @@ async def list_all_tables(request: web.Request) -> web.Response:
 
 def _page(request: web.Request, recipient: Recipient, items: list[Item]) -> web.Response:
     binding = orjson.dumps([recipient.identity, request.rel_url.raw_path.lower()]).decode()
-    return web.json_response(page_of(items, request.query, site_of(request).keyring, binding))
+    return web.json_response(page_of(items, request.query, state_of(request).keyring, binding))

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from sharing_server.access.profiles import TOKEN_ROUTE
 from sharing_server.api.bodies import body_of
-from sharing_server.api.context import admitted, site_of
+from sharing_server.api.context import admitted, state_of
 from sharing_server.api.failures import failure_reply
 from sharing_server.errors import Forbidden, InvalidRequest, Unauthenticated
 
@@ -20,7 +20,9 @@ _LARGEST_FORM_BYTES = 16_384
 async def token(request: web.Request) -> web.Response:
     form = dict(parse_qsl((await body_of(request, _LARGEST_FORM_BYTES)).decode(errors="replace")))
     try:
-        recipient, issued, seconds = site_of(request).directory.exchange(*_client(request, form))
+        recipient, issued, seconds = state_of(request).authenticator.exchange(
+            *_client(request, form)
+        )
         admitted(request, recipient)
     except (Unauthenticated, Forbidden) as error:
         reply = failure_reply(request, error, error="invalid_client")

@@ -15,7 +15,7 @@ async def healthz(request: web.Request) -> web.Response:
 
 @probes.get("/readyz")
 async def readyz(request: web.Request) -> web.Response:
-    """Storage plays no part: one broken table must not take every replica out of service."""
+    """Says whether to send requests here. One broken table must not take every replica out."""
     if request.app[SERVICE].is_ready:
         return web.Response(text="ok\n")
     return web.Response(text="stopping\n", status=503)

@@ -18,11 +18,11 @@ LOOK_SECONDS = 0.4
 
 async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | None) -> None:
     reported: set[str] = set()
-    site_faults: list[ConfigError] = []
+    state_faults: list[ConfigError] = []
     while True:
-        faults = [*files.faults.values(), *site_faults]
+        faults = [*files.faults.values(), *state_faults]
         problems = {f"{fault}\nThe last good settings stay in force." for fault in faults}
-        problems.update(service.site.warnings())
+        problems.update(service.state.warnings())
         for problem in sorted(problems - reported):
             logger.warning("%s", problem.replace("\n", "; "))
         reported = problems
@@ -32,11 +32,11 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
 
         while not await asyncio.to_thread(files.refresh):
             await asyncio.sleep(LOOK_SECONDS)
-        site_faults = _apply(service, files, tls)
+        state_faults = _apply(service, files, tls)
 
 
 def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list[ConfigError]:
-    before = service.site
+    before = service.state
     faults: list[ConfigError] = []
     with _noting_failure(faults):
         if tls and files.settings.ssl and not files.settings.ssl.self_signed:
@@ -46,9 +46,9 @@ def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list
     # Under the last good settings, changes of recipients still apply.
     for settings in (files.settings, before.settings):
         with _noting_failure(faults):
-            service.site = before.updated(settings, files.recipients)
+            service.state = before.updated(settings, files.recipients)
             break
-    if (service.site.settings, service.site.recipients) != (before.settings, before.recipients):
+    if (service.state.settings, service.state.recipients) != (before.settings, before.recipients):
         logger.info("Applied new settings.")
     return faults
 

@@ -36,7 +36,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 
 async def _with_threads(main: Coroutine[Any, Any, T]) -> T:
-    """Enough of them that a few long jobs do not hold up every read of a local file."""
+    """Runs with enough threads that a few long jobs do not hold up reads of local files."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     return await main
 
@@ -57,7 +57,7 @@ def bind(address: str, port: int) -> socket.socket:
 async def serving(
     app: web.Application, listener: socket.socket, tls: SSLContext | None = None
 ) -> AsyncIterator[web.Server]:
-    """On leaving, stops accepting connections and lets running replies finish."""
+    """Serves an app. On leaving, stops accepting connections and lets running replies finish."""
     # aiohttp's access log would hold the signatures in query strings.
     runner = web.AppRunner(
         app,

@@ -37,7 +37,7 @@ async def send_lines(
     *,
     reports_failure: bool = False,
 ) -> web.StreamResponse:
-    """Lines that are not quick to make would hold up every other reply, and so queue apart.
+    """Streams lines that are made in a thread. Those that are slow to make queue apart.
 
     `reports_failure` is for a client that looks for an error in the last line.
     """
@@ -51,19 +51,19 @@ async def send_lines(
         response.headers["Content-Encoding"] = "gzip"
         chunks = _gzipped(chunks)
     turns = _turns if is_quick else _slow_turns
-    return await send(request, response, _in_turns(turns, chunks), last_words=_BROKEN_LINE)
+    return await send(request, response, _in_turns(turns, chunks), trailer=_BROKEN_LINE)
 
 
 async def send(
     request: web.Request,
     response: web.StreamResponse,
     chunks: AsyncIterator[bytes],
-    last_words: bytes = b"",
+    trailer: bytes = b"",
 ) -> web.StreamResponse:
-    """A failure before the first chunk is an error reply; after it, a cut connection."""
+    """Streams chunks. A failure before the first is an error reply; after it, a cut connection."""
     chunk, following = await anext(chunks, None), None
     try:
-        async with replying(request, response, last_words):
+        async with replying(request, response, trailer):
             while chunk is not None:
                 following = asyncio.ensure_future(anext(chunks, None))
                 await asyncio.sleep(0)  # The next chunk gets under way before this one is written.
@@ -77,7 +77,7 @@ async def send(
 
 @asynccontextmanager
 async def replying(
-    request: web.Request, response: web.StreamResponse, last_words: bytes = b""
+    request: web.Request, response: web.StreamResponse, trailer: bytes = b""
 ) -> AsyncIterator[None]:
     """Sends the headers. From then on, a failure can only be told by cutting the connection."""
     event = event_of(request)
@@ -91,7 +91,7 @@ async def replying(
         if not isinstance(error, ConnectionError | TimeoutError):  # Spark hangs up to seek.
             _note_failure(event, error)
         with suppress(ConnectionError):
-            await response.write(last_words)
+            await response.write(trailer)
         if request.transport:
             request.transport.close()
 

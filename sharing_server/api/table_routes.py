@@ -1,27 +1,19 @@
 """Routes about one table: its version, metadata, files and changes."""
 
-import asyncio
 import re
-from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sharing_server.access.recipient import Grant
 from sharing_server.api.bodies import fields_of
-from sharing_server.api.context import allowance_of, event_of, recipient_of, site_of
+from sharing_server.api.context import event_of, limits_of, recipient_of, state_of
 from sharing_server.api.listing_routes import SCHEMA
 from sharing_server.api.streaming import send_lines
 from sharing_server.errors import (
-    BrokenTable,
-    FileChanged,
     MalformedRequest,
-    Unavailable,
-    VersionGone,
 )
-from sharing_server.protocol.call import Call, Reply
 from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
 from sharing_server.protocol.directories import directory_reply
 from sharing_server.protocol.metadata import metadata_reply
@@ -34,10 +26,14 @@ from sharing_server.protocol.query import (
     parse_wait,
 )
 from sharing_server.protocol.ranges import range_reply
+from sharing_server.protocol.request import Reply, TableRequest
 from sharing_server.protocol.snapshots import snapshot_reply
-from sharing_server.protocol.versions import table_version, wait_for_commit
-
-T = TypeVar("T")
+from sharing_server.scan.versions import (
+    first_version_from,
+    latest_version,
+    latest_version_if_open,
+    wait_past,
+)
 
 routes = web.RouteTableDef()
 
@@ -45,12 +41,12 @@ TABLE = SCHEMA + "/tables/{table:[^/]+}"
 VERSION_HEADER = "Delta-Table-Version"
 
 
-def _heavy(handler: Handler) -> Handler:
-    """Counts against its recipient's queries, from before its body to its last byte."""
+def _limited(handler: Handler) -> Handler:
+    """Counts a request against its recipient's `limits.queries`, until its last byte is sent."""
 
     @wraps(handler)
     async def in_turn(request: web.Request) -> web.StreamResponse:
-        async with (await allowance_of(request)).queries.place():
+        async with (await limits_of(request)).queries.place():
             return await handler(request)
 
     return in_turn
@@ -59,14 +55,10 @@ def _heavy(handler: Handler) -> Handler:
 @routes.head(TABLE)
 @routes.get(TABLE + "/version")
 async def version(request: web.Request) -> web.Response:
-    # Streams poll this all day, so the plain question takes the shortest way.
-    site, grant = site_of(request), await _grant(request)
-    table = site.tables.at(grant.table.location)
-    if table.is_open and not request.query_string:
-        head = await table.head(site.settings.staleness_seconds)
-        grant.policy.require_readable(head.version, head.definition)
-        found = head.version
-    else:
+    state, grant, found = state_of(request), await _grant(request), None
+    if not request.query_string:
+        found = await latest_version_if_open(grant, state.tables, state.settings.staleness_seconds)
+    if found is None:
         found = await _asked_version(request)
     event = event_of(request)
     event.first_version = event.last_version = found
@@ -74,45 +66,46 @@ async def version(request: web.Request) -> web.Response:
 
 
 async def _asked_version(request: web.Request) -> int:
-    call = await _call(request)
+    table = (await _table_request(request)).granted
     starting, wait = moment(request.query, "startingTimestamp"), parse_wait(request.query)
-    if wait and (head := await _planned(call, call.head)).version <= wait.after_version:
-        await wait_for_commit(call, head, wait)
-        call = await _call(request)  # Access may have ended meanwhile.
-    return await _planned(call, lambda: table_version(call, starting))
+    if starting:
+        return await first_version_from(table, starting)
+    if wait and await wait_past(table, wait.after_version, wait.seconds):
+        table = (await _table_request(request)).granted  # Access may have ended meanwhile.
+    return await latest_version(table)
 
 
 @routes.get(TABLE + "/metadata", allow_head=False)
-@_heavy
+@_limited
 async def metadata(request: web.Request) -> web.StreamResponse:
-    call = await _call(request)
-    at = parse_at(request.query)
-    return await _send(request, call, lambda: metadata_reply(call, at))
+    asking = await _table_request(request)
+    return await _send(
+        request, asking.client, await metadata_reply(asking, parse_at(request.query))
+    )
 
 
 @routes.post(TABLE + "/query")
-@_heavy
+@_limited
 async def query(request: web.Request) -> web.StreamResponse:
     asked = parse_query(await fields_of(request))
-    call = await _call(request)  # Only now, or a slow body would outlast the end of access.
+    asking = await _table_request(request)  # Only now, or a slow body would outlast its access.
     if isinstance(asked, RangeQuery):
-        return await _send(request, call, lambda: range_reply(call, asked))
-    return await _send(request, call, lambda: snapshot_reply(call, asked))
+        return await _send(request, asking.client, await range_reply(asking, asked))
+    return await _send(request, asking.client, await snapshot_reply(asking, asked))
 
 
 @routes.get(TABLE + "/changes", allow_head=False)
-@_heavy
+@_limited
 async def changes(request: web.Request) -> web.StreamResponse:
-    call = await _call(request)
-    asked = parse_changes(request.query)
-    return await _send(request, call, lambda: range_reply(call, asked))
+    asking, asked = await _table_request(request), parse_changes(request.query)
+    return await _send(request, asking.client, await range_reply(asking, asked))
 
 
 @routes.post(TABLE + "/temporary-table-credentials")
-@_heavy
+@_limited
 async def temporary_credentials(request: web.Request) -> web.Response:
-    body, call = await fields_of(request), await _call(request)
-    reply = await _planned(call, lambda: directory_reply(call, body))
+    body, asking = await fields_of(request), await _table_request(request)
+    reply = await directory_reply(asking, body)
     return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
 
@@ -121,13 +114,14 @@ async def _grant(request: web.Request) -> Grant:
     return await recipient.grant(names["share"], names["schema"], names["table"])
 
 
-async def _call(request: web.Request) -> Call:
-    site, grant = site_of(request), await _grant(request)
-    return site.call(grant, Client.from_headers(request.headers), _endpoint(request))
+async def _table_request(request: web.Request) -> TableRequest:
+    state, grant = state_of(request), await _grant(request)
+    client = Client.from_headers(request.headers)
+    return TableRequest(state.granted_table(grant), client, state.keyring, _endpoint(request))
 
 
 def _endpoint(request: web.Request) -> str:
-    settings = site_of(request).settings
+    settings = state_of(request).settings
     if settings.public_url:
         return settings.public_endpoint
     if not re.fullmatch(r"[\w.:\[\]-]+", request.host, re.ASCII):
@@ -135,44 +129,20 @@ def _endpoint(request: web.Request) -> str:
     return f"{request.scheme}://{request.host}{settings.endpoint}"
 
 
-async def _planned(call: Call, plan: Callable[[], Awaitable[T]], *, may_copy: bool = False) -> T:
-    seconds = call.settings.request_timeout_seconds
-    if call.rewriter and may_copy and seconds:  # Copies have a deadline of their own.
-        seconds = (
-            call.settings.rewrite_wait_seconds and seconds + call.settings.rewrite_wait_seconds
-        )
-    try:
-        async with asyncio.timeout(seconds or None):
-            try:
-                return await plan()
-            except (FileChanged, BrokenTable, VersionGone) as error:
-                if not (isinstance(error, FileChanged) or await call.table.is_outdated()):
-                    raise
-                call.table.forget()
-                return await plan()
-    except TimeoutError:
-        raise Unavailable(
-            f"The table is still loading after {seconds:g} seconds. Loading goes on; try again."
-        ) from None
-
-
-async def _send(
-    request: web.Request, call: Call, plan: Callable[[], Awaitable[Reply]]
-) -> web.StreamResponse:
-    reply = await _planned(call, plan, may_copy=True)
+async def _send(request: web.Request, client: Client, reply: Reply) -> web.StreamResponse:
     capabilities = f"responseformat={reply.format}"
     headers = {VERSION_HEADER: str(reply.first_version)}
-    if reply.files and call.client.wants_end_stream:
+    if reply.files and client.wants_end_stream:
         capabilities += ";includeendstreamaction=true"
-    if call.client.file_id_scheme:
-        headers[FILE_ID_HEADER] = call.client.file_id_scheme.value
+    if client.file_id_scheme:
+        headers[FILE_ID_HEADER] = client.file_id_scheme.value
     headers[CAPABILITIES_HEADER] = capabilities
     event = event_of(request)
     event.first_version, event.last_version = reply.first_version, reply.last_version
     try:
         is_quick = not reply.files or reply.files.is_quick
         return await send_lines(
-            request, headers, reply.chunks, is_quick, reports_failure=call.client.wants_end_stream
+            request, headers, reply.chunks, is_quick, reports_failure=client.wants_end_stream
         )
     finally:
         if reply.files:

@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _with_command(arguments: Sequence[str]) -> Sequence[str]:
-    """The reference server is started with `-- --config FILE`, which works here too."""
+    """Adds `serve` to the reference server's command line, which is `-- --config FILE`."""
     match arguments:
         case ["--", *options] | ["serve", "--", *options] if options[:1] in (["-c"], ["--config"]):
             return ["serve", *options]

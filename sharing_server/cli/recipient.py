@@ -3,29 +3,25 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from uuid import uuid4
 
 import click
 
-from sharing_server.access.profiles import utc_text
-from sharing_server.access.registry import Registry
-from sharing_server.cli.credentials import (
-    USUAL_LIFETIME,
-    Credential,
-    Handout,
-    chosen_secret,
-    duration,
-    expiry,
-    issuing_options,
-    now,
-    renewed_expiry,
+from sharing_server.access.profiles import Profile
+from sharing_server.access.recipient_store import RecipientStore
+from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, duration, expiry
+from sharing_server.admin.recipients import (
+    add_recipient,
+    grant_shares,
+    remove_recipient,
+    rotate_secret,
+    ungrant_shares,
 )
+from sharing_server.cli.credentials import Handout, chosen_secret, issuing_options
 from sharing_server.cli.options import config_option, local_path
 from sharing_server.cli.summaries import print_list, print_summary, summary_of
 from sharing_server.config.document import read_document
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import (
-    RECIPIENT_VERSION,
     RecipientSettings,
     RecipientsFolder,
     recipient_name,
@@ -72,27 +68,20 @@ def add(
     as_json: bool,
 ) -> None:
     """Add a recipient, and write its profile."""
-    name, (files, registry) = recipient_name(name), _open(config)
+    name, files = recipient_name(name), _open(config)
     credential = Credential(
         name, chosen_secret(token_stdin), "oauth" if oauth else "bearer", expiry(expires)
     )
-    document = {
-        "version": str(RECIPIENT_VERSION),
-        "id": str(uuid4()),
-        "shares": _existing(files.settings, shares),
-        "properties": _properties(properties),
-        **({"allowedIps": list(networks)} if networks else {}),
-        "tokens": [credential.entry()],
-    }
-    RecipientSettings.from_values(document, Path.cwd())
-    handout = _handout(credential, files, config, profile_out)
-    with registry.locked():
-        registry.require_absent(name)
-        if handout.path and handout.path.exists():
-            raise ConfigError(f"{handout.path} exists already; delete it, or use --profile-out")
-        handout.save()
-        registry.create(name, document)
-    _announce(handout, name, registry, files.settings, as_json)
+    delivery = _Delivery(name, config, profile_out, may_replace=False)
+    added = add_recipient(
+        files,
+        credential,
+        delivery,
+        shares=shares,
+        properties=_properties(properties),
+        allowed_ips=networks,
+    )
+    delivery.announce(added, files.settings, as_json)
 
 
 @recipient.command()
@@ -115,27 +104,21 @@ def rotate(
 ) -> None:
     """Give a recipient a new secret, and end its old ones."""
     name, files = recipient_name(name), ConfigFiles.open_for_rotation(config)
-    registry = Registry(files.settings.recipients_dir)
     if fault := files.faults.get(config):
         click.echo(f"warning: {fault}\nCheck the endpoint in the new profile.", err=True)
-    secret, grace_ends = chosen_secret(token_stdin), now() + duration(grace)
-    with registry.locked():
-        old = registry.read(name).tokens
-        last = old[-1] if old else None
-        ends = expiry(expires) if expires else renewed_expiry(last)
-        credential = Credential(name, secret, last.type if last else "bearer", ends)
-        handout = _handout(credential, files, config, profile_out)
-        with registry.editing(name) as document:
-            kept = []
-            for token, entry in zip(old, document.get("tokens") or (), strict=True):
-                if (until := min(token.expires or grace_ends, grace_ends)) > now():
-                    entry["expires"] = utc_text(until)
-                    kept.append(entry)
-            document["tokens"] = [*kept, credential.entry()]
-            if grace_ends <= now():
-                document["id"] = str(uuid4())  # Ends what the old secrets have been used to get.
-            handout.save()
-    _announce(handout, name, registry, files.settings, as_json)
+    secret, delivery = (
+        chosen_secret(token_stdin),
+        _Delivery(name, config, profile_out, may_replace=True),
+    )
+    rotated = rotate_secret(
+        files,
+        name,
+        secret,
+        delivery,
+        grace=duration(grace),
+        expires=expiry(expires) if expires else "as before",
+    )
+    delivery.announce(rotated, files.settings, as_json)
 
 
 @recipient.command()
@@ -148,14 +131,8 @@ def grant(
     name: str, shares: Sequence[str], more: Sequence[str], config: Path, as_json: bool
 ) -> None:
     """Give a recipient shares."""
-    files, registry = _open(config)
-    wanted = _existing(files.settings, _at_least_one(*shares, *more))
-    with registry.locked():
-        held = registry.read(name).shares
-        new = [share for share in wanted if share.lower() not in map(str.lower, held)]
-        with registry.editing(name) as document:
-            document["shares"] = [*held, *new]
-    print_summary(summary_of(name, registry.read(name)), as_json)
+    changed = grant_shares(_open(config).settings, name, _at_least_one(*shares, *more))
+    print_summary(summary_of(name, changed), as_json)
 
 
 @recipient.command()
@@ -168,15 +145,8 @@ def ungrant(
     name: str, shares: Sequence[str], more: Sequence[str], config: Path, as_json: bool
 ) -> None:
     """Take shares from a recipient."""
-    registry = _registry(config)
-    unwanted = {share.lower() for share in _at_least_one(*shares, *more)}
-    with registry.locked():
-        held = registry.read(name).shares
-        if unknown := unwanted.difference(map(str.lower, held)):
-            raise ConfigError(f"{name} has no share {min(unknown)}; it has: {', '.join(held)}")
-        with registry.editing(name) as document:
-            document["shares"] = [share for share in held if share.lower() not in unwanted]
-    print_summary(summary_of(name, registry.read(name)), as_json)
+    changed = ungrant_shares(_store(config), name, _at_least_one(*shares, *more))
+    print_summary(summary_of(name, changed), as_json)
 
 
 @recipient.command()
@@ -185,9 +155,7 @@ def ungrant(
 @json_option
 def remove(name: str, config: Path, as_json: bool) -> None:
     """End a recipient's access."""
-    registry = _registry(config)
-    with registry.locked():
-        registry.remove(name)
+    remove_recipient(_store(config), name)
     click.echo(
         json.dumps({"name": name.lower(), "removed": True}) if as_json else f"Removed {name}."
     )
@@ -199,7 +167,7 @@ def remove(name: str, config: Path, as_json: bool) -> None:
 @json_option
 def show(name: str, config: Path, as_json: bool) -> None:
     """Show a recipient's grants, and when its secrets expire."""
-    print_summary(summary_of(name, _registry(config).read(name)), as_json)
+    print_summary(summary_of(name, _store(config).read(name)), as_json)
 
 
 @recipient.command("list")
@@ -207,22 +175,21 @@ def show(name: str, config: Path, as_json: bool) -> None:
 @json_option
 def list_(config: Path, as_json: bool) -> None:
     """List the recipients."""
-    files, _ = _open(config)
+    files = _open(config)
     summaries = [summary_of(name, settings) for name, settings in files.recipients.items()]
     print_list(summaries, as_json)
     if files.faults:
         raise ConfigError("\n".join(map(str, files.faults.values())))
 
 
-def _open(config: Path) -> tuple[ConfigFiles, Registry]:
-    files = ConfigFiles.open(config, with_secrets=False)
-    return files, Registry(files.settings.recipients_dir)
+def _open(config: Path) -> ConfigFiles:
+    return ConfigFiles.open(config, with_secrets=False)
 
 
-def _registry(config: Path) -> Registry:
+def _store(config: Path) -> RecipientStore:
     """Reads no more of the config than it must, so that a mistake there delays no removal."""
     try:
-        return Registry(read_document(config, RecipientsFolder).recipients_dir)
+        return RecipientStore(read_document(config, RecipientsFolder).recipients_dir)
     except ConfigError as error:
         raise ConfigError(f"{error}\nTo remove a recipient meanwhile, delete its file.") from None
 
@@ -231,14 +198,6 @@ def _at_least_one(*shares: str) -> Sequence[str]:
     if not shares:
         raise click.UsageError("Name at least one share.")
     return shares
-
-
-def _existing(settings: Settings, names: Sequence[str]) -> list[str]:
-    known = {share.name.lower(): share.name for share in settings.shares}
-    for name in names:
-        if name.lower() not in known:
-            raise ConfigError(f'there is no share "{name}"; there are: {", ".join(known.values())}')
-    return list(dict.fromkeys(known[name.lower()] for name in names))
 
 
 def _properties(pairs: Sequence[str]) -> dict[str, str | list[str]]:
@@ -251,29 +210,31 @@ def _properties(pairs: Sequence[str]) -> dict[str, str | list[str]]:
     return {key: values if len(values) > 1 else values[0] for key, values in found.items()}
 
 
-def _handout(credential: Credential, files: ConfigFiles, config: Path, out: str | None) -> Handout:
-    credential.require_unused(files)
-    path = (
-        Path(local_path(out))
-        if out
-        else config.parent / "profiles" / f"{credential.recipient}.share"
-    )
-    return Handout(credential.profile(files.settings.public_endpoint), None if out == "-" else path)
+class _Delivery:
+    """Saves a new profile where --profile-out says, and then tells the operator of it."""
 
+    def __init__(self, name: str, config: Path, out: str | None, *, may_replace: bool) -> None:
+        path = Path(local_path(out)) if out else config.parent / "profiles" / f"{name}.share"
+        self._name, self._may_replace = name, may_replace
+        self._handout = Handout({}, None if out == "-" else path)
 
-def _announce(
-    handout: Handout, name: str, registry: Registry, settings: Settings, as_json: bool
-) -> None:
-    saved = registry.read(name)
-    tables = (
-        f"{share.name}.{schema.name}.{table.name}"
-        for share in settings.shares
-        if share.name in saved.shares
-        for schema in share.schemas
-        for table in schema.tables
-    )
-    handout.announce(summary_of(name, saved), next(tables, "SHARE.SCHEMA.TABLE"), as_json)
-    if not settings.public_url and settings.host == "localhost":
-        click.echo(
-            "\nThe profile names localhost. For outside recipients, set publicUrl.", err=True
+    def __call__(self, profile: Profile) -> None:
+        if (path := self._handout.path) and path.exists() and not self._may_replace:
+            raise ConfigError(f"{path} exists already; delete it, or use --profile-out")
+        self._handout = Handout(profile, path)
+        self._handout.save()
+
+    def announce(self, saved: RecipientSettings, settings: Settings, as_json: bool) -> None:
+        tables = (
+            f"{share.name}.{schema.name}.{table.name}"
+            for share in settings.shares
+            if share.name in saved.shares
+            for schema in share.schemas
+            for table in schema.tables
         )
+        example = next(tables, "SHARE.SCHEMA.TABLE")
+        self._handout.announce(summary_of(self._name, saved), example, as_json)
+        if not settings.public_url and settings.host == "localhost":
+            click.echo(
+                "\nThe profile names localhost. For outside recipients, set publicUrl.", err=True
+            )

@@ -2,20 +2,25 @@
 
 import asyncio
 import sys
-from collections import Counter, defaultdict
 from pathlib import Path
 
 import click
 
+from sharing_server.admin.prewarm import (
+    CopyTarget,
+    Prewarming,
+    copy_targets,
+    prewarm,
+    prewarm_changes,
+    prune_copies,
+)
 from sharing_server.api.server import run, stop_signal
-from sharing_server.api.site import Site
 from sharing_server.cli.options import config_option
-from sharing_server.cli.preparing import Preparation, preparations
 from sharing_server.cli.worker import run_beside
 from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError, SharingError
-from sharing_server.rewrite.pruning import prune as prune_shelf
-from sharing_server.rewrite.rewriter import Rewriter
+from sharing_server.scan.versions import latest_version
+from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
 
@@ -31,82 +36,73 @@ def rewrite(config: Path, watch: bool, prune: bool) -> None:
     if watch and prune:
         raise click.UsageError("Give --watch or --prune, not both.")
     files = ConfigFiles.open(config, {"rewriteWaitSeconds": 0})
-    site = Site.build(files.settings, files.recipients, Keyring([new_secret()]))
-    if site.rewriter is None:
+    state = ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
+    if state.rewriter is None:
         raise ConfigError(f"{config} has no rewriteLocation, so there is nowhere to keep copies")
     if watch:
-        run(_watch(site, files))
-    elif failures := run(_prune(site, site.rewriter) if prune else _prepare_all(site, {})):
+        run(_watch(state, files))
+    elif failures := run(_prune(state) if prune else _prewarm_all(state, {})):
         sys.exit(f"Error: {failures} of the tables could not be read.")
 
 
-async def _prepare_all(site: Site, reached: dict[str, int | str]) -> int:
-    """`reached` has the version that each was last prepared at, or the error that it last gave."""
+async def _prewarm_all(state: ServerState, reached: dict[str, int | str]) -> int:
+    """Gives how many targets failed. `reached` keeps each one's last version, or last error."""
     failures = 0
-    for each in await preparations(site):
-        last = reached.get(each.key)
+    for target in await copy_targets(state):
+        last = reached.get(target.key)
         try:
-            head = await each.call.head()
-            if head.version != last:
-                await _prepare(each)
-                if isinstance(last, int) and last < head.version:
-                    await each.prepare_changes(last + 1, head.version)
-            reached[each.key] = head.version
+            version = await latest_version(target.table)
+            if version != last:
+                await _show(target, await prewarm(target))
+                if isinstance(last, int) and last < version:
+                    await prewarm_changes(target, last + 1, version)
+            reached[target.key] = version
         except SharingError as error:
-            failures, reached[each.key] = failures + 1, error.message
+            failures, reached[target.key] = failures + 1, error.message
             if error.message != last:
-                click.echo(f"{each}: {error}", err=True)
+                click.echo(f"{target}: {error}", err=True)
     return failures
 
 
-async def _prepare(each: Preparation) -> None:
-    version, orders, sources = await each.latest()
-    assert each.call.rewriter
-    if orders:
-        job = await each.call.rewriter.start(orders, sources)
+async def _show(target: CopyTarget, work: Prewarming) -> None:
+    outcome = "no file needs a copy"
+    if work.obstacle:
+        outcome = f"not copied. {work.obstacle}, which the parquet response format cannot carry."
+    if job := work.job:
         is_hidden = not sys.stderr.isatty()
         with click.progressbar(
-            length=job.total, label=str(each), file=sys.stderr, hidden=is_hidden
+            length=job.total, label=str(target), file=sys.stderr, hidden=is_hidden
         ) as bar:
             while not job.task.done():
                 await asyncio.wait([job.task], timeout=0.2)
                 bar.update(len(job.copies) - bar.pos)
         job.task.result()
-    outcome = f"{len(orders):,} files are ready" if orders else each.note or "no file needs a copy"
-    click.echo(f"{each}, version {version}: {outcome}")
+        outcome = f"{job.total:,} files are ready"
+    click.echo(f"{target}, version {work.version}: {outcome}")
 
 
-async def _watch(site: Site, files: ConfigFiles) -> None:
-    async def keep_up(site: Site) -> None:
+async def _watch(state: ServerState, files: ConfigFiles) -> None:
+    async def keep_up(state: ServerState) -> None:
         reached: dict[str, int | str] = {}
         while True:
-            await _prepare_all(site, reached)
+            await _prewarm_all(state, reached)
             await asyncio.sleep(_WATCH_SECONDS)
             if files.refresh() and files.settings.rewrite_location:
                 try:
-                    site = site.updated(files.settings, files.recipients)
+                    state = state.updated(files.settings, files.recipients)
                 except Exception as error:
                     click.echo(f"The last good settings stay in force: {error}", err=True)
 
-    await run_beside(stop_signal().wait(), [keep_up(site)])
+    await run_beside(stop_signal().wait(), [keep_up(state)])
 
 
-async def _prune(site: Site, rewriter: Rewriter) -> int:
-    wanted: dict[str, set[str]] = defaultdict(set)
-    failures = 0
-    for each in await preparations(site):
-        try:
-            _, orders, sources = await each.latest()
-            if orders:
-                wanted[rewriter.shelf_name(sources)].update(order.id for order in orders)
-        except SharingError as error:
-            failures += 1
-            click.echo(f"{each}: {error}", err=True)
-    lifetime, counts = site.settings.pre_signed_url_timeout_seconds, Counter[str]()
-    for name in await rewriter.shelf_names():
-        counts += await prune_shelf(await rewriter.shelf(name), wanted[name], lifetime)
+async def _prune(state: ServerState) -> int:
+    pruning, lifetime = await prune_copies(state), state.settings.pre_signed_url_timeout_seconds
+    for target, error in pruning.failures:
+        click.echo(f"{target}: {error}", err=True)
+    counts = pruning.counts
     click.echo(
         f"Kept {counts['kept']:,} copies and removed {counts['removed']:,}. {counts['marked']:,} "
         f"are marked, to be removed by a later run if they stay unused for {lifetime:,} seconds."
     )
-    return failures
+    return len(pruning.failures)

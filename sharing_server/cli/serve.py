@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
 from sharing_server.access.shares import SharedTable, shares_of
 from sharing_server.api.server import run
 from sharing_server.atomic_files import write_atomically
+from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.cli.launch import launch
 from sharing_server.cli.options import FILE, listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.config.values import is_url
-from sharing_server.delta.tables import Tables
+from sharing_server.config.yaml_text import yaml_text
 from sharing_server.errors import ConfigError
 
 _TABLES_TO_LIST = 20
@@ -90,7 +90,7 @@ def _config_for(
 
 
 async def _tables_in(settings: Settings) -> list[SharedTable]:
-    schema = shares_of(settings, Tables(settings))["share"].schemas["default"]
+    schema = shares_of(settings, TableRegistry(settings))["share"].schemas["default"]
     tables = await schema.tables()
     if schema.faults:
         raise schema.faults[0]
@@ -102,7 +102,7 @@ async def _tables_in(settings: Settings) -> list[SharedTable]:
 
 
 def _save(values: dict[str, Any], path: Path) -> None:
-    text = yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+    text = yaml_text(values)
     try:
         write_atomically(path, text, replace=False, mode=0o644)
     except FileExistsError:

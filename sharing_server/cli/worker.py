@@ -13,10 +13,10 @@ from sharing_server.api.app import create_app, create_metrics_app
 from sharing_server.api.context import Service
 from sharing_server.api.reloading import keep_current
 from sharing_server.api.server import serving, stop_signal
-from sharing_server.api.site import Site
 from sharing_server.api.tls import tls_context
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
+from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.telemetry.logs import logging_without_waiting
 from sharing_server.telemetry.metrics import Metrics
@@ -34,6 +34,8 @@ Companion = Callable[[Settings], Job]
 
 @dataclass(frozen=True)
 class Launch:
+    """What a worker is started with: its settings, its keys and its bound sockets."""
+
     files: ConfigFiles
     keyring: Keyring
     listener: socket.socket
@@ -47,7 +49,8 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
 
     stop, files, settings = stop_signal(), launch.files, launch.files.settings
     service = Service(
-        Site.build(settings, files.recipients, launch.keyring), AuditLog.from_settings(settings)
+        ServerState.build(settings, files.recipients, launch.keyring),
+        AuditLog.from_settings(settings),
     )
     tls = tls_context(settings)
     async with AsyncExitStack() as stack:
@@ -66,13 +69,13 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
                 "Serving %s on %s port %d", settings.public_endpoint, settings.listen, settings.port
             )
 
-        async def keep_house() -> None:
+        async def sweep_connections() -> None:
             while True:
                 await asyncio.sleep(_HOUSEKEEPING_SECONDS)
-                service.connections.sweep(server, service.site.settings.limits)
+                service.connections.sweep(server, service.state.settings.limits)
                 service.unauthenticated.report(service.audit, when_due=True)
                 if metrics := service.metrics:
-                    metrics.cache_bytes.set(service.site.tables.cache.nbytes)
+                    metrics.cache_bytes.set(service.state.tables.cache.nbytes)
                     metrics.connections.set(len(service.connections))
                     metrics.tasks.set(len(asyncio.all_tasks()))
 
@@ -81,11 +84,11 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             await stop.wait()
             service.is_ready = False
             logger.info("Stopping.")
-            await asyncio.sleep(service.site.settings.shutdown_delay_seconds)
+            await asyncio.sleep(service.state.settings.shutdown_delay_seconds)
 
         jobs = [
             keep_current(service, files, tls),
-            keep_house(),
+            sweep_connections(),
             announce(),
             *(each(settings) for each in companions),
         ]

@@ -42,7 +42,7 @@ async def supervise(launch: Launch, count: int, companions: Sequence[Companion])
 
 
 async def _replace_the_dead(launch: Launch, workers: list[BaseProcess]) -> None:
-    """Follows the files too, so that a new worker starts from the last good settings."""
+    """Starts a worker for each that ends, with the last good settings."""
     files = launch.files
     while True:
         await asyncio.sleep(LOOK_SECONDS)

@@ -47,6 +47,8 @@ class _ProfileSettings(Settings):
 
 
 class ConfigFiles:
+    """Reads the config and recipient files, and reads them again when they change."""
+
     def __init__(self, settings: Settings) -> None:
         """Settings that have no file, and so never change."""
         self.settings = settings
@@ -156,7 +158,10 @@ class ConfigFiles:
                 self._recipients.pop(path, None)  # A link whose target is gone.
 
     def _is_due(self, path: Path, stamp: Hashable, wait: bool) -> bool:
-        """Half of a saved file can be valid, and lack the very line that restricts a table."""
+        """Whether a file has changed and then held still.
+
+        Half of a saved file can be valid, and lack the very line that restricts a table.
+        """
         is_still = not wait or self._seen.get(path) == stamp
         self._seen[path] = stamp
         if is_due := is_still and self._read.get(path) != stamp:
@@ -165,7 +170,7 @@ class ConfigFiles:
 
 
 def _stamp(paths: Sequence[Path]) -> tuple[Hashable, ...]:
-    """Follows links, and so changes when Kubernetes swaps one."""
+    """Values that change with the files. Links are followed, as Kubernetes swaps those."""
 
     def stamp(path: Path) -> Hashable:
         try:

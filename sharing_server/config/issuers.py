@@ -16,7 +16,7 @@ Algorithm = Literal[
 
 
 def trusted_url(url: str) -> str:
-    """Keys fetched in the clear could be anybody's."""
+    """Refuses plain HTTP beyond loopback, as keys fetched in the clear could be anybody's."""
     parts = urlsplit(url)
     host = parts.hostname or ""
     try:
@@ -32,6 +32,8 @@ TrustedUrl = Annotated[str, AfterValidator(trusted_url)]
 
 
 class IssuerSettings(Section):
+    """One entry of `oidc`."""
+
     name: str = Field(pattern=r"^[A-Za-z0-9._-]+$")
     issuer: TrustedUrl
     audience: str = Field(min_length=1)

@@ -6,6 +6,8 @@ from sharing_server.config.document import Section
 
 
 class Limits(Section):
+    """The `limits` section."""
+
     requests_per_second: PositiveInt = 2000
     unauthenticated_per_second: PositiveInt = 10
     queries: PositiveInt = 32

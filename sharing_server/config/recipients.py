@@ -25,7 +25,7 @@ def _sha256(text: str) -> str:
 
 
 def parse_moment(text: str) -> datetime:
-    """In UTC unless it says otherwise."""
+    """Reads an ISO 8601 time, which is in UTC unless it says otherwise."""
     moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 
@@ -34,6 +34,8 @@ Moment = Annotated[datetime, BeforeValidator(lambda value: parse_moment(str(valu
 
 
 class TokenSettings(Section):
+    """The hash of one of a recipient's secrets, and how long it lasts."""
+
     sha256: Annotated[str, AfterValidator(_sha256)]
     type: Literal["bearer", "oauth"] = "bearer"
     created: Moment | None = None
@@ -44,6 +46,8 @@ class TokenSettings(Section):
 
 
 class RecipientSettings(Section):
+    """The content of a recipient's file."""
+
     version: Annotated[int, format_version(RECIPIENT_VERSION)]
     id: str = ""
     """Tells a recipient from an earlier one of the same name."""
@@ -76,7 +80,7 @@ def recipient_name(text: str) -> str:
 
 
 def recipient_files(folder: Path) -> list[Path]:
-    """Editors and Kubernetes keep their own files here too, under names that start with a dot."""
+    """The YAML files in a folder, but for the hidden ones that editors and Kubernetes keep."""
     try:
         return sorted(
             path

@@ -18,7 +18,10 @@ _ALLOWED = (
 
 @lru_cache(maxsize=1024)
 def parse_row_filter(text: str) -> exp.Expr:
-    """A property becomes a string literal that names it, and gets its value only once parsed."""
+    """Parses a filter, or raises ValueError.
+
+    A property becomes a string literal that names it, so that its value is never read as SQL.
+    """
     quoted = re.sub(f"'{PROPERTY.pattern}'|{PROPERTY.pattern}", _as_literal, text)
     try:
         conditions = sqlglot.parse(quoted, "spark")

@@ -42,12 +42,16 @@ _ACCEPTABLE_STALENESS_SECONDS = 10
 
 
 class Authorization(Section):
+    """The `authorization` section: the token of the recipient named `default`."""
+
     bearer_token: Secret
     shares: Texts | None = None
     allowed_ips: Networks | None = None
 
 
 class SslSettings(Section):
+    """The `ssl` section."""
+
     self_signed: bool = False
     certificate_file: WatchedPath | None = None
     certificate_key_file: WatchedPath | None = None
@@ -61,6 +65,8 @@ class SslSettings(Section):
 
 
 class Settings(Section):
+    """The whole config file."""
+
     version: Annotated[int, format_version(CONFIG_VERSION)]
     shares: tuple[ShareSettings, ...] = ()
     storage: tuple[StorageSettings, ...] = ()

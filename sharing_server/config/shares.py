@@ -31,6 +31,8 @@ def _filter_values(texts: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class TableOptions(Section):
+    """What recipients may do with a table, and which part of it they see."""
+
     history_shared: bool | None = None
     cdf_enabled: bool = False  # The reference server's name for historyShared before 1.0.
     start_version: NonNegativeInt = 0
@@ -64,7 +66,7 @@ class TableOptions(Section):
         return next((key for key, value in keys.items() if value), None)
 
     def obstacle_to_directory_access(self, location: str) -> str | None:
-        """Directory credentials open the whole log, and every file that it ever named."""
+        """What forbids directory credentials, which open the whole log and all of its files."""
         obstacles = {
             "a catalog, which alone knows the latest commits": catalog_named_by(location),
             "a local folder": any(p[0] == "/" for p in (location, *self.auxiliary_locations)),
@@ -78,12 +80,16 @@ class TableOptions(Section):
 
 
 class TableSettings(TableOptions):
+    """One entry of a schema's `tables`."""
+
     name: Name
     location: TableText
     id: str = ""
 
 
 class SchemaSettings(Section):
+    """One entry of a share's `schemas`."""
+
     name: Name
     tables: tuple[TableSettings, ...] = ()
     discover: Annotated[tuple[SearchText, ...], OneOrMany] = ()
@@ -124,6 +130,8 @@ class SchemaSettings(Section):
 
 
 class ShareSettings(Section):
+    """One entry of `shares`."""
+
     name: ShareName
     id: str = ""
     schemas: tuple[SchemaSettings, ...] = ()

@@ -24,6 +24,8 @@ _NEEDED_BESIDE = {
 
 
 class StorageSettings(Section):
+    """One entry of `storage`: how to reach the locations under a prefix."""
+
     prefix: StoreText
     endpoint: WebUrl | None = None
     public_endpoint: WebUrl | None = None
@@ -63,6 +65,8 @@ class CatalogOAuth(Section):
 
 
 class CatalogSettings(Section):
+    """One entry of `catalogs`."""
+
     name: str = Field(pattern=r"^[A-Za-z0-9._-]+$")
     url: WebUrl
     token: Secret | None = None

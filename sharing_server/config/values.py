@@ -41,7 +41,7 @@ def _name(name: str) -> str:
 
 
 def is_url(text: str) -> bool:
-    """Taken for a path, s3://lake would quietly become a folder named `s3:`."""
+    """Whether text is a URL. Taken for a path, s3://lake would become a folder named `s3:`."""
     return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", text))
 
 
@@ -159,7 +159,7 @@ def format_version(known: int) -> AfterValidator:
 
 
 def require_distinct(names: Iterable[str], key: str) -> None:
-    """Clients match names in any case, so two that differ only in case are the same."""
+    """Refuses names that differ only in case, since clients match them in any case."""
     seen: set[str] = set()
     for index, name in enumerate(names):
         if name.lower() in seen:

@@ -4,54 +4,80 @@ Scalars stay text until a model says what they are, so `name: 007` and `name: no
 say.
 """
 
+import io
+import warnings
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from sharing_server.errors import ConfigError
 
 Place = tuple[str | int, ...]
+"""The keys and indexes that lead to a value."""
+
+warnings.filterwarnings("error", category=ReusedAnchorWarning)  # Either could be meant.
 
 
 def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
     """The values, and the line that each is on."""
     lines: dict[Place, int] = {(): 1}
     try:
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = YAML(typ="safe", pure=True).compose(content)
         return _plain(root, (), lines) if root else {}, lines
     except RecursionError:
         raise ConfigError(f"{path}: an anchor refers to itself") from None
-    except yaml.MarkedYAMLError as error:
+    except ReusedAnchorWarning:
+        raise ConfigError(f"{path}: two anchors have the same name; rename one") from None
+    except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{path}:{line}: cannot be read: {error.problem}") from None
-    except yaml.reader.ReaderError as error:
+    except ReaderError as error:
         raise ConfigError(f"{path}: {error.reason}; save the file as UTF-8") from None
 
 
-def _plain(node: yaml.Node, place: Place, lines: dict[Place, int]) -> Any:
+def yaml_text(values: Any) -> str:
+    text, yaml = io.StringIO(), YAML()
+    yaml.width = 200
+    yaml.dump(values, text)
+    return text.getvalue()
+
+
+def _plain(node: Node, place: Place, lines: dict[Place, int]) -> Any:
     """Turns nodes into lists, dicts and text, noting the line of each."""
-    if isinstance(node, yaml.SequenceNode):
+    if isinstance(node, SequenceNode):
         for index, item in enumerate(node.value):
             lines[(*place, index)] = item.start_mark.line + 1
         return [_plain(item, (*place, index), lines) for index, item in enumerate(node.value)]
-    if isinstance(node, yaml.MappingNode):
-        _refuse_repeated_keys(node)
-        yaml.constructor.SafeConstructor().flatten_mapping(node)
-        # A key of its own overrides one merged in with "<<".
-        node.value = list({key.value: (key, value) for key, value in node.value}.values())
-        for key, _ in node.value:
-            lines[(*place, key.value)] = key.start_mark.line + 1
-        return {key.value: _plain(value, (*place, key.value), lines) for key, value in node.value}
-    return None if node.tag.endswith(":null") else node.value
+    if isinstance(node, MappingNode):
+        members = _members(node)
+        for name, (key, _) in members.items():
+            lines[(*place, name)] = key.start_mark.line + 1
+        return {name: _plain(value, (*place, name), lines) for name, (_, value) in members.items()}
+    return None if str(node.tag).endswith(":null") else node.value
 
 
-def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
-    seen: set[str] = set()
-    for key, _ in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise yaml.MarkedYAMLError(problem="a key must be text", problem_mark=key.start_mark)
-        if key.value in seen:
-            message = f'the key "{key.value}" appears twice; remove one'
-            raise yaml.MarkedYAMLError(problem=message, problem_mark=key.start_mark)
-        seen.add(key.value)
+def _members(node: Node) -> dict[str, tuple[Node, Node]]:
+    """Each key and value of a mapping. Its own override those merged in with "<<"."""
+    if not isinstance(node, MappingNode):
+        raise _error(node, 'only "key: value" pairs can be merged in')
+    own: dict[str, tuple[Node, Node]] = {}
+    merged: dict[str, tuple[Node, Node]] = {}
+    for key, value in node.value:
+        if not isinstance(key, ScalarNode):
+            raise _error(key, "a key must be text")
+        if key.value in own:
+            raise _error(key, f'the key "{key.value}" appears twice; remove one')
+        own[key.value] = key, value
+    if "<<" in own and str(own["<<"][0].tag).endswith(":merge"):
+        _, value = own.pop("<<")
+        for source in reversed(value.value) if isinstance(value, SequenceNode) else [value]:
+            merged |= _members(source)
+    return merged | own
+
+
+def _error(node: Node, problem: str) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

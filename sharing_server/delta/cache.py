@@ -9,13 +9,17 @@ from typing import Any, Protocol, TypeVar
 _ENTRY_OVERHEAD_BYTES = 1_000
 
 
-class Piece(Protocol):
+class Weighed(Protocol):
+    """Something that knows how much memory it takes."""
+
     @property
     def nbytes(self) -> int: ...
 
 
 class Cacheable(Protocol):
-    def pieces(self) -> Sequence[Piece]:
+    """A value that the cache can hold."""
+
+    def pieces(self) -> Sequence[Weighed]:
         """What takes up memory. A piece that several values share is counted once."""
 
 
@@ -29,6 +33,8 @@ class _Charge:
 
 
 class Cache:
+    """Keeps the values that were used last, up to a number of bytes."""
+
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.nbytes = 0
@@ -40,7 +46,10 @@ class Cache:
         return self._values.get(key)
 
     async def get(self, key: Hashable, load: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """A load outlives a caller who gives up, so a retry finds it done. Errors are not kept."""
+        """The value of a key, loaded if need be.
+
+        A load outlives a caller who gives up, so a retry finds it done. Errors are not kept.
+        """
         if key in self._values:
             value: T = self._values[key]
             self._values.move_to_end(key)
@@ -56,6 +65,10 @@ class Cache:
     def drop(self, key: Hashable) -> None:
         if key in self._values:
             self._weigh(self._values.pop(key), holders=-1)
+
+    def drop_where(self, is_unwanted: Callable[[Hashable], bool]) -> None:
+        for key in list(filter(is_unwanted, self._values)):
+            self.drop(key)
 
     def clear(self) -> None:
         for key in list(self._values):

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sharing_server.delta.commit import Commit
-from sharing_server.delta.definition import Definition
-from sharing_server.delta.files import FileBatch, Kind
-from sharing_server.delta.keys import name_of
-from sharing_server.delta.log import Log
-from sharing_server.delta.selection import Selection
-from sharing_server.delta.table import Head
+from sharing_server.delta.actions.file_batch import FileBatch, Kind
+from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.actions.keys import name_of
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.log.commit import Commit
+from sharing_server.delta.log.delta_log import DeltaLog
+from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import BrokenTable, VersionGone
 
 
 @dataclass(frozen=True)
 class Change:
+    """What one commit did to a table."""
+
     version: int
     timestamp: int
-    definition: Definition
+    configuration: TableConfiguration
     """As it is after this commit."""
     changes_protocol: bool
     changes_metadata: bool
@@ -28,28 +30,28 @@ class Change:
 
 
 async def read_changes(
-    head: Head, first: int, last: int, *, change_feed: bool, doubt_removes: bool
+    snapshot: LatestSnapshot, first: int, last: int, *, change_feed: bool, doubt_removes: bool
 ) -> list[Change]:
     """One Change for every version from `first` to `last`. A missing version is an error."""
-    log, versions, times = head.log, range(first, last + 1), head.times
-    definition = await log.definition(first)
+    log, versions, times = snapshot.log, range(first, last + 1), snapshot.times
+    configuration = await log.configuration(first)
     commits = await log.commits([log.listing.commit(version) for version in versions])
     selected = await asyncio.to_thread(lambda: [_selected(c, change_feed) for c in commits])
     changes = []
     for version, commit, files in zip(versions, commits, selected, strict=True):
         if version > first:
-            definition = definition.updated(commit.protocol, commit.metadata, version)
+            configuration = configuration.updated(commit.protocol, commit.metadata, version)
         if (
             files["size"].null_count
-            or (definition.partition_columns and files["partition"].null_count)
+            or (configuration.partition_columns and files["partition"].null_count)
             or (doubt_removes and files.is_kind(Kind.REMOVE).true_count)
         ):
-            files = await _with_full_removes(log, version, definition, files)
+            files = await _with_full_removes(log, version, configuration, files)
         changes.append(
             Change(
                 version,
                 await times.of(version),
-                definition,
+                configuration,
                 changes_protocol=commit.protocol is not None,
                 changes_metadata=commit.metadata is not None,
                 files=files,
@@ -59,7 +61,7 @@ async def read_changes(
 
 
 def _selected(commit: Commit, change_feed: bool) -> FileBatch:
-    """A change feed is a commit's change files if it has any, else its adds and removes."""
+    """A commit's data changes. In a change feed, its change files stand for them if it has any."""
     files = commit.files
 
     def derive() -> FileBatch | None:
@@ -77,7 +79,7 @@ def _selected(commit: Commit, change_feed: bool) -> FileBatch:
 
 
 def _spelled_alike(files: FileBatch) -> FileBatch:
-    """Ids follow from paths as logged, and clients pair a file's remove and add by their id."""
+    """Gives a file's remove and add one spelling, as clients pair them by the id of the path."""
     if files["dv_id"].null_count == len(files):
         return files
     paths = files["path"].take(pc.index_in(files["key"], files["key"]))
@@ -85,13 +87,13 @@ def _spelled_alike(files: FileBatch) -> FileBatch:
 
 
 async def _with_full_removes(
-    log: Log, version: int, definition: Definition, files: FileBatch
+    log: DeltaLog, version: int, configuration: TableConfiguration, files: FileBatch
 ) -> FileBatch:
-    """Old writers leave size and partition values out of removes, but clients need both."""
+    """Fills in the size and partition values that old writers leave out of removes."""
     try:
-        before = await log.files(version - 1) if version else Selection()
+        before = await log.files(version - 1) if version else FileSet()
     except VersionGone:
-        if definition.partition_columns and files["partition"].null_count:
+        if configuration.partition_columns and files["partition"].null_count:
             raise VersionGone(
                 f"The log no longer says which partitions version {version} removed. "
                 f"The earliest usable version is {version + 1}."
@@ -104,7 +106,7 @@ async def _with_full_removes(
     return await asyncio.to_thread(_completed_from, before, files)
 
 
-def _completed_from(before: Selection, files: FileBatch) -> FileBatch:
+def _completed_from(before: FileSet, files: FileBatch) -> FileBatch:
     named = before.where(lambda batch: pc.is_in(batch["key"], files["key"]))
     adds = FileBatch.concat([files.rows[:0], *(part.pick(part.batch.rows) for part in named)])
     positions = pc.index_in(files["key"], adds["key"])
@@ -117,7 +119,7 @@ def _completed_from(before: Selection, files: FileBatch) -> FileBatch:
     return FileBatch(completed.rows.filter(pc.invert(idle)))
 
 
-async def _size_in_store(log: Log, key: str) -> int:
+async def _size_in_store(log: DeltaLog, key: str) -> int:
     file = await log.folder.stat(name_of(key))
     if file is None:
         raise BrokenTable("A file in this range has been vacuumed. Start from a later version.")

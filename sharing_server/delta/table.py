@@ -3,15 +3,14 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import orjson
 
 from sharing_server.delta.cache import Cache
-from sharing_server.delta.commit_times import LOOK_BACK, CommitTimes
-from sharing_server.delta.definition import Definition
-from sharing_server.delta.listing import LOG_DIRECTORY, Listing, commit_name, list_log
-from sharing_server.delta.log import Lineage, Log
+from sharing_server.delta.log.commit_times import LOOK_BACK
+from sharing_server.delta.log.delta_log import DeltaLog, LogGeneration
+from sharing_server.delta.log.listing import LOG_DIRECTORY, LogListing, commit_name, list_log
+from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import (
     BrokenTable,
     DamagedLog,
@@ -22,122 +21,126 @@ from sharing_server.errors import (
 from sharing_server.storage.folder import FileInfo, Folder
 
 _MOST_LISTED_COMMITS = 50_000
+_TABLE_BYTES = 4_000
 _FIRST_REACH = 1_000
 _REVIEW_SECONDS = 10.0
 _REVIEWED_COMMITS = 1_000
 
 
-@dataclass(frozen=True)
-class Head:
-    """The latest version of a table, known to be readable."""
-
-    log: Log
-    definition: Definition
-
-    @property
-    def version(self) -> int:
-        return self.log.latest
-
-    @property
-    def times(self) -> CommitTimes:
-        return CommitTimes(self.log, self.definition)
-
-    def with_listing(self, listing: Listing) -> "Head":
-        return Head(replace(self.log, listing=listing), self.definition)
-
-
 class Table:
+    """A Delta table that is being served. Its subclasses say where the log is.
+
+    Before each answer it checks the log for new commits, with two stats. Requests that arrive
+    together share one check.
+    """
+
     folder: Folder
     """Set by each kind of table before it is checked."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._is_managed = False
-        self._head: Head | None = None
-        self._last_readable: Head | None = None
+        self._snapshot: LatestSnapshot | None = None
+        self._last_readable: LatestSnapshot | None = None
         self._checked_at = self._reviewed_at = 0.0
-        self._waiting: list[asyncio.Future[Head]] = []
+        self._waiting: list[asyncio.Future[LatestSnapshot]] = []
         self._checker: asyncio.Task[None] | None = None
         self._listing_history = asyncio.Lock()
 
-    async def head(self, max_staleness: float = 0) -> Head:
-        if self._head and time.monotonic() - self._checked_at < max_staleness:
-            return self._head
+    async def latest_snapshot(self, max_staleness: float = 0) -> LatestSnapshot:
+        """The newest version, or one that was the newest within so many seconds."""
+        if self._snapshot and time.monotonic() - self._checked_at < max_staleness:
+            return self._snapshot
         # A check that is under way may already have missed a commit, so wait for the next.
         self._waiting.append(waiter := asyncio.get_running_loop().create_future())
         if self._checker is None:
             self._checker = asyncio.create_task(self._check_while_awaited())
-        head: Head = await waiter
-        return head
+        snapshot: LatestSnapshot = await waiter
+        return snapshot
 
     @property
     def is_open(self) -> bool:
-        return self._head is not None
+        return self._snapshot is not None
+
+    @property
+    def nbytes(self) -> int:
+        """A rough weight of the log's listing. All else that it has read is in the cache."""
+        known = filter(None, (self._snapshot, self._last_readable))
+        return _TABLE_BYTES + sum(each.log.listing.nbytes for each in known)
+
+    def close(self) -> None:
+        """Gives back all the memory that it holds. If used again, it loads the log anew."""
+        for known in filter(None, (self._snapshot, self._last_readable)):
+            known.log.drop_cached()
+        self.forget()
 
     def forget(self) -> None:
         """Drops all that is known of the log, also by a check that is under way."""
-        if self._head:
-            self._head.log.lineage.is_forgotten = True
-        self._head = self._last_readable = None
+        if self._snapshot:
+            self._snapshot.log.generation.is_forgotten = True
+        self._snapshot = self._last_readable = None
 
-    async def last_readable(self) -> Head | None:
-        """For a damaged log: the table as it stood before the damage. Call `head` first."""
-        listing = Listing(0).including(await list_log(self.folder, 0))
-        known, lineage = self._last_readable, Lineage()
+    async def last_readable(self) -> LatestSnapshot | None:
+        """For a damaged log: the table as it stood before the damage. For use once
+        `latest_snapshot` has raised DamagedLog."""
+        listing = LogListing(0).including(await list_log(self.folder, 0))
+        known, generation = self._last_readable, LogGeneration()
         if known and known.log.listing == listing:
             return known
 
-        async def opened(version: int) -> Head | None:
+        async def opened(version: int) -> LatestSnapshot | None:
             with suppress(DamagedLog, VersionGone):
-                return await self._open_at(listing, lineage, version)
+                return await self._open_at(listing, generation, version)
             return None
 
         # From one checkpoint to the next, damage spoils every version after it.
         end = (listing.latest or 0) + 1
         for start in sorted({0, *listing.checkpoints}, reverse=True):
-            if head := await opened(start):
-                while end - head.version > 1:
-                    later = await opened(middle := (head.version + end) // 2)
-                    head, end = (later, end) if later else (head, middle)
-                self._last_readable = head
-                return head
+            if snapshot := await opened(start):
+                while end - snapshot.version > 1:
+                    later = await opened(middle := (snapshot.version + end) // 2)
+                    snapshot, end = (later, end) if later else (snapshot, middle)
+                self._last_readable = snapshot
+                return snapshot
             end = start
         return None
 
     async def is_outdated(self) -> bool:
-        """After a failure: whether any log file has come, gone or changed since it was listed."""
-        if (head := self._head) is None:
+        """Whether a log file has come, gone or changed since it was listed. For after a failure."""
+        if (snapshot := self._snapshot) is None:
             return False
-        known = head.log.listing
-        now = Listing(known.floor).including(await list_log(self.folder, known.floor, head.version))
+        known = snapshot.log.listing
+        now = LogListing(known.floor).including(
+            await list_log(self.folder, known.floor, snapshot.version)
+        )
         return (now.commits, now.checkpoints) != (known.commits, known.checkpoints)
 
-    async def history(self, head: Head, first: int, last: int) -> Head:
-        """The same head, with a listing that is current and reaches back to version `first`."""
-        listing = head.log.listing
+    async def history(self, snapshot: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
+        """The same snapshot, with a listing that is current and reaches back to version `first`."""
+        listing = snapshot.log.listing
         if self._covers(listing, first) and await self._is_intact(listing, first):
-            return head
+            return snapshot
         async with self._listing_history:
-            current = self._head
-            if current and current.log.lineage is head.log.lineage:
+            current = self._snapshot
+            if current and current.log.generation is snapshot.log.generation:
                 shared = current.log.listing
                 if self._covers(shared, first) and await self._is_intact(shared, first):
-                    return head.with_listing(shared)
-            far_back = head.version - first > _MOST_LISTED_COMMITS
-            listing = await self._list_back(first, last if far_back else head.version)
-            if not head.log.listing.agrees_with(listing):
+                    return snapshot.with_listing(shared)
+            far_back = snapshot.version - first > _MOST_LISTED_COMMITS
+            listing = await self._list_back(first, last if far_back else snapshot.version)
+            if not snapshot.log.listing.agrees_with(listing):
                 raise FileChanged(LOG_DIRECTORY)
             if not far_back:
-                self._require_same_head(head, listing)
-                if self._head is head:
-                    self._head = head.with_listing(listing)
-            return head.with_listing(listing)
+                self._require_same_snapshot(snapshot, listing)
+                if self._snapshot is snapshot:
+                    self._snapshot = snapshot.with_listing(listing)
+            return snapshot.with_listing(listing)
 
     async def _check_while_awaited(self) -> None:
         while self._waiting:
             waiting, self._waiting = self._waiting, []
             try:
-                head = await self._checked()
+                snapshot = await self._checked()
             except Exception as error:
                 for waiter in waiting:
                     if not waiter.done():
@@ -145,83 +148,88 @@ class Table:
             else:
                 for waiter in waiting:
                     if not waiter.done():
-                        waiter.set_result(head)
+                        waiter.set_result(snapshot)
         self._checker = None
 
-    async def _checked(self) -> Head:
+    async def _checked(self) -> LatestSnapshot:
         started = time.monotonic()
         try:
-            head = await self._check()
+            snapshot = await self._check()
         except FileChanged:
-            head = await self._load()
-        if head.log.lineage.is_forgotten:
-            head = await self._load()
-        self._head, self._checked_at = head, started
-        return head
+            snapshot = await self._load()
+        if snapshot.log.generation.is_forgotten:
+            snapshot = await self._load()
+        self._snapshot, self._checked_at = snapshot, started
+        return snapshot
 
-    async def _check(self) -> Head:
-        if (head := self._head) is None:
+    async def _check(self) -> LatestSnapshot:
+        if (snapshot := self._snapshot) is None:
             return await self._load()
-        known = self._latest_file(head)
+        known = self._latest_file(snapshot)
         same, following = await asyncio.gather(
-            self.folder.stat(known.name), self.folder.stat(commit_name(head.version + 1))
+            self.folder.stat(known.name), self.folder.stat(commit_name(snapshot.version + 1))
         )
-        if not (known.is_same(same) and await self._passes_review(head)):
+        if not (known.is_same(same) and await self._passes_review(snapshot)):
             self.forget()
             return await self._load()
         if following is None:
-            return self._head or head
+            return self._snapshot or snapshot
 
-        listing = head.log.listing
+        listing = snapshot.log.listing
         if len(listing.commits) > _MOST_LISTED_COMMITS:
             listing = await self._list_recent()
         else:
-            listing = listing.including(await list_log(self.folder, head.version))
-        self._require_same_head(head, listing)
-        return await self._open(listing, head.log.lineage)
+            listing = listing.including(await list_log(self.folder, snapshot.version))
+        self._require_same_snapshot(snapshot, listing)
+        return await self._open(listing, snapshot.log.generation)
 
-    async def _passes_review(self, head: Head) -> bool:
+    async def _passes_review(self, snapshot: LatestSnapshot) -> bool:
         """Looks now and then for what two stats cannot show: a commit beyond a gap, or an older
         file that has changed. Damage, such as a cut at a line's end, need not raise an error."""
         if (started := time.monotonic()) < self._reviewed_at + _REVIEW_SECONDS:
             return True
-        first = max(0, head.version - _REVIEWED_COMMITS)
-        now = Listing(first).including(await list_log(self.folder, first))
+        first = max(0, snapshot.version - _REVIEWED_COMMITS)
+        now = LogListing(first).including(await list_log(self.folder, first))
         self._reviewed_at = started
-        if head.version + 1 not in now.commits and max(now.commits, default=0) > head.version:
+        if (
+            snapshot.version + 1 not in now.commits
+            and max(now.commits, default=0) > snapshot.version
+        ):
             return False
-        return head.log.listing.agrees_with(now)
+        return snapshot.log.listing.agrees_with(now)
 
-    async def _load(self) -> Head:
+    async def _load(self) -> LatestSnapshot:
         self._reviewed_at = time.monotonic()
-        return await self._open(await self._list_recent(), Lineage())
+        return await self._open(await self._list_recent(), LogGeneration())
 
-    async def _open(self, listing: Listing, lineage: Lineage) -> Head:
+    async def _open(self, listing: LogListing, generation: LogGeneration) -> LatestSnapshot:
         latest = listing.latest
         if latest is None:
             raise BrokenTable(
                 "There is no Delta table at this table's location. The provider must correct it.",
                 detail=f"no commits in {self.folder.location / LOG_DIRECTORY}",
             )
-        return await self._open_at(listing, lineage, latest)
+        return await self._open_at(listing, generation, latest)
 
-    async def _open_at(self, listing: Listing, lineage: Lineage, latest: int) -> Head:
-        log = Log(self.folder, self._cache, lineage, listing, latest)
-        definition = await log.definition(latest)
-        if definition.is_catalog_managed and not self._is_managed:
+    async def _open_at(
+        self, listing: LogListing, generation: LogGeneration, latest: int
+    ) -> LatestSnapshot:
+        log = DeltaLog(self.folder, self._cache, generation, listing, latest)
+        configuration = await log.configuration(latest)
+        if configuration.is_catalog_managed and not self._is_managed:
             raise UnsupportedTable(
                 "This table is catalog-managed: only its catalog knows its latest commits, so it "
                 "cannot be shared by path. The provider must add the catalog under `catalogs`, "
                 "and give the table's location as catalog://NAME/catalog.schema.table."
             )
-        return Head(log, definition)
+        return LatestSnapshot(log, configuration)
 
-    async def _list_recent(self) -> Listing:
+    async def _list_recent(self) -> LogListing:
         """Lists from a little before the last checkpoint, or everything if that hint misleads."""
         floor = max(0, await self._last_checkpoint_hint() - LOOK_BACK)
-        listing = Listing(floor).including(await list_log(self.folder, floor))
+        listing = LogListing(floor).including(await list_log(self.folder, floor))
         if floor and not listing.checkpoints:
-            return Listing(0).including(await list_log(self.folder, 0))
+            return LogListing(0).including(await list_log(self.folder, 0))
         return listing
 
     async def _last_checkpoint_hint(self) -> int:
@@ -231,8 +239,8 @@ class Table:
         except (FileChanged, ValueError, KeyError, TypeError):
             return 0
 
-    async def _list_back(self, first: int, last: int) -> Listing:
-        listing, ceiling, reach = Listing(last + 1), last, _FIRST_REACH
+    async def _list_back(self, first: int, last: int) -> LogListing:
+        listing, ceiling, reach = LogListing(last + 1), last, _FIRST_REACH
         while not self._covers(listing, first):
             floor = max(0, first - reach)
             listing = listing.including(await list_log(self.folder, floor, ceiling), floor)
@@ -242,26 +250,28 @@ class Table:
             listing = listing.including(await list_log(self.folder, last + 1))
         return listing
 
-    async def _is_intact(self, listing: Listing, first: int) -> bool:
-        """Cleanup takes the oldest commits first, so two files speak for all."""
+    async def _is_intact(self, listing: LogListing, first: int) -> bool:
+        """Whether the listed files are still there. Cleanup takes the oldest first, so two tell."""
         oldest = min(listing.commits, default=first)
         files = [file for version in {oldest, first} if (file := listing.file_at(version))]
         found = await asyncio.gather(*(self.folder.stat(file.name) for file in files))
         return all(file.is_same(now) for file, now in zip(files, found, strict=True))
 
-    def _require_same_head(self, head: Head, listing: Listing) -> None:
-        known = self._latest_file(head)
-        if not known.is_same(listing.file_at(head.version)):
+    def _require_same_snapshot(self, snapshot: LatestSnapshot, listing: LogListing) -> None:
+        known = self._latest_file(snapshot)
+        if not known.is_same(listing.file_at(snapshot.version)):
             raise FileChanged(known.name)
 
     @staticmethod
-    def _covers(listing: Listing, first: int) -> bool:
+    def _covers(listing: LogListing, first: int) -> bool:
         # A commit's removes are of the version before it, so that one has to be readable too.
         return listing.floor <= max(0, first - LOOK_BACK) and listing.reaches(first - 1)
 
     @staticmethod
-    def _latest_file(head: Head) -> FileInfo:
-        return head.log.listing.file_at(head.version) or head.log.listing.commit(head.version)
+    def _latest_file(snapshot: LatestSnapshot) -> FileInfo:
+        return snapshot.log.listing.file_at(snapshot.version) or snapshot.log.listing.commit(
+            snapshot.version
+        )
 
 
 class PathTable(Table):

@@ -2,25 +2,32 @@
 
 import asyncio
 
-from sharing_server.delta.table import Head, Table
+from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.delta.table import Table
 
 
 class Watcher:
+    """Polls one table for as long as any request waits for its next commit."""
+
     def __init__(self, table: Table) -> None:
         self._table = table
         self._waiters: dict[asyncio.Event, tuple[str, range]] = {}
         self._watching: asyncio.Task[None] | None = None
 
-    async def wait_past(self, head: Head, version: int, interval: float) -> None:
+    async def wait_past(self, snapshot: LatestSnapshot, version: int, interval: float) -> None:
         """Returns once the table has passed a version, gone back, or been replaced."""
         woken = asyncio.Event()
-        self._waiters[woken] = (head.definition.id, range(head.version, version + 1))
+        self._waiters[woken] = (snapshot.configuration.id, range(snapshot.version, version + 1))
         if self._watching is None or self._watching.done():
             self._watching = asyncio.create_task(self._watch(interval))
         try:
             await woken.wait()
         finally:
             del self._waiters[woken]
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiters)
 
     def wake_all(self) -> None:
         for woken in self._waiters:
@@ -30,10 +37,10 @@ class Watcher:
         while self._waiters:
             await asyncio.sleep(interval)
             try:
-                head = await self._table.head()
+                snapshot = await self._table.latest_snapshot()
             except Exception:
                 self.wake_all()  # Each then looks for itself, and reports what it finds.
                 continue
             for woken, (table_id, unremarkable) in self._waiters.items():
-                if head.version not in unremarkable or head.definition.id != table_id:
+                if snapshot.version not in unremarkable or snapshot.configuration.id != table_id:
                     woken.set()

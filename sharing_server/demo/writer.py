@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sharing_server.atomic_files import write_atomically
-from sharing_server.delta import z85
-from sharing_server.delta.listing import commit_name
+from sharing_server.delta.actions import z85
+from sharing_server.delta.log.listing import commit_name
 
 Action = dict[str, Any]
 

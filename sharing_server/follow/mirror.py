@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 
 class Mirror:
+    """Brings a mirror's table up to date with a shared one."""
+
     def __init__(self, remote: Remote, table: MirrorTable) -> None:
         self._remote = remote
         self._table = table

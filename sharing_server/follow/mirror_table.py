@@ -54,6 +54,8 @@ class Source:
 
 
 class MirrorTable:
+    """Writes the Delta table of a mirror, which one process at a time may do."""
+
     def __init__(self, root: Path, name: str) -> None:
         self._root = root.expanduser().absolute()
         self._name = name.lower()

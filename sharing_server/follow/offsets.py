@@ -17,6 +17,8 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Offset:
+    """Where a stream goes on."""
+
     table_id: str
     next_version: int
     in_snapshot: bool = False
@@ -25,6 +27,8 @@ class Offset:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The file that holds a stream's offset."""
+
     path: Path | None
     """None keeps nothing."""
     table: str

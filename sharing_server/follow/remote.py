@@ -42,6 +42,8 @@ class Refused(FollowError):
 
 
 class Remote:
+    """A shared table on any Delta Sharing server. Passing faults are retried."""
+
     def __init__(self, url: str, poll_seconds: float, patience_seconds: float) -> None:
         """`url` is PROFILE#SHARE.SCHEMA.TABLE."""
         path, _, self.name = url.rpartition("#")

@@ -15,6 +15,8 @@ _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 @dataclass(frozen=True, eq=False)
 class Definition:
+    """A protocol and a metadata action, as a server sent them."""
+
     protocol: Json
     metadata: Json
 
@@ -57,6 +59,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Reply:
+    """A parsed reply about a table."""
+
     version: int
     definitions: list[Definition]
     pieces: list[Piece]

@@ -13,6 +13,8 @@ _SIEVE_COLUMNS = 3
 
 
 class RowBag:
+    """A multiset of rows."""
+
     def __init__(self, rows: pa.Table) -> None:
         self._wanted = Counter(_digests(rows))
         comparable = {

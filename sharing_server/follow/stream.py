@@ -16,6 +16,8 @@ from sharing_server.follow.replies import Piece, Reply
 
 
 class Stream:
+    """Writes a shared table's rows and changes to an output, and saves its offset."""
+
     def __init__(
         self, remote: Remote, checkpoint: Checkpoint, starting_version: int | None, output: BinaryIO
     ) -> None:

@@ -6,14 +6,14 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sharing_server.delta.keys import IN_A_LOG, foreign_prefix
-from sharing_server.delta.selection import Part, Selection
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.actions.keys import IN_A_LOG, foreign_prefix
 from sharing_server.errors import BrokenTable
 from sharing_server.policy.policy import Policy
 from sharing_server.storage.location import Location
 
 
-def require_confined(files: Selection, policy: Policy) -> None:
+def require_confined(files: FileSet, policy: Policy) -> None:
     for part in files:
         for column in ("key", "dv_key"):
             if len(keys := _keys(part, column, part.batch.in_a_log(column))):
@@ -31,7 +31,7 @@ def require_outside_logs(folder: Location, name: str) -> None:
         raise _in_a_log(name)
 
 
-def _keys(part: Part, column: str, among: pa.Array | None) -> pa.Array:
+def _keys(part: MaskedBatch, column: str, among: pa.Array | None) -> pa.Array:
     keys = part.batch[column]
     return keys[:0] if among is None else part.where(among).pick(keys)
 

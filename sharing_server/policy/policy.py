@@ -8,11 +8,11 @@ from uuid import NAMESPACE_URL, uuid5
 
 from sharing_server.config.shares import TableOptions
 from sharing_server.config.values import PROPERTY, property_named_by
-from sharing_server.delta.definition import Definition
+from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.errors import Forbidden, InvalidRequest
+from sharing_server.policy.partition_filter import PartitionFilter
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.row_filter import RowFilter
-from sharing_server.policy.slices import Slice
 from sharing_server.storage.location import Location
 
 Properties = Mapping[str, Sequence[str]]
@@ -20,10 +20,12 @@ Properties = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Policy:
+    """A table's restrictions, with one recipient's properties filled in."""
+
     history_shared: bool = False
     start_version: int = 0
     auxiliary_locations: tuple[Location, ...] = ()
-    slice: Slice = field(default_factory=Slice)
+    partition_filter: PartitionFilter = field(default_factory=PartitionFilter)
     redaction: Redaction = field(default_factory=Redaction)
 
     @classmethod
@@ -37,26 +39,36 @@ class Policy:
             options.shares_history,
             options.start_version,
             tuple(map(Location.parse, options.auxiliary_locations)),
-            Slice.of(allowed),
+            PartitionFilter.of(allowed),
             _redaction(options, lambda name: property_values(name, properties)),
         )
 
     @property
-    def view(self) -> str:
+    def fingerprint(self) -> str:
         """All that decides which rows a version shows; empty if it shows them all.
 
         Recipients' checkpoints hold ids that follow from this text, so its form never changes.
         """
         parts: dict[str, object] = (
-            {"partitionFilter": dict(self.slice.allowed)} if self.slice else {}
+            {"partitionFilter": dict(self.partition_filter.allowed)}
+            if self.partition_filter
+            else {}
         )
-        parts |= self.redaction.view
+        parts |= self.redaction.fingerprint
         return json.dumps(parts) if parts else ""
 
     def table_id(self, logged_id: str) -> str:
-        """Stream offsets count files, so a stream must fail if it is resumed on another view."""
-        view = self.view
-        return str(uuid5(NAMESPACE_URL, json.dumps([logged_id, view]))) if view else logged_id
+        """The table id to tell the recipient. It changes with the visible rows.
+
+        Stream offsets count files, so a stream must fail if it is resumed on another part of the
+        table.
+        """
+        fingerprint = self.fingerprint
+        return (
+            str(uuid5(NAMESPACE_URL, json.dumps([logged_id, fingerprint])))
+            if fingerprint
+            else logged_id
+        )
 
     def require_history(self) -> None:
         if not self.history_shared:
@@ -66,10 +78,10 @@ class Policy:
                 "provider to set historyShared."
             )
 
-    def require_readable(self, version: int, definition: Definition) -> None:
+    def require_readable(self, version: int, configuration: TableConfiguration) -> None:
         self.require_version(version)
-        if self.slice:
-            self.slice.require_applicable(definition)
+        if self.partition_filter:
+            self.partition_filter.require_applicable(configuration)
 
     def require_version(self, version: int) -> None:
         if version < self.start_version:
@@ -80,25 +92,25 @@ class Policy:
 
 
 def unrestricted(options: TableOptions) -> Policy:
-    """For the operator's own checks."""
+    """A table's policy without its filters and hidden columns, for the operator's own checks."""
     lifted: dict[str, object] = {"partition_filter": {}, "hide_columns": (), "row_filter": None}
     return Policy.bind(options.model_copy(update=lifted | {"purge_deleted_rows": False}), {})
 
 
-def require_fitting(options: TableOptions, definition: Definition) -> None:
+def require_fitting(options: TableOptions, configuration: TableConfiguration) -> None:
     """Checks as much of a table's policy as can be checked without a recipient."""
     literals = {
         column: [text for text in texts if not property_named_by(text)]
         for column, texts in options.partition_filter.items()
     }
-    Slice.of(literals).require_applicable(definition)
+    PartitionFilter.of(literals).require_applicable(configuration)
     redaction = redaction_for_nobody(options)
-    redaction.hidden_paths(definition, definition)
-    redaction.row_test(definition, definition)
+    redaction.hidden_paths(configuration, configuration)
+    redaction.row_test(configuration, configuration)
 
 
 def redaction_for_nobody(options: TableOptions) -> Redaction:
-    """For the operator's own checks: every property is null."""
+    """A table's redaction with every property null, for the operator's own checks."""
     return _redaction(options, lambda name: ())
 
 
@@ -112,7 +124,7 @@ def property_values(name: str, properties: Properties) -> Sequence[str]:
 
 
 def _redaction(options: TableOptions, values_of: Callable[[str], Sequence[str]]) -> Redaction:
-    """In one order, since ids follow from it."""
+    """The options' redaction, with everything sorted, since ids follow from it."""
     filter = None
     if sql := options.row_filter:
         names = sorted(set(PROPERTY.findall(sql)))

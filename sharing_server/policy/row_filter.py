@@ -14,9 +14,9 @@ from sqlglot import exp
 
 from sharing_server.config.row_filters import parse_row_filter
 from sharing_server.config.values import property_named_by
-from sharing_server.delta.arrow_types import arrow_type, arrow_value
-from sharing_server.delta.schema import Column, Schema
-from sharing_server.delta.values import FLOATS, NUMBERS, TIMESTAMPS
+from sharing_server.delta.schema.arrow_types import arrow_type, arrow_value
+from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.delta.schema.values import FLOATS, NUMBERS, TIMESTAMPS
 from sharing_server.errors import Unsupported
 
 Rows = Mapping[str, pa.Array]
@@ -37,6 +37,8 @@ _WILDCARDS = {"%": ".*", "_": "."}
 
 @dataclass(frozen=True)
 class RowFilter:
+    """A `rowFilter`, with the values of the properties that it uses."""
+
     sql: str
     properties: tuple[tuple[str, tuple[str, ...]], ...]
 
@@ -173,7 +175,7 @@ def _is_cast_to(cast: exp.Cast, column: Column) -> bool:
 
 
 def _as_regex(like: str) -> str:
-    """Arrow's own LIKE takes shortcuts that misread backslashes."""
+    """Translates a LIKE pattern. Arrow's own LIKE takes shortcuts that misread backslashes."""
     parts = []
     for escaped, plain in re.findall(r"\\([%_\\])|(.)", like, re.DOTALL):
         if plain == "\\":
@@ -183,7 +185,7 @@ def _as_regex(like: str) -> str:
 
 
 def _in_case(case: str, texts: pa.Array) -> pa.Array:
-    """Arrow maps letter to letter, but Spark and Python make SS of ß, and heed a word's end."""
+    """Changes case as Spark does. Arrow maps letter to letter, and would not make SS of ß."""
     if not pc.string_is_ascii(texts).false_count:
         return pc.call_function(f"ascii_{case}", [texts])
     return pa.array([text and getattr(text, case)() for text in texts.to_pylist()], pa.string())

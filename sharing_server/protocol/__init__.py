@@ -1,1 +1,1 @@
-"""The Delta Sharing protocol, from request values to reply lines. No HTTP framework."""
+"""The Delta Sharing wire format: turns requests into scans, and scans into lines. No aiohttp."""

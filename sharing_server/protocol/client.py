@@ -1,12 +1,13 @@
 """What the calling client can read, and the response format that follows from it."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-from sharing_server.delta.definition import DELETION_VECTORS, Definition
-from sharing_server.errors import InvalidRequest, Unsupported
+from sharing_server.delta.configuration import DELETION_VECTORS
+from sharing_server.errors import InvalidRequest
+from sharing_server.scan.reader import Reader, Requirements
 
 CAPABILITIES_HEADER = "delta-sharing-capabilities"
 FILE_ID_HEADER = "fileidhash"
@@ -18,12 +19,24 @@ _PYTHON_ALSO_READS = {"timestampntz", "typewidening", "varianttype", "variantshr
 
 
 class Format(StrEnum):
+    """A response format of the protocol."""
+
     PARQUET = "parquet"
     DELTA = "delta"
 
 
+_ADVICE = {
+    Format.PARQUET: "the parquet response format cannot carry. Ask for the delta format: "
+    'use_delta_format=True in Python, option("responseFormat", "delta") in Spark.',
+    Format.DELTA: "this client does not list among its readerfeatures. "
+    "Upgrade the client, or use one that does.",
+}
+
+
 @dataclass(frozen=True)
 class Client:
+    """What a Delta Sharing client says of itself in a request's headers."""
+
     formats: frozenset[Format] = frozenset({Format.PARQUET})
     features: frozenset[str] = frozenset()
     wants_end_stream: bool = False
@@ -61,36 +74,34 @@ class Client:
     def reads_deletion_vectors(self) -> bool:
         return Format.DELTA in self.formats and DELETION_VECTORS.lower() in self.features
 
+    @property
+    def reader(self) -> Reader:
+        """Its abilities, as a scan takes them."""
+        if Format.DELTA in self.formats:
+            return _SharingReader(self.features, _ADVICE[Format.DELTA], self)
+        return _SharingReader(None, _ADVICE[Format.PARQUET], self)
+
+    def format_for(self, requirements: Requirements) -> Format:
+        """The response format for files that this client is known to be able to read."""
+        if requirements.features or Format.PARQUET not in self.formats:
+            return Format.DELTA
+        # Delta is the safer answer if the next commit may bring a deletion vector.
+        may_need = requirements.may_get_deletion_vectors and self.reads_deletion_vectors
+        return Format.DELTA if may_need else Format.PARQUET
+
     def id_algorithm(self, format: Format) -> str:
-        """The reference server's choice, so that stream checkpoints survive a move from it."""
+        """The hash for file ids.
+
+        It is the reference server's, so that checkpoints survive a move.
+        """
         return "sha256" if (self.file_id_scheme or format) is Format.DELTA else "md5"
 
-    def choose_format(self, definitions: Collection[Definition], has_vectors: bool) -> Format:
-        """Refuses a client that would get deleted rows or null columns from these versions."""
-        needed = {DELETION_VECTORS} if has_vectors else set()
-        needed.update(*(definition.column_features for definition in definitions))
-        if not needed and Format.PARQUET in self.formats:
-            # Delta is the safer answer if the next commit may bring a deletion vector.
-            may_need = any(definition.may_have_deletion_vectors for definition in definitions)
-            return Format.DELTA if may_need and self.reads_deletion_vectors else Format.PARQUET
-        if Format.DELTA not in self.formats:
-            raise Unsupported(
-                f"This table uses {_listed(needed)}, which the parquet response format cannot "
-                "carry. Ask for the delta format: use_delta_format=True in Python, "
-                'option("responseFormat", "delta") in Spark.'
-            )
-        if missing := {feature for feature in needed if not self._reads(feature, definitions)}:
-            raise Unsupported(
-                f"This table uses {_listed(missing)}, which this client does not list among its "
-                "readerfeatures. Upgrade the client, or use one that does."
-            )
-        return Format.DELTA
 
-    def _reads(self, feature: str, definitions: Collection[Definition]) -> bool:
-        as_preview = all(feature not in each.protocol.reader_features for each in definitions)
-        name = feature.lower()
-        return name in self.features or (as_preview and f"{name}-preview" in self.features)
+@dataclass(frozen=True)
+class _SharingReader(Reader):
+    """A reader whose file ids depend on the response format."""
 
+    client: Client = field(default_factory=Client)
 
-def _listed(features: set[str]) -> str:
-    return " and ".join(sorted(features))
+    def id_algorithm(self, requirements: Requirements) -> str:
+        return self.client.id_algorithm(self.client.format_for(requirements))

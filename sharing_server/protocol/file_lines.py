@@ -9,13 +9,13 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sharing_server.delta.definition import Definition
-from sharing_server.delta.files import FileBatch, Kind
-from sharing_server.delta.selection import Part
-from sharing_server.delta.visible_stats import visible_stats
+from sharing_server.delta.actions.file_batch import FileBatch, Kind
+from sharing_server.delta.actions.file_set import MaskedBatch
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.statistics.visible_stats import visible_stats
 from sharing_server.protocol.client import Format
-from sharing_server.protocol.id_order import IdOrder
-from sharing_server.protocol.table_urls import TableUrls
+from sharing_server.scan.id_order import IdOrder
+from sharing_server.scan.table_urls import TableUrls
 from sharing_server.text_columns import Text, concatenated, hex_digits, join, optional
 
 FILES_PER_CHUNK = 2048
@@ -23,6 +23,8 @@ FILES_PER_CHUNK = 2048
 
 @dataclass(frozen=True)
 class Stamp:
+    """The version and commit time that a snapshot's lines carry."""
+
     version: int
     timestamp: int
 
@@ -46,8 +48,10 @@ class _Run:
 
 
 class FileLines:
+    """Encodes the file lines of one reply, and counts them."""
+
     def __init__(self, format: Format, order: IdOrder, urls: TableUrls) -> None:
-        self._format = format
+        self.format = format
         self._order = order
         self._urls = urls
         self.files = 0
@@ -64,22 +68,24 @@ class FileLines:
         return self._urls.expires_ms if self.files else None
 
     def of_snapshot(
-        self, part: Part, definition: Definition, stamp: Stamp | None
+        self, part: MaskedBatch, configuration: TableConfiguration, stamp: Stamp | None
     ) -> Iterator[bytes]:
         # A batch remembers its signatures, so it pays to encode all of one that is mostly wanted.
         if len(part) < len(part.batch) // 2:
-            part = Part(FileBatch(part.pick(part.batch.rows)))
+            part = MaskedBatch(FileBatch(part.pick(part.batch.rows)))
         when = f',"version":{stamp.version},"timestamp":{stamp.timestamp}' if stamp else ""
-        return self._encode(part, definition, when)
+        return self._encode(part, configuration, when)
 
-    def of_changes(self, batch: FileBatch, definition: Definition) -> Iterator[bytes]:
-        """The batch has `version` and `timestamp` columns."""
-        return self._encode(Part(batch), definition, None)
+    def of_changes(self, batch: FileBatch, configuration: TableConfiguration) -> Iterator[bytes]:
+        """The lines of a range's batch, which has `version` and `timestamp` columns."""
+        return self._encode(MaskedBatch(batch), configuration, None)
 
-    def _encode(self, part: Part, definition: Definition, when: str | None) -> Iterator[bytes]:
+    def _encode(
+        self, part: MaskedBatch, configuration: TableConfiguration, when: str | None
+    ) -> Iterator[bytes]:
         batch = part.batch
-        ids, stats = self._order.ids(batch), visible_stats(batch, definition.schema)
-        partitions = _partition_values(batch, definition)
+        ids, stats = self._order.ids(batch), visible_stats(batch, configuration.schema)
+        partitions = _partition_values(batch, configuration)
         for start in range(0, len(batch), FILES_PER_CHUNK):
             rows = batch.rows.slice(start, FILES_PER_CHUNK)
             span = slice(start, start + len(rows))
@@ -99,7 +105,7 @@ class FileLines:
                 ],
                 envelope=[*stamps, f',"expirationTimestamp":{self._urls.expires_ms}'],
             )
-            parts = self._delta(run) if self._format is Format.DELTA else self._parquet(run)
+            parts = self._delta(run) if self.format is Format.DELTA else self._parquet(run)
             lines, sizes = join(*parts, skip_nulls=True), rows["size"]
             if part.mask is not None and part.mask[span].false_count:
                 lines, sizes = lines.filter(part.mask[span]), sizes.filter(part.mask[span])
@@ -139,7 +145,7 @@ class FileLines:
         ]
 
     def _deletion_vectors(self, rows: pa.RecordBatch) -> tuple[list[Text], list[Text]]:
-        """Clients know no table root, so a vector in a file goes out as an absolute URL."""
+        """The parts for vectors' ids and descriptors. One in a file gets an absolute URL."""
         if rows["dv_id"].null_count == len(rows):
             return [], []
         files = rows["dv_key"].dictionary_encode()
@@ -158,9 +164,9 @@ class FileLines:
         return optional(',"deletionVectorFileId":"', file_ids, '"'), [descriptor]
 
 
-def _partition_values(batch: FileBatch, definition: Definition) -> pa.DictionaryArray:
-    """Spark needs a key for every partition column, and writers may leave null ones out."""
-    keys = definition.partition_keys
+def _partition_values(batch: FileBatch, configuration: TableConfiguration) -> pa.DictionaryArray:
+    """Each file's values with a key for every column: Spark needs that, and writers omit nulls."""
+    keys = configuration.partition_keys
 
     def derive() -> pa.DictionaryArray:
         logged = batch.partitions()

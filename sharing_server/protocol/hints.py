@@ -1,17 +1,17 @@
-"""Narrows a snapshot by the client's hints. One that cannot be used is logged and ignored."""
+"""Reads a query's hints into a scan's spec. One that cannot be used is logged and ignored."""
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sharing_server.config.settings import Settings
-from sharing_server.delta.definition import Definition
-from sharing_server.delta.predicate import And, Predicate, is_within
-from sharing_server.delta.selection import Selection
-from sharing_server.delta.skipping import skip_files
+from sharing_server.delta.skipping.predicate import And, Predicate, is_within
 from sharing_server.protocol.json_hints import parse_json_hint
 from sharing_server.protocol.query import Hints
 from sharing_server.protocol.sql_hints import parse_sql_hint
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.spec import ScanSpec
 
 logger = logging.getLogger(__name__)
 
@@ -21,22 +21,29 @@ _MOST_TERMS = 2000
 _DEEPEST = 200
 
 
-def apply_predicates(
-    files: Selection, hints: Hints, definition: Definition, settings: Settings
-) -> Selection:
+async def hinted_spec(spec: ScanSpec, hints: Hints, table: GrantedTable) -> ScanSpec:
+    """The spec with a limit or with predicates, which are parsed on the recipient's threads."""
+    if not (hints.json or hints.sql):
+        return replace(spec, limit=row_limit(hints))
+    return await table.limits.compute(lambda: with_predicates(spec, hints, table.settings))
+
+
+def with_predicates(spec: ScanSpec, hints: Hints, settings: Settings) -> ScanSpec:
+    predicates = []
     if hints.json and settings.evaluate_json_predicate_hints:
         predicate = _parsed("jsonPredicateHints", [hints.json], _LONGEST_JSON, parse_json_hint)
-        use_statistics = settings.evaluate_json_predicate_hints_v2
-        files = skip_files(files, predicate, definition, use_statistics=use_statistics)
+        if settings.evaluate_json_predicate_hints_v2:
+            predicates.append(predicate)
+        else:
+            spec = replace(spec, partition_predicate=predicate)
     if hints.sql and settings.evaluate_predicate_hints:
         texts = hints.sql if isinstance(hints.sql, list) else [hints.sql]
-        predicate = _parsed("predicateHints", texts, _LONGEST_SQL, parse_sql_hint)
-        files = skip_files(files, predicate, definition)
-    return files
+        predicates.append(_parsed("predicateHints", texts, _LONGEST_SQL, parse_sql_hint))
+    return replace(spec, predicate=And(tuple(predicates)))
 
 
 def row_limit(hints: Hints) -> int | None:
-    """Beside a predicate a limit is ignored: nobody knows how many of a file's rows match."""
+    """The limit hint. None beside a predicate, even one that is not used: few rows may match."""
     if hints.limit is None or hints.json or hints.sql:
         return None
     text = str(hints.limit)

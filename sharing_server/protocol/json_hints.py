@@ -4,7 +4,8 @@ from typing import Any
 
 import orjson
 
-from sharing_server.delta.predicate import (
+from sharing_server.delta.schema.values import INTEGERS
+from sharing_server.delta.skipping.predicate import (
     MIRRORED,
     And,
     Comparison,
@@ -15,7 +16,6 @@ from sharing_server.delta.predicate import (
     Predicate,
     Unknown,
 )
-from sharing_server.delta.values import INTEGERS
 
 _OPERATORS: dict[str, Operator] = {
     "equal": "=",

@@ -37,7 +37,7 @@ def table_item(table: SharedTable) -> Item:
 def page_of(
     items: Sequence[Item], parameters: Fields, keyring: Keyring, binding: str
 ) -> dict[str, Any]:
-    """`binding` names the recipient and the list, so that a token is good for no other."""
+    """One page of a list. `binding` names recipient and list, so a token is good for no other."""
     keys = [f"{item.get('schema', '')}.{item['name']}" for item in items]
     start = 0
     if token := text(parameters, "pageToken"):

@@ -10,12 +10,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sharing_server.errors import InvalidRequest
+from sharing_server.scan.spec import At
 
 Fields = Mapping[str, Any]
 """A JSON body or a query string."""
 
-At = int | datetime
-"""A version, or a moment that stands for one."""
 
 _USUAL_WAIT_SECONDS = 30
 _LONGEST_WAIT_SECONDS = 300
@@ -23,13 +22,15 @@ _LONGEST_WAIT_SECONDS = 300
 
 @dataclass(frozen=True)
 class Paging:
+    """A request's `maxFiles` and `pageToken`."""
+
     max_files: int | None = None
     token: str | None = None
 
 
 @dataclass(frozen=True)
 class Hints:
-    """As the client sent them: a hint is never a reason to refuse."""
+    """A query's hints as the client sent them, unchecked, since none is a reason to refuse it."""
 
     json: Any = None
     sql: Any = None
@@ -38,6 +39,8 @@ class Hints:
 
 @dataclass(frozen=True)
 class SnapshotQuery:
+    """A `/query` for the files of one version."""
+
     at: At | None = None
     hints: Hints = field(default_factory=Hints)
     paging: Paging = field(default_factory=Paging)
@@ -47,6 +50,8 @@ class SnapshotQuery:
 
 @dataclass(frozen=True)
 class RangeQuery:
+    """A `/changes` request, or a `/query` with a starting version."""
+
     start: At
     end: At | None
     change_feed: bool
@@ -57,12 +62,14 @@ class RangeQuery:
 
 @dataclass(frozen=True)
 class Wait:
+    """A request to wait until the table has passed a version."""
+
     after_version: int
     seconds: float
 
 
 def parse_wait(parameters: Fields) -> Wait | None:
-    """An extension of the protocol; see docs/streaming.md."""
+    """Reads `waitAfterVersion`, which extends the protocol; see docs/streaming.md."""
     _at_most_one(parameters, "waitAfterVersion", "startingTimestamp")
     version = integer(parameters, "waitAfterVersion", least=-1)
     if version is None:
@@ -159,7 +166,7 @@ def _flat(value: Any) -> Any:
 
 
 def _scalar(value: Any) -> Any:
-    """No field holds nested values, and printing a deep one would overflow the stack."""
+    """Replaces a nested value, which no field takes, as printing it could overflow the stack."""
     return ... if value and isinstance(value, list | dict) else value
 
 

@@ -7,7 +7,8 @@ years over thirty nested calls; this looks at each token a fixed number of times
 
 from collections.abc import Sequence
 
-from sharing_server.delta.predicate import (
+from sharing_server.delta.schema.values import NUMBERS, ORDERED, TIMESTAMPS
+from sharing_server.delta.skipping.predicate import (
     MIRRORED,
     And,
     Comparison,
@@ -18,7 +19,6 @@ from sharing_server.delta.predicate import (
     Predicate,
     Unknown,
 )
-from sharing_server.delta.values import NUMBERS, ORDERED, TIMESTAMPS
 from sharing_server.protocol.sql_tokens import Token, tokens_of
 
 Tokens = Sequence[Token]

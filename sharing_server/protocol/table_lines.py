@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from sharing_server.access.recipient import Grant
-from sharing_server.delta.definition import Definition, Protocol
-from sharing_server.delta.selection import Totals
+from sharing_server.delta.actions.file_set import Totals
+from sharing_server.delta.configuration import Protocol, TableConfiguration
 from sharing_server.protocol.client import Format
 from sharing_server.protocol.directories import access_fields
 
@@ -36,14 +36,14 @@ def protocol_line(format: Format, protocol: Protocol, version: int | None = None
 
 def metadata_line(
     format: Format,
-    definition: Definition,
+    configuration: TableConfiguration,
     grant: Grant,
     version: int | None = None,
     totals: Totals | None = None,
 ) -> bytes:
-    logged = definition.metadata
+    logged = configuration.metadata
     action = {
-        "id": grant.policy.table_id(definition.id),
+        "id": grant.policy.table_id(configuration.id),
         "name": logged.get("name"),
         "description": logged.get("description"),
         "partitionColumns": logged.get("partitionColumns") or [],
@@ -55,16 +55,16 @@ def metadata_line(
         **access_fields(grant.table),
     }
     if format is Format.PARQUET:
-        has_feed = grant.policy.history_shared and definition.change_feed_enabled
+        has_feed = grant.policy.history_shared and configuration.change_feed_enabled
         action["format"] = {"provider": "parquet"}
-        action["schemaString"] = _plain_schema(definition.schema.text)
+        action["schemaString"] = _plain_schema(configuration.schema.text)
         action["configuration"] = {"enableChangeDataFeed": "true"} if has_feed else {}
         return _line("metaData", action | wrapper)
     action["format"] = {"provider": "parquet", "options": {}}
-    action["schemaString"] = definition.schema.text
+    action["schemaString"] = configuration.schema.text
     action["configuration"] = {
         key: value
-        for key, value in sorted(definition.configuration.items())
+        for key, value in sorted(configuration.properties.items())
         if value is not None and key.lower() not in _WITHHELD_SETTINGS
     }
     action["createdTime"] = logged.get("createdTime")
@@ -90,7 +90,7 @@ def error_line(message: str, status: int) -> bytes:
 
 
 def _plain_schema(text: str) -> str:
-    """As from the reference server: of a top-level field's metadata, only the comment."""
+    """The schema for the parquet format, in which a top-level field keeps only its comment."""
     schema = json.loads(text)
     for field in schema["fields"]:
         field["metadata"] = _present({"comment": (field.get("metadata") or {}).get("comment")})

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
-from sharing_server.delta.arrow_types import arrow_type
-from sharing_server.delta.schema import Column
+from sharing_server.delta.schema.arrow_types import arrow_type
+from sharing_server.delta.schema.columns import Column
 from sharing_server.rewrite.faults import SchemaMismatch
 
 _IS_NESTED_AS = {"struct": pa.types.is_struct, "array": pa.types.is_list, "map": pa.types.is_map}
 
 
 def position_of(column: Column, fields: Iterable[pa.Field], by_id: bool) -> int | None:
-    """None if the file is older than the column."""
+    """Which of a file's fields holds a column. None if the file is older than the column."""
     fields = list(fields)
     if by_id:
         ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields]

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from sharing_server.delta.arrow_types import arrow_type, arrow_value
-from sharing_server.delta.parquet_files import open_parquet
-from sharing_server.delta.schema import Column
+from sharing_server.delta.parquet.opening import open_parquet
+from sharing_server.delta.schema.arrow_types import arrow_type, arrow_value
+from sharing_server.delta.schema.columns import Column
 from sharing_server.rewrite.columns import conformed, is_stored_plainly, position_of
 from sharing_server.rewrite.faults import SchemaMismatch, decoding
-from sharing_server.rewrite.orders import Order
+from sharing_server.rewrite.tasks import CopyTask
 
 _CHANGE_TYPE = Column("_change_type", ("_change_type",), "string")
 _BATCH_BYTES = 16 << 20
@@ -29,25 +29,28 @@ _CALENDAR_NOTES = {
 }
 
 
-def could_stay(order: Order) -> bool:
+def could_stay(task: CopyTask) -> bool:
     """Whether it is worth looking at the file's schema, for `can_stay`."""
-    recipe = order.recipe
-    return not (order.without or order.is_difference or recipe.is_lossy or recipe.source.maps_by_id)
+    spec = task.spec
+    return not (task.without or task.is_difference or spec.is_lossy or spec.source.maps_by_id)
 
 
-def can_stay(order: Order, stored: pa.Schema) -> bool:
-    return is_stored_plainly(stored, _columns(order))
+def can_stay(task: CopyTask, stored: pa.Schema) -> bool:
+    return is_stored_plainly(stored, _columns(task))
 
 
 def write_copy(
-    order: Order, marked: BitMap64, source: BinaryIO, target: BinaryIO
+    task: CopyTask, marked: BitMap64, source: BinaryIO, target: BinaryIO
 ) -> Iterator[None]:
-    """Pauses after each batch. `marked` has the rows to keep of a difference, or else to drop."""
+    """Writes a copy, and yields after each batch.
+
+    `marked` has the rows to keep of a difference, or else those to drop.
+    """
     with decoding():
         reader = open_parquet(source, buffer_size=_READ_BYTES, pre_buffer=False)
     if marked and marked.max() >= reader.metadata.num_rows:
         raise SchemaMismatch("its deletion vector marks a row beyond its end")
-    schema = pa.schema({column.name: arrow_type(column) for column in _columns(order)})
+    schema = pa.schema({column.name: arrow_type(column) for column in _columns(task)})
     notes = {k: v for k, v in (reader.metadata.metadata or {}).items() if k in _CALENDAR_NOTES}
     writer = pq.ParquetWriter(
         target, schema, store_schema=False, dictionary_pagesize_limit=_DICTIONARY_BYTES
@@ -55,9 +58,9 @@ def write_copy(
     with writer, ThreadPoolExecutor(1) as writing:
         writer.add_key_value_metadata(notes)
         start, written = 0, writing.submit(lambda: None)
-        for stored in _batches(reader, order):
-            rows = pa.record_batch([_column(stored, c, order) for c in _columns(order)], schema)
-            if (keep := _kept(stored, start, order, marked)) is not None:
+        for stored in _batches(reader, task):
+            rows = pa.record_batch([_column(stored, c, task) for c in _columns(task)], schema)
+            if (keep := _kept(stored, start, task, marked)) is not None:
                 rows = rows.filter(keep)
             if len(rows):
                 written.result()  # One batch is written while the next is read.
@@ -67,14 +70,14 @@ def write_copy(
         written.result()
 
 
-def _columns(order: Order) -> list[Column]:
-    return [*order.recipe.columns, *([_CHANGE_TYPE] if order.is_change_file else [])]
+def _columns(task: CopyTask) -> list[Column]:
+    return [*task.spec.columns, *([_CHANGE_TYPE] if task.is_change_file else [])]
 
 
-def _batches(reader: pq.ParquetFile, order: Order) -> Iterator[pa.RecordBatch]:
-    fields, about, test = reader.schema_arrow, reader.metadata, order.recipe.row_test
-    wanted = [*_columns(order), *(test.inputs if test else ())]
-    positions = {position_of(column, fields, _by_id(column, order)) for column in wanted}
+def _batches(reader: pq.ParquetFile, task: CopyTask) -> Iterator[pa.RecordBatch]:
+    fields, about, test = reader.schema_arrow, reader.metadata, task.spec.row_test
+    wanted = [*_columns(task), *(test.inputs if test else ())]
+    positions = {position_of(column, fields, _by_id(column, task)) for column in wanted}
     names = [fields.names[position] for position in sorted(p for p in positions if p is not None)]
     for index in range(about.num_row_groups):
         group = about.row_group(index)
@@ -93,34 +96,34 @@ def _decoded(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield from batches
 
 
-def _column(stored: pa.RecordBatch, column: Column, order: Order) -> pa.Array:
-    if column in order.recipe.source.partition_columns:
-        text, kind = order.partition.get(column.physical_name), arrow_type(column)
+def _column(stored: pa.RecordBatch, column: Column, task: CopyTask) -> pa.Array:
+    if column in task.spec.source.partition_columns:
+        text, kind = task.partition.get(column.physical_name), arrow_type(column)
         try:
             value = arrow_value(text, column).cast(kind) if text else pa.scalar(None, kind)
         except ValueError as error:
             raise SchemaMismatch(f"its partition value for {column.name}: {error}") from None
         return pa.repeat(value, len(stored))
-    values = conformed(stored, column, _by_id(column, order))
-    if column is _CHANGE_TYPE and order.recipe.row_test:
+    values = conformed(stored, column, _by_id(column, task))
+    if column is _CHANGE_TYPE and task.spec.row_test:
         # One image of an update may be filtered out, and nothing says which two belong together.
         values = pc.replace_substring(values, "update_preimage", "delete")
         values = pc.replace_substring(values, "update_postimage", "insert")
     return values
 
 
-def _kept(stored: pa.RecordBatch, start: int, order: Order, marked: BitMap64) -> pa.Array | None:
+def _kept(stored: pa.RecordBatch, start: int, task: CopyTask, marked: BitMap64) -> pa.Array | None:
     keep = None
-    if marked or order.is_difference:
+    if marked or task.is_difference:
         here = (marked & BitMap64(range(start, start + len(stored)))).to_array()
         positions = pa.Array.from_buffers(pa.int64(), len(here), [None, pa.py_buffer(here)])
         ranks = pc.inverse_permutation(pc.subtract(positions, start), max_index=len(stored) - 1)
-        keep = ranks.is_valid() if order.is_difference else ranks.is_null()
-    if test := order.recipe.row_test:
-        passing = test.keeps({c.name: _column(stored, c, order) for c in test.inputs})
+        keep = ranks.is_valid() if task.is_difference else ranks.is_null()
+    if test := task.spec.row_test:
+        passing = test.keeps({c.name: _column(stored, c, task) for c in test.inputs})
         keep = pc.and_(pa.repeat(True, len(stored)) if keep is None else keep, passing)
     return keep
 
 
-def _by_id(column: Column, order: Order) -> bool:
-    return order.recipe.source.maps_by_id and column is not _CHANGE_TYPE
+def _by_id(column: Column, task: CopyTask) -> bool:
+    return task.spec.source.maps_by_id and column is not _CHANGE_TYPE

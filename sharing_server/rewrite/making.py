@@ -1,4 +1,4 @@
-"""Fills one order: fetches the source and its vectors, writes the copy, and publishes it."""
+"""Makes one copy: fetches the source and its vectors, writes the copy, and publishes it."""
 
 import asyncio
 import os
@@ -11,16 +11,16 @@ from typing import BinaryIO
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from sharing_server.delta.bitmaps import Vector
-from sharing_server.delta.keys import FOREIGN_MARK, foreign_prefix, name_of
-from sharing_server.delta.parquet_columns import open_columns
+from sharing_server.delta.actions.bitmaps import DeletionVector
+from sharing_server.delta.actions.keys import FOREIGN_MARK, foreign_prefix, name_of
+from sharing_server.delta.parquet.ranged_reads import open_columns
 from sharing_server.errors import BrokenTable
 from sharing_server.policy.confinement import require_outside_logs
 from sharing_server.rewrite.copying import can_stay, could_stay, write_copy
 from sharing_server.rewrite.faults import decoding, explained
-from sharing_server.rewrite.orders import Copy, Order
-from sharing_server.rewrite.shelf import Shelf
 from sharing_server.rewrite.statistics import statistics_of
+from sharing_server.rewrite.store import CopyStore
+from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.storage.local import LocalFolder
 
@@ -31,35 +31,35 @@ _PIECE_BYTES = 8 << 20
 _NO_ROWS = Copy(None, 0, 0, None)
 
 
-async def make_copy(order: Order, sources: Sources, shelf: Shelf, scratch: Path) -> Copy:
-    marked = await _rows(order.without, sources)
-    if order.is_difference:
-        marked = await _rows(order.only, sources) - marked
+async def make_copy(task: CopyTask, sources: Sources, store: CopyStore, scratch: Path) -> Copy:
+    marked = await _rows(task.without, sources)
+    if task.is_difference:
+        marked = await _rows(task.only, sources) - marked
         if not marked:
-            return await shelf.publish(order.id, None, _NO_ROWS)
-    folder, file = await _find(order.key, sources)
+            return await store.publish(task.id, None, _NO_ROWS)
+    folder, file = await _find(task.key, sources)
     with explained(file.name):
-        if could_stay(order):
+        if could_stay(task):
             with decoding():
                 reader, _ = await open_columns(folder, file, lambda path: False)
-            if can_stay(order, reader.schema_arrow):
+            if can_stay(task, reader.schema_arrow):
                 original = Copy(None, file.size, reader.metadata.num_rows, None)
-                return await shelf.publish(order.id, None, original)
+                return await store.publish(task.id, None, original)
         scratch.mkdir(parents=True, exist_ok=True)
         # Scratch files have no names, so that not even SIGKILL leaves them behind.
         with tempfile.TemporaryFile(dir=scratch) as target:
             async with _fetched(folder, file, scratch) as source:
-                await _in_threads(write_copy(order, marked, source, target))
-            about = await asyncio.to_thread(_described, order, target)
-            return await shelf.publish(order.id, target if about.rows else None, about)
+                await _in_threads(write_copy(task, marked, source, target))
+            about = await asyncio.to_thread(_described, task, target)
+            return await store.publish(task.id, target if about.rows else None, about)
 
 
-async def try_copy(order: Order, sources: Sources, scratch: Path) -> None:
+async def try_copy(task: CopyTask, sources: Sources, scratch: Path) -> None:
     """Raises whatever making a snapshot's copy would, but keeps nothing."""
-    marked, (folder, file) = await _rows(order.without, sources), await _find(order.key, sources)
+    marked, (folder, file) = await _rows(task.without, sources), await _find(task.key, sources)
     with explained(file.name), open(os.devnull, "wb") as nowhere:
         async with _fetched(folder, file, scratch) as source:
-            await _in_threads(write_copy(order, marked, source, nowhere))
+            await _in_threads(write_copy(task, marked, source, nowhere))
 
 
 async def _in_threads(steps: Iterator[None]) -> None:
@@ -82,15 +82,15 @@ async def _fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterat
         yield download
 
 
-def _described(order: Order, target: BinaryIO) -> Copy:
+def _described(task: CopyTask, target: BinaryIO) -> Copy:
     size, footer = target.tell(), pq.read_metadata(target)
     target.seek(0)
     if not footer.num_rows:
         return _NO_ROWS
-    return Copy(None, size, footer.num_rows, statistics_of(footer, order.recipe.definition.schema))
+    return Copy(None, size, footer.num_rows, statistics_of(footer, task.spec.configuration.schema))
 
 
-async def _rows(vector: Vector | None, sources: Sources) -> BitMap64:
+async def _rows(vector: DeletionVector | None, sources: Sources) -> BitMap64:
     if vector is None:
         return BitMap64()
     if vector.dv_key is None:
@@ -99,7 +99,7 @@ async def _rows(vector: Vector | None, sources: Sources) -> BitMap64:
 
 
 async def _find(key: str, sources: Sources) -> tuple[Folder, FileInfo]:
-    """A foreign key has been checked against the declared locations by now."""
+    """The folder and file of a key, which the scan has confined to the declared locations."""
     folder = sources[0]
     if FOREIGN_MARK in key:
         folder = next(each for each in sources if key.startswith(foreign_prefix(each.location)))

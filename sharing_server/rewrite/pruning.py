@@ -6,22 +6,22 @@ import time
 from collections import Counter
 from collections.abc import Collection
 
-from sharing_server.rewrite.shelf import Shelf, manifest_name, marks_lag, name_in
+from sharing_server.rewrite.store import CopyStore, manifest_name, marks_lag, name_in
 from sharing_server.storage.folder import FileInfo
 
 _PARALLEL = 32
 
 
-async def prune(shelf: Shelf, wanted: Collection[str], lifetime_seconds: int) -> Counter[str]:
-    """Spares the wanted ids. Counts the copies that were kept, marked and removed."""
-    folder, marks = shelf.folder, {name_in(file): file for file in await shelf.listed("marks")}
-    names = [name_in(file) for file in await shelf.listed("copies")]
+async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int) -> Counter[str]:
+    """Marks or removes the copies whose ids are not wanted, and counts each outcome."""
+    folder, marks = store.folder, {name_in(file): file for file in await store.listed("marks")}
+    names = [name_in(file) for file in await store.listed("copies")]
     # Until a server notices a mark, it may hand out one more URL.
     due_ms = (time.time() - lifetime_seconds - 2 * marks_lag(lifetime_seconds)) * 1000
 
     async def stands(name: str) -> bool:
         """Else it is what a killed process left behind."""
-        copy = await shelf.manifest(name.partition("-")[0])
+        copy = await store.manifest(name.partition("-")[0])
         return bool(copy and copy.key and copy.key.endswith(f"/{name}"))
 
     async def judge(name: str) -> str:
@@ -45,18 +45,18 @@ async def prune(shelf: Shelf, wanted: Collection[str], lifetime_seconds: int) ->
     outcomes: Counter[str] = Counter()
     for start in range(0, len(names), _PARALLEL):
         outcomes.update(await asyncio.gather(*map(judge, names[start : start + _PARALLEL])))
-    for stray in (*marks.values(), *await _bare_manifests(shelf, names, wanted, due_ms)):
+    for stray in (*marks.values(), *await _bare_manifests(store, names, wanted, due_ms)):
         await folder.delete(stray.name)
     return outcomes
 
 
 async def _bare_manifests(
-    shelf: Shelf, copies: Collection[str], wanted: Collection[str], due_ms: float
+    store: CopyStore, copies: Collection[str], wanted: Collection[str], due_ms: float
 ) -> list[FileInfo]:
-    """Those that say that no copy is needed. No URL depends on them."""
+    """The old, unwanted manifests that have no copy. No URL depends on them."""
     spared = {*wanted, *(name.partition("-")[0] for name in copies)}
     return [
         file
-        for file in await shelf.listed("manifests")
+        for file in await store.listed("manifests")
         if name_in(file).removesuffix(".json") not in spared and file.modified_ms <= due_ms
     ]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sharing_server.delta.arrow_types import arrow_type
-from sharing_server.delta.schema import Column, Schema
-from sharing_server.delta.struct_stats import stats_as_json
-from sharing_server.delta.values import FLOATS, ORDERED
+from sharing_server.delta.schema.arrow_types import arrow_type
+from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.delta.schema.values import FLOATS, ORDERED
+from sharing_server.delta.statistics.struct_stats import stats_as_json
 
 _MOST_COLUMNS = 32
 _LONGEST_BOUND = 64

@@ -26,27 +26,32 @@ PATIENCE: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Lease:
-    """Credentials that a catalog has lent, under the names of the Unity Catalog Delta API."""
+class VendedCredentials:
+    """Credentials that a catalog has vended, under the names of the Unity Catalog Delta API."""
 
     values: Mapping[str, str] = field(repr=False)
     expires: datetime | None
 
 
 class Bucket(Protocol):
+    """The credentials and addresses of one bucket or container."""
+
     def new_store(self) -> ObjectStore:
-        """Not to be kept by the bucket. The store calls back for credentials, and a cycle through
-        it could never be collected."""
+        """An obstore client. The bucket must not keep it: it calls back for credentials, and a
+        cycle through it could never be collected."""
 
     def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> UrlSigner | None:
-        """None if the credentials cannot sign for one file alone."""
+        """Signs URLs under a prefix. None if the credentials cannot sign for one file alone."""
 
     def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
         """Credentials that read one folder, and can do nothing else."""
 
+    def signed_get(self, path: str, *, as_listing: bool) -> tuple[str, dict[str, str]]:
+        """The URL and headers of the server's own request for an object, or to list a prefix."""
+
 
 def ask_again_by(expires: datetime | None) -> datetime | None:
-    """obstore keeps a credential until it all but expires, and would miss an early renewal."""
+    """The expiry to tell obstore, which would otherwise miss an early renewal."""
     return expires and min(expires, datetime.now(UTC) + timedelta(minutes=10))
 
 

@@ -1,12 +1,12 @@
 """Folders in a cloud's object store, all read through obstore."""
 
 import asyncio
-import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
+import aiohttp
 import obstore
 from obstore.exceptions import (
     AlreadyExistsError,
@@ -15,9 +15,10 @@ from obstore.exceptions import (
     UnauthenticatedError,
 )
 from obstore.store import ObjectStore
+from yarl import URL
 
-from sharing_server.errors import FileChanged, Unavailable
-from sharing_server.storage.bucket import Bucket, refused
+from sharing_server.errors import BrokenTable, FileChanged, Unavailable
+from sharing_server.storage.bucket import Bucket, is_refusal, refused
 from sharing_server.storage.folder import DirectoryKeys, FileInfo, UrlSigner, signing_time
 from sharing_server.storage.location import Location
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta
 
 _LISTING_PAGE = 1000
+_ASKING_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _PART_BYTES = 8 << 20
 
 
@@ -43,6 +45,22 @@ class Connection:
     async def store(self) -> ObjectStore:
         return (await self._open())[1]
 
+    async def is_refused(self, path: str, *, is_listing: bool) -> bool:
+        """Asks the store directly, after a failure whose HTTP status obstore has not passed on."""
+        bucket = await self.bucket()
+        try:
+            url, headers = await asyncio.to_thread(bucket.signed_get, path, as_listing=is_listing)
+            async with (
+                aiohttp.ClientSession(timeout=_ASKING_TIMEOUT, trust_env=True) as session,
+                session.get(URL(url, encoded=True), headers=headers) as reply,
+            ):
+                # A file may have gone meanwhile, but a listing's 404 is about the bucket.
+                return is_refusal(reply.status) and (is_listing or reply.status != 404)
+        except BrokenTable:
+            return True
+        except (Unavailable, aiohttp.ClientError, TimeoutError):
+            return False
+
     async def _open(self) -> tuple[Bucket, ObjectStore]:
         async with self._opening:
             if self._opened is None:
@@ -52,13 +70,15 @@ class Connection:
 
 
 class CloudFolder:
+    """A `StoredFolder` in an object store."""
+
     def __init__(self, location: Location, connection: Connection) -> None:
         self.location = location
         self._connection = connection
 
     async def stat(self, name: str) -> FileInfo | None:
         store = await self._connection.store()
-        with self._explained():
+        async with self._explained(self.location.prefix + name, is_listing=False):
             try:
                 return self._describe(await obstore.head_async(store, self.location.prefix + name))
             except FileNotFoundError:
@@ -68,7 +88,7 @@ class CloudFolder:
         store = await self._connection.store()
         prefix = f"{self.location.prefix}{directory}/"
         found = []
-        with self._explained():
+        async with self._explained(prefix, is_listing=True):
             pages = obstore.list(store, prefix, offset=prefix + after, chunk_size=_LISTING_PAGE)
             async for page in pages:
                 names = [entry["path"].removeprefix(prefix) for entry in page]
@@ -83,14 +103,14 @@ class CloudFolder:
 
     async def exists(self) -> bool:
         store = await self._connection.store()
-        with self._explained():
+        async with self._explained(self.location.prefix, is_listing=True):
             async for _page in obstore.list(store, self.location.prefix, chunk_size=1):
                 return True
         return False
 
     async def subfolders(self) -> list[str]:
         store = await self._connection.store()
-        with self._explained():
+        async with self._explained(self.location.prefix, is_listing=True):
             listing = await obstore.list_with_delimiter_async(store, self.location.path or None)
         return [path.rpartition("/")[2] for path in listing["common_prefixes"]]
 
@@ -98,7 +118,7 @@ class CloudFolder:
         store = await self._connection.store()
         end = file.size if end is None else end
         options: GetOptions = {} if (start, end) == (0, file.size) else {"range": (start, end)}
-        with self._explained():
+        async with self._explained(self.location.prefix + file.name, is_listing=False):
             try:
                 path = self.location.prefix + file.name
                 reply = await obstore.get_async(store, path, options=options)
@@ -120,18 +140,20 @@ class CloudFolder:
 
     async def upload(self, name: str, content: BinaryIO) -> None:
         store, path = await self._connection.store(), self.location.prefix + name
-        with self._explained():
+        async with self._explained(path, is_listing=True):
             await obstore.put_async(store, path, content, chunk_size=_PART_BYTES, max_concurrency=4)
 
     async def create(self, name: str, content: BinaryIO) -> None:
         store, path = await self._connection.store(), self.location.prefix + name
-        with self._explained(), suppress(AlreadyExistsError):
-            await obstore.put_async(store, path, content, mode="create")
+        async with self._explained(path, is_listing=True):
+            with suppress(AlreadyExistsError):
+                await obstore.put_async(store, path, content, mode="create")
 
     async def delete(self, name: str) -> None:
         store = await self._connection.store()
-        with self._explained(), suppress(FileNotFoundError):
-            await obstore.delete_async(store, self.location.prefix + name)
+        async with self._explained(self.location.prefix, is_listing=True):
+            with suppress(FileNotFoundError):
+                await obstore.delete_async(store, self.location.prefix + name)
 
     def _describe(self, entry: "ObjectMeta") -> FileInfo:
         return FileInfo(
@@ -141,16 +163,15 @@ class CloudFolder:
             tag=(entry["e_tag"] or "").strip('"'),
         )
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _explained(self, path: str, *, is_listing: bool) -> AsyncIterator[None]:
+        """Tells a store's refusal, which needs the provider, from a failure that may pass."""
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
-            cause = str(error).partition("\n\nDebug source")[0]
+            cause, _, _ = str(error).partition("\n\n")  # Without the debugging dump.
             detail = f"{self.location}: {cause}"
-            # A refused listing or sign-in has no class of its own; its cause is only in the text.
-            if re.search(r"status code: 4(?!08|29)\d\d|BrokenTable", cause) or isinstance(
-                error, PermissionDeniedError | UnauthenticatedError | ValueError
-            ):
+            is_typed = isinstance(error, PermissionDeniedError | UnauthenticatedError | ValueError)
+            if is_typed or await self._connection.is_refused(path, is_listing=is_listing):
                 raise refused(detail) from None
             raise Unavailable("The table's storage failed. Try again.", detail=detail) from None

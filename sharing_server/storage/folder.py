@@ -12,6 +12,8 @@ from sharing_server.storage.location import Location
 
 @dataclass(frozen=True, slots=True)
 class FileInfo:
+    """A stored file as it was when it was listed."""
+
     name: str
     """The path from the folder, not percent-encoded."""
     size: int
@@ -68,7 +70,10 @@ class Folder(Protocol):
         """Raises FileChanged unless the file is still the one described."""
 
     async def signer(self, lifetime_seconds: int) -> UrlSigner | None:
-        """None if recipients cannot fetch from the store, so this server must serve the files."""
+        """Presigns URLs.
+
+        None if recipients cannot reach the store, so this server must serve them.
+        """
 
 
 class StoredFolder(Folder, Protocol):

@@ -20,6 +20,8 @@ _COPIED_BYTES = 1 << 20
 
 
 class LocalFolder:
+    """A `StoredFolder` on this machine."""
+
     def __init__(self, location: Location) -> None:
         self.location = location
         self._root = str(location)

@@ -11,6 +11,8 @@ from sharing_server.config.values import CATALOG, STORE_KINDS
 
 @dataclass(frozen=True)
 class Location:
+    """A folder or file in a store, or a table's name in a catalog."""
+
     scheme: str
     bucket: str
     path: str
@@ -75,6 +77,6 @@ class Location:
             yield Location(self.scheme, self.bucket, "/".join(names[:depth]))
 
     def contains(self, other: "Location") -> bool:
-        """Matches whole segments: `orders` does not contain `orders_private`."""
+        """Whether another lies inside it, by whole segments: `a` does not contain `a_private`."""
         same_bucket = (self.scheme, self.bucket) == (other.scheme, other.bucket)
         return same_bucket and other.prefix.startswith(self.prefix)

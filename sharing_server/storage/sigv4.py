@@ -21,6 +21,8 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 @dataclass(frozen=True)
 class AwsKeys:
+    """AWS credentials, and when they end if they do."""
+
     access_key_id: str
     secret_access_key: str = field(repr=False)
     token: str | None = field(default=None, repr=False)
@@ -68,6 +70,8 @@ class PresignedGet:
 
 
 class S3Signer:
+    """Signs the URLs of objects under one prefix."""
+
     is_quick = True
 
     def __init__(

@@ -6,16 +6,16 @@ from functools import partial
 from sharing_server.config.storage import StorageSettings
 from sharing_server.config.values import STORE_KINDS
 from sharing_server.errors import UnsupportedTable
-from sharing_server.storage.aws import AwsBucket
-from sharing_server.storage.azure import AzureContainer
-from sharing_server.storage.bucket import Bucket, Lease
+from sharing_server.storage.aws.bucket import AwsBucket
+from sharing_server.storage.azure.container import AzureContainer
+from sharing_server.storage.bucket import Bucket, VendedCredentials
 from sharing_server.storage.cloud import CloudFolder, Connection
 from sharing_server.storage.folder import StoredFolder
-from sharing_server.storage.gcs import GcsBucket
+from sharing_server.storage.gcs.bucket import GcsBucket
 from sharing_server.storage.local import LocalFolder
 from sharing_server.storage.location import Location
 
-_BUCKETS: dict[str, Callable[[str, StorageSettings, Lease | None], Bucket]] = {
+_BUCKETS: dict[str, Callable[[str, StorageSettings, VendedCredentials | None], Bucket]] = {
     "s3": AwsBucket,
     "azure": AzureContainer,
     "gcs": GcsBucket,
@@ -23,12 +23,14 @@ _BUCKETS: dict[str, Callable[[str, StorageSettings, Lease | None], Bucket]] = {
 
 
 class Stores:
+    """Opens folders, and keeps one connection for each bucket and `storage` entry."""
+
     def __init__(self, entries: Sequence[StorageSettings] = ()) -> None:
         self._entries = {Location.parse(entry.prefix): entry for entry in entries}
         self._connections: dict[Location, Connection] = {}
 
-    def folder(self, location: Location, lease: Lease | None = None) -> StoredFolder:
-        """A lease takes the place of the server's own credentials."""
+    def folder(self, location: Location, vended: VendedCredentials | None = None) -> StoredFolder:
+        """The folder at a location. Vended credentials take the place of the server's own."""
         if location.is_local:
             return LocalFolder(location)
         if location.scheme == "dbfs":
@@ -41,13 +43,13 @@ class Stores:
         bucket = Location(location.scheme, location.bucket, "")
         matching = (prefix for prefix in self._entries if prefix.contains(location))
         prefix = max(matching, key=lambda prefix: len(prefix.path), default=bucket)
-        if lease:
-            return CloudFolder(location, self._connect(prefix, lease))
+        if vended:
+            return CloudFolder(location, self._connect(prefix, vended))
         if prefix not in self._connections:
             self._connections[prefix] = self._connect(prefix, None)
         return CloudFolder(location, self._connections[prefix])
 
-    def _connect(self, prefix: Location, lease: Lease | None) -> Connection:
+    def _connect(self, prefix: Location, vended: VendedCredentials | None) -> Connection:
         entry = self._entries.get(prefix) or StorageSettings.model_construct(prefix=str(prefix))
         bucket = _BUCKETS[STORE_KINDS[prefix.scheme]]
-        return Connection(partial(bucket, prefix.bucket, entry, lease), entry.proxy)
+        return Connection(partial(bucket, prefix.bucket, entry, vended), entry.proxy)

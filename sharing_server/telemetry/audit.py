@@ -21,7 +21,7 @@ _FLUSH_SECONDS = 2
 
 @dataclass(slots=True)
 class Event:
-    """Filled in as a request goes along."""
+    """What the audit log says of one request. It is filled in as the request goes along."""
 
     request_id: str
     action: str
@@ -62,6 +62,8 @@ def new_request_id() -> str:
 
 
 class AuditLog:
+    """Encodes events, and queues them for the sink."""
+
     def __init__(self, path: Path | None) -> None:
         """None for standard output."""
         # Workers may share a pipe, which keeps only short writes whole.
@@ -110,7 +112,7 @@ class AuditLog:
 
 
 def _short(text: str | None) -> str | None:
-    """In ASCII, since some readers split lines at characters such as U+2028."""
+    """Text cut short and escaped to ASCII, as some readers split lines at U+2028."""
     if text is None or (text.isascii() and len(text) <= _LONGEST_TEXT):
         return text
     return text.encode("ascii", "backslashreplace")[:_LONGEST_TEXT].decode()

@@ -13,6 +13,8 @@ SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 class Metrics:
+    """The counters and gauges of one process."""
+
     def __init__(self) -> None:
         registry = self._registry = CollectorRegistry()
         self._requests = Counter(

@@ -23,7 +23,7 @@ _FORMAT_VERSION = 1
 
 
 class Keyring:
-    """The first key signs and all of them verify, which is how a key is rotated."""
+    """The server's signing keys. The first signs and all verify, which is how one is rotated."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._keys = [key.encode() for key in keys]

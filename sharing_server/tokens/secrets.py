@@ -9,12 +9,12 @@ from sharing_server.atomic_files import write_atomically
 
 
 def new_secret() -> str:
-    """The prefix is the format's version, and lets secret scanners recognise a leak."""
+    """A random secret. Its prefix is the format's version, and lets scanners recognise a leak."""
     return f"dss1_{secrets.token_urlsafe(32)}"
 
 
 def secret_hash(secret: str) -> str:
-    """Secrets are random, so a slow or salted hash would add nothing."""
+    """The hash that is stored of a secret. Secrets are random, so salt would add nothing."""
     return sha256(secret.encode(errors="surrogateescape")).hexdigest()
 
 

@@ -59,7 +59,7 @@ def python_names():
     for each in pkgutil.walk_packages(
         [str(Path(sharing_server.__file__).parent)], "sharing_server."
     ):
-        if "._" in each.name:
+        if "._" in each.name or ".compat" in each.name:
             continue
         for name, value in vars(import_module(each.name)).items():
             is_own = getattr(value, "__module__", None) == each.name
@@ -91,16 +91,18 @@ def describe(folder):
     """All but the Python names, which are looked up one by one since some have moved."""
     from sharing_server.api.app import create_app, create_metrics_app
     from sharing_server.api.context import Service
-    from sharing_server.api.site import Site
     from sharing_server.cli.main import commands as group
     from sharing_server.config.recipients import RecipientSettings
     from sharing_server.config.settings import Settings
     from sharing_server.config.storage import OPTIONS
+    from sharing_server.state import ServerState
     from sharing_server.telemetry.audit import AuditLog
     from sharing_server.tokens.keyring import Keyring
 
     settings = Settings.from_values({"version": 1}, folder)
-    service = Service(Site.build(settings, {}, Keyring(["k"])), AuditLog.from_settings(settings))
+    service = Service(
+        ServerState.build(settings, {}, Keyring(["k"])), AuditLog.from_settings(settings)
+    )
     options = {f"storage.options.{key}": "None" for names in OPTIONS.values() for key in names}
     return {
         "commands": commands(group),

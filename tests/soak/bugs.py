@@ -2,7 +2,8 @@
 
 import os
 
-from sharing_server.delta import log, table
+from sharing_server.delta import table
+from sharing_server.delta.log import delta_log
 from sharing_server.errors import Unavailable
 from sharing_server.telemetry.audit import AuditLog
 
@@ -14,16 +15,16 @@ def trust_the_last_head_when_storage_fails():
         try:
             return await checked(self)
         except Unavailable:
-            if self._head is None:
+            if self._snapshot is None:
                 raise
-            return self._head
+            return self._snapshot
 
     table.Table._checked = hopeful
 
 
 def skip_a_commit_when_catching_up():
-    advance = log.advance
-    log.advance = lambda live, commits: advance(live, commits[1:] or commits)
+    advance = delta_log.advance
+    delta_log.advance = lambda live, commits: advance(live, commits[1:] or commits)
 
 
 def leak_files_with_each_request():

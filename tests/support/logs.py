@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from pyroaring import BitMap64
 
-from sharing_server.delta import z85
+from sharing_server.delta.actions import z85
 
 EPOCH_MS = 1_767_225_600_000
 """2026-01-01T00:00:00Z. Unless told otherwise, version n is committed n minutes later."""

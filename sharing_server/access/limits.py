@@ -1,0 +1,104 @@
+"""Limits each recipient's share of this process, so that none can starve another."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from sharing_server.config.limits import Limits
+from sharing_server.errors import TooManyRequests
+
+T = TypeVar("T")
+
+_BURST_SECONDS = 5
+_QUEUE_PER_PLACE = 16
+_THREADS = 2
+_FORGOTTEN_AFTER_SECONDS = 60
+
+
+class Quota:
+    """Admits so many requests at once.
+
+    Others queue for a while, as clients soon tire of retrying.
+    """
+
+    def __init__(self, key: str, places: int, queue_seconds: float) -> None:
+        self.claims = 0
+        self._key, self._places, self._queue_seconds = key, places, queue_seconds
+        self._free = asyncio.Semaphore(places)
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        self.claims += 1
+        try:
+            await self._queue()
+            try:
+                yield
+            finally:
+                self._free.release()
+        finally:
+            self.claims -= 1
+
+    async def _queue(self) -> None:
+        has_room = self.claims <= self._places * (1 + _QUEUE_PER_PLACE)
+        try:
+            async with asyncio.timeout(self._queue_seconds if has_room else 0):
+                await self._free.acquire()
+        except TimeoutError:
+            raise _over(f"{self._places} {self._key} at once", self._key) from None
+
+
+class RecipientLimits:
+    """One recipient's request rate, its quotas, and its share of the threads."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.queries = Quota("queries", limits.queries, limits.queue_seconds)
+        self.downloads = Quota("downloads", limits.downloads, limits.queue_seconds)
+        self.waiters = Quota("waiters", limits.waiters, 0)
+        self._threads = asyncio.Semaphore(_THREADS)
+        self._rate = limits.requests_per_second
+        self._paid_off_at = time.monotonic()
+
+    def count_request(self) -> None:
+        now = time.monotonic()
+        paid_off_at = max(now, self._paid_off_at) + 1 / self._rate
+        if paid_off_at > now + _BURST_SECONDS:
+            raise _over(f"{self._rate} requests a second", "requestsPerSecond")
+        self._paid_off_at = paid_off_at
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Runs work whose cost the recipient chooses, on one of its few threads.
+
+        Hanging up does not free the thread, or a recipient could take them all.
+        """
+        await self._threads.acquire()
+        running = asyncio.create_task(asyncio.to_thread(work))
+        running.add_done_callback(lambda _: self._threads.release())
+        return await asyncio.shield(running)
+
+    @property
+    def is_idle(self) -> bool:
+        claims = self.queries.claims + self.downloads.claims + self.waiters.claims
+        return not claims and time.monotonic() > self._paid_off_at + _FORGOTTEN_AFTER_SECONDS
+
+
+class LimitsByRecipient:
+    """Keeps the limits of each recipient that has been active lately."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._by_name: dict[str, RecipientLimits] = {}
+
+    def of(self, recipient: str) -> RecipientLimits:
+        if recipient not in self._by_name:
+            # An identity provider can name any number of recipients.
+            self._by_name = {name: a for name, a in self._by_name.items() if not a.is_idle}
+            self._by_name[recipient] = RecipientLimits(self._limits)
+        return self._by_name[recipient]
+
+
+def _over(limit: str, key: str) -> TooManyRequests:
+    return TooManyRequests(
+        f"You are over your limit of {limit}. Try again, or ask the provider to raise limits.{key}."
+    )

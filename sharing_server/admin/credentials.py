@@ -1,0 +1,87 @@
+"""A recipient's new secret: how long it lasts, what is stored of it, and its profile."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from sharing_server.access.profiles import Profile, bearer_profile, oauth_profile, utc_text
+from sharing_server.config.files import ConfigFiles
+from sharing_server.config.recipients import TokenSettings, parse_moment
+from sharing_server.errors import ConfigError
+from sharing_server.tokens.secrets import secret_hash
+
+USUAL_LIFETIME = "90d"
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_SHORTEST_TOKEN = 20
+
+
+def duration(text: str) -> timedelta:
+    if text == "0":
+        return timedelta()
+    if not (found := re.fullmatch(r"([0-9]{1,5})([smhdw])", text.strip().lower())):
+        raise ConfigError(f"{text!r} is not a length of time like 90d, 12h or 30m")
+    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
+def expiry(text: str) -> datetime | None:
+    if text.lower() == "never":
+        return None
+    try:
+        moment = parse_moment(text) if "-" in text else now() + duration(text)
+    except (ValueError, ConfigError):
+        raise ConfigError(
+            f"--expires {text}: use a length like 90d, a date like 2030-01-31, or never"
+        ) from None
+    if moment <= now():
+        raise ConfigError(f"--expires {text} is not in the future")
+    return moment
+
+
+def renewed_expiry(last: TokenSettings | None) -> datetime | None:
+    """As far away as the last token's was when it was made."""
+    if last and last.expires is None:
+        return None
+    if last and last.expires and last.created and last.created < last.expires:
+        return now() + (last.expires - last.created)
+    return expiry(USUAL_LIFETIME)
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def require_strong(secret: str) -> None:
+    """Refuses a guessable secret, as its hash is unsalted and may go into git."""
+    if not re.fullmatch(rf"[!-~]{{{_SHORTEST_TOKEN},}}", secret):
+        raise ConfigError(
+            f"the token needs {_SHORTEST_TOKEN} or more ASCII characters, and no spaces"
+        )
+
+
+@dataclass(frozen=True)
+class Credential:
+    """A bearer token or OAuth client secret, at the one moment when the server knows it."""
+
+    recipient: str
+    secret: str
+    type: str
+    expires: datetime | None
+
+    def require_unused(self, files: ConfigFiles) -> None:
+        digest = secret_hash(self.secret)
+        default = files.settings.authorization
+        if default and default.bearer_token.get_secret_value() == self.secret:
+            raise ConfigError("that is authorization.bearerToken; remove it from the config first")
+        for name, recipient in files.recipients.items():
+            if any(token.sha256 == digest for token in recipient.tokens):
+                raise ConfigError(f"{name} has that token already; use a new one")
+
+    def entry(self) -> dict[str, str]:
+        """What the recipient's file keeps of it: never the secret."""
+        entry = {"sha256": secret_hash(self.secret), "type": self.type, "created": utc_text(now())}
+        return entry | {"expires": utc_text(self.expires)} if self.expires else entry
+
+    def profile(self, endpoint: str) -> Profile:
+        if self.type == "oauth":
+            return oauth_profile(endpoint, self.recipient, self.secret)
+        return bearer_profile(endpoint, self.secret, self.expires)

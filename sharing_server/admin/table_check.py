@@ -1,0 +1,161 @@
+"""Reads each table as a recipient would, and says what was found."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
+
+import aiohttp
+from yarl import URL
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.access.shares import SharedTable
+from sharing_server.admin.copy_check import try_copies
+from sharing_server.config.settings import Settings
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.schema.values import ORDERED
+from sharing_server.errors import BrokenTable, SharingError, Unsupported
+from sharing_server.policy.policy import redaction_for_nobody, require_fitting, unrestricted
+from sharing_server.rewrite.spec import copy_spec_for
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.planner import describe, plan_snapshot
+from sharing_server.scan.reader import Reader, Requirements, UnreadableFeatures
+from sharing_server.scan.spec import ScanSpec
+from sharing_server.scan.table_urls import sign_urls
+from sharing_server.state import ServerState
+
+_USUAL = frozenset(
+    {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
+)
+_SPARK = Reader(_USUAL | {"variantshredding", "variantshredding-preview"})
+_READERS = {
+    "Spark": _SPARK,
+    "Python": Reader(_USUAL | {"variantshredding-preview"}),
+    "parquet-format clients": Reader(),
+}
+# No reader feature announces other types, so such a table is served, and then only Spark reads it.
+_COMMON_TYPES = ORDERED | {"binary", "struct", "array", "map", "variant"}
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
+_FETCH_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What was found of one table, or of a schema whose tables could not be listed."""
+
+    subject: str
+    lines: Sequence[str]
+    failed: bool = False
+    warning: str | None = None
+
+
+async def check_tables(
+    state: ServerState, recipient: Recipient | None, endpoint: str
+) -> AsyncIterator[Finding]:
+    """Checks a recipient's tables, or without one every table, whole.
+
+    A server with this state must be running at `endpoint`, for the files that it serves itself.
+    The state must be the check's own, as it gains a recipient who may connect from anywhere.
+    """
+    is_operator = recipient is None
+    recipient = replace(recipient or Recipient("(check)", state.shares), allowed_ips=None)
+    state.authenticator.add(recipient)
+    for share in recipient.shares.values():
+        for schema in share.schemas.values():
+            tables = await schema.tables()
+            for fault in schema.faults:
+                yield Finding(f"{share.name}.{schema.name}", [str(fault)], failed=True)
+            if not tables and not schema.faults:
+                yield Finding(f"{share.name}.{schema.name}", ["no tables"])
+            for table in tables:
+                if is_operator:
+                    recipient.assume(table, unrestricted(table.options))
+                try:
+                    yield await _check_table(state, recipient, table, endpoint)
+                except SharingError as error:
+                    yield Finding(str(table), [str(error)], failed=True)
+
+
+async def _check_table(
+    state: ServerState, recipient: Recipient, shared: SharedTable, endpoint: str
+) -> Finding:
+    grant = await recipient.grant(shared.share, shared.schema, shared.name)
+    table = state.granted_table(grant).without_deadline()
+    scan = await plan_snapshot(table, ScanSpec(), _SPARK)
+    totals, shown, notes = await asyncio.to_thread(scan.totals), None, []
+    history = "history shared" if grant.policy.history_shared else "latest version only"
+    summary = f"version {scan.version}, {totals.files:,} files, {totals.size:,} bytes, {history}"
+
+    if grant.policy == unrestricted(shared.options):  # Then planning has not tried the policy.
+        require_fitting(shared.options, scan.configuration)
+        if redaction := redaction_for_nobody(shared.options):
+            spec = copy_spec_for(scan.configuration, scan.configuration, redaction)
+            tried, shown = (
+                await try_copies(scan, spec, state.settings.state_dir),
+                spec.configuration,
+            )
+            notes.append(
+                f"Its policy needs copies; {tried:,} of {totals.files:,} files were tried."
+            )
+
+    warning = None
+    if (first := next(scan.files(), None)) is not None:
+        urls = await sign_urls(table, scan, state.keyring, endpoint)
+        (url,) = (
+            await asyncio.to_thread(urls.of_keys, first.pick(first.batch["key"])[:1])
+        ).tolist()
+        await _fetch(url)
+        warning = _unreachable_from_outside(url, state.settings, endpoint)
+    return Finding(str(shared), [summary, await _readers(table, shown), *notes], warning=warning)
+
+
+async def _readers(table: GrantedTable, redacted: TableConfiguration | None) -> str:
+    """Says which clients can read the table, or its `redacted` form if there is one."""
+    able, unable = [], []
+    for name, reader in _READERS.items():
+        try:
+            if redacted:
+                reader.require(Requirements([redacted]))
+            shown = redacted or (await describe(table, None, reader)).configuration
+            if reader is not _SPARK and (others := shown.schema.types - _COMMON_TYPES):
+                raise Unsupported(f"This table has columns of type {' and '.join(sorted(others))}.")
+            able.append(name)
+        except UnreadableFeatures as error:
+            unable.append(f"Not by {name}: {error.cause}.")
+        except Unsupported as error:
+            unable.append(f"Not by {name}: {error.message}")
+    return " ".join([f"Readable by {', '.join(able)}.", *unable])
+
+
+async def _fetch(url: str) -> None:
+    timeout = aiohttp.ClientTimeout(total=_FETCH_SECONDS)
+    place = url.partition("?")[0]
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=timeout, trust_env=False) as session,
+            session.get(URL(url, encoded=True), headers={"Range": "bytes=0-3"}) as reply,
+        ):
+            if reply.status != 206:
+                raise BrokenTable(f"The signed URL of {place} gave {reply.status} {reply.reason}.")
+    except (aiohttp.ClientError, TimeoutError) as error:
+        cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+        raise BrokenTable(
+            f"Cannot fetch the signed URL of {place}: {cause or 'timeout'}."
+        ) from None
+
+
+def _unreachable_from_outside(url: str, settings: Settings, endpoint: str) -> str | None:
+    """A warning if only this network could fetch the URL."""
+    remedy = "Set publicEndpoint or proxy under `storage`."
+    if url.startswith(f"{endpoint}/files/"):
+        if not settings.public_url:
+            return None  # The URL will name whichever host the recipient used.
+        url, remedy = settings.public_url, "Change publicUrl."
+    host = URL(url).host or ""
+    try:
+        private = not ip_address(host).is_global
+    except ValueError:
+        private = "." not in host or host.endswith(_PRIVATE_SUFFIXES)
+    if not private:
+        return None
+    return f"File URLs name the private address {host}, which outsiders cannot reach. {remedy}"

@@ -1,0 +1,52 @@
+"""Records every request in the audit log and the metrics, however it ends."""
+
+import asyncio
+import math
+import time
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sharing_server.access.addresses import caller_address
+from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE
+from sharing_server.api.failures import failure_reply, throttle
+from sharing_server.telemetry.audit import Event, new_request_id
+from sharing_server.telemetry.logs import request_id
+
+_UNRECORDED = ("healthz", "readyz")
+
+
+@web.middleware
+async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
+    started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
+    request_id.set(id := new_request_id())
+    address = request.remote or ""
+    if proxies := service.state.settings.trusted_proxies:
+        address = caller_address(address, request.headers.getall("X-Forwarded-For", ()), proxies)
+    # A route's action is the name of its handler.
+    action = "unknown" if names.http_exception else names.handler.__name__
+    event = request[EVENT] = Event(
+        id, action, address, None, names.get("share"), names.get("schema"), names.get("table")
+    )
+    connection = service.connections[request.protocol]
+    connection.idle_since = math.inf
+    try:
+        try:
+            response = await handler(request)
+        except Exception as error:
+            response = failure_reply(request, error)
+        except asyncio.CancelledError:
+            throttle(request)  # Or hanging up at once would get around the limit.
+            raise
+        event.status = response.status
+        if not response.prepared:
+            response.headers[REQUEST_ID_HEADER] = id
+        return response
+    finally:
+        connection.idle_since = ended = time.monotonic()
+        if action not in _UNRECORDED:
+            event.seconds = ended - started
+            if not event.is_throttled:
+                service.audit.write(event)
+            if service.metrics:
+                service.metrics.count(event)

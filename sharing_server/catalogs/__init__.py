@@ -1,0 +1,1 @@
+"""Finds tables, by path or through Unity Catalog, and keeps those that are open."""

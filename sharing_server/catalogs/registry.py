@@ -1,0 +1,78 @@
+"""Keeps the tables that are open: one per location, however many shares expose it."""
+
+import time
+from collections import OrderedDict
+
+from sharing_server.catalogs.catalog_table import CatalogTable
+from sharing_server.catalogs.unity import UnityCatalog
+from sharing_server.config.settings import Settings
+from sharing_server.delta.cache import Cache
+from sharing_server.delta.table import PathTable, Table
+from sharing_server.delta.watcher import Watcher
+from sharing_server.storage.folder import Folder
+from sharing_server.storage.location import Location
+from sharing_server.storage.stores import Stores
+
+_SHARE_OF_THE_CACHE = 1 / 8
+_LEAST_BYTES = 1 << 20
+_TRIM_SECONDS = 1
+
+
+class TableRegistry:
+    """Opens a table on first use, with the stores, catalogs and cache that all tables share.
+
+    An open table holds its log's listing. Once those outweigh an eighth of the cache, the tables
+    that were used longest ago are closed.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.stores = Stores(settings.storage)
+        self.cache = Cache(settings.cache_bytes)
+        self._catalogs = {each.name.lower(): UnityCatalog(each) for each in settings.catalogs}
+        self._tables: OrderedDict[Location, Table] = OrderedDict()
+        self._watchers: dict[Location, Watcher] = {}
+        self._next_trim = 0.0
+
+    def at(self, location: Location) -> Table:
+        if (table := self._tables.get(location)) is None:
+            table = self._tables[location] = (
+                CatalogTable(self.catalog(location), location.path, self.stores, self.cache)
+                if location.is_in_catalog
+                else PathTable(self.stores.folder(location), self.cache)
+            )
+        self._tables.move_to_end(location)
+        if (now := time.monotonic()) > self._next_trim:
+            self._next_trim = now + _TRIM_SECONDS
+            self._trim()
+        return table
+
+    def _trim(self) -> None:
+        """Spares the table that was just asked for, and those that requests are waiting on."""
+        self._watchers = {place: w for place, w in self._watchers.items() if w.has_waiters}
+        budget = max(_LEAST_BYTES, self.cache.max_bytes * _SHARE_OF_THE_CACHE)
+        excess = sum(table.nbytes for table in self._tables.values()) - budget
+        for location in list(self._tables)[:-1] if excess > 0 else ():
+            if excess > 0 and location not in self._watchers:
+                table = self._tables.pop(location)
+                excess -= table.nbytes
+                table.close()
+
+    def catalog(self, location: Location) -> UnityCatalog:
+        return self._catalogs[location.bucket.lower()]
+
+    async def folder(self, location: Location) -> Folder:
+        """Where the files of a location are, which for some only a catalog can say."""
+        if location.is_in_catalog:
+            return (await self.at(location).latest_snapshot()).log.folder
+        return self.stores.folder(location)
+
+    def watcher(self, location: Location) -> Watcher:
+        """To be waited on at once, as one without waiters is soon dropped."""
+        table = self.at(location)
+        if location not in self._watchers:
+            self._watchers[location] = Watcher(table)
+        return self._watchers[location]
+
+    def wake_waiters(self) -> None:
+        for watcher in self._watchers.values():
+            watcher.wake_all()

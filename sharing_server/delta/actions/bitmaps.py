@@ -1,0 +1,62 @@
+"""Reads which rows a deletion vector marks (Delta protocol, "Deletion Vector Format")."""
+
+import struct
+import zlib
+from dataclasses import dataclass
+
+from pyroaring import BitMap64
+
+from sharing_server.delta.actions import z85
+from sharing_server.errors import BrokenTable
+from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.text_columns import unescape_one
+
+_MAGIC = struct.pack("<I", 1681511377)
+_FIRST_OFFSET = 1  # A file starts with its format's version.
+
+
+@dataclass(frozen=True)
+class DeletionVector:
+    """One row of the columns in deletion_vectors.py."""
+
+    dv_id: str
+    dv_key: str | None
+    dv_inline: str | None
+    dv_offset: int | None
+    dv_size: int
+    dv_cardinality: int
+
+    def inline_rows(self) -> BitMap64:
+        try:
+            data = z85.decode(unescape_one(self.dv_inline or ""))
+        except ValueError as error:
+            raise _corrupt(str(error)) from None
+        return self._decoded(data[: self.dv_size])
+
+    async def stored_rows(self, folder: Folder, file: FileInfo) -> BitMap64:
+        start = self.dv_offset or _FIRST_OFFSET
+        end = start + 4 + self.dv_size + 4
+        if not 0 < start < start + 8 <= end <= file.size:
+            raise _corrupt(f"{file.name} is too short")
+        framed = await folder.read(file, start, end)
+        data = framed[4:-4]
+        if framed != struct.pack(">I", len(data)) + data + struct.pack(">I", zlib.crc32(data)):
+            raise _corrupt(f"{file.name} fails its checksum")
+        return self._decoded(data)
+
+    def _decoded(self, data: bytes) -> BitMap64:
+        if not data.startswith(_MAGIC):
+            raise _corrupt("it is not a portable Roaring bitmap")
+        try:
+            rows = BitMap64.deserialize(data[len(_MAGIC) :])
+        except (ValueError, IndexError) as error:
+            raise _corrupt(str(error)) from None
+        if len(rows) != self.dv_cardinality:
+            raise _corrupt(f"it has {len(rows)} rows, and the log says {self.dv_cardinality}")
+        return rows
+
+
+def _corrupt(detail: str) -> BrokenTable:
+    return BrokenTable(
+        "A deletion vector of this table is corrupt. The provider must restore it.", detail=detail
+    )

@@ -1,0 +1,158 @@
+"""File actions as Arrow columns: the one form that checkpoints and commits both become."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from enum import IntEnum
+from typing import Any, Self, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions import deletion_vectors
+from sharing_server.delta.actions.keys import FOREIGN_MARK, IN_A_LOG, keys_of
+from sharing_server.storage.location import Location
+from sharing_server.text_columns import as_bytes, concatenated, escape, join, may_contain
+
+T = TypeVar("T")
+
+BATCH_ROWS = 32_768
+_BATCH_OVERHEAD_BYTES = 8_000
+_MOST_MEMOS = 64
+
+
+class Kind(IntEnum):
+    """Which file action a row is."""
+
+    REMOVE = 0
+    ADD = 1
+    CDC = 2
+
+
+ACTION_FIELDS = {
+    "path": pa.string(),
+    "partitionValues": pa.map_(pa.string(), pa.string()),
+    "size": pa.int64(),
+    "modificationTime": pa.int64(),
+    "dataChange": pa.bool_(),
+    "stats": pa.string(),
+    "deletionVector": deletion_vectors.DESCRIPTOR,
+    "baseRowId": pa.int64(),
+    "defaultRowCommitVersion": pa.int64(),
+}
+"""What is read from the log. Tags are a writer's private notes, and stay behind."""
+
+
+class FileBatch:
+    """An immutable run of file actions. What is derived from it is worked out once and kept.
+
+    Columns: `kind`, `data_change`, `path` (as logged), `key` (see keys.py), `size`, `time`
+    (modified or deleted), `partition` (a JSON object), `stats` (JSON, escaped for use inside a
+    JSON string), `base_row_id`, `row_commit_version`, and those of deletion_vectors.py.
+    """
+
+    def __init__(self, rows: pa.RecordBatch) -> None:
+        self.rows = rows
+        self._own_bytes: int = rows.get_total_buffer_size() + _BATCH_OVERHEAD_BYTES
+        self._memos: dict[Hashable, Any] = {}
+
+    @classmethod
+    def from_actions(cls, kinds: pa.Array, actions: dict[str, pa.Array], root: Location) -> Self:
+        """Takes a column for each of ACTION_FIELDS; raises ValueError if the log is malformed."""
+        paths, sizes = actions["path"], actions["size"]
+        if paths.null_count:
+            raise ValueError("a file action has no path")
+        if sizes.null_count and pc.and_(sizes.is_null(), pc.cast(kinds, pa.bool_())).true_count:
+            raise ValueError("an added file has no size")
+        columns = {
+            "kind": kinds,
+            "data_change": actions["dataChange"].fill_null(True),
+            "path": paths,
+            "key": keys_of(paths, root),
+            "size": sizes,
+            "time": actions["modificationTime"].fill_null(0),
+            "partition": _json_objects(actions["partitionValues"]),
+            "stats": escape(actions["stats"]),
+            "base_row_id": actions["baseRowId"],
+            "row_commit_version": actions["defaultRowCommitVersion"],
+            **deletion_vectors.descriptor_columns(actions["deletionVector"], root),
+        }
+        return cls(pa.record_batch(columns))
+
+    @classmethod
+    def concat(cls, pieces: Iterable[pa.RecordBatch]) -> Self:
+        return cls(pa.concat_batches(list(pieces)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, column: str) -> pa.Array:
+        return self.rows.column(column)
+
+    def is_kind(self, kind: Kind) -> pa.Array:
+        return pc.equal(self["kind"], pa.scalar(kind, pa.int8()))
+
+    def memo(self, key: Hashable, derive: Callable[[], T]) -> T:
+        """Keeps `derive()`, which must be None or have `nbytes`. Threads may both derive it."""
+        try:
+            value: T = self._memos[key]
+        except KeyError:
+            value = derive()
+            kept = list(self._memos.items())[1 - _MOST_MEMOS :]
+            self._memos = dict([*kept, (key, value)])
+        return value
+
+    @property
+    def nbytes(self) -> int:
+        derived = (value.nbytes for value in self._memos.values() if value is not None)
+        return self._own_bytes + sum(derived)
+
+    def digests(self, algorithm: str) -> pa.Array:
+        """A hash of each path as the log spells it."""
+
+        def derive() -> pa.Array:
+            new = getattr(hashlib, algorithm)
+            paths = as_bytes(self["path"])
+            digests = b"".join([new(path, usedforsecurity=False).digest() for path in paths])
+            kind = pa.binary(new(usedforsecurity=False).digest_size)
+            return pa.Array.from_buffers(kind, len(paths), [None, pa.py_buffer(digests)])
+
+        return self.memo(("digests", algorithm), derive)
+
+    def foreign(self, column: str) -> pa.Array | None:
+        """Which rows of a key column lie outside the table's root; None if none does."""
+
+        def derive() -> pa.Array | None:
+            if not may_contain(self[column], ":"):
+                return None
+            found = pc.match_substring(self[column], FOREIGN_MARK).fill_null(False)
+            return found if found.true_count else None
+
+        return self.memo(("foreign", column), derive)
+
+    def in_a_log(self, column: str) -> pa.Array | None:
+        """Which rows of a key column name a file in a log folder; None if none does."""
+
+        def derive() -> pa.Array | None:
+            if b"_delta_log" not in concatenated(self[column]).to_pybytes().lower():
+                return None
+            return pc.match_substring_regex(self[column], IN_A_LOG).fill_null(False)
+
+        return self.memo(("in a log", column), derive)
+
+    def partitions(self) -> pa.DictionaryArray:
+        """The `partition` column with each distinct value once, few enough to handle in Python."""
+        return self.memo("partitions", self["partition"].dictionary_encode)
+
+    def with_columns(self, **columns: pa.Array) -> Self:
+        existing = dict(zip(self.rows.schema.names, self.rows.columns, strict=True))
+        return type(self)(pa.record_batch(existing | columns))
+
+    def tuples(self, *columns: str) -> Sequence[tuple[Any, ...]]:
+        return list(zip(*(self[name].to_pylist() for name in columns), strict=True))
+
+
+def _json_objects(maps: pa.MapArray) -> pa.Array:
+    values = join('"', escape(maps.items), '"').fill_null("null")
+    members = join('"', escape(maps.keys), '":', values)
+    objects = join("{", pc.binary_join(pa.ListArray.from_arrays(maps.offsets, members), ","), "}")
+    return pc.if_else(maps.is_valid(), objects, None) if maps.null_count else objects

@@ -1,0 +1,180 @@
+"""A table's log as it stood at one moment, and any version read from it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.cache import Cache
+from sharing_server.delta.configuration import Action, TableConfiguration
+from sharing_server.delta.log import checkpoint as checkpoints
+from sharing_server.delta.log.commit import Commit, parse_commit
+from sharing_server.delta.log.listing import (
+    Checkpoint,
+    CommitFile,
+    LogListing,
+    LogSegment,
+    list_log,
+)
+from sharing_server.delta.log.replay import advance
+from sharing_server.errors import DamagedLog, VersionGone
+from sharing_server.storage.folder import FileInfo, Folder
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_PARALLEL_COMMITS = 32
+_SNAPSHOTS_PER_TABLE = 4
+# Replaying this many more commits from a loaded snapshot beats loading a newer checkpoint.
+_COMMITS_WORTH_A_CHECKPOINT = 100
+
+
+@dataclass(eq=False)
+class LogGeneration:
+    """Identifies one unbroken history of a table, and is part of the key of all that is cached.
+
+    A table that is recreated or repaired gets a new one, so nothing stale can be found again.
+    """
+
+    loaded: list[int] = field(default_factory=list)
+    """The versions whose files may be in the cache, least recently used first."""
+    damaged: dict[Checkpoint, DamagedLog] = field(default_factory=dict)
+    """The checkpoints that have proved unreadable, and why."""
+    is_forgotten: bool = False
+
+
+@dataclass(frozen=True)
+class DeltaLog:
+    """Reads versions from the files of one listing, and keeps what it read in the cache."""
+
+    folder: Folder
+    cache: Cache
+    generation: LogGeneration
+    listing: LogListing
+    latest: int
+
+    async def commits(self, files: Sequence[FileInfo]) -> list[Commit]:
+        commits: list[Commit] = []
+        for start in range(0, len(files), _PARALLEL_COMMITS):
+            group = files[start : start + _PARALLEL_COMMITS]
+            commits += await asyncio.gather(*map(self.commit, group))
+        return commits
+
+    async def commit(self, file: FileInfo) -> Commit:
+        async def load() -> Commit:
+            text = await self.folder.read(file)
+            return await asyncio.to_thread(parse_commit, file.name, text, self.folder.location)
+
+        return await self.cache.get((self.generation, file), load)
+
+    async def configuration(self, version: int) -> TableConfiguration:
+        """The protocol and metadata at a version. Never needs the list of files."""
+        segment = self.listing.segment(version)
+        key = (self.generation, "configuration", version)
+        return await self.cache.get(key, lambda: self._load_configuration(segment, version))
+
+    async def files(self, version: int) -> FileSet:
+        """The files that are live at a version."""
+        segment = self.listing.segment(version)
+        key = (self.generation, "files", version)
+        files = await self.cache.get(key, lambda: self._load_files(segment, version))
+        loaded = self.generation.loaded
+        loaded[:] = [*(other for other in loaded if other != version), version]
+        if len(loaded) > _SNAPSHOTS_PER_TABLE:
+            self.cache.drop((self.generation, "files", loaded.pop(0)))
+        return files
+
+    def drop_cached(self) -> None:
+        self.cache.drop_where(lambda key: isinstance(key, tuple) and key[0] is self.generation)
+
+    def loaded_files(self, version: int) -> FileSet | None:
+        return self.cache.peek((self.generation, "files", version))
+
+    async def _load_configuration(self, segment: LogSegment, version: int) -> TableConfiguration:
+        checkpoint, steps = segment
+        known: TableConfiguration | None = None
+        for index in reversed(range(len(steps))):
+            if known := self.cache.peek((self.generation, "configuration", steps[index].version)):
+                steps = steps[index + 1 :]
+                break
+
+        if checkpoint and checkpoint.version == version:
+            return await self._from_checkpoint(
+                checkpoint, self._checkpoint_configuration, DeltaLog._replay_configuration
+            )
+        protocol: Action | None = None
+        metadata: Action | None = None
+        for commit in await self.commits([step.file for step in steps]):
+            protocol, metadata = commit.protocol or protocol, commit.metadata or metadata
+
+        if checkpoint and not known and not (protocol and metadata):
+            known = await self.configuration(checkpoint.version)
+        if known:
+            return known.updated(protocol, metadata, version)
+        return TableConfiguration(protocol, metadata, version)
+
+    async def _load_files(self, segment: LogSegment, version: int) -> FileSet:
+        checkpoint, steps = segment
+        if shortcut := self._shortcut(version, len(steps) + _COMMITS_WORTH_A_CHECKPOINT):
+            base, steps = shortcut
+        elif checkpoint is None:
+            base = FileSet()
+        elif steps:
+            base = await self.files(checkpoint.version)
+        else:
+            await self.configuration(version)  # It may show the checkpoint to be damaged.
+            return await self._from_checkpoint(
+                checkpoint, self._checkpoint_files, DeltaLog._replay_files
+            )
+        commits = await self.commits([step.file for step in steps])
+        return await asyncio.to_thread(advance, base, [commit.files for commit in commits])
+
+    async def _checkpoint_configuration(self, checkpoint: Checkpoint) -> TableConfiguration:
+        actions = await checkpoints.read_configuration(self.folder, checkpoint)
+        return TableConfiguration(*actions, checkpoint.version)
+
+    async def _checkpoint_files(self, checkpoint: Checkpoint) -> FileSet:
+        schema = (await self.configuration(checkpoint.version)).schema
+        return FileSet(
+            map(MaskedBatch, await checkpoints.read_files(self.folder, checkpoint, schema))
+        )
+
+    async def _replay_configuration(self, version: int) -> TableConfiguration:
+        return await self._load_configuration(self.listing.segment(version), version)
+
+    async def _replay_files(self, version: int) -> FileSet:
+        return await self._load_files(self.listing.segment(version), version)
+
+    async def _from_checkpoint(
+        self,
+        checkpoint: Checkpoint,
+        read: Callable[[Checkpoint], Awaitable[T]],
+        replay: Callable[["DeltaLog", int], Awaitable[T]],
+    ) -> T:
+        """Reads a checkpoint, or if it is damaged replays the log before it."""
+        damaged, version = self.generation.damaged, checkpoint.version
+        if checkpoint not in damaged:
+            try:
+                return await read(checkpoint)
+            except DamagedLog as damage:
+                logger.warning("Passing over a checkpoint in %s: %s", self.folder.location, damage)
+                damaged[checkpoint] = damage
+        unusable = {part.name for each in damaged for part in each.parts}
+        files = await list_log(self.folder, 0, version)
+        listing = LogListing(0).including(file for file in files if file.name not in unusable)
+        try:
+            listing.segment(version)
+        except (DamagedLog, VersionGone):
+            raise damaged[checkpoint].with_traceback(None) from None
+        return await replay(replace(self, listing=listing), version)
+
+    def _shortcut(self, version: int, most_steps: int) -> tuple[FileSet, list[CommitFile]] | None:
+        """The nearest earlier version that is loaded already, and the steps from it."""
+        for earlier in sorted((v for v in self.generation.loaded if v < version), reverse=True):
+            files, steps = self.loaded_files(earlier), self.listing.steps(earlier, version)
+            if files is not None and steps is not None and len(steps) <= most_steps:
+                return files, steps
+        return None

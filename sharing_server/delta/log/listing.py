@@ -1,0 +1,188 @@
+"""Which files a table's log has, and which of them it takes to rebuild a version."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
+
+from sharing_server.errors import BrokenTable, DamagedLog, VersionGone
+from sharing_server.storage.folder import FileInfo, Folder
+
+LOG_DIRECTORY = "_delta_log"
+
+_BYTES_PER_FILE = 400
+_NAME = re.compile(
+    rf"{LOG_DIRECTORY}/(?P<version>\d{{20}})\.(?:"
+    r"(?P<commit>json)|(?P<checksum>crc)|(?P<compacted_to>\d{20})\.compacted\.json"
+    r"|checkpoint(?:\.\d{10}\.(?P<parts>\d{10}))?\.parquet"
+    r"|checkpoint\.(?P<uuid>[0-9a-fA-F-]{36})\.(?:json|parquet))"
+)
+
+
+def commit_name(version: int) -> str:
+    return f"{LOG_DIRECTORY}/{version:020}.json"
+
+
+async def list_log(folder: Folder, first: int, last: int | None = None) -> list[FileInfo]:
+    # ':' sorts just after the digits, and before _sidecars and _staged_commits.
+    before = ":" if last is None else f"{last + 1:020}"
+    return await folder.files(LOG_DIRECTORY, f"{first:020}", before)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The files of one complete checkpoint."""
+
+    version: int
+    parts: tuple[FileInfo, ...]
+
+
+@dataclass(frozen=True)
+class CommitFile:
+    """A commit, or a compaction of several, that brings a table up to `version`."""
+
+    version: int
+    file: FileInfo
+
+
+class LogSegment(NamedTuple):
+    """The log files from which one version is rebuilt."""
+
+    checkpoint: Checkpoint | None
+    commits: list[CommitFile]
+
+
+@dataclass(frozen=True)
+class LogListing:
+    """Every usable log file from version `floor` on. Never changed once built."""
+
+    floor: int
+    commits: dict[int, FileInfo] = field(default_factory=dict)
+    checksums: dict[int, FileInfo] = field(default_factory=dict)
+    checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
+    compactions: dict[int, tuple[CommitFile, ...]] = field(default_factory=dict)
+
+    def including(self, files: Iterable[FileInfo], floor: int | None = None) -> "LogListing":
+        new = LogListing(
+            self.floor if floor is None else floor,
+            dict(self.commits),
+            dict(self.checksums),
+            dict(self.checkpoints),
+            dict(self.compactions),
+        )
+        checkpoints: dict[tuple[int, int, str], list[FileInfo]] = {}
+        for file in files:
+            if not (name := _NAME.fullmatch(file.name)):
+                continue
+            version = int(name["version"])
+            if name["commit"]:
+                new.commits[version] = file
+            elif not file.size:
+                continue  # Still being written, and optional anyway.
+            elif name["checksum"]:
+                new.checksums[version] = file
+            elif name["compacted_to"]:
+                step = CommitFile(int(name["compacted_to"]), file)
+                new.compactions[version] = (*new.compactions.get(version, ()), step)
+            else:
+                attempt = (version, int(name["parts"] or 1), file.name if name["uuid"] else "")
+                checkpoints.setdefault(attempt, []).append(file)
+        for (version, count, _), parts in sorted(checkpoints.items()):
+            if len(parts) >= count:
+                new.checkpoints[version] = Checkpoint(version, tuple(parts[:count]))
+        return new
+
+    def agrees_with(self, other: "LogListing") -> bool:
+        """Whether no commit or checkpoint that both have listed was changed in between."""
+        own = {file.name: file for file in self._state_files()}
+        return all(own.get(file.name, file).is_same(file) for file in other._state_files())
+
+    def _state_files(self) -> Iterable[FileInfo]:
+        return chain(self.commits.values(), *(each.parts for each in self.checkpoints.values()))
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_PER_FILE * (len(self.commits) + len(self.checksums) + len(self.checkpoints))
+
+    @property
+    def latest(self) -> int | None:
+        return max((*self.commits, *self.checkpoints), default=None)
+
+    def file_at(self, version: int) -> FileInfo | None:
+        """The file that stands for a version: its commit, or failing that its checkpoint."""
+        if version not in self.commits and version in self.checkpoints:
+            return self.checkpoints[version].parts[0]
+        return self.commits.get(version)
+
+    def checkpoint_for(self, version: int) -> Checkpoint | None:
+        usable = (at for at in self.checkpoints if at <= version)
+        return self.checkpoints.get(max(usable, default=-1))
+
+    def reaches(self, version: int) -> bool:
+        """Whether older files could not help in rebuilding a version."""
+        return self.floor == 0 or self.checkpoint_for(version) is not None
+
+    @property
+    def has_a_start(self) -> bool:
+        return bool(self.checkpoints) or 0 in self.commits or 0 in self.compactions
+
+    def unbroken_from(self, latest: int) -> int:
+        """The earliest version from which every one can be read and has its commit."""
+        first = latest
+        while first - 1 in self.commits:
+            first -= 1
+        bases = (at for at in (-1, *self.checkpoints) if at >= first - 1)
+        return max(first, min(bases, default=latest))
+
+    def steps(self, after: int, version: int) -> list[CommitFile] | None:
+        """The files that lead from one version to another; None if there is a gap."""
+        steps = self._steps_towards(after, version)
+        return steps if (steps[-1].version if steps else after) == version else None
+
+    def segment(self, version: int) -> LogSegment:
+        """The newest checkpoint that a version can be rebuilt from, and the steps after it."""
+        checkpoint = self.checkpoint_for(version)
+        base = checkpoint.version if checkpoint else -1
+        steps = self._steps_towards(base, version)
+        reached = steps[-1].version if steps else base
+        if reached != version:
+            raise self.missing(reached + 1, version)
+        return LogSegment(checkpoint, steps)
+
+    def commit(self, version: int) -> FileInfo:
+        if version not in self.commits:
+            raise self.missing(version, version)
+        return self.commits[version]
+
+    def missing(self, absent: int, wanted: int) -> VersionGone | BrokenTable:
+        """The error for an absent commit: log cleanup if it is among the oldest, or else a gap."""
+        usable = [at for at in self.checkpoints if at >= wanted]
+        if usable and all(version > absent for version in self.commits):
+            earliest = min(usable) if min(usable) in self.commits else min(usable) + 1
+            return VersionGone(
+                f"Version {wanted} is no longer in the table's log. The earliest usable version "
+                f"is {earliest}: start there, or from a new snapshot."
+            )
+        return DamagedLog(
+            f"The table's log has a gap: version {absent} is missing, so version {wanted} cannot "
+            "be read. The provider must restore the missing commit."
+        )
+
+    def _steps_towards(self, after: int, version: int) -> list[CommitFile]:
+        """Uses a compaction only to bridge missing commits, as some writers' are not reconciled."""
+        steps = []
+        while after < version:
+            options = [
+                step
+                for step in self.compactions.get(after + 1, ())
+                if step.version <= version
+                and any(at not in self.commits for at in range(after + 1, step.version + 1))
+            ]
+            if after + 1 in self.commits:
+                options.append(CommitFile(after + 1, self.commits[after + 1]))
+            if not options:
+                break
+            steps.append(max(options, key=lambda step: step.version))
+            after = steps[-1].version
+        return steps

@@ -1,0 +1,1 @@
+"""Opens Parquet files, whether checkpoints or data."""

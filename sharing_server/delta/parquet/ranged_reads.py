@@ -1,0 +1,68 @@
+"""Fetches only the wanted columns of a Parquet file, in parallel."""
+
+import asyncio
+import mmap
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sharing_server.delta.parquet.opening import open_parquet
+from sharing_server.storage.folder import FileInfo, Folder
+
+_TAIL_BYTES = 1 << 20
+_PIECE_BYTES = 8 << 20
+_GAP_WORTH_READING = 64 << 10
+_PARALLEL_PIECES = 8
+
+
+async def open_columns(
+    folder: Folder, file: FileInfo, wanted: Callable[[str], bool]
+) -> tuple[pq.ParquetFile, list[str]]:
+    """Gives a reader, and the dotted paths of the leaf columns that it can read."""
+    # Pages of an anonymous map take memory only once written, so this is a file with holes.
+    image = mmap.mmap(-1, file.size)
+    slots = asyncio.Semaphore(_PARALLEL_PIECES)
+
+    async def fetch(start: int, end: int) -> None:
+        async with slots:
+            image[start:end] = await folder.read(file, start, end)
+
+    fetched_from = max(0, file.size - _TAIL_BYTES)
+    await fetch(fetched_from, file.size)
+    footer_start = file.size - 8 - int.from_bytes(image[-8:-4], "little")
+    if 0 <= footer_start < fetched_from:
+        await fetch(footer_start, fetched_from)
+        fetched_from = footer_start
+
+    def plan() -> tuple[pq.ParquetFile, dict[int, str], list[tuple[int, int]]]:
+        reader = open_parquet(pa.BufferReader(pa.py_buffer(image)))
+        paths = enumerate(column.path for column in reader.schema)
+        leaves = {index: path for index, path in paths if wanted(path)}
+        return reader, leaves, list(_pieces(reader.metadata, list(leaves), fetched_from))
+
+    reader, leaves, pieces = await asyncio.to_thread(plan)
+    await asyncio.gather(*(fetch(start, end) for start, end in pieces))
+    return reader, list(leaves.values())
+
+
+def _pieces(metadata: pq.FileMetaData, leaves: list[int], limit: int) -> Iterator[tuple[int, int]]:
+    chunks = (
+        metadata.row_group(group).column(leaf)
+        for group in range(metadata.num_row_groups)
+        for leaf in leaves
+    )
+    spans: list[list[int]] = []
+    for start, length in sorted((_start_of(c), c.total_compressed_size) for c in chunks):
+        if spans and start - spans[-1][1] <= _GAP_WORTH_READING:
+            spans[-1][1] = max(spans[-1][1], start + length)
+        else:
+            spans.append([start, start + length])
+    for start, end in spans:
+        for position in range(start, min(end, limit), _PIECE_BYTES):
+            yield position, min(position + _PIECE_BYTES, end, limit)
+
+
+def _start_of(chunk: pq.ColumnChunkMetaData) -> int:
+    offsets = (chunk.dictionary_page_offset, chunk.data_page_offset)
+    return min((int(offset) for offset in offsets if offset), default=0)

@@ -1,0 +1,1 @@
+"""Data skipping: rules files out by their partition values and statistics."""

@@ -1,0 +1,1 @@
+"""Per-file statistics: reading them, converting them, and stripping those of dropped columns."""

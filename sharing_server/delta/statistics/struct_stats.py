@@ -1,0 +1,71 @@
+"""Turns a checkpoint's `stats_parsed` structs into the JSON statistics that clients expect."""
+
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.text_columns import escape, join
+
+Render = Callable[[pa.Array, Column], pa.Array | None]
+
+_WRITTEN_AS_IS = ("byte", "short", "integer", "long", "decimal", "boolean")
+
+
+def stats_as_json(parsed: pa.StructArray, schema: Schema) -> pa.Array:
+    fields = _fields(parsed)
+    members = {"numRecords": fields.get("numRecords")}
+    for name, render in (("minValues", _bound), ("maxValues", _bound), ("nullCount", _count)):
+        if name in fields:
+            members[name] = _per_column(fields[name], schema.columns, render)
+    members["tightBounds"] = fields.get("tightBounds")
+    return _object(members, len(parsed))
+
+
+def _fields(struct: pa.Array) -> dict[str, pa.Array]:
+    if not pa.types.is_struct(struct.type):
+        return {}
+    return {field.name: values for field, values in zip(struct.type, struct.flatten(), strict=True)}
+
+
+def _per_column(struct: pa.Array, columns: Sequence[Column], render: Render) -> pa.Array:
+    fields = _fields(struct)
+    members = {}
+    for column in columns:
+        values = fields.get(column.physical_name)
+        if values is not None and column.type == "struct":
+            members[column.physical_name] = _per_column(values, column.children, render)
+        elif values is not None and not pa.types.is_nested(values.type):
+            members[column.physical_name] = render(values, column)
+    return _object(members, len(struct))
+
+
+def _count(values: pa.Array, column: Column) -> pa.Array:
+    return values
+
+
+def _bound(values: pa.Array, column: Column) -> pa.Array | None:
+    if pa.types.is_floating(values.type):
+        return pc.if_else(pc.is_finite(values), values, None)
+    if pa.types.is_timestamp(values.type):
+        millis = pc.floor_temporal(values.cast(pa.timestamp(values.type.unit)), unit="millisecond")
+        text = pc.replace_substring(millis.cast(pa.timestamp("ms")).cast(pa.string()), " ", "T")
+        return join('"', text, '"' if column.type == "timestamp_ntz" else 'Z"')
+    if column.type in ("string", "date"):
+        return join('"', escape(values), '"')
+    return values if column.type in _WRITTEN_AS_IS else None
+
+
+def _object(members: dict[str, pa.Array | None], rows: int) -> pa.Array:
+    """JSON objects of the members that are not null; null where there is no such member."""
+    names = escape(pa.array(members, pa.string())).to_pylist()
+    parts = [
+        join(f',"{name}":', values)
+        for name, values in zip(names, members.values(), strict=True)
+        if values is not None
+    ]
+    if not parts:
+        return pa.nulls(rows, pa.string())
+    body = join(*parts, skip_nulls=True)
+    return pc.if_else(pc.equal(body, ""), None, join(pc.binary_replace_slice(body, 0, 1, "{"), "}"))

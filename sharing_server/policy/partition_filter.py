@@ -1,0 +1,91 @@
+"""Keeps the files of some partitions. Unlike a hint, it refuses whatever it cannot decide."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Context, Decimal
+from functools import reduce
+from typing import Self
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions.file_batch import FileBatch
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.schema.values import parse_value
+from sharing_server.errors import BrokenTable
+from sharing_server.policy.redaction import inapplicable
+
+_WIDE_ENOUGH = Context(prec=100)
+
+
+@dataclass(frozen=True)
+class PartitionFilter:
+    """For each of some columns, the values that a row may have there. Empty keeps everything."""
+
+    allowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @classmethod
+    def of(cls, allowed: Mapping[str, Sequence[str]]) -> Self:
+        """Builds a filter with everything sorted, since a table's id follows from it."""
+        return cls(
+            tuple(
+                sorted((name.lower(), tuple(sorted({*texts}))) for name, texts in allowed.items())
+            )
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.allowed)
+
+    def require_applicable(self, configuration: TableConfiguration) -> None:
+        self._typed(configuration)
+
+    def mask(self, batch: FileBatch, configuration: TableConfiguration) -> pa.Array | None:
+        tests = []
+        for column, wanted in self._typed(configuration):
+            values = _partition_column(batch, column)
+            tests.append(pc.is_in(values.dictionary, wanted).take(values.indices).fill_null(False))
+        return reduce(pc.and_, tests) if tests else None
+
+    def _typed(self, configuration: TableConfiguration) -> list[tuple[Column, pa.Array]]:
+        typed = []
+        for name, texts in self.allowed:
+            column = configuration.schema.find([name])
+            if column is None or column not in configuration.partition_columns:
+                raise inapplicable(f"partitionFilter: {name} is not a partition column")
+            try:
+                typed.append(
+                    (column, pa.array([_canonical(t, column) for t in texts], pa.string()))
+                )
+            except (ValueError, ArithmeticError) as error:
+                raise inapplicable(f"partitionFilter: {name}: {error}") from None
+        return typed
+
+
+def _partition_column(batch: FileBatch, column: Column) -> pa.DictionaryArray:
+    def derive() -> pa.DictionaryArray:
+        partitions = batch.partitions()
+        texts = (orjson.loads(p).get(column.physical_name) for p in partitions.dictionary.tolist())
+        try:
+            # The protocol reads an empty value as null, which is in nobody's slice.
+            values = [_canonical(text, column) if text else "" for text in texts]
+        except (ValueError, ArithmeticError) as error:
+            raise BrokenTable(
+                "A partition value of this table is not valid. The provider must mend it.",
+                detail=str(error),
+            ) from None
+        return pa.DictionaryArray.from_arrays(partitions.indices, pa.array(values, pa.string()))
+
+    return batch.memo(("partition column", column), derive)
+
+
+def _canonical(text: str, column: Column) -> str:
+    """One text for all the ways to write a value, and never an empty one."""
+    match value := text if column.type == "binary" else parse_value(text, column.type):
+        case datetime():
+            value = value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+        case Decimal():
+            value = value.normalize(_WIDE_ENOUGH) if value else 0
+    return ascii(value)

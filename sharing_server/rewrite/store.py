@@ -1,0 +1,163 @@
+"""Where one table's copies are kept. Any number of processes may share it.
+
+copies/ID-RANDOM.parquet   Never changed, and never written twice.
+manifests/ID.json          Created once, after its copy. The first writer's stands.
+marks/ID-RANDOM.parquet    Left by pruning, and removed by whoever uses the copy.
+"""
+
+import asyncio
+import io
+import math
+import time
+from collections.abc import Sequence
+from typing import BinaryIO, Self
+from uuid import uuid4
+
+import orjson
+
+from sharing_server.delta.actions.keys import foreign_prefix
+from sharing_server.errors import BrokenTable, FileChanged
+from sharing_server.rewrite.tasks import Copy
+from sharing_server.storage.folder import FileInfo, StoredFolder
+
+MANIFEST_VERSION = 1
+
+_BYTES_PER_COPY = 800
+_REMEMBERED_SECONDS = 48 * 3600
+_PARALLEL = 32
+
+
+def marks_lag(lifetime_seconds: int) -> float:
+    """For how long a server may go on without noticing a new mark."""
+    return min(60, lifetime_seconds / 10)
+
+
+class CopyStore:
+    """The folder of one table's copies, with a memory of those that were seen there."""
+
+    def __init__(self, folder: StoredFolder, lifetime_seconds: int) -> None:
+        """Pruning waits one URL lifetime, so a copy that was seen is trusted for that long."""
+        self.folder = folder
+        self._lifetime = lifetime_seconds
+        self._prefix = foreign_prefix(folder.location)
+        self._seen: dict[str, tuple[Copy, float]] = {}
+        self._marked: set[str] = set()
+        self._looked_at = -math.inf
+        self._looking = asyncio.Lock()
+
+    async def look(self) -> None:
+        """Catches up with pruning, and with an operator who has emptied the folder."""
+        lag = 0 if self.folder.location.is_local else marks_lag(self._lifetime)
+        since = time.monotonic() - lag
+        async with self._looking:
+            if self._looked_at > since:
+                return
+            started = time.monotonic()
+            self._marked = {name_in(file) for file in await self.listed("marks")}
+            for name in self._marked:
+                self._seen.pop(name.partition("-")[0], None)
+            long_ago = started - max(self._lifetime, _REMEMBERED_SECONDS)
+            while self._seen and self._seen[oldest := next(iter(self._seen))][1] < long_ago:
+                del self._seen[oldest]
+            sample = next((copy for copy, _ in reversed(self._seen.values()) if copy.key), None)
+            if sample and not await self._is_there(sample):
+                self._seen = {}
+            self._looked_at = started
+
+    def recall(self, id: str) -> Copy | None:
+        copy, seen_at = self._seen.get(id, (None, -math.inf))
+        is_recent = time.monotonic() < seen_at + self._lifetime
+        return copy if copy and is_recent and self._name_of(copy) not in self._marked else None
+
+    async def find(self, id: str) -> Copy | None:
+        started, copy = time.monotonic(), await self.manifest(id)
+        if copy and (name := self._name_of(copy)) in self._marked:
+            # Pruning removes the manifest and then looks for the mark, so one of us sees the other.
+            await self.folder.delete(f"marks/{name}")
+            self._marked.discard(name)
+            copy = await self.manifest(id)
+        if copy and copy.key and not await self._is_there(copy):
+            await self.folder.delete(manifest_name(id))
+            return None
+        if copy:
+            self._remember(id, copy, started)
+        return copy
+
+    async def survey(self, ids: Sequence[str]) -> None:
+        """Finds many copies with two listings, where `find` takes three requests for each."""
+        started = time.monotonic()
+        manifests = {file.name: file for file in await self.listed("manifests")}
+        names = {"", *map(name_in, await self.listed("copies"))} - self._marked
+
+        async def note(id: str) -> None:
+            file = manifests[manifest_name(id)]
+            copy = self._seen[id][0] if id in self._seen else await self._read(file)
+            if copy and self._name_of(copy) in names:
+                self._remember(id, copy, started)
+
+        found = [id for id in ids if manifest_name(id) in manifests]
+        for start in range(0, len(found), _PARALLEL):
+            await asyncio.gather(*map(note, found[start : start + _PARALLEL]))
+
+    async def publish(self, id: str, content: BinaryIO | None, about: Copy) -> Copy:
+        """Gives the copy that stands, which is another process's if that was first."""
+        name = f"{id}-{uuid4().hex}.parquet" if content else None
+        if content:
+            await self.folder.upload(f"copies/{name}", content)
+        manifest = {"version": MANIFEST_VERSION, "copy": name, "size": about.size}
+        manifest |= {"rows": about.rows, "stats": about.stats}
+        await self.folder.create(manifest_name(id), io.BytesIO(orjson.dumps(manifest)))
+        # Read back, since a request that was retried can seem to have lost against itself.
+        if (standing := await self.find(id)) is None:
+            raise FileChanged(manifest_name(id))
+        if name and name != self._name_of(standing):
+            await self.folder.delete(f"copies/{name}")
+        return standing
+
+    async def manifest(self, id: str) -> Copy | None:
+        file = await self.folder.stat(manifest_name(id))
+        return await self._read(file) if file else None
+
+    async def listed(self, directory: str) -> list[FileInfo]:
+        return await self.folder.files(directory, "", "~")
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_PER_COPY * (len(self._seen) + len(self._marked))
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+    async def _read(self, file: FileInfo) -> Copy | None:
+        try:
+            fields = orjson.loads(await self.folder.read(file))
+            if fields["version"] != MANIFEST_VERSION:
+                raise ValueError(f"this release reads version {MANIFEST_VERSION}")
+            key = fields["copy"] and f"{self._prefix}copies/{fields['copy']}"
+            return Copy(key, fields["size"], fields["rows"], fields["stats"])
+        except FileChanged:
+            return None
+        except (ValueError, LookupError, TypeError) as error:
+            raise BrokenTable(
+                "The record of one of this table's copies is corrupt. The provider must delete it.",
+                detail=f"{self.folder.location / file.name}: {error!r}",
+            ) from None
+
+    def _remember(self, id: str, copy: Copy, seen_at: float) -> None:
+        self._seen.pop(id, None)  # The oldest stay in front.
+        self._seen[id] = (copy, seen_at)
+
+    async def _is_there(self, copy: Copy) -> bool:
+        return await self.folder.stat(f"copies/{self._name_of(copy)}") is not None
+
+    @staticmethod
+    def _name_of(copy: Copy) -> str:
+        return (copy.key or "").rpartition("/")[2]
+
+
+def manifest_name(id: str) -> str:
+    return f"manifests/{id}.json"
+
+
+def name_in(file: FileInfo) -> str:
+    return file.name.rpartition("/")[2]

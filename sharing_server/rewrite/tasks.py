@@ -1,0 +1,127 @@
+"""Finds the file actions that need a copy, and puts the copies in their place.
+
+An action first gets its copy's id: its `path`, which ids are made from, comes to say all that the
+copy depends on. It can then be ordered and paged like any other, before the copy exists.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions import deletion_vectors
+from sharing_server.delta.actions.bitmaps import DeletionVector
+from sharing_server.delta.actions.file_batch import FileBatch, Kind
+from sharing_server.rewrite.spec import CopySpec
+from sharing_server.text_columns import escape, join
+
+_VECTOR = list(deletion_vectors.COLUMNS)
+_OF_THE_ORIGINAL = (*_VECTOR, "base_row_id", "row_commit_version")
+
+
+@dataclass(frozen=True)
+class CopyTask:
+    """One copy to make: of which file, under which spec, and without which rows."""
+
+    id: str
+    spec: CopySpec
+    key: str
+    partition: Mapping[str, str | None]
+    is_change_file: bool
+    without: DeletionVector | None
+    is_difference: bool
+    only: DeletionVector | None
+    """For a difference, the rows to keep."""
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """A finished copy, as its manifest describes it."""
+
+    key: str | None
+    """None if the original has proved plain enough, or if no row is left."""
+    size: int
+    rows: int
+    stats: str | None
+
+
+def with_copy_ids(files: FileBatch, spec: CopySpec, *, change_feed: bool) -> FileBatch:
+    """Marks the actions that need a copy. In a change feed they must be those of one commit."""
+    vectors = files.rows.select(_VECTOR).to_struct_array()
+    partners = vectors.take(_partners(files) if change_feed else pa.nulls(len(files), pa.int32()))
+    needed = pc.or_(files["dv_id"].is_valid(), partners.is_valid())
+    needed = pc.or_(needed, spec.is_for_every_file)
+    difference = join("\n", pc.struct_field(partners, "dv_id").fill_null(""))
+    label = join(
+        *(spec.digest, pc.if_else(files.is_kind(Kind.CDC), "\nchanges\n", "\nrows\n")),
+        *(files["key"], "\n", files["size"], "\n", files["dv_id"].fill_null("")),
+        pc.if_else(partners.is_valid(), difference, ""),
+    )
+    path = pc.if_else(needed, label, files["path"])
+    return files.with_columns(path=path, needs_copy=needed, partner=partners)
+
+
+def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
+    wanted = FileBatch(files.rows.filter(files["needs_copy"]))
+    rows = wanted.rows.select(["key", "kind", "partition", "partner", *_VECTOR]).to_pylist()
+    return [
+        CopyTask(
+            id.hex(),
+            spec,
+            row["key"],
+            orjson.loads(row["partition"] or "{}"),
+            is_change_file=row["kind"] == Kind.CDC,
+            without=_vector(row),
+            is_difference=row["partner"] is not None,
+            only=_vector(row["partner"] or {}),
+        )
+        for id, row in zip(wanted.digests("sha256").to_pylist(), rows, strict=True)
+    ]
+
+
+def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) -> FileBatch:
+    """The actions with copies in the place of their sources, but for copies without rows."""
+    needed = files["needs_copy"]
+    made = [copies[id.hex()] for id in files.digests("sha256").filter(needed).to_pylist()]
+
+    def spread(values: list[object], kind: pa.DataType) -> pa.Array:
+        return pc.replace_with_mask(pa.nulls(len(files), kind), needed, pa.array(values, kind))
+
+    keys = spread([copy.key for copy in made], pa.string())
+    stats = escape(spread([copy.stats for copy in made], pa.string()))
+    plain = files.with_columns(
+        key=pc.coalesce(keys, files["key"]),
+        size=pc.coalesce(spread([copy.size for copy in made], pa.int64()), files["size"]),
+        stats=pc.if_else(keys.is_valid(), stats, files["stats"]),
+        partition=_logical_partitions(files, spec),
+        needs_copy=pa.repeat(False, len(files)),
+        **{name: pa.nulls(len(files), files[name].type) for name in _OF_THE_ORIGINAL},
+    )
+    has_rows = spread([copy.rows > 0 for copy in made], pa.bool_()).fill_null(True)
+    return FileBatch(plain.rows.filter(has_rows))
+
+
+def _partners(files: FileBatch) -> pa.Array:
+    """Where a commit has changed a file's vector, the row of its remove's add and vice versa."""
+    keys, is_add = files["key"], files.is_kind(Kind.ADD)
+    adds, removes = (pc.if_else(files.is_kind(k), keys, None) for k in (Kind.ADD, Kind.REMOVE))
+    partners = pc.if_else(is_add, pc.index_in(keys, removes), pc.index_in(keys, adds))
+    has_vector = files["dv_id"].is_valid()
+    return pc.if_else(pc.or_(has_vector, has_vector.take(partners)), partners, None)
+
+
+def _vector(row: Mapping[str, Any]) -> DeletionVector | None:
+    return DeletionVector(**{name: row[name] for name in _VECTOR}) if row.get("dv_id") else None
+
+
+def _logical_partitions(files: FileBatch, spec: CopySpec) -> pa.Array:
+    logged = files.partitions()
+    texts = [
+        json.dumps({column.name: values.get(column.physical_name) for column in spec.partitions})
+        for values in map(orjson.loads, logged.dictionary.to_pylist())
+    ]
+    return pa.array(texts, pa.string()).take(logged.indices)

@@ -1,0 +1,25 @@
+"""Directory access: credentials with which an engine reads a table's folder for itself."""
+
+from sharing_server.errors import InvalidRequest, Unsupported
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.storage.folder import DirectoryKeys
+from sharing_server.storage.location import Location
+
+
+async def directory_keys(table: GrantedTable, location: Location) -> DirectoryKeys:
+    """For the table's location, or one of its auxiliary ones."""
+    shared = table.grant.table
+    if "dir" not in shared.options.access_modes:
+        raise Unsupported(
+            "This table gives no directory access. Query it for file URLs, or ask the provider "
+            "to add dir to its accessModes."
+        )
+    if location not in (shared.location, *table.policy.auxiliary_locations):
+        raise InvalidRequest("The location must be one that the table's metadata gives.")
+
+    async def issue() -> DirectoryKeys:
+        await table.latest_snapshot()  # Refuses what is no table, or is catalog-managed.
+        seconds = table.settings.temporary_credential_validity_seconds
+        return await table.tables.stores.folder(location).directory_keys(seconds)
+
+    return await table.attempt(issue)

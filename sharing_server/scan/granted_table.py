@@ -1,0 +1,184 @@
+"""One recipient's view of one table: which of its versions may be read, and where they are."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property, wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sharing_server.access.limits import RecipientLimits
+from sharing_server.access.recipient import Grant
+from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.config.settings import Settings
+from sharing_server.delta.log.commit_times import moment_of
+from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
+from sharing_server.delta.table import Table
+from sharing_server.errors import (
+    BrokenTable,
+    DamagedLog,
+    FileChanged,
+    InvalidRequest,
+    Unavailable,
+    Unsupported,
+    VersionGone,
+)
+from sharing_server.policy.policy import Policy
+from sharing_server.rewrite.rewriter import Rewriter
+from sharing_server.scan.spec import At
+from sharing_server.storage.folder import Folder
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class GrantedTable:
+    """A grant, with the parts of the server that it takes to scan its table.
+
+    Doors pass it to the functions of this package. Its methods are for those alone, and refuse
+    any version that the grant's policy does not share.
+    """
+
+    grant: Grant
+    settings: Settings
+    tables: TableRegistry
+    rewriter: Rewriter | None
+    limits: RecipientLimits
+
+    @property
+    def policy(self) -> Policy:
+        return self.grant.policy
+
+    @cached_property
+    def delta_table(self) -> Table:
+        return self.tables.at(self.grant.table.location)
+
+    def without_deadline(self) -> "GrantedTable":
+        """For the operator's work, which waits however long a table takes to load."""
+        patient = self.settings.model_copy(update={"request_timeout_seconds": 0})
+        return replace(self, settings=patient)
+
+    def require_url_access(self) -> None:
+        if "url" not in self.grant.table.options.access_modes:
+            raise Unsupported(
+                "This table is shared by directory only. Use a client that reads with "
+                "temporary-table-credentials, or ask the provider to add url to its accessModes."
+            )
+
+    async def snapshot(self, at: At | None) -> Snapshot:
+        """The latest version, or an earlier one if history is shared."""
+        if at is None:
+            latest = await self.latest_snapshot()
+            return self._readable(await latest.at(latest.version))
+        self.policy.require_history()
+        if isinstance(at, int):
+            return await self.snapshot_again(at)
+        latest = await self.whole_history(await self.latest_snapshot(at))
+        # Clients refresh URLs by asking again, so a moment must always mean the same version.
+        if at > moment_of(await latest.times.of(latest.version)):
+            raise await latest.times.after_latest(at)
+        return await self._earlier(latest, await latest.times.last_until(at))
+
+    async def snapshot_again(self, version: int) -> Snapshot:
+        """A version that the recipient was given before, which needs no shared history."""
+        return await self._earlier(await self.latest_snapshot(version), version)
+
+    async def latest_snapshot(self, *mentioned: At | None) -> LatestSnapshot:
+        """The latest version, for a request that mentions these points in time.
+
+        It may be stale only if the request names nothing beyond it, so that no replica refuses a
+        version that another has announced.
+        """
+        staleness = self.settings.staleness_seconds
+        if any(isinstance(at, datetime) for at in mentioned):
+            staleness = 0
+        try:
+            latest = await self.delta_table.latest_snapshot(staleness)
+            if staleness and any(isinstance(at, int) and at > latest.version for at in mentioned):
+                latest = await self.delta_table.latest_snapshot()
+        except DamagedLog:
+            if (earlier := await self._before_damage(mentioned)) is None:
+                raise
+            latest = earlier
+        self.policy.require_version(latest.version)
+        return latest
+
+    async def history(self, latest: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
+        """The same snapshot, with its log listed far enough back to read a range of versions."""
+        if max(first, last) > latest.version:
+            raise InvalidRequest(
+                f"Version {max(first, last)} does not exist yet; the latest is {latest.version}."
+            )
+        if last < first:
+            raise InvalidRequest(f"The range ends at version {last}, before its start at {first}.")
+        self.policy.require_version(first)
+        return await self.delta_table.history(latest, first, last)
+
+    async def whole_history(self, latest: LatestSnapshot) -> LatestSnapshot:
+        """The same snapshot, with all of its log listed, as it takes to look up a moment."""
+        return await self.delta_table.history(latest, 0, latest.version)
+
+    def folders(self, latest: LatestSnapshot) -> list[Folder]:
+        """Where the table's files may be: its own folder, and then its auxiliary ones."""
+        return [latest.log.folder, *map(self.tables.stores.folder, self.policy.auxiliary_locations)]
+
+    async def attempt(self, work: Callable[[], Awaitable[T]], *, may_copy: bool = False) -> T:
+        """Does work within the request's time, and again if the log has changed under it."""
+        seconds = self.settings.request_timeout_seconds
+        if self.rewriter and may_copy and seconds:  # Copies have a deadline of their own.
+            for_copies = self.settings.rewrite_wait_seconds
+            seconds = for_copies and seconds + for_copies
+        try:
+            async with asyncio.timeout(seconds or None):
+                try:
+                    return await work()
+                except (FileChanged, BrokenTable, VersionGone) as error:
+                    if not (isinstance(error, FileChanged) or await self.delta_table.is_outdated()):
+                        raise
+                    self.delta_table.forget()
+                    return await work()
+        except TimeoutError:
+            raise Unavailable(
+                f"The table is still loading after {seconds:g} seconds. Loading goes on; try again."
+            ) from None
+
+    async def _earlier(self, latest: LatestSnapshot, version: int) -> Snapshot:
+        latest = await self.history(latest, version, version)
+        return self._readable(await latest.at(version))
+
+    def _readable(self, snapshot: Snapshot) -> Snapshot:
+        self.policy.require_readable(snapshot.version, snapshot.configuration)
+        return snapshot
+
+    async def _before_damage(self, mentioned: Sequence[At | None]) -> LatestSnapshot | None:
+        """The last readable version of a damaged log, if the request needs nothing after it."""
+        points = [at for at in mentioned if at is not None]
+        if not points or len(points) < len(mentioned):
+            return None
+        if (last := await self.delta_table.last_readable()) is None:
+            return None
+        # A redaction names columns as the latest version does, which may have renamed them.
+        may_be_renamed = last.configuration.mapped or last.log.listing.latest != last.version + 1
+        if self.policy.redaction and may_be_renamed:
+            return None
+        committed = moment_of(await last.times.of(last.version))
+        is_beyond = (at > last.version if isinstance(at, int) else at > committed for at in points)
+        return None if any(is_beyond) else last
+
+
+def attempted(
+    planning: Callable[Concatenate[GrantedTable, P], Awaitable[T]],
+) -> Callable[Concatenate[GrantedTable, P], Awaitable[T]]:
+    """Runs a planning function through `GrantedTable.attempt`, with time for making copies."""
+
+    @wraps(planning)
+    async def attempt(table: GrantedTable, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await table.attempt(lambda: planning(table, *arguments, **options), may_copy=True)
+
+    return attempt
+
+
+def require_same_table(token_id: str, current_id: str) -> None:
+    if token_id != current_id:
+        raise InvalidRequest("The table has been replaced since the token was issued. Start again.")

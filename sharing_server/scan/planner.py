@@ -1,0 +1,150 @@
+"""Plans a scan: the one way from a grant to files. Read `plan_snapshot` from top to bottom."""
+
+import asyncio
+from dataclasses import replace
+
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.changes import read_changes
+from sharing_server.delta.configuration import DELETION_VECTORS
+from sharing_server.delta.snapshot import Snapshot
+from sharing_server.policy.confinement import require_confined
+from sharing_server.scan import ranges
+from sharing_server.scan.granted_table import GrantedTable, attempted, require_same_table
+from sharing_server.scan.id_order import IdOrder
+from sharing_server.scan.range_pages import RangePage
+from sharing_server.scan.reader import Reader, Requirements
+from sharing_server.scan.results import RangeScan, SnapshotScan, TableDescription
+from sharing_server.scan.snapshot_pages import select_page
+from sharing_server.scan.sources import Copies, choose_source
+from sharing_server.scan.spec import At, ScanSpec, VersionRange
+
+
+@attempted
+async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> SnapshotScan:
+    """The live files of one version: the whole way of a query."""
+    assert not isinstance(spec.at, VersionRange)
+    table.require_url_access()
+
+    # 1. Fix the version. One that the policy does not share is refused.
+    if earlier := spec.after or spec.repeating:
+        snapshot = await table.snapshot_again(earlier.version)
+        require_same_table(earlier.table, snapshot.configuration.id)
+    else:
+        snapshot = await table.snapshot(spec.at)
+    configuration = snapshot.configuration
+
+    # 2. Replay the log, and keep the files that the recipient may have.
+    files = await authorised_files(table, snapshot)
+
+    # 3. Choose originals or copies. From here on, hidden columns and rows are out of sight.
+    needed = Requirements([configuration], files.has_deletion_vectors())
+    source = choose_source(table, snapshot.latest, needed, reader)
+    candidates = await source.candidates(files, configuration)
+
+    # 4. Skip files by the predicate, stop at the limit, and cut out one page.
+    ids = IdOrder(reader.id_algorithm(source.requirements))
+    selected, next_page = await table.limits.compute(
+        lambda: select_page(candidates, spec, ids, configuration.id, snapshot.version)
+    )
+
+    # 5. Make any copies that the page still lacks.
+    ready = selected if candidates.are_ready else await source.ready(selected, configuration)
+
+    return SnapshotScan(
+        configuration.id,
+        source.requirements,
+        ids,
+        source.folders,
+        snapshot.version,
+        None if spec.at is None else await snapshot.timestamp(),
+        source.shown(configuration),
+        next_page,
+        _whole=candidates.files,
+        _selected=selected,
+        _files=ready,
+    )
+
+
+@attempted
+async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> RangeScan:
+    """What a range of commits added and removed, or its change feed."""
+    asked, policy = spec.at, table.policy
+    assert isinstance(asked, VersionRange)
+    policy.require_history()
+    table.require_url_access()
+
+    # 1. Fix the first and last version. Ones that the policy does not share are refused.
+    latest, cursor = await ranges.resolve(table, asked, spec.after)
+
+    # 2. Read the commits. A second remove of a file would expose rows from before the start.
+    doubt = policy.start_version > 0
+    changes = await read_changes(
+        latest, cursor.first, cursor.last, change_feed=asked.change_feed, doubt_removes=doubt
+    )
+
+    # 3. Keep the files that the recipient may have, and refuse a range that would mislead.
+    changes = await ranges.authorised_changes(latest, changes, asked, policy)
+    files = FileSet(MaskedBatch(change.files) for change in changes)
+    await asyncio.to_thread(require_confined, files, policy)
+
+    # 4. Choose originals or copies, and the schema that they are read under.
+    configurations = list(dict.fromkeys(change.configuration for change in changes))
+    needed = Requirements(configurations, files.has_deletion_vectors())
+    source = choose_source(table, latest, needed, reader)
+    protocols = [source.shown(change.configuration).protocol for change in changes]
+    if only := ranges.only_configuration(changes, asked.schemas):
+        changes = [replace(change, configuration=only) for change in changes]
+
+    # 5. Make any copies. The page is cut out as the files are read.
+    changes = await source.of_changes(changes, change_feed=asked.change_feed)
+    ids = IdOrder(reader.id_algorithm(source.requirements))
+
+    return RangeScan(
+        cursor.table,
+        source.requirements,
+        ids,
+        source.folders,
+        cursor.first,
+        cursor.last,
+        protocols,
+        has_one_schema=only is not None,
+        _changes=changes,
+        _page=RangePage(cursor, spec.page_size, ids),
+    )
+
+
+@attempted
+async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableDescription:
+    """What a scan of a version would say of the table. Files are loaded only if they matter."""
+    snapshot = await table.snapshot(at)
+    configuration = snapshot.configuration
+    has_vectors = (
+        configuration.may_have_deletion_vectors
+        and not reader.has(DELETION_VECTORS)
+        and (await _in_partitions(table, snapshot)).has_deletion_vectors()
+    )
+    needed = Requirements([configuration], has_vectors)
+    source = choose_source(table, snapshot.latest, needed, reader)
+    if isinstance(source, Copies):
+        files = await authorised_files(table, snapshot)
+        totals = (await source.candidates(files, configuration)).files.totals()
+    elif table.policy.partition_filter:
+        totals = (await _in_partitions(table, snapshot)).totals()
+    else:
+        totals = await snapshot.totals()
+    shown = source.shown(configuration)
+    return TableDescription(snapshot.version, shown, source.requirements, totals)
+
+
+async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
+    """The originals in the recipient's partitions, all known to lie in the table's locations."""
+    files = await _in_partitions(table, snapshot)
+    await asyncio.to_thread(require_confined, files, table.policy)
+    return files
+
+
+async def _in_partitions(table: GrantedTable, snapshot: Snapshot) -> FileSet:
+    files, allowed = await snapshot.files(), table.policy.partition_filter
+    if not allowed:
+        return files
+    return await asyncio.to_thread(files.where, lambda b: allowed.mask(b, snapshot.configuration))

@@ -1,0 +1,122 @@
+"""The rules of a range of versions: where it starts and ends, and when it must be refused."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from sharing_server.delta.actions.file_batch import FileBatch, Kind
+from sharing_server.delta.changes import Change
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.errors import InvalidRequest, VersionGone
+from sharing_server.policy.partition_filter import PartitionFilter
+from sharing_server.policy.policy import Policy
+from sharing_server.scan.granted_table import GrantedTable, require_same_table
+from sharing_server.scan.spec import RangeCursor, Schemas, SnapshotCursor, VersionRange
+
+
+async def resolve(
+    table: GrantedTable, asked: VersionRange, after: SnapshotCursor | RangeCursor | None
+) -> tuple[LatestSnapshot, RangeCursor]:
+    """The range in versions, which every page keeps, and a snapshot whose log covers it."""
+    if isinstance(cursor := after, RangeCursor):
+        latest = await table.latest_snapshot(cursor.last)
+        require_same_table(cursor.table, latest.configuration.id)
+    else:
+        start, end = asked.start, asked.end
+        latest = await table.latest_snapshot(start, end)
+        if isinstance(start, datetime) or isinstance(end, datetime):
+            latest = await table.whole_history(latest)
+        if isinstance(start, datetime):
+            start = await latest.times.first_from(start)
+        if isinstance(end, datetime):
+            end = await latest.times.last_until(end)
+        # A stream takes its window to be complete, so there an end beyond the table is an error.
+        if end is None or (asked.change_feed and end > latest.version):
+            end = latest.version
+        cursor = RangeCursor(latest.configuration.id, start, end, version=start)
+    return await table.history(latest, cursor.first, cursor.last), cursor
+
+
+async def authorised_changes(
+    latest: LatestSnapshot, changes: list[Change], asked: VersionRange, policy: Policy
+) -> list[Change]:
+    """The changes in the recipient's partitions, unless they would show rows wrongly."""
+    if asked.change_feed:
+        _require_change_feed(changes)
+    if asked.change_feed or policy.partition_filter or policy.redaction:
+        for change in changes:
+            await _require_readable_removes(latest, change)
+    if allowed := policy.partition_filter:
+        changes = await asyncio.to_thread(lambda: [_filtered(each, allowed) for each in changes])
+    _require_nothing_from_before_start(changes[0], policy.start_version)
+    return changes
+
+
+def only_configuration(changes: Sequence[Change], schemas: Schemas) -> TableConfiguration | None:
+    """The configuration to read the whole range under, or None if each version keeps its own."""
+    if schemas is Schemas.EACH:
+        return None
+    final = changes[-1].configuration
+    redefining = [change for change in changes[1:] if change.changes_metadata]
+    # A commit that drops columns and also replaces files has replaced the schema.
+    allow_drops = not any(len(change.files) for change in redefining)
+    for change in reversed(redefining):
+        before = changes[change.version - changes[0].version - 1].configuration
+        if not final.reads_files_of(before, allow_drops=allow_drops):
+            raise _schema_replaced(change)
+    unchanged = final.schema.text == changes[0].configuration.schema.text
+    return None if schemas is Schemas.LAST_IF_CHANGED and unchanged else final
+
+
+def _filtered(change: Change, allowed: PartitionFilter) -> Change:
+    """Keeps a commit's files in the allowed partitions.
+
+    This comes after choosing between its change files and its adds and removes. Otherwise a
+    partition without change files would get the files that were only rewritten.
+    """
+    rows = change.files.rows.filter(allowed.mask(change.files, change.configuration))
+    return replace(change, files=FileBatch(rows))
+
+
+def _require_change_feed(changes: Sequence[Change]) -> None:
+    for change in changes:
+        if not change.configuration.change_feed_enabled:
+            raise InvalidRequest(
+                f"The change data feed was not enabled at version {change.version}. Ask for a "
+                "range in which it was, or ask the provider to set delta.enableChangeDataFeed."
+            )
+
+
+async def _require_readable_removes(latest: LatestSnapshot, change: Change) -> None:
+    """Refuses a commit whose new schema would read the files that it removes as nulls."""
+    if not (
+        change.changes_metadata and change.version and change.files.is_kind(Kind.REMOVE).true_count
+    ):
+        return
+    try:
+        before = await latest.log.configuration(change.version - 1)
+    except VersionGone:
+        raise VersionGone(
+            f"The log no longer has the schema of the rows that version {change.version} removed. "
+            f"The earliest usable version is {change.version + 1}."
+        ) from None
+    if not change.configuration.reads_files_of(before, allow_drops=False):
+        raise _schema_replaced(change)
+
+
+def _schema_replaced(change: Change) -> InvalidRequest:
+    return InvalidRequest(
+        f"The table's schema was replaced at version {change.version}. Ask for the changes "
+        "before it and those after it separately."
+    )
+
+
+def _require_nothing_from_before_start(change: Change, start_version: int) -> None:
+    """Refuses the first shared commit if it removes rows, as those were never shared."""
+    if change.version == start_version > 0 and change.files.is_kind(Kind.ADD).false_count:
+        raise InvalidRequest(
+            f"Version {start_version} changed rows from before this table was shared. Read it as "
+            f"a snapshot, and ask for changes from version {start_version + 1} on."
+        )

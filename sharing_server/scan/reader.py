@@ -1,0 +1,64 @@
+"""What a client can read, and what a scan's files demand of it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
+from sharing_server.errors import Unsupported
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """The reader features that it takes to read some files truthfully."""
+
+    configurations: Collection[TableConfiguration]
+    has_deletion_vectors: bool = False
+
+    @property
+    def features(self) -> set[str]:
+        """Those that a column or a file really uses; a protocol often lists more."""
+        used = {DELETION_VECTORS} if self.has_deletion_vectors else set()
+        return used.union(*(each.column_features for each in self.configurations))
+
+    @property
+    def may_get_deletion_vectors(self) -> bool:
+        return any(each.may_have_deletion_vectors for each in self.configurations)
+
+
+class UnreadableFeatures(Unsupported):
+    """A reader lacks features that a table uses."""
+
+    def __init__(self, features: Collection[str], advice: str) -> None:
+        self.cause = f"This table uses {' and '.join(sorted(features))}"
+        super().__init__(f"{self.cause}, which {advice}")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A client's abilities, from which a scan chooses between original files and copies."""
+
+    features: frozenset[str] | None = None
+    """The Delta reader features that it has, in lower case. None if it reads only plain Parquet."""
+    advice: str = "this client cannot read."
+    """Ends the sentence "This table uses FEATURE, which ..."."""
+
+    def has(self, feature: str) -> bool:
+        return feature.lower() in (self.features or ())
+
+    def lacks(self, requirements: Requirements) -> set[str]:
+        """The features without which it would show deleted rows or null columns."""
+
+        def has_preview(feature: str) -> bool:
+            protocols = (each.protocol for each in requirements.configurations)
+            is_preview = all(feature not in protocol.reader_features for protocol in protocols)
+            return is_preview and self.has(f"{feature}-preview")
+
+        return {name for name in requirements.features if not (self.has(name) or has_preview(name))}
+
+    def require(self, requirements: Requirements) -> None:
+        if missing := self.lacks(requirements):
+            raise UnreadableFeatures(missing, self.advice)
+
+    def id_algorithm(self, requirements: Requirements) -> str:
+        """The hash that makes a file's id of its path. Pages and limits go by the order of ids."""
+        return "sha256"

@@ -1,0 +1,117 @@
+"""What planning gives. All that could be refused has been checked by then."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sharing_server.delta.actions.file_batch import FileBatch
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals
+from sharing_server.delta.changes import Change
+from sharing_server.delta.configuration import Protocol, TableConfiguration
+from sharing_server.scan.id_order import IdOrder
+from sharing_server.scan.range_pages import RangePage
+from sharing_server.scan.reader import Requirements
+from sharing_server.scan.spec import RangeCursor, SnapshotCursor
+from sharing_server.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class TableDescription:
+    """One version of a table as a recipient sees it, without its files."""
+
+    version: int
+    configuration: TableConfiguration
+    requirements: Requirements
+    totals: Totals
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Files that a recipient may have, from `SnapshotScan.files` or `RangeScan.files`.
+
+    Those give batches and may block, so read them in a thread.
+    """
+
+    table_id: str
+    """As in the log. `Policy.table_id` makes of it the id that the recipient is told."""
+    requirements: Requirements
+    ids: IdOrder
+    folders: Sequence[Folder]
+    """Where the files are: the table's folder, its auxiliary ones, and then any of copies."""
+
+
+@dataclass(frozen=True)
+class SnapshotScan(Scan):
+    """The files of one version, or one page of them."""
+
+    version: int
+    timestamp: int | None
+    """When the version was committed, if the spec named a version or a moment."""
+    configuration: TableConfiguration
+    """As the recipient sees it, and as the files follow it."""
+    next_page: SnapshotCursor | None
+    _whole: FileSet
+    _selected: FileSet
+    _files: FileSet
+
+    def files(self) -> Iterator[MaskedBatch]:
+        return iter(self._files)
+
+    def totals(self) -> Totals:
+        """Of all that the recipient may see of the version, whatever the hints. May block."""
+        return self._whole.totals()
+
+    def fingerprint(self) -> str:
+        """Identifies this page's files, for an `EarlierScan`. May block."""
+        return self.ids.fingerprint(self._selected)
+
+
+@dataclass(frozen=True)
+class RangeBatch:
+    """File actions of one or more versions, with `version` and `timestamp` columns."""
+
+    files: FileBatch
+    version: int
+    """The first of its versions, and the only one that can change the protocol or the metadata."""
+    configuration: TableConfiguration
+    """As the recipient sees it, and as the files follow it."""
+    new_protocol: Protocol | None
+    has_new_metadata: bool
+
+
+@dataclass(frozen=True)
+class RangeScan(Scan):
+    """The file actions of a range of versions, or one page of them, by version and id."""
+
+    first_version: int
+    last_version: int
+    protocols: Sequence[Protocol]
+    """That of each version, as the recipient sees it."""
+    has_one_schema: bool
+    """Whether the whole range is to be read under its last schema."""
+    _changes: Sequence[Change]
+    _page: RangePage
+
+    @property
+    def configuration(self) -> TableConfiguration:
+        """The one to start reading with."""
+        return self._changes[0].configuration
+
+    def files(self, *, restating_metadata: bool = False) -> Iterator[RangeBatch]:
+        """With `restating_metadata`, each version is a batch that counts as changing it."""
+        changes = self._changes
+        if restating_metadata and not self.has_one_schema:
+            changes = [replace(change, changes_metadata=True) for change in changes]
+        for change, is_new, files in self._page.runs(changes):
+            protocol = self.protocols[change.version - self.first_version]
+            yield RangeBatch(
+                files,
+                change.version,
+                change.configuration,
+                protocol if is_new and change.changes_protocol else None,
+                is_new and change.changes_metadata and not self.has_one_schema,
+            )
+
+    @property
+    def next_page(self) -> RangeCursor | None:
+        """Known once `files` has been read to its end."""
+        return self._page.following

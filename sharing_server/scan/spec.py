@@ -1,0 +1,87 @@
+"""What a scan is asked for, as plain values. None of them says anything about access."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from sharing_server.delta.skipping.predicate import Predicate
+
+At = int | datetime
+"""A version, or a moment that stands for one."""
+
+
+class Schemas(Enum):
+    """Under which schema the files of a range are to be read."""
+
+    EACH = auto()
+    """That of their own version. The reader is told of each change."""
+    LAST = auto()
+    """That of the range's last version. The scan is refused if older files do not fit it."""
+    LAST_IF_CHANGED = auto()
+    """For a reader that can follow changes of the metadata, but not of the schema."""
+
+
+@dataclass(frozen=True)
+class VersionRange:
+    """The commits from a start to an end, both included. Without an end, to the latest."""
+
+    start: At
+    end: At | None = None
+    change_feed: bool = False
+    """Whether a commit's change files take the place of its adds and removes."""
+    schemas: Schemas = Schemas.EACH
+
+
+@dataclass(frozen=True)
+class SnapshotCursor:
+    """Where the next page of a snapshot starts. It holds ids, so any replica can go on from it."""
+
+    table: str
+    version: int
+    after: str = ""
+    until: str | None = None
+    """The id at which the limit was met."""
+    hinted: bool = True
+    """False if the first page ignored the predicate, so that the others must too."""
+
+
+@dataclass(frozen=True)
+class RangeCursor:
+    """Where the next page of a range starts: after this version and file id."""
+
+    table: str
+    first: int
+    last: int
+    version: int
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class EarlierScan:
+    """A snapshot scan whose files are wanted again, because their URLs are about to expire."""
+
+    table: str
+    version: int
+    files: str | None
+    """The fingerprint of its files; None if it had more than one page."""
+
+
+@dataclass(frozen=True)
+class ScanSpec:
+    """Which files of a table are wanted.
+
+    The predicates and the limit are hints: they narrow a snapshot only as far as is provably safe,
+    and a range not at all. `after` and `repeating` name a version even where history is not
+    shared, so a door may take them only from a token that it has sealed.
+    """
+
+    at: At | VersionRange | None = None
+    """None for the latest version."""
+    predicate: Predicate | None = None
+    partition_predicate: Predicate | None = None
+    """One more predicate, which is held against partition values alone."""
+    limit: int | None = None
+    """So many rows are enough."""
+    page_size: int | None = None
+    after: SnapshotCursor | RangeCursor | None = None
+    repeating: EarlierScan | None = None

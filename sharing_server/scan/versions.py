@@ -1,0 +1,49 @@
+"""Questions about a table's versions, which need none of its files."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+
+from sharing_server.access.recipient import Grant
+from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.scan.granted_table import GrantedTable
+
+
+async def latest_version(table: GrantedTable) -> int:
+    return (await table.attempt(lambda: table.snapshot(None))).version
+
+
+async def latest_version_if_open(
+    grant: Grant, tables: TableRegistry, staleness: float
+) -> int | None:
+    """A short cut to `latest_version`, which streams poll all day. None if it has to be loaded."""
+    table = tables.at(grant.table.location)
+    if not table.is_open:
+        return None
+    latest = await table.latest_snapshot(staleness)
+    grant.policy.require_readable(latest.version, latest.configuration)
+    return latest.version
+
+
+async def first_version_from(table: GrantedTable, moment: datetime) -> int:
+    """The first version that was committed at or after a moment."""
+
+    async def find() -> int:
+        latest = await table.whole_history(await table.latest_snapshot(moment))
+        return await latest.times.first_from(moment)
+
+    table.policy.require_history()
+    table.policy.require_version(version := await table.attempt(find))
+    return version
+
+
+async def wait_past(table: GrantedTable, version: int, seconds: float) -> bool:
+    """Waits until the table passes a version, is replaced, or the time is up. True if it waited."""
+    latest = await table.attempt(table.latest_snapshot)
+    if latest.version > version:
+        return False
+    with suppress(TimeoutError):
+        async with table.limits.waiters.place(), asyncio.timeout(seconds):
+            watcher = table.tables.watcher(table.grant.table.location)
+            await watcher.wait_past(latest, version, table.settings.watch_interval_seconds)
+    return True

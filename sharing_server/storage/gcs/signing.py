@@ -1,0 +1,46 @@
+"""Signed Google Cloud Storage GET URLs (version 4), which take an RSA signature each."""
+
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+
+import pyarrow as pa
+
+from sharing_server.storage.sigv4 import PresignedGet
+from sharing_server.text_columns import as_bytes
+
+# A signature takes a millisecond with a key at hand, and a call to Google without one.
+_signing = ThreadPoolExecutor(max_workers=16, thread_name_prefix="signing")
+
+
+class GcsSigner:
+    """Signs the URLs of objects under one prefix."""
+
+    is_quick = False
+
+    def __init__(
+        self, prefix: str, email: str, sign: Callable[[bytes], bytes], signed_at: int, seconds: int
+    ) -> None:
+        self._request = PresignedGet(
+            prefix,
+            "Goog",
+            "GOOG4-RSA-SHA256",
+            email,
+            "auto/storage/goog4_request",
+            signed_at,
+            seconds,
+        )
+        self._sign = sign
+        self.prefix = prefix
+        self.query = self._request.query
+        self.expires_ms = self._request.expires_ms
+        self.reuse_key: Hashable = (prefix, self.query)
+
+    def signatures(self, paths: pa.Array) -> pa.Array:
+        signed = _signing.map(self._signature, as_bytes(paths))
+        return pa.array(list(signed), pa.string())
+
+    def _signature(self, path: bytes) -> str:
+        request = self._request
+        digest = sha256(request.before_path + path + request.after_path).hexdigest()
+        return self._sign(request.heading + digest.encode()).hex()

@@ -1,0 +1,165 @@
+"""Tables in MinIO."""
+
+import json
+from hashlib import md5
+from uuid import uuid4
+
+import pyarrow as pa
+import pytest
+import requests
+import yaml
+from deltalake import DeltaTable, write_deltalake
+
+from sharing_server.delta.actions.file_batch import BATCH_ROWS
+from tests.support.logs import ODD_NAMES, Log, add, masked, metadata, protocol, remove
+from tests.support.minio import KEY, SECRET, free_port
+from tests.support.processes import eventually, run
+from tests.support.rows import column, deltalake_rows
+from tests.support.servers import config_of
+from tests.support.store_proxy import StoreProxy
+
+
+@pytest.fixture
+def table(minio, tmp_path):
+    log = Log(tmp_path / "t")
+    log.append(1, 2)
+    return minio.upload(log.root, f"{uuid4()}/t")
+
+
+@pytest.mark.parametrize("proxy", [False, True])
+@pytest.mark.parametrize("use_delta_format", [False, True])
+def test_odd_paths(serve, minio, tmp_path, use_delta_format, proxy):
+    log = Log(tmp_path / "t")
+    log.commit(*(log.data(name, id=[id]) for id, name in enumerate(ODD_NAMES)))
+    location = minio.upload(log.root, "a b%20+é:/t").replace("s3:", "s3a:")
+    server = serve({"t": location}, minio.env, storage=[{"prefix": "s3://lake", "proxy": proxy}])
+    assert column(server.rows(use_delta_format=use_delta_format)) == list(range(len(ODD_NAMES)))
+    assert server.query().files[0]["url"].startswith(server.endpoint if proxy else minio.endpoint)
+
+
+def test_prefixed_and_absolute_deletion_vectors(serve, minio, tmp_path):
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
+    first, second = log.append(1, 2), log.append(3, 4)
+    absolute = log.vector([1], "p")
+    absolute["pathOrInlineDv"] = absolute["pathOrInlineDv"].replace(
+        log.root.as_uri(), "s3a://lake/dv"
+    )
+    log.commit(
+        remove(first),
+        masked(first, log.vector([0], "u", "ab")),
+        remove(second),
+        masked(second, absolute),
+    )
+    assert column(serve({"t": minio.upload(log.root, "dv")}, minio.env).rows()) == [2, 3]
+
+
+def test_commits_are_seen_as_they_land(serve, minio):
+    location, options = "s3://lake/live", {"storage_options": minio.deltalake_options}
+    server = serve({"t": location}, minio.env)
+    for id in range(6):
+        write_deltalake(location, pa.table({"id": [id]}), mode="append", **options)
+        if id == 3:
+            DeltaTable(location, **options).create_checkpoint()
+        assert server.rows() == deltalake_rows(location, **options)
+    times = [
+        [f["timestamp"] for f in replica.query(startingVersion=0).files]
+        for replica in (server, serve({"t": location}, minio.env))
+    ]
+    assert times[0] == times[1]
+
+
+def test_every_line_of_a_long_reply_is_about_its_own_file(serve, minio, tmp_path):
+    log = Log(tmp_path / "t")
+    files = [add(f"p={n % 7}/{n}", {"numRecords": n}, size=n) for n in range(BATCH_ROWS + 5000)]
+    log.commit(*files)
+    log.checkpoint()
+    log.commit(*map(remove, files[::5]))
+    expected = pa.table(DeltaTable(log.root).get_add_actions())["size_bytes"].to_pylist()
+    server = serve({"t": minio.upload(log.root, "long")}, minio.env)
+    for _ in ("signed anew", "with signatures reused"):
+        found = server.query().files
+        assert sorted(file["size"] for file in found) == sorted(expected)
+        for file in found:
+            n = file["size"]
+            assert f"/long/p%3D{n % 7}/{n}?" in file["url"]
+            assert file["id"] == md5(f"p={n % 7}/{n}".encode()).hexdigest()
+            assert json.loads(file["stats"]) == {"numRecords": n}
+        # There are no data files, so a right signature gets a 404, and a wrong one a 403.
+        assert {requests.get(file["url"]).status_code for file in found[::500]} == {404}
+
+
+def test_the_store_verifies_our_signatures(serve, minio, table):
+    url = serve({"t": table}, minio.env).query().files[0]["url"]
+    assert requests.get(url).status_code == 200
+    assert (
+        requests.get(url.replace("1.parquet", "_delta_log/" + "0" * 20 + ".json")).status_code
+        == 403
+    )
+
+
+def test_each_prefix_has_its_own_credentials(serve, minio, table):
+    def entry(prefix, secret):
+        keys = {"access_key_id": KEY, "secret_access_key": secret}
+        return {"prefix": prefix, "endpoint": minio.endpoint, "options": keys}
+
+    down = entry("s3://down", SECRET) | {"endpoint": f"http://127.0.0.1:{free_port()}"}
+    server = serve(
+        {"t": table, "refused": f"{table}2", "down": "s3://down/t", "keyless": "s3://other/t"},
+        storage=[entry("s3://lake", "wrong"), entry(table, SECRET), down],
+    )
+    assert column(server.rows()) == [1, 2]
+    assert "refused the server" in server.query("refused").refusal()
+    assert "no credentials" in server.query("keyless").refusal()
+    assert "Try again" in server.query("down").refusal(503)
+
+
+def test_serving_and_checking_a_bucket(start, minio, table, tmp_path):
+    server = start("serve", table.removesuffix("t"), "--port", 0, env=minio.env)
+    eventually(lambda: "share.default.t" in server.output)
+
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config_of({"t": table})))
+    checked = run("check", folder=tmp_path, env=minio.env)
+    assert checked.status == 0
+    assert "private address 127.0.0.1" in checked.output
+
+
+def test_the_endpoint_variables(serve, minio, table):
+    env = minio.env | {
+        "AWS_ENDPOINT_URL_S3": minio.endpoint,
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    }
+    assert column(serve({"t": table}, env).rows()) == [1, 2]
+    schemeless = serve({"t": table}, minio.env | {"AWS_ENDPOINT_URL": "127.0.0.1:9"})
+    assert "settings for this table's storage are wrong" in schemeless.query().refusal()
+    assert "no credentials" in serve({"t": table}, {"AWS_ACCESS_KEY_ID": KEY}).query().refusal()
+
+
+def test_a_new_replica_finds_many_copies_at_one_request_each(serve, minio, tmp_path):
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
+    log.commit(*(masked(log.data(f"f{n}", id=[0, n]), log.vector([0], "i")) for n in range(250)))
+    proxy, copies = StoreProxy(minio.endpoint), f"s3://lake/{uuid4()}"
+    made = serve({"t": log}, minio.env, rewriteLocation=copies).query().names
+    replica = serve(
+        {"t": log}, minio.env | {"AWS_ENDPOINT_URL": proxy.endpoint}, rewriteLocation=copies
+    )
+    assert replica.query().names == made
+    assert len(made) == 250 < proxy.requests.total() < 260
+    proxy.stop()
+
+
+def test_virtual_hosts_and_requester_pays(serve, minio, tmp_path):
+    """The made-up host is never looked up: the store on loopback is named as an HTTP proxy."""
+    (log := Log(tmp_path / "t")).append(1)
+    proxy = StoreProxy(minio.endpoint)
+    options = {"addressing_style": "virtual", "requester_pays": "true"}
+    entry = {"prefix": "s3://lake", "endpoint": "http://store.test", "options": options}
+    env = minio.env | dict.fromkeys(("HTTP_PROXY", "http_proxy"), proxy.endpoint)
+    (file,) = serve({"t": minio.upload(log.root, "virtual")}, env, storage=[entry]).query().files
+    assert proxy.heads
+    for head in proxy.heads:
+        assert " http://lake.store.test" in head
+        assert "x-amz-request-payer: requester" in head
+    reply = requests.get(file["url"], proxies={"http": proxy.endpoint})
+    assert reply.content == (log.root / "1.parquet").read_bytes()
+    assert "x-amz-request-payer=requester" in file["url"]
+    proxy.stop()
