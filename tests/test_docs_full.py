@@ -92,7 +92,9 @@ def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch
     Path("config.yaml").write_text(json.dumps(config | {"rewriteLocation": "copies"}))
     for words in (*commands_in("docs/recipients.md"), *commands_in("docs/copies.md")):
         assert "--watch" in words or run(*words, folder=tmp_path).status == 0
-    start("serve", "--config", "config.yaml")
+    exec(examples("docs/python.md", "python")[0], added := {})
+    server = start("serve", "--config", "config.yaml")
+    assert server.with_token(added["profiles"][0]["bearerToken"]).get("/shares/sales").status == 200
 
     monkeypatch.chdir("profiles")
     exec(examples("docs/streaming.md", "python")[1], names := {"done": 0})

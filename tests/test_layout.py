@@ -2,8 +2,12 @@
 
 import ast
 import re
+from functools import cache
 from graphlib import TopologicalSorter
 
+import pytest
+
+from sharing_server.compat.table import RELEASED
 from tests.support.manual import PROJECT
 
 
@@ -13,12 +17,20 @@ def rows_of_packages():
     return {name: row for row, cell in enumerate(cells) for name in re.findall(r"`(\w+)", cell)}
 
 
+@cache
+def trees(pattern="[!_]*.py"):
+    return {
+        ".".join(path.relative_to(PROJECT).with_suffix("").parts): ast.parse(path.read_text())
+        for path in (PROJECT / "sharing_server").rglob(pattern)
+    }
+
+
 def imports():
     """What each module imports, by dotted names."""
     found = {}
-    for path in (PROJECT / "sharing_server").rglob("[!_]*.py"):
-        names = found[".".join(path.relative_to(PROJECT).with_suffix("").parts)] = set()
-        for node in ast.walk(ast.parse(path.read_text())):
+    for path, tree in trees().items():
+        names = found[path] = set()
+        for node in ast.walk(tree):
             if isinstance(node, ast.Import):
                 names.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
@@ -43,3 +55,94 @@ def test_no_modules_import_each_other():
 def test_only_the_outer_packages_serve_http():
     users = {module.split(".")[1] for module, names in imports().items() if "aiohttp.web" in names}
     assert users == {"api"}
+
+
+ABOVE_THE_PLANNER = ("api", "protocol", "admin", "cli")
+# Through these, code could get at a table's files or versions without the planner's checks.
+WAYS_AROUND = {
+    "modules": (
+        "delta.log",
+        "delta.snapshot",
+        "delta.table",
+        "delta.changes",
+        "policy.confinement",
+        "scan.sources",
+        "scan.ranges",
+    ),
+    "attributes": {
+        "delta_table",
+        "latest_snapshot",
+        "last_readable",
+        "snapshot",
+        "snapshot_again",
+        "history",
+        "whole_history",
+        "stores",
+        "folder",
+        "_whole",
+        "_selected",
+        "_files",
+        "_changes",
+    },
+}
+
+
+def ways_around_the_planner(tree):
+    found = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            for name in (f"{node.module}.{alias.name}." for alias in node.names):
+                found |= {
+                    m for m in WAYS_AROUND["modules"] if name.startswith(f"sharing_server.{m}.")
+                }
+        elif isinstance(node, ast.Attribute) and node.attr in WAYS_AROUND["attributes"]:
+            found.add(node.attr)
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in ("at", "watcher"):
+            found.add(node.func.attr)
+    return found
+
+
+def test_routes_and_commands_get_files_only_from_the_planner():
+    for module, tree in trees().items():
+        if module.split(".")[1] in ABOVE_THE_PLANNER:
+            assert not ways_around_the_planner(tree), module
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from sharing_server.delta.log.delta_log import DeltaLog",
+        "from sharing_server.delta import changes",
+        "state.tables.at(location)",
+        "request.granted.snapshot(None)",
+        "state.tables.stores.folder(location)",
+    ],
+)
+def test_a_way_around_the_planner_is_noticed(code):
+    assert ways_around_the_planner(ast.parse(code))
+
+
+def test_nothing_but_the_package_itself_imports_compat():
+    users = {m for m, names in imports().items() if any(".compat" in name for name in names)}
+    assert {module.split(".")[1] for module in users} == {"compat"}
+
+
+def test_no_released_alias_is_used():
+    moved = {
+        f"sharing_server.{name.replace(':', '.')}" for name, now in RELEASED.items() if now.place
+    }
+    assert {module: names & moved for module, names in imports().items() if names & moved} == {}
+
+
+def test_packages_modules_and_public_classes_have_docstrings():
+    for module, tree in (trees() | trees("__init__.py")).items():
+        classes = [n for n in tree.body if isinstance(n, ast.ClassDef) and n.name[0] != "_"]
+        for node in (tree, *classes):
+            assert ast.get_docstring(node), f"{module} {getattr(node, 'name', '')}"
+
+
+def test_the_tests_folders_mirror_the_source():
+    across_packages = {"fuzz", "release", "soak", "spark", "support"}
+    for path in (PROJECT / "tests").rglob("test_*.py"):
+        folder = path.parent.relative_to(PROJECT / "tests")
+        assert across_packages & set(folder.parts) or (PROJECT / "sharing_server" / folder).is_dir()

@@ -12,7 +12,6 @@ from obstore.exceptions import (
     AlreadyExistsError,
     BaseError,
     PermissionDeniedError,
-    UnauthenticatedError,
 )
 from obstore.store import ObjectStore
 from yarl import URL
@@ -171,7 +170,7 @@ class CloudFolder:
         except (BaseError, OSError, ValueError) as error:
             cause, _, _ = str(error).partition("\n\n")  # Without the debugging dump.
             detail = f"{self.location}: {cause}"
-            is_typed = isinstance(error, PermissionDeniedError | UnauthenticatedError | ValueError)
+            is_typed = isinstance(error, PermissionDeniedError | ValueError)
             if is_typed or await self._connection.is_refused(path, is_listing=is_listing):
                 raise refused(detail) from None
             raise Unavailable("The table's storage failed. Try again.", detail=detail) from None

@@ -138,6 +138,15 @@ def test_a_waiter_is_not_taken_for_silent(limited):
     assert caller.version(waitAfterVersion=2, timeoutSeconds=2).version == 2
 
 
+def test_stalled_downloads_hold_no_thread_each(limited, content):
+    server, greedy, modest = limited()
+    url, before = big_url(greedy), server.status("Threads")
+    stalled = [requests.get(url, stream=True) for _ in range(100)]
+    assert requests.get(big_url(modest)).content == content
+    assert server.status("Threads") < before + 30
+    assert stalled[0].content == content
+
+
 def test_a_stalled_download_is_cut_and_frees_its_place(limited, content):
     _, caller, _ = limited(stalledSeconds=1, downloads=1, queueSeconds=20)
     stalled = requests.get(url := big_url(caller), stream=True)

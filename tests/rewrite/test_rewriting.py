@@ -155,7 +155,7 @@ def test_watching_keeps_up_with_snapshots_and_changes(command, serve, tmp_path):
     try:
         eventually(lambda: "version 1" in watching.output)
         log.commit(remove(log.files[0]), masked(log.files[0], log.vector([0, 1])))
-        eventually(lambda: len(stored(tmp_path)) == 3)
+        eventually(lambda: len(stored(tmp_path, "manifests")) == 4)  # One says that no row is left.
     finally:
         watching.stop()
     assert watching.process.exitcode == 0

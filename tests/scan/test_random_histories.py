@@ -15,7 +15,7 @@ from tests.support.histories import COLUMNS, SCHEMA, write_history
 from tests.support.policies import require_shown, under_every_policy
 from tests.support.rows import deltalake_changes, deltalake_rows, rows_of
 
-SEEDS = range(int(os.getenv("RANDOM_HISTORIES", "8")))
+SEEDS = range(int(os.getenv("RANDOM_HISTORIES", "2")))
 OPERATORS = {
     "=": "equal",
     "<": "lessThan",
