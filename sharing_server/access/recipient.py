@@ -51,7 +51,7 @@ class Recipient:
     claims: str = ""
     """What a federated recipient's token said, for requests that come without the token."""
     secret_hash: str = ""
-    """Of the secret that it signed in with, if it has any. Its file URLs end with that."""
+    """Of the secret that it signed in with, if any. Its file URLs stop working with that secret."""
     _grants: dict[SharedTable, Grant] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )

@@ -25,8 +25,8 @@ _CHUNK_BYTES = 256 * 1024
 _BROKEN_LINE = b'\n{"the reply failed midway'
 
 # With a single thread, long replies take turns and leave the other core to short requests.
-_turns = ThreadPoolExecutor(max_workers=1, thread_name_prefix="replies")
-_slow_turns = ThreadPoolExecutor(max_workers=8, thread_name_prefix="slow replies")
+_encoding = ThreadPoolExecutor(max_workers=1, thread_name_prefix="replies")
+_slow_encoding = ThreadPoolExecutor(max_workers=8, thread_name_prefix="slow replies")
 
 
 async def send_lines(
@@ -50,7 +50,7 @@ async def send_lines(
     if _accepts_gzip(request):
         response.headers["Content-Encoding"] = "gzip"
         chunks = _gzipped(chunks)
-    turns = _turns if is_quick else _slow_turns
+    turns = _encoding if is_quick else _slow_encoding
     return await send(request, response, _in_turns(turns, chunks), trailer=_BROKEN_LINE)
 
 

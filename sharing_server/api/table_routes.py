@@ -78,9 +78,9 @@ async def _asked_version(request: web.Request) -> int:
 @routes.get(TABLE + "/metadata", allow_head=False)
 @_limited
 async def metadata(request: web.Request) -> web.StreamResponse:
-    asking = await _table_request(request)
+    table_request = await _table_request(request)
     return await _send(
-        request, asking.client, await metadata_reply(asking, parse_at(request.query))
+        request, table_request.client, await metadata_reply(table_request, parse_at(request.query))
     )
 
 
@@ -88,24 +88,24 @@ async def metadata(request: web.Request) -> web.StreamResponse:
 @_limited
 async def query(request: web.Request) -> web.StreamResponse:
     asked = parse_query(await fields_of(request))
-    asking = await _table_request(request)  # Only now, or a slow body would outlast its access.
+    table_request = await _table_request(request)  # Only now: access may have ended meanwhile.
     if isinstance(asked, RangeQuery):
-        return await _send(request, asking.client, await range_reply(asking, asked))
-    return await _send(request, asking.client, await snapshot_reply(asking, asked))
+        return await _send(request, table_request.client, await range_reply(table_request, asked))
+    return await _send(request, table_request.client, await snapshot_reply(table_request, asked))
 
 
 @routes.get(TABLE + "/changes", allow_head=False)
 @_limited
 async def changes(request: web.Request) -> web.StreamResponse:
-    asking, asked = await _table_request(request), parse_changes(request.query)
-    return await _send(request, asking.client, await range_reply(asking, asked))
+    table_request, asked = await _table_request(request), parse_changes(request.query)
+    return await _send(request, table_request.client, await range_reply(table_request, asked))
 
 
 @routes.post(TABLE + "/temporary-table-credentials")
 @_limited
 async def temporary_credentials(request: web.Request) -> web.Response:
-    body, asking = await fields_of(request), await _table_request(request)
-    reply = await directory_reply(asking, body)
+    body, table_request = await fields_of(request), await _table_request(request)
+    reply = await directory_reply(table_request, body)
     return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
 

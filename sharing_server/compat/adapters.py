@@ -1,9 +1,11 @@
 """Released functions and classes whose work `scan` has taken over, on top of that package."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
+
+import pyarrow as pa
 
 from sharing_server.access.limits import RecipientLimits
 from sharing_server.access.recipient import Grant, Recipient
@@ -13,15 +15,17 @@ from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.cli.check import on_loopback
 from sharing_server.config.settings import Settings
 from sharing_server.delta.actions.file_batch import FileBatch
-from sharing_server.delta.actions.file_set import FileSet, Totals
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals
 from sharing_server.delta.changes import Change
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.schema.columns import Schema
 from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
+from sharing_server.delta.statistics.visible_stats import with_visible_stats
 from sharing_server.delta.table import Table
 from sharing_server.policy.confinement import require_confined
 from sharing_server.policy.policy import Policy
 from sharing_server.protocol.client import Client, Format
-from sharing_server.protocol.file_lines import FileLines
+from sharing_server.protocol.file_lines import FileLines, Stamp
 from sharing_server.protocol.hints import with_predicates
 from sharing_server.protocol.query import Hints, Paging, Wait
 from sharing_server.protocol.request import TableRequest
@@ -42,6 +46,23 @@ from sharing_server.scan.table_urls import sign_urls
 from sharing_server.state import ServerState
 from sharing_server.storage.folder import Folder
 from sharing_server.tokens.keyring import Keyring
+
+
+def visible_stats(batch: FileBatch, schema: Schema) -> pa.Array:
+    return with_visible_stats(batch, schema)["stats"]
+
+
+class StrippingFileLines(FileLines):
+    """Takes files straight from the log, and strips dropped columns' statistics as a scan does."""
+
+    def of_snapshot(
+        self, part: MaskedBatch, definition: TableConfiguration, stamp: Stamp | None
+    ) -> Iterator[bytes]:
+        part = MaskedBatch(with_visible_stats(part.batch, definition.schema), part.mask)
+        return super().of_snapshot(part, definition, stamp)
+
+    def of_changes(self, batch: FileBatch, definition: TableConfiguration) -> Iterator[bytes]:
+        return super().of_changes(with_visible_stats(batch, definition.schema), definition)
 
 
 @dataclass(frozen=True)
@@ -98,7 +119,7 @@ class Call:
         )
         scan = Scan(head.configuration.id, Requirements([]), self.id_order(format), folders)
         urls = await sign_urls(self.granted, scan, self.keyring, self.endpoint)
-        return FileLines(format, scan.ids, urls)
+        return StrippingFileLines(format, scan.ids, urls)
 
     def page_size(self, paging: Paging) -> int | None:
         return self._request.page_size(paging)

@@ -117,6 +117,7 @@ RELEASED = {
     "delta.visible_stats": Now("delta.statistics.visible_stats"),
     "delta.watcher:Watcher": Now(arguments={"head": "snapshot"}),
     "delta.z85": Now("delta.actions.z85"),
+    "delta.visible_stats:visible_stats": Now("compat.adapters:visible_stats"),
     "policy.policy:Policy": Now(
         members={"slice": "partition_filter", "view": "fingerprint"},
         arguments={"slice": "partition_filter", "definition": "configuration"},

@@ -151,7 +151,7 @@ class TableConfiguration:
         return frozenset(feature for feature, is_used in used.items() if is_used)
 
     def reads_files_of(self, older: "TableConfiguration", *, allow_drops: bool) -> bool:
-        """Whether files written under an older configuration read truthfully under this one."""
+        """Whether files written under an older configuration read correctly under this one."""
         if self.partition_keys != older.partition_keys:
             return False
         current = {column.physical_path: column for column in self.schema.walk()}

@@ -169,7 +169,7 @@ class Table:
         same, following = await asyncio.gather(
             self.folder.stat(known.name), self.folder.stat(commit_name(snapshot.version + 1))
         )
-        if not (known.is_same(same) and await self._passes_review(snapshot)):
+        if not (known.is_same(same) and await self._recent_log_is_unchanged(snapshot)):
             self.forget()
             return await self._load()
         if following is None:
@@ -183,7 +183,7 @@ class Table:
         self._require_same_snapshot(snapshot, listing)
         return await self._open(listing, snapshot.log.generation)
 
-    async def _passes_review(self, snapshot: LatestSnapshot) -> bool:
+    async def _recent_log_is_unchanged(self, snapshot: LatestSnapshot) -> bool:
         """Looks now and then for what two stats cannot show: a commit beyond a gap, or an older
         file that has changed. Damage, such as a cut at a line's end, need not raise an error."""
         if (started := time.monotonic()) < self._reviewed_at + _REVIEW_SECONDS:

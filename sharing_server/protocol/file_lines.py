@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.actions.file_set import MaskedBatch
 from sharing_server.delta.configuration import TableConfiguration
-from sharing_server.delta.statistics.visible_stats import visible_stats
 from sharing_server.protocol.client import Format
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.table_urls import TableUrls
@@ -70,9 +69,6 @@ class FileLines:
     def of_snapshot(
         self, part: MaskedBatch, configuration: TableConfiguration, stamp: Stamp | None
     ) -> Iterator[bytes]:
-        # A batch remembers its signatures, so it pays to encode all of one that is mostly wanted.
-        if len(part) < len(part.batch) // 2:
-            part = MaskedBatch(FileBatch(part.pick(part.batch.rows)))
         when = f',"version":{stamp.version},"timestamp":{stamp.timestamp}' if stamp else ""
         return self._encode(part, configuration, when)
 
@@ -84,7 +80,7 @@ class FileLines:
         self, part: MaskedBatch, configuration: TableConfiguration, when: str | None
     ) -> Iterator[bytes]:
         batch = part.batch
-        ids, stats = self._order.ids(batch), visible_stats(batch, configuration.schema)
+        ids, stats = self._order.ids(batch), batch["stats"]
         partitions = _partition_values(batch, configuration)
         for start in range(0, len(batch), FILES_PER_CHUNK):
             rows = batch.rows.slice(start, FILES_PER_CHUNK)

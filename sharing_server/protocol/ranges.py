@@ -13,7 +13,7 @@ from sharing_server.scan.spec import RangeCursor, ScanSpec, Schemas, VersionRang
 
 
 async def range_reply(request: TableRequest, query: RangeQuery) -> Reply:
-    """Makes a scan of the query, and lines of the scan."""
+    """Plans the query, and gives its lines."""
     client, grant, asked = request.client, request.granted.grant, replace(query, paging=Paging())
     token = query.paging.token
     spec = ScanSpec(

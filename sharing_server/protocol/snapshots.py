@@ -14,7 +14,7 @@ from sharing_server.scan.spec import ScanSpec, SnapshotCursor
 
 
 async def snapshot_reply(request: TableRequest, query: SnapshotQuery) -> Reply:
-    """Makes a scan of the query, and lines of the scan."""
+    """Plans the query, and gives its lines."""
     table, asked = request.granted, (query.at, query.hints)
     cursor, refresh = None, None
     if query.paging.token:
@@ -22,7 +22,7 @@ async def snapshot_reply(request: TableRequest, query: SnapshotQuery) -> Reply:
     elif query.refresh_token:
         refresh = Refresh.open(request, query.refresh_token)
     spec = ScanSpec(
-        query.at, page_size=request.page_size(query.paging), after=cursor, repeating=refresh
+        query.at, page_size=request.page_size(query.paging), after=cursor, refresh_of=refresh
     )
     spec = await hinted_spec(spec, query.hints, table)
 

@@ -33,10 +33,10 @@ class CopySpec:
         self.is_lossy = bool(hidden or self.row_test)
         # Readers pass over a dropped column, but take a struct whole, dropped fields and all.
         may_hide_fields = source.mapped and "struct" in visible.types
-        is_disguised = (source.maps_by_id or may_hide_fields) or any(
+        differs_from_schema = (source.maps_by_id or may_hide_fields) or any(
             column.widened or column.name != column.physical_name for column in visible.walk()
         )
-        self.is_for_every_file = bool(redaction) or is_disguised
+        self.is_for_every_file = bool(redaction) or differs_from_schema
         """Otherwise only a deletion vector calls for a copy."""
         is_as_logged = not (self.is_for_every_file or source.mapped)
         text = source.schema.text if is_as_logged else json.dumps(_bare(struct))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sharing_server.rewrite.making import Sources
 from sharing_server.rewrite.tasks import CopyTask
-from sharing_server.scan.granted_table import GrantedTable, attempted
+from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
 from sharing_server.scan.planner import authorised_files
 from sharing_server.scan.reader import Reader, Requirements, UnreadableFeatures
 from sharing_server.scan.sources import Copies, choose_source
@@ -22,7 +22,7 @@ class CopyPlan:
     """Why the reader could not read copies either, where no policy demands them."""
 
 
-@attempted
+@with_deadline_and_retry
 async def plan_copies(table: GrantedTable, reader: Reader) -> CopyPlan:
     snapshot = await table.snapshot(None)
     files, configuration = await authorised_files(table, snapshot), snapshot.configuration

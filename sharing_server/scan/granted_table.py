@@ -167,7 +167,7 @@ class GrantedTable:
         return None if any(is_beyond) else last
 
 
-def attempted(
+def with_deadline_and_retry(
     planning: Callable[Concatenate[GrantedTable, P], Awaitable[T]],
 ) -> Callable[Concatenate[GrantedTable, P], Awaitable[T]]:
     """Runs a planning function through `GrantedTable.attempt`, with time for making copies."""

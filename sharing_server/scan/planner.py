@@ -9,7 +9,11 @@ from sharing_server.delta.configuration import DELETION_VECTORS
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.policy.confinement import require_confined
 from sharing_server.scan import ranges
-from sharing_server.scan.granted_table import GrantedTable, attempted, require_same_table
+from sharing_server.scan.granted_table import (
+    GrantedTable,
+    require_same_table,
+    with_deadline_and_retry,
+)
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.range_pages import RangePage
 from sharing_server.scan.reader import Reader, Requirements
@@ -19,14 +23,14 @@ from sharing_server.scan.sources import Copies, choose_source
 from sharing_server.scan.spec import At, ScanSpec, VersionRange
 
 
-@attempted
+@with_deadline_and_retry
 async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> SnapshotScan:
-    """The live files of one version: the whole way of a query."""
+    """Plans a query for the live files of one version."""
     assert not isinstance(spec.at, VersionRange)
     table.require_url_access()
 
     # 1. Fix the version. One that the policy does not share is refused.
-    if earlier := spec.after or spec.repeating:
+    if earlier := spec.after or spec.refresh_of:
         snapshot = await table.snapshot_again(earlier.version)
         require_same_table(earlier.table, snapshot.configuration.id)
     else:
@@ -65,7 +69,7 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
     )
 
 
-@attempted
+@with_deadline_and_retry
 async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> RangeScan:
     """What a range of commits added and removed, or its change feed."""
     asked, policy = spec.at, table.policy
@@ -113,7 +117,7 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
     )
 
 
-@attempted
+@with_deadline_and_retry
 async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableDescription:
     """What a scan of a version would say of the table. Files are loaded only if they matter."""
     snapshot = await table.snapshot(at)

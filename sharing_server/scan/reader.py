@@ -9,7 +9,7 @@ from sharing_server.errors import Unsupported
 
 @dataclass(frozen=True)
 class Requirements:
-    """The reader features that it takes to read some files truthfully."""
+    """The reader features that it takes to read some files correctly."""
 
     configurations: Collection[TableConfiguration]
     has_deletion_vectors: bool = False

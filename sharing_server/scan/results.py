@@ -7,6 +7,7 @@ from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals
 from sharing_server.delta.changes import Change
 from sharing_server.delta.configuration import Protocol, TableConfiguration
+from sharing_server.delta.statistics.visible_stats import with_visible_stats
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.range_pages import RangePage
 from sharing_server.scan.reader import Requirements
@@ -54,7 +55,12 @@ class SnapshotScan(Scan):
     _files: FileSet
 
     def files(self) -> Iterator[MaskedBatch]:
-        return iter(self._files)
+        """Their statistics speak only of the columns that the recipient sees."""
+        for part in self._files:
+            # A batch remembers what is derived from it, so one that is mostly wanted stays whole.
+            if len(part) < len(part.batch) // 2:
+                part = MaskedBatch(FileBatch(part.pick(part.batch.rows)))
+            yield MaskedBatch(with_visible_stats(part.batch, self.configuration.schema), part.mask)
 
     def totals(self) -> Totals:
         """Of all that the recipient may see of the version, whatever the hints. May block."""
@@ -104,7 +110,7 @@ class RangeScan(Scan):
         for change, is_new, files in self._page.runs(changes):
             protocol = self.protocols[change.version - self.first_version]
             yield RangeBatch(
-                files,
+                with_visible_stats(files, change.configuration.schema),
                 change.version,
                 change.configuration,
                 protocol if is_new and change.changes_protocol else None,

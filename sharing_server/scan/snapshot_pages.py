@@ -40,7 +40,7 @@ def _all_pages(
     # A repeat must cover every file of the first scan, but a checkpoint may since have dropped
     # statistics, so that the same hints pick other files. Unless they provably do not, give all.
     fits = len(files) <= (spec.page_size or len(files))
-    if spec.repeating and not (fits and spec.repeating.files == ids.fingerprint(files)):
+    if spec.refresh_of and not (fits and spec.refresh_of.files == ids.fingerprint(files)):
         return among.files, replace(start, hinted=False)
     return files, replace(start, until=until)
 

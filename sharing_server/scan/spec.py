@@ -71,7 +71,7 @@ class ScanSpec:
     """Which files of a table are wanted.
 
     The predicates and the limit are hints: they narrow a snapshot only as far as is provably safe,
-    and a range not at all. `after` and `repeating` name a version even where history is not
+    and a range not at all. `after` and `refresh_of` name a version even where history is not
     shared, so a door may take them only from a token that it has sealed.
     """
 
@@ -84,4 +84,4 @@ class ScanSpec:
     """So many rows are enough."""
     page_size: int | None = None
     after: SnapshotCursor | RangeCursor | None = None
-    repeating: EarlierScan | None = None
+    refresh_of: EarlierScan | None = None

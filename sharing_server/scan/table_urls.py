@@ -53,9 +53,9 @@ class TableUrls:
 
 
 async def sign_urls(table: GrantedTable, scan: Scan, keyring: Keyring, endpoint: str) -> TableUrls:
-    """Presigned by the store where it can be, and otherwise this server's own, under `endpoint`.
+    """Picks a signer for each folder of a scan: its store's, or this server's under `endpoint`.
 
-    Call it last, so that no waiting eats into the life of the URLs.
+    The URLs' life starts here, so call it last. Each is signed only as it is asked for.
     """
     lifetime = table.settings.pre_signed_url_timeout_seconds
 
@@ -91,5 +91,5 @@ class _Signatures:
 
 
 def _paths(keys: pa.Array) -> pa.Array:
-    """Keys as URL paths. Signatures need every reserved character escaped, and keys spare '='."""
+    """Keys as URL paths. Signatures need "=" escaped too, which keys leave as it is."""
     return pc.replace_substring(keys, "=", "%3D")

@@ -51,6 +51,7 @@ def server(tmp_path_factory):
     with IdentityProvider() as idp:
         config = config_of(tables, rewriteLocation="copies", oidc=[idp.settings()], metricsPort=0)
         config["trustedProxies"] = ["127.0.0.1"]
+        config["limits"] = {"unauthenticatedPerSecond": 10**6}
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
         server = Server(["serve", "-c", "config.yaml"], folder)
         server.idp, server.content = idp, (plain.root / "1.parquet").read_bytes()

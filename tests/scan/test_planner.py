@@ -56,6 +56,19 @@ async def test_the_policy_binds_snapshots_ranges_and_descriptions(granted):
         await plan_snapshot(table, ScanSpec(at=2), ABLE)
 
 
+async def test_no_door_has_to_strip_the_statistics_of_a_dropped_column(granted, tmp_path):
+    commit = tmp_path / f"t/_delta_log/{4:020}.json"
+    commit.write_text(commit.read_text().replace("col-3", "col-8"))
+    table = await granted()
+    parts = (await plan_snapshot(table, ScanSpec(), ABLE)).files()
+    batches = (await plan_range(table, ScanSpec(VersionRange(4)), ABLE)).files()
+    for batch in (*(part.batch for part in parts), *(each.files for each in batches)):
+        assert ("col-2" in str(stats := batch["stats"].to_pylist()), "col-8" in str(stats)) == (
+            True,
+            False,
+        )
+
+
 async def test_pages_cover_what_a_predicate_keeps_and_a_limit_beside_it_is_ignored(granted):
     table, keys, after = await granted(), [], None
     in_germany = Comparison(("country",), "=", "DE", frozenset({"string"}))

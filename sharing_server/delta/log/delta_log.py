@@ -166,10 +166,9 @@ class DeltaLog:
         files = await list_log(self.folder, 0, version)
         listing = LogListing(0).including(file for file in files if file.name not in unusable)
         try:
-            listing.segment(version)
+            return await replay(replace(self, listing=listing), version)
         except (DamagedLog, VersionGone):
             raise damaged[checkpoint].with_traceback(None) from None
-        return await replay(replace(self, listing=listing), version)
 
     def _shortcut(self, version: int, most_steps: int) -> tuple[FileSet, list[CommitFile]] | None:
         """The nearest earlier version that is loaded already, and the steps from it."""

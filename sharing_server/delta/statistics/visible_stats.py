@@ -24,18 +24,20 @@ _ESCAPED_SCALAR = r'(?:[\w.+-]+|\\"(?:[^\\"]|\\u)*\\")'
 _LONGEST_PATTERN = 200_000
 
 
-def visible_stats(batch: FileBatch, schema: Schema) -> pa.Array:
+def with_visible_stats(batch: FileBatch, schema: Schema) -> FileBatch:
+    """The batch without other columns' statistics; the very same if it has none."""
     shape, pattern = _allowed(schema)
-    stats = batch["stats"]
 
-    def derive() -> pa.Array | None:
+    def derive() -> FileBatch | None:
         # The pattern clears most files at once. The rest are parsed, and often prove clean too.
+        stats = batch["stats"]
         clean = pc.match_substring_regex(stats.view(pa.binary()), pattern)
         stripped = rewrite_unless(clean, stats, stats, lambda escaped: _stripped(escaped, shape))
-        return None if stripped is stats or stripped.equals(stats) else stripped
+        is_same = stripped is stats or stripped.equals(stats)
+        return None if is_same else batch.with_columns(stats=stripped)
 
     changed = batch.memo(("visible stats", shape), derive)
-    return stats if changed is None else changed
+    return batch if changed is None else changed
 
 
 @lru_cache(maxsize=256)
