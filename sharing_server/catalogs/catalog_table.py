@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from sharing_server.catalogs.ratified import RatifiedFolder
 from sharing_server.catalogs.unity import CatalogEntry, UnityCatalog
 from sharing_server.delta.cache import Cache
-from sharing_server.delta.log.listing import LOG_DIRECTORY
+from sharing_server.delta.log.listing import LogListing, list_log
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
 from sharing_server.errors import BrokenTable, SharingError, Unavailable
@@ -70,12 +70,10 @@ class CatalogTable(Table):
         if not self._is_managed:
             self.forget()
         folder.entry, self._is_managed = entry, True
-        if (
-            entry.latest == 0
-            and not self.is_open
-            and not await folder.files(LOG_DIRECTORY, "", ":")
-        ):
-            return None  # Log cleanup has taken version 0.
+        if entry.latest == 0 and not self.is_open:
+            listing = LogListing(0).including(await list_log(folder, 0))
+            if listing.latest is None:
+                return None  # Log cleanup has taken version 0.
         snapshot = await super()._checked()
         self._require_reached(snapshot, entry)
         return snapshot if snapshot.configuration.is_catalog_managed else None

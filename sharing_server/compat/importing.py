@@ -17,7 +17,8 @@ from typing import Any
 from sharing_server.compat.renaming import PACKAGE, warn, with_released_names
 from sharing_server.compat.table import RELEASED
 
-_MODULES = {f"{PACKAGE}.{name.partition(':')[0]}" for name in RELEASED}
+_SUCCESSORS = {now.place: now for now in RELEASED.values() if now.place and now.members}
+_MODULES = {f"{PACKAGE}.{name.partition(':')[0]}" for name in (*RELEASED, *_SUCCESSORS)}
 
 
 def install() -> None:
@@ -54,6 +55,9 @@ class _KeptModuleLoader(SourceFileLoader):
         for name in _names_with_rows(short):
             if (now := RELEASED[f"{short}:{name}"]).place is None:
                 setattr(module, name, with_released_names(getattr(module, name), now))
+        for place, now in _SUCCESSORS.items():
+            if place.startswith(f"{short}:"):  # Methods that have stayed may return this class.
+                with_released_names(getattr(module, place.partition(":")[2]), now)
         vars(module)["__getattr__"] = partial(_moved_name, short)
 
 

@@ -5,6 +5,7 @@ say.
 """
 
 import io
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from sharing_server.errors import ConfigError
 Place = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
 
+# YAML allows spaces on these lines, but ruamel takes them for the block's indentation.
+_BLANK_START_OF_BLOCK = re.compile(rb"[|>][+-]?\r?\n(?: *\r?\n)+")
+
 warnings.filterwarnings("error", category=ReusedAnchorWarning)  # Either could be meant.
 
 
@@ -26,7 +30,9 @@ def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
     """The values, and the line that each is on."""
     lines: dict[Place, int] = {(): 1}
     try:
-        root = YAML(typ="safe", pure=True).compose(content)
+        yaml = YAML(typ="safe", pure=True)
+        yaml.version = (1, 1)
+        root = yaml.compose(_BLANK_START_OF_BLOCK.sub(lambda m: m[0].replace(b" ", b""), content))
         return _plain(root, (), lines) if root else {}, lines
     except RecursionError:
         raise ConfigError(f"{path}: an anchor refers to itself") from None
@@ -34,7 +40,9 @@ def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
         raise ConfigError(f"{path}: two anchors have the same name; rename one") from None
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}:{line}: cannot be read: {error.problem}") from None
+        raise ConfigError(
+            f"{path}:{line}: cannot be read: {error.problem or error.context}"
+        ) from None
     except ReaderError as error:
         raise ConfigError(f"{path}: {error.reason}; save the file as UTF-8") from None
 

@@ -49,7 +49,8 @@ def parse_sql_hint(hint: str) -> Predicate:
 
 
 def _condition(tokens: Tokens) -> Predicate:
-    if _is_subquery(tokens):
+    # An AND may belong to a CASE, whose END cannot be told from a column of that name.
+    if _is_subquery(tokens) or Token("word", "CASE") in tokens:
         return Unknown()
     for word, joined in (("OR", Or), ("AND", And)):
         if len(parts := _split(tokens, Token("word", word))) > 1:

@@ -10,12 +10,12 @@ _TOKEN = re.compile(
     |(?P<unclosed>/\*)
     |(?P<name>`(?:[^`]|``)*`)
     |(?P<string>'[^']*'|"[^"]*")
-    |(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?!(?u:[\w.])))
+    |(?P<number>(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d+)?(?!(?u:[\w.])))
     |(?P<word>(?u:\w+))
     |(?P<symbol><=>|<>|[<>=!]=|::|[^'"`;])""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
-_CLOSERS = {"(": ")", "[": "]", "{": "}", "CASE": "END"}
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 Kind = Literal["name", "string", "number", "word", "symbol", "group"]
 
@@ -41,7 +41,9 @@ def tokens_of(sql: str) -> tuple[Token, ...]:
         if found.lastgroup == "space":
             continue
         token = _token(found)
-        mark = token.text if token.kind in ("word", "symbol") else ""
+        if token.kind == "word" and tokens[-1:] == [Token("symbol", ".")]:
+            token = Token("name", token.text)  # A field, though it be called `and`.
+        mark = token.text if token.kind == "symbol" else ""
         if mark in _CLOSERS:
             open_groups.append((mark, []))
             if len(open_groups) > _DEEPEST + 1:

@@ -30,14 +30,14 @@ class Location:
     @classmethod
     def of(cls, scheme: str, bucket: str, path: str) -> Self:
         scheme = scheme.lower()
-        path = posixpath.normpath(f"/{path}").strip("/")
         match STORE_KINDS.get(scheme):
             case "s3":
                 scheme = "s3"
             case "azure":  # An account's two hosts serve the same containers.
                 scheme = "abfss" if "@" in bucket else "az"
                 bucket = bucket.lower().replace(".blob.", ".dfs.")
-        return cls(scheme, bucket, path)
+                path = path.replace("\\", "/")  # As Azure reads it.
+        return cls(scheme, bucket, posixpath.normpath(f"/{path}").strip("/"))
 
     def __str__(self) -> str:
         return f"/{self.path}" if self.is_local else f"{self.scheme}://{self.bucket}/{self.path}"

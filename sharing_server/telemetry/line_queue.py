@@ -23,12 +23,15 @@ class LineQueue:
         self._changed = threading.Condition()
 
     def put(self, line: bytes) -> bool:
-        """False if the sink is so far behind that there is no room for the line."""
+        """False if the sink is too far behind, or the system has no thread to spare."""
         with self._changed:
             if self._waiting_bytes + len(line) > _MOST_WAITING_BYTES:
                 return False
             if not self._has_thread:
-                threading.Thread(target=self._run, name="lines", daemon=True).start()
+                try:
+                    threading.Thread(target=self._run, name="lines", daemon=True).start()
+                except RuntimeError:
+                    return False
                 self._has_thread = True
             if not self._waiting:
                 self._changed.notify_all()

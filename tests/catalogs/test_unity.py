@@ -178,6 +178,7 @@ def test_a_managed_table_whose_writers_do_not_tell_the_catalog(serve, tmp_path, 
         log.append(1), log.append(2)
         if is_cleaned_up:
             log.checkpoint(), log.clean_up(before=2)
+            log.path(2).with_name(f".{log.path(2).name}.crc").write_text("as Hadoop leaves it")
         for server in (warm, serve({"t": table}, catalogs=catalog.settings())):
             assert (server.version().version, column(server.rows())) == (2, [1, 2])
         log.commit(protocol("catalogManaged"))

@@ -47,3 +47,16 @@ def test_a_program_written_against_the_release_runs_with_warnings(tmp_path):
 def test_a_name_that_never_was_is_still_an_error(module):
     with pytest.raises(ImportError):
         exec(f"from sharing_server.{module} import Absent")
+
+
+def test_a_program_that_imports_no_moved_name_finds_released_members(tmp_path):
+    program = f"""
+import asyncio
+from sharing_server.delta.cache import Cache
+from sharing_server.delta.table import PathTable
+from sharing_server.storage.local import LocalFolder
+from sharing_server.storage.location import Location
+table = PathTable(LocalFolder(Location.parse("{People(tmp_path / "t")}")), Cache(10**8))
+print(asyncio.run(table.head()).definition.mapped)
+"""
+    assert python("-c", program).stdout == "True\n"

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from sharing_server.config.document import Section, read_document
 from sharing_server.config.settings import Settings
+from sharing_server.config.yaml_text import parse_yaml
 from sharing_server.errors import ConfigError
 from tests.support.manual import PROJECT
 from tests.support.servers import config_of
@@ -215,3 +216,8 @@ def test_only_a_slip_is_respelled_and_never_an_opposite(load, key, advice):
 def test_a_url_is_not_taken_for_a_folder(load, key):
     with pytest.raises(ConfigError, match="is a URL"):
         load(f"version: 1\n{key}: s3://lake/x")
+
+
+@pytest.mark.parametrize("text", ["a: |\n \n  x\n", "a: >-\r\n \r\n  x\r\n", '{"a":"x"}'])
+def test_yaml_is_read_as_the_first_release_read_it(text, tmp_path):
+    assert parse_yaml(text.encode(), tmp_path)[0] == yaml.safe_load(text)

@@ -6,6 +6,7 @@ import resource
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 import requests
@@ -134,3 +135,13 @@ def test_malformed_requests_do_not_flood_the_log(serve, log):
             connection.sendall(b"GET / HTTP/1.1\r\nno colon\r\n\r\n")
             assert b"400" in connection.recv(100)
     assert 0 < server.log.count("malformed HTTP") < 30
+
+
+async def test_a_record_is_logged_if_no_thread_can_write_it(in_process, log, monkeypatch, caplog):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    client = await in_process({"t": log})
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert (await client.get("/shares")).status == 200
+    assert '"status":200' in caplog.text

@@ -15,7 +15,7 @@ ORDERED = NUMBERS | TIMESTAMPS | {"boolean", "string", "date"}
 _MOST_DIGITS = 38
 
 # Python also takes underscores, other scripts' digits and week dates, which no engine means.
-_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|Infinity|inf)|NaN", re.ASCII)
+_NUMBER = re.compile(r"[+-]?((\d++(\.\d*+)?|\.\d++)([eE][+-]?\d+)?|Infinity|inf)|NaN", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 
 

@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 import requests
 
+from sharing_server.delta.actions.keys import key_of
 from sharing_server.storage.local import LocalFolder
+from sharing_server.storage.location import Location
 from tests.support.features import People
 from tests.support.logs import Log, add, cdc, field, masked, metadata, minute, protocol
 from tests.support.rows import column
@@ -187,3 +189,11 @@ def test_nor_does_a_link_lead_into_the_log(serve, log):
 def test_a_dbfs_path_is_refused_with_the_remedy(serve, log, path):
     log.commit(add(path))
     assert "only Databricks can resolve" in serve({"t": log}).query().refusal()
+
+
+@pytest.mark.parametrize(
+    ("path", "key"),
+    [("_delta_log%5C0.json", "_delta_log/0.json"), ("..%5Cu%5Ca", "az://box/u/a"), ("a\\b", "a/b")],
+)
+def test_a_backslash_separates_folders_on_azure(path, key):
+    assert key_of(path, Location.parse("az://box/t")) == key
