@@ -1,5 +1,12 @@
 """Binds a server's ports, and runs it in this process or in workers."""
 
+import logging
+import re
+import socket
+from ipaddress import ip_address
+
+import aiohttp
+
 from sharing_server.api.server import bind, run
 from sharing_server.api.tls import tls_context
 from sharing_server.cli.worker import Companion, Launch, work
@@ -7,6 +14,10 @@ from sharing_server.cli.workers import supervise
 from sharing_server.config.files import ConfigFiles
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.tokens.keyring import Keyring
+
+logger = logging.getLogger(__name__)
+
+_MENDED_AIOHTTP = (3, 14, 1)
 
 
 def launch(files: ConfigFiles, *companions: Companion, workers: int = 1) -> None:
@@ -16,6 +27,7 @@ def launch(files: ConfigFiles, *companions: Companion, workers: int = 1) -> None
     if settings.metrics_port is not None:
         metrics_listener = bind(settings.metrics_listen or settings.listen, settings.metrics_port)
         ports["metrics_port"] = metrics_listener.getsockname()[1]
+    _warn_of_old_aiohttp([listener, metrics_listener or listener])
     files.settings = settings.model_copy(update=ports)
 
     plan = Launch(files, Keyring.from_settings(settings), listener, metrics_listener)
@@ -26,3 +38,15 @@ def launch(files: ConfigFiles, *companions: Companion, workers: int = 1) -> None
     tls_context(settings)
     AuditLog.from_settings(settings)
     run(supervise(plan, workers, companions))
+
+
+def _warn_of_old_aiohttp(listeners: list[socket.socket]) -> None:
+    version = tuple(map(int, re.findall(r"\d+", aiohttp.__version__)))
+    is_exposed = any(not ip_address(each.getsockname()[0]).is_loopback for each in listeners)
+    if is_exposed and version < _MENDED_AIOHTTP:
+        logger.warning(
+            "aiohttp %s lacks the request-parsing fixes of 3.14.1, and this server listens beyond "
+            "loopback. Run it from an environment without the delta-sharing client, which holds "
+            "aiohttp back, and there: pip install --upgrade 'aiohttp>=3.14.1'",
+            aiohttp.__version__,
+        )

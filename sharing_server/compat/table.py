@@ -150,6 +150,7 @@ RELEASED = {
     "protocol.views:Candidates": Now(
         "scan.sources:Candidates", members=_CONFIGURATION, arguments=_CONFIGURATION
     ),
+    "rewrite.columns": Now("rows.columns"),
     "rewrite.copying:can_stay": Now(arguments={"order": "task"}),
     "rewrite.copying:could_stay": Now(arguments={"order": "task"}),
     "rewrite.copying:write_copy": Now(arguments={"order": "task"}),

@@ -39,7 +39,9 @@ async def read_changes(
     selected = await asyncio.to_thread(lambda: [_selected(c, change_feed) for c in commits])
     changes = []
     for version, commit, files in zip(versions, commits, selected, strict=True):
-        if version > first:
+        if commit.metadata and not commit.metadata.get("schemaString"):
+            configuration = await log.configuration(version)
+        elif version > first:
             configuration = configuration.updated(commit.protocol, commit.metadata, version)
         if (
             files["size"].null_count

@@ -1,4 +1,4 @@
-"""What can be wrong with a data file. A failure of the server is never blamed on one."""
+"""What a recipient is told when a file cannot be copied."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,25 +6,20 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from sharing_server.errors import BrokenTable, OutOfResources, UnsupportedTable
+from sharing_server.rows.faults import (
+    LARGEST_VALUE_BYTES,
+    SchemaMismatch,
+    Undecodable,
+    UnknownCalendar,
+    Unreadable,
+    ValueTooLarge,
+)
 
-
-class Undecodable(ValueError):
-    """The file's bytes are not valid Parquet."""
-
-
-class SchemaMismatch(ValueError):
-    """The file is valid Parquet, but does not hold what the log says that it does."""
-
-
-@contextmanager
-def decoding() -> Iterator[None]:
-    """Goes around the calls that decode a file, and around nothing else."""
-    try:
-        yield
-    except (pa.ArrowInvalid, UnicodeError, OSError) as error:
-        if getattr(error, "errno", None):  # From the system, and not from the decoder.
-            raise
-        raise Undecodable(str(error)) from None
+# A fault's own text may name a hidden column, so only the operator gets that.
+_CAUSES: dict[type, str] = {
+    ValueTooLarge: f"holds a value of over {LARGEST_VALUE_BYTES >> 20} MiB",
+    UnknownCalendar: "has times in Spark's legacy calendar, in an unknown zone",
+}
 
 
 @contextmanager
@@ -38,8 +33,9 @@ def explained(name: str) -> Iterator[None]:
     except SchemaMismatch as error:
         message = "A file of this table does not fit its schema. The provider must rewrite it."
         raise BrokenTable(message, detail=f"{name}: {error}") from None
-    except pa.ArrowNotImplementedError as error:
-        message = "A file of this table uses a part of Parquet that this server cannot copy."
+    except (Unreadable, pa.ArrowNotImplementedError) as error:
+        cause = _CAUSES.get(type(error), "uses a part of Parquet")
+        message = f"A file of this table {cause}, which this server cannot copy."
         raise UnsupportedTable(message, detail=f"{name}: {error}") from None
     except (MemoryError, OSError) as error:
         raise OutOfResources(error) from None

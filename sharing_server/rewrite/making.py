@@ -17,10 +17,11 @@ from sharing_server.delta.parquet.ranged_reads import open_columns
 from sharing_server.errors import BrokenTable
 from sharing_server.policy.confinement import require_outside_logs
 from sharing_server.rewrite.copying import can_stay, could_stay, write_copy
-from sharing_server.rewrite.faults import decoding, explained
+from sharing_server.rewrite.faults import explained
 from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask
+from sharing_server.rows.faults import decoding
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.storage.local import LocalFolder
 

@@ -84,6 +84,8 @@ class S3Signer:
         *,
         requester_pays: bool = False,
     ) -> None:
+        if keys.expires:  # Some clients go by what the URL says of its own end.
+            seconds = max(1, min(seconds, int(keys.expires.timestamp()) - signed_at))
         service = f"{region}/s3/aws4_request"
         request = self._request = PresignedGet(
             prefix,
@@ -99,8 +101,6 @@ class S3Signer:
         self.prefix = prefix
         self.query = request.query
         self.expires_ms = request.expires_ms
-        if keys.expires:
-            self.expires_ms = min(self.expires_ms, int(keys.expires.timestamp() * 1000))
 
         key = f"AWS4{keys.secret_access_key}".encode()
         for part in request.scope.split("/"):

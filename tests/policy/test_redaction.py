@@ -199,7 +199,7 @@ def test_a_dotted_name_hides_all_that_it_could_mean(serve, tmp_path):
 
 
 def test_a_filter_reads_only_the_fields_that_it_names(serve, tmp_path):
-    inner = struct(field("n", "long"), field(SECRET, "variant"))
+    inner = struct(field("n", "long"), field(SECRET, "time(6)"))
     log = Log(
         tmp_path / "t", protocol("variantType"), metadata(field("id", "long"), field("a", inner))
     )

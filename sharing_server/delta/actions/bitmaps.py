@@ -1,8 +1,10 @@
 """Reads which rows a deletion vector marks (Delta protocol, "Deletion Vector Format")."""
 
+import io
 import struct
 import zlib
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from pyroaring import BitMap64
 
@@ -34,14 +36,26 @@ class DeletionVector:
         return self._decoded(data[: self.dv_size])
 
     async def stored_rows(self, folder: Folder, file: FileInfo) -> BitMap64:
+        span = self._span(file.name, file.size)
+        return self._unframed(await folder.read(file, *span), file.name)
+
+    def rows_in(self, file: BinaryIO) -> BitMap64:
+        """Reads the vector from its file, which is at hand."""
+        start, end = self._span("its file", file.seek(0, io.SEEK_END))
+        file.seek(start)
+        return self._unframed(file.read(end - start), "its file")
+
+    def _span(self, name: str, size: int) -> tuple[int, int]:
         start = self.dv_offset or _FIRST_OFFSET
         end = start + 4 + self.dv_size + 4
-        if not 0 < start < start + 8 <= end <= file.size:
-            raise _corrupt(f"{file.name} is too short")
-        framed = await folder.read(file, start, end)
+        if not 0 < start < start + 8 <= end <= size:
+            raise _corrupt(f"{name} is too short")
+        return start, end
+
+    def _unframed(self, framed: bytes, name: str) -> BitMap64:
         data = framed[4:-4]
         if framed != struct.pack(">I", len(data)) + data + struct.pack(">I", zlib.crc32(data)):
-            raise _corrupt(f"{file.name} fails its checksum")
+            raise _corrupt(f"{name} fails its checksum")
         return self._decoded(data)
 
     def _decoded(self, data: bytes) -> BitMap64:

@@ -110,11 +110,21 @@ class DeltaLog:
         for commit in await self.commits([step.file for step in steps]):
             protocol, metadata = commit.protocol or protocol, commit.metadata or metadata
 
+        # Some writers create a table without a schema, and give it one with its first rows.
+        lacks_schema = metadata and not metadata.get("schemaString") and version < self.latest
+        if lacks_schema and await self._has_never_had_files(version):
+            return await self.configuration(version + 1)
+
         if checkpoint and not known and not (protocol and metadata):
             known = await self.configuration(checkpoint.version)
         if known:
             return known.updated(protocol, metadata, version)
         return TableConfiguration(protocol, metadata, version)
+
+    async def _has_never_had_files(self, version: int) -> bool:
+        checkpoint, steps = self.listing.segment(version)
+        commits = await self.commits([step.file for step in steps])
+        return checkpoint is None and not any(len(commit.files) for commit in commits)
 
     async def _load_files(self, segment: LogSegment, version: int) -> FileSet:
         checkpoint, steps = segment

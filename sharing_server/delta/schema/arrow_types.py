@@ -1,5 +1,6 @@
 """A table's columns, and values of them, as Arrow has them."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -8,6 +9,8 @@ import pyarrow as pa
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import parse_value
 from sharing_server.errors import Unsupported
+
+VARIANT = pa.struct(pa.field(name, pa.binary(), nullable=False) for name in ("value", "metadata"))
 
 _PRIMITIVES = {
     "boolean": pa.bool_(),
@@ -18,30 +21,46 @@ _PRIMITIVES = {
     "float": pa.float32(),
     "double": pa.float64(),
     "string": pa.string(),
+    "char": pa.string(),
+    "varchar": pa.string(),
     "binary": pa.binary(),
     "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
     "timestamp_ntz": pa.timestamp("us"),
     "void": pa.null(),
+    "variant": VARIANT,
 }
+# As Spark stores them: a count of months, or of microseconds.
+_INTERVALS = {
+    **dict.fromkeys(("year", "month"), pa.int32()),
+    **dict.fromkeys(("day", "hour", "minute", "second"), pa.int64()),
+}
+
+
+def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
+    return pa.schema([(column.name, arrow_type(column)) for column in columns])
 
 
 def arrow_type(column: Column) -> pa.DataType:
     """A column's Arrow type, with logical names, and with nulls wherever Arrow allows them."""
     inner = [arrow_type(child) for child in column.children]
-    match column.type:
-        case "struct":
+    match column.type.split():
+        case ["struct"]:
             return pa.struct(zip((child.name for child in column.children), inner, strict=True))
-        case "array":
+        case ["array"]:
             return pa.list_(*inner)
-        case "map":
+        case ["map"]:
             return pa.map_(*inner)
-        case "decimal":
+        case ["udt"] if inner:
+            return inner[0]
+        case ["interval", unit, *_] if unit in _INTERVALS:
+            return _INTERVALS[unit]
+        case ["decimal"]:
             return pa.decimal128(*map(int, (column.parameters or "10,0").rstrip(")").split(",")))
     if column.type not in _PRIMITIVES:
         raise Unsupported(
-            f"The column {column.name} has the type {column.type}, which a plain copy of this "
-            "table cannot hold. The provider can leave it out with hideColumns."
+            f"The column {column.name} has the type {column.type}, whose values cannot be read "
+            "here. The provider can leave it out with hideColumns."
         )
     return _PRIMITIVES[column.type]
 

@@ -12,13 +12,13 @@ _PARTS = {"array": ("elementType",), "map": ("keyType", "valueType")}
 
 @dataclass(frozen=True)
 class Column:
-    """A field of the schema, or the element, key or value of one."""
+    """A field of the schema, or the element, key, value or stored type of one."""
 
     name: str
     physical_path: tuple[str, ...]
     """The name in data files, statistics and partition values, after those of its parents."""
     type: str
-    """A primitive's name without parameters, or struct, array or map."""
+    """A primitive's name without parameters, or struct, array, map or udt."""
     parameters: str = ""
     children: tuple["Column", ...] = ()
     widened: bool = False
@@ -82,6 +82,8 @@ def _column(
     if not isinstance(kind, str):
         if kind["type"] == "struct":
             children = _fields(kind, path, mapped)
+        elif kind["type"] == "udt" and "sqlType" in kind:  # Mapping does not reach into one.
+            children = (_column("sqlType", kind["sqlType"], {}, path, mapped=False),)
         else:
             parts = _PARTS.get(kind["type"], ())
             children = tuple(_column(part, kind[part], {}, path, mapped) for part in parts)

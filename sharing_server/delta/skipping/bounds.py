@@ -13,6 +13,8 @@ from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import FLOATS, INTEGERS, NUMBERS
 from sharing_server.delta.skipping.intervals import (
     MILLISECOND,
+    MINUTE,
+    WHOLE_MINUTE_OFFSETS_SINCE,
     Point,
     interval_of,
     relative_error,
@@ -110,16 +112,19 @@ def _widened(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, p
         stem = pc.utf8_rtrim(high, _TIE_BREAKERS).view(pa.binary())
         return low.view(pa.binary()), pc.binary_join_element_wise(stem, b"\xff", b"")
     try:
-        return _times(low, column, -MILLISECOND), _times(high, column, MILLISECOND)
+        return _times(low, column, -1), _times(high, column, 1)
     except pa.ArrowInvalid:
         return _intervals(low.to_pylist(), column)[0], _intervals(high.to_pylist(), column)[1]
 
 
-def _times(texts: pa.Array, column: Column, slack: int) -> pa.Array:
+def _times(texts: pa.Array, column: Column, outwards: int) -> pa.Array:
     if column.type == "date":
         return texts.cast(pa.date32()).cast(pa.int32()).cast(pa.int64())
     zone = "UTC" if column.type == "timestamp" else None
-    return pc.add(texts.cast(pa.timestamp("us", zone)).cast(pa.int64()), slack)
+    micros = texts.cast(pa.timestamp("us", zone)).cast(pa.int64())
+    is_rough = pc.and_(pc.less(micros, WHOLE_MINUTE_OFFSETS_SINCE), zone is not None)
+    slack = pc.if_else(is_rough, MILLISECOND + MINUTE, MILLISECOND)
+    return pc.add(micros, pc.multiply(slack, outwards))
 
 
 def _intervals(texts: list[str | None], column: Column) -> tuple[pa.Array, pa.Array]:

@@ -16,6 +16,9 @@ from sharing_server.delta.schema.values import FLOATS, parse_value
 Point = int | float | bytes
 
 MILLISECOND = 1_000
+# Zones' offsets could have seconds until 1972, and writers leave those out of what they print.
+WHOLE_MINUTE_OFFSETS_SINCE = 94_694_400_000_000
+MINUTE = 60_000_000
 _WIDEST_ZONE_OFFSET = 18 * 3600 * 1_000_000
 _SMALLEST_NORMAL_FLOAT = 2.0**-126
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -62,4 +65,6 @@ def _timestamp_interval(value: datetime, column: Column) -> tuple[int, int]:
     # An instant without a zone, or a wall-clock time with one, depends on some session's zone.
     zone_is_certain = (value.tzinfo is None) == (column.type == "timestamp_ntz")
     slack = MILLISECOND + (0 if zone_is_certain else _WIDEST_ZONE_OFFSET)
+    if column.type == "timestamp" and micros < WHOLE_MINUTE_OFFSETS_SINCE:
+        slack += MINUTE
     return micros - slack, micros + slack

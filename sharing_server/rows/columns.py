@@ -6,15 +6,19 @@ import pyarrow as pa
 
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column
-from sharing_server.rewrite.faults import SchemaMismatch
+from sharing_server.rows.calendars import Calendar
+from sharing_server.rows.faults import SchemaMismatch
+from sharing_server.rows.variants import unshredded
 
 _IS_NESTED_AS = {"struct": pa.types.is_struct, "array": pa.types.is_list, "map": pa.types.is_map}
+_GREGORIAN = Calendar()
+_ANY_INTEGER = pa.decimal128(20, 0)
 
 
 def position_of(column: Column, fields: Iterable[pa.Field], by_id: bool) -> int | None:
     """Which of a file's fields holds a column. None if the file is older than the column."""
     fields = list(fields)
-    if by_id:
+    if by_id and column.field_id is not None:
         ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields]
         if not any(ids):
             raise SchemaMismatch("its columns are mapped by id, but it has no field ids")
@@ -25,14 +29,20 @@ def position_of(column: Column, fields: Iterable[pa.Field], by_id: bool) -> int 
     return loose if exact is None else exact
 
 
-def conformed(stored: pa.StructArray | pa.RecordBatch, column: Column, by_id: bool) -> pa.Array:
+def conformed(
+    stored: pa.StructArray | pa.RecordBatch,
+    column: Column,
+    by_id: bool,
+    calendar: Calendar = _GREGORIAN,
+) -> pa.Array:
     """One of the columns that are stored side by side."""
     is_batch = isinstance(stored, pa.RecordBatch)
     fields = stored.schema if is_batch else stored.type
     position = position_of(column, fields, by_id) if len(fields) else None
     if position is None:
         return pa.nulls(len(stored), arrow_type(column))
-    return _converted((stored.columns if is_batch else stored.flatten())[position], column, by_id)
+    values = (stored.columns if is_batch else stored.flatten())[position]
+    return converted(values, column, by_id, calendar)
 
 
 def is_stored_plainly(fields: Iterable[pa.Field], columns: Sequence[Column]) -> bool:
@@ -41,30 +51,48 @@ def is_stored_plainly(fields: Iterable[pa.Field], columns: Sequence[Column]) -> 
     return all(f.name in by_name and _is_plain(f.type, by_name[f.name]) for f in fields)
 
 
-def _converted(values: pa.Array, column: Column, by_id: bool) -> pa.Array:
+def converted(values: pa.Array, column: Column, by_id: bool, calendar: Calendar) -> pa.Array:
+    """A column's stored values in its Arrow type."""
     kind = arrow_type(column)
-    if values.null_count == len(values):
+    if values.null_count == len(values) or column.type == "void":
         return pa.nulls(len(values), kind)
+    if column.type == "udt":
+        return converted(values, column.children[0], by_id, calendar)
+    if column.type == "variant" and pa.types.is_struct(values.type):
+        return unshredded(values)
     if not column.children:
         try:
-            # Some writers store nanoseconds, which Delta has no use for.
-            return values.cast(kind, safe=not pa.types.is_timestamp(values.type))
+            return _cast(calendar.rebased(values, column.type), kind)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
             raise _mismatch(column, values.type) from None
     if not _IS_NESTED_AS[column.type](values.type):
         raise _mismatch(column, values.type)
     if column.type == "struct":
-        children = [conformed(values, child, by_id) for child in column.children]
+        children = [conformed(values, child, by_id, calendar) for child in column.children]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
 
     values = pa.concat_arrays([values]) if values.offset else values
     parts = [values.values] if column.type == "array" else [values.keys, values.items]
-    inner = [_converted(*pair, by_id) for pair in zip(parts, column.children, strict=True)]
+    inner = [
+        converted(part, child, by_id, calendar)
+        for part, child in zip(parts, column.children, strict=True)
+    ]
     nested = pa.ListArray if column.type == "array" else pa.MapArray
     return nested.from_arrays(values.offsets.cast(pa.int32()), *inner, kind, mask=values.is_null())
 
 
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_binary(values.type) and pa.types.is_string(kind):
+        return values.view(kind)  # As in Spark, a string may hold any bytes.
+    if pa.types.is_integer(values.type) and pa.types.is_decimal(kind):
+        values = values.cast(_ANY_INTEGER)  # Else Arrow asks for room for the type, not the values.
+    # Some writers store nanoseconds, which Delta has no use for.
+    return values.cast(kind, safe=not pa.types.is_timestamp(values.type))
+
+
 def _is_plain(kind: pa.DataType, column: Column) -> bool:
+    if column.type == "udt" and column.children:
+        return _is_plain(kind, column.children[0])
     if column.children and not _IS_NESTED_AS[column.type](kind):
         return False
     if column.type == "struct":

@@ -1,0 +1,87 @@
+"""One Parquet file of a Delta table, read as batches of the table's logical columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyroaring import BitMap64
+
+from sharing_server.delta.schema.arrow_types import arrow_schema, arrow_type
+from sharing_server.delta.schema.columns import Column
+from sharing_server.rows.calendars import Calendar
+from sharing_server.rows.columns import converted, position_of
+from sharing_server.rows.faults import SchemaMismatch
+from sharing_server.rows.partitions import partition_value
+from sharing_server.rows.row_groups import RowGroups
+
+CHANGE_TYPE = Column("_change_type", ("_change_type",), "string")
+"""The column that a change file has beside the table's."""
+
+_WIDEST_FIXED_BYTES = 16
+
+
+class DataFile:
+    """A data file or a change file, with what the log says about it."""
+
+    def __init__(
+        self,
+        source: BinaryIO | pa.NativeFile,
+        partition: Mapping[Column, str | None] | None = None,
+        *,
+        by_id: bool = False,
+    ) -> None:
+        """`partition` has each partition column's value as logged. `by_id` is the mapping mode."""
+        self._groups = RowGroups(source)
+        self._partition = partition or {}
+        self._by_id = by_id
+        self.calendar = Calendar.of(self._groups.footer.metadata or {})
+
+    def batches(
+        self,
+        columns: Sequence[Column],
+        marked: BitMap64 | None = None,
+        *,
+        keep_marked: bool = False,
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows that are not `marked`, or else only those. A batch may be empty."""
+        marked = marked or BitMap64()
+        if marked and marked.max() >= self._groups.footer.num_rows:
+            raise SchemaMismatch("its deletion vector marks a row beyond its end")
+        constants = {c: partition_value(text, c) for c, text in self._partition.items()}
+        positions = [
+            None if c in constants else position_of(c, self._groups.fields, self._by_id)
+            for c in columns
+        ]
+        stored = sorted({position for position in positions if position is not None})
+        schema = arrow_schema(columns)
+        for index, span in enumerate(self._groups.spans()):
+            if marked.range_cardinality(span.start, span.stop) == (0 if keep_marked else len(span)):
+                continue
+            start = span.start
+            for batch in self._groups.read(index, stored, self._least_row_bytes(columns)):
+                arrays, count = dict(zip(stored, batch.columns, strict=True)), len(batch)
+                if marked:
+                    is_marked = _mask(marked, start, len(batch))
+                    keep = is_marked if keep_marked else pc.invert(is_marked)
+                    arrays, count = {k: v.filter(keep) for k, v in arrays.items()}, keep.true_count
+                start += len(batch)
+                values = [
+                    pa.repeat(constants.get(column, pa.scalar(None, arrow_type(column))), count)
+                    if position is None
+                    else converted(arrays[position], column, self._by_id, self.calendar)
+                    for column, position in zip(columns, positions, strict=True)
+                ]
+                yield pa.record_batch(values, schema)
+
+    def _least_row_bytes(self, columns: Sequence[Column]) -> int:
+        """Missing and partition columns take memory too, though the file does not hold them."""
+        leaves = sum(not part.children for column in columns for part in column.walk())
+        texts = sum(len(text or "") for text in self._partition.values())
+        return _WIDEST_FIXED_BYTES * leaves + texts
+
+
+def _mask(marked: BitMap64, start: int, count: int) -> pa.Array:
+    here = (marked & BitMap64(range(start, start + count))).to_array()
+    positions = pa.Array.from_buffers(pa.int64(), len(here), [None, pa.py_buffer(here)])
+    return pc.inverse_permutation(pc.subtract(positions, start), max_index=count - 1).is_valid()
