@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks import load, queries, rewriting
+from benchmarks import following, load, queries, rewriting
 from benchmarks.bench import Bench
 from benchmarks.report import HEADER, chart
 
@@ -15,6 +15,7 @@ BENCHMARKS = {
         *(queries.full_queries, queries.a_million_files, queries.windows),
         *(load.polling, load.heavy_replies, load.downloads, load.storage_requests),
         rewriting.rewriting,
+        *(following.mirroring, following.reading, following.commit_latency),
     )
 }
 

@@ -15,7 +15,7 @@ import yaml
 from tests.support.minio import KEY, SECRET, free_port
 from tests.support.nginx import nginx_command
 from tests.support.processes import eventually
-from tests.support.servers import TOKEN, config_of, route
+from tests.support.servers import TOKEN, Caller, config_of, route
 
 TOOLS = Path(__file__).parents[1] / "build/bench-tools/bin"
 _AUTHORIZATION = f"Authorization: Bearer {TOKEN}"
@@ -44,6 +44,9 @@ class Contender:
 
     def url(self, table, action):
         return f"{self.origin}/delta-sharing{route(table)}/{action}"
+
+    def profile_url(self, table, folder):
+        return Caller(f"{self.origin}/delta-sharing", TOKEN, folder).url(table)
 
     def query_command(self, table, capabilities="", encoding="identity", **body):
         headers = (

@@ -26,6 +26,7 @@ def rewriting(bench):
             return server.query("t"), server.peak_bytes() / 2**20
 
     small, large = (_table(bench.folder / f"rewrite{n}", n) for n in (4, 16))
+    repeating = _repeating(bench.folder / "repeating")
     size = (small.root / "file").stat().st_size / 1e6
     runs, theirs = zip(*sampled(lambda: (ours(small), plain())), strict=True)
     speeds = [size / seconds for seconds, _ in runs], [size / seconds for seconds in theirs]
@@ -36,6 +37,16 @@ def rewriting(bench):
     yield Ratio(
         "Peak memory for a file four times that", peaks[0], "for that", peaks[1], "MiB", at_most=1.2
     )
+    peaks = sampled(lambda: ours(repeating)[1] / 1024, 3)
+    work = "Peak memory for 4,000 rows that repeat 400 kB"
+    yield Ratio(work, peaks, "the budget", [0.6], "GiB", at_most=1)
+
+
+def _repeating(root):
+    log = Log(root, protocol("deletionVectors"), metadata(field("text", "string")))
+    texts = pa.DictionaryArray.from_arrays([0] * 4000, ["x" * 400_000])
+    log.commit(masked(log.data("file", text=texts), log.vector([0])))
+    return log
 
 
 def _table(root, groups):

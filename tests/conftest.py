@@ -23,6 +23,8 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_METADATA_ENDPOINT="http://127.0.0.1:9",  # These two are for deltalake's stores.
+    AZURE_MSI_ENDPOINT="http://127.0.0.1:9",
     AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
     CLOUDSDK_CONFIG=os.devnull,
     NO_GCE_CHECK="true",

@@ -7,6 +7,7 @@ import sys
 
 import delta_sharing
 import pytest
+from packaging.version import Version
 
 from tests.support.manual import PROJECT
 from tests.support.processes import eventually
@@ -44,12 +45,21 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
+def require_follow_alone(programs, url):
+    """The extras bring `follow`, but not the official client and its old aiohttp."""
+    frozen = subprocess.check_output([programs / "pip", "freeze"], text=True)
+    versions = dict(line.split("==") for line in frozen.splitlines() if "==" in line)
+    assert "delta-sharing" not in versions
+    assert Version(versions["aiohttp"]) >= Version("3.14.1")
+    follow = [programs / "sharing-server", "follow", url, "--available-now"]
+    assert len(subprocess.check_output(follow).splitlines()) == 11
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_serves_tables(tmp_path, source):
     call(sys.executable, "-m", "venv", tmp_path / "env")
-    call(
-        tmp_path / "env/bin/pip", "install", "--quiet", "--no-compile", source(tmp_path / "source")
-    )
+    install = (tmp_path / "env/bin/pip", "install", "--quiet", "--no-compile")
+    call(*install, source(tmp_path / "source"))
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     demo = subprocess.Popen(
         [tmp_path / "env/bin/sharing-server", "demo", "--port", "0"], cwd=tmp_path, env=env
@@ -63,6 +73,9 @@ def test_an_installed_copy_serves_tables(tmp_path, source):
             f"{profile}#demo.shop.customers", 1, use_delta_format=True
         )
         assert len(changes) == 5
+        if source is wheel:
+            call(*install, f"{next(tmp_path.glob('source/*.whl'))}[all]")
+            require_follow_alone(tmp_path / "env/bin", f"{profile}#demo.shop.customers")
     finally:
         demo.terminate()
         assert demo.wait(30) == 0

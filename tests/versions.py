@@ -43,9 +43,8 @@ if __name__ == "__main__":
 
     install = ("pip", "install", "--quiet", "--no-compile", "--no-warn-conflicts")
     python(*install, *(f"{tool}=={version(tool)}" for tool in TOOLS))
-    # In a step of its own, so that no test tool holds a dependency back or up. The official client
-    # is such a tool here, though `follow` depends on it.
-    python(*install, "--upgrade", *(each for each in wanted if each.name not in TOOLS))
+    # In a step of its own, so that no test tool holds a dependency back or up.
+    python(*install, "--upgrade", *wanted)
     python(*install, "--no-deps", "--editable", PROJECT)
     python("pip", "list", "--format", "freeze")
     python("pytest", "-n", 2)

@@ -2,15 +2,14 @@
 
 import math
 import sys
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from sharing_server.cli.options import FILE, FOLDER
-from sharing_server.errors import ConfigError
-
-_PATIENCE_SECONDS = 120
+from sharing_server.cli.options import FILE
+from sharing_server.errors import ConfigError, FollowError
 
 
 @click.command()
@@ -23,8 +22,15 @@ _PATIENCE_SECONDS = 120
 )
 @click.option(
     "--mirror",
-    type=FOLDER,
-    help="Keep a Delta table in this folder equal to the shared one, and print no rows.",
+    metavar="FOLDER|URL",
+    help="Keep a Delta table here equal to the shared one, and print no rows. "
+    "With PROFILE#SHARE or PROFILE#SHARE.SCHEMA, keep one for each table.",
+)
+@click.option(
+    "--exec",
+    "command",
+    metavar="COMMAND",
+    help="Give each batch to this shell command. The checkpoint moves only when it exits 0.",
 )
 @click.option("--available-now", is_flag=True, help="Stop once caught up.")
 @click.option(
@@ -38,31 +44,78 @@ def follow(
     table: str,
     checkpoint: Path | None,
     starting_version: int | None,
-    mirror: Path | None,
+    mirror: str | None,
+    command: str | None,
     available_now: bool,
     poll_seconds: float,
 ) -> None:
     """Print a shared table's rows and then its changes, as JSON lines."""
-    if mirror and (checkpoint or starting_version is not None):
+    if mirror is not None and (checkpoint or starting_version is not None):
         raise click.UsageError("A mirror keeps its own offset, and starts from a snapshot.")
-    if not (find_spec("delta_sharing") and find_spec("deltalake")):
+    if mirror is not None and command is not None:
+        raise click.UsageError("Give either --mirror or --exec.")
+    if command is not None and not command.strip():
+        raise click.UsageError("--exec needs a command. An empty one would drop every row.")
+    if not (find_spec("requests") and find_spec("deltalake")):
         raise ConfigError("follow needs its extra. In a clone, run: pip install '.[follow]'")
-    from sharing_server.follow.mirror import Mirror
-    from sharing_server.follow.mirror_table import MirrorTable
+    from sharing_server.follow.feed import PATIENCE_SECONDS
+    from sharing_server.follow.progress import Progress
+
+    prints_on_terminal = mirror is None and command is None and sys.stdout.isatty()
+    if sys.stderr.isatty() and not prints_on_terminal:
+        Progress.terminal = sys.stderr
+    pace = _Pace(available_now, poll_seconds, PATIENCE_SECONDS if available_now else math.inf)
+    if mirror is None:
+        _stream(table, checkpoint, starting_version, command, pace)
+    else:
+        _mirror(table, mirror, pace)
+
+
+@dataclass(frozen=True)
+class _Pace:
+    available_now: bool
+    poll_seconds: float
+    patience_seconds: float
+
+
+def _stream(
+    url: str, path: Path | None, starting_version: int | None, command: str | None, pace: _Pace
+) -> None:
+    from sharing_server.follow.loader import Loader
     from sharing_server.follow.offsets import Checkpoint
     from sharing_server.follow.remote import Remote
     from sharing_server.follow.stream import Stream
 
-    remote = Remote(table, poll_seconds, _PATIENCE_SECONDS if available_now else math.inf)
-    if mirror:
-        copy = Mirror(remote, MirrorTable(mirror, remote.name))
-        if not available_now:
-            copy.keep_up(poll_seconds)
-        copy.catch_up()
-        return
-    with Checkpoint(checkpoint, remote.name).locked() as offsets:
-        stream = Stream(remote, offsets, starting_version, sys.stdout.buffer)
+    remote = Remote(url, pace.poll_seconds, pace.patience_seconds)
+    with Checkpoint(path, remote.name).locked() as checkpoint:
+        output = Loader(command) if command else sys.stdout.buffer
+        stream = Stream(remote, checkpoint, starting_version, output)
         version = stream.catch_up()
-        while not available_now:
+        while not pace.available_now:
             remote.wait_past(version)
             version = stream.catch_up()
+
+
+def _mirror(url: str, place: str, pace: _Pace) -> None:
+    from sharing_server.follow.mirror import Mirror
+    from sharing_server.follow.mirror_store import mirror_location
+    from sharing_server.follow.mirror_table import MirrorTable
+    from sharing_server.follow.remote import Remote
+    from sharing_server.follow.share_mirror import ShareMirror
+
+    try:
+        root = mirror_location(place)
+    except ConfigError as error:
+        raise click.BadParameter(error.message, param_hint="--mirror") from None
+    if url.rpartition("#")[2].count(".") >= 2:
+        remote = Remote(url, pace.poll_seconds, pace.patience_seconds)
+        table = Mirror(remote, MirrorTable(root, remote.name))
+        if not pace.available_now:
+            table.keep_up(pace.poll_seconds)
+        table.catch_up()
+        return
+    tables = ShareMirror(url, root, pace.patience_seconds)
+    if not pace.available_now:
+        tables.keep_up(pace.poll_seconds)
+    if failed := tables.catch_up():
+        raise FollowError(f"These tables are not up to date: {', '.join(failed)}.")

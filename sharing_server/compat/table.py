@@ -118,6 +118,11 @@ RELEASED = {
     "delta.watcher:Watcher": Now(arguments={"head": "snapshot"}),
     "delta.z85": Now("delta.actions.z85"),
     "delta.visible_stats:visible_stats": Now("compat.adapters:visible_stats"),
+    "follow.downloads:with_local_files": Now("compat.follow:with_local_files"),
+    "follow.kernel": Now("compat.follow"),
+    "follow.reading": Now("compat.follow"),
+    "follow.replies:Piece": Now("follow.pieces:Piece"),
+    "follow.row_bag:RowBag": Now(members={"take_from": "compat.follow:take_from"}),
     "policy.policy:Policy": Now(
         members={"slice": "partition_filter", "view": "fingerprint"},
         arguments={"slice": "partition_filter", "definition": "configuration"},

@@ -1,56 +1,141 @@
-"""Fetches the files that actions name, so that the kernel reads only from a scratch folder.
+"""Fetches files a few ahead of their reader, into temporary files that have no name."""
 
-Left to fetch them itself, it would wait without end, take an error page for data, and look on this
-machine's disk for a URL that is not signed in a way it knows.
-"""
+import logging
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import BinaryIO
 
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
-import pyarrow.parquet as pq
 import requests
+from pyroaring import BitMap64
 
-from sharing_server.follow.replies import Json
+from sharing_server.delta.actions.bitmaps import DeletionVector
+from sharing_server.errors import BrokenTable
+from sharing_server.follow.definition import Json
+from sharing_server.follow.faults import PassingFault, Refused
+from sharing_server.follow.fresh_urls import FreshUrls
+from sharing_server.follow.pieces import Piece
+from sharing_server.follow.progress import Progress
 
-_PARALLEL = 8
+logger = logging.getLogger(__name__)
+
+_FILES_AHEAD = 8
+_BYTES_AHEAD = 256 << 20
+_CHUNK_BYTES = 1 << 20
 _TIMEOUTS = (10, 60)
+_ATTEMPTS = 4
+_PARQUET_MAGIC = b"PAR1"
 
 
-def with_local_files(actions: Iterable[Json], folder: Path) -> list[Json]:
-    files = [(kind, dict(file)) for action in actions for kind, file in action.items()]
-    vectors = [file.get("deletionVector") or {} for _, file in files]
-    data_urls = {file["path"] for _, file in files}
-    vector_urls = {each["pathOrInlineDv"] for each in vectors if each.get("storageType") == "p"}
-    paths = {url: folder / str(number) for number, url in enumerate(data_urls | vector_urls)}
-    with requests.Session() as session, ThreadPoolExecutor(_PARALLEL) as pool:
-        list(pool.map(lambda url: _download(session, url, paths[url]), paths))
-    for url in data_urls:
-        _widen_old_timestamps(paths[url])
+@dataclass(frozen=True)
+class Download:
+    """A piece's file, and the rows that each of its actions' vectors marks."""
 
-    for (_, file), vector in zip(files, vectors, strict=True):
-        path = paths[file["path"]]
-        file.update(path=path.name, size=path.stat().st_size)
-        if vector.get("storageType") == "p":
-            file["deletionVector"] = vector | {
-                "pathOrInlineDv": paths[vector["pathOrInlineDv"]].as_uri()
-            }
-    return [{kind: file} for kind, file in files]
+    piece: Piece
+    content: BinaryIO
+    marked: list[BitMap64]
 
 
-def _download(session: requests.Session, url: str, path: Path) -> None:
-    request = session.prepare_request(requests.Request("GET", url))
-    request.url = url  # Exactly as it was signed.
-    options = session.merge_environment_settings(url, {}, True, None, None)
-    with session.send(request, timeout=_TIMEOUTS, **options) as response, path.open("wb") as file:
-        response.raise_for_status()
-        file.writelines(response.iter_content(1 << 20))
+class Downloads:
+    """The downloads for one pass over some of a reply's pieces."""
+
+    def __init__(self, urls: FreshUrls, progress: Progress) -> None:
+        self._urls = urls
+        self._progress = progress
+        self._session = requests.Session()
+        self._is_abandoned = threading.Event()
+
+    def of(self, pieces: Iterable[Piece]) -> Iterator[Download]:
+        """Each file is closed when the next is asked for."""
+        ahead: deque[tuple[int, Future[Download]]] = deque()
+        pieces = iter(pieces)
+
+        def start_more() -> None:
+            while len(ahead) < _FILES_AHEAD and sum(size for size, _ in ahead) < _BYTES_AHEAD:
+                if (piece := next(pieces, None)) is None:
+                    return
+                ahead.append((piece.size, pool.submit(self._download, piece)))
+
+        pool = ThreadPoolExecutor(_FILES_AHEAD)
+        try:
+            start_more()
+            while ahead:
+                download = ahead.popleft()[1].result()
+                with download.content:
+                    start_more()
+                    yield download
+        finally:
+            self._is_abandoned.set()
+            for _, future in ahead:
+                future.add_done_callback(lambda f: f.exception() or f.result().content.close())
+            pool.shutdown(wait=False)
+            self._session.close()
+
+    def _download(self, piece: Piece) -> Download:
+        failures, reply = 0, None
+        while True:
+            piece, reply = self._urls.renewed(piece, failed=reply)
+            try:
+                return self._download_once(piece)
+            except (PassingFault, BrokenTable) as fault:
+                failures += 1
+                if failures == _ATTEMPTS or self._is_abandoned.is_set():
+                    cause = f"Cannot read the files of version {piece.version}: {fault}"
+                    raise Refused(cause) from None
+                logger.warning("Reading a file failed: %s Trying again.", fault)
+                self._is_abandoned.wait(0.125 * 2**failures)
+
+    def _download_once(self, piece: Piece) -> Download:
+        marked = [self._marked(file.get("deletionVector")) for _, file in piece.files]
+        with ExitStack() as unless_whole:
+            content = unless_whole.enter_context(tempfile.TemporaryFile())
+            self.fetch(piece.files[0][1]["path"], content)
+            content.seek(max(0, content.tell() - len(_PARQUET_MAGIC)))
+            if content.read() != _PARQUET_MAGIC:
+                raise PassingFault("what came is not a whole Parquet file.")
+            unless_whole.pop_all()
+        return Download(piece, content, marked)
+
+    def _marked(self, descriptor: Json | None) -> BitMap64:
+        if not descriptor:
+            return BitMap64()
+        where, offset = descriptor["pathOrInlineDv"], descriptor.get("offset")
+        size, count = descriptor["sizeInBytes"], descriptor["cardinality"]
+        if descriptor["storageType"] == "i":
+            return DeletionVector("", None, where, offset, size, count).inline_rows()
+        vector = DeletionVector("", where, None, offset, size, count)
+        with tempfile.TemporaryFile() as file:
+            self.fetch(where, file, vector.span)  # One file holds the vectors of many.
+            return vector.rows_in(file)
+
+    def fetch(self, url: str, file: BinaryIO, span: range | None = None) -> None:
+        """Writes an object, or at least a span of it, at the same place in a file."""
+        try:
+            with self._get(url, span) as response:
+                if not response.ok:
+                    raise PassingFault(
+                        f"{_shown(url)} gave {response.status_code} {response.reason}."
+                    )
+                file.seek(span.start if span and response.status_code == 206 else 0)
+                for chunk in response.iter_content(_CHUNK_BYTES):
+                    if self._is_abandoned.is_set():
+                        raise PassingFault("nobody waits for it any longer.")
+                    self._progress.advance(file.write(chunk))
+        except requests.RequestException as error:
+            raise PassingFault(f"no answer from {_shown(url)} ({type(error).__name__}).") from None
+
+    def _get(self, url: str, span: range | None) -> requests.Response:
+        headers = {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
+        request = requests.Request("GET", url, headers).prepare()
+        request.url = url  # Exactly as it was signed.
+        options = self._session.merge_environment_settings(url, {}, True, None, None)
+        return self._session.send(request, timeout=_TIMEOUTS, **options)
 
 
-def _widen_old_timestamps(path: Path) -> None:
-    """The kernel reads Spark's INT96 as nanoseconds, and so turns the year 9999 into 1816."""
-    with pq.ParquetFile(path, coerce_int96_timestamp_unit="us") as file:
-        if all(column.physical_type != "INT96" for column in file.schema):
-            return
-        rows = file.read()
-    pq.write_table(rows, path, store_schema=False)
+def _shown(url: str) -> str:
+    """Without its signature."""
+    return url.partition("?")[0]

@@ -8,21 +8,27 @@ from typing import Any, BinaryIO
 import orjson
 import pyarrow as pa
 
+from sharing_server.follow.raw_values import date_text, raw, time_text
+
 Convert = Callable[[Any], Any]
 
 _ROWS_AT_A_TIME = 4096
-_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_UTC_Z
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def write_rows(rows: pa.Table, output: BinaryIO) -> None:
-    convert = _converter(pa.struct(rows.schema))
-    for batch in rows.to_batches(_ROWS_AT_A_TIME):
-        output.writelines(orjson.dumps(convert(row), option=_OPTIONS) for row in batch.to_pylist())
+def write_rows(rows: pa.Table | pa.RecordBatch, output: BinaryIO) -> None:
+    names, converters = rows.schema.names, [_converter(field.type) for field in rows.schema]
+    for batch in pa.table(rows).to_batches(_ROWS_AT_A_TIME):
+        values = (raw(column).to_pylist() for column in batch.columns)
+        columns = [map(*pair) for pair in zip(converters, values, strict=True)]
+        objects = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+        output.writelines(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in objects)
     output.flush()
 
 
 def _converter(kind: pa.DataType) -> Convert:
+    """From a raw value of this type to what JSON can hold."""
     convert = _for_values(kind)
     return lambda value: None if value is None else convert(value)
 
@@ -42,4 +48,11 @@ def _for_values(kind: pa.DataType) -> Convert:
         return lambda number: number if math.isfinite(number) else _NON_FINITE[str(number)]
     if pa.types.is_decimal(kind):
         return lambda number: orjson.Fragment(f"{number:f}")
+    if pa.types.is_timestamp(kind):
+        per_second, zone = _PER_SECOND[kind.unit], "Z" if kind.tz else ""
+        return lambda count: time_text(count * 10**6 // per_second) + zone
+    if pa.types.is_date32(kind):
+        return date_text
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return lambda text: text.decode(errors="replace")
     return lambda value: b64encode(value).decode() if isinstance(value, bytes) else value

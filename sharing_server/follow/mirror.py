@@ -1,18 +1,15 @@
-"""Keeps a local Delta table equal to a shared one, from changes where it can."""
+"""Keeps a Delta table equal to a shared one, from changes where it can."""
 
 import logging
 import time
-from collections.abc import Iterator
-from functools import partial
 from typing import NoReturn
 
-import pyarrow as pa
-
-from sharing_server.follow.kernel import read_changes, read_snapshot
+from sharing_server.follow.faults import Refused
 from sharing_server.follow.mirror_table import MirrorTable, Source
-from sharing_server.follow.reading import read_all
-from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Refused, Remote
+from sharing_server.follow.remote import Remote
 from sharing_server.follow.replies import Reply
+from sharing_server.follow.rollbacks import mark_after, require_no_rollback
+from sharing_server.follow.windows import Window
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +20,7 @@ class Mirror:
     def __init__(self, remote: Remote, table: MirrorTable) -> None:
         self._remote = remote
         self._table = table
+        self._has_checked_source = False
 
     def catch_up(self) -> int:
         """Applies all that there is now, and gives the version reached."""
@@ -34,9 +32,11 @@ class Mirror:
             _require_continuity(held, latest)
             self._remote.require_version(held.version, latest.version)
             while held.version < latest.version:
-                held = self._apply(held, min(latest.version, held.version + VERSIONS_PER_REQUEST))
+                held = self._apply(held, Window.of_changes(self._remote, held.version + 1, latest))
+            if not self._has_checked_source:
+                self._require_no_rollback(held)
         except Refused as reason:
-            logger.warning("Taking a new snapshot. %s", reason)
+            logger.warning("Taking a new snapshot of %s. %s", self._remote.name, reason)
             return self._take_snapshot()
         return held.version
 
@@ -49,29 +49,26 @@ class Mirror:
                 logger.warning("%s Trying again.", reason)
                 time.sleep(pause_seconds)
 
-    def _apply(self, held: Source, last: int) -> Source:
-        ask = partial(self._remote.changes, held.version + 1, last)
-        reply = ask()
-        _require_continuity(held, reply)
-        source = Source.of(reply.definitions[0], last)
-        self._table.apply(source, reply.definitions[0], read_all(reply, ask, read_changes))
-        logger.info("The mirror is at version %d.", last)
+    def _apply(self, held: Source, window: Window) -> Source:
+        _require_continuity(held, window.reply)
+        self._require_no_rollback(held)  # After the reply, so that none can come between the two.
+        source = Source.of(window.definition, window.last, mark_after(window, held.mark))
+        self._table.apply(source, window.definition, window.rows())
+        logger.info("The mirror of %s is at version %d.", self._remote.name, window.last)
         return source
 
     def _take_snapshot(self) -> int:
-        reply = self._remote.snapshot(None)
-        source = Source.of(reply.definitions[0], reply.version)
-        self._table.replace(source, reply.definitions[0], self._rows(reply))
-        logger.info("The mirror is at version %d, from a snapshot.", reply.version)
-        return reply.version
+        window = Window.of_snapshot(self._remote, None)
+        source = Source.of(window.definition, window.last, mark_after(window, None))
+        self._table.replace(source, window.definition, window.rows())
+        logger.info(
+            "The mirror of %s is at version %d, from a snapshot.", self._remote.name, window.last
+        )
+        return window.last
 
-    def _rows(self, reply: Reply) -> Iterator[pa.Table]:
-        def ask_again() -> Reply:
-            # Naming a version takes shared history, so it is the second choice.
-            again = self._remote.snapshot(None)
-            return again if again.version == reply.version else self._remote.snapshot(reply.version)
-
-        return read_all(reply, ask_again, read_snapshot)
+    def _require_no_rollback(self, held: Source) -> None:
+        require_no_rollback(self._remote, held.mark, held.version)
+        self._has_checked_source = True
 
 
 def _require_continuity(held: Source, reply: Reply) -> None:
@@ -81,3 +78,5 @@ def _require_continuity(held: Source, reply: Reply) -> None:
             raise Refused("The table was recreated, or your part of it changed.")
         if source.layout != held.layout:
             raise Refused("The table has a new schema.")
+        if held.partitioning not in (None, source.partitioning):
+            raise Refused("The table is partitioned in a new way.")

@@ -1,4 +1,4 @@
-"""The local Delta table of a mirror.
+"""The Delta table of a mirror.
 
 Each commit holds both the rows and the source version that they bring it to, so whenever the
 process dies, a change is either applied and known to be, or neither.
@@ -6,16 +6,14 @@ process dies, a change is either applied and known to be, or neither.
 
 import json
 import time
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
-from uuid import uuid4
+from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from deltalake import DeltaTable, Schema
 from deltalake.transaction import (
     AddAction,
@@ -24,19 +22,22 @@ from deltalake.transaction import (
     Transaction,
     create_table_with_add_actions,
 )
-from filelock import FileLock, Timeout
 
 from sharing_server.errors import FollowError
-from sharing_server.follow.kernel import CHANGE_TYPE
-from sharing_server.follow.remote import Refused
-from sharing_server.follow.replies import Definition
-from sharing_server.follow.row_bag import RowBag
+from sharing_server.follow.definition import Definition
+from sharing_server.follow.faults import Refused
+from sharing_server.follow.mirror_changes import files_after
+from sharing_server.follow.mirror_files import MirrorFile, MirrorFiles
+from sharing_server.follow.mirror_schema import MirrorSchema, partition_text
+from sharing_server.follow.mirror_store import MirrorStore
+from sharing_server.follow.rollbacks import Mark
+from sharing_server.follow.windows import Route
+from sharing_server.rows.faults import FileFault
+
+Rows = Iterable[pa.Table | pa.RecordBatch]
 
 _APPLICATION = "sharing-server.follow.v1"
-_LOCK = "_follow.lock"
-_MOST_REMOVED_ROWS = 1_000_000
-_SMALL_FILE_BYTES = 1 << 20
-_MOST_SMALL_FILES = 32
+_NUMBERS = ("version", "table", "layout", "partitioning", "markRoute", "markFirst", "markDigest")
 
 
 @dataclass(frozen=True)
@@ -46,134 +47,154 @@ class Source:
     version: int
     table: int
     layout: int
+    partitioning: int | None = None
+    """None in a mirror of the first release, which has no partitions and stays so."""
+    mark: Mark | None = None
 
     @classmethod
-    def of(cls, definition: Definition, version: int) -> Self:
-        digests = (sha256(text.encode()).digest() for text in (definition.id, definition.layout))
-        return cls(version, *(int.from_bytes(digest[:7]) for digest in digests))
+    def of(cls, definition: Definition, version: int, mark: Mark | None = None) -> Self:
+        partitions = json.dumps(definition.metadata.get("partitionColumns") or [])
+        table, layout, partitioning = (
+            int.from_bytes(sha256(text.encode()).digest()[:7])
+            for text in (definition.id, definition.layout, partitions)
+        )
+        return cls(version, table, layout, partitioning, mark)
 
 
 class MirrorTable:
     """Writes the Delta table of a mirror, which one process at a time may do."""
 
-    def __init__(self, root: Path, name: str) -> None:
-        self._root = root.expanduser().absolute()
+    def __init__(self, root: Path | str, name: str) -> None:
+        """`root` is a folder, or as text a bucket's URL."""
+        self._store = MirrorStore(root)
         self._name = name.lower()
-        self._root.mkdir(parents=True, exist_ok=True)
-        is_ours = (self._root / _LOCK).exists() or not any(self._root.iterdir())
-        if not (self.source() if self._exists() else is_ours):
-            raise FollowError(
-                f"{root} holds something other than a mirror of {name}. Use a new folder."
-            )
-        try:
-            self._lock = FileLock(self._root / _LOCK, preserve_lock_file=True).acquire(timeout=0)
-        except Timeout:
-            raise FollowError(f"Another process is keeping the mirror in {root}.") from None
+        with self._store.explained():
+            if not (self.source() or (self._log is None and self._store.is_empty_or_claimed())):
+                raise FollowError(
+                    f"{root} holds something other than a mirror of {name}. Use a new folder."
+                )
+            self._store.claim()
+        self.source()  # Another process may have committed until the claim.
 
     def source(self) -> Source | None:
-        if not self._exists():
-            return None
-        table = DeltaTable(self._root)
-        saved = [table.transaction_version(self._key(field.name)) for field in fields(Source)]
-        numbers = [number for number in saved if number is not None]
-        return Source(*numbers) if numbers == saved else None
+        """Reads the log anew. The next commit must directly follow what was read here."""
+        with self._store.explained():
+            self._log = self._store.log()
+            self._held = self._source_in(self._log) if self._log else None
+        return self._held
 
-    def replace(self, source: Source, definition: Definition, rows: Iterable[pa.Table]) -> None:
-        schema, held = Schema.from_json(definition.plain_schema), self.source()
-        added = [self._add(self._write(_conformed(some, schema))) for some in rows if len(some)]
-        note = self._note(source)
-        if held and held.layout == source.layout:
-            table, actions = DeltaTable(self._root), list[AddAction | RemoveAction](added)
-            table.create_write_transaction(actions, "overwrite", schema, commit_properties=note)
-        else:
-            create_table_with_add_actions(
-                str(self._root), schema, added, "overwrite", commit_properties=note
-            )
-
-    def apply(self, source: Source, definition: Definition, changes: Iterable[pa.Table]) -> None:
-        """Raises Refused, having changed nothing, if a snapshot is needed instead."""
-        table, schema = DeltaTable(self._root), Schema.from_json(definition.plain_schema)
-        old = [self._root / path for path in pa.table(table.get_add_actions())["path"].to_pylist()]
-        written: list[Path] = []
-        try:
-            removed = self._stage(changes, schema, written)
-            files = self._merged(self._without(removed, [*written, *old], written), written)
-        except BaseException:
-            for path in written:
-                path.unlink()
-            raise
-        for path in set(written) - files:
-            path.unlink()
-        actions: list[AddAction | RemoveAction] = [
-            *map(self._add, files - set(old)),
-            *map(self._remove, set(old) - files),
-        ]
-        table.create_write_transaction(
-            actions, "append", schema, commit_properties=self._note(source)
+    def replace(self, source: Source, definition: Definition, rows: Rows) -> None:
+        held, logged = self.source(), definition.configuration.partition_columns
+        source = self._as_held(source)
+        schema = MirrorSchema(
+            definition, [c.name for c in logged if source.partitioning is not None]
         )
+        with self._store.explained():
+            new = self._staged(schema, lambda files: files.write(map(schema.conformed, rows)))
+            if held and (held.layout, held.partitioning) == (source.layout, source.partitioning):
+                self._commit(source, schema, self._files(schema), new)
+                return
+            create_table_with_add_actions(
+                self._store.uri,
+                Schema.from_json(schema.text),
+                [_add(file, schema) for file in new],
+                "overwrite",
+                schema.partitioned_by,
+                storage_options=self._store.options,
+                commit_properties=self._note(source),
+            )
+        self.source()
 
-    def _stage(self, changes: Iterable[pa.Table], schema: Schema, written: list[Path]) -> RowBag:
-        """Writes the rows that arrive, and gives those that leave."""
-        removed = [pa.schema(schema.to_arrow()).empty_table()]
-        for rows in changes:
-            arrives = pc.is_in(rows[CHANGE_TYPE], pa.array(["insert", "update_postimage"]))
-            rows = _conformed(rows, schema)
-            if pc.any(arrives).as_py():
-                written.append(self._write(rows.filter(arrives)))
-            removed.append(rows.filter(pc.invert(arrives)))
-            if sum(map(len, removed)) > _MOST_REMOVED_ROWS:
-                raise Refused("So many rows were removed that a snapshot is quicker.")
-        return RowBag(pa.concat_tables(removed))
+    def apply(self, source: Source, definition: Definition, changes: Rows) -> None:
+        """Raises Refused, having changed nothing, if a snapshot is needed instead."""
+        assert self._log, "changes follow a snapshot"
+        schema = MirrorSchema(definition, self._log.metadata().partition_columns)
+        with self._store.explained():
+            old = self._files(schema)
+            try:
+                new = self._staged(schema, lambda files: files_after(changes, old, files))
+            except (FileFault, FileNotFoundError) as fault:
+                raise Refused(f"A file of the mirror cannot be read: {fault}") from None
+            self._commit(self._as_held(source), schema, old, new)
 
-    def _without(self, removed: RowBag, files: list[Path], written: list[Path]) -> set[Path]:
-        kept = set(files)
-        for path in files:
-            if (rest := removed.take_from(path)) is not None:
-                kept.remove(path)
-                if len(rest):
-                    written.append(self._write(rest))
-                    kept.add(written[-1])
-        if removed:
-            raise Refused("The changes delete rows that the mirror does not have.")
-        return kept
+    def _staged(
+        self, schema: MirrorSchema, write: Callable[[MirrorFiles], list[MirrorFile]]
+    ) -> list[MirrorFile]:
+        """Nothing is deleted after this, as a commit that seems to fail may have been made."""
+        files, kept = MirrorFiles(self._store, schema), []
+        try:
+            return (kept := write(files))
+        finally:
+            files.delete_all_but(kept)
 
-    def _merged(self, files: set[Path], written: list[Path]) -> set[Path]:
-        small = {path for path in files if path.stat().st_size < _SMALL_FILE_BYTES}
-        if len(small) <= _MOST_SMALL_FILES:
-            return files
-        some = sorted(small)[: 4 * _MOST_SMALL_FILES]
-        tables = [pq.read_table(path, partitioning=None) for path in some]
-        written.append(self._write(pa.concat_tables(t.cast(tables[0].schema) for t in tables)))
-        return files.difference(some) | {written[-1]}
+    def _commit(
+        self, source: Source, schema: MirrorSchema, old: list[MirrorFile], new: list[MirrorFile]
+    ) -> None:
+        assert self._log
+        actions: list[AddAction | RemoveAction] = [
+            *(_add(file, schema) for file in set(new) - set(old)),
+            *(_remove(file, schema) for file in set(old) - set(new)),
+        ]
+        self._log.create_write_transaction(
+            actions,
+            "append",
+            Schema.from_json(schema.text),
+            schema.partitioned_by,
+            commit_properties=self._note(source),
+        )
+        self.source()
 
-    def _write(self, rows: pa.Table) -> Path:
-        path = self._root / f"{uuid4()}.parquet"
-        pq.write_table(rows, path)
-        return path
+    def _files(self, schema: MirrorSchema) -> list[MirrorFile]:
+        assert self._log
+        adds = pa.table(self._log.get_add_actions())
+        paths, sizes = adds["path"].to_pylist(), adds["size_bytes"].to_pylist()
+        values = [
+            [*map(partition_text, adds["partition"].combine_chunks().field(name))]
+            for name in (schema.partitioned_by if paths else ())
+        ]
+        return [
+            MirrorFile(unquote(path), size, tuple(partition))
+            for path, size, *partition in zip(paths, sizes, *values, strict=True)
+        ]
 
-    def _add(self, path: Path) -> AddAction:
-        stats = json.dumps({"numRecords": pq.read_metadata(path).num_rows})
-        return AddAction(path.name, path.stat().st_size, {}, _now(), True, stats)
+    def _as_held(self, source: Source) -> Source:
+        is_of_first_release = self._held and self._held.partitioning is None
+        return replace(source, partitioning=None) if is_of_first_release else source
 
-    def _remove(self, path: Path) -> RemoveAction:
-        return RemoveAction(path.name, True, _now(), size=path.stat().st_size, partition_values={})
+    def _source_in(self, log: DeltaTable) -> Source | None:
+        numbers = [log.transaction_version(self._key(name)) for name in _NUMBERS]
+        version, table, layout, partitioning, route, first, digest = numbers
+        if version is None or table is None or layout is None:
+            return None
+        mark = Mark(Route(route), first or 0, digest or 0) if route else None
+        return Source(version, table, layout, partitioning, mark)
 
     def _note(self, source: Source) -> CommitProperties:
+        mark = source.mark
+        marked = (int(mark.route), mark.first, mark.digest) if mark else (0, 0, 0)
+        numbers = (source.version, source.table, source.layout, source.partitioning, *marked)
         return CommitProperties(
             custom_metadata={"sourceTable": self._name, "sourceVersion": source.version},
-            app_transactions=[Transaction(self._key(k), v) for k, v in asdict(source).items()],
+            max_commit_retries=0,
+            app_transactions=[
+                Transaction(self._key(name), number)
+                for name, number in zip(_NUMBERS, numbers, strict=True)
+                if number is not None
+            ],
         )
 
     def _key(self, name: str) -> str:
         return f"{_APPLICATION}/{self._name}/{name}"
 
-    def _exists(self) -> bool:
-        return any(self._root.glob("_delta_log/*.json"))
+
+def _add(file: MirrorFile, schema: MirrorSchema) -> AddAction:
+    partition = dict(zip(schema.partitioned_by, file.partition, strict=True))
+    return AddAction(file.path, file.size, partition, _now(), True, file.stats)
 
 
-def _conformed(rows: pa.Table, schema: Schema) -> pa.Table:
-    wanted = pa.schema(schema.to_arrow())
-    return rows.select(wanted.names).cast(wanted)
+def _remove(file: MirrorFile, schema: MirrorSchema) -> RemoveAction:
+    partition = dict(zip(schema.partitioned_by, file.partition, strict=True))
+    return RemoveAction(file.path, True, _now(), size=file.size, partition_values=partition)
 
 
 def _now() -> int:

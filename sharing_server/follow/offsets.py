@@ -1,4 +1,4 @@
-"""The checkpoint file, which says where a stream goes on."""
+"""Where a stream goes on, as a value, as text, and as a checkpoint file."""
 
 import json
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ from filelock import FileLock, Timeout
 
 from sharing_server.atomic_files import write_atomically
 from sharing_server.errors import FollowError
+from sharing_server.follow.rollbacks import Mark
+from sharing_server.follow.windows import Route
 
 _FORMAT_VERSION = 1
 
@@ -23,6 +25,40 @@ class Offset:
     next_version: int
     in_snapshot: bool = False
     """Whether `next_version` is to be delivered whole, and not as its changes."""
+    mark: Mark | None = None
+
+    @classmethod
+    def parse(cls, text: str | bytes, table: str, origin: str) -> Self:
+        """Reads an offset that must be this table's. `origin` names the text in errors."""
+        try:
+            saved = json.loads(text)
+            if saved["version"] != _FORMAT_VERSION:
+                raise FollowError(f"{origin} was written by a later release.")
+            if saved["table"].lower() != table.lower():
+                raise FollowError(f"{origin} belongs to {saved['table']}. Use another.")
+            mark = saved.get("mark")
+            return cls(
+                saved["tableId"],
+                int(saved["nextVersion"]),
+                saved["inSnapshot"] is True,
+                mark and Mark(Route(mark["route"]), int(mark["first"]), int(mark["digest"], 16)),
+            )
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise FollowError(
+                f"{origin} is not a checkpoint. Start a new one, or restore this one."
+            ) from None
+
+    def text(self, table: str, indent: int | None = None) -> str:
+        saved = {
+            "version": _FORMAT_VERSION,
+            "table": table,
+            "tableId": self.table_id,
+            "nextVersion": self.next_version,
+            "inSnapshot": self.in_snapshot,
+        }
+        if mark := self.mark:  # In hex, as tools that read JSON round long numbers.
+            saved["mark"] = {"route": mark.route, "first": mark.first, "digest": f"{mark.digest:x}"}
+        return json.dumps(saved, indent=indent)
 
 
 @dataclass(frozen=True)
@@ -51,26 +87,9 @@ class Checkpoint:
     def load(self) -> Offset | None:
         if self.path is None or not self.path.exists():
             return None
-        try:
-            saved = json.loads(self.path.read_bytes())
-            if saved["version"] != _FORMAT_VERSION:
-                raise FollowError(f"{self.path} was written by a later release.")
-            if saved["table"].lower() != self.table.lower():
-                raise FollowError(f"{self.path} belongs to {saved['table']}. Use another file.")
-            return Offset(saved["tableId"], int(saved["nextVersion"]), saved["inSnapshot"] is True)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise FollowError(
-                f"{self.path} is not a checkpoint. Name a new file, or restore this one."
-            ) from None
+        return Offset.parse(self.path.read_bytes(), self.table, str(self.path))
 
     def save(self, offset: Offset) -> Offset:
         if self.path:
-            saved = {
-                "version": _FORMAT_VERSION,
-                "table": self.table,
-                "tableId": offset.table_id,
-                "nextVersion": offset.next_version,
-                "inSnapshot": offset.in_snapshot,
-            }
-            write_atomically(self.path, json.dumps(saved, indent=2) + "\n", mode=0o644)
+            write_atomically(self.path, offset.text(self.table, indent=2) + "\n", mode=0o644)
         return offset

@@ -1,76 +1,38 @@
 """A server's replies in either response format, as Delta actions."""
 
-import json
+import math
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
 
-Json = dict[str, Any]
+from sharing_server.follow.definition import Definition, Json
+from sharing_server.follow.pieces import Pieces
 
 _PARQUET_KINDS = {"file": "add", "add": "add", "remove": "remove", "cdf": "cdc"}
 _PLAIN_PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 4}
-_PHYSICAL_NAME = "delta.columnMapping.physicalName"
-
-
-@dataclass(frozen=True, eq=False)
-class Definition:
-    """A protocol and a metadata action, as a server sent them."""
-
-    protocol: Json
-    metadata: Json
-
-    @property
-    def id(self) -> str:
-        return str(self.metadata["id"])
-
-    @cached_property
-    def plain_schema(self) -> str:
-        """Names and types alone."""
-        return self._schema(keep=())
-
-    @cached_property
-    def layout(self) -> str:
-        """Also tells a column from one that was dropped and added again under its name."""
-        return self._schema(keep=(_PHYSICAL_NAME,))
-
-    def _schema(self, keep: tuple[str, ...]) -> str:
-        def stripped(node: Json) -> Json:
-            if "name" not in node or not isinstance(metadata := node.get("metadata"), dict):
-                return node
-            kept = {key: metadata[key] for key in keep if key in metadata}
-            return node | {"metadata": kept, "nullable": True}
-
-        schema = json.loads(self.metadata["schemaString"], object_hook=stripped)
-        return json.dumps(schema, sort_keys=True)
 
 
 @dataclass
-class Piece:
-    """What one version does to one file. A remove and an add of it mean something only together."""
-
-    version: int
-    id: str
-    timestamp: int | None
-    definition: Definition
-    size: int
-    actions: list[Json] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class Reply:
     """A parsed reply about a table."""
 
     version: int
     definitions: list[Definition]
-    pieces: list[Piece]
-    """In the order of their versions."""
+    pieces: Pieces
+    file_lines: int = 0
+    announced_files: int = 0
+    """The metadata's `numFiles`, which is optional."""
+    has_ended: bool = False
+    """Whether it had an `endStreamAction`."""
+    refresh_token: str | None = None
+    received: float = field(default_factory=time.time)
+    urls_expire: float = math.inf
 
 
 def parse_reply(version: int, lines: Iterable[Json]) -> Reply:
     protocol = _PLAIN_PROTOCOL
     definitions: dict[int, Definition] = {}
-    files = []
+    reply = Reply(version, [], Pieces(definitions))
     for line in lines:
         for kind, body in line.items():
             if kind == "protocol":
@@ -78,18 +40,19 @@ def parse_reply(version: int, lines: Iterable[Json]) -> Reply:
             elif kind == "metaData":
                 since = body.get("version", version) if definitions else -1
                 definitions[since] = Definition(protocol, body.get("deltaMetadata", body))
+                reply.announced_files = int(body.get("numFiles") or 0)
             elif kind in _PARQUET_KINDS:
-                files.append((body, body.get("deltaSingleAction") or _delta_action(kind, body)))
-
-    pieces: dict[tuple[int, str], Piece] = {}
-    for file, action in files:
-        at, id = key = (file.get("version", version), file["id"])
-        if key not in pieces:
-            definition = definitions[max(since for since in definitions if since <= at)]
-            size = next(iter(action.values())).get("size", 0)
-            pieces[key] = Piece(at, id, file.get("timestamp"), definition, size)
-        pieces[key].actions.append(action)
-    return Reply(version, list(definitions.values()), [pieces[key] for key in sorted(pieces)])
+                action = body.get("deltaSingleAction") or _delta_action(kind, body)
+                at = int(body.get("version", version))
+                reply.pieces.add(at, body["id"], body.get("timestamp"), action)
+                reply.file_lines += 1
+                if expiry := body.get("expirationTimestamp"):
+                    reply.urls_expire = min(reply.urls_expire, expiry / 1000)
+            elif kind == "endStreamAction":
+                reply.has_ended, reply.refresh_token = True, body.get("refreshToken")
+    reply.definitions += definitions.values()
+    reply.pieces.prefer_change_files()
+    return reply
 
 
 def _delta_action(kind: str, file: Json) -> Json:

@@ -2,61 +2,79 @@
 deleting it once takes away one of its copies."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from hashlib import blake2b
-from pathlib import Path
+from itertools import compress, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from pyroaring import BitMap64
 
-_SIEVE_COLUMNS = 3
+from sharing_server.delta.schema.columns import Column
+from sharing_server.follow.raw_values import raw
+from sharing_server.rows.data_file import DataFile
+
+_SIEVE_COLUMNS = 2
+_ROWS_AT_A_TIME = 4096
 
 
 class RowBag:
     """A multiset of rows."""
 
     def __init__(self, rows: pa.Table) -> None:
-        self._wanted = Counter(_digests(rows))
-        comparable = {
+        self._wanted = Counter(each for batch in rows.to_batches() for each in _digests(batch))
+        self._values = {
             field.name: pc.unique(rows[field.name])
             for field in rows.schema
             if not (pa.types.is_nested(field.type) or pa.types.is_floating(field.type))
         }
-        # A few columns of many values rule most rows out before any reaches Python.
-        names = sorted(comparable, key=lambda name: -len(comparable[name]))[:_SIEVE_COLUMNS]
-        self._sieve = {name: comparable[name] for name in names}
-        self._schema = rows.schema
+        self.schema = rows.schema
 
     def __len__(self) -> int:
         return self._wanted.total()
 
-    def take_from(self, path: Path) -> pa.Table | None:
-        """Takes the bag's rows out of a file's. Gives what is left, or None if it had none."""
-        if not self:
-            return None
-        with pq.ParquetFile(path) as file:
-            suspects = pa.repeat(True, file.metadata.num_rows)
-            sieved = file.read(list(self._sieve))
-            for name, values in self._sieve.items():
-                suspects = pc.and_(suspects, pc.is_in(sieved[name], values).combine_chunks())
-            if not suspects.true_count:
-                return None
-            rows = file.read().cast(self._schema)
-        found = pa.array(map(self._take, _digests(rows.filter(suspects))), pa.bool_())
-        if not found.true_count:
-            return None
-        return rows.filter(pc.invert(pc.replace_with_mask(suspects, suspects, found)))
+    def take_from_file(self, file: DataFile, columns: Sequence[Column]) -> BitMap64:
+        """Takes out of the bag the rows that a file has, and gives their positions in it."""
+        suspects, found = self._sieved(file, columns), BitMap64()
+        positions = iter(suspects)
+        for batch in file.batches(columns, suspects, keep_marked=True):
+            here = list(islice(positions, len(batch)))
+            found.update(compress(here, self.take(batch).to_pylist()))
+        return found
 
-    def _take(self, digest: bytes) -> bool:
+    def take(self, rows: pa.RecordBatch) -> pa.Array:
+        """Takes these rows out of the bag, and tells for each whether it was there."""
+        suspects = self._might_hold(rows)
+        found = pa.array(map(self._take_one, _digests(rows.filter(suspects))), pa.bool_())
+        return pc.replace_with_mask(suspects, suspects, found)
+
+    def _sieved(self, file: DataFile, columns: Sequence[Column]) -> BitMap64:
+        """A few small columns of many values rule most rows out before the others are read."""
+        telling = sorted(
+            (column for column in columns if column.name in self._values),
+            key=lambda c: (-len(self._values[c.name]), self._values[c.name].nbytes),
+        )
+        suspects, start = BitMap64(), 0
+        for batch in file.batches(telling[:_SIEVE_COLUMNS] or columns[:1]):
+            suspects.update(pc.add(pc.indices_nonzero(self._might_hold(batch)), start).to_pylist())
+            start += len(batch)
+        return suspects
+
+    def _might_hold(self, rows: pa.RecordBatch) -> pa.Array:
+        mask = pa.repeat(True, len(rows))
+        for name in self._values.keys() & rows.schema.names:
+            mask = pc.and_(mask, pc.is_in(rows[name], self._values[name]))
+        return mask
+
+    def _take_one(self, digest: bytes) -> bool:
         if is_wanted := self._wanted[digest] > 0:
             self._wanted[digest] -= 1
         return is_wanted
 
 
-def _digests(rows: pa.Table) -> list[bytes]:
-    # Unlike ==, a repr holds that NaN is NaN.
-    return [
-        blake2b(ascii(row).encode(), digest_size=20).digest()
-        for batch in rows.to_batches(4096)
-        for row in batch.to_pylist()
-    ]
+def _digests(rows: pa.RecordBatch) -> Iterator[bytes]:
+    for start in range(0, len(rows), _ROWS_AT_A_TIME):
+        columns = (raw(each).to_pylist() for each in rows.slice(start, _ROWS_AT_A_TIME).columns)
+        # Unlike ==, a repr holds that NaN is NaN.
+        for row in zip(*columns, strict=True):
+            yield blake2b(ascii(row).encode(), digest_size=20).digest()

@@ -1,23 +1,22 @@
 """Public tables from three Delta Lake projects, with the answers that other readers give."""
 
 import hashlib
-import json
-import os
 import re
-import tarfile
 from collections import Counter
-from pathlib import Path
 
 import delta_sharing
 import pytest
 import yaml
+from deltalake import DeltaTable
 
+from sharing_server.follow import changes
+from sharing_server.follow.mirror import Mirror
+from sharing_server.follow.mirror_table import MirrorTable
+from sharing_server.follow.remote import Remote
+from tests.support.corpus import READABLE, TABLES, WITH_DATA, shared, unpack
 from tests.support.rows import deltalake_rows
 from tests.support.servers import DELTA, EITHER, Server, config_of
 
-CORPUS = Path(os.getenv("CORPUS") or Path(__file__).parents[3] / "shared/corpus")
-TABLES = json.loads((CORPUS / "expected.json").read_text())["tables"]
-READABLE = {name: entry for name, entry in TABLES.items() if entry["expect"] == "read"}
 NEEDING_COPIES = [
     name
     for name, entry in READABLE.items()
@@ -32,16 +31,9 @@ CAUSES = {
 }
 
 
-def shared(name):
-    return name.replace(".", "_")
-
-
 @pytest.fixture(scope="module")
 def tables(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("corpus")
-    with tarfile.open(CORPUS / "tables.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpack(tmp_path_factory.mktemp("corpus"))
 
 
 @pytest.fixture(scope="module", params=["local", "minio", "azurite"])
@@ -117,14 +109,27 @@ def test_change_counts(server, name, feed):
         assert "not enabled at version 2" in answer.refusal()
         return
     for use_delta_format in (False, True):
-        changes = delta_sharing.load_table_changes_as_pandas(
+        frame = delta_sharing.load_table_changes_as_pandas(
             server.url(table), start, end, use_delta_format=use_delta_format
         )
-        assert Counter(changes["_change_type"]) == feed["counts"]
+        assert Counter(frame["_change_type"]) == feed["counts"]
+    batches = changes(server.url(table), starting_version=start, available_now=True)
+    followed = (row for batch in batches for row in batch.rows.read_all().to_pylist())
+    counts = Counter(row["_change_type"] for row in followed if row["_commit_version"] <= end)
+    assert counts == feed["counts"]
     span = {"starting_version": start, "ending_version": end}
     assert server.change_rows(table, **span) == server.change_rows(
         table, **span, use_delta_format=True
     )
+
+
+@pytest.mark.parametrize("name", WITH_DATA)
+def test_a_mirror_of_each(server, tables, tmp_path, name):
+    remote = Remote(server.url(shared(name)), 1, 1)
+    Mirror(remote, MirrorTable(tmp_path, remote.name)).catch_up()
+    assert DeltaTable(tmp_path).count() == WITH_DATA[name]
+    if TABLES[name]["deltalake_1_7"]["scans"] and "variant" not in name:
+        assert deltalake_rows(tmp_path) == deltalake_rows(tables / name)
 
 
 @pytest.mark.parametrize("name", NEEDING_COPIES)

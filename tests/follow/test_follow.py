@@ -1,15 +1,17 @@
 """`follow` as a stream of JSON lines."""
 
-import json
+import os
 import shutil
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
 
+from sharing_server.follow import progress
 from tests.support.logs import (
     CHANGE_FEED,
     EPOCH_MS,
@@ -23,31 +25,8 @@ from tests.support.logs import (
 )
 from tests.support.older_server import older_server
 from tests.support.processes import Command, eventually, run
+from tests.support.rows import events, printed
 from tests.support.servers import TOKEN
-
-
-@pytest.fixture
-def log(tmp_path):
-    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
-    log.first = log.append(1, 2, 3)
-    return log
-
-
-@pytest.fixture
-def drain(tmp_path):
-    def drain(server, *options):
-        arguments = ["follow", server.url(), "--checkpoint", "offset.json", "--available-now"]
-        return run(*arguments, *options, folder=tmp_path)
-
-    return drain
-
-
-def rows(command):
-    return [json.loads(line) for line in command.output.splitlines(True) if line.endswith("\n")]
-
-
-def events(command):
-    return sorted((row["_commit_version"], row["_change_type"], row["id"]) for row in rows(command))
 
 
 def test_a_snapshot_then_changes_then_nothing(serve, log, drain):
@@ -55,7 +34,7 @@ def test_a_snapshot_then_changes_then_nothing(serve, log, drain):
     log.append(4)
     first = drain(server)
     assert (first.status, events(first)) == (0, [(2, "insert", id) for id in (1, 2, 3, 4)])
-    assert rows(first)[0]["_commit_timestamp"] == "2026-01-01T00:02:00Z"
+    assert printed(first)[0]["_commit_timestamp"] == "2026-01-01T00:02:00Z"
 
     log.commit(remove(log.first), masked(log.first, log.vector([1])), at_ms=EPOCH_MS + 180_123)
     log.commit()
@@ -63,7 +42,7 @@ def test_a_snapshot_then_changes_then_nothing(serve, log, drain):
     log.append(5)
     second = drain(server, "--starting-version", 0)
     assert events(second) == [(3, "delete", 2), (5, "insert", 5)]
-    assert rows(second)[0]["_commit_timestamp"] == "2026-01-01T00:03:00.123000Z"
+    assert printed(second)[0]["_commit_timestamp"] == "2026-01-01T00:03:00.123000Z"
     assert (drain(server).status, drain(server).output) == (0, "")
 
 
@@ -72,14 +51,14 @@ def test_a_starting_version_and_many_windows(serve, log, drain):
         log.append(id)
     server = serve({"t": log})
     assert "the latest is 130" in drain(server, "--starting-version", 500).log
-    assert [row["id"] for row in rows(drain(server, "--starting-version", 2))] == list(
+    assert [row["id"] for row in printed(drain(server, "--starting-version", 2))] == list(
         range(2, 131)
     )
 
 
 def test_each_row_has_the_schema_of_its_version(serve, log, drain):
     log.commit(metadata(field("id", "long"), field("n", "long")), log.data("b", id=[4], n=[40]))
-    found = rows(drain(serve({"t": log}), "--starting-version", 1))
+    found = printed(drain(serve({"t": log}), "--starting-version", 1))
     assert [row.get("n", "absent") for row in found] == ["absent"] * 3 + [40]
 
 
@@ -117,15 +96,15 @@ def test_it_survives_server_restarts_and_its_own_death(serve, log, tmp_path):
         follower = Command(arguments, tmp_path)
         try:
             log.append(id)
-            eventually(lambda f=follower, id=id: id in [row["id"] for row in rows(f)])
+            eventually(lambda f=follower, id=id: id in [row["id"] for row in printed(f)])
             server.kill()
             log.append(id + 1)
             server = serve({"t": log}, port=server.port)
-            eventually(lambda f=follower, id=id: id + 1 in [row["id"] for row in rows(f)])
+            eventually(lambda f=follower, id=id: id + 1 in [row["id"] for row in printed(f)])
         finally:
             follower.kill()
-        seen |= {row["id"] for row in rows(follower)}
-        assert id == 4 or 1 not in [row["id"] for row in rows(follower)]
+        seen |= {row["id"] for row in printed(follower)}
+        assert id == 4 or 1 not in [row["id"] for row in printed(follower)]
     assert seen == set(range(1, 10))
 
 
@@ -149,7 +128,7 @@ def test_an_interrupted_snapshot_resumes_at_its_own_version(serve, log, drain):
         ("cleanup", "earliest usable version is 3", []),
         ("recreation", "recreated", []),
         ("rollback", "gone back from version 1 to 0", []),
-        ("feed off", "not enabled at version 4", [4, 5]),
+        ("feed off", "not enabled at version 6", [4, 5, 6]),
     ],
 )
 def test_it_stops_rather_than_skip(serve, log, drain, accident, cause, delivered):
@@ -165,9 +144,9 @@ def test_it_stops_rather_than_skip(serve, log, drain, accident, cause, delivered
         shutil.rmtree(log.root)
         Log(log.root, protocol(), metadata(id="other"))
     else:
-        log.commit(metadata(configuration={})), log.append(6)
+        log.commit(metadata(configuration={})), log.append(6), log.commit(remove(log.first))
     command = drain(server)
-    assert (command.status, [row["id"] for row in rows(command)]) == (1, delivered)
+    assert (command.status, [row["id"] for row in printed(command)]) == (1, delivered)
     assert cause in command.log
 
 
@@ -180,7 +159,7 @@ def test_it_polls_a_server_that_neither_waits_nor_speaks_delta(serve, tmp_path):
             eventually(lambda: len(polls) >= 4)
             assert polls[3] - polls[0] > 0.4  # It rests between them.
             log.commit(remove(first), log.data("b", id=[2]))
-            eventually(lambda: len(rows(follower)) == 3)
+            eventually(lambda: len(printed(follower)) == 3)
         finally:
             follower.kill()
     assert events(follower) == [(1, "insert", 1), (2, "delete", 1), (2, "insert", 2)]
@@ -194,12 +173,12 @@ def test_a_profile_as_people_save_it(serve, log, tmp_path):
     ]
     (tmp_path / "mon café.share").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     arguments = ["follow", "~/mon café.share#s.d.t", "--available-now"]
-    assert len(rows(run(*arguments, folder="/", env={"HOME": str(tmp_path)}))) == 3
+    assert len(printed(run(*arguments, folder="/", env={"HOME": str(tmp_path)}))) == 3
 
 
 def test_a_token_pasted_with_its_newline(serve, log, tmp_path):
     url = serve({"t": log}).with_token(f"{TOKEN}\n").url()
-    assert len(rows(run("follow", url, "--available-now", folder=tmp_path))) == 3
+    assert len(printed(run("follow", url, "--available-now", folder=tmp_path))) == 3
 
 
 def test_mistakes_are_explained(serve, log, drain, tmp_path):
@@ -245,12 +224,14 @@ def test_sparks_old_timestamps_keep_their_year(serve, tmp_path, drain):
     log.commit(add("a", size=(log.root / "a").stat().st_size))
     server = serve({"t": log})
     for options in ([], ["--starting-version", 0, "--checkpoint", "other.json"]):
-        found = [row["at"] for row in rows(drain(server, *options))]
+        found = [row["at"] for row in printed(drain(server, *options))]
         assert found == ["9999-12-31T00:00:00Z", "0001-01-01T00:00:00Z"]
 
 
-@pytest.mark.parametrize("flag", ["--mirror", "--checkpoint"])
-@pytest.mark.parametrize("url", ["s3://lake/m", "abfss://box@account/m", "dbfs:/m"])
+@pytest.mark.parametrize(
+    ("flag", "url"),
+    [("--checkpoint", "s3://lake/m"), ("--mirror", "dbfs:/m"), ("--mirror", "s3:/m")],
+)
 def test_a_url_is_not_taken_for_a_folder(serve, log, tmp_path, flag, url):
     command = run("follow", serve({"t": log}).url(), flag, url, "--available-now", folder=tmp_path)
     assert (command.status, "is a URL" in command.log) == (2, True)
@@ -269,3 +250,45 @@ def test_one_process_at_a_time_has_a_checkpoint(serve, log, tmp_path):
     finally:
         first.kill()
     assert run(*arguments, "at.json", "--available-now", folder=tmp_path).status == 0
+
+
+def test_a_command_gets_each_batch_until_it_has_taken_it(serve, log, drain, tmp_path):
+    server = serve({"t": log})
+    for failing, cause in (
+        ("exit 3", "exited with 3"),
+        ("kill -9 $$", "signal 9"),
+        ("nope", "127"),
+    ):
+        command = drain(server, "--exec", failing)
+        assert (command.status, cause in command.log) == (1, True)
+    assert events(drain(server, "--exec", "cat")) == [(1, "insert", id) for id in (1, 2, 3)]
+    log.commit({"commitInfo": {}})
+    assert drain(server, "--exec", "false").status == 0  # There are no rows to give it.
+    log.append(4)
+    assert events(drain(server, "--exec", "cat")) == [(3, "insert", 4)]
+    assert drain(server, "--exec", " ").status == 2
+
+
+def test_a_command_never_sees_part_of_a_batch(serve, log, drain):
+    log.commit(log.data("odd", id=["one"]))
+    command = drain(serve({"t": log}), "--exec", "echo started")
+    assert (command.status, command.output) == (1, "")
+
+
+def at_once():
+    progress._QUIET_SECONDS = 0
+
+
+def at_once_on(terminal):
+    at_once()
+    os.dup2(os.open(terminal, os.O_WRONLY), 2)
+
+
+def test_progress_shows_only_on_a_terminal(serve, log, drain):
+    server, (screen, terminal) = serve({"t": log}), os.openpty()
+    shown = drain(server, prepare=partial(at_once_on, os.ttyname(terminal)))
+    assert len(printed(shown)) == 3
+    assert b"100%  0.0 of 0.0 MB  Reading s.d.t up to version 1" in os.read(screen, 1000)
+    os.close(screen), os.close(terminal)
+    log.append(4)
+    assert drain(server, prepare=at_once).log == ""

@@ -1,36 +1,19 @@
 """`follow --mirror` keeps a local table equal to the share."""
 
 import shutil
+from datetime import date
 from random import Random
 
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from sharing_server.follow import remote
+from sharing_server.follow import mirror_files, remote
+from tests.support.front import Front
 from tests.support.histories import write_history
 from tests.support.logs import CHANGE_FEED, Log, field, masked, metadata, protocol, remove
 from tests.support.processes import Command, eventually, run
 from tests.support.rows import column, deltalake_rows
-
-
-@pytest.fixture
-def mirror(tmp_path):
-    return tmp_path / "my mirror"
-
-
-@pytest.fixture
-def sync(mirror, tmp_path):
-    """Brings the mirror up to date, and gives what the command said."""
-
-    def sync(server):
-        command = run(
-            "follow", server.url(), "--mirror", mirror, "--available-now", folder=tmp_path
-        )
-        assert (command.status, command.output) == (0, ""), command.log
-        return command.log
-
-    return sync
 
 
 def source_versions(mirror):
@@ -164,3 +147,100 @@ def test_a_running_mirror_outlasts_a_drop_and_a_rollback(serve, mirror, tmp_path
         eventually(lambda: column(deltalake_rows(mirror)) == [2])
     finally:
         follower.kill()
+
+
+def files_of(mirror):
+    return pa.table(DeltaTable(mirror).get_add_actions(flatten=True)).to_pylist()
+
+
+def test_partitions_are_kept_and_only_those_that_change_are_rewritten(
+    serve, sync, mirror, tmp_path
+):
+    root, days = tmp_path / "t", [date(2026, 1, 1), None] * 3
+    rows = pa.table({"id": range(6), "a.b": ["x", "../y %2F", "_z"] * 2, "day": days})
+    write_deltalake(root, rows, partition_by=["a.b", "day"], configuration=CHANGE_FEED)
+    server = serve({"t": root})
+    sync(server)
+    assert DeltaTable(mirror).metadata().partition_columns == ["a.b", "day"]
+    before = {file["path"] for file in files_of(mirror)}
+    DeltaTable(root).delete("id = 1")
+    assert "snapshot" not in sync(server)
+    assert len(before - {file["path"] for file in files_of(mirror)}) == 1
+    assert deltalake_rows(mirror) == deltalake_rows(root)
+
+    write_deltalake(root, rows, partition_by=["day"], mode="overwrite", schema_mode="overwrite")
+    assert "partitioned in a new way" in sync(server)
+    folders = {file["path"].partition("/")[0] for file in files_of(mirror)}
+    assert folders == {"day=2026-01-01", "day=__HIVE_DEFAULT_PARTITION__"}
+    assert deltalake_rows(mirror, where="id > 3") == deltalake_rows(root, where="id > 3")
+
+
+def test_it_goes_on_after_its_owner_has_compacted_it(serve, sync, mirror, tmp_path):
+    root, rows = tmp_path / "t", pa.table({"id": [1, 2, 3], "area": ["a b", "é/%20", None]})
+    server = serve({"t": root})
+    for _ in range(2):
+        write_deltalake(root, rows, mode="append", partition_by="area", configuration=CHANGE_FEED)
+        sync(server)
+    DeltaTable(mirror).optimize.compact()
+    DeltaTable(mirror).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    write_deltalake(root, rows.set_column(0, "id", [[4, 5, 6]]), mode="append")
+    DeltaTable(root).delete("id < 4")
+    assert "snapshot" not in sync(server)
+    assert deltalake_rows(mirror) == deltalake_rows(root)
+
+
+def with_small_limits():
+    mirror_files._FILE_BYTES, mirror_files._ROW_GROUP_BYTES = 100_000, 10_000
+
+
+def test_the_size_of_files_is_its_own(serve, sync, mirror, tmp_path):
+    log = Log(tmp_path / "t")
+    log.commit(*(log.data(f"{n}", id=range(n, n + 1000)) for n in range(0, 60_000, 1000)))
+    sync(serve({"t": log}), prepare=with_small_limits)
+    _, *full = sorted(file["size_bytes"] for file in files_of(mirror))
+    assert full and all(100_000 < size < 130_000 for size in full)
+    assert column(deltalake_rows(mirror)) == list(range(60_000))
+    assert all(file["min.id"] < file["max.id"] for file in files_of(mirror))
+
+
+def test_a_share_or_a_schema(serve, tmp_path):
+    def follow(name, *options):
+        return Command(["follow", f"{server.profile}#{name}", "--mirror", name, *options], tmp_path)
+
+    def ids(path):
+        return any((tmp_path / path).glob("_d*/*.json")) and column(deltalake_rows(tmp_path / path))
+
+    Log(tmp_path / "lake/a").append(1), Log(tmp_path / "z").append(26)
+    (broken := Log(tmp_path / "lake/broken")).append(2)
+    (broken.root / "1.parquet").write_bytes(b"PAR1 nothing PAR1")
+    other = {"name": "other", "tables": [{"name": "z", "location": "z"}]}
+    found = {"name": "found", "discover": "lake"}
+    server = serve({}, shares=[{"name": "s", "schemas": [found, other]}])
+
+    whole = follow("s", "--available-now")
+    assert (whole.wait(), "not up to date: s.found.broken." in whole.log) == (1, True)
+    assert (ids("s/found/a"), ids("s/other/z")) == ([1], [26])
+
+    running = follow("s.found", "--poll-seconds", 0.05)
+    try:
+        eventually(lambda: "Cannot mirror s.found.broken" in running.log)
+        Log(tmp_path / "lake/new").append(3)
+        broken.data("1.parquet", id=[2])
+        eventually(lambda: (ids("s.found/found/new"), ids("s.found/found/broken")) == ([3], [2]))
+    finally:
+        running.kill()
+    assert [path.name for path in (tmp_path / "s.found").iterdir()] == ["found"]
+
+
+@pytest.mark.parametrize("schema", ["..", "a/b", "/tmp", "_delta_log", "a%2Fb"])
+def test_a_server_cannot_choose_where_a_mirror_is_written(serve, log, tmp_path, schema):
+    def listing(request):
+        if request.route.endswith("all-tables"):
+            return 200, {"items": [{"schema": schema, "name": "t"}, {"schema": "d", "name": "t"}]}
+
+    with Front(serve({"t": log}), listing) as front:
+        command = run(
+            "follow", f"{front.profile}#s", "--mirror", "in/m", "--available-now", folder=tmp_path
+        )
+    assert (command.status, "Traceback" in command.log) == (1, False)
+    assert [path.name for path in (tmp_path / "in").glob("*/*")] == ["d"]

@@ -217,3 +217,21 @@ def test_a_narrowed_type_is_still_a_replaced_schema(serve, tmp_path):
     log = Log(tmp_path / "t", protocol(), metadata(field("v", "integer")))
     log.commit(metadata(field("v", "short")))
     assert "schema was replaced" in serve({"t": log}).changes(startingVersion=0).refusal()
+
+
+@pytest.mark.parametrize("unborn", [1, 3])
+def test_versions_from_before_the_table_had_a_schema(serve, tmp_path, unborn):
+    bare = {"metaData": {k: v for k, v in metadata()["metaData"].items() if k != "schemaString"}}
+    log = Log(tmp_path / "t", protocol(), bare)
+    for _ in range(1, unborn):
+        log.commit(bare)
+    log.commit(metadata(), log.data("a", id=[1]))
+    broken = Log(tmp_path / "broken", protocol(), bare, add("a"))
+    broken.commit(metadata())
+    server = serve({"t": log, "broken": broken})
+    for answer in (server.query(startingVersion=0), server.changes(startingVersion=0)):
+        assert answer.actions == [(unborn, "add", "a")]
+        assert '"id"' in answer.metadata["schemaString"]
+    assert server.query(version=0).files == []
+    assert [row["id"] for row in server.change_rows(starting_version=0)] == [1]
+    assert "restore the log" in server.query("broken", startingVersion=0).refusal()

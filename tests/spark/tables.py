@@ -44,11 +44,12 @@ class SparkTable:
 
     @contextmanager
     def configured(self, key, value):
+        before = self.spark.conf.getAll.get(key)
         self.spark.conf.set(key, value)
         try:
             yield
         finally:
-            self.spark.conf.unset(key)
+            self.spark.conf.unset(key) if before is None else self.spark.conf.set(key, before)
 
     @property
     def latest(self):

@@ -36,6 +36,15 @@ class Azurite:
         service = BlobServiceClient(self.endpoint, credential, connection_verify=verify)
         self.container = service.create_container("lake")
 
+    @property
+    def env(self):
+        """For deltalake. Should it pass over the endpoint, the proxy keeps it on this machine."""
+        account = {"AZURE_STORAGE_ACCOUNT_NAME": ACCOUNT, "AZURE_STORAGE_ACCOUNT_KEY": ACCOUNT_KEY}
+        return account | {
+            "AZURE_STORAGE_ENDPOINT": self.endpoint,
+            "HTTPS_PROXY": "http://127.0.0.1:9",
+        }
+
     def entry(self, prefix=f"abfss://{CONTAINER}", **more):
         options = {"account_name": ACCOUNT, "account_key": ACCOUNT_KEY}
         return {"prefix": prefix, "endpoint": self.endpoint, "options": options, **more}

@@ -1,5 +1,6 @@
 """Rows in a form that can be compared, whichever library read them."""
 
+import json
 from datetime import UTC, datetime
 
 import numpy as np
@@ -27,6 +28,16 @@ def deltalake_changes(location, start, end=None):
 
 def column(rows, name="id"):
     return sorted(row[name] for row in rows)
+
+
+def printed(command):
+    """The whole lines that `follow` has printed."""
+    return [json.loads(line) for line in command.output.splitlines(True) if line.endswith("\n")]
+
+
+def events(command):
+    rows = printed(command)
+    return sorted((row["_commit_version"], row["_change_type"], row["id"]) for row in rows)
 
 
 def _plain(value):

@@ -35,22 +35,25 @@ class DeletionVector:
             raise _corrupt(str(error)) from None
         return self._decoded(data[: self.dv_size])
 
+    @property
+    def span(self) -> range:
+        """The bytes of its file that hold it, between its length and its checksum."""
+        start = self.dv_offset or _FIRST_OFFSET
+        return range(start, start + 4 + self.dv_size + 4)
+
     async def stored_rows(self, folder: Folder, file: FileInfo) -> BitMap64:
-        span = self._span(file.name, file.size)
-        return self._unframed(await folder.read(file, *span), file.name)
+        self._require_within(file.size, file.name)
+        return self._unframed(await folder.read(file, self.span.start, self.span.stop), file.name)
 
     def rows_in(self, file: BinaryIO) -> BitMap64:
         """Reads the vector from its file, which is at hand."""
-        start, end = self._span("its file", file.seek(0, io.SEEK_END))
-        file.seek(start)
-        return self._unframed(file.read(end - start), "its file")
+        self._require_within(file.seek(0, io.SEEK_END), "its file")
+        file.seek(self.span.start)
+        return self._unframed(file.read(len(self.span)), "its file")
 
-    def _span(self, name: str, size: int) -> tuple[int, int]:
-        start = self.dv_offset or _FIRST_OFFSET
-        end = start + 4 + self.dv_size + 4
-        if not 0 < start < start + 8 <= end <= size:
+    def _require_within(self, size: int, name: str) -> None:
+        if not 0 < self.span.start < self.span.start + 8 <= self.span.stop <= size:
             raise _corrupt(f"{name} is too short")
-        return start, end
 
     def _unframed(self, framed: bytes, name: str) -> BitMap64:
         data = framed[4:-4]

@@ -29,6 +29,10 @@ def spanning(name, low, high, nulls=0):
     return {"numRecords": 10, **bounds}
 
 
+def at_once(time):
+    return spanning("t", time, time)
+
+
 @pytest.fixture(scope="module")
 def kept(tmp_path_factory):
     """Tells whether a hint keeps a file with the given statistics and partition value."""
@@ -67,6 +71,12 @@ def kept(tmp_path_factory):
         ("a IS NULL", spanning("a", 5, 10), False),
         ("a IS NULL", spanning("a", 5, 10, nulls=1), True),
         ("a IS NOT NULL", spanning("a", None, None, nulls=10), False),
+        # Paris was 9 minutes and 21 seconds ahead, and Monrovia 44 and a half behind.
+        ("t = '1880-05-01T11:50:39Z'", at_once("1880-05-01T12:00:00.000+00:09"), True),
+        ("t > '1971-05-01T12:44:15Z'", at_once("1971-05-01T12:00:00.000-00:44"), True),
+        ("t = '1880-05-01T12:00:00+00:09'", at_once("1880-05-01T11:50:39.000Z"), True),
+        ("t = '1880-05-01T11:40:00Z'", at_once("1880-05-01T12:00:00.000+00:09"), False),
+        ("t = '1980-05-01T11:50:39Z'", at_once("1980-05-01T12:00:00.000+00:09"), False),
         ("f > 100", spanning("f", 1.0, 2.0), True),  # The file may hold a NaN.
         ("f < 0", spanning("f", 1.0, 2.0), False),
         ("f < 0", spanning("f", "NaN", "NaN"), True),

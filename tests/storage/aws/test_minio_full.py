@@ -1,7 +1,9 @@
 """Tables in MinIO."""
 
 import json
+from datetime import UTC, datetime, timedelta
 from hashlib import md5
+from urllib.parse import parse_qsl, urlsplit
 from uuid import uuid4
 
 import pyarrow as pa
@@ -163,3 +165,21 @@ def test_virtual_hosts_and_requester_pays(serve, minio, tmp_path):
     assert reply.content == (log.root / "1.parquet").read_bytes()
     assert "x-amz-request-payer=requester" in file["url"]
     proxy.stop()
+
+
+def test_a_url_claims_to_last_no_longer_than_its_keys(serve, minio, tmp_path):
+    Log(tmp_path / "t").append(1)
+    end = datetime.now(UTC).replace(microsecond=0) + timedelta(minutes=40)
+    keys = {"Version": 1, "AccessKeyId": KEY, "SecretAccessKey": SECRET}
+    (tmp_path / "keys").write_text(json.dumps(keys | {"Expiration": end.isoformat()}))
+    (tmp_path / "aws").write_text(f"[default]\ncredential_process = cat {tmp_path}/keys\n")
+    env = {"AWS_CONFIG_FILE": str(tmp_path / "aws"), "AWS_ENDPOINT_URL": minio.endpoint}
+    server = serve({"t": minio.upload(tmp_path / "t", "short-keys")}, env)
+    (file,) = server.query().files
+    query = dict(parse_qsl(urlsplit(file["url"]).query))
+    claimed = datetime.fromisoformat(query["X-Amz-Date"]) + timedelta(
+        seconds=int(query["X-Amz-Expires"])
+    )
+    assert end - timedelta(seconds=10) < claimed <= end
+    assert file["expirationTimestamp"] == claimed.timestamp() * 1000
+    assert server.rows() == [{"id": 1}]

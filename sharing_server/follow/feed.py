@@ -1,0 +1,115 @@
+"""A shared table's rows and changes as batches, each with the offset that follows it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from sharing_server.errors import FollowError
+from sharing_server.follow.faults import Refused
+from sharing_server.follow.offsets import Offset
+from sharing_server.follow.remote import Remote
+from sharing_server.follow.replies import Reply
+from sharing_server.follow.rollbacks import mark_after, require_no_rollback
+from sharing_server.follow.windows import Window
+
+PATIENCE_SECONDS = 120
+"""How long a run that is to end once caught up outlasts a server that is down."""
+
+_START_AGAIN = "Start again with a new checkpoint."
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A snapshot, or the changes of some whole versions."""
+
+    rows: pa.RecordBatchReader
+    """The table's columns, then `_change_type`, `_commit_version` and `_commit_timestamp`."""
+    offset: str
+    """Given to `changes`, it goes on after these rows."""
+
+
+def changes(
+    url: str,
+    offset: str | None = None,
+    *,
+    starting_version: int | None = None,
+    available_now: bool = False,
+    poll_seconds: float = 10,
+) -> Iterator[Batch]:
+    """Follows the table PROFILE#SHARE.SCHEMA.TABLE, without end unless `available_now`.
+
+    Without an `offset` it starts with a snapshot, or with the changes of `starting_version`.
+    """
+    remote = Remote(url, poll_seconds, PATIENCE_SECONDS if available_now else math.inf)
+    if offset is None:
+        feed = Feed(remote, first_offset(remote, starting_version))
+    else:
+        feed = Feed(remote, Offset.parse(offset, remote.name, "The offset"))
+    while True:
+        for window, after in feed.available():
+            rows = pa.RecordBatchReader.from_batches(window.definition.row_schema, window.rows())
+            yield Batch(rows, after.text(remote.name))
+        if available_now:
+            return
+        remote.wait_past(feed.offset.next_version - 1)
+
+
+def first_offset(remote: Remote, starting_version: int | None) -> Offset:
+    latest = remote.metadata()
+    table_id = latest.definitions[0].id
+    if starting_version is None:
+        return Offset(table_id, latest.version, in_snapshot=True)
+    if not 0 <= starting_version <= latest.version + 1:
+        raise FollowError(
+            f"Cannot start at version {starting_version}: the latest is {latest.version}."
+        )
+    return Offset(table_id, starting_version)
+
+
+class Feed:
+    """Walks a table's versions from an offset. It stops with the reason rather than skip one."""
+
+    def __init__(self, remote: Remote, offset: Offset) -> None:
+        self._remote = remote
+        self.offset = offset
+        """It passes a window only when the next is asked for."""
+        self._has_checked_offset = False
+
+    def available(self) -> Iterator[tuple[Window, Offset]]:
+        """All that there is now, in windows of one schema, each with the offset after it."""
+        latest = self._same_table(self._remote.metadata())
+        self._remote.require_version(self.offset.next_version - 1, latest.version)
+        if self.offset.in_snapshot:
+            yield from self._passed(Window.of_snapshot(self._remote, self.offset.next_version))
+        while self.offset.next_version <= latest.version:
+            yield from self._passed(
+                Window.of_changes(self._remote, self.offset.next_version, latest)
+            )
+        if not self._has_checked_offset:
+            self._require_no_rollback()
+
+    def _passed(self, whole: Window) -> Iterator[tuple[Window, Offset]]:
+        self._same_table(whole.reply)
+        self._require_no_rollback()  # After the reply, so that none can come between the two.
+        for window in whole.by_schema():
+            mark = mark_after(window, self.offset.mark)
+            after = Offset(self.offset.table_id, window.last + 1, mark=mark)
+            yield window, after
+            self.offset = after
+
+    def _require_no_rollback(self) -> None:
+        try:
+            require_no_rollback(self._remote, self.offset.mark, self.offset.next_version - 1)
+        except Refused as reason:
+            raise FollowError(f"{reason} {_START_AGAIN}") from None
+        self._has_checked_offset = True
+
+    def _same_table(self, reply: Reply) -> Reply:
+        if any(definition.id != self.offset.table_id for definition in reply.definitions):
+            raise FollowError(
+                f"{self._remote.name} is no longer the table that this stream began on: it was "
+                f"recreated, or your part of it changed. {_START_AGAIN}"
+            )
+        return reply

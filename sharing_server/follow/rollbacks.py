@@ -1,0 +1,71 @@
+"""Notices a table that was rolled back, and has reached a consumer's offset again by other commits.
+
+Version numbers cannot show that, but file ids can. So a consumer keeps a digest of the last files
+that it was given, and asks for the same versions again before it goes on.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+
+from sharing_server.follow.faults import Refused
+from sharing_server.follow.pieces import Piece
+from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Remote
+from sharing_server.follow.windows import Route, Window
+
+_VERSIONS_SEARCHED_FOR_FILES = 5
+_DIGEST_BYTES = 7  # It must fit a Delta transaction's version.
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What a route said of the versions from `first` to the last one that was consumed."""
+
+    route: Route
+    first: int
+    digest: int
+
+
+def mark_after(window: Window, before: Mark | None) -> Mark | None:
+    """None where the server shares no history."""
+    if window.route is None:
+        return _mark_of_snapshot(window.remote, window.last)
+    first = window.reply.pieces.last_version(up_to=window.last)
+    if first is not None:
+        return Mark(window.route, first, _digest(window.reply.pieces.between(first, window.last)))
+    if before and window.last - before.first < VERSIONS_PER_REQUEST:
+        return before  # Versions without files add nothing to a digest.
+    return Mark(window.route, window.first, _digest([]))
+
+
+def require_no_rollback(remote: Remote, mark: Mark | None, last: int) -> None:
+    """Passes where nothing can be told, as when the log has been cleaned up."""
+    if mark is None:
+        return
+    try:
+        reply = mark.route.ask(remote, mark.first, last)
+    except Refused:
+        return
+    if _digest(reply.pieces) != mark.digest:
+        raise Refused(
+            f"The table was rolled back and written again: version {last}, or one before it, is "
+            "not what it was."
+        )
+
+
+def _mark_of_snapshot(remote: Remote, version: int) -> Mark | None:
+    mark = None
+    with suppress(Refused):
+        for first in range(version, -1, -1)[:_VERSIONS_SEARCHED_FOR_FILES]:
+            pieces = remote.added_and_removed(first, version).pieces
+            mark = Mark(Route.ADDED_FILES, first, _digest(pieces))
+            if pieces:
+                break
+    return mark
+
+
+def _digest(pieces: Iterable[Piece]) -> int:
+    """The same in any order."""
+    digests = (sha256(piece.fingerprint.encode()).digest() for piece in pieces if piece.changes)
+    return sum(map(int.from_bytes, digests)) % (1 << 8 * _DIGEST_BYTES)
