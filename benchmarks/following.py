@@ -94,7 +94,7 @@ def _peaks(bench, files):
         return int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) / 2**20
 
     log, mirror = _table(bench.folder / f"followed{files}", files), bench.folder / "mirror"
-    log.commit(single := log.data("single", id=[-1, -2], amount=[0.5] * 2, name=["x"] * 2))
+    log.commit(single := log.data("single", id=[-1, -2], amount=[0.5] * 2))
     with bench.ours(local={"t": log}) as server:
         url = server.profile_url("t", bench.folder)
         first = peak()

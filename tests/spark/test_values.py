@@ -69,6 +69,7 @@ def test_the_corpus(spark, tables, tmp_path, name):
         table.configured(
             "spark.databricks.delta.typeWidening.bypassUnsupportedTypeChangeCheck", "true"
         ),
+        table.configured("spark.sql.parquet.enableVectorizedReader", name != "type-widening"),
     ):
         rows = require_followed_alike(table.read(), tables.url(shared(name)), tmp_path)
     assert len(rows) == WITH_DATA[name]
