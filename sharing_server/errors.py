@@ -143,3 +143,15 @@ class FileChanged(Unavailable):
 
     def __init__(self, name: str) -> None:
         super().__init__("The table changed while it was being read. Try again.", detail=name)
+
+
+class IndexDamaged(FileChanged):
+    """A file of the server's own index is not as it was written. The log must be read again."""
+
+    def __init__(self, name: str) -> None:
+        message = "The server's index of this table was damaged, and is being rebuilt. Try again."
+        Unavailable.__init__(self, message, detail=name)
+
+
+class NotReady(Unavailable):
+    """A load or the making of copies is taking longer than a request waits. It goes on."""

@@ -79,7 +79,6 @@ WAYS_AROUND = {
         "whole_history",
         "stores",
         "folder",
-        "_whole",
         "_selected",
         "_files",
         "_changes",

@@ -7,6 +7,7 @@ from sharing_server.catalogs.catalog_table import CatalogTable
 from sharing_server.catalogs.unity import UnityCatalog
 from sharing_server.config.settings import Settings
 from sharing_server.delta.cache import Cache
+from sharing_server.delta.index.store import Index
 from sharing_server.delta.table import PathTable, Table
 from sharing_server.delta.watcher import Watcher
 from sharing_server.storage.folder import Folder
@@ -27,7 +28,9 @@ class TableRegistry:
 
     def __init__(self, settings: Settings) -> None:
         self.stores = Stores(settings.storage)
-        self.cache = Cache(settings.cache_bytes)
+        self.cache = Cache(
+            settings.cache_bytes, Index(settings.state_dir / "index", settings.index_bytes)
+        )
         self._catalogs = {each.name.lower(): UnityCatalog(each) for each in settings.catalogs}
         self._tables: OrderedDict[Location, Table] = OrderedDict()
         self._watchers: dict[Location, Watcher] = {}

@@ -24,6 +24,7 @@ _FIXED_AT_START = (
     "port",
     "endpoint",
     "state_dir",
+    "index_bytes",
     "metrics_listen",
     "metrics_port",
     "audit_log",

@@ -104,6 +104,8 @@ class Settings(Section):
     rewrite_concurrency: PositiveInt = 2
 
     cache_bytes: ByteSize = ByteSize(1 << 30)
+    index_bytes: ByteSize = ByteSize(20 << 30)
+    warm_tables: bool = True
     max_staleness_seconds: NonNegativeFloat | None = None
     staleness_acceptable: bool = False
     watch_interval_seconds: PositiveFloat = 0.25

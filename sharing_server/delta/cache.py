@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from sharing_server.delta.index.store import Index
+
 _ENTRY_OVERHEAD_BYTES = 1_000
 
 
@@ -35,8 +37,10 @@ class _Charge:
 class Cache:
     """Keeps the values that were used last, up to a number of bytes."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, index: Index | None = None) -> None:
         self.max_bytes = max_bytes
+        self.index = index or Index()
+        """The part that is on disk. What lies there weighs next to nothing here."""
         self.nbytes = 0
         self._values: OrderedDict[Hashable, Any] = OrderedDict()
         self._loads: dict[Hashable, asyncio.Task[Any]] = {}

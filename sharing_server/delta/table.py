@@ -20,7 +20,7 @@ from sharing_server.errors import (
 )
 from sharing_server.storage.folder import FileInfo, Folder
 
-_MOST_LISTED_COMMITS = 50_000
+_MOST_LISTED_COMMITS = 250_000
 _TABLE_BYTES = 4_000
 _FIRST_REACH = 1_000
 _REVIEW_SECONDS = 10.0
@@ -243,7 +243,8 @@ class Table:
         listing, ceiling, reach = LogListing(last + 1), last, _FIRST_REACH
         while not self._covers(listing, first):
             floor = max(0, first - reach)
-            listing = listing.including(await list_log(self.folder, floor, ceiling), floor)
+            files = await list_log(self.folder, floor, ceiling)
+            listing = await asyncio.to_thread(listing.including, files, floor)
             ceiling, reach = floor - 1, reach * 10
         if not listing.has_a_start:
             # All of it has been cleaned up. The error should say where the log now starts.
@@ -252,7 +253,7 @@ class Table:
 
     async def _is_intact(self, listing: LogListing, first: int) -> bool:
         """Whether the listed files are still there. Cleanup takes the oldest first, so two tell."""
-        oldest = min(listing.commits, default=first)
+        oldest = first if listing.oldest_commit is None else listing.oldest_commit
         files = [file for version in {oldest, first} if (file := listing.file_at(version))]
         found = await asyncio.gather(*(self.folder.stat(file.name) for file in files))
         return all(file.is_same(now) for file, now in zip(files, found, strict=True))

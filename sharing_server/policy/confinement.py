@@ -15,7 +15,7 @@ from sharing_server.storage.location import Location
 
 def require_confined(files: FileSet, policy: Policy) -> None:
     for part in files:
-        for column in ("key", "dv_key"):
+        for column in ("key", "dv_key") if part.batch.summary.has_odd_keys else ():
             if len(keys := _keys(part, column, part.batch.in_a_log(column))):
                 raise _in_a_log(keys[0].as_py())
             keys = _keys(part, column, part.batch.foreign(column))

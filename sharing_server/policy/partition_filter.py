@@ -78,7 +78,7 @@ def _partition_column(batch: FileBatch, column: Column) -> pa.DictionaryArray:
             ) from None
         return pa.DictionaryArray.from_arrays(partitions.indices, pa.array(values, pa.string()))
 
-    return batch.memo(("partition column", column), derive)
+    return batch.derived(("partition column", column), derive)
 
 
 def _canonical(text: str, column: Column) -> str:

@@ -18,6 +18,7 @@ from sharing_server.scan.table_urls import TableUrls
 from sharing_server.text_columns import Text, concatenated, hex_digits, join, optional
 
 FILES_PER_CHUNK = 2048
+_STATS_BYTES_PER_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,11 @@ class FileLines:
         batch = part.batch
         ids, stats = self._order.ids(batch), batch["stats"]
         partitions = _partition_values(batch, configuration)
-        for start in range(0, len(batch), FILES_PER_CHUNK):
-            rows = batch.rows.slice(start, FILES_PER_CHUNK)
+        step = max(
+            1, min(FILES_PER_CHUNK, _STATS_BYTES_PER_CHUNK * len(batch) // max(1, stats.nbytes))
+        )
+        for start in range(0, len(batch), step):
+            rows = batch.rows.slice(start, step)
             span = slice(start, start + len(rows))
             stamps = (
                 [',"version":', rows["version"], ',"timestamp":', rows["timestamp"]]
@@ -173,4 +177,4 @@ def _partition_values(batch: FileBatch, configuration: TableConfiguration) -> pa
         ]
         return pa.DictionaryArray.from_arrays(logged.indices.fill_null(len(texts) - 1), complete)
 
-    return batch.memo(("partition values", keys), derive)
+    return batch.derived(("partition values", keys), derive)

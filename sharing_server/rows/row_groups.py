@@ -1,40 +1,26 @@
-"""Decodes a Parquet file's row groups in batches that are bounded in bytes.
-
-Parquet readers count in rows, and a footer gives only encoded sizes: a long string that a million
-rows repeat is stored once. So a batch's length comes from the most that its rows could take.
-"""
+"""A data file's row groups, read by top-level field."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from sharing_server.delta.parquet.opening import open_parquet
+from sharing_server.delta.parquet.batches import BATCH_BYTES, BatchReader
 from sharing_server.rows.faults import LARGEST_VALUE_BYTES, ValueTooLarge, decoding
 
-BATCH_BYTES = 16 << 20
-"""The usual size of a batch."""
-
-_WORST_BATCH_BYTES = 128 << 20
 _MOST_ROWS = 128 << 10
 _CAUTIOUS_ROWS = 128
-_GROWTH = 8
-_VALUE_BYTES = 8
-_READING = {"buffer_size": 256 << 10, "pre_buffer": False}
 
 
 class RowGroups:
-    """The row groups of one file, in the types that it stores."""
+    """Gives stored values in batches that are bounded in bytes, or says what is wrong."""
 
     def __init__(self, source: BinaryIO | pa.NativeFile) -> None:
         with decoding():
-            self._file = open_parquet(source, **_READING)
-        self._source = source
-        self.footer: pq.FileMetaData = self._file.metadata
-        self.fields: pa.Schema = self._file.schema_arrow
+            self._reader = BatchReader(source, _CAUTIOUS_ROWS)
+        self.footer = self._reader.footer
+        self.fields: pa.Schema = self._reader.file.schema_arrow
         self._leaves = _spans([_leaf_count(field.type) for field in self.fields])
 
     def spans(self) -> list[range]:
@@ -47,76 +33,15 @@ class RowGroups:
     ) -> Iterator[pa.RecordBatch]:
         """The top-level fields at these positions, which must be ascending."""
         leaves = [leaf for position in positions for leaf in self._leaves[position]]
+        group = self.footer.row_group(index)
+        for chunk in map(group.column, leaves):  # The footer may show it before it is decoded.
+            if chunk.total_uncompressed_size > 2 * LARGEST_VALUE_BYTES * max(1, group.num_rows):
+                raise ValueTooLarge(chunk.path_in_schema)
         most = max(1, min(_MOST_ROWS, BATCH_BYTES // max(1, least_row_bytes)))
         with decoding():
-            yield from _evened(self._decoded(index, leaves, most), most)
-
-    def _decoded(self, index: int, leaves: list[int], most: int) -> Iterator[pa.RecordBatch]:
-        group = self.footer.row_group(index)
-        chunks = {leaf: group.column(leaf) for leaf in leaves}
-        for chunk in chunks.values():
-            if chunk.total_uncompressed_size > 2 * LARGEST_VALUE_BYTES * group.num_rows:
-                raise ValueTooLarge(chunk.path_in_schema)
-        sizes = [
-            max(c.total_uncompressed_size, _VALUE_BYTES * c.num_values) for c in chunks.values()
-        ]
-        repeated = sum(self._repeated_bytes(index, leaf, chunk) for leaf, chunk in chunks.items())
-        most = min(most, _WORST_BATCH_BYTES * group.num_rows // max(1, repeated))
-        # Nothing tells how these bytes are spread over the rows, or how far prefixes repeat.
-        is_unforeseeable = sum(sizes) > _WORST_BATCH_BYTES or any(
-            "DELTA_BYTE_ARRAY" in chunk.encodings for chunk in chunks.values()
-        )
-        if is_unforeseeable and any(map(_varies_in_size, chunks.values())):
-            rows, most = 1, min(most, _CAUTIOUS_ROWS)
-        else:
-            rows = min(most, BATCH_BYTES * group.num_rows // max(1, sum(sizes) + repeated))
-        reader = self._file.reader
-        for batch in reader.iter_batches(max(1, rows), [index], leaves, use_threads=False):
-            _require_values_within_limit(batch)
-            yield batch
-            fitting = BATCH_BYTES * len(batch) // max(1, batch.nbytes)
-            reader.set_batch_size(max(1, min(most, fitting, _GROWTH * len(batch))))
-
-    def _repeated_bytes(self, index: int, leaf: int, chunk: pq.ColumnChunkMetaData) -> int:
-        """What a column chunk would take if each value were the longest of its dictionary."""
-        if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
-            return int(chunk.num_values * self.footer.schema.column(leaf).length)
-        if chunk.physical_type != "BYTE_ARRAY" or "DICTIONARY" not in str(chunk.encodings):
-            return 0
-        if (most := chunk.num_values * chunk.total_uncompressed_size) <= BATCH_BYTES:
-            return int(most)
-        path = self.footer.schema.column(leaf).path
-        peek = pq.ParquetFile(
-            self._source, metadata=self.footer, read_dictionary=[path], **_READING
-        )
-        for batch in peek.reader.iter_batches(1, [index], [leaf], use_threads=False):
-            values = _only_leaf(batch.column(0))
-            if not pa.types.is_dictionary(values.type):  # Decimals.
-                return 0
-            if len(values.dictionary):  # It comes whole with the first value.
-                return int(chunk.num_values * pc.max(pc.binary_length(values.dictionary)).as_py())
-            peek.reader.set_batch_size(min(_MOST_ROWS, 2 * len(batch)))
-        return 0
-
-
-def _evened(batches: Iterator[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
-    """Joins small batches, and cuts those that came out large."""
-    pending: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in batches:
-        step = max(1, len(batch) // max(1, batch.nbytes // BATCH_BYTES))
-        for part in (batch.slice(start, step) for start in range(0, len(batch), step)):
-            pending.append(part)
-            rows, size = rows + len(part), size + part.nbytes
-            if 2 * rows >= most_rows or 2 * size >= BATCH_BYTES:
-                yield _joined(pending)
-                pending, rows, size = [], 0, 0
-    if pending:
-        yield _joined(pending)
-
-
-def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+            for batch in self._reader.read(index, leaves, most):
+                _require_values_within_limit(batch)
+                yield batch
 
 
 def _require_values_within_limit(batch: pa.RecordBatch) -> None:
@@ -126,18 +51,8 @@ def _require_values_within_limit(batch: pa.RecordBatch) -> None:
                 raise ValueTooLarge(name)
 
 
-def _varies_in_size(chunk: pq.ColumnChunkMetaData) -> bool:
-    return chunk.physical_type == "BYTE_ARRAY" or "." in chunk.path_in_schema
-
-
 def _leaf_count(kind: pa.DataType) -> int:
     return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
-
-
-def _only_leaf(values: pa.Array) -> pa.Array:
-    while values.type.num_fields:
-        values = values.field(0) if pa.types.is_struct(values.type) else values.values
-    return values
 
 
 def _spans(lengths: Sequence[int]) -> list[range]:

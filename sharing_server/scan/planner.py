@@ -47,8 +47,11 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
 
     # 4. Skip files by the predicate, stop at the limit, and cut out one page.
     ids = IdOrder(reader.id_algorithm(source.requirements))
-    selected, next_page = await table.limits.compute(
-        lambda: select_page(candidates, spec, ids, configuration.id, snapshot.version)
+    (selected, next_page), totals = await table.limits.compute(
+        lambda: (
+            select_page(candidates, spec, ids, configuration.id, snapshot.version),
+            candidates.files.totals(),
+        )
     )
 
     # 5. Make any copies that the page still lacks.
@@ -63,7 +66,7 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
         None if spec.at is None else await snapshot.timestamp(),
         source.shown(configuration),
         next_page,
-        _whole=candidates.files,
+        _totals=totals,
         _selected=selected,
         _files=ready,
     )

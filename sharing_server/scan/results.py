@@ -50,7 +50,7 @@ class SnapshotScan(Scan):
     configuration: TableConfiguration
     """As the recipient sees it, and as the files follow it."""
     next_page: SnapshotCursor | None
-    _whole: FileSet
+    _totals: Totals
     _selected: FileSet
     _files: FileSet
 
@@ -63,8 +63,8 @@ class SnapshotScan(Scan):
             yield MaskedBatch(with_visible_stats(part.batch, self.configuration.schema), part.mask)
 
     def totals(self) -> Totals:
-        """Of all that the recipient may see of the version, whatever the hints. May block."""
-        return self._whole.totals()
+        """Of all that the recipient may see of the version, whatever the hints."""
+        return self._totals
 
     def fingerprint(self) -> str:
         """Identifies this page's files, for an `EarlierScan`. May block."""

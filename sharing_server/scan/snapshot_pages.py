@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.skipping.evaluation import skip_files
-from sharing_server.scan.id_order import IdOrder
+from sharing_server.scan.id_order import IdOrder, rows_that_fit
 from sharing_server.scan.sources import Candidates
 from sharing_server.scan.spec import ScanSpec, SnapshotCursor
 
@@ -16,15 +16,19 @@ def select_page(
 ) -> tuple[FileSet, SnapshotCursor | None]:
     """The files of the page that the spec asks for, and where the next starts if there is one."""
     if isinstance(cursor := spec.after, SnapshotCursor):
-        files = ids.after(matching(among, spec) if cursor.hinted else among.files, cursor.after)
+        files = matching(among, spec) if cursor.hinted else among.files
         if cursor.until is not None:
             files = ids.until(files, cursor.until)
     else:
         files, cursor = _all_pages(among, spec, ids, SnapshotCursor(table_id, version))
-    if spec.page_size is None and len(files) > _MOST_FILES_TO_SORT:
-        return files, None  # One long reply need not be in order, and is far cheaper if not.
-    page = ids.first(files, spec.page_size or _MOST_FILES_TO_SORT)
-    return page, replace(cursor, after=ids.last_id(page)) if len(page) < len(files) else None
+    most = min(spec.page_size or _MOST_FILES_TO_SORT, rows_that_fit(files))
+    if spec.page_size is None and len(files) > most:
+        # One long reply need not be in order, and is far cheaper if not.
+        files = ids.after(files, cursor.after) if cursor.after else files
+        files.require_intact()
+        return files, None
+    page, has_more = ids.page(files, cursor.after, most)
+    return page, replace(cursor, after=ids.last_id(page)) if has_more else None
 
 
 def _all_pages(
@@ -39,7 +43,7 @@ def _all_pages(
         files = ids.until(files, until)
     # A repeat must cover every file of the first scan, but a checkpoint may since have dropped
     # statistics, so that the same hints pick other files. Unless they provably do not, give all.
-    fits = len(files) <= (spec.page_size or len(files))
+    fits = not spec.page_size or len(files) <= min(spec.page_size, rows_that_fit(files))
     if spec.refresh_of and not (fits and spec.refresh_of.files == ids.fingerprint(files)):
         return among.files, replace(start, hinted=False)
     return files, replace(start, until=until)

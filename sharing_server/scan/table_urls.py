@@ -32,7 +32,7 @@ class TableUrls:
         if batch.foreign("key") is not None:
             return [self.of_keys(keys)]
         paths = _paths(keys)
-        signatures = batch.memo("signatures", _Signatures).get(signer, start, paths)
+        signatures = batch.memo("signatures", _Signatures).get(signer, batch, start, paths)
         return [signer.prefix, paths, signer.query, signatures]
 
     def of_keys(self, keys: pa.Array) -> pa.Array:
@@ -70,13 +70,16 @@ async def sign_urls(table: GrantedTable, scan: Scan, keyring: Keyring, endpoint:
 
 
 class _Signatures:
-    """A batch's signatures under the most recent signer, by run of rows."""
+    """A batch's signatures under the most recent signer, by run of rows.
+
+    Those of a segment leave the memory once they are complete.
+    """
 
     def __init__(self) -> None:
         self._latest: tuple[Hashable, dict[tuple[int, int], pa.Array]] = (None, {})
         self.nbytes = 0
 
-    def get(self, signer: UrlSigner, start: int, paths: pa.Array) -> pa.Array:
+    def get(self, signer: UrlSigner, batch: FileBatch, start: int, paths: pa.Array) -> pa.Array:
         if signer.reuse_key is None:
             return signer.signatures(paths)
         reuse_key, runs = self._latest
@@ -87,6 +90,10 @@ class _Signatures:
         if run not in runs:
             runs[run] = signer.signatures(paths)
             self.nbytes += runs[run].nbytes
+            if batch.is_on_disk and sum(count for _, count in list(runs)) == len(batch):
+                whole = pa.concat_arrays([runs[each] for each in sorted(runs)])
+                whole = batch.spilled("signatures", whole)
+                runs.update({each: whole.slice(*each) for each in list(runs)})
         return runs[run]
 
 

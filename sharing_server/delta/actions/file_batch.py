@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import pyarrow as pa
@@ -42,6 +44,20 @@ ACTION_FIELDS = {
 """What is read from the log. Tags are a writer's private notes, and stay behind."""
 
 
+@dataclass(frozen=True)
+class Summary:
+    """What every query asks of a batch. A segment knows this without reading its rows."""
+
+    files: int
+    size: int
+    """Of the files that it names."""
+    row_bytes: int
+    """What one of its own rows takes, on average."""
+    has_deletion_vectors: bool
+    has_odd_keys: bool
+    """Whether any lies outside the table's root, or in a log folder."""
+
+
 class FileBatch:
     """An immutable run of file actions. What is derived from it is worked out once and kept.
 
@@ -51,8 +67,7 @@ class FileBatch:
     """
 
     def __init__(self, rows: pa.RecordBatch) -> None:
-        self.rows = rows
-        self._own_bytes: int = rows.get_total_buffer_size() + _BATCH_OVERHEAD_BYTES
+        self._rows = rows
         self._memos: dict[Hashable, Any] = {}
 
     @classmethod
@@ -82,8 +97,34 @@ class FileBatch:
     def concat(cls, pieces: Iterable[pa.RecordBatch]) -> Self:
         return cls(pa.concat_batches(list(pieces)))
 
+    @property
+    def rows(self) -> pa.RecordBatch:
+        return self._rows
+
+    @property
+    def batches(self) -> Sequence["FileBatch"]:
+        """Itself, in parts that each fit in memory."""
+        return (self,)
+
+    @property
+    def is_on_disk(self) -> bool:
+        return False
+
+    @cached_property
+    def summary(self) -> Summary:
+        checks = (
+            check(name) for name in ("key", "dv_key") for check in (self.foreign, self.in_a_log)
+        )
+        return Summary(
+            len(self),
+            pc.sum(self["size"], min_count=0).as_py(),
+            self.rows.nbytes // max(1, len(self)),
+            self["dv_id"].null_count < len(self),
+            any(found is not None for found in checks),
+        )
+
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
 
     def __getitem__(self, column: str) -> pa.Array:
         return self.rows.column(column)
@@ -101,10 +142,31 @@ class FileBatch:
             self._memos = dict([*kept, (key, value)])
         return value
 
+    def derived(self, key: Hashable, derive: Callable[[], pa.Array | None]) -> pa.Array | None:
+        """A `memo` that is a column, or None. A segment keeps it on disk."""
+        self.require_intact()
+        return self.memo(key, lambda: self.persisted(key, derive))
+
+    def persisted(self, key: Hashable, derive: Callable[[], pa.Array | None]) -> pa.Array | None:
+        """`derive()`, which a segment looks for on disk first, under the key's `repr`."""
+        return derive()
+
+    def spilled(self, key: Hashable, values: pa.Array) -> pa.Array:
+        """The same values, which a segment moves out of memory for as long as they are used."""
+        return values
+
+    def require_intact(self) -> None:
+        """To be called before using what was derived earlier. Reading `rows` does it too."""
+
     @property
     def nbytes(self) -> int:
+        """The memory that it holds."""
         derived = (value.nbytes for value in self._memos.values() if value is not None)
         return self._own_bytes + sum(derived)
+
+    @cached_property
+    def _own_bytes(self) -> int:
+        return int(self._rows.get_total_buffer_size()) + _BATCH_OVERHEAD_BYTES
 
     def digests(self, algorithm: str) -> pa.Array:
         """A hash of each path as the log spells it."""
@@ -116,39 +178,77 @@ class FileBatch:
             kind = pa.binary(new(usedforsecurity=False).digest_size)
             return pa.Array.from_buffers(kind, len(paths), [None, pa.py_buffer(digests)])
 
-        return self.memo(("digests", algorithm), derive)
+        return self.derived(("digests", algorithm), derive)
+
+    def with_known_digests(self, algorithm: str, digests: pa.Array) -> Self:
+        self.memo(("digests", algorithm), lambda: digests)
+        return self
 
     def foreign(self, column: str) -> pa.Array | None:
         """Which rows of a key column lie outside the table's root; None if none does."""
 
         def derive() -> pa.Array | None:
-            if not may_contain(self[column], ":"):
+            if self[column].null_count == len(self) or not may_contain(self[column], ":"):
                 return None
             found = pc.match_substring(self[column], FOREIGN_MARK).fill_null(False)
             return found if found.true_count else None
 
-        return self.memo(("foreign", column), derive)
+        return self.derived(("foreign", column), derive)
 
     def in_a_log(self, column: str) -> pa.Array | None:
         """Which rows of a key column name a file in a log folder; None if none does."""
 
         def derive() -> pa.Array | None:
-            if b"_delta_log" not in concatenated(self[column]).to_pybytes().lower():
+            keys = self[column]
+            if (
+                keys.null_count == len(keys)
+                or b"_delta_log" not in concatenated(keys).to_pybytes().lower()
+            ):
                 return None
             return pc.match_substring_regex(self[column], IN_A_LOG).fill_null(False)
 
-        return self.memo(("in a log", column), derive)
+        return self.derived(("in a log", column), derive)
 
     def partitions(self) -> pa.DictionaryArray:
         """The `partition` column with each distinct value once, few enough to handle in Python."""
-        return self.memo("partitions", self["partition"].dictionary_encode)
+        return self.derived("partitions", lambda: self["partition"].dictionary_encode())
 
-    def with_columns(self, **columns: pa.Array) -> Self:
+    def with_columns(self, **columns: pa.Array) -> "FileBatch":
         existing = dict(zip(self.rows.schema.names, self.rows.columns, strict=True))
-        return type(self)(pa.record_batch(existing | columns))
+        return FileBatch(pa.record_batch(existing | columns))
+
+    def with_stats(self, key: Hashable, stats: pa.Array) -> "FileBatch":
+        """With statistics that were `derived` under this key."""
+        return self.with_columns(stats=stats)
 
     def tuples(self, *columns: str) -> Sequence[tuple[Any, ...]]:
         return list(zip(*(self[name].to_pylist() for name in columns), strict=True))
+
+
+class JoinedBatch(FileBatch):
+    """The actions of a large commit. They are put into one batch only if that is asked for."""
+
+    def __init__(
+        self, batches: Sequence[FileBatch], spill: Callable[[FileBatch], FileBatch]
+    ) -> None:
+        self._batches, self._spill = batches, spill
+        self._memos = {}
+
+    def __len__(self) -> int:
+        return sum(map(len, self._batches))
+
+    @property
+    def batches(self) -> Sequence[FileBatch]:
+        return self._batches
+
+    @property
+    def rows(self) -> pa.RecordBatch:
+        parts = (batch.rows for batch in self._batches)
+        return self.memo("joined", lambda: self._spill(FileBatch.concat(parts))).rows
+
+    @property
+    def _own_bytes(self) -> int:
+        return 0  # Its batches are weighed by themselves.
 
 
 def _json_objects(maps: pa.MapArray) -> pa.Array:

@@ -1,13 +1,20 @@
 """A set of files, held as masks over shared batches so that narrowing it copies nothing."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import FileBatch
+
+Keep: TypeAlias = pa.Array | Literal[False] | None
+"""Which rows of a batch to keep: a mask, False for none of them, or None for all."""
+
+_MOST_PAGERS = 3
 
 
 @dataclass(frozen=True)
@@ -19,16 +26,28 @@ class MaskedBatch:
     """Which rows count; None for all."""
 
     def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def _count(self) -> int:
         return len(self.batch) if self.mask is None else int(self.mask.true_count)
 
     @cached_property
     def size(self) -> int:
+        if self.mask is None:
+            return self.batch.summary.size
         return int(pc.sum(self.pick(self.batch["size"])).as_py())
 
     @cached_property
     def has_deletion_vectors(self) -> bool:
-        vectors = self.batch["dv_id"]
-        return vectors.null_count < len(vectors) and bool(self.pick(vectors.is_valid()).true_count)
+        if not self.batch.summary.has_deletion_vectors or self.mask is None:
+            return self.batch.summary.has_deletion_vectors
+        return bool(self.pick(self.batch["dv_id"].is_valid()).true_count)
+
+    @property
+    def row_bytes(self) -> int:
+        """Roughly what its rows would take, if they were copied out."""
+        return len(self) * self.batch.summary.row_bytes
 
     def pick(self, column: pa.Array) -> pa.Array:
         """The rows that count, of anything that is as long as the batch."""
@@ -53,15 +72,19 @@ class FileSet:
 
     def __init__(self, parts: Iterable[MaskedBatch] = ()) -> None:
         self.parts = tuple(part for part in parts if len(part))
+        self._count = sum(map(len, self.parts))
+        self.read_ahead: deque[Any] = deque(maxlen=_MOST_PAGERS)
+        """Rows that were gathered for pages to come. Each item has `nbytes`."""
 
     def __len__(self) -> int:
-        return sum(map(len, self.parts))
+        return self._count
 
     def __iter__(self) -> Iterator[MaskedBatch]:
         return iter(self.parts)
 
-    def where(self, keep: Callable[[FileBatch], pa.Array | None]) -> "FileSet":
-        return FileSet(part.where(keep(part.batch)) for part in self.parts)
+    def where(self, keep: Callable[[FileBatch], Keep]) -> "FileSet":
+        kept = ((part, keep(part.batch)) for part in self.parts)
+        return FileSet(part.where(rows) for part, rows in kept if rows is not False)
 
     def totals(self) -> Totals:
         return Totals(len(self), sum(part.size for part in self.parts))
@@ -69,5 +92,19 @@ class FileSet:
     def has_deletion_vectors(self) -> bool:
         return any(part.has_deletion_vectors for part in self.parts)
 
-    def pieces(self) -> list[FileBatch]:
-        return [part.batch for part in self.parts]
+    @cached_property
+    def row_bytes(self) -> int:
+        return sum(part.row_bytes for part in self.parts)
+
+    def require_intact(self) -> None:
+        """Opens any segments now, while a damaged one can still be replaced. Blocks."""
+        for part in self.parts:
+            part.batch.rows  # noqa: B018
+
+    def pieces(self) -> list[Any]:
+        return [*(part.batch for part in self.parts), self]
+
+    @property
+    def nbytes(self) -> int:
+        """Without its batches, which other sets share."""
+        return sum(each.nbytes for each in list(self.read_ahead))

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,35 +12,50 @@ import pyarrow.parquet as pq
 from sharing_server.delta.actions.file_batch import ACTION_FIELDS, BATCH_ROWS, FileBatch, Kind
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.delta.configuration import Action
-from sharing_server.delta.log.commit import Commit, decoding_log_file, parse_commit
+from sharing_server.delta.index.store import Draft
+from sharing_server.delta.log.commit import decoding_log_file
+from sharing_server.delta.log.large_commit import read_in_pieces
 from sharing_server.delta.log.listing import LOG_DIRECTORY, Checkpoint
-from sharing_server.delta.parquet.ranged_reads import open_columns
+from sharing_server.delta.parquet.batches import BatchReader
+from sharing_server.delta.parquet.ranged_reads import fetch_columns
 from sharing_server.delta.schema.columns import Schema
 from sharing_server.delta.statistics.struct_stats import stats_as_json
+from sharing_server.delta.together import all_of
 from sharing_server.errors import DamagedLog
 from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.turns import turn
 
 _PARALLEL_PARTS = 8
 _PARALLEL_BATCHES = 2
+_CAUTIOUS_ROWS = 1024
+_LARGEST_PART_IN_MEMORY = 16 << 20
 _FILE_COLUMNS = {f"add.{name}" for name in (*ACTION_FIELDS, "stats_parsed")} | {"sidecar.path"}
+_IN_MEMORY = Draft()
 
 
 async def read_configuration(
     folder: Folder, checkpoint: Checkpoint
 ) -> tuple[Action | None, Action | None]:
     """The protocol and metadata actions, without fetching the list of files."""
+    slots = asyncio.Semaphore(_PARALLEL_PARTS)
 
-    async def read(file: FileInfo) -> dict[str, Action | None]:
-        if file.name.endswith(".json"):
-            manifest = await _read_manifest(folder, file)
-            return {"protocol": manifest.protocol, "metaData": manifest.metadata}
-        with decoding_log_file(file.name):
-            reader, columns = await open_columns(
-                folder, file, lambda path: path.startswith(("protocol.", "metaData."))
-            )
-            return await asyncio.to_thread(_lone_actions, reader, columns)
+    async def read(file: FileInfo) -> dict[str, Any]:
+        async with slots:
+            if file.name.endswith(".json"):
+                manifest = await read_in_pieces(
+                    folder, file, lambda batch: FileBatch(batch.rows[:0])
+                )
+                return {
+                    "protocol": manifest.notes["protocol"],
+                    "metaData": manifest.notes["metadata"],
+                }
+            with decoding_log_file(file.name):
+                image, leaves = await fetch_columns(
+                    folder, file, lambda path: path.startswith(("protocol.", "metaData."))
+                )
+                return await asyncio.to_thread(_lone_actions, image, list(leaves))
 
-    parts = await asyncio.gather(*map(read, checkpoint.parts))
+    parts = await all_of(map(read, checkpoint.parts))
     protocol, metadata = (
         next(filter(None, (part.get(name) for part in parts)), None)
         for name in ("protocol", "metaData")
@@ -49,33 +63,15 @@ async def read_configuration(
     return protocol, metadata
 
 
-async def read_files(folder: Folder, checkpoint: Checkpoint, schema: Schema) -> list[FileBatch]:
-    """The files that are live at the checkpoint."""
-    slots = asyncio.Semaphore(_PARALLEL_PARTS)
-
-    async def read(file: FileInfo) -> _Part:
-        if file.name.endswith(".json"):
-            manifest = await _read_manifest(folder, file)
-            adds = manifest.files.rows.filter(manifest.files.is_kind(Kind.ADD))
-            return _Part([FileBatch(adds)], list(manifest.sidecars))
-        async with slots:
-            with decoding_log_file(file.name):
-                reader, columns = await open_columns(
-                    folder, file, lambda path: ".".join(path.split(".")[:2]) in _FILE_COLUMNS
-                )
-                return await asyncio.to_thread(_decode, reader, columns, schema, folder)
-
-    async def read_sidecar(path: str) -> _Part:
-        # Whatever the path says, a sidecar can only be in the table's own _sidecars directory.
-        name = f"{LOG_DIRECTORY}/_sidecars/{name_of(path).rpartition('/')[2]}"
-        file = await folder.stat(name)
-        if file is None:
-            raise DamagedLog(f"The table's log lacks {name}. The provider must restore it.")
-        return await read(file)
-
-    parts = await asyncio.gather(*map(read, checkpoint.parts))
-    parts += await asyncio.gather(*(read_sidecar(path) for p in parts for path in p.sidecars))
-    return [batch for part in parts for batch in part.batches]
+async def read_files(
+    folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft = _IN_MEMORY
+) -> list[FileBatch]:
+    """The files that are live at the checkpoint. Each batch goes to the draft as it is decoded."""
+    reading = _Reading(folder, schema, draft)
+    parts = await all_of(map(reading.part, checkpoint.parts))
+    parts += await all_of(reading.sidecar(path) for part in parts for path in part.sidecars)
+    pa.default_memory_pool().release_unused()
+    return [batch for part in parts for batch in part.batches if len(batch)]
 
 
 @dataclass
@@ -84,40 +80,90 @@ class _Part:
     sidecars: list[str]
 
 
-async def _read_manifest(folder: Folder, file: FileInfo) -> Commit:
-    text = await folder.read(file)
-    return await asyncio.to_thread(parse_commit, file.name, text, folder.location)
+class _Reading:
+    """Fetches several parts at once, but decodes one at a time, to bound the memory."""
 
+    def __init__(self, folder: Folder, schema: Schema, draft: Draft) -> None:
+        self._folder, self._schema, self._draft = folder, schema, draft
+        self._slots, self._decoding = asyncio.Semaphore(_PARALLEL_PARTS), asyncio.Lock()
 
-def _actions(reader: pq.ParquetFile, columns: list[str]) -> Iterator[tuple[str, pa.StructArray]]:
-    for batch in reader.iter_batches(BATCH_ROWS, columns=columns):
-        for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            if column.null_count < len(column):
-                yield name, column.drop_null() if column.null_count else column
+    async def part(self, file: FileInfo) -> _Part:
+        async with self._slots:
+            if file.name.endswith(".json"):
+                manifest = await read_in_pieces(self._folder, file, self._kept_adds)
+                return _Part(manifest.batches, manifest.notes["sidecars"])
+            with decoding_log_file(file.name):
+                image, leaves = await self._fetched(file)
+                async with self._decoding:
+                    return await self._decoded(_actions(image, list(leaves)))
 
+    async def sidecar(self, path: str) -> _Part:
+        # Whatever the path says, a sidecar can only be in the table's own _sidecars directory.
+        name = f"{LOG_DIRECTORY}/_sidecars/{name_of(path).rpartition('/')[2]}"
+        async with self._slots:
+            file = await self._folder.stat(name)
+        if file is None:
+            raise DamagedLog(f"The table's log lacks {name}. The provider must restore it.")
+        return await self.part(file)
 
-def _lone_actions(reader: pq.ParquetFile, columns: list[str]) -> dict[str, Any]:
-    return {
-        name: actions[-1].as_py(maps_as_pydicts="strict")
-        for name, actions in _actions(reader, columns)
-    }
+    async def _fetched(self, file: FileInfo) -> tuple[pa.BufferReader, dict[int, str]]:
+        def is_wanted(path: str) -> bool:
+            return ".".join(path.split(".")[:2]) in _FILE_COLUMNS
 
+        if file.size > _LARGEST_PART_IN_MEMORY and self._draft.disk:
+            with self._draft.disk.optional(), self._draft.disk.scratch(file.size) as scratch:
+                return await fetch_columns(self._folder, file, is_wanted, scratch)
+        return await fetch_columns(self._folder, file, is_wanted)
 
-def _decode(reader: pq.ParquetFile, columns: list[str], schema: Schema, folder: Folder) -> _Part:
-    def convert(adds: pa.StructArray) -> FileBatch:
+    async def _decoded(self, actions: Iterator[tuple[str, pa.StructArray]]) -> _Part:
+        converting: list[asyncio.Future[FileBatch]] = []
+        sidecars = []
+        try:
+            while found := await asyncio.to_thread(next, actions, None):
+                if found[0] == "sidecar":
+                    sidecars += found[1].field("path").to_pylist()
+                    continue
+                converting.append(asyncio.ensure_future(asyncio.to_thread(self._kept, found[1])))
+                if len(converting) >= _PARALLEL_BATCHES:
+                    await converting[-_PARALLEL_BATCHES]
+            return _Part(await all_of(converting), sidecars)
+        finally:
+            await asyncio.gather(*converting, return_exceptions=True)
+
+    def _kept(self, adds: pa.StructArray) -> FileBatch:
         kinds = pa.repeat(pa.scalar(Kind.ADD, pa.int8()), len(adds))
-        return FileBatch.from_actions(kinds, _add_fields(adds, schema), folder.location)
+        with turn():
+            fields = _add_fields(adds, self._schema)
+            return self._draft.keep(FileBatch.from_actions(kinds, fields, self._folder.location))
 
-    batches: list[Future[FileBatch]] = []
-    sidecars = []
-    with ThreadPoolExecutor(_PARALLEL_BATCHES) as converting:
-        for name, actions in _actions(reader, columns):
-            if name == "sidecar":
-                sidecars += actions.field("path").to_pylist()
-            else:
-                batches.append(converting.submit(convert, actions))
-                wait(batches[:-_PARALLEL_BATCHES])  # Or all of a checkpoint would be held twice.
-    return _Part([batch.result() for batch in batches], sidecars)
+    def _kept_adds(self, batch: FileBatch) -> FileBatch:
+        adds = FileBatch(batch.rows.filter(batch.is_kind(Kind.ADD)))
+        return self._draft.keep(adds) if len(adds) else adds
+
+
+def _actions(image: pa.BufferReader, leaves: list[int]) -> Iterator[tuple[str, pa.StructArray]]:
+    reader = BatchReader(image, _CAUTIOUS_ROWS)
+    for group in range(reader.footer.num_row_groups):
+        if all(map(_is_all_null, map(reader.footer.row_group(group).column, leaves))):
+            continue
+        for batch in reader.read(group, leaves, BATCH_ROWS):
+            for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                if column.null_count < len(column):
+                    yield name, column.drop_null() if column.null_count else column
+
+
+def _is_all_null(chunk: pq.ColumnChunkMetaData) -> bool:
+    counts = chunk.statistics
+    return bool(counts and counts.has_null_count and counts.null_count == chunk.num_values)
+
+
+def _lone_actions(image: pa.BufferReader, leaves: list[int]) -> dict[str, Any]:
+    found = {}
+    for name, actions in _actions(image, leaves):
+        found[name] = actions[-1].as_py(maps_as_pydicts="strict")
+        if len(found) == 2:
+            break
+    return found
 
 
 def _add_fields(adds: pa.StructArray, schema: Schema) -> dict[str, pa.Array]:

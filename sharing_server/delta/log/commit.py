@@ -32,16 +32,23 @@ class Commit:
     is_idle_merge: bool
     """A MERGE that rewrote files without changing a row."""
 
-    def pieces(self) -> tuple[FileBatch]:
-        return (self.files,)
+    def pieces(self) -> list[FileBatch]:
+        return list({self.files, *self.files.batches})
 
 
 def parse_commit(name: str, text: bytes, root: Location) -> Commit:
     with decoding_log_file(name):
-        commit = _parse(text, root)
-        if name.endswith(".compacted.json"):
+        if not text.strip():
+            raise ValueError("the file is empty")
+        commit = parse_lines(text, root)
+    require_sound(name, commit)
+    return commit
+
+
+def require_sound(name: str, commit: Commit) -> None:
+    if name.endswith(".compacted.json"):
+        with decoding_log_file(name):
             _require_reconciled(commit.files)
-        return commit
 
 
 @contextmanager
@@ -68,9 +75,8 @@ def _corrupt(name: str, error: Exception) -> DamagedLog:
     )
 
 
-def _parse(text: bytes, root: Location) -> Commit:
-    if not text.strip():
-        raise ValueError("the file is empty")
+def parse_lines(text: bytes, root: Location) -> Commit:
+    """Some or all of a file's lines. Call it within `decoding_log_file`."""
     kinds, files, sidecars = [], [], []
     others: dict[str, Any] = {}
     for line in filter(bytes.strip, text.splitlines()):
@@ -99,7 +105,7 @@ def _parse(text: bytes, root: Location) -> Commit:
         protocol=others.get("protocol"),
         metadata=others.get("metaData"),
         sidecars=tuple(sidecars),
-        operation=operation,
+        operation=operation if info else None,
         in_commit_timestamp=None if timestamp is None else int(timestamp),
         is_idle_merge=operation == "MERGE" and all(metrics.get(n) == "0" for n in _MERGE_COUNTS),
     )

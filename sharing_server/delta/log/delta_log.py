@@ -9,8 +9,10 @@ from typing import TypeVar
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.cache import Cache
 from sharing_server.delta.configuration import Action, TableConfiguration
+from sharing_server.delta.index.store import Draft, Entry, Sources
 from sharing_server.delta.log import checkpoint as checkpoints
 from sharing_server.delta.log.commit import Commit, parse_commit
+from sharing_server.delta.log.large_commit import LARGE_COMMIT_BYTES, read_large_commit
 from sharing_server.delta.log.listing import (
     Checkpoint,
     CommitFile,
@@ -28,6 +30,7 @@ T = TypeVar("T")
 
 _PARALLEL_COMMITS = 32
 _SNAPSHOTS_PER_TABLE = 4
+_COMMITS_APPLIED_AT_ONCE = 1000
 # Replaying this many more commits from a loaded snapshot beats loading a newer checkpoint.
 _COMMITS_WORTH_A_CHECKPOINT = 100
 
@@ -43,6 +46,7 @@ class LogGeneration:
     """The versions whose files may be in the cache, least recently used first."""
     damaged: dict[Checkpoint, DamagedLog] = field(default_factory=dict)
     """The checkpoints that have proved unreadable, and why."""
+    reading_large_commit: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
     is_forgotten: bool = False
 
 
@@ -65,6 +69,9 @@ class DeltaLog:
 
     async def commit(self, file: FileInfo) -> Commit:
         async def load() -> Commit:
+            if file.size > LARGE_COMMIT_BYTES:
+                async with self.generation.reading_large_commit:
+                    return await read_large_commit(self.folder, file, self.cache.index)
             text = await self.folder.read(file)
             return await asyncio.to_thread(parse_commit, file.name, text, self.folder.location)
 
@@ -132,6 +139,8 @@ class DeltaLog:
             base, steps = shortcut
         elif checkpoint is None:
             base = FileSet()
+        elif indexed := await self._indexed_before(checkpoint, version):
+            base, steps = await self.files(indexed[0]), indexed[1]
         elif steps:
             base = await self.files(checkpoint.version)
         else:
@@ -139,18 +148,43 @@ class DeltaLog:
             return await self._from_checkpoint(
                 checkpoint, self._checkpoint_files, DeltaLog._replay_files
             )
-        commits = await self.commits([step.file for step in steps])
-        return await asyncio.to_thread(advance, base, [commit.files for commit in commits])
+        for start in range(0, len(steps), _COMMITS_APPLIED_AT_ONCE):
+            some = steps[start : start + _COMMITS_APPLIED_AT_ONCE]
+            batches = [commit.files for commit in await self.commits([step.file for step in some])]
+            base = await asyncio.to_thread(advance, base, batches, self.cache.index.spilled)
+        return base
+
+    async def _indexed_before(
+        self, checkpoint: Checkpoint, version: int
+    ) -> tuple[int, list[CommitFile]] | None:
+        """A recent checkpoint that is in the index where the newest is not, and the steps from it.
+
+        A busy table has often made a new one while the server was being restarted.
+        """
+        configuration = await self.configuration(version)
+        recent = range(checkpoint.version, checkpoint.version - _COMMITS_WORTH_A_CHECKPOINT - 1, -1)
+        for earlier in filter(None, map(self.listing.checkpoints.get, recent)):
+            if self.cache.index.has(self._sources(earlier, configuration)):
+                steps = earlier is not checkpoint and self.listing.steps(earlier.version, version)
+                return (earlier.version, steps) if steps else None
+        return None
+
+    def _sources(self, checkpoint: Checkpoint, at: TableConfiguration) -> Sources:
+        return Sources(self.folder.location, checkpoint.parts, at.id + at.schema.text)
 
     async def _checkpoint_configuration(self, checkpoint: Checkpoint) -> TableConfiguration:
         actions = await checkpoints.read_configuration(self.folder, checkpoint)
         return TableConfiguration(*actions, checkpoint.version)
 
     async def _checkpoint_files(self, checkpoint: Checkpoint) -> FileSet:
-        schema = (await self.configuration(checkpoint.version)).schema
-        return FileSet(
-            map(MaskedBatch, await checkpoints.read_files(self.folder, checkpoint, schema))
-        )
+        configuration = await self.configuration(checkpoint.version)
+
+        async def build(draft: Draft) -> Entry:
+            schema = configuration.schema
+            return Entry(await checkpoints.read_files(self.folder, checkpoint, schema, draft))
+
+        entry = await self.cache.index.entry(self._sources(checkpoint, configuration), build)
+        return FileSet(map(MaskedBatch, entry.batches))
 
     async def _replay_configuration(self, version: int) -> TableConfiguration:
         return await self._load_configuration(self.listing.segment(version), version)

@@ -1,9 +1,10 @@
 """Which files a table's log has, and which of them it takes to rebuild a version."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import cached_property
 from typing import NamedTuple
 
 from sharing_server.errors import BrokenTable, DamagedLog, VersionGone
@@ -95,15 +96,31 @@ class LogListing:
 
     def agrees_with(self, other: "LogListing") -> bool:
         """Whether no commit or checkpoint that both have listed was changed in between."""
-        own = {file.name: file for file in self._state_files()}
-        return all(own.get(file.name, file).is_same(file) for file in other._state_files())
-
-    def _state_files(self) -> Iterable[FileInfo]:
-        return chain(self.commits.values(), *(each.parts for each in self.checkpoints.values()))
+        fewer, more = sorted((self, other), key=lambda listing: len(listing.commits))
+        parts = {file.name: file for each in more.checkpoints.values() for file in each.parts}
+        return all(
+            more.commits.get(at, file).is_same(file) for at, file in fewer.commits.items()
+        ) and all(
+            parts.get(file.name, file).is_same(file)
+            for each in fewer.checkpoints.values()
+            for file in each.parts
+        )
 
     @property
     def nbytes(self) -> int:
         return _BYTES_PER_FILE * (len(self.commits) + len(self.checksums) + len(self.checkpoints))
+
+    @cached_property
+    def oldest_commit(self) -> int | None:
+        return min(self.commits, default=None)
+
+    @cached_property
+    def _checkpoint_versions(self) -> list[int]:
+        return sorted(self.checkpoints)
+
+    @cached_property
+    def _versions_after_gaps(self) -> list[int]:
+        return sorted(self.commits.keys() - {version + 1 for version in self.commits})
 
     @property
     def latest(self) -> int | None:
@@ -116,8 +133,8 @@ class LogListing:
         return self.commits.get(version)
 
     def checkpoint_for(self, version: int) -> Checkpoint | None:
-        usable = (at for at in self.checkpoints if at <= version)
-        return self.checkpoints.get(max(usable, default=-1))
+        usable = bisect_right(self._checkpoint_versions, version)
+        return self.checkpoints[self._checkpoint_versions[usable - 1]] if usable else None
 
     def reaches(self, version: int) -> bool:
         """Whether older files could not help in rebuilding a version."""
@@ -130,10 +147,12 @@ class LogListing:
     def unbroken_from(self, latest: int) -> int:
         """The earliest version from which every one can be read and has its commit."""
         first = latest
-        while first - 1 in self.commits:
-            first -= 1
-        bases = (at for at in (-1, *self.checkpoints) if at >= first - 1)
-        return max(first, min(bases, default=latest))
+        if latest - 1 in self.commits:
+            first = self._versions_after_gaps[bisect_left(self._versions_after_gaps, latest) - 1]
+        if first == 0:
+            return 0
+        bases = self._checkpoint_versions[bisect_left(self._checkpoint_versions, first - 1) :]
+        return max(first, bases[0] if bases else latest)
 
     def steps(self, after: int, version: int) -> list[CommitFile] | None:
         """The files that lead from one version to another; None if there is a gap."""

@@ -3,37 +3,64 @@
 Old batches are masked, not copied, so a new version costs about as much as what it changed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import BATCH_ROWS, FileBatch, Kind
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.actions.key_search import KeySearch
+from sharing_server.turns import turn
 
+_MOST_ACTIONS_AT_ONCE = 100_000
 _MOST_SMALL_PARTS = 8
+_SMALL_ROWS = BATCH_ROWS // 4
+_SMALL_BYTES = 3 << 20
+_MERGED_BYTES = 12 << 20
 
 
-def advance(live: FileSet, commits: Sequence[FileBatch]) -> FileSet:
+def advance(
+    live: FileSet,
+    commits: Sequence[FileBatch],
+    spill: Callable[[FileBatch], FileBatch] = lambda batch: batch,
+) -> FileSet:
+    """`spill` takes the batches that small commits have been merged into out of memory."""
+    for group in _groups([batch for commit in commits for batch in commit.batches]):
+        live = _tidied(_advanced(live, group), spill)
+    return live
+
+
+def _groups(batches: Sequence[FileBatch]) -> Iterator[Sequence[FileBatch]]:
+    """Each action is a few Python objects while it is applied."""
+    start = actions = 0
+    for end, batch in enumerate(batches, 1):
+        actions += len(batch)
+        if actions >= _MOST_ACTIONS_AT_ONCE or end == len(batches):
+            yield batches[start:end]
+            start, actions = end, 0
+
+
+def _advanced(live: FileSet, commits: Sequence[FileBatch]) -> FileSet:
     added: dict[str, tuple[int, int, str | None]] = {}
     superseded: set[str] = set()
     removed: set[tuple[str, str | None]] = set()
     for index, commit in enumerate(commits):
-        for row, (kind, key, vector) in enumerate(commit.tuples("kind", "key", "dv_id")):
-            if kind == Kind.ADD:
-                added[key] = (index, row, vector)
-                superseded.add(key)
-            elif kind == Kind.REMOVE:
-                # A remove names a file together with its vector, and misses any other pairing.
-                removed.add((key, vector))
-                if key in added and added[key][2] == vector:
-                    del added[key]
+        with turn():
+            for row, (kind, key, vector) in enumerate(commit.tuples("kind", "key", "dv_id")):
+                if kind == Kind.ADD:
+                    added[key] = (index, row, vector)
+                    superseded.add(key)
+                elif kind == Kind.REMOVE:
+                    # A remove names a file together with its vector, and misses any other pairing.
+                    removed.add((key, vector))
+                    if key in added and added[key][2] == vector:
+                        del added[key]
 
-    touched = pa.array(superseded | {key for key, _ in removed}, pa.string())
+    touched = KeySearch(superseded | {key for key, _ in removed}, among=len(live))
 
     def survivors(batch: FileBatch) -> pa.Array | None:
-        suspects = pc.is_in(batch["key"], touched)
-        if not suspects.true_count:
+        if (suspects := touched.suspects(batch)) is None:
             return None
         pairs = FileBatch(batch.rows.select(["key", "dv_id"]).filter(suspects)).tuples(
             "key", "dv_id"
@@ -45,25 +72,33 @@ def advance(live: FileSet, commits: Sequence[FileBatch]) -> FileSet:
     for index, row, _ in added.values():
         masks[index][row] = True
     new = (
-        MaskedBatch(commit).where(pa.array(mask, pa.bool_()))
+        MaskedBatch(commit, None if all(mask) else pa.array(mask, pa.bool_()))
         for commit, mask in zip(commits, masks, strict=True)
     )
-    old = live.where(survivors) if len(touched) else live
-    return _tidied(FileSet([*old, *new]))
+    return FileSet([*(live.where(survivors) if superseded or removed else live), *new])
 
 
-def _tidied(live: FileSet) -> FileSet:
+def _tidied(live: FileSet, spill: Callable[[FileBatch], FileBatch]) -> FileSet:
     """Merges parts once many are small, as each costs every query a little."""
-    small = [part for part in live if len(part) < BATCH_ROWS // 4]
+    small = [part for part in live if _is_small(part)]
     if len(small) <= _MOST_SMALL_PARTS:
         return live
-    parts = [part for part in live if len(part) >= BATCH_ROWS // 4]
+    parts = [part for part in live if not _is_small(part)]
     group: list[pa.RecordBatch] = []
-    rows = 0
+    rows = size = 0
     for part in small:
         group.append(part.pick(part.batch.rows))
-        rows += len(part)
-        if rows >= BATCH_ROWS or part is small[-1]:
-            parts.append(MaskedBatch(FileBatch.concat(group)))
-            group, rows = [], 0
+        rows, size = rows + len(part), size + group[-1].nbytes
+        if rows >= BATCH_ROWS or size >= _MERGED_BYTES or part is small[-1]:
+            merged = MaskedBatch(FileBatch.concat(group))
+            parts.append(merged if _is_small(merged) else MaskedBatch(spill(merged.batch)))
+            group, rows, size = [], 0, 0
     return FileSet(parts)
+
+
+def _is_small(part: MaskedBatch) -> bool:
+    if len(part) >= _SMALL_ROWS:
+        return False
+    # A summary would cost a commit of a few files more than all else.
+    row_bytes = part.batch.summary.row_bytes if part.batch.is_on_disk or len(part) > 16 else 0
+    return len(part) * row_bytes < _SMALL_BYTES

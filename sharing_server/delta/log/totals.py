@@ -1,6 +1,7 @@
 """A version's size and file count, if possible without listing its files."""
 
 import orjson
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import Kind
@@ -52,10 +53,12 @@ async def _from_checksum(log: DeltaLog, version: int) -> Totals | None:
 def _net_change(commit: Commit) -> Totals | None:
     if not len(commit.files):
         return Totals(0, 0)
+    batches = commit.files.batches
     added, removed = (
-        commit.files["size"].filter(commit.files.is_kind(kind)) for kind in (Kind.ADD, Kind.REMOVE)
+        pa.chunked_array(batch["size"].filter(batch.is_kind(kind)) for batch in batches)
+        for kind in (Kind.ADD, Kind.REMOVE)
     )
-    only_restates = not len(removed) and commit.files["data_change"].false_count
+    only_restates = not len(removed) and any(batch["data_change"].false_count for batch in batches)
     if commit.operation not in _COUNTABLE_OPERATIONS or removed.null_count or only_restates:
         return None
     size = pc.sum(added, min_count=0).as_py() - pc.sum(removed, min_count=0).as_py()

@@ -2,16 +2,19 @@
 
 import asyncio
 import mmap
+import os
 from collections.abc import Callable, Iterator
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sharing_server.delta.parquet.opening import open_parquet
+from sharing_server.delta.together import all_of
 from sharing_server.storage.folder import FileInfo, Folder
 
 _TAIL_BYTES = 1 << 20
-_PIECE_BYTES = 8 << 20
+_PIECE_BYTES = 4 << 20
 _GAP_WORTH_READING = 64 << 10
 _PARALLEL_PIECES = 8
 
@@ -20,13 +23,33 @@ async def open_columns(
     folder: Folder, file: FileInfo, wanted: Callable[[str], bool]
 ) -> tuple[pq.ParquetFile, list[str]]:
     """Gives a reader, and the dotted paths of the leaf columns that it can read."""
-    # Pages of an anonymous map take memory only once written, so this is a file with holes.
-    image = mmap.mmap(-1, file.size)
+    image, leaves = await fetch_columns(folder, file, wanted)
+    return await asyncio.to_thread(open_parquet, image), list(leaves.values())
+
+
+async def fetch_columns(
+    folder: Folder, file: FileInfo, wanted: Callable[[str], bool], scratch: BinaryIO | None = None
+) -> tuple[pa.BufferReader, dict[int, str]]:
+    """An image of the file with holes for the other columns, and the wanted leaves by number.
+
+    It is kept in `scratch`, or else in memory, where holes take none.
+    """
+    if scratch:
+        scratch.truncate(file.size)
+    image = mmap.mmap(scratch.fileno() if scratch else -1, file.size)
     slots = asyncio.Semaphore(_PARALLEL_PIECES)
+
+    def put(start: int, piece: bytes) -> None:
+        if not scratch:
+            image[start : start + len(piece)] = piece
+            return
+        while piece:  # Through the map, a full disk would kill the process.
+            written = os.pwrite(scratch.fileno(), piece, start)
+            start, piece = start + written, piece[written:]
 
     async def fetch(start: int, end: int) -> None:
         async with slots:
-            image[start:end] = await folder.read(file, start, end)
+            await asyncio.to_thread(put, start, await folder.read(file, start, end))
 
     fetched_from = max(0, file.size - _TAIL_BYTES)
     await fetch(fetched_from, file.size)
@@ -35,15 +58,16 @@ async def open_columns(
         await fetch(footer_start, fetched_from)
         fetched_from = footer_start
 
-    def plan() -> tuple[pq.ParquetFile, dict[int, str], list[tuple[int, int]]]:
-        reader = open_parquet(pa.BufferReader(pa.py_buffer(image)))
-        paths = enumerate(column.path for column in reader.schema)
+    def plan() -> tuple[dict[int, str], list[tuple[int, int]]]:
+        footer = pq.read_metadata(source)
+        paths = enumerate(column.path for column in footer.schema)
         leaves = {index: path for index, path in paths if wanted(path)}
-        return reader, leaves, list(_pieces(reader.metadata, list(leaves), fetched_from))
+        return leaves, list(_pieces(footer, list(leaves), fetched_from))
 
-    reader, leaves, pieces = await asyncio.to_thread(plan)
-    await asyncio.gather(*(fetch(start, end) for start, end in pieces))
-    return reader, list(leaves.values())
+    source = pa.BufferReader(pa.py_buffer(image))
+    leaves, pieces = await asyncio.to_thread(plan)
+    await all_of(fetch(start, end) for start, end in pieces)
+    return source, leaves
 
 
 def _pieces(metadata: pq.FileMetaData, leaves: list[int], limit: int) -> Iterator[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """What partition values and statistics prove about one column, for each file of a batch."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from sharing_server.delta.skipping.intervals import (
     scale_of,
 )
 from sharing_server.delta.statistics.json_stats import read_fields
+from sharing_server.turns import turn
 
 # Writers cut long strings short, and some add one of these to the maximum.
 _TIE_BREAKERS = "\x7f\ufffd\U0010ffff"
@@ -52,25 +54,25 @@ class Bounds:
 
 
 def partition_bounds(batch: FileBatch, column: Column) -> Bounds:
-    def derive() -> Bounds:
+    def derive() -> list[pa.Array]:
         partitions = batch.partitions()
         texts = [orjson.loads(p).get(column.physical_name) for p in partitions.dictionary.tolist()]
         # The protocol reads "" as null, but some readers keep it as an empty string.
         low, high = _intervals([text or None for text in texts], column)
         nulls = pa.array([not text for text in texts], pa.bool_())
         values = pa.array([text is not None for text in texts], pa.bool_())
-        return Bounds(
+        return [
             low.take(partitions.indices),
             high.take(partitions.indices),
             nulls.take(partitions.indices).fill_null(True),
             values.take(partitions.indices).fill_null(True),
-        )
+        ]
 
-    return batch.memo(("partition bounds", column), derive)
+    return _kept(batch, ("partition bounds", column), derive, may_hide_nan=False)
 
 
 def statistics_bounds(batch: FileBatch, column: Column) -> Bounds:
-    def derive() -> Bounds:
+    def derive() -> list[pa.Array]:
         written_as = _json_type(column)
         path = column.physical_path
         records, nulls, low, high = read_fields(
@@ -82,15 +84,32 @@ def statistics_bounds(batch: FileBatch, column: Column) -> Bounds:
                 ("maxValues", *path): written_as,
             },
         )
-        return Bounds(
+        return [
             *_widened(low, high, column),
             # Under deletion vectors only "none" and "all" still hold, so nothing else is used.
-            may_have_nulls=pc.not_equal(nulls, 0).fill_null(True),
-            may_have_values=pc.not_equal(nulls, records).fill_null(True),
-            may_hide_nan=column.type in FLOATS,
-        )
+            pc.not_equal(nulls, 0).fill_null(True),
+            pc.not_equal(nulls, records).fill_null(True),
+        ]
 
-    return batch.memo(("statistics bounds", column), derive)
+    return _kept(batch, ("statistics bounds", column), derive, may_hide_nan=column.type in FLOATS)
+
+
+def _kept(
+    batch: FileBatch, key: Hashable, derive: Callable[[], list[pa.Array]], may_hide_nan: bool
+) -> Bounds:
+    def columns() -> pa.StructArray:
+        with turn():
+            return pa.StructArray.from_arrays(derive(), ["low", "high", "nulls", "values"])
+
+    def bounds() -> Bounds:
+        stored = batch.persisted(key, columns)
+        assert stored is not None
+        low, high, nulls, values = stored.flatten()
+        found = Bounds(low, high, nulls, values, may_hide_nan)
+        found.extent  # noqa: B018 (later, it is read without a check that the index is intact)
+        return found
+
+    return batch.memo(key, bounds)
 
 
 def _json_type(column: Column) -> pa.DataType:

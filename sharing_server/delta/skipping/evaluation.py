@@ -1,16 +1,16 @@
 """Skips the files that provably hold no row for which a predicate is true."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import FileBatch
-from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.actions.file_set import FileSet, Keep
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.skipping.bounds import Bounds, partition_bounds, statistics_bounds
-from sharing_server.delta.skipping.intervals import interval_of, scale_of
+from sharing_server.delta.skipping.intervals import Point, interval_of, scale_of
 from sharing_server.delta.skipping.predicate import (
     And,
     Comparison,
@@ -20,10 +20,10 @@ from sharing_server.delta.skipping.predicate import (
     Or,
     Predicate,
 )
+from sharing_server.turns import turn
 
-MightMatch = Callable[[FileBatch], pa.Array]
+MightMatch = Callable[[FileBatch], Keep]
 
-_FALSE = pa.scalar(False)
 _OPPOSITE: dict[Operator, Operator] = {"=": "!=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
@@ -59,8 +59,7 @@ class _Compiler:
                 tests = [test for test in compiled if test]
                 if not tests or (not needs_all and len(tests) < len(compiled)):
                     return None
-                combine = pc.and_ if needs_all else pc.or_
-                return lambda batch: reduce(combine, (test(batch) for test in tests))
+                return partial(_all_of if needs_all else _any_of, tests)
             case Comparison() | IsNull():
                 return self._leaf(predicate, negated)
         return None
@@ -74,16 +73,40 @@ class _Compiler:
             return None
         bounds = partition_bounds if is_partition else statistics_bounds
 
-        if isinstance(leaf, IsNull):
-            if negated:
-                return lambda batch: bounds(batch, column).may_have_values
-            return lambda batch: bounds(batch, column).may_have_nulls
-
-        interval = interval_of(leaf.literal, column)
-        if interval is None:
+        interval = None if isinstance(leaf, IsNull) else interval_of(leaf.literal, column)
+        if isinstance(leaf, Comparison) and interval is None:
             return None
-        low, high = (pa.scalar(point, scale_of(column)) for point in interval)
-        return lambda batch: _might_hold(bounds(batch, column), leaf.operator, negated, low, high)
+        points = [pa.scalar(point, scale_of(column)) for point in interval or ()]
+
+        def might_match(batch: FileBatch) -> Keep:
+            found = bounds(batch, column)
+            if isinstance(leaf, IsNull):
+                batch.require_intact()
+                return found.may_have_values if negated else found.may_have_nulls
+            if interval and not negated and _is_beyond(found, leaf.operator, *interval):
+                return False
+            batch.require_intact()
+            with turn():
+                return _might_hold(found, leaf.operator, negated, *points)
+
+        return might_match
+
+
+def _all_of(tests: list[MightMatch], batch: FileBatch) -> Keep:
+    mask = None
+    for test in tests:
+        if (passing := test(batch)) is False:
+            return False
+        mask = passing if mask is None else pc.and_(mask, passing)
+    return mask
+
+
+def _any_of(tests: list[MightMatch], batch: FileBatch) -> Keep:
+    mask: Keep = False
+    for test in tests:
+        if (passing := test(batch)) is not False:
+            mask = passing if mask is False else pc.or_(mask, passing)
+    return mask
 
 
 def _might_hold(
@@ -92,8 +115,6 @@ def _might_hold(
     # NaN is greater than everything in Spark, and fails every comparison in pandas.
     if bounds.may_hide_nan and (negated or operator in (">", ">=")):
         found = bounds.may_have_values
-    elif not negated and _is_beyond(bounds, operator, low, high):
-        found = pa.repeat(_FALSE, len(bounds.low))
     else:
         overlap = _overlap(bounds, _OPPOSITE[operator] if negated else operator, low, high)
         found = overlap.fill_null(True) if overlap.null_count else overlap
@@ -103,12 +124,14 @@ def _might_hold(
     return pc.or_(found, bounds.may_have_nulls) if negated else found
 
 
-def _is_beyond(bounds: Bounds, operator: Operator, low: pa.Scalar, high: pa.Scalar) -> bool:
+def _is_beyond(bounds: Bounds, operator: Operator, low: Point, high: Point) -> bool:
     """Whether a batch's extremes rule all of it out, as often when files arrive in order."""
     lowest, highest = bounds.extent
-    if operator in ("=", "<", "<=") and lowest is not None and lowest > high.as_py():
+    if operator in ("=", "<", "<=") and lowest is not None and lowest > high:
         return True
-    return operator in ("=", ">", ">=") and highest is not None and highest < low.as_py()
+    if bounds.may_hide_nan and operator != "=":
+        return False
+    return operator in ("=", ">", ">=") and highest is not None and highest < low
 
 
 def _overlap(bounds: Bounds, operator: Operator, low: pa.Scalar, high: pa.Scalar) -> pa.Array:

@@ -28,15 +28,21 @@ def with_visible_stats(batch: FileBatch, schema: Schema) -> FileBatch:
     """The batch without other columns' statistics; the very same if it has none."""
     shape, pattern = _allowed(schema)
 
-    def derive() -> FileBatch | None:
+    key = ("visible stats", shape)
+
+    def strip() -> pa.Array | None:
         # The pattern clears most files at once. The rest are parsed, and often prove clean too.
         stats = batch["stats"]
         clean = pc.match_substring_regex(stats.view(pa.binary()), pattern)
         stripped = rewrite_unless(clean, stats, stats, lambda escaped: _stripped(escaped, shape))
         is_same = stripped is stats or stripped.equals(stats)
-        return None if is_same else batch.with_columns(stats=stripped)
+        return None if is_same else stripped
 
-    changed = batch.memo(("visible stats", shape), derive)
+    def derive() -> FileBatch | None:
+        stripped = batch.persisted(key, strip)
+        return None if stripped is None else batch.with_stats(key, stripped)
+
+    changed = batch.memo(key, derive)
     return batch if changed is None else changed
 
 

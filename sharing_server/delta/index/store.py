@@ -1,0 +1,161 @@
+"""Finds the entry for some log files, or has it built, once for all workers."""
+
+import asyncio
+import logging
+import os
+import shutil
+import zlib
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import orjson
+from filelock import FileLock, Timeout
+
+from sharing_server.delta.actions.file_batch import FileBatch, Summary
+from sharing_server.delta.index.disk import IndexDisk
+from sharing_server.delta.index.segment import Segment
+from sharing_server.storage.folder import FileInfo
+from sharing_server.storage.location import Location
+
+logger = logging.getLogger(__name__)
+
+_MANIFEST = "manifest"
+_LOCK_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What an entry is made from. It is named by this, so it cannot be out of date."""
+
+    table: Location
+    files: Sequence[FileInfo]
+    context: str = ""
+    """Whatever else its content depends on."""
+
+    @property
+    def names(self) -> tuple[str, str]:
+        files = [(each.name, each.size, each.modified_ms, each.tag) for each in self.files]
+        table, entry = (ascii(each).encode() for each in (str(self.table), (files, self.context)))
+        return sha256(table).hexdigest()[:32], sha256(entry).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The file actions of some log files, in their order, and what else those say."""
+
+    batches: list[FileBatch]
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Where an entry's batches go as they are decoded. By default they stay in memory."""
+
+    disk: IndexDisk | None = None
+    folder: Path | None = None
+
+    def keep(self, batch: FileBatch) -> FileBatch:
+        """Blocks."""
+        return Segment.write(self.disk, self.folder, batch) if self.disk else batch
+
+
+class Index:
+    """The entries under one folder. Without a folder or any bytes to use, it keeps nothing."""
+
+    def __init__(self, root: Path | None = None, max_bytes: int = 0) -> None:
+        self._disk = IndexDisk(root, max_bytes) if root and max_bytes else None
+
+    def spilled(self, batch: FileBatch) -> FileBatch:
+        """Moves a batch that has no lasting identity out of memory. Blocks."""
+        return Draft(self._disk).keep(batch)
+
+    def has(self, sources: Sources) -> bool:
+        return bool(self._disk and os.path.exists(self._disk.folder(*sources.names) / _MANIFEST))
+
+    async def entry(self, sources: Sources, build: Callable[[Draft], Awaitable[Entry]]) -> Entry:
+        if (disk := self._disk) is None:
+            return await build(Draft())
+        folder = disk.folder(*sources.names)
+        while not (entry := await asyncio.to_thread(_opened, disk, folder)):
+            try:
+                lock = await asyncio.to_thread(_claimed, disk, folder)
+            except Timeout:  # Another worker is building it.
+                await asyncio.sleep(_LOCK_POLL_SECONDS)
+                continue
+            except OSError as error:
+                disk.report(error)
+                return await build(Draft())
+            try:
+                return await _built(disk, folder, build)
+            finally:
+                lock.release()
+        return entry
+
+
+def _claimed(disk: IndexDisk, folder: Path) -> FileLock:
+    """The system frees the lock if this process is killed."""
+    disk.create(folder)
+    lock = FileLock(folder / "lock", thread_local=False, preserve_lock_file=True)
+    lock.acquire(timeout=0)
+    return lock
+
+
+async def _built(
+    disk: IndexDisk, folder: Path, build: Callable[[Draft], Awaitable[Entry]]
+) -> Entry:
+    if entry := await asyncio.to_thread(_opened, disk, folder):  # Finished just before the claim.
+        return entry
+    if os.path.exists(folder / _MANIFEST):
+        logger.warning("The index in %s is damaged, and is being rebuilt.", folder)
+    await asyncio.to_thread(_emptied, folder)
+    try:
+        entry = await build(Draft(disk, folder))
+    except Exception:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        raise
+    await asyncio.to_thread(_publish, disk, folder, entry)
+    return entry
+
+
+def _emptied(folder: Path) -> None:
+    """Deletes what is damaged, or was left by a builder that was killed."""
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if path.name != "lock":
+                path.unlink()
+
+
+def _publish(disk: IndexDisk, folder: Path, entry: Entry) -> None:
+    """The manifest comes last, and only if every batch is on disk."""
+    with disk.optional():
+        paths = [batch.path if isinstance(batch, Segment) else None for batch in entry.batches]
+        segments = [
+            (path.name, path.stat().st_size, astuple(batch.summary))
+            for path, batch in zip(paths, entry.batches, strict=True)
+            if path
+        ]
+        if len(segments) == len(paths):
+            text = orjson.dumps({"segments": segments, "notes": entry.notes})
+            (draft := folder / "manifest.tmp").write_bytes(b"%08x" % zlib.crc32(text) + text)
+            draft.replace(folder / _MANIFEST)
+
+
+def _opened(disk: IndexDisk, folder: Path) -> Entry | None:
+    """None unless it is whole. A segment's content is checked when it is first read."""
+    with suppress(OSError):
+        content = (folder / _MANIFEST).read_bytes()
+        if content[:8] != b"%08x" % zlib.crc32(content[8:]):
+            return None
+        manifest = orjson.loads(content[8:])
+        if any((folder / name).stat().st_size != size for name, size, _ in manifest["segments"]):
+            return None
+        with suppress(OSError):
+            os.utime(folder)  # Entries that were used longest ago are the first to go.
+        segments = manifest["segments"]
+        batches = [Segment(disk, folder / name, Summary(*summary)) for name, _, summary in segments]
+        return Entry([*batches], manifest["notes"])
+    return None

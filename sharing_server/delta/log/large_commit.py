@@ -1,0 +1,73 @@
+"""Reads a JSON log file a piece at a time. Parsed whole, it would take six times its size."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sharing_server.delta.actions.file_batch import FileBatch, JoinedBatch
+from sharing_server.delta.index.store import Entry, Index, Sources
+from sharing_server.delta.log.commit import Commit, decoding_log_file, parse_lines, require_sound
+from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.turns import turn
+
+LARGE_COMMIT_BYTES = 1 << 20
+
+_READ_BYTES = 8 << 20
+_PARSED_BYTES = 512 << 10
+
+
+async def read_large_commit(folder: Folder, file: FileInfo, index: Index) -> Commit:
+    sources = Sources(folder.location, [file])
+    entry = await index.entry(sources, lambda draft: read_in_pieces(folder, file, draft.keep))
+    notes: dict[str, Any] = entry.notes | {"sidecars": tuple(entry.notes["sidecars"])}
+    commit = Commit(JoinedBatch(entry.batches, index.spilled), **notes)
+    await asyncio.to_thread(require_sound, file.name, commit)
+    return commit
+
+
+async def read_in_pieces(
+    folder: Folder, file: FileInfo, keep: Callable[[FileBatch], FileBatch]
+) -> Entry:
+    """The file actions, as `keep` gives them back, and in the notes all else of a `Commit`."""
+    entry, rest = Entry([], {"sidecars": []}), b""
+
+    def take(text: bytes) -> None:
+        with decoding_log_file(file.name):
+            pieces = [_parsed(lines, folder) for lines in _runs_of_lines(text)]
+            batch = FileBatch.concat(piece.files.rows for piece in pieces)
+        entry.batches.append(keep(batch))
+        for piece in pieces:
+            _note(entry.notes, piece)
+
+    for start in range(0, file.size, _READ_BYTES):
+        end = min(start + _READ_BYTES, file.size)
+        text, rest = rest + await folder.read(file, start, end), b""
+        if end < file.size:
+            text, _, rest = text.rpartition(b"\n")
+        if text and not text.isspace():
+            await asyncio.to_thread(take, text)
+    if not entry.batches:
+        with decoding_log_file(file.name):
+            raise ValueError("the file is empty")
+    return entry
+
+
+def _runs_of_lines(text: bytes) -> Iterator[bytes]:
+    start = 0
+    while start < len(text):
+        end = text.find(b"\n", start + _PARSED_BYTES) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def _parsed(lines: bytes, folder: Folder) -> Commit:
+    with turn():
+        return parse_lines(lines, folder.location)
+
+
+def _note(notes: dict[str, Any], piece: Commit) -> None:
+    notes["sidecars"] += piece.sidecars
+    for name in ("protocol", "metadata", "operation", "in_commit_timestamp", "is_idle_merge"):
+        value = getattr(piece, name)
+        if name not in notes or (value is not None and value is not False):
+            notes[name] = value
