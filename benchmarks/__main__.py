@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks import following, load, queries, rewriting
+from benchmarks import following, load, queries, rewriting, scale, tenants
 from benchmarks.bench import Bench
 from benchmarks.report import HEADER, chart
 
@@ -14,6 +14,8 @@ BENCHMARKS = {
     for each in (
         *(queries.full_queries, queries.a_million_files, queries.windows),
         *(load.polling, load.heavy_replies, load.downloads, load.storage_requests),
+        *(scale.ten_million_files, scale.workers, scale.small_cache, scale.paging),
+        *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
         rewriting.rewriting,
         *(following.mirroring, following.reading, following.commit_latency),
     )

@@ -3,9 +3,12 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -39,7 +42,9 @@ class Contender:
         return self
 
     def __exit__(self, *_):
-        self.process.kill()
+        for pid in self._pids():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         self.process.wait()
 
     def url(self, table, action):
@@ -79,9 +84,35 @@ class Contender:
         assert "Non-2xx" not in said, said
         return float(re.search(r"Requests/sec:\s+(\S+)", said)[1])
 
+    def memory(self):
+        """The bytes that it and its workers cannot give back. Mapped files do not count."""
+        texts = (Path(f"/proc/{pid}/status").read_text() for pid in self._pids())
+        sizes = (re.findall(r"Rss(?:Anon|Shmem):\s+(\d+) kB", text) for text in texts)
+        return 1024 * sum(int(size) for each in sizes for size in each)
+
+    def peak_during(self, work):
+        """The most memory that it had at any of a hundred looks a second."""
+        with ThreadPoolExecutor(1) as pool:
+            running, peak = pool.submit(work), 0
+            while wait([running], timeout=0.01).not_done:
+                peak = max(peak, self.memory())
+            running.result()
+        return max(peak, self.memory())
+
     def peak_bytes(self):
+        """The kernel's own count, which includes mapped files."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+
+    def processor_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def _pids(self):
+        pid = self.process.pid
+        with suppress(OSError):
+            return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+        return [pid]
 
 
 def curl(url, *options):
@@ -107,12 +138,12 @@ def timed(command):
     return tuple(map(float, said.split()))
 
 
-def ours(folder, tables, env, **settings):
+def ours(folder, tables, env, workers=1, **settings):
     path, port = folder / "ours.yaml", free_port()
-    settings |= {"requestTimeoutSeconds": 0, "limits": {"requestsPerSecond": 10**6}}
+    settings = {"requestTimeoutSeconds": 0, "limits": {"requestsPerSecond": 10**6}} | settings
     path.write_text(yaml.safe_dump(config_of(tables, port=port, **settings)))
     return Contender(
-        [sys.executable, "-m", "sharing_server", "serve", "-c", path],
+        [sys.executable, "-m", "sharing_server", "serve", "-c", path, "--workers", str(workers)],
         port,
         env,
         folder / "ours.log",

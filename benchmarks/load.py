@@ -41,13 +41,13 @@ def heavy_replies(bench):
     with bench.ours("million", local={"local": bench.local("thousand")}) as server:
         idle = sampled(lambda: server.poll_rate("local"), 3)
         with ThreadPoolExecutor(8) as readers, _stalled_reader(server.url("million", "query")):
-            list(readers.map(server.query, ["million"] * 8))
+            peak = server.peak_during(lambda: list(readers.map(server.query, ["million"] * 8)))
             running = [readers.submit(keep_reading) for _ in range(8)]
             busy = sampled(lambda: server.poll_rate("local"), 3)
+            peak = max(peak, server.memory()) / 2**30
             done.set()
             for reader in running:
                 reader.result()
-        peak = server.peak_bytes() / 2**30
     yield Ratio(
         "`/version` while eight million-file replies stream", busy, "idle", idle, "/s", at_least=0.5
     )

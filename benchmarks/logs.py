@@ -97,6 +97,26 @@ def commit_text(*actions):
     return "".join(json.dumps(action) + "\n" for action in (info, *actions))
 
 
+def write_wide_log(root, files, columns):
+    """A checkpoint whose files have statistics on every column."""
+    names = [f"column_{n}" for n in range(columns)]
+    head = [protocol(), metadata(field("id", "long"), *(field(name, "long") for name in names))]
+    others = {name: 1_000_000 + number for number, name in enumerate(names)}
+    low, nulls = json.dumps(others)[1:], json.dumps(dict.fromkeys(names, 0))[1:]
+
+    def wide(n):
+        bounds = f'"minValues":{{"id":{n},{low},"maxValues":{{"id":{n},{low}'
+        stats = f'{{"numRecords":1,{bounds},"nullCount":{{"id":0,{nulls}}}'
+        return {"add": added(n)["add"] | {"partitionValues": {}, "stats": stats}}
+
+    (log := root / "_delta_log").mkdir(parents=True)
+    (log / f"{0:020}.json").write_text(commit_text(*head))
+    rows = [pa.Table.from_pylist(head, _CHECKPOINT)]
+    for start in range(0, files, 1000):
+        rows.append(pa.Table.from_pylist([*map(wide, range(start, start + 1000))], _CHECKPOINT))
+    pq.write_table(pa.concat_tables(rows), log / f"{0:020}.checkpoint.parquet")  # One row group.
+
+
 def write_log(root, files, commits=LATER_COMMITS, with_vectors=False, interval=None):
     """A checkpoint at version 10, and then commits of one file each, up to so many files."""
     log = root / "_delta_log"

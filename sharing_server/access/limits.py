@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
+from concurrent.futures import Executor
 from contextlib import asynccontextmanager
+from contextvars import copy_context
 from typing import TypeVar
 
 from sharing_server.config.limits import Limits
@@ -56,7 +58,10 @@ class RecipientLimits:
         self.queries = Quota("queries", limits.queries, limits.queue_seconds)
         self.downloads = Quota("downloads", limits.downloads, limits.queue_seconds)
         self.waiters = Quota("waiters", limits.waiters, 0)
+        self._limits = limits
+        self._by_table: dict[Hashable, Quota] = {}
         self._threads = asyncio.Semaphore(_THREADS)
+        self._turns = asyncio.Semaphore(1)
         self._rate = limits.requests_per_second
         self._paid_off_at = time.monotonic()
 
@@ -67,19 +72,37 @@ class RecipientLimits:
             raise _over(f"{self._rate} requests a second", "requestsPerSecond")
         self._paid_off_at = paid_off_at
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        """Runs work whose cost the recipient chooses, on one of its few threads.
+    @asynccontextmanager
+    async def planning(self, table: Hashable) -> AsyncIterator[None]:
+        """A place among the queries about one table.
 
-        Hanging up does not free the thread, or a recipient could take them all.
+        They are counted apart until they have an answer, so that those which wait for a store
+        that hangs take no place from the other tables.
         """
-        await self._threads.acquire()
-        running = asyncio.create_task(asyncio.to_thread(work))
-        running.add_done_callback(lambda _: self._threads.release())
-        return await asyncio.shield(running)
+        if table not in self._by_table:
+            self._by_table[table] = Quota(
+                "queries", self._limits.queries, self._limits.queue_seconds
+            )
+        quota = self._by_table[table]
+        try:
+            async with quota.place():
+                yield
+        finally:
+            if not quota.claims:
+                del self._by_table[table]
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """Runs work whose cost the recipient chooses, on one of its few threads."""
+        return await _on_a_thread(self._threads, None, work)
+
+    async def take_turn(self, threads: Executor, step: Callable[[], T]) -> T:
+        """Runs a step of a reply. All of a recipient's replies share one place in the queue."""
+        return await _on_a_thread(self._turns, threads, step)
 
     @property
     def is_idle(self) -> bool:
         claims = self.queries.claims + self.downloads.claims + self.waiters.claims
+        claims += len(self._by_table)
         return not claims and time.monotonic() > self._paid_off_at + _FORGOTTEN_AFTER_SECONDS
 
 
@@ -89,13 +112,26 @@ class LimitsByRecipient:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._by_name: dict[str, RecipientLimits] = {}
+        self._review_at = 0
 
     def of(self, recipient: str) -> RecipientLimits:
         if recipient not in self._by_name:
             # An identity provider can name any number of recipients.
-            self._by_name = {name: a for name, a in self._by_name.items() if not a.is_idle}
+            if len(self._by_name) >= self._review_at:
+                self._by_name = {name: a for name, a in self._by_name.items() if not a.is_idle}
+                self._review_at = 2 * len(self._by_name)
             self._by_name[recipient] = RecipientLimits(self._limits)
         return self._by_name[recipient]
+
+
+async def _on_a_thread(
+    places: asyncio.Semaphore, threads: Executor | None, work: Callable[[], T]
+) -> T:
+    """Hanging up does not free the place, or a recipient could take every thread."""
+    await places.acquire()
+    running = asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)
+    running.add_done_callback(lambda _: places.release())
+    return await asyncio.shield(running)
 
 
 def _over(limit: str, key: str) -> TooManyRequests:

@@ -19,10 +19,12 @@ T = TypeVar("T")
 _BACKLOG = 2048
 _DRAIN_SECONDS = 25
 _THREADS = 32
+_SWITCH_SECONDS = 0.0005  # How long a busy thread may keep the event loop waiting, at each step.
 _LONGEST_HEADER = 32_768  # A JWT that lists many groups outgrows the usual 8 KB.
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    sys.setswitchinterval(_SWITCH_SECONDS)
     if sys.platform == "win32":
         return asyncio.run(_with_threads(main))
     import resource

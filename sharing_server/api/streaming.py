@@ -1,21 +1,24 @@
 """Sends long replies in bounded chunks, at the pace of their reader."""
 
 import asyncio
+import itertools
 import logging
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from contextvars import Context, copy_context
-from itertools import islice
+from functools import partial
 
 from aiohttp import web
 
-from sharing_server.api.context import REQUEST_ID_HEADER, event_of
+from sharing_server.access.limits import RecipientLimits
+from sharing_server.api.context import REQUEST_ID_HEADER, event_of, state_of
 from sharing_server.api.failures import explained
 from sharing_server.errors import SharingError
 from sharing_server.protocol.table_lines import error_line
 from sharing_server.telemetry.audit import Event
+from sharing_server.turns import turn
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +27,8 @@ _CHUNK_BYTES = 256 * 1024
 # Half a line makes every client fail instead.
 _BROKEN_LINE = b'\n{"the reply failed midway'
 
-# With a single thread, long replies take turns and leave the other core to short requests.
-_encoding = ThreadPoolExecutor(max_workers=1, thread_name_prefix="replies")
+# A recipient has one at a time. More would only take the interpreter from the event loop.
+_encoding = ThreadPoolExecutor(max_workers=2, thread_name_prefix="replies")
 _slow_encoding = ThreadPoolExecutor(max_workers=8, thread_name_prefix="slow replies")
 
 
@@ -50,8 +53,9 @@ async def send_lines(
     if _accepts_gzip(request):
         response.headers["Content-Encoding"] = "gzip"
         chunks = _gzipped(chunks)
-    turns = _encoding if is_quick else _slow_encoding
-    return await send(request, response, _in_turns(turns, chunks), trailer=_BROKEN_LINE)
+    limits = state_of(request).recipient_limits.of(event_of(request).recipient or "")
+    steps = _in_turns(limits, chunks) if is_quick else _apart(chunks)
+    return await send(request, response, steps, trailer=_BROKEN_LINE)
 
 
 async def send(
@@ -104,7 +108,7 @@ def _note_failure(event: Event, failure: Exception) -> SharingError:
 
 
 def _ending_in_error(chunks: Iterator[bytes], event: Event, request: Context) -> Iterator[bytes]:
-    yield from islice(chunks, 1)  # Until then, a failure can still be an error reply.
+    yield from itertools.islice(chunks, 1)  # Until then, a failure can still be an error reply.
     try:
         yield from chunks
     except Exception as failure:
@@ -112,9 +116,20 @@ def _ending_in_error(chunks: Iterator[bytes], event: Event, request: Context) ->
         yield error_line(f"{error.message} (request {event.request_id})", error.status)
 
 
-async def _in_turns(turns: ThreadPoolExecutor, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _in_turns(limits: RecipientLimits, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    def step(has_proved_long: bool) -> bytes | None:
+        with turn() if has_proved_long else nullcontext():
+            return next(chunks, None)
+
+    for count in itertools.count():
+        if (chunk := await limits.take_turn(_encoding, partial(step, count > 1))) is None:
+            return
+        yield chunk
+
+
+async def _apart(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     loop = asyncio.get_running_loop()
-    while (chunk := await loop.run_in_executor(turns, next, chunks, None)) is not None:
+    while (chunk := await loop.run_in_executor(_slow_encoding, next, chunks, None)) is not None:
         yield chunk
 
 

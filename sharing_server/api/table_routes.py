@@ -1,6 +1,7 @@
 """Routes about one table: its version, metadata, files and changes."""
 
 import re
+from collections.abc import Awaitable, Callable
 from functools import wraps
 
 from aiohttp import web
@@ -14,26 +15,25 @@ from sharing_server.api.streaming import send_lines
 from sharing_server.errors import (
     MalformedRequest,
 )
+from sharing_server.protocol.async_queries import query_info_reply, query_reply
 from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
 from sharing_server.protocol.directories import directory_reply
 from sharing_server.protocol.metadata import metadata_reply
 from sharing_server.protocol.query import (
-    RangeQuery,
     moment,
     parse_at,
     parse_changes,
-    parse_query,
     parse_wait,
 )
 from sharing_server.protocol.ranges import range_reply
 from sharing_server.protocol.request import Reply, TableRequest
-from sharing_server.protocol.snapshots import snapshot_reply
 from sharing_server.scan.versions import (
     first_version_from,
     latest_version,
     latest_version_if_open,
     wait_past,
 )
+from sharing_server.turns import request_of
 
 routes = web.RouteTableDef()
 
@@ -41,13 +41,23 @@ TABLE = SCHEMA + "/tables/{table:[^/]+}"
 VERSION_HEADER = "Delta-Table-Version"
 
 
-def _limited(handler: Handler) -> Handler:
+Answer = tuple[Client, Reply] | web.Response
+Plan = Callable[[web.Request], Awaitable[Answer]]
+
+
+def _limited(plan: Plan) -> Handler:
     """Counts a request against its recipient's `limits.queries`, until its last byte is sent."""
 
-    @wraps(handler)
+    @wraps(plan)
     async def in_turn(request: web.Request) -> web.StreamResponse:
-        async with (await limits_of(request)).queries.place():
-            return await handler(request)
+        grant, limits = await _grant(request), await limits_of(request)
+        with request_of(grant.recipient.name):
+            async with limits.planning(grant.table.location):
+                answer = await plan(request)
+                if isinstance(answer, web.Response):
+                    return answer
+                async with limits.queries.place():
+                    return await _send(request, *answer)
 
     return in_turn
 
@@ -77,28 +87,31 @@ async def _asked_version(request: web.Request) -> int:
 
 @routes.get(TABLE + "/metadata", allow_head=False)
 @_limited
-async def metadata(request: web.Request) -> web.StreamResponse:
+async def metadata(request: web.Request) -> Answer:
     table_request = await _table_request(request)
-    return await _send(
-        request, table_request.client, await metadata_reply(table_request, parse_at(request.query))
-    )
+    return table_request.client, await metadata_reply(table_request, parse_at(request.query))
 
 
 @routes.post(TABLE + "/query")
 @_limited
-async def query(request: web.Request) -> web.StreamResponse:
-    asked = parse_query(await fields_of(request))
+async def query(request: web.Request) -> Answer:
+    body = await fields_of(request)
     table_request = await _table_request(request)  # Only now: access may have ended meanwhile.
-    if isinstance(asked, RangeQuery):
-        return await _send(request, table_request.client, await range_reply(table_request, asked))
-    return await _send(request, table_request.client, await snapshot_reply(table_request, asked))
+    return table_request.client, await query_reply(table_request, body)
+
+
+@routes.post(TABLE + "/queries/{query_id}")
+@_limited
+async def query_info(request: web.Request) -> Answer:
+    body, table_request = await fields_of(request), await _table_request(request)
+    return await query_info_reply(table_request, request.match_info["query_id"], body)
 
 
 @routes.get(TABLE + "/changes", allow_head=False)
 @_limited
-async def changes(request: web.Request) -> web.StreamResponse:
+async def changes(request: web.Request) -> Answer:
     table_request, asked = await _table_request(request), parse_changes(request.query)
-    return await _send(request, table_request.client, await range_reply(table_request, asked))
+    return table_request.client, await range_reply(table_request, asked)
 
 
 @routes.post(TABLE + "/temporary-table-credentials")
@@ -134,6 +147,8 @@ async def _send(request: web.Request, client: Client, reply: Reply) -> web.Strea
     headers = {VERSION_HEADER: str(reply.first_version)}
     if reply.files and client.wants_end_stream:
         capabilities += ";includeendstreamaction=true"
+    if reply.is_asynchronous:
+        capabilities += ";asyncquery=true"
     if client.file_id_scheme:
         headers[FILE_ID_HEADER] = client.file_id_scheme.value
     headers[CAPABILITIES_HEADER] = capabilities

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -56,6 +57,10 @@ def follow(
         raise click.UsageError("Give either --mirror or --exec.")
     if command is not None and not command.strip():
         raise click.UsageError("--exec needs a command. An empty one would drop every row.")
+    if not math.isfinite(poll_seconds):
+        raise click.BadParameter("It must be a number.", param_hint="--poll-seconds")
+    if mirror is None and command is None and sys.stdout is None:
+        raise click.UsageError("Standard output is closed, so the rows would go nowhere.")
     if not (find_spec("requests") and find_spec("deltalake")):
         raise ConfigError("follow needs its extra. In a clone, run: pip install '.[follow]'")
     from sharing_server.follow.feed import PATIENCE_SECONDS
@@ -97,6 +102,7 @@ def _stream(
 
 
 def _mirror(url: str, place: str, pace: _Pace) -> None:
+    from sharing_server.follow.faults import Refused
     from sharing_server.follow.mirror import Mirror
     from sharing_server.follow.mirror_store import mirror_location
     from sharing_server.follow.mirror_table import MirrorTable
@@ -109,6 +115,9 @@ def _mirror(url: str, place: str, pace: _Pace) -> None:
         raise click.BadParameter(error.message, param_hint="--mirror") from None
     if url.rpartition("#")[2].count(".") >= 2:
         remote = Remote(url, pace.poll_seconds, pace.patience_seconds)
+        if isinstance(root, Path) and not root.exists():
+            with suppress(Refused):
+                remote.metadata()  # A mistyped name leaves no folder.
         table = Mirror(remote, MirrorTable(root, remote.name))
         if not pace.available_now:
             table.keep_up(pace.poll_seconds)

@@ -16,7 +16,9 @@ from sharing_server.api.server import serving, stop_signal
 from sharing_server.api.tls import tls_context
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
+from sharing_server.scan.warming import warm
 from sharing_server.state import ServerState
+from sharing_server.storage.location import Location
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.telemetry.logs import logging_without_waiting
 from sharing_server.telemetry.metrics import Metrics
@@ -79,6 +81,14 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
                     metrics.connections.set(len(service.connections))
                     metrics.tasks.set(len(asyncio.all_tasks()))
 
+        async def warm_tables() -> None:
+            if settings.warm_tables:
+                schemas = (schema for share in settings.shares for schema in share.schemas)
+                places = [
+                    Location.parse(each.location) for schema in schemas for each in schema.tables
+                ]
+                await warm(service.state.tables, places)
+
         async def wind_down() -> None:
             """Goes on serving while load balancers notice that it is no longer ready."""
             await stop.wait()
@@ -90,6 +100,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             keep_current(service, files, tls),
             sweep_connections(),
             announce(),
+            warm_tables(),
             *(each(settings) for each in companions),
         ]
         await run_beside(wind_down(), jobs)

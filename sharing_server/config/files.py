@@ -13,6 +13,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from sharing_server.config.document import Origin, read_document
+from sharing_server.config.folder_watch import FolderWatch, stamps_of
 from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
 from sharing_server.config.settings import CONFIG_VERSION, Settings
 from sharing_server.errors import ConfigError
@@ -59,6 +60,7 @@ class ConfigFiles:
         self._as_written = settings
         self._drawn_on: list[Path] = []
         self._recipients: dict[Path, RecipientSettings] = {}
+        self._folder_watch = FolderWatch()
         self._seen: dict[Path, Hashable] = {}
         self._read: dict[Path, Hashable] = {}
 
@@ -67,10 +69,10 @@ class ConfigFiles:
         cls, path: Path, flags: Mapping[str, object] | None = None, *, with_secrets: bool = True
     ) -> Self:
         """Raises if the config is unsound. A recipient's unsound file only goes into `faults`."""
-        origin, stamp = Origin(path.absolute().parent, with_secrets=with_secrets), _stamp([path])
+        origin, stamp = Origin(path.absolute().parent, with_secrets=with_secrets), stamps_of([path])
         files = cls(read_document(path, Settings, origin).with_flags(flags or {}))
         files._path, files._flags, files._drawn_on = path, flags or {}, origin.files
-        files._read[path] = (*stamp, *_stamp(origin.files))
+        files._read[path] = (*stamp, *stamps_of(origin.files))
         files._refresh_recipients(wait=False)
         return files
 
@@ -98,7 +100,7 @@ class ConfigFiles:
         return self._refresh_settings(self._path) | self._refresh_recipients(wait=True)
 
     def _refresh_settings(self, path: Path) -> bool:
-        if not self._is_due(path, _stamp([path, *self._drawn_on]), wait=True):
+        if not self._is_due(path, stamps_of([path, *self._drawn_on]), wait=True):
             return False
         origin = Origin(path.absolute().parent)
         try:
@@ -122,7 +124,11 @@ class ConfigFiles:
         return written.model_copy(update={key: getattr(self.settings, key) for key in fixed})
 
     def _refresh_recipients(self, wait: bool) -> bool:
-        folder, before = self.settings.recipients_dir, (dict(self._recipients), dict(self.faults))
+        folder = self.settings.recipients_dir
+        if wait and not self._folder_watch.may_have_changed(folder):
+            return False
+        self._folder_watch.begin_reading(folder)
+        before = dict(self._recipients), dict(self.faults)
         try:
             paths = recipient_files(folder)
         except OSError as error:
@@ -137,8 +143,10 @@ class ConfigFiles:
             namesakes.setdefault(path.stem.lower(), []).append(path)
         for path in paths:
             same = namesakes[path.stem.lower()]
-            if self._is_due(path, _stamp(same), wait):
+            if self._is_due(path, stamps_of(same), wait):
                 self._read_recipient(path, [other for other in same if other != path])
+        if all(self._read.get(path) == self._seen[path] for path in paths):
+            self._folder_watch.settle({same[0]: self._seen[same[0]] for same in namesakes.values()})
         return (self._recipients, self.faults) != before
 
     def _read_recipient(self, path: Path, namesakes: Sequence[Path]) -> None:
@@ -168,16 +176,3 @@ class ConfigFiles:
         if is_due := is_still and self._read.get(path) != stamp:
             self._read[path] = stamp
         return is_due
-
-
-def _stamp(paths: Sequence[Path]) -> tuple[Hashable, ...]:
-    """Values that change with the files. Links are followed, as Kubernetes swaps those."""
-
-    def stamp(path: Path) -> Hashable:
-        try:
-            status = path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-    return tuple(map(stamp, paths))

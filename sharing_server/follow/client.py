@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ class Client:
     """The server of one profile."""
 
     def __init__(self, profile: str, patience_seconds: float) -> None:
-        self._profile = read_profile(Path(profile).expanduser())
+        self._profile = read_profile(Path(os.path.expanduser(profile)))
         self._patience_seconds = patience_seconds
         self._session = requests.Session()
         self._session.headers.update(_HEADERS)

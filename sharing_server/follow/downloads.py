@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,9 +15,9 @@ import requests
 from pyroaring import BitMap64
 
 from sharing_server.delta.actions.bitmaps import DeletionVector
-from sharing_server.errors import BrokenTable
+from sharing_server.errors import BrokenTable, FollowError
 from sharing_server.follow.definition import Json
-from sharing_server.follow.faults import PassingFault, Refused
+from sharing_server.follow.faults import PassingFault, Refused, is_passing
 from sharing_server.follow.fresh_urls import FreshUrls
 from sharing_server.follow.pieces import Piece
 from sharing_server.follow.progress import Progress
@@ -28,6 +29,7 @@ _BYTES_AHEAD = 256 << 20
 _CHUNK_BYTES = 1 << 20
 _TIMEOUTS = (10, 60)
 _ATTEMPTS = 4
+_LONGEST_PAUSE_SECONDS = 10
 _PARQUET_MAGIC = b"PAR1"
 
 
@@ -43,8 +45,9 @@ class Download:
 class Downloads:
     """The downloads for one pass over some of a reply's pieces."""
 
-    def __init__(self, urls: FreshUrls, progress: Progress) -> None:
+    def __init__(self, urls: FreshUrls, progress: Progress, patience_seconds: float = 0) -> None:
         self._urls = urls
+        self._patience_seconds = patience_seconds
         self._progress = progress
         self._session = requests.Session()
         self._is_abandoned = threading.Event()
@@ -76,18 +79,24 @@ class Downloads:
             self._session.close()
 
     def _download(self, piece: Piece) -> Download:
-        failures, reply = 0, None
+        """A store that is down is outlasted as a server is. A wrong answer gets new URLs."""
+        give_up, pause = time.monotonic() + self._patience_seconds, 0.25
+        wrong_answers, failed = 0, None
         while True:
-            piece, reply = self._urls.renewed(piece, failed=reply)
+            piece, reply = self._urls.renewed(piece, failed)
             try:
                 return self._download_once(piece)
-            except (PassingFault, BrokenTable) as fault:
-                failures += 1
-                if failures == _ATTEMPTS or self._is_abandoned.is_set():
-                    cause = f"Cannot read the files of version {piece.version}: {fault}"
+            except (PassingFault, Refused, BrokenTable) as fault:
+                is_down = isinstance(fault, PassingFault)
+                wrong_answers, failed = wrong_answers + (not is_down), None if is_down else reply
+                cause = f"Cannot read the files of version {piece.version}: {fault}"
+                if wrong_answers == _ATTEMPTS:
                     raise Refused(cause) from None
+                if self._is_abandoned.is_set() or (is_down and time.monotonic() > give_up):
+                    raise FollowError(cause) from None
                 logger.warning("Reading a file failed: %s Trying again.", fault)
-                self._is_abandoned.wait(0.125 * 2**failures)
+            self._is_abandoned.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _download_once(self, piece: Piece) -> Download:
         marked = [self._marked(file.get("deletionVector")) for _, file in piece.files]
@@ -96,7 +105,7 @@ class Downloads:
             self.fetch(piece.files[0][1]["path"], content)
             content.seek(max(0, content.tell() - len(_PARQUET_MAGIC)))
             if content.read() != _PARQUET_MAGIC:
-                raise PassingFault("what came is not a whole Parquet file.")
+                raise Refused("what came is not a whole Parquet file.")
             unless_whole.pop_all()
         return Download(piece, content, marked)
 
@@ -117,7 +126,7 @@ class Downloads:
         try:
             with self._get(url, span) as response:
                 if not response.ok:
-                    raise PassingFault(
+                    raise (PassingFault if is_passing(response.status_code) else Refused)(
                         f"{_shown(url)} gave {response.status_code} {response.reason}."
                     )
                 file.seek(span.start if span and response.status_code == 206 else 0)
@@ -125,6 +134,8 @@ class Downloads:
                     if self._is_abandoned.is_set():
                         raise PassingFault("nobody waits for it any longer.")
                     self._progress.advance(file.write(chunk))
+        except (requests.exceptions.SSLError, ValueError) as error:  # The latter for a bad URL.
+            raise Refused(f"cannot fetch {_shown(url)} ({type(error).__name__}).") from None
         except requests.RequestException as error:
             raise PassingFault(f"no answer from {_shown(url)} ({type(error).__name__}).") from None
 

@@ -11,13 +11,13 @@ from sharing_server.follow.faults import Refused
 from sharing_server.follow.offsets import Offset
 from sharing_server.follow.remote import Remote
 from sharing_server.follow.replies import Reply
-from sharing_server.follow.rollbacks import mark_after, require_no_rollback
+from sharing_server.follow.rollbacks import RollbackWatch, mark_after
 from sharing_server.follow.windows import Window
 
 PATIENCE_SECONDS = 120
 """How long a run that is to end once caught up outlasts a server that is down."""
 
-_START_AGAIN = "Start again with a new checkpoint."
+_START_AGAIN = "To go on from a new snapshot, start again with a new checkpoint."
 
 
 @dataclass(frozen=True)
@@ -75,36 +75,30 @@ class Feed:
         self._remote = remote
         self.offset = offset
         """It passes a window only when the next is asked for."""
-        self._has_checked_offset = False
+        self._rollbacks = RollbackWatch(remote)
 
     def available(self) -> Iterator[tuple[Window, Offset]]:
         """All that there is now, in windows of one schema, each with the offset after it."""
         latest = self._same_table(self._remote.metadata())
-        self._remote.require_version(self.offset.next_version - 1, latest.version)
         if self.offset.in_snapshot:
             yield from self._passed(Window.of_snapshot(self._remote, self.offset.next_version))
-        while self.offset.next_version <= latest.version:
-            yield from self._passed(
-                Window.of_changes(self._remote, self.offset.next_version, latest)
-            )
-        if not self._has_checked_offset:
-            self._require_no_rollback()
+        try:
+            self._remote.require_version(self.offset.next_version - 1, latest.version)
+            while (first := self.offset.next_version) <= latest.version:
+                yield from self._passed(Window.of_changes(self._remote, first, latest))
+            self._rollbacks.require_none_if_due(self.offset.mark, first - 1)
+        except Refused as reason:
+            raise Refused(f"{reason} {_START_AGAIN}") from None
 
     def _passed(self, whole: Window) -> Iterator[tuple[Window, Offset]]:
         self._same_table(whole.reply)
-        self._require_no_rollback()  # After the reply, so that none can come between the two.
+        # After the reply, so that no rollback can come between the two.
+        self._rollbacks.require_none(self.offset.mark, self.offset.next_version - 1)
         for window in whole.by_schema():
             mark = mark_after(window, self.offset.mark)
             after = Offset(self.offset.table_id, window.last + 1, mark=mark)
             yield window, after
             self.offset = after
-
-    def _require_no_rollback(self) -> None:
-        try:
-            require_no_rollback(self._remote, self.offset.mark, self.offset.next_version - 1)
-        except Refused as reason:
-            raise FollowError(f"{reason} {_START_AGAIN}") from None
-        self._has_checked_offset = True
 
     def _same_table(self, reply: Reply) -> Reply:
         if any(definition.id != self.offset.table_id for definition in reply.definitions):

@@ -14,6 +14,7 @@ Convert = Callable[[Any], Any]
 
 _ROWS_AT_A_TIME = 4096
 _NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -39,7 +40,7 @@ def _for_values(kind: pa.DataType) -> Convert:
         return lambda row: {name: convert(row[name]) for name, convert in fields.items()}
     if pa.types.is_map(kind):
         key, item = _converter(kind.key_type), _converter(kind.item_type)
-        collect: Convert = dict if "string" in str(kind.key_type).split("_") else list
+        collect: Convert = dict if kind.key_type in _STRINGS else list
         return lambda pairs: collect((key(k), item(v)) for k, v in pairs)
     if pa.types.is_nested(kind):
         element = _converter(kind.value_type)
@@ -53,6 +54,6 @@ def _for_values(kind: pa.DataType) -> Convert:
         return lambda count: time_text(count * 10**6 // per_second) + zone
     if pa.types.is_date32(kind):
         return date_text
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+    if kind in (pa.string(), pa.large_string()):
         return lambda text: text.decode(errors="replace")
     return lambda value: b64encode(value).decode() if isinstance(value, bytes) else value

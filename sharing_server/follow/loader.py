@@ -1,8 +1,11 @@
 """The command of `follow --exec`."""
 
 import os
+import signal
 import subprocess
+import sys
 import tempfile
+from typing import IO
 
 from sharing_server.errors import FollowError
 from sharing_server.follow.json_lines import write_rows
@@ -28,9 +31,21 @@ class Loader:
                 "FOLLOW_FIRST_VERSION": str(window.first),
                 "FOLLOW_LAST_VERSION": str(window.last),
             }
-            status = subprocess.call(self._command, shell=True, stdin=lines, env=os.environ | about)
+            status = self._run(lines, os.environ | about)
         if status:
             how = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"
             raise FollowError(
                 f"The command {how}, so the checkpoint stays before version {window.first}."
             )
+
+    def _run(self, lines: IO[bytes], env: dict[str, str]) -> int:
+        """SIGTERM ends the command first, or a restart could run a second one beside it."""
+        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            with subprocess.Popen(self._command, shell=True, stdin=lines, env=env) as command:
+                try:
+                    return command.wait()
+                finally:
+                    command.terminate()
+        finally:
+            signal.signal(signal.SIGTERM, before)

@@ -8,7 +8,7 @@ from sharing_server.follow.faults import Refused
 from sharing_server.follow.mirror_table import MirrorTable, Source
 from sharing_server.follow.remote import Remote
 from sharing_server.follow.replies import Reply
-from sharing_server.follow.rollbacks import mark_after, require_no_rollback
+from sharing_server.follow.rollbacks import RollbackWatch, mark_after
 from sharing_server.follow.windows import Window
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class Mirror:
     def __init__(self, remote: Remote, table: MirrorTable) -> None:
         self._remote = remote
         self._table = table
-        self._has_checked_source = False
+        self._rollbacks = RollbackWatch(remote)
 
     def catch_up(self) -> int:
         """Applies all that there is now, and gives the version reached."""
@@ -33,8 +33,7 @@ class Mirror:
             self._remote.require_version(held.version, latest.version)
             while held.version < latest.version:
                 held = self._apply(held, Window.of_changes(self._remote, held.version + 1, latest))
-            if not self._has_checked_source:
-                self._require_no_rollback(held)
+            self._rollbacks.require_none_if_due(held.mark, held.version)
         except Refused as reason:
             logger.warning("Taking a new snapshot of %s. %s", self._remote.name, reason)
             return self._take_snapshot()
@@ -51,7 +50,8 @@ class Mirror:
 
     def _apply(self, held: Source, window: Window) -> Source:
         _require_continuity(held, window.reply)
-        self._require_no_rollback(held)  # After the reply, so that none can come between the two.
+        # After the reply, so that no rollback can come between the two.
+        self._rollbacks.require_none(held.mark, held.version)
         source = Source.of(window.definition, window.last, mark_after(window, held.mark))
         self._table.apply(source, window.definition, window.rows())
         logger.info("The mirror of %s is at version %d.", self._remote.name, window.last)
@@ -65,10 +65,6 @@ class Mirror:
             "The mirror of %s is at version %d, from a snapshot.", self._remote.name, window.last
         )
         return window.last
-
-    def _require_no_rollback(self, held: Source) -> None:
-        require_no_rollback(self._remote, held.mark, held.version)
-        self._has_checked_source = True
 
 
 def _require_continuity(held: Source, reply: Reply) -> None:

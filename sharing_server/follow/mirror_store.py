@@ -1,10 +1,11 @@
 """Where a mirror lies: a folder or a bucket, reached through `deltalake`."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 import pyarrow.fs
 from deltalake import DeltaTable
@@ -23,8 +24,7 @@ def mirror_location(text: str) -> Path | str:
     """A path, or a bucket's URL."""
     if not is_url(text):
         return Path(text)
-    url = urlsplit(text)
-    if url.scheme not in _BUCKET_SCHEMES or not url.netloc:
+    if not re.match(rf"({'|'.join(_BUCKET_SCHEMES)})://[\w.@-]+(/|$)", text):
         schemes = ", ".join(f"{scheme}://" for scheme in _BUCKET_SCHEMES)
         raise ConfigError(f"{text} is a URL, but a mirror lies in a folder or at {schemes}.")
     return text.rstrip("/")
@@ -42,7 +42,7 @@ class MirrorStore:
     """The files and the log of one mirror. Credentials come from the cloud's usual variables."""
 
     def __init__(self, root: Path | str) -> None:
-        self._folder = root.expanduser().absolute() if isinstance(root, Path) else None
+        self._folder = Path(os.path.expanduser(root)).absolute() if isinstance(root, Path) else None
         self.uri = str(self._folder or root)
         if re.search("%[0-9A-Fa-f]{2}", self.uri if self._folder else unquote(self.uri)):
             raise FollowError(f"deltalake cannot keep a table in {root}, for its percent sign.")

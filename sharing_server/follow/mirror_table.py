@@ -85,6 +85,8 @@ class MirrorTable:
 
     def replace(self, source: Source, definition: Definition, rows: Rows) -> None:
         held, logged = self.source(), definition.configuration.partition_columns
+        if len(logged) == len(definition.configuration.schema.columns):
+            logged = ()  # A file without columns could not hold rows.
         source = self._as_held(source)
         schema = MirrorSchema(
             definition, [c.name for c in logged if source.partitioning is not None]

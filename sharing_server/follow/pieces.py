@@ -61,6 +61,8 @@ class Pieces(Sequence[Piece]):
 
     def add(self, version: int, id: str, timestamp: int | None, action: Json) -> None:
         ((kind, file),) = action.items()
+        if kind not in ("add", "remove", "cdc") or not isinstance(file["path"], str):
+            raise ValueError("it is not a file action")
         partition = orjson.dumps(file.get("partitionValues"), option=orjson.OPT_SORT_KEYS)
         about = (version, id, timestamp, file.get("size") or 0, partition, kind == "cdc")
         self._database.execute(_INSERT, (*about, orjson.dumps(action).decode()))
@@ -77,6 +79,9 @@ class Pieces(Sequence[Piece]):
 
     def size_between(self, first: int, last: int) -> int:
         return int(self._one("total(size)", "WHERE version BETWEEN ? AND ?", first, last))
+
+    def count_between(self, first: int, last: int) -> int:
+        return int(self._one("count(*)", "WHERE version BETWEEN ? AND ?", first, last))
 
     def find(self, version: int, id: str) -> Piece | None:
         return next(self._select("WHERE version = ? AND id = ?", version, id), None)
@@ -95,6 +100,7 @@ class Pieces(Sequence[Piece]):
         return self._select(_IN_ORDER)
 
     def __getitem__(self, index: Any) -> Any:
+        """Reads them all. Only programs of the first release index a reply's pieces."""
         return list(self)[index]
 
     def _one(self, what: str, clause: str = "", *values: object) -> Any:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 
 import requests
 
-from sharing_server.errors import ConfigError
+from sharing_server.errors import ConfigError, FollowError
 from sharing_server.follow.client import Client, error_of
 from sharing_server.follow.definition import Json
 from sharing_server.follow.faults import PassingFault, Refused
@@ -34,6 +34,7 @@ class Remote:
         self._client = client or Client(profile, patience_seconds)
         self._url = self._client.url("shares", names[0], "schemas", names[1], "tables", names[2])
         self._poll_seconds = poll_seconds
+        self.patience_seconds = patience_seconds
 
     def metadata(self) -> Reply:
         return self._ask("metadata", {})
@@ -98,9 +99,18 @@ class Remote:
     def _ask_once(self, route: str, fields: Json) -> Reply:
         with self._request(route, fields) as response:
             lines = self._pages(response, route, fields)
-            reply = parse_reply(int(response.headers[_VERSION_HEADER]), lines)
+            is_snapshot = route == "query" and "startingVersion" not in fields
+            reply = parse_reply(
+                int(response.headers[_VERSION_HEADER]), lines, is_snapshot=is_snapshot
+            )
+        if "startingVersion" in fields:
+            span = fields["startingVersion"], fields["endingVersion"]
+            if reply.pieces.count_between(*span) < len(reply.pieces):
+                raise FollowError(
+                    f"Asked for versions {span[0]} to {span[1]}, the server sent others."
+                )
         # Without an end line, a snapshot's count of its files is all that there is to go by.
-        is_uncertain = route == "query" and "startingVersion" not in fields and not reply.has_ended
+        is_uncertain = is_snapshot and not reply.has_ended
         if not reply.definitions or (is_uncertain and reply.file_lines < reply.announced_files):
             raise PassingFault(f"A reply about {self.name} was cut short.")
         return reply

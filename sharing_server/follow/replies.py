@@ -29,7 +29,7 @@ class Reply:
     urls_expire: float = math.inf
 
 
-def parse_reply(version: int, lines: Iterable[Json]) -> Reply:
+def parse_reply(version: int, lines: Iterable[Json], *, is_snapshot: bool = False) -> Reply:
     protocol = _PLAIN_PROTOCOL
     definitions: dict[int, Definition] = {}
     reply = Reply(version, [], Pieces(definitions))
@@ -38,12 +38,12 @@ def parse_reply(version: int, lines: Iterable[Json]) -> Reply:
             if kind == "protocol":
                 protocol = body.get("deltaProtocol", protocol)
             elif kind == "metaData":
-                since = body.get("version", version) if definitions else -1
+                since = _version_of(body, version) if definitions else -1
                 definitions[since] = Definition(protocol, body.get("deltaMetadata", body))
                 reply.announced_files = int(body.get("numFiles") or 0)
             elif kind in _PARQUET_KINDS:
                 action = body.get("deltaSingleAction") or _delta_action(kind, body)
-                at = int(body.get("version", version))
+                at = version if is_snapshot else _version_of(body, version)
                 reply.pieces.add(at, body["id"], body.get("timestamp"), action)
                 reply.file_lines += 1
                 if expiry := body.get("expirationTimestamp"):
@@ -53,6 +53,10 @@ def parse_reply(version: int, lines: Iterable[Json]) -> Reply:
     reply.definitions += definitions.values()
     reply.pieces.prefer_change_files()
     return reply
+
+
+def _version_of(line: Json, default: int) -> int:
+    return default if line.get("version") is None else int(line["version"])
 
 
 def _delta_action(kind: str, file: Json) -> Json:

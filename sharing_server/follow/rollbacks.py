@@ -4,6 +4,7 @@ Version numbers cannot show that, but file ids can. So a consumer keeps a digest
 that it was given, and asks for the same versions again before it goes on.
 """
 
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Remote
 from sharing_server.follow.windows import Route, Window
 
 _VERSIONS_SEARCHED_FOR_FILES = 5
+_REST_PER_LOOK = 100  # The version may have a million files.
 _DIGEST_BYTES = 7  # It must fit a Delta transaction's version.
 
 
@@ -39,19 +41,32 @@ def mark_after(window: Window, before: Mark | None) -> Mark | None:
     return Mark(window.route, window.first, _digest([]))
 
 
-def require_no_rollback(remote: Remote, mark: Mark | None, last: int) -> None:
-    """Passes where nothing can be told, as when the log has been cleaned up."""
-    if mark is None:
-        return
-    try:
-        reply = mark.route.ask(remote, mark.first, last)
-    except Refused:
-        return
-    if _digest(reply.pieces) != mark.digest:
-        raise Refused(
-            f"The table was rolled back and written again: version {last}, or one before it, is "
-            "not what it was."
-        )
+class RollbackWatch:
+    """Checks marks: before each window, and now and then while the table seems to stand still."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._next_look = 0.0
+
+    def require_none_if_due(self, mark: Mark | None, last: int) -> None:
+        if time.monotonic() >= self._next_look:
+            self.require_none(mark, last)
+
+    def require_none(self, mark: Mark | None, last: int) -> None:
+        """Passes where nothing can be told, as when the log has been cleaned up."""
+        if mark is None:
+            return
+        started = time.monotonic()
+        try:
+            is_same = _digest(mark.route.ask(self._remote, mark.first, last).pieces) == mark.digest
+        except Refused:
+            is_same = True
+        if not is_same:
+            raise Refused(
+                f"The table was rolled back and written again: version {last}, or one before it, "
+                "is not what it was."
+            )
+        self._next_look = started + _REST_PER_LOOK * (time.monotonic() - started)
 
 
 def _mark_of_snapshot(remote: Remote, version: int) -> Mark | None:

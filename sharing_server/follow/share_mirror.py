@@ -34,6 +34,7 @@ class ShareMirror:
         self._listing = Client(self._profile, patience_seconds)
         self._tables = Client(self._profile, _TABLE_PATIENCE_SECONDS)
         self._mirrors: dict[tuple[str, str], Mirror] = {}
+        self._listing.tables(self._share, self._schema)  # A mistyped name leaves no folder.
         store = MirrorStore(root)
         with store.explained():
             if store.log():
@@ -63,6 +64,6 @@ class ShareMirror:
     def _mirror(self, name: str, schema: str, table: str) -> Mirror:
         if (schema, table) not in self._mirrors:
             location = location_under(self._root, schema, table)
-            remote = Remote(f"{self._profile}#{name}", 0, 0, self._tables)
+            remote = Remote(f"{self._profile}#{name}", 0, _TABLE_PATIENCE_SECONDS, self._tables)
             self._mirrors[schema, table] = Mirror(remote, MirrorTable(location, name))
         return self._mirrors[schema, table]

@@ -79,7 +79,9 @@ class Window:
         wanted = (p for p in pieces.between(self.first, self.last) if is_snapshot or p.changes)
         task = f"Reading {self.remote.name} up to version {self.last}"
         with Progress(task, pieces.size_between(self.first, self.last)) as progress:
-            downloads = Downloads(FreshUrls(self.reply, self._ask_again), progress)
+            downloads = Downloads(
+                FreshUrls(self.reply, self._ask_again), progress, self.remote.patience_seconds
+            )
             yield from change_rows(downloads.of(wanted), is_snapshot=is_snapshot)
 
     def _ask_again(self, earlier: Reply) -> Reply:

@@ -43,6 +43,9 @@ class Client:
     file_id_scheme: Format | None = None
     is_python: bool = False
     is_spark_stream: bool = False
+    is_spark: bool = False
+    can_poll: bool = False
+    """Whether it takes a query id in place of an answer that is not ready."""
 
     @classmethod
     def from_headers(cls, headers: Mapping[str, str]) -> Self:
@@ -68,6 +71,8 @@ class Client:
             file_id_scheme=Format(scheme.lower()) if scheme else None,
             is_python=is_python,
             is_spark_stream="SparkStructuredStreaming" in agent,
+            is_spark="Spark" in agent,
+            can_poll="true" in capabilities.get("asyncquery", ()),
         )
 
     @property

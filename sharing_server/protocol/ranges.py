@@ -9,10 +9,12 @@ from sharing_server.protocol.query import Paging, RangeQuery
 from sharing_server.protocol.request import Reply, TableRequest
 from sharing_server.protocol.table_lines import end_stream_line, metadata_line, protocol_line
 from sharing_server.scan.planner import plan_range
-from sharing_server.scan.spec import RangeCursor, ScanSpec, Schemas, VersionRange
+from sharing_server.scan.spec import FixedVersions, RangeCursor, ScanSpec, Schemas, VersionRange
 
 
-async def range_reply(request: TableRequest, query: RangeQuery) -> Reply:
+async def range_reply(
+    request: TableRequest, query: RangeQuery, fixed: FixedVersions | None = None
+) -> Reply:
     """Plans the query, and gives its lines."""
     client, grant, asked = request.client, request.granted.grant, replace(query, paging=Paging())
     token = query.paging.token
@@ -20,6 +22,7 @@ async def range_reply(request: TableRequest, query: RangeQuery) -> Reply:
         VersionRange(query.start, query.end, query.change_feed, _schemas(query, client)),
         page_size=request.page_size(query.paging),
         after=RangeCursor(**request.open_page_token(asked, token)) if token else None,
+        fixed=fixed,
     )
 
     scan = await plan_range(request.granted, spec, client.reader)
@@ -33,7 +36,7 @@ async def range_reply(request: TableRequest, query: RangeQuery) -> Reply:
 
     def chunks() -> Iterator[bytes]:
         if with_protocols:
-            yield protocol_line(format, scan.protocols[0], first)
+            yield protocol_line(format, scan.first_protocol, first)
         else:
             needed = (each.needed_protocol for each in scan.requirements.configurations)
             yield protocol_line(format, Protocol.covering(needed))

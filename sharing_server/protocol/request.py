@@ -22,6 +22,7 @@ class Reply:
     last_version: int
     chunks: Iterator[bytes]
     files: FileLines | None = None
+    is_asynchronous: bool = False
 
 
 @dataclass(frozen=True)

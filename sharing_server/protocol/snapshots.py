@@ -10,10 +10,12 @@ from sharing_server.protocol.refresh import Refresh
 from sharing_server.protocol.request import Reply, TableRequest
 from sharing_server.protocol.table_lines import end_stream_line, metadata_line, protocol_line
 from sharing_server.scan.planner import plan_snapshot
-from sharing_server.scan.spec import ScanSpec, SnapshotCursor
+from sharing_server.scan.spec import FixedVersions, ScanSpec, SnapshotCursor
 
 
-async def snapshot_reply(request: TableRequest, query: SnapshotQuery) -> Reply:
+async def snapshot_reply(
+    request: TableRequest, query: SnapshotQuery, fixed: FixedVersions | None = None
+) -> Reply:
     """Plans the query, and gives its lines."""
     table, asked = request.granted, (query.at, query.hints)
     cursor, refresh = None, None
@@ -22,7 +24,11 @@ async def snapshot_reply(request: TableRequest, query: SnapshotQuery) -> Reply:
     elif query.refresh_token:
         refresh = Refresh.open(request, query.refresh_token)
     spec = ScanSpec(
-        query.at, page_size=request.page_size(query.paging), after=cursor, refresh_of=refresh
+        query.at,
+        page_size=request.page_size(query.paging),
+        after=cursor,
+        refresh_of=refresh,
+        fixed=fixed,
     )
     spec = await hinted_spec(spec, query.hints, table)
 

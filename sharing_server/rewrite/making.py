@@ -24,6 +24,7 @@ from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.rows.faults import decoding
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.storage.local import LocalFolder
+from sharing_server.turns import turn
 
 Sources = Sequence[Folder]
 """A table's own folder, and then its auxiliary ones."""
@@ -64,7 +65,11 @@ async def try_copy(task: CopyTask, sources: Sources, scratch: Path) -> None:
 
 
 async def _in_threads(steps: Iterator[None]) -> None:
-    while await asyncio.to_thread(next, steps, True) is None:
+    def step() -> bool | None:
+        with turn():
+            return next(steps, True)
+
+    while await asyncio.to_thread(step) is None:
         pass
 
 

@@ -6,14 +6,16 @@ import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
+from weakref import WeakValueDictionary
 
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
-from sharing_server.errors import BrokenTable, Unavailable
+from sharing_server.errors import BrokenTable, NotReady
 from sharing_server.rewrite.making import Sources, make_copy
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.storage.location import Location
+from sharing_server.turns import recipient_at_work
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ class Rewriter:
         assert settings.rewrite_location
         self.location = Location.parse(settings.rewrite_location)
         self._settings, self._tables = settings, tables
-        self._slots = asyncio.Semaphore(settings.rewrite_concurrency)
+        self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
         self._jobs: dict[Hashable, Job] = {}
         self._under_way: dict[Hashable, asyncio.Task[Copy]] = {}
 
@@ -55,7 +57,7 @@ class Rewriter:
                     job = await self.start(tasks, sources)
                     await asyncio.shield(job.task)
         except TimeoutError:
-            raise Unavailable(
+            raise NotReady(
                 "Copies of this table's files are being made for you: "
                 f"{100 * len(job.copies) // job.total if job else 0}% are ready. "
                 "The work goes on; try again."
@@ -121,7 +123,10 @@ class Rewriter:
         async def find_or_make() -> Copy:
             if copy := store.recall(task.id) or await store.find(task.id):
                 return copy
-            async with self._slots:
+            # Recipients take turns at a store's slots, and a store that hangs fills only its own.
+            own = sources[0].location
+            bucket = Location(own.scheme, own.bucket, "")
+            async with self._slots_of((recipient_at_work.get(), bucket)), self._slots_of(bucket):
                 # Another replica may have made it while this one queued.
                 found = await store.find(task.id)
                 return found or await make_copy(task, sources, store, self._settings.state_dir)
@@ -136,6 +141,9 @@ class Rewriter:
             self._under_way[key] = asyncio.create_task(find_or_make())
             self._under_way[key].add_done_callback(finish)
         return await asyncio.shield(self._under_way[key])
+
+    def _slots_of(self, key: Hashable) -> asyncio.Semaphore:
+        return self._slots.setdefault(key, asyncio.Semaphore(self._settings.rewrite_concurrency))
 
     def _finish(self, key: Hashable, task: asyncio.Task[None]) -> None:
         del self._jobs[key]

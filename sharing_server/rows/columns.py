@@ -1,8 +1,9 @@
 """Reads what a data file holds as a table's columns: logical names, current types, nothing else."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column
@@ -13,6 +14,23 @@ from sharing_server.rows.variants import unshredded
 _IS_NESTED_AS = {"struct": pa.types.is_struct, "array": pa.types.is_list, "map": pa.types.is_map}
 _GREGORIAN = Calendar()
 _ANY_INTEGER = pa.decimal128(20, 0)
+
+
+def _any_of(*names: str) -> Callable[[pa.DataType], bool]:
+    return lambda kind: any(getattr(pa.types, f"is_{name}")(kind) for name in names)
+
+
+# What may be stored for what. Values that do not fit are refused too.
+_CONVERSIONS = [
+    (_any_of("boolean"), _any_of("boolean")),
+    (_any_of("integer"), _any_of("integer", "decimal", "float64", "date", "timestamp")),
+    (_any_of("decimal"), _any_of("decimal", "integer")),
+    (_any_of("float16", "float32"), _any_of("floating")),
+    (_any_of("float64"), _any_of("float64")),
+    (_any_of("string", "binary", "fixed_size_binary"), _any_of("string", "binary")),
+    (_any_of("date"), _any_of("date", "timestamp")),
+    (_any_of("timestamp"), _any_of("timestamp")),
+]
 
 
 def position_of(column: Column, fields: Iterable[pa.Field], by_id: bool) -> int | None:
@@ -40,9 +58,20 @@ def conformed(
     fields = stored.schema if is_batch else stored.type
     position = position_of(column, fields, by_id) if len(fields) else None
     if position is None:
-        return pa.nulls(len(stored), arrow_type(column))
+        return nulls(len(stored), column)
     values = (stored.columns if is_batch else stored.flatten())[position]
     return converted(values, column, by_id, calendar)
+
+
+def nulls(count: int, column: Column) -> pa.Array:
+    """A column of nulls. Even then a variant's two parts must not be null, or casts refuse it."""
+    kind = arrow_type(column)
+    if column.type == "udt":
+        return nulls(count, column.children[0])
+    if column.type not in ("struct", "variant") or not kind.num_fields:
+        return pa.nulls(count, kind)
+    parts = [nulls(count, child) for child in column.children] or [pa.repeat(b"", count)] * 2
+    return pa.StructArray.from_arrays(parts, fields=list(kind), mask=pa.repeat(True, count))
 
 
 def is_stored_plainly(fields: Iterable[pa.Field], columns: Sequence[Column]) -> bool:
@@ -55,7 +84,7 @@ def converted(values: pa.Array, column: Column, by_id: bool, calendar: Calendar)
     """A column's stored values in its Arrow type."""
     kind = arrow_type(column)
     if values.null_count == len(values) or column.type == "void":
-        return pa.nulls(len(values), kind)
+        return nulls(len(values), column)
     if column.type == "udt":
         return converted(values, column.children[0], by_id, calendar)
     if column.type == "variant" and pa.types.is_struct(values.type):
@@ -84,10 +113,13 @@ def converted(values: pa.Array, column: Column, by_id: bool, calendar: Calendar)
 def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_binary(values.type) and pa.types.is_string(kind):
         return values.view(kind)  # As in Spark, a string may hold any bytes.
+    if not any(stored(values.type) and wanted(kind) for stored, wanted in _CONVERSIONS):
+        raise pa.ArrowTypeError("Arrow could convert it, but would be making values up")
     if pa.types.is_integer(values.type) and pa.types.is_decimal(kind):
         values = values.cast(_ANY_INTEGER)  # Else Arrow asks for room for the type, not the values.
-    # Some writers store nanoseconds, which Delta has no use for.
-    return values.cast(kind, safe=not pa.types.is_timestamp(values.type))
+    if pa.types.is_timestamp(values.type) and values.type.unit == "ns":
+        values = pc.floor_temporal(values.view(pa.timestamp("ns")), unit="microsecond")
+    return values.cast(kind)
 
 
 def _is_plain(kind: pa.DataType, column: Column) -> bool:

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap64
 
-from sharing_server.delta.schema.arrow_types import arrow_schema, arrow_type
+from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Column
 from sharing_server.rows.calendars import Calendar
-from sharing_server.rows.columns import converted, position_of
+from sharing_server.rows.columns import converted, nulls, position_of
 from sharing_server.rows.faults import SchemaMismatch
 from sharing_server.rows.partitions import partition_value
 from sharing_server.rows.row_groups import RowGroups
@@ -67,7 +67,7 @@ class DataFile:
                     arrays, count = {k: v.filter(keep) for k, v in arrays.items()}, keep.true_count
                 start += len(batch)
                 values = [
-                    pa.repeat(constants.get(column, pa.scalar(None, arrow_type(column))), count)
+                    _unstored(column, constants.get(column), count)
                     if position is None
                     else converted(arrays[position], column, self._by_id, self.calendar)
                     for column, position in zip(columns, positions, strict=True)
@@ -79,6 +79,10 @@ class DataFile:
         leaves = sum(not part.children for column in columns for part in column.walk())
         texts = sum(len(text or "") for text in self._partition.values())
         return _WIDEST_FIXED_BYTES * leaves + texts
+
+
+def _unstored(column: Column, partition_value: pa.Scalar | None, count: int) -> pa.Array:
+    return nulls(count, column) if partition_value is None else pa.repeat(partition_value, count)
 
 
 def _mask(marked: BitMap64, start: int, count: int) -> pa.Array:

@@ -19,7 +19,7 @@ from sharing_server.errors import (
     DamagedLog,
     FileChanged,
     InvalidRequest,
-    Unavailable,
+    NotReady,
     Unsupported,
     VersionGone,
 )
@@ -45,6 +45,8 @@ class GrantedTable:
     tables: TableRegistry
     rewriter: Rewriter | None
     limits: RecipientLimits
+    most_seconds: float | None = None
+    """A shorter wait than the settings allow, for a caller that will ask again."""
 
     @property
     def policy(self) -> Policy:
@@ -129,6 +131,8 @@ class GrantedTable:
         if self.rewriter and may_copy and seconds:  # Copies have a deadline of their own.
             for_copies = self.settings.rewrite_wait_seconds
             seconds = for_copies and seconds + for_copies
+        if self.most_seconds:
+            seconds = min(seconds or self.most_seconds, self.most_seconds)
         try:
             async with asyncio.timeout(seconds or None):
                 try:
@@ -139,7 +143,7 @@ class GrantedTable:
                     self.delta_table.forget()
                     return await work()
         except TimeoutError:
-            raise Unavailable(
+            raise NotReady(
                 f"The table is still loading after {seconds:g} seconds. Loading goes on; try again."
             ) from None
 

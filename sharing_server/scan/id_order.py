@@ -23,7 +23,7 @@ _MOST_FILES_TO_MEET_A_LIMIT = 250_000
 # Taking so many more rows from a batch costs about as much as turning to it at all.
 _ROWS_AHEAD_PER_BATCH = 256
 _PREFIX_BYTES = 8
-_BEYOND_EVERY_ID = b"\xff" * 33
+BEYOND_EVERY_ID = b"\xff" * 33
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class IdOrder:
         span = (count + 3 * math.isqrt(count)) * 256**_PREFIX_BYTES // len(files)
         while True:
             is_last = start + span >= 256**_PREFIX_BYTES
-            until = _BEYOND_EVERY_ID if is_last else (start + span).to_bytes(_PREFIX_BYTES)
+            until = BEYOND_EVERY_ID if is_last else (start + span).to_bytes(_PREFIX_BYTES)
             picks = [(part.batch, self._live_between(part, after, until)) for part in files]
             if is_last or sum(len(rows) for _, rows in picks) >= count:
                 break

@@ -4,7 +4,6 @@ import asyncio
 from dataclasses import replace
 
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
-from sharing_server.delta.changes import read_changes
 from sharing_server.delta.configuration import DELETION_VECTORS
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.policy.confinement import require_confined
@@ -16,11 +15,12 @@ from sharing_server.scan.granted_table import (
 )
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.range_pages import RangePage
+from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Reader, Requirements
 from sharing_server.scan.results import RangeScan, SnapshotScan, TableDescription
 from sharing_server.scan.snapshot_pages import select_page
 from sharing_server.scan.sources import Copies, choose_source
-from sharing_server.scan.spec import At, ScanSpec, VersionRange
+from sharing_server.scan.spec import At, RangeCursor, ScanSpec, VersionRange
 
 
 @with_deadline_and_retry
@@ -33,6 +33,9 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
     if earlier := spec.after or spec.refresh_of:
         snapshot = await table.snapshot_again(earlier.version)
         require_same_table(earlier.table, snapshot.configuration.id)
+    elif spec.fixed:
+        snapshot = await table.snapshot_again(spec.fixed.first)
+        require_same_table(spec.fixed.table, snapshot.configuration.id)
     else:
         snapshot = await table.snapshot(spec.at)
     configuration = snapshot.configuration
@@ -81,25 +84,21 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
     table.require_url_access()
 
     # 1. Fix the first and last version. Ones that the policy does not share are refused.
-    latest, cursor = await ranges.resolve(table, asked, spec.after)
+    start = spec.after or (RangeCursor.at_start_of(spec.fixed) if spec.fixed else None)
+    latest, cursor = await ranges.resolve(table, asked, start)
 
-    # 2. Read the commits. A second remove of a file would expose rows from before the start.
-    doubt = policy.start_version > 0
-    changes = await read_changes(
-        latest, cursor.first, cursor.last, change_feed=asked.change_feed, doubt_removes=doubt
-    )
+    # 2. Read the commits: all of them, or of a long range only those of this page.
+    part = await read_part(latest, cursor, asked, spec.page_size, policy)
 
     # 3. Keep the files that the recipient may have, and refuse a range that would mislead.
-    changes = await ranges.authorised_changes(latest, changes, asked, policy)
+    changes = await ranges.authorised_changes(latest, part.changes, asked, policy)
     files = FileSet(MaskedBatch(change.files) for change in changes)
     await asyncio.to_thread(require_confined, files, policy)
 
     # 4. Choose originals or copies, and the schema that they are read under.
-    configurations = list(dict.fromkeys(change.configuration for change in changes))
-    needed = Requirements(configurations, files.has_deletion_vectors())
-    source = choose_source(table, latest, needed, reader)
+    source = choose_source(table, latest, part.requirements(files, table, reader), reader)
     protocols = [source.shown(change.configuration).protocol for change in changes]
-    if only := ranges.only_configuration(changes, asked.schemas):
+    if only := part.only_configuration(changes, asked.schemas):
         changes = [replace(change, configuration=only) for change in changes]
 
     # 5. Make any copies. The page is cut out as the files are read.
@@ -113,6 +112,8 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
         source.folders,
         cursor.first,
         cursor.last,
+        source.shown(only or part.first),
+        source.shown(part.first).protocol,
         protocols,
         has_one_schema=only is not None,
         _changes=changes,

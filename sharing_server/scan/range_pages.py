@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import BATCH_ROWS, FileBatch
 from sharing_server.delta.changes import Change
-from sharing_server.scan.id_order import IdOrder
+from sharing_server.scan.id_order import BEYOND_EVERY_ID, IdOrder
 from sharing_server.scan.spec import RangeCursor
 
+_BATCH_BYTES = 16 << 20
+_MOST_GROUPED = 256
 _ORDER = [("version", "ascending"), ("id", "ascending"), ("kind", "ascending")]
 
 
@@ -28,36 +31,59 @@ class RangePage:
         """Runs of files that share a configuration. With each comes its first version's change,
         and whether that version is one that no line has spoken of yet."""
         cursor, sent = self._cursor, 0
-        for group in _groups(changes[cursor.version - cursor.first :]):
+        for group in _groups(changes[cursor.version - changes[0].version :]):
             is_new = group[0].version > cursor.version
             if is_new:
                 cursor = replace(cursor, version=group[0].version, after="")
-            rows = self._ordered(group, cursor)
-            count = self._fitting(rows, sent)
-            yield group[0], is_new, FileBatch(rows[:count])
+            files = (
+                group[0].files if len(group) == 1 else FileBatch.concat(c.files.rows for c in group)
+            )
+            keys = self._ordered(files, group, cursor)
+            count = self._fitting(keys, sent)
+            step = max(1, min(BATCH_ROWS, _BATCH_BYTES * len(files) // max(1, files.rows.nbytes)))
+            for start in range(0, count or 1, step):
+                yield (
+                    group[0],
+                    is_new and not start,
+                    self._taken(files, keys[start : min(count, start + step)]),
+                )
             sent += count
             if count:
-                version, id = _key(rows, count - 1)
+                version, id = _key(keys, count - 1)
                 cursor = replace(cursor, version=version, after=id.hex())
-            if count < len(rows):
+            if count < len(keys):
                 self.following = cursor
                 return
+        if changes[-1].version < cursor.last:
+            self.following = replace(
+                cursor, version=changes[-1].version, after=BEYOND_EVERY_ID.hex()
+            )
 
-    def _ordered(self, group: Sequence[Change], cursor: RangeCursor) -> pa.RecordBatch:
-        files = FileBatch.concat(change.files.rows for change in group)
-        owners = pa.array(
-            [i for i, change in enumerate(group) for _ in range(len(change.files))], pa.int32()
+    def _ordered(
+        self, files: FileBatch, group: Sequence[Change], cursor: RangeCursor
+    ) -> pa.RecordBatch:
+        """The place of each action that is yet to be sent. The rows are copied only bit by bit."""
+        ends = pa.array(accumulate((len(change.files) for change in group), initial=0), pa.int32())
+        owners = pc.list_parent_indices(pa.ListArray.from_arrays(ends, files["kind"]))
+        keys = pa.record_batch(
+            {
+                "version": pa.array([change.version for change in group]).take(owners),
+                "timestamp": pa.array([change.timestamp for change in group]).take(owners),
+                "id": self._order.ids(files),
+                "kind": files["kind"],
+                "row": pa.arange(0, len(files)),
+            }
         )
-        rows = files.with_columns(
-            id=self._order.ids(files),
-            version=pa.array([change.version for change in group]).take(owners),
-            timestamp=pa.array([change.timestamp for change in group]).take(owners),
-        ).rows
         unsent = pc.or_(
-            pc.greater(rows["version"], cursor.version),
-            self._order.later_than(rows["id"], cursor.after),
+            pc.greater(keys["version"], cursor.version),
+            self._order.later_than(keys["id"], cursor.after),
         )
-        return rows.filter(unsent).sort_by(_ORDER)
+        return keys.filter(unsent).sort_by(_ORDER)
+
+    def _taken(self, files: FileBatch, keys: pa.RecordBatch) -> FileBatch:
+        added = {name: keys[name] for name in ("id", "version", "timestamp")}
+        batch = FileBatch(files.rows.take(keys["row"])).with_columns(**added)
+        return batch.with_known_digests(self._order.algorithm, keys["id"])
 
     def _fitting(self, rows: pa.RecordBatch, sent: int) -> int:
         """How many rows fit the page. A file's remove and add stay together, to share a URL."""
@@ -72,7 +98,8 @@ def _groups(changes: Sequence[Change]) -> Iterator[list[Change]]:
     group: list[Change] = []
     rows = 0
     for change in changes:
-        if group and (change.changes_metadata or change.changes_protocol or rows >= BATCH_ROWS):
+        is_full = rows + len(change.files) > BATCH_ROWS or len(group) >= _MOST_GROUPED
+        if group and (change.changes_metadata or change.changes_protocol or is_full):
             yield group
             group, rows = [], 0
         group.append(change)

@@ -54,11 +54,18 @@ async def authorised_changes(
     return changes
 
 
-def only_configuration(changes: Sequence[Change], schemas: Schemas) -> TableConfiguration | None:
-    """The configuration to read the whole range under, or None if each version keeps its own."""
+def only_configuration(
+    changes: Sequence[Change],
+    schemas: Schemas,
+    ends: tuple[TableConfiguration, TableConfiguration] | None = None,
+) -> TableConfiguration | None:
+    """The configuration to read the whole range under, or None if each version keeps its own.
+
+    `ends` has the range's first and last, where the changes are only a part of it.
+    """
     if schemas is Schemas.EACH:
         return None
-    final = changes[-1].configuration
+    first, final = ends or (changes[0].configuration, changes[-1].configuration)
     redefining = [change for change in changes[1:] if change.changes_metadata]
     # A commit that drops columns and also replaces files has replaced the schema.
     allow_drops = not any(len(change.files) for change in redefining)
@@ -66,7 +73,12 @@ def only_configuration(changes: Sequence[Change], schemas: Schemas) -> TableConf
         before = changes[change.version - changes[0].version - 1].configuration
         if not final.reads_files_of(before, allow_drops=allow_drops):
             raise _schema_replaced(change)
-    unchanged = final.schema.text == changes[0].configuration.schema.text
+    if ends and not final.reads_files_of(changes[-1].configuration, allow_drops=True):
+        raise InvalidRequest(
+            f"The table's schema was replaced after version {changes[-1].version}. Ask for a "
+            "shorter range."
+        )
+    unchanged = final.schema.text == first.schema.text
     return None if schemas is Schemas.LAST_IF_CHANGED and unchanged else final
 
 

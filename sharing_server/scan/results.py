@@ -90,17 +90,15 @@ class RangeScan(Scan):
 
     first_version: int
     last_version: int
-    protocols: Sequence[Protocol]
-    """That of each version, as the recipient sees it."""
+    configuration: TableConfiguration
+    """The one to start reading the range with, as the recipient sees it."""
+    first_protocol: Protocol
+    _protocols: Sequence[Protocol]
+    """That of each of the changes."""
     has_one_schema: bool
     """Whether the whole range is to be read under its last schema."""
     _changes: Sequence[Change]
     _page: RangePage
-
-    @property
-    def configuration(self) -> TableConfiguration:
-        """The one to start reading with."""
-        return self._changes[0].configuration
 
     def files(self, *, restating_metadata: bool = False) -> Iterator[RangeBatch]:
         """With `restating_metadata`, each version is a batch that counts as changing it."""
@@ -108,7 +106,7 @@ class RangeScan(Scan):
         if restating_metadata and not self.has_one_schema:
             changes = [replace(change, changes_metadata=True) for change in changes]
         for change, is_new, files in self._page.runs(changes):
-            protocol = self.protocols[change.version - self.first_version]
+            protocol = self._protocols[change.version - changes[0].version]
             yield RangeBatch(
                 with_visible_stats(files, change.configuration.schema),
                 change.version,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
+from typing import Self
 
 from sharing_server.delta.skipping.predicate import Predicate
 
@@ -55,6 +56,10 @@ class RangeCursor:
     version: int
     after: str = ""
 
+    @classmethod
+    def at_start_of(cls, versions: "FixedVersions") -> Self:
+        return cls(versions.table, versions.first, versions.last, version=versions.first)
+
 
 @dataclass(frozen=True)
 class EarlierScan:
@@ -67,12 +72,21 @@ class EarlierScan:
 
 
 @dataclass(frozen=True)
+class FixedVersions:
+    """The versions that a spec's `at` stood for when it was first asked. For a snapshot, one."""
+
+    table: str
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
 class ScanSpec:
     """Which files of a table are wanted.
 
     The predicates and the limit are hints: they narrow a snapshot only as far as is provably safe,
-    and a range not at all. `after` and `refresh_of` name a version even where history is not
-    shared, so a door may take them only from a token that it has sealed.
+    and a range not at all. `after`, `refresh_of` and `fixed` name a version even where history is
+    not shared, so a door may take them only from `scan` or from a token that it has sealed.
     """
 
     at: At | VersionRange | None = None
@@ -85,3 +99,4 @@ class ScanSpec:
     page_size: int | None = None
     after: SnapshotCursor | RangeCursor | None = None
     refresh_of: EarlierScan | None = None
+    fixed: FixedVersions | None = None

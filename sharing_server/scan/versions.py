@@ -6,7 +6,9 @@ from datetime import datetime
 
 from sharing_server.access.recipient import Grant
 from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.scan import ranges
 from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.spec import At, EarlierScan, FixedVersions, VersionRange
 
 
 async def latest_version(table: GrantedTable) -> int:
@@ -35,6 +37,24 @@ async def first_version_from(table: GrantedTable, moment: datetime) -> int:
     table.policy.require_history()
     table.policy.require_version(version := await table.attempt(find))
     return version
+
+
+async def fix_versions(
+    table: GrantedTable, at: At | VersionRange | EarlierScan | None
+) -> FixedVersions:
+    """The versions that a scan would read now, for one that is to be answered later."""
+
+    async def find() -> FixedVersions:
+        if isinstance(at, VersionRange):
+            table.policy.require_history()
+            _, cursor = await ranges.resolve(table, at, None)
+            return FixedVersions(cursor.table, cursor.first, cursor.last)
+        if isinstance(at, EarlierScan):
+            return FixedVersions(at.table, at.version, at.version)
+        snapshot = await table.snapshot(at)
+        return FixedVersions(snapshot.configuration.id, snapshot.version, snapshot.version)
+
+    return await table.attempt(find)
 
 
 async def wait_past(table: GrantedTable, version: int, seconds: float) -> bool:

@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from contextvars import copy_context
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 import aiohttp
 import obstore
@@ -24,6 +26,9 @@ from sharing_server.storage.location import Location
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta
 
+T = TypeVar("T")
+
+_THREADS = 4
 _LISTING_PAGE = 1000
 _ASKING_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _PART_BYTES = 8 << 20
@@ -37,6 +42,12 @@ class Connection:
         self._sign_in = sign_in
         self._opened: tuple[Bucket, ObjectStore] | None = None
         self._opening = asyncio.Lock()
+        self._threads = ThreadPoolExecutor(_THREADS, "store")
+
+    async def call(self, blocking: Callable[[], T]) -> T:
+        """Runs what may wait for credentials, on threads that no other store needs."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, copy_context().run, blocking)
 
     async def bucket(self) -> Bucket:
         return (await self._open())[0]
@@ -48,7 +59,7 @@ class Connection:
         """Asks the store directly, after a failure whose HTTP status obstore has not passed on."""
         bucket = await self.bucket()
         try:
-            url, headers = await asyncio.to_thread(bucket.signed_get, path, as_listing=is_listing)
+            url, headers = await self.call(lambda: bucket.signed_get(path, as_listing=is_listing))
             async with (
                 aiohttp.ClientSession(timeout=_ASKING_TIMEOUT, trust_env=True) as session,
                 session.get(URL(url, encoded=True), headers=headers) as reply,
@@ -63,8 +74,8 @@ class Connection:
     async def _open(self) -> tuple[Bucket, ObjectStore]:
         async with self._opening:
             if self._opened is None:
-                bucket = await asyncio.to_thread(self._sign_in)
-                self._opened = bucket, await asyncio.to_thread(bucket.new_store)
+                bucket = await self.call(self._sign_in)
+                self._opened = bucket, await self.call(bucket.new_store)
             return self._opened
 
 
@@ -131,11 +142,15 @@ class CloudFolder:
         if self._connection.is_proxied:
             return None
         bucket, now = await self._connection.bucket(), signing_time(time.time(), lifetime_seconds)
-        return await asyncio.to_thread(bucket.signer, self.location.prefix, now, lifetime_seconds)
+        return await self._connection.call(
+            lambda: bucket.signer(self.location.prefix, now, lifetime_seconds)
+        )
 
     async def directory_keys(self, seconds: int) -> DirectoryKeys:
         bucket = await self._connection.bucket()
-        return await asyncio.to_thread(bucket.directory_keys, self.location.path, seconds)
+        return await self._connection.call(
+            lambda: bucket.directory_keys(self.location.path, seconds)
+        )
 
     async def upload(self, name: str, content: BinaryIO) -> None:
         store, path = await self._connection.store(), self.location.prefix + name

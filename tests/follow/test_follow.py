@@ -292,3 +292,11 @@ def test_progress_shows_only_on_a_terminal(serve, log, drain):
     os.close(screen), os.close(terminal)
     log.append(4)
     assert drain(server, prepare=at_once).log == ""
+
+
+def test_the_command_ends_with_follow(serve, log, tmp_path):
+    arguments = ["follow", serve({"t": log}).url(), "--exec", "echo $$; exec sleep 60"]
+    follower = Command(arguments, tmp_path)
+    command = int(eventually(lambda: follower.output))
+    follower.stop()
+    assert not os.path.exists(f"/proc/{command}")

@@ -244,3 +244,30 @@ def test_a_server_cannot_choose_where_a_mirror_is_written(serve, log, tmp_path, 
         )
     assert (command.status, "Traceback" in command.log) == (1, False)
     assert [path.name for path in (tmp_path / "in").glob("*/*")] == ["d"]
+
+
+def test_a_running_mirror_notices_a_version_that_was_replaced(serve, log, mirror, tmp_path):
+    arguments = ["follow", serve({"t": log}).url(), "--mirror", mirror, "--poll-seconds", 0.1]
+    follower = Command(arguments, tmp_path, prepare=shorten_waits)
+    try:
+        eventually(lambda: "is at version 1" in follower.log)
+        log.version = 0
+        log.commit(log.data("other", id=[99]))
+        eventually(lambda: column(deltalake_rows(mirror)) == [99])
+    finally:
+        follower.kill()
+
+
+def test_a_table_of_partition_columns_alone(serve, sync, mirror, tmp_path):
+    log = Log(tmp_path / "t", protocol(), metadata(partition_by=["id"]))
+    log.commit(log.data("a", {"id": "7"}, other=[1, 2]))
+    sync(serve({"t": log}))
+    assert column(deltalake_rows(mirror)) == [7, 7]
+
+
+def test_a_mistyped_name_leaves_no_folder(serve, log, tmp_path):
+    profile = serve({"t": log}).profile
+    for name in ("s.d.nope", "s.nope", "nope"):
+        command = run("follow", f"{profile}#{name}", "--mirror", "m", folder=tmp_path)
+        assert (command.status, "does not exist" in command.log) == (1, True)
+    assert not (tmp_path / "m").exists()

@@ -216,3 +216,28 @@ def test_a_netrc_file_does_not_replace_the_token(serve, log, tmp_path, monkeypat
     (tmp_path / "netrc").write_text("default login a password b")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     assert ids(profile(serve({"t": log}), type="bearer_token", bearerToken=TOKEN)) == [1, 2, 3]
+
+
+def test_a_store_that_is_down_is_outlasted(serve, log, monkeypatch):
+    monkeypatch.setattr(downloads, "_LONGEST_PAUSE_SECONDS", 0)
+    outage = [(503, b"")] * 10
+    with Front(serve({"t": log}), lambda r: r.is_file and outage and outage.pop()) as front:
+        assert ids(front.url()) == [1, 2, 3]
+    assert not outage
+
+
+@pytest.mark.parametrize("said", [b"0", b"null", b"9"])
+def test_no_file_is_dropped_for_the_version_on_its_line(serve, log, said):
+    def after(request, body):
+        is_range = b"startingVersion" in request.body
+        return (
+            body
+            if request.is_file or is_range
+            else re.sub(rb'"version":1,"t', b'"version":%b,"t' % said, body)
+        )
+
+    with Front(serve({"t": log}), after=after) as front:
+        assert ids(front.url()) == [1, 2, 3]
+        if said != b"null":
+            with pytest.raises(FollowError, match="sent others"):
+                ids(front.url(), starting_version=1)

@@ -121,3 +121,19 @@ def test_an_unknown_zone_matters_only_for_old_times():
     assert times(at(1950, 1, 1)) == [{"x": at(1950, 1, 1)}]
     with pytest.raises(faults.UnknownCalendar, match="legacy calendar"):
         times(at(1850, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("float", 1e300),
+        ("boolean", 7),
+        ("string", 2.0),
+        ("date", at(2024, 1, 1, 8)),
+        ("long", "1"),
+        ("byte", 300),
+    ],
+)
+def test_no_value_is_made_up_from_another_type(kind, value):
+    with pytest.raises(faults.SchemaMismatch, match=f"the {kind} column x is stored as"):
+        read(DataFile(parquet({"x": [value]})), columns(field("x", kind)))

@@ -33,6 +33,7 @@ def config_of(tables, **settings):
         "host": "127.0.0.1",
         "listen": "127.0.0.1",
         "port": 0,
+        "warmTables": False,  # Many tests count what the first request costs.
         "authorization": {"bearerToken": TOKEN},
         "shares": [{"name": "s", "schemas": [{"name": "d", "tables": entries}]}],
         **settings,

@@ -51,7 +51,8 @@ class Stored:
         is_partition = isinstance(self.values, str)
         columns = field("id", "long"), field("pin", "string"), field("x", self.type)
         about = metadata(*columns, partition_by=["x"] * is_partition)
-        features = ["timestampNtz"] * ("ntz" in json.dumps(self.type))
+        needs = {"timestamp_ntz": "timestampNtz", "variant": "variantType"}
+        features = [feature for kind, feature in needs.items() if kind in json.dumps(self.type)]
         log = Log(root, protocol(*features), about)
         count = len(json.loads(self.printed))
         rows = pa.table({"id": range(count), "pin": ["p"] * count})
@@ -144,6 +145,24 @@ STORED = {
         array("date"),
         pa.array([[2932897, -719163, -720000]], pa.list_(pa.date32())),
         '[["+10000-01-01","0000-12-31","-0002-09-16"]]',
+    ),
+    "nanoseconds": Stored(
+        "timestamp",
+        pa.array([-1], pa.timestamp("ns", "UTC")),
+        '["1969-12-31T23:59:59.999999Z"]',
+        spark_reads=False,
+    ),
+    "a missing variant": Stored("variant", None, "[null]"),
+    "a missing variant, nested": Stored(struct(a=struct(v="variant")), None, "[null]"),
+    "a null variant beside a value": Stored(
+        array(struct(a="long", v="variant")), [[{"a": 1}]], '[[{"a":1,"v":null}]]'
+    ),
+    "a struct as a key": Stored(
+        map_of(struct(a_string_b="long"), "long"),
+        pa.array(
+            [[({"a_string_b": 1}, 2)]], pa.map_(pa.struct({"a_string_b": pa.int64()}), pa.int64())
+        ),
+        '[[[{"a_string_b":1},2]]]',
     ),
     "days": Stored("interval day to second", [86_400_000_000], "[86400000000]"),
     "months": Stored("interval year to month", pa.array([14], pa.int32()), "[14]"),
