@@ -1,9 +1,9 @@
 """Delta logs of any size. They name no data files that exist, and need none."""
 
 import json
-from random import Random
-from uuid import UUID
+from hashlib import sha256
 
+import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -58,20 +58,11 @@ _CHECKPOINT = pa.schema(
 
 def added(number, with_vectors=False):
     """File n holds the ids from 1000n on. A tenth of the files may have a deletion vector."""
-    random, day = Random(number), f"2026-{number % 12 + 1:02}-{number % 28 + 1:02}"
-    name = UUID(int=random.getrandbits(128))
-    low = {
-        "id": number * ROWS_PER_FILE,
-        "amount": round(random.random(), 2),
-        "name": f"a{number}",
-        "at": f"{day}T00:00:00.000Z",
-    }
-    high = {
-        "id": low["id"] + ROWS_PER_FILE - 1,
-        "amount": 999.5,
-        "name": f"z{number}",
-        "at": f"{day}T23:59:59.000Z",
-    }
+    noise, day = sha256(b"%d" % number).digest(), f"2026-{number % 12 + 1:02}-{number % 28 + 1:02}"
+    name, first = noise[:16].hex("-", 4), number * ROWS_PER_FILE
+    low = {"id": first, "amount": noise[16] % 100 / 100, "name": f"a{number}"}
+    high = {"id": first + ROWS_PER_FILE - 1, "amount": 999.5, "name": f"z{number}"}
+    low["at"], high["at"] = f"{day}T00:00:00.000Z", f"{day}T23:59:59.000Z"
     stats = {
         "numRecords": ROWS_PER_FILE,
         "minValues": low,
@@ -81,13 +72,13 @@ def added(number, with_vectors=False):
     action = {
         "path": f"day={day}/part-00000-{name}.c000.snappy.parquet",
         "partitionValues": {"day": day},
-        "size": random.randrange(10**6, 10**8),
+        "size": 10**6 + int.from_bytes(noise[-4:]) % 10**8,
         "modificationTime": EPOCH_MS,
         "dataChange": True,
-        "stats": json.dumps(stats, separators=(",", ":")),
+        "stats": orjson.dumps(stats).decode(),
     }
     if with_vectors and number % 10 == 0:
-        place = {"storageType": "u", "pathOrInlineDv": z85.encode(name.bytes), "offset": 1}
+        place = {"storageType": "u", "pathOrInlineDv": z85.encode(noise[:16]), "offset": 1}
         action["deletionVector"] = place | {"sizeInBytes": 40, "cardinality": 4}
     return {"add": action}
 

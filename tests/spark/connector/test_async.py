@@ -30,7 +30,7 @@ def test_a_slow_load(spark, written, start, tmp_path, format, is_paged):
 
     with (
         table.configured("spark.delta.sharing.network.useAsyncQuery", "true"),
-        table.configured("spark.delta.sharing.network.asyncQueryRetryInterval", "200ms"),
+        table.configured("spark.delta.sharing.network.asyncQueryRetryInterval", "200"),
         table.configured("spark.delta.sharing.queryPagination.enabled", is_paged),
         table.configured("spark.delta.sharing.maxFilesPerQueryRequest", "2"),
         ThreadPoolExecutor(1) as pool,
