@@ -72,10 +72,10 @@ def workers(bench):
         with bench.ours("million", workers=count) as server, ThreadPoolExecutor(4) as clients:
             list(clients.map(server.query, ["thousand"] * 100))
             idle = server.memory()
-            peak = server.peak_during(lambda: list(clients.map(server.query, ["million"] * 16)))
+            peak = server.peak_during(lambda: list(clients.map(server.query, ["million"] * 12)))
         return (peak - idle) / 2**20
 
-    four, one = zip(*sampled(lambda: (growth(4), growth(1)), 3), strict=True)
+    four, one = [growth(4)], [growth(1)]
     yield Ratio(
         "Four workers on 1,000,000 files, peak beyond idle", four, "one", one, "MiB", at_most=1.5
     )

@@ -1,6 +1,7 @@
 """Binds the socket and runs the app on it."""
 
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -20,11 +21,15 @@ _BACKLOG = 2048
 _DRAIN_SECONDS = 25
 _THREADS = 32
 _SWITCH_SECONDS = 0.0005  # How long a busy thread may keep the event loop waiting, at each step.
+# At Python's 700, the objects of a few dozen waiting requests set off one collection after another.
+_OBJECTS_PER_COLLECTION = 10_000
 _LONGEST_HEADER = 32_768  # A JWT that lists many groups outgrows the usual 8 KB.
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.freeze()  # What has been imported stays, and need not be searched for garbage.
     if sys.platform == "win32":
         return asyncio.run(_with_threads(main))
     import resource

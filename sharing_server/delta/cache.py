@@ -46,6 +46,10 @@ class Cache:
         self._loads: dict[Hashable, asyncio.Task[Any]] = {}
         self._charges: dict[int, _Charge] = {}
 
+    def __contains__(self, key: Hashable) -> bool:
+        """Whether a value is here or being loaded."""
+        return key in self._values or key in self._loads
+
     def peek(self, key: Hashable) -> Any | None:
         return self._values.get(key)
 

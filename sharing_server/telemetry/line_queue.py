@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 _MOST_WAITING_BYTES = 4 << 20
-_REST_SECONDS = 0.005
+_REST_SECONDS = 0.02
 _IDLE_SECONDS = 5
 
 
@@ -20,11 +20,12 @@ class LineQueue:
         self._waiting_bytes = 0
         self._writing = b""
         self._has_thread = False
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
 
     def put(self, line: bytes) -> bool:
         """False if the sink is too far behind, or the system has no thread to spare."""
-        with self._changed:
+        with self._lock:
             if self._waiting_bytes + len(line) > _MOST_WAITING_BYTES:
                 return False
             if not self._has_thread:

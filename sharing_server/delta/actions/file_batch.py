@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 BATCH_ROWS = 32_768
 _BATCH_OVERHEAD_BYTES = 8_000
+_SLICE_OVERHEAD_BYTES = 1_000
 _MOST_MEMOS = 64
 
 
@@ -104,6 +105,10 @@ class FileBatch:
     @property
     def batches(self) -> Sequence["FileBatch"]:
         """Itself, in parts that each fit in memory."""
+        return (self,)
+
+    def pieces(self) -> Sequence["FileBatch"]:
+        """Itself, and the batches that it keeps in memory."""
         return (self,)
 
     @property
@@ -241,6 +246,9 @@ class JoinedBatch(FileBatch):
     def batches(self) -> Sequence[FileBatch]:
         return self._batches
 
+    def pieces(self) -> Sequence[FileBatch]:
+        return (self, *self._batches)
+
     @property
     def rows(self) -> pa.RecordBatch:
         parts = (batch.rows for batch in self._batches)
@@ -249,6 +257,38 @@ class JoinedBatch(FileBatch):
     @property
     def _own_bytes(self) -> int:
         return 0  # Its batches are weighed by themselves.
+
+
+class SlicedBatch(FileBatch):
+    """The actions of a small commit, in a batch that it shares with its neighbours."""
+
+    def __init__(self, whole: FileBatch, start: int, count: int) -> None:
+        self._whole, self._start, self._count = whole, start, count
+        self._memos = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, column: str) -> pa.Array:
+        return self._whole[column].slice(self._start, self._count)
+
+    @property
+    def rows(self) -> pa.RecordBatch:
+        return self._whole.rows.slice(self._start, self._count)
+
+    def pieces(self) -> Sequence[FileBatch]:
+        return (self, self._whole)
+
+    @cached_property
+    def summary(self) -> Summary:
+        whole = self._whole.summary
+        if whole.has_deletion_vectors or whole.has_odd_keys:
+            return FileBatch(self.rows).summary
+        return replace(whole, files=len(self), size=sum(filter(None, self["size"].to_pylist())))
+
+    @property
+    def _own_bytes(self) -> int:
+        return _SLICE_OVERHEAD_BYTES
 
 
 def _json_objects(maps: pa.MapArray) -> pa.Array:

@@ -102,7 +102,7 @@ class FileSet:
             part.batch.rows  # noqa: B018
 
     def pieces(self) -> list[Any]:
-        return [*(part.batch for part in self.parts), self]
+        return [*(piece for part in self.parts for piece in part.batch.pieces()), self]
 
     @property
     def nbytes(self) -> int:

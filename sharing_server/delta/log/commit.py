@@ -1,14 +1,14 @@
 """Parses a JSON log file: a commit, a log compaction or a V2 checkpoint's manifest."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 import pyarrow as pa
 
-from sharing_server.delta.actions.file_batch import ACTION_FIELDS, FileBatch, Kind
+from sharing_server.delta.actions.file_batch import ACTION_FIELDS, FileBatch, Kind, SlicedBatch
 from sharing_server.delta.configuration import Action
 from sharing_server.errors import DamagedLog, OutOfResources
 from sharing_server.storage.location import Location
@@ -32,8 +32,18 @@ class Commit:
     is_idle_merge: bool
     """A MERGE that rewrote files without changing a row."""
 
-    def pieces(self) -> list[FileBatch]:
-        return list({self.files, *self.files.batches})
+    def pieces(self) -> Sequence[FileBatch]:
+        return self.files.pieces()
+
+
+@dataclass
+class _Lines:
+    """The actions of some lines, as Python objects."""
+
+    kinds: list[Kind] = field(default_factory=list)
+    files: list[Action] = field(default_factory=list)
+    sidecars: list[str] = field(default_factory=list)
+    others: dict[str, Any] = field(default_factory=dict)
 
 
 def parse_commit(name: str, text: bytes, root: Location) -> Commit:
@@ -43,6 +53,24 @@ def parse_commit(name: str, text: bytes, root: Location) -> Commit:
         commit = parse_lines(text, root)
     require_sound(name, commit)
     return commit
+
+
+def parse_together(texts: Mapping[str, bytes], root: Location) -> dict[str, Commit]:
+    """Small commits by name. Making columns costs as much for one action as for a hundred.
+
+    Gives none if any is damaged: `parse_commit` then finds which.
+    """
+    if not all(map(bytes.strip, texts.values())):
+        return {}
+    with suppress(DamagedLog), decoding_log_file("among several"):
+        parsed = {name: _lines_of(text) for name, text in texts.items()}
+        whole, start, commits = _batch_of(list(parsed.values()), root), 0, {}
+        for name, lines in parsed.items():
+            commits[name] = _commit_of(lines, SlicedBatch(whole, start, len(lines.files)))
+            require_sound(name, commits[name])
+            start += len(lines.files)
+        return commits
+    return {}
 
 
 def require_sound(name: str, commit: Commit) -> None:
@@ -77,8 +105,12 @@ def _corrupt(name: str, error: Exception) -> DamagedLog:
 
 def parse_lines(text: bytes, root: Location) -> Commit:
     """Some or all of a file's lines. Call it within `decoding_log_file`."""
-    kinds, files, sidecars = [], [], []
-    others: dict[str, Any] = {}
+    lines = _lines_of(text)
+    return _commit_of(lines, _batch_of([lines], root))
+
+
+def _lines_of(text: bytes) -> _Lines:
+    lines = _Lines()
     for line in filter(bytes.strip, text.splitlines()):
         for name, action in orjson.loads(line).items():
             if action is None:
@@ -86,25 +118,34 @@ def parse_lines(text: bytes, root: Location) -> Commit:
             if name in _KINDS:
                 if name == "remove":
                     _tidy_remove(action)
-                kinds.append(_KINDS[name])
-                files.append(action)
+                lines.kinds.append(_KINDS[name])
+                lines.files.append(action)
             elif name == "sidecar":
-                sidecars.append(action["path"])
+                lines.sidecars.append(action["path"])
             else:
-                others[name] = action
+                lines.others[name] = action
+    return lines
 
-    columns = dict(zip(ACTION_FIELDS, pa.array(files, _ACTION).flatten(), strict=True))
+
+def _batch_of(several: Sequence[_Lines], root: Location) -> FileBatch:
+    kinds = pa.array([kind for lines in several for kind in lines.kinds], pa.int8())
+    files = pa.array([file for lines in several for file in lines.files], _ACTION)
+    columns = dict(zip(ACTION_FIELDS, files.flatten(), strict=True))
+    return FileBatch.from_actions(kinds, columns, root)
+
+
+def _commit_of(lines: _Lines, files: FileBatch) -> Commit:
     # Apart from its timestamp, commitInfo is free-form.
-    info = _as_dict(others.get("commitInfo"))
+    info = _as_dict(lines.others.get("commitInfo"))
     operation, metrics = str(info.get("operation")), _as_dict(info.get("operationMetrics"))
     timestamp = info.get("inCommitTimestamp")
     if timestamp is not None and not 0 <= int(timestamp) < _YEAR_9999_MS:
         raise ValueError("its timestamp is out of range")
     return Commit(
-        files=FileBatch.from_actions(pa.array(kinds, pa.int8()), columns, root),
-        protocol=others.get("protocol"),
-        metadata=others.get("metaData"),
-        sidecars=tuple(sidecars),
+        files=files,
+        protocol=lines.others.get("protocol"),
+        metadata=lines.others.get("metaData"),
+        sidecars=tuple(lines.sidecars),
         operation=operation if info else None,
         in_commit_timestamp=None if timestamp is None else int(timestamp),
         is_idle_merge=operation == "MERGE" and all(metrics.get(n) == "0" for n in _MERGE_COUNTS),
@@ -114,8 +155,8 @@ def parse_lines(text: bytes, root: Location) -> Commit:
 def _tidy_remove(action: dict[str, Any]) -> None:
     action.update(modificationTime=action.get("deletionTimestamp"), stats=None)
     # Old writers put 0 and {} for what they did not record.
-    for field in ("size", "partitionValues"):
-        action[field] = action.get(field) or None
+    for name in ("size", "partitionValues"):
+        action[name] = action.get(name) or None
 
 
 def _require_reconciled(files: FileBatch) -> None:

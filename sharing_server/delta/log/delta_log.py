@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeVar
 
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
@@ -11,7 +12,7 @@ from sharing_server.delta.cache import Cache
 from sharing_server.delta.configuration import Action, TableConfiguration
 from sharing_server.delta.index.store import Draft, Entry, Sources
 from sharing_server.delta.log import checkpoint as checkpoints
-from sharing_server.delta.log.commit import Commit, parse_commit
+from sharing_server.delta.log.commit import Commit, parse_commit, parse_together
 from sharing_server.delta.log.large_commit import LARGE_COMMIT_BYTES, read_large_commit
 from sharing_server.delta.log.listing import (
     Checkpoint,
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PARALLEL_COMMITS = 32
+_SMALL_COMMIT_BYTES = 32 << 10
 _SNAPSHOTS_PER_TABLE = 4
 _COMMITS_APPLIED_AT_ONCE = 1000
 # Replaying this many more commits from a loaded snapshot beats loading a newer checkpoint.
@@ -63,19 +65,11 @@ class DeltaLog:
     async def commits(self, files: Sequence[FileInfo]) -> list[Commit]:
         commits: list[Commit] = []
         for start in range(0, len(files), _PARALLEL_COMMITS):
-            group = files[start : start + _PARALLEL_COMMITS]
-            commits += await asyncio.gather(*map(self.commit, group))
+            commits += await self._commits_at_once(files[start : start + _PARALLEL_COMMITS])
         return commits
 
     async def commit(self, file: FileInfo) -> Commit:
-        async def load() -> Commit:
-            if file.size > LARGE_COMMIT_BYTES:
-                async with self.generation.reading_large_commit:
-                    return await read_large_commit(self.folder, file, self.cache.index)
-            text = await self.folder.read(file)
-            return await asyncio.to_thread(parse_commit, file.name, text, self.folder.location)
-
-        return await self.cache.get((self.generation, file), load)
+        return await self.cache.get((self.generation, file), lambda: self._load_commit(file))
 
     async def configuration(self, version: int) -> TableConfiguration:
         """The protocol and metadata at a version. Never needs the list of files."""
@@ -99,6 +93,33 @@ class DeltaLog:
 
     def loaded_files(self, version: int) -> FileSet | None:
         return self.cache.peek((self.generation, "files", version))
+
+    async def _commits_at_once(self, files: Sequence[FileInfo]) -> list[Commit]:
+        new = [file for file in files if (self.generation, file) not in self.cache]
+        small = [file for file in new if file.size < _SMALL_COMMIT_BYTES]
+        together: asyncio.Task[dict[str, Commit]] | None = None
+
+        async def load(file: FileInfo) -> Commit:
+            nonlocal together
+            if file not in small or len(small) == 1:
+                return await self._load_commit(file)
+            together = together or asyncio.create_task(self._load_together(small))
+            return (await together).get(file.name) or await self._load_commit(file)
+
+        keys = ((self.generation, file) for file in files)
+        return await asyncio.gather(*(self.cache.get(key, partial(load, key[1])) for key in keys))
+
+    async def _load_together(self, files: Sequence[FileInfo]) -> dict[str, Commit]:
+        contents = await asyncio.gather(*map(self.folder.read, files))
+        texts = {file.name: text for file, text in zip(files, contents, strict=True)}
+        return await asyncio.to_thread(parse_together, texts, self.folder.location)
+
+    async def _load_commit(self, file: FileInfo) -> Commit:
+        if file.size > LARGE_COMMIT_BYTES:
+            async with self.generation.reading_large_commit:
+                return await read_large_commit(self.folder, file, self.cache.index)
+        text = await self.folder.read(file)
+        return await asyncio.to_thread(parse_commit, file.name, text, self.folder.location)
 
     async def _load_configuration(self, segment: LogSegment, version: int) -> TableConfiguration:
         checkpoint, steps = segment
