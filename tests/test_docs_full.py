@@ -99,9 +99,15 @@ def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch
     monkeypatch.chdir("profiles")
     exec(examples("docs/streaming.md", "python")[1], names := {"done": 0})
     assert sorted(names["changes"]["id"]) == [1, 2]
-    stream, mirror = (
-        run(*words, "--available-now", folder=Path.cwd())
-        for words in commands_in("docs/streaming.md")
-    )
-    assert len(stream.output.splitlines()) == 3
-    assert "at version 2" in mirror.log
+    Path("load.sh").write_text("cat > loaded.json")
+    Path("load.sh").chmod(0o700)
+
+    def follow(words):
+        return run(*words, "--available-now", folder=Path.cwd())
+
+    stream, load, mirror, share = commands_in("docs/follow.md")
+    assert len(follow(stream).output.splitlines()) == 3
+    Path("orders.json").unlink()
+    assert (follow(load).status, len(Path("loaded.json").read_text().splitlines())) == (0, 3)
+    assert "at version 2" in follow(mirror).log
+    assert "sales.eu.orders is at version 2" in follow([*share[:-1], "in a folder"]).log

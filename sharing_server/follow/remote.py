@@ -26,10 +26,13 @@ class Remote:
     def __init__(
         self, url: str, poll_seconds: float, patience_seconds: float, client: Client | None = None
     ) -> None:
-        """`url` is PROFILE#SHARE.SCHEMA.TABLE. Tables of one profile may share a `client`."""
-        profile, _, self.name = url.rpartition("#")
+        """`url` is PROFILE#SHARE.SCHEMA.TABLE.
+
+        With the `client` of a profile it is only SHARE.SCHEMA.TABLE, and a name may hold a "#".
+        """
+        profile, _, self.name = ("", "", url) if client else url.rpartition("#")
         names = self.name.rsplit(".", 2)
-        if not profile or len(names) != 3 or not all(names):
+        if not (client or profile) or len(names) != 3 or not all(names):
             raise ConfigError(f"{url!r} must be like profiles/demo.share#share.schema.table")
         self._client = client or Client(profile, patience_seconds)
         self._url = self._client.url("shares", names[0], "schemas", names[1], "tables", names[2])

@@ -25,14 +25,14 @@ class ShareMirror:
 
     def __init__(self, url: str, root: Path | str, patience_seconds: float) -> None:
         """`url` is PROFILE#SHARE or PROFILE#SHARE.SCHEMA."""
-        self._profile, _, name = url.rpartition("#")
+        profile, _, name = url.rpartition("#")
         self._share, _, schema = name.partition(".")
-        if not (self._profile and all(name.split("."))):
+        if not (profile and all(name.split("."))):
             raise ConfigError(f"{url!r} must be like profiles/demo.share#share or #share.schema")
         self._schema = schema or None
         self._root = root
-        self._listing = Client(self._profile, patience_seconds)
-        self._tables = Client(self._profile, _TABLE_PATIENCE_SECONDS)
+        self._listing = Client(profile, patience_seconds)
+        self._tables = Client(profile, _TABLE_PATIENCE_SECONDS)
         self._mirrors: dict[tuple[str, str], Mirror] = {}
         self._listing.tables(self._share, self._schema)  # A mistyped name leaves no folder.
         store = MirrorStore(root)
@@ -64,6 +64,6 @@ class ShareMirror:
     def _mirror(self, name: str, schema: str, table: str) -> Mirror:
         if (schema, table) not in self._mirrors:
             location = location_under(self._root, schema, table)
-            remote = Remote(f"{self._profile}#{name}", 0, _TABLE_PATIENCE_SECONDS, self._tables)
+            remote = Remote(name, 0, _TABLE_PATIENCE_SECONDS, self._tables)
             self._mirrors[schema, table] = Mirror(remote, MirrorTable(location, name))
         return self._mirrors[schema, table]

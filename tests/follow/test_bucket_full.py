@@ -38,7 +38,7 @@ def test_a_table_and_a_share(serve, log, tmp_path, store):
     log.commit(remove(log.first), masked(log.first, log.vector([1]))), log.append(4)
     assert "snapshot" not in sync("s.d.t", f"{root}/one").log
     assert ids(f"{root}/one", env) == [1, 3, 4]
-    assert sync("s", f"{root}/all").status == 0
+    assert (share := sync("s", f"{root}/all")).status == 0, share.log
     assert ids(f"{root}/all/d/t", env) == ids(f"{root}/all/d/%C3%A9%231", env) == [1, 3, 4]
     assert "something other than a mirror" in sync("s.d.t", f"{root}/all").log
     assert "holds a table" in sync("s", f"{root}/one").log

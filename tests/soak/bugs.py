@@ -24,7 +24,7 @@ def trust_the_last_head_when_storage_fails():
 
 def skip_a_commit_when_catching_up():
     advance = delta_log.advance
-    delta_log.advance = lambda live, commits: advance(live, commits[1:] or commits)
+    delta_log.advance = lambda live, commits, spill: advance(live, commits[1:] or commits, spill)
 
 
 def leak_files_with_each_request():
