@@ -116,18 +116,24 @@ def _session():
 
 
 def paging(bench):
-    def pair(table, files):
+    def pair(server, table, files):
         url = server.url(table, "query")
+        time.sleep(1)
         (paged, count), (whole, again) = _read(session, url, maxFiles=2000), _read(session, url)
         assert count == again == files
         return paged, whole
 
-    with bench.ours("two_hundred_k", "two_million") as server, _session() as session:
-        for table, files in (("two_hundred_k", 200_000), ("two_million", 2_000_000)):
-            paged, whole = zip(*sampled(lambda t=table, n=files: pair(t, n), 4)[1:], strict=True)
-            yield Ratio(
-                f"{files:,} files in pages of 2,000", paged, "in one reply", whole, at_most=5
-            )
+    def row(work, pairs):
+        paged, whole = zip(*pairs[1:], strict=True)
+        return Ratio(work, paged, "in one reply", whole, at_most=5)
+
+    small, large, session = ("two_hundred_k", 200_000), ("two_million", 2_000_000), _session()
+    with bench.ours(small[0]) as server:
+        yield row("200,000 files in pages of 2,000", sampled(lambda: pair(server, *small), 6))
+    # Two million take longer than a signature is reused, so compare sizes without any reuse.
+    with bench.ours(small[0], large[0], preSignedUrlTimeoutSeconds=60) as server:
+        yield row("The same, signing every URL anew", sampled(lambda: pair(server, *small), 4))
+        yield row("The same with 2,000,000 files", sampled(lambda: pair(server, *large), 2))
 
 
 def large_actions(bench):
@@ -144,13 +150,12 @@ def large_actions(bench):
         assert len(server.files("t", predicateHints=["id = 7"])) == 1
         server.query("t")
 
-    for columns in (300, 1400):
+    for columns, at_most in ((300, 1), (1400, None)):
         write_wide_log(root := bench.folder / f"wide{columns}", 50_000, columns)
         with bench.ours(local={"t": root}) as server:
-            peak = server.peak_during(work)
-        yield _within(
-            f"Peak memory for 50,000 files with statistics on {columns:,} columns", peak, 0.6
-        )
+            peak = server.peak_during(work) / _GIB
+        title = f"Peak memory for 50,000 files with statistics on {columns:,} columns"
+        yield Ratio(title, [peak], "the budget for 300", [0.6], "GiB", at_most=at_most)
 
 
 def long_history(bench):

@@ -67,4 +67,8 @@ def idle_recipients(bench):
         before = server.processor_seconds()
         time.sleep(20)
         share = 100 * (server.processor_seconds() - before) / 20
+        crowded = server.memory() / 2**20
+    with bench.ours() as server:
+        alone = server.memory() / 2**20
     yield Ratio("5,000 recipients, idle", [share], "the budget", [2], "% of a core", at_most=1)
+    yield Ratio("Memory with 5,000 recipients", [crowded], "with one", [alone], "MiB")

@@ -66,7 +66,7 @@ def _limited(plan: Plan) -> Handler:
 @routes.get(TABLE + "/version")
 async def version(request: web.Request) -> web.Response:
     state, grant, found = state_of(request), await _grant(request), None
-    if not request.query_string:
+    if "?" not in request.raw_path:
         found = await latest_version_if_open(grant, state.tables, state.settings.staleness_seconds)
     if found is None:
         found = await _asked_version(request)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
-_FILES_PER_LOOK = 1000
+_FILES_PER_LOOK = 800
 _COARSEST_CLOCK_SECONDS = 2
 
 

@@ -22,6 +22,8 @@ _FIRST_GUESS = 16
 _MOST_FILES_TO_MEET_A_LIMIT = 250_000
 # Taking so many more rows from a batch costs about as much as turning to it at all.
 _ROWS_AHEAD_PER_BATCH = 256
+_KEPT_PAGES_BYTES = 160 << 20
+_SHORTEST_KEPT_PAGE = 500
 _PREFIX_BYTES = 8
 BEYOND_EVERY_ID = b"\xff" * 33
 
@@ -84,7 +86,14 @@ class IdOrder:
         """The next files after an id, in order, and whether any follow them."""
         if not len(files):
             return files, False
-        id = bytes.fromhex(after)
+        key = (self.algorithm, after, count)
+        page, has_more = files.pages.get(key) or self._cut(files, bytes.fromhex(after), count)
+        # A page remembers its signatures, for the next reader. That pays if all pages can be kept.
+        if count >= _SHORTEST_KEPT_PAGE and max(files.row_bytes, files.nbytes) < _KEPT_PAGES_BYTES:
+            files.pages[key] = page, has_more
+        return FileSet([MaskedBatch(page)]), has_more
+
+    def _cut(self, files: FileSet, id: bytes, count: int) -> tuple[FileBatch, bool]:
         for run in list(files.read_ahead):
             if run.algorithm == self.algorithm and run.after <= id:
                 start = run.start_after(id)
@@ -97,7 +106,7 @@ class IdOrder:
                 files.read_ahead.append(run)
         page = FileBatch(run.batch.rows.slice(start, count))
         page.with_known_digests(self.algorithm, self.ids(run.batch).slice(start, count))
-        return FileSet([MaskedBatch(page)]), start + count < len(run.batch)
+        return page, start + count < len(run.batch)
 
     def limit_id(self, files: FileSet, rows: int) -> str | None:
         """The id by which the files are sure to hold so many live rows.

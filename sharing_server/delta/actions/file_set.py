@@ -1,7 +1,7 @@
 """A set of files, held as masks over shared batches so that narrowing it copies nothing."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -75,6 +75,8 @@ class FileSet:
         self._count = sum(map(len, self.parts))
         self.read_ahead: deque[Any] = deque(maxlen=_MOST_PAGERS)
         """Rows that were gathered for pages to come. Each item has `nbytes`."""
+        self.pages: dict[Hashable, tuple[FileBatch, bool]] = {}
+        """Pages that were cut out of it, and whether files follow them."""
 
     def __len__(self) -> int:
         return self._count
@@ -107,4 +109,5 @@ class FileSet:
     @property
     def nbytes(self) -> int:
         """Without its batches, which other sets share."""
-        return sum(each.nbytes for each in list(self.read_ahead))
+        pages = (page for page, _ in list(self.pages.values()))
+        return sum(each.nbytes for each in (*self.read_ahead, *pages))
