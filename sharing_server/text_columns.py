@@ -41,6 +41,11 @@ def optional(before: str, values: pa.Array, after: str = "") -> list[Text]:
     return [join(before, values, after)] if values.null_count else [before, values, after]
 
 
+def null_unless(keep: pa.Array, texts: pa.Array) -> pa.Array:
+    """Given a null scalar instead, pyarrow 23's `if_else` garbles texts that are a slice."""
+    return pc.if_else(keep, texts, pa.nulls(len(texts), texts.type))
+
+
 def rewrite_unless(
     plain: pa.Array, texts: pa.Array, quick: pa.Array, slow: Callable[[str], str | None]
 ) -> pa.Array:

@@ -4,12 +4,16 @@ import asyncio
 import time
 from contextlib import suppress
 
-import orjson
-
 from sharing_server.delta.cache import Cache
 from sharing_server.delta.log.commit_times import LOOK_BACK
 from sharing_server.delta.log.delta_log import DeltaLog, LogGeneration
-from sharing_server.delta.log.listing import LOG_DIRECTORY, LogListing, commit_name, list_log
+from sharing_server.delta.log.listing import (
+    LOG_DIRECTORY,
+    LogListing,
+    commit_name,
+    last_checkpoint,
+    list_log,
+)
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import (
     BrokenTable,
@@ -169,7 +173,8 @@ class Table:
         same, following = await asyncio.gather(
             self.folder.stat(known.name), self.folder.stat(commit_name(snapshot.version + 1))
         )
-        if not (known.is_same(same) and await self._recent_log_is_unchanged(snapshot)):
+        is_untouched = same and known.is_same(same) and known.changed_ns == same.changed_ns
+        if not (is_untouched and await self._recent_log_is_unchanged(snapshot)):
             self.forget()
             return await self._load()
         if following is None:
@@ -226,18 +231,11 @@ class Table:
 
     async def _list_recent(self) -> LogListing:
         """Lists from a little before the last checkpoint, or everything if that hint misleads."""
-        floor = max(0, await self._last_checkpoint_hint() - LOOK_BACK)
+        floor = max(0, (await last_checkpoint(self.folder))[0] - LOOK_BACK)
         listing = LogListing(floor).including(await list_log(self.folder, floor))
         if floor and not listing.checkpoints:
             return LogListing(0).including(await list_log(self.folder, 0))
         return listing
-
-    async def _last_checkpoint_hint(self) -> int:
-        try:
-            file = await self.folder.stat(f"{LOG_DIRECTORY}/_last_checkpoint")
-            return int(orjson.loads(await self.folder.read(file))["version"]) if file else 0
-        except (FileChanged, ValueError, KeyError, TypeError):
-            return 0
 
     async def _list_back(self, first: int, last: int) -> LogListing:
         listing, ceiling, reach = LogListing(last + 1), last, _FIRST_REACH

@@ -9,6 +9,7 @@ import time
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 
@@ -58,7 +59,8 @@ async def query_reply(request: TableRequest, body: Fields) -> Reply:
 
     key = _idempotency_key(request, body)
     if key and key in _ids_by_key:
-        return (await query_info_reply(request, _ids_by_key[key], {}))[1]
+        with suppress(NotFound):  # The id has expired.
+            return (await query_info_reply(request, _ids_by_key[key], {}))[1]
     if isinstance(query, RangeQuery):
         versions = await fix_versions(request.granted, VersionRange(query.start, query.end))
     else:
@@ -118,7 +120,10 @@ def _sealed(request: TableRequest, body: Fields, versions: FixedVersions) -> str
         text = json.dumps({name: body[name] for name in sorted(names & body.keys())})
         return urlsafe_b64encode(zlib.compress(text.encode())).decode()
 
-    if len(fields := compressed({*_KEPT_FIELDS})) > _LONGEST_FIELDS:
+    sql = body.get("predicateHints")
+    hints = (body.get("jsonPredicateHints"), *(sql if isinstance(sql, list) else [sql]))
+    is_flat = not any(isinstance(each, list | dict) for each in (*hints, body.get("limitHint")))
+    if not is_flat or len(fields := compressed({*_KEPT_FIELDS})) > _LONGEST_FIELDS:
         fields = compressed({*_KEPT_FIELDS} - {*_HINTS})  # A hint may always be ignored.
     client = request.client
     formats, features = sorted(client.formats), sorted(client.features)

@@ -17,7 +17,7 @@ from sharing_server.delta.actions import deletion_vectors
 from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.rewrite.spec import CopySpec
-from sharing_server.text_columns import escape, join
+from sharing_server.text_columns import escape, join, null_unless
 
 _VECTOR = list(deletion_vectors.COLUMNS)
 _OF_THE_ORIGINAL = (*_VECTOR, "base_row_id", "row_commit_version")
@@ -108,7 +108,7 @@ def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) ->
 def _partners(files: FileBatch) -> pa.Array:
     """Where a commit has changed a file's vector, the row of its remove's add and vice versa."""
     keys, is_add = files["key"], files.is_kind(Kind.ADD)
-    adds, removes = (pc.if_else(files.is_kind(k), keys, None) for k in (Kind.ADD, Kind.REMOVE))
+    adds, removes = (null_unless(files.is_kind(k), keys) for k in (Kind.ADD, Kind.REMOVE))
     partners = pc.if_else(is_add, pc.index_in(keys, removes), pc.index_in(keys, adds))
     has_vector = files["dv_id"].is_valid()
     return pc.if_else(pc.or_(has_vector, has_vector.take(partners)), partners, None)

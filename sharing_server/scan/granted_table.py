@@ -18,6 +18,7 @@ from sharing_server.errors import (
     BrokenTable,
     DamagedLog,
     FileChanged,
+    IndexDamaged,
     InvalidRequest,
     NotReady,
     Unsupported,
@@ -135,17 +136,26 @@ class GrantedTable:
             seconds = min(seconds or self.most_seconds, self.most_seconds)
         try:
             async with asyncio.timeout(seconds or None):
-                try:
-                    return await work()
-                except (FileChanged, BrokenTable, VersionGone) as error:
-                    if not (isinstance(error, FileChanged) or await self.delta_table.is_outdated()):
-                        raise
-                    self.delta_table.forget()
-                    return await work()
+                return await self._retrying(work)
         except TimeoutError:
             raise NotReady(
                 f"The table is still loading after {seconds:g} seconds. Loading goes on; try again."
             ) from None
+
+    async def _retrying(self, work: Callable[[], Awaitable[T]]) -> T:
+        is_first = True
+        while True:
+            try:
+                return await work()
+            except IndexDamaged:
+                pass  # Each try finds one damaged entry, and replaces it.
+            except (FileChanged, BrokenTable, VersionGone) as error:
+                if not is_first:
+                    raise
+                if not (isinstance(error, FileChanged) or await self.delta_table.is_outdated()):
+                    raise
+                is_first = False
+            self.delta_table.forget()
 
     async def _earlier(self, latest: LatestSnapshot, version: int) -> Snapshot:
         latest = await self.history(latest, version, version)

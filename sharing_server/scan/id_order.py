@@ -130,10 +130,11 @@ class IdOrder:
         total = 0
         for part in files:
             ids = part.pick(self.ids(part.batch))
-            count = len(ids) * ids.type.byte_width // 8
-            total += pc.sum(
-                pa.Array.from_buffers(pa.uint64(), count, [None, ids.buffers()[1]])
-            ).as_py()
+            start, count = (n * ids.type.byte_width // 8 for n in (ids.offset, len(ids)))
+            words = pa.Array.from_buffers(
+                pa.uint64(), count, [None, ids.buffers()[1]], offset=start
+            )
+            total += pc.sum(words).as_py()
         return f"{len(files)}:{total % 2**64:x}"
 
     def _run(self, files: FileSet, after: bytes, count: int) -> _Run:

@@ -89,7 +89,11 @@ class Copies(Originals):
         return Candidates(files, configuration, are_ready=False)
 
     async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
-        batches = [(FileBatch(part.pick(part.batch.rows)), configuration) for part in files]
+        def in_memory() -> _Batches:
+            """The wait for copies is long, and the index's files could be harmed meanwhile."""
+            return [(FileBatch.concat([p.pick(p.batch.rows)]), configuration) for p in files]
+
+        batches = await asyncio.to_thread(in_memory)
         return FileSet(map(MaskedBatch, await self._copied(batches)))
 
     async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:

@@ -20,6 +20,8 @@ class FileInfo:
     modified_ms: int
     tag: Hashable
     """Changes whenever the content does."""
+    changed_ns: int = field(default=0, compare=False, kw_only=True)
+    """A local file's ctime. It moves with `cp -p`, which keeps the tag, but also with a link."""
 
     def is_same(self, other: "FileInfo | None") -> bool:
         if other is None or (self.size, self.tag) != (other.size, other.tag):

@@ -127,7 +127,9 @@ def _is_described(stream: BinaryIO, file: FileInfo) -> bool:
 
 def _describe(name: str, status: os.stat_result) -> FileInfo:
     tag = (status.st_ino, status.st_mtime_ns)
-    return FileInfo(name, status.st_size, status.st_mtime_ns // 1_000_000, tag)
+    return FileInfo(
+        name, status.st_size, status.st_mtime_ns // 1_000_000, tag, changed_ns=status.st_ctime_ns
+    )
 
 
 @contextmanager

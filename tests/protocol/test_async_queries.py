@@ -42,8 +42,8 @@ def held(tmp_path):
 def slow(start, held, tmp_path):
     """A replica that cannot finish something for as long as a file exists."""
 
-    def slow(table, name=LOADING):
-        config = config_of({"t": table, "u": table}, rewriteLocation="copies")
+    def slow(table, name=LOADING, **settings):
+        config = config_of({"t": table, "u": table}, rewriteLocation="copies", **settings)
         (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
         return start("serve", "-c", "config.yaml", prepare=partial(impatiently, held, name))
 
@@ -101,6 +101,20 @@ def test_a_retry_gets_the_same_id(slow, log):
     log.append(4)
     assert id_of(server.query("t", ASYNC, idempotencyKey="k")) == id
     assert id_of(server.query("t", ASYNC, idempotencyKey="other")) != id
+
+
+def test_a_key_outlives_its_id(slow, log):
+    server = slow(log, queryTablePageTokenTtlMs=1000)
+    first = id_of(server.query("t", ASYNC, idempotencyKey="k"))
+    eventually(lambda: poll(server, first).status == 404)
+    assert id_of(server.query("t", ASYNC, idempotencyKey="k")) != first
+
+
+def test_nested_hints_are_left_out(slow, held, log):
+    server, body = slow(log), '{"predicateHints":' + "[" * 990 + "]" * 990 + "}"
+    id = id_of(server.request("POST", f"{route('t')}/query", ASYNC, data=body))
+    held.unlink()
+    assert len(ready(server, id).files) == 3
 
 
 def test_hints_that_would_not_fit_a_url_are_left_out(slow, held, log):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions import z85
 from sharing_server.delta.actions.keys import encode_name, key_of
 from sharing_server.storage.location import Location
-from sharing_server.text_columns import escape, join, optional
+from sharing_server.text_columns import escape, join, null_unless, optional
 
 DESCRIPTOR = pa.struct(
     {
@@ -46,9 +46,9 @@ def descriptor_columns(descriptors: pa.StructArray, root: Location) -> dict[str,
     address = join(storage, where)
     identity = join(address, *optional("@", offset), skip_nulls=True)
     return {
-        "dv_id": pc.if_else(descriptors.is_valid(), identity, None),
+        "dv_id": null_unless(descriptors.is_valid(), identity),
         "dv_key": pa.array(map(locate, address.to_pylist()), pa.string()),
-        "dv_inline": escape(pc.if_else(pc.equal(storage, "i"), where, None)),
+        "dv_inline": escape(null_unless(pc.equal(storage, "i"), where)),
         "dv_offset": offset,
         "dv_size": size,
         "dv_cardinality": cardinality,

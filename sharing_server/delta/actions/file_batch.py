@@ -13,7 +13,14 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions import deletion_vectors
 from sharing_server.delta.actions.keys import FOREIGN_MARK, IN_A_LOG, keys_of
 from sharing_server.storage.location import Location
-from sharing_server.text_columns import as_bytes, concatenated, escape, join, may_contain
+from sharing_server.text_columns import (
+    as_bytes,
+    concatenated,
+    escape,
+    join,
+    may_contain,
+    null_unless,
+)
 
 T = TypeVar("T")
 
@@ -256,7 +263,10 @@ class JoinedBatch(FileBatch):
 
     @property
     def _own_bytes(self) -> int:
-        return 0  # Its batches are weighed by themselves.
+        """Its batches are weighed by themselves. The joined copy counts even if it is on disk,
+        where nothing else would bound it."""
+        summaries = (batch.summary for batch in self._batches if "joined" in self._memos)
+        return sum(each.files * each.row_bytes for each in summaries)
 
 
 class SlicedBatch(FileBatch):
@@ -295,4 +305,4 @@ def _json_objects(maps: pa.MapArray) -> pa.Array:
     values = join('"', escape(maps.items), '"').fill_null("null")
     members = join('"', escape(maps.keys), '":', values)
     objects = join("{", pc.binary_join(pa.ListArray.from_arrays(maps.offsets, members), ","), "}")
-    return pc.if_else(maps.is_valid(), objects, None) if maps.null_count else objects
+    return null_unless(maps.is_valid(), objects) if maps.null_count else objects

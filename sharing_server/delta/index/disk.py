@@ -30,6 +30,8 @@ class IndexDisk:
         self._lock = threading.Lock()
         self._room = 0
         """What may be written before the folder is looked over again."""
+        self.discarded: set[Path] = set()
+        """Segments that are not to be opened again, even if the disk will not let them go."""
         self._full_until = self._quiet_until = 0.0
 
     def folder(self, table: str, entry: str) -> Path:
@@ -51,6 +53,12 @@ class IndexDisk:
             if size > self._room:
                 raise OSError(errno.EDQUOT, "it would be over indexBytes")
             self._room -= size
+
+    def discard(self, segment: Path) -> None:
+        """Deletes a segment with all of its entry."""
+        self.discarded.add(segment)
+        if segment.exists():  # Or else the folder may be a new entry's already.
+            shutil.rmtree(segment.parent, ignore_errors=True)
 
     def scratch(self, size: int) -> BinaryIO:
         """A file without a name, which not even SIGKILL leaves behind."""

@@ -1,7 +1,6 @@
 """A batch of file actions that lies on disk, with what has been derived from it."""
 
 import logging
-import shutil
 import weakref
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -128,8 +127,7 @@ class Segment(FileBatch):
         logger.warning(
             "The index file %s is unusable (%s), and will be rebuilt.", self.path, reason
         )
-        if self.path.exists():  # Or else the folder may be a new entry's already.
-            shutil.rmtree(self.path.parent, ignore_errors=True)
+        self._disk.discard(self.path)
         self._damage = IndexDamaged(str(self.path))
         return self._damage
 

@@ -27,6 +27,10 @@ _MANIFEST = "manifest"
 _LOCK_POLL_SECONDS = 0.05
 
 
+def identity_of(file: FileInfo) -> str:
+    return ascii((file.name, file.size, file.modified_ms, file.tag, file.changed_ns))
+
+
 @dataclass(frozen=True)
 class Sources:
     """What an entry is made from. It is named by this, so it cannot be out of date."""
@@ -38,7 +42,7 @@ class Sources:
 
     @property
     def names(self) -> tuple[str, str]:
-        files = [(each.name, each.size, each.modified_ms, each.tag) for each in self.files]
+        files = [identity_of(each) for each in self.files]
         table, entry = (ascii(each).encode() for each in (str(self.table), (files, self.context)))
         return sha256(table).hexdigest()[:32], sha256(entry).hexdigest()[:32]
 
@@ -75,6 +79,12 @@ class Index:
 
     def has(self, sources: Sources) -> bool:
         return bool(self._disk and os.path.exists(self._disk.folder(*sources.names) / _MANIFEST))
+
+    async def discard(self, entry: Entry) -> None:
+        """For one that rests on further files, which have changed."""
+        for batch in entry.batches:
+            if self._disk and isinstance(batch, Segment) and batch.path:
+                await asyncio.to_thread(self._disk.discard, batch.path)
 
     async def entry(self, sources: Sources, build: Callable[[Draft], Awaitable[Entry]]) -> Entry:
         if (disk := self._disk) is None:
@@ -152,6 +162,8 @@ def _opened(disk: IndexDisk, folder: Path) -> Entry | None:
             return None
         manifest = orjson.loads(content[8:])
         if any((folder / name).stat().st_size != size for name, size, _ in manifest["segments"]):
+            return None
+        if any(folder / name in disk.discarded for name, _, _ in manifest["segments"]):
             return None
         with suppress(OSError):
             os.utime(folder)  # Entries that were used longest ago are the first to go.

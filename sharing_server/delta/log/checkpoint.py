@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from sharing_server.delta.actions.file_batch import ACTION_FIELDS, BATCH_ROWS, FileBatch, Kind
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.delta.configuration import Action
-from sharing_server.delta.index.store import Draft
+from sharing_server.delta.index.store import Draft, Entry, identity_of
 from sharing_server.delta.log.commit import decoding_log_file
 from sharing_server.delta.log.large_commit import read_in_pieces
 from sharing_server.delta.log.listing import LOG_DIRECTORY, Checkpoint
@@ -30,7 +30,6 @@ _PARALLEL_BATCHES = 2
 _CAUTIOUS_ROWS = 1024
 _LARGEST_PART_IN_MEMORY = 16 << 20
 _FILE_COLUMNS = {f"add.{name}" for name in (*ACTION_FIELDS, "stats_parsed")} | {"sidecar.path"}
-_IN_MEMORY = Draft()
 
 
 async def read_configuration(
@@ -63,15 +62,26 @@ async def read_configuration(
     return protocol, metadata
 
 
-async def read_files(
-    folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft = _IN_MEMORY
-) -> list[FileBatch]:
+async def read_files(folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft) -> Entry:
     """The files that are live at the checkpoint. Each batch goes to the draft as it is decoded."""
     reading = _Reading(folder, schema, draft)
     parts = await all_of(map(reading.part, checkpoint.parts))
     parts += await all_of(reading.sidecar(path) for part in parts for path in part.sidecars)
     pa.default_memory_pool().release_unused()
-    return [batch for part in parts for batch in part.batches if len(batch)]
+    batches = [batch for part in parts for batch in part.batches if len(batch)]
+    return Entry(batches, {"sidecars": reading.sidecars})
+
+
+async def has_same_sidecars(folder: Folder, entry: Entry) -> bool:
+    """An entry is named by the checkpoint's own files, which say nothing of a sidecar's content."""
+    slots = asyncio.Semaphore(_PARALLEL_PARTS)
+
+    async def is_same(name: str, identity: str) -> bool:
+        async with slots:
+            file = await folder.stat(name)
+        return file is not None and identity_of(file) == identity
+
+    return all(await all_of(is_same(*each) for each in entry.notes["sidecars"].items()))
 
 
 @dataclass
@@ -86,6 +96,8 @@ class _Reading:
     def __init__(self, folder: Folder, schema: Schema, draft: Draft) -> None:
         self._folder, self._schema, self._draft = folder, schema, draft
         self._slots, self._decoding = asyncio.Semaphore(_PARALLEL_PARTS), asyncio.Lock()
+        self.sidecars: dict[str, str] = {}
+        """The identity of each one that was read."""
 
     async def part(self, file: FileInfo) -> _Part:
         async with self._slots:
@@ -104,6 +116,7 @@ class _Reading:
             file = await self._folder.stat(name)
         if file is None:
             raise DamagedLog(f"The table's log lacks {name}. The provider must restore it.")
+        self.sidecars[name] = identity_of(file)
         return await self.part(file)
 
     async def _fetched(self, file: FileInfo) -> tuple[pa.BufferReader, dict[int, str]]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
@@ -10,7 +11,7 @@ from typing import TypeVar
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.cache import Cache
 from sharing_server.delta.configuration import Action, TableConfiguration
-from sharing_server.delta.index.store import Draft, Entry, Sources
+from sharing_server.delta.index.store import Sources
 from sharing_server.delta.log import checkpoint as checkpoints
 from sharing_server.delta.log.commit import Commit, parse_commit, parse_together
 from sharing_server.delta.log.large_commit import LARGE_COMMIT_BYTES, read_large_commit
@@ -19,6 +20,7 @@ from sharing_server.delta.log.listing import (
     CommitFile,
     LogListing,
     LogSegment,
+    last_checkpoint,
     list_log,
 )
 from sharing_server.delta.log.replay import advance
@@ -160,34 +162,37 @@ class DeltaLog:
             base, steps = shortcut
         elif checkpoint is None:
             base = FileSet()
-        elif indexed := await self._indexed_before(checkpoint, version):
-            base, steps = await self.files(indexed[0]), indexed[1]
         elif steps:
             base = await self.files(checkpoint.version)
         else:
             await self.configuration(version)  # It may show the checkpoint to be damaged.
-            return await self._from_checkpoint(
+            return await self._from_earlier_index(checkpoint) or await self._from_checkpoint(
                 checkpoint, self._checkpoint_files, DeltaLog._replay_files
             )
+        return await self._advanced(base, steps)
+
+    async def _advanced(self, base: FileSet, steps: Sequence[CommitFile]) -> FileSet:
         for start in range(0, len(steps), _COMMITS_APPLIED_AT_ONCE):
             some = steps[start : start + _COMMITS_APPLIED_AT_ONCE]
             batches = [commit.files for commit in await self.commits([step.file for step in some])]
             base = await asyncio.to_thread(advance, base, batches, self.cache.index.spilled)
         return base
 
-    async def _indexed_before(
-        self, checkpoint: Checkpoint, version: int
-    ) -> tuple[int, list[CommitFile]] | None:
-        """A recent checkpoint that is in the index where the newest is not, and the steps from it.
+    async def _from_earlier_index(self, checkpoint: Checkpoint) -> FileSet | None:
+        """The files of a checkpoint that is not in the index, from a recent one that is.
 
-        A busy table has often made a new one while the server was being restarted.
+        A busy table has often made a new one while the server was being restarted. A commit between
+        the two could be cut short unnoticed, so `_last_checkpoint` must confirm the count.
         """
-        configuration = await self.configuration(version)
-        recent = range(checkpoint.version, checkpoint.version - _COMMITS_WORTH_A_CHECKPOINT - 1, -1)
-        for earlier in filter(None, map(self.listing.checkpoints.get, recent)):
-            if self.cache.index.has(self._sources(earlier, configuration)):
-                steps = earlier is not checkpoint and self.listing.steps(earlier.version, version)
-                return (earlier.version, steps) if steps else None
+        version, at = checkpoint.version, await self.configuration(checkpoint.version)
+        recent = range(version, version - _COMMITS_WORTH_A_CHECKPOINT - 1, -1)
+        candidates = filter(None, map(self.listing.checkpoints.get, recent))
+        earlier = next((c for c in candidates if self.cache.index.has(self._sources(c, at))), None)
+        if earlier and (steps := self.listing.steps(earlier.version, version)):
+            with suppress(DamagedLog):
+                files = await self._advanced(await self._checkpoint_files(earlier), steps)
+                if await last_checkpoint(self.folder) == (version, len(files)):
+                    return files
         return None
 
     def _sources(self, checkpoint: Checkpoint, at: TableConfiguration) -> Sources:
@@ -199,12 +204,12 @@ class DeltaLog:
 
     async def _checkpoint_files(self, checkpoint: Checkpoint) -> FileSet:
         configuration = await self.configuration(checkpoint.version)
-
-        async def build(draft: Draft) -> Entry:
-            schema = configuration.schema
-            return Entry(await checkpoints.read_files(self.folder, checkpoint, schema, draft))
-
-        entry = await self.cache.index.entry(self._sources(checkpoint, configuration), build)
+        index, sources = self.cache.index, self._sources(checkpoint, configuration)
+        build = partial(checkpoints.read_files, self.folder, checkpoint, configuration.schema)
+        entry = await index.entry(sources, build)
+        if not await checkpoints.has_same_sidecars(self.folder, entry):
+            await index.discard(entry)
+            entry = await index.entry(sources, build)
         return FileSet(map(MaskedBatch, entry.batches))
 
     async def _replay_configuration(self, version: int) -> TableConfiguration:

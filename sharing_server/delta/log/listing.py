@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from sharing_server.errors import BrokenTable, DamagedLog, VersionGone
+import orjson
+
+from sharing_server.errors import BrokenTable, DamagedLog, FileChanged, VersionGone
 from sharing_server.storage.folder import FileInfo, Folder
 
 LOG_DIRECTORY = "_delta_log"
@@ -29,6 +31,16 @@ async def list_log(folder: Folder, first: int, last: int | None = None) -> list[
     # ':' sorts just after the digits, and before _sidecars and _staged_commits.
     before = ":" if last is None else f"{last + 1:020}"
     return await folder.files(LOG_DIRECTORY, f"{first:020}", before)
+
+
+async def last_checkpoint(folder: Folder) -> tuple[int, object]:
+    """The version in `_last_checkpoint`, or 0, and its count of files if it gives one."""
+    try:
+        file = await folder.stat(f"{LOG_DIRECTORY}/_last_checkpoint")
+        hint = orjson.loads(await folder.read(file)) if file else {}
+        return int(hint["version"]), hint.get("numOfAddFiles")
+    except (FileChanged, ValueError, KeyError, TypeError):
+        return 0, None
 
 
 @dataclass(frozen=True)

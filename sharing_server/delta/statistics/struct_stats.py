@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.schema.columns import Column, Schema
-from sharing_server.text_columns import escape, join
+from sharing_server.text_columns import escape, join, null_unless
 
 Render = Callable[[pa.Array, Column], pa.Array | None]
 
@@ -68,4 +68,4 @@ def _object(members: dict[str, pa.Array | None], rows: int) -> pa.Array:
     if not parts:
         return pa.nulls(rows, pa.string())
     body = join(*parts, skip_nulls=True)
-    return pc.if_else(pc.equal(body, ""), None, join(pc.binary_replace_slice(body, 0, 1, "{"), "}"))
+    return null_unless(pc.not_equal(body, ""), join(pc.binary_replace_slice(body, 0, 1, "{"), "}"))

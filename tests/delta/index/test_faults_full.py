@@ -3,22 +3,28 @@
 import errno
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
-from sharing_server.delta.index import segment
+from sharing_server.delta.index import segment, store
+from sharing_server.rewrite import rewriter
 from tests.delta.index.miniature import (
     FILES,
     HINT,
     checkpointed,
+    file,
     files_in,
     in_miniature,
     require_right,
     truncate,
 )
+from tests.support.holding import held_while
+from tests.support.logs import Log, add, masked, metadata, protocol
+from tests.support.processes import eventually
 from tests.support.servers import config_of
 
 
@@ -55,6 +61,51 @@ def test_its_folder_is_deleted_before_all_of_it_was_opened(serve, log, index):
     server.query(**HINT)
     shutil.rmtree(index)
     require_right(server, log)
+
+
+def test_one_query_gets_past_many_damaged_entries(serve, log, index):
+    for name in "xyz":
+        log.commit(*(file(number, name) for number in range(300)))
+    serve(log).query()
+    for path in files_in(index, "????????????????.arrow"):
+        overwrite(path)
+    assert len(serve(log).query().files) == 3900
+
+
+def read_only():
+    def refusing(*arguments, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    shutil.rmtree, store.FileLock = lambda *arguments, **options: None, refusing
+
+
+def test_damage_on_a_disk_that_has_become_read_only(serve, log, index):
+    serve(log).query()
+    for path in files_in(index, "????????????????.arrow"):
+        overwrite(path)
+    require_right(server := serve(log, read_only), log)
+    assert f"Cannot write to the index in {index} (Read-only" in server.log
+
+
+def hold_copies(held, waiting):
+    held_while(held, "sharing_server.rewrite.rewriter.make_copy")
+    make_copy = rewriter.make_copy
+    rewriter.make_copy = lambda *arguments: waiting.touch() or make_copy(*arguments)
+
+
+def test_harm_while_a_query_waits_for_copies(serve, index, tmp_path):
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
+    log.commit(masked(log.data("d", id=[1, 2]), log.vector([0])), *map(add, map(str, range(999))))
+    log.checkpoint()
+    (held := tmp_path / "held").touch()
+    server = serve(log, partial(hold_copies, held, tmp_path / "waiting"), rewriteLocation="copies")
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(server.query)
+        eventually((tmp_path / "waiting").exists)
+        for path in files_in(index, "*.arrow"):
+            truncate(path, to=0)
+        held.unlink()
+        assert len(answer.result().files) == 1000
 
 
 def stop_midway():

@@ -1,8 +1,12 @@
 """Tables that are served from the index give the answers of `deltalake`."""
 
 import json
+import os
 import shutil
+from uuid import uuid4
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.delta.index.miniature import (
@@ -44,6 +48,39 @@ def test_a_table_that_is_recreated_with_the_same_id(serve, log, is_running):
     shutil.rmtree(log.root)
     log = checkpointed(log.root, name="g")
     require_right(server if is_running else serve(log), log)
+
+
+def test_a_log_file_that_is_replaced_under_its_old_size_and_time(serve, tmp_path):
+    log = Log(tmp_path / "t")
+    log.commit(*map(file, range(300)))
+    assert (server := serve(log)).query().names[0] == "f0"
+    before = log.path(1).stat()
+    log.path(1).write_text(log.path(1).read_text().replace('"path": "f', '"path": "g'))
+    os.utime(log.path(1), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert server.query().names[0] == serve(log).query().names[0] == "g0"
+
+
+def test_a_sidecar_that_is_mended(serve, tmp_path):
+    head = protocol("v2Checkpoint"), metadata()
+    log = Log(tmp_path / "t", *head)
+    log.commit(add("a"), add("b"))
+    actions = {"checkpointMetadata": {"version": 1}}, *head, {"sidecar": {"path": "s.parquet"}}
+    log.path(1, f"checkpoint.{uuid4()}.json").write_text("\n".join(map(json.dumps, actions)))
+    (sidecars := log.root / "_delta_log/_sidecars").mkdir()
+    for names in (["a"], ["a", "b"]):
+        adds = [{"path": name, "size": 1} for name in names]
+        pq.write_table(pa.table({"add": adds}), sidecars / "s.parquet")
+        assert serve(log).query().names == names
+
+
+@pytest.mark.parametrize("damage", ["{garb", json.dumps(add("b"))])
+def test_an_earlier_entry_does_not_lead_through_a_damaged_commit(serve, tmp_path, damage):
+    log = Log(tmp_path / "t")
+    log.commit(add("a")), log.checkpoint()
+    serve(log).query()
+    log.commit(add("b"), add("c")), log.commit(add("d")), log.checkpoint()
+    log.path(2).write_text(damage)
+    assert serve(log).query().names == ["a", "b", "c", "d"]
 
 
 def test_servers_that_share_it_build_it_once(serve, log, index):
