@@ -52,7 +52,7 @@ def require_right(server, log):
     live = sorted(pa.table(DeltaTable(log.root).get_add_actions())["path"].to_pylist())
     assert server.query(capabilities=DELTA).names == live
     assert server.query(capabilities=DELTA, **HINT).names == [n for n in live if n[1:] == "1234"]
-    paged = pages(partial(server.query, "t", DELTA), maxFiles=400)
+    paged = pages(partial(server.query, "t", DELTA), maxFiles=500)
     ids = [each["id"] for page in paged for each in page.files]
     assert (ids, sorted(name for page in paged for name in page.names)) == (sorted(ids), live)
     assert server.metadata(capabilities=DELTA).metadata["numFiles"] == len(live)
