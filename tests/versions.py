@@ -16,7 +16,13 @@ from tests.support.manual import PROJECT
 
 TOOLS = (
     *("pytest", "pytest-aiohttp", "pytest-asyncio", "pytest-timeout", "pytest-xdist"),
-    *("PyYAML", "delta-sharing", "google-cloud-storage", "azure-storage-file-datalake"),
+    *(
+        "hypothesis",
+        "PyYAML",
+        "delta-sharing",
+        "google-cloud-storage",
+        "azure-storage-file-datalake",
+    ),
 )
 
 

@@ -1,6 +1,7 @@
 """What a handler needs to know of the process and of its caller."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from aiohttp import web
 
@@ -27,7 +28,8 @@ class Service:
 
 
 SERVICE = web.AppKey("service", Service)
-EVENT = "event"
+# aiohttp 3.14 warns of a plain string, and 3.13 has nothing else.
+EVENT: Any = getattr(web, "RequestKey", str)("event")
 REQUEST_ID_HEADER = "X-Request-Id"
 
 

@@ -18,6 +18,9 @@ from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals
 from sharing_server.delta.changes import Change
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.index.store import Draft
+from sharing_server.delta.log.checkpoint import read_entry
+from sharing_server.delta.log.listing import Checkpoint
 from sharing_server.delta.schema.columns import Schema
 from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
 from sharing_server.delta.statistics.visible_stats import with_visible_stats
@@ -50,6 +53,10 @@ from sharing_server.tokens.keyring import Keyring
 
 def visible_stats(batch: FileBatch, schema: Schema) -> pa.Array:
     return with_visible_stats(batch, schema)["stats"]
+
+
+async def read_files(folder: Folder, checkpoint: Checkpoint, schema: Schema) -> list[FileBatch]:
+    return (await read_entry(folder, checkpoint, schema, Draft())).batches
 
 
 class StrippingFileLines(FileLines):

@@ -60,6 +60,7 @@ RELEASED = {
     "delta.changes:Change": Now(members=_CONFIGURATION, arguments=_CONFIGURATION),
     "delta.changes:read_changes": Now(arguments={"head": "snapshot"}),
     "delta.checkpoint": Now("delta.log.checkpoint"),
+    "delta.checkpoint:read_files": Now("compat.adapters:read_files"),
     "delta.checkpoint:read_definition": Now("delta.log.checkpoint:read_configuration"),
     "delta.commit": Now("delta.log.commit"),
     "delta.commit:blaming": Now("delta.log.commit:decoding_log_file"),

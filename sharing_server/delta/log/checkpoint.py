@@ -62,7 +62,7 @@ async def read_configuration(
     return protocol, metadata
 
 
-async def read_files(folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft) -> Entry:
+async def read_entry(folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft) -> Entry:
     """The files that are live at the checkpoint. Each batch goes to the draft as it is decoded."""
     reading = _Reading(folder, schema, draft)
     parts = await all_of(map(reading.part, checkpoint.parts))

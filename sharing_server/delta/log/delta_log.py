@@ -205,7 +205,7 @@ class DeltaLog:
     async def _checkpoint_files(self, checkpoint: Checkpoint) -> FileSet:
         configuration = await self.configuration(checkpoint.version)
         index, sources = self.cache.index, self._sources(checkpoint, configuration)
-        build = partial(checkpoints.read_files, self.folder, checkpoint, configuration.schema)
+        build = partial(checkpoints.read_entry, self.folder, checkpoint, configuration.schema)
         entry = await index.entry(sources, build)
         if not await checkpoints.has_same_sidecars(self.folder, entry):
             await index.discard(entry)
