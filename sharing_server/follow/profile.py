@@ -16,8 +16,6 @@ from sharing_server.follow.credentials import (
     is_token,
 )
 
-_NEWEST_VERSION = 2
-
 
 @dataclass(frozen=True)
 class Profile:
@@ -45,10 +43,10 @@ def _credentials(values: dict[str, Any]) -> Credentials:
     # A pasted token often ends in a newline, and the error for a bad header would quote it.
     if "bearerToken" in values and not is_token(_text(values, "bearerToken").strip()):
         raise ValueError("the bearerToken holds a character that no token has")
-    version = int(values["shareCredentialsVersion"])
-    if not 1 <= version <= _NEWEST_VERSION:
+    version = str(values["shareCredentialsVersion"]).strip().removesuffix(".0")
+    if version not in ("1", "2"):
         raise ValueError(f"its shareCredentialsVersion is {version}, and only 1 and 2 are known")
-    match "bearer_token" if version == 1 else values["type"]:
+    match "bearer_token" if version == "1" else values["type"]:
         case "bearer_token":
             return BearerToken(_text(values, "bearerToken").strip())
         case "basic":

@@ -176,6 +176,11 @@ def test_a_profile_as_people_save_it(serve, log, tmp_path):
     assert len(printed(run(*arguments, folder="/", env={"HOME": str(tmp_path)}))) == 3
 
 
+def test_a_profile_whose_version_is_no_number(tmp_path):
+    (tmp_path / "p").write_text('{"shareCredentialsVersion": "n/a"}')
+    assert "shareCredentialsVersion is n/a" in run("follow", "p#s.d.t", folder=tmp_path).log
+
+
 def test_a_token_pasted_with_its_newline(serve, log, tmp_path):
     url = serve({"t": log}).with_token(f"{TOKEN}\n").url()
     assert len(printed(run("follow", url, "--available-now", folder=tmp_path))) == 3
