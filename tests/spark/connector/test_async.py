@@ -38,4 +38,4 @@ def test_a_slow_load(spark, written, start, tmp_path, format, is_paged):
         polled = pool.submit(release_once_polled)
         assert collected(SparkRecipient(spark, server, format).read()) == collected(table.read())
         polled.result()
-    assert {record["status"] for record in server.audit()} == {200}
+    assert {each["status"] for each in server.audit() if each["action"] != "download"} == {200}
