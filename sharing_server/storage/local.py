@@ -25,15 +25,13 @@ class LocalFolder:
     def __init__(self, location: Location) -> None:
         self.location = location
         self._root = str(location)
-        self._last_inside: FileInfo | None = None
 
     async def stat(self, name: str) -> FileInfo | None:
         # A stat takes less time than handing it to a thread would.
         with _explained():
             file = self._stat(name)
-            if file and file != self._last_inside:  # Each poll asks about the same commit.
+            if file:
                 self._real_path(name)
-                self._last_inside = file
             return file
 
     async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
