@@ -11,7 +11,7 @@ test: .venv/.testable  ## Everything that needs only Python
 
 test-all: test .tools/azurite .venv/.spark  ## Adds real servers, the corpus and Spark
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
-	RANDOM_HISTORIES=12 $(BIN)/pytest -n 2 tests/scan/test_random_histories.py
+	RANDOM_HISTORIES=12 $(BIN)/pytest -n 2 tests/scan/test_random_histories.py tests/policy/test_planted_values.py
 	$(BIN)/pytest --timeout 600 tests/spark/test_*.py
 
 test-versions: .venv/.testable  ## The quick tests on the lowest and the newest dependencies

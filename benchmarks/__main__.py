@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks import following, load, queries, rewriting, scale, tenants
+from benchmarks import following, load, policies, queries, rewriting, scale, tenants
 from benchmarks.bench import Bench
 from benchmarks.report import HEADER, chart
 
@@ -16,7 +16,7 @@ BENCHMARKS = {
         *(load.polling, load.heavy_replies, load.downloads, load.storage_requests),
         *(scale.ten_million_files, scale.workers, scale.small_cache, scale.paging),
         *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
-        rewriting.rewriting,
+        *(rewriting.rewriting, policies.policies),
         *(following.mirroring, following.reading, following.commit_latency),
     )
 }

@@ -18,7 +18,7 @@ class SharingError(Exception):
 
     def __init__(self, message: str, *, detail: str = "") -> None:
         super().__init__(f"{message} ({detail})" if detail else message)
-        self.message = message
+        self.message, self.detail = message, detail
 
 
 class ConfigError(SharingError):

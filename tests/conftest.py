@@ -54,10 +54,10 @@ def serve(start, tmp_path):
     """Serves tables as s.d.<name>, with their history. Servers of one test are replicas."""
     numbers = itertools.count()
 
-    def serve(tables, env=None, **settings):
+    def serve(tables, env=None, prepare=None, **settings):
         path = tmp_path / f"config-{next(numbers)}.yaml"
         path.write_text(yaml.safe_dump(config_of(tables, **settings)))
-        return start("serve", "--config", path, env=env)
+        return start("serve", "--config", path, env=env, prepare=prepare)
 
     return serve
 

@@ -40,7 +40,7 @@ def test_links_lead_somewhere(page):
 def test_settings_load(tmp_path, monkeypatch):
     texts = [text for page in PAGES for text in examples(page, "yaml")]
     for name in re.findall(r"\$\{env:(\w+)", "".join(texts)):
-        monkeypatch.setenv(name, "a secret")
+        monkeypatch.setenv(name, "a secret" * 4)
     assert len(texts) > 5
     for text in texts:
         if not text.startswith("version:"):
@@ -91,7 +91,7 @@ def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch
     config["shares"] = [{"name": "sales", "schemas": [{"name": "eu", "tables": [table]}]}]
     Path("config.yaml").write_text(json.dumps(config | {"rewriteLocation": "copies"}))
     for words in (*commands_in("docs/recipients.md"), *commands_in("docs/copies.md")):
-        assert "--watch" in words or run(*words, folder=tmp_path).status == 0
+        assert {"--watch", "--spark"} & {*words} or run(*words, folder=tmp_path).status == 0
     exec(examples("docs/python.md", "python")[0], added := {})
     server = start("serve", "--config", "config.yaml")
     assert server.with_token(added["profiles"][0]["bearerToken"]).get("/shares/sales").status == 200

@@ -27,10 +27,11 @@ TOOLS = (
 
 
 def declared():
+    """But for PySpark, which no quick test uses."""
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
     extras = (text for extra in project["optional-dependencies"].values() for text in extra)
     requirements = map(Requirement, (*project["dependencies"], *extras))
-    return [each for each in requirements if each.name != project["name"]]
+    return [each for each in requirements if each.name not in (project["name"], "pyspark")]
 
 
 def at_its_floor(requirement):

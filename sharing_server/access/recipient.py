@@ -12,6 +12,7 @@ from sharing_server.access.addresses import is_within
 from sharing_server.access.shares import Schema, Share, SharedTable
 from sharing_server.config.values import Network
 from sharing_server.errors import Forbidden, NotFound
+from sharing_server.policy.masks import recipient_key
 from sharing_server.policy.policy import Policy, Properties
 
 
@@ -35,6 +36,7 @@ class Grant:
                 policy.history_shared,
                 policy.start_version,
                 policy.fingerprint,
+                *([] if policy.history_window is None else [str(policy.history_window)]),
             ]
         )
 
@@ -80,7 +82,8 @@ class Recipient:
         if table is None:
             raise _not_found("table", f"{share}.{schema}.{name}")
         if table not in self._grants:
-            self.assume(table, Policy.bind(table.options, self.properties))
+            hash_key = recipient_key(table.mask_key, self.name) if table.mask_key else b""
+            self.assume(table, Policy.bind(table.options, self.properties, hash_key))
         return self._grants[table]
 
     def assume(self, table: SharedTable, policy: Policy) -> None:

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from uuid import UUID, uuid5
 
 from sharing_server.catalogs.discovery import find_tables
@@ -36,6 +36,8 @@ class SharedTable:
     id: str
     location: Location
     options: TableOptions
+    comment: str = ""
+    mask_key: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         return f"{self.share}.{self.schema}.{self.name}"
@@ -58,9 +60,18 @@ class Schema:
         self._reserved = reserved
         self._configured = {
             table.name.lower(): self._shared(
-                table.name, Location.parse(table.location), settings.options_of(table), table.id
+                table.name,
+                Location.parse(table.location),
+                settings.options_of(table),
+                table.id,
+                table.comment,
             )
             for table in settings.tables
+        }
+        self._current_names = {
+            former.lower(): table.name.lower()
+            for table in settings.tables
+            for former in table.former_names
         }
         self.found: dict[Location, dict[Location, Location]] = {}
         """The tables in each `discover` place, and where their files are."""
@@ -75,16 +86,21 @@ class Schema:
         return [*self._configured.values(), *self._discovered.values()]
 
     async def table(self, name: str) -> SharedTable | None:
-        name = name.lower()
+        name = self._current_names.get(name.lower(), name.lower())
         if not self.knows(name):
             await self._discover()
             if self.faults and name not in self._discovered:
                 raise self.faults[0].with_traceback(None)
         return self._configured.get(name) or self._discovered.get(name)
 
+    @property
+    def uses_properties(self) -> bool:
+        return any(options.properties_used for _, _, options in self._settings.sources())
+
     def knows(self, name: str) -> bool:
         """Whether a table can be had without a search."""
-        return name.lower() in self._configured or name.lower() in self._discovered
+        known = (self._configured, self._current_names, self._discovered)
+        return any(name.lower() in names for names in known)
 
     async def _discover(self) -> None:
         async with self._searching:
@@ -137,7 +153,7 @@ class Schema:
         return None
 
     def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
-        uses = Counter([*self._configured, *(name.lower() for name in found.values())])
+        uses = Counter([*self._configured, *self._current_names, *map(str.lower, found.values())])
         tables = {}
         for location, name in found.items():
             if uses[name.lower()] > 1:
@@ -150,21 +166,28 @@ class Schema:
         return tables
 
     def _shared(
-        self, name: str, location: Location, options: TableOptions, id: str = ""
+        self, name: str, location: Location, options: TableOptions, id: str = "", comment: str = ""
     ) -> SharedTable:
         share = self._share
         id = id or _stable_id(share.name, self.name, name)
-        return SharedTable(share.name, share.id, self.name, name, id, location, options)
+        return SharedTable(
+            share.name, share.id, self.name, name, id, location, options, comment, share.mask_key
+        )
 
 
 class Share:
     """A named set of schemas, which is the unit that recipients are granted."""
 
     def __init__(
-        self, settings: ShareSettings, tables: TableRegistry, reserved: Sequence[Location]
+        self,
+        settings: ShareSettings,
+        tables: TableRegistry,
+        reserved: Sequence[Location],
+        mask_key: str = "",
     ) -> None:
         self.name = settings.name
         self.id = settings.id or _stable_id(settings.name)
+        self.settings, self.mask_key = settings, mask_key
         self.schemas = {
             schema.name.lower(): Schema(self, schema, tables, reserved)
             for schema in settings.schemas
@@ -184,7 +207,10 @@ def shares_of(settings: Settings, tables: TableRegistry) -> dict[str, Share]:
         for table in schema.tables
     ]
     reserved += [Location.parse(settings.rewrite_location)] if settings.rewrite_location else []
-    return {share.name.lower(): Share(share, tables, reserved) for share in settings.shares}
+    mask_key = settings.mask_key.get_secret_value() if settings.mask_key else ""
+    return {
+        share.name.lower(): Share(share, tables, reserved, mask_key) for share in settings.shares
+    }
 
 
 def _stable_id(*names: str) -> str:

@@ -7,20 +7,19 @@ from datetime import UTC, datetime, timedelta
 from sharing_server.access.profiles import Profile, bearer_profile, oauth_profile, utc_text
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import TokenSettings, parse_moment
+from sharing_server.config.values import parse_duration
 from sharing_server.errors import ConfigError
 from sharing_server.tokens.secrets import secret_hash
 
 USUAL_LIFETIME = "90d"
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _SHORTEST_TOKEN = 20
 
 
 def duration(text: str) -> timedelta:
-    if text == "0":
-        return timedelta()
-    if not (found := re.fullmatch(r"([0-9]{1,5})([smhdw])", text.strip().lower())):
-        raise ConfigError(f"{text!r} is not a length of time like 90d, 12h or 30m")
-    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+    try:
+        return timedelta() if text == "0" else parse_duration(text)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
 
 def expiry(text: str) -> datetime | None:

@@ -1,19 +1,26 @@
 """Makes copies before recipients ask for them, and removes those that nobody needs."""
 
+import asyncio
 from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from sharing_server.access.recipient import Recipient
 from sharing_server.errors import Forbidden, InvalidRequest, SharingError, Unsupported
+from sharing_server.rewrite.cluster import Cluster
 from sharing_server.rewrite.pruning import prune
-from sharing_server.rewrite.rewriter import Job
-from sharing_server.scan.copy_plans import plan_copies
+from sharing_server.rewrite.tasks import CopyTask
+from sharing_server.scan.copy_plans import CopyPlan, least_able_readers, plan_copies, tasks_in_parts
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import plan_range
-from sharing_server.scan.reader import Reader
 from sharing_server.scan.spec import ScanSpec, VersionRange
 from sharing_server.state import ServerState
+
+Progress = Callable[[str, int, int], None]
+"""Is told a table's name, how many of the copies in hand are ready, and how many there are."""
+
+_PROGRESS_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -31,20 +38,14 @@ class CopyTarget:
     def key(self) -> str:
         return f"{self.table.grant.table}{self.table.policy.fingerprint}"
 
-    @property
-    def reader(self) -> Reader:
-        """Under a redaction all clients get copies. Otherwise the least able one needs the most."""
-        return Reader(frozenset({"timestampntz"}) if self.table.policy.redaction else None)
-
 
 @dataclass(frozen=True)
-class Prewarming:
-    """The copying of one target's latest version."""
+class Prewarmed:
+    """The copies of one target's latest version."""
 
     version: int
-    job: Job | None = None
-    """Under way; None if there is nothing to copy."""
-    obstacle: str | None = None
+    files: int
+    obstacle: str | None
     """Why no copy would help the clients that cannot read the originals."""
 
 
@@ -64,38 +65,99 @@ async def copy_targets(state: ServerState) -> list[CopyTarget]:
         for table in [t for share in recipient.shares.values() for t in await share.tables()]:
             with suppress(Forbidden):  # It lacks a property.
                 grant = await recipient.grant(table.share, table.schema, table.name)
-                if "url" in table.options.access_modes:
+                is_for_nobody = table.options.hashes and not recipient.name
+                if "url" in table.options.access_modes and not is_for_nobody:
                     target = CopyTarget(state.granted_table(grant).without_deadline())
                     found.setdefault(target.key, target)
     return list(found.values())
 
 
-async def prewarm(target: CopyTarget) -> Prewarming:
-    """Starts making the copies of the latest version."""
-    plan, rewriter = await plan_copies(target.table, target.reader), target.table.rewriter
+async def plans_of(
+    targets: Sequence[CopyTarget],
+) -> tuple[list[tuple[CopyTarget, CopyPlan]], list[tuple[CopyTarget, SharingError]]]:
+    """The targets that could be planned, and the others."""
+    plans, failures = [], []
+    for target in targets:
+        try:
+            plans.append((target, await plan_copies(target.table)))
+        except SharingError as error:
+            failures.append((target, error))
+    return plans, failures
+
+
+async def prewarm(
+    targets: Sequence[CopyTarget], progress: Progress, cluster: Cluster | None = None
+) -> AsyncIterator[tuple[CopyTarget, Prewarmed | SharingError]]:
+    """Makes the copies of the latest versions. Each file is read once for all of its targets."""
+    tables = defaultdict(list)
+    for target in targets:
+        shared = target.table.grant.table
+        tables[shared.location, shared.options.auxiliary_locations].append(target)
+    for alike in tables.values():
+        planned, failures = await plans_of(alike)
+        for failure in failures:
+            yield failure
+        groups = [planned] if planned else []
+        for group in groups:
+            try:
+                counts = await _make(group, progress, cluster)
+            except SharingError as error:
+                if len(group) == 1:
+                    yield group[0][0], error
+                else:  # One by one, as the file at fault may concern only some of them.
+                    groups += [[each] for each in group]
+            else:
+                for (target, plan), count in zip(group, counts, strict=True):
+                    yield target, Prewarmed(plan.version, count, plan.obstacle)
+
+
+async def _make(
+    planned: Sequence[tuple[CopyTarget, CopyPlan]], progress: Progress, cluster: Cluster | None
+) -> list[int]:
+    """Gives how many files each plan has."""
+    table, sources = planned[0][0].table, planned[0][1].sources
+    rewriter, shared, counts = table.rewriter, table.grant.table, [0] * len(planned)
     assert rewriter
-    job = await rewriter.start(plan.tasks, plan.sources) if plan.tasks else None
-    return Prewarming(plan.version, job, plan.obstacle)
+
+    async def here(tasks: Sequence[CopyTask]) -> AsyncIterator[int]:
+        job = await rewriter.start(tasks, sources)
+        while not (await asyncio.wait([job.task], timeout=_PROGRESS_SECONDS))[0]:
+            yield len(job.copies)
+        job.task.result()
+        yield job.total
+
+    async for part in tasks_in_parts([plan for _, plan in planned]):
+        counts = [count + len(own) for count, own in zip(counts, part, strict=True)]
+        if tasks := [*{task.id: task for own in part for task in own}.values()]:
+            async for ready in (
+                cluster.copy(tasks, shared.location, sources, rewriter, table.settings)
+                if cluster
+                else here(tasks)
+            ):
+                progress(str(shared), ready, len(tasks))
+    return counts
 
 
 async def prewarm_changes(target: CopyTarget, first: int, last: int) -> None:
     """Makes the copies of some commits, for streams and the change feed where there are such."""
-    for change_feed in (False, True):
-        with suppress(InvalidRequest, Unsupported):
-            spec = ScanSpec(VersionRange(first, last, change_feed))
-            await plan_range(target.table, spec, target.reader)
+    for reader in least_able_readers(target.table):
+        for change_feed in (False, True):
+            with suppress(InvalidRequest, Unsupported):
+                spec = ScanSpec(VersionRange(first, last, change_feed))
+                await plan_range(target.table, spec, reader)
 
 
 async def prune_copies(state: ServerState) -> Pruning:
     """Marks the copies that no latest version needs, and removes those marked long enough ago."""
-    rewriter, failures = state.rewriter, []
+    rewriter = state.rewriter
     assert rewriter
     wanted: dict[str, set[str]] = defaultdict(set)
-    for target in await copy_targets(state):
+    planned, failures = await plans_of(await copy_targets(state))
+    for target, plan in planned:
         try:
-            plan = await plan_copies(target.table, target.reader)
-            if plan.tasks:
-                wanted[rewriter.store_name(plan.sources)].update(task.id for task in plan.tasks)
+            async for (tasks,) in tasks_in_parts([plan]):
+                if tasks:
+                    wanted[rewriter.store_name(plan.sources)].update(task.id for task in tasks)
         except SharingError as error:
             failures.append((target, error))
     lifetime, counts = state.settings.pre_signed_url_timeout_seconds, Counter[str]()

@@ -11,30 +11,17 @@ from yarl import URL
 from sharing_server.access.recipient import Recipient
 from sharing_server.access.shares import SharedTable
 from sharing_server.admin.copy_check import try_copies
+from sharing_server.admin.readers import SPARK, in_words, obstacles_by_client
 from sharing_server.config.settings import Settings
-from sharing_server.delta.configuration import TableConfiguration
-from sharing_server.delta.schema.values import ORDERED
-from sharing_server.errors import BrokenTable, SharingError, Unsupported
-from sharing_server.policy.policy import redaction_for_nobody, require_fitting, unrestricted
+from sharing_server.errors import BrokenTable, SharingError
+from sharing_server.policy.policy import for_nobody, require_fitting, unrestricted
+from sharing_server.policy.window import today
 from sharing_server.rewrite.spec import copy_spec_for
-from sharing_server.scan.granted_table import GrantedTable
-from sharing_server.scan.planner import describe, plan_snapshot
-from sharing_server.scan.reader import Reader, Requirements, UnreadableFeatures
+from sharing_server.scan.planner import plan_snapshot, shown_configuration
 from sharing_server.scan.spec import ScanSpec
 from sharing_server.scan.table_urls import sign_urls
 from sharing_server.state import ServerState
 
-_USUAL = frozenset(
-    {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
-)
-_SPARK = Reader(_USUAL | {"variantshredding", "variantshredding-preview"})
-_READERS = {
-    "Spark": _SPARK,
-    "Python": Reader(_USUAL | {"variantshredding-preview"}),
-    "parquet-format clients": Reader(),
-}
-# No reader feature announces other types, so such a table is served, and then only Spark reads it.
-_COMMON_TYPES = ORDERED | {"binary", "struct", "array", "map", "variant"}
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _FETCH_SECONDS = 15
 
@@ -81,19 +68,22 @@ async def _check_table(
 ) -> Finding:
     grant = await recipient.grant(shared.share, shared.schema, shared.name)
     table = state.granted_table(grant).without_deadline()
-    scan = await plan_snapshot(table, ScanSpec(), _SPARK)
-    totals, shown, notes = await asyncio.to_thread(scan.totals), None, []
+    scan = await plan_snapshot(table, ScanSpec(), SPARK)
+    totals, notes = scan.totals(), []
+    assert totals
     history = "history shared" if grant.policy.history_shared else "latest version only"
     summary = f"version {scan.version}, {totals.files:,} files, {totals.size:,} bytes, {history}"
 
+    restricted = table
     if grant.policy == unrestricted(shared.options):  # Then planning has not tried the policy.
         require_fitting(shared.options, scan.configuration)
-        if redaction := redaction_for_nobody(shared.options):
+        policy = for_nobody(shared.options)
+        if policy.redaction or policy.window:
+            restricted = replace(table, grant=replace(grant, policy=policy))
+        await shown_configuration(restricted, SPARK)
+        if redaction := policy.on(today(), scan.configuration).redaction:
             spec = copy_spec_for(scan.configuration, scan.configuration, redaction)
-            tried, shown = (
-                await try_copies(scan, spec, state.settings.state_dir),
-                spec.configuration,
-            )
+            tried = await try_copies(scan, spec, state.settings.state_dir)
             notes.append(
                 f"Its policy needs copies; {tried:,} of {totals.files:,} files were tried."
             )
@@ -106,25 +96,8 @@ async def _check_table(
         ).tolist()
         await _fetch(url)
         warning = _unreachable_from_outside(url, state.settings, endpoint)
-    return Finding(str(shared), [summary, await _readers(table, shown), *notes], warning=warning)
-
-
-async def _readers(table: GrantedTable, redacted: TableConfiguration | None) -> str:
-    """Says which clients can read the table, or its `redacted` form if there is one."""
-    able, unable = [], []
-    for name, reader in _READERS.items():
-        try:
-            if redacted:
-                reader.require(Requirements([redacted]))
-            shown = redacted or (await describe(table, None, reader)).configuration
-            if reader is not _SPARK and (others := shown.schema.types - _COMMON_TYPES):
-                raise Unsupported(f"This table has columns of type {' and '.join(sorted(others))}.")
-            able.append(name)
-        except UnreadableFeatures as error:
-            unable.append(f"Not by {name}: {error.cause}.")
-        except Unsupported as error:
-            unable.append(f"Not by {name}: {error.message}")
-    return " ".join([f"Readable by {', '.join(able)}.", *unable])
+    readers = in_words(await obstacles_by_client(restricted))
+    return Finding(str(shared), [summary, readers, *notes], warning=warning)
 
 
 async def _fetch(url: str) -> None:

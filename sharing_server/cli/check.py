@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from sharing_server.access.recipient import Recipient
+from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.table_check import Finding, check_tables
 from sharing_server.api.app import create_app
 from sharing_server.api.context import Service
@@ -34,9 +35,7 @@ def check(config: Path, offline: bool, name: str | None) -> None:
         raise ConfigError("\n".join(map(str, files.faults.values())))
     tls_context(files.settings)
     state = ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
-    recipient = state.authenticator.named(name.lower()) if name else None
-    if name and recipient is None:
-        raise ConfigError(f'there is no recipient "{name}", or its tokens have expired')
+    recipient = known_recipient(state, name) if name else None
 
     click.echo(f"{config} is valid.")
     findings = [] if offline else run(_report(state, recipient))

@@ -7,7 +7,9 @@ import click
 
 from sharing_server.cli.check import check
 from sharing_server.cli.demo import demo
+from sharing_server.cli.explain import explain
 from sharing_server.cli.follow import follow
+from sharing_server.cli.purge import purge
 from sharing_server.cli.recipient import recipient
 from sharing_server.cli.rewrite import rewrite
 from sharing_server.cli.serve import serve
@@ -16,7 +18,7 @@ from sharing_server.telemetry.logs import configure_logging
 
 
 @click.group(
-    commands=[demo, serve, check, recipient, follow, rewrite],
+    commands=[demo, serve, check, explain, recipient, follow, rewrite, purge],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="sharing-server")

@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from sharing_server.access.profiles import Profile
+from sharing_server.access.recipient import Recipient
 from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, duration, expiry
+from sharing_server.admin.grant_check import warnings_from_settings, warnings_from_tables
+from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.recipients import (
     add_recipient,
     grant_shares,
@@ -16,8 +20,10 @@ from sharing_server.admin.recipients import (
     rotate_secret,
     ungrant_shares,
 )
+from sharing_server.api.server import run
 from sharing_server.cli.credentials import Handout, chosen_secret, issuing_options
-from sharing_server.cli.options import config_option, local_path
+from sharing_server.cli.operator import operator_state
+from sharing_server.cli.options import config_option, json_option, local_path
 from sharing_server.cli.summaries import print_list, print_summary, summary_of
 from sharing_server.config.document import read_document
 from sharing_server.config.files import ConfigFiles
@@ -27,9 +33,7 @@ from sharing_server.config.recipients import (
     recipient_name,
 )
 from sharing_server.config.settings import Settings
-from sharing_server.errors import ConfigError
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+from sharing_server.errors import ConfigError, SharingError
 
 
 @click.group()
@@ -82,6 +86,7 @@ def add(
         allowed_ips=networks,
     )
     delivery.announce(added, files.settings, as_json)
+    _warn_of_grants(name, added, files.settings, config)
 
 
 @recipient.command()
@@ -131,8 +136,10 @@ def grant(
     name: str, shares: Sequence[str], more: Sequence[str], config: Path, as_json: bool
 ) -> None:
     """Give a recipient shares."""
-    changed = grant_shares(_open(config).settings, name, _at_least_one(*shares, *more))
+    settings = _open(config).settings
+    changed = grant_shares(settings, name, _at_least_one(*shares, *more))
     print_summary(summary_of(name, changed), as_json)
+    _warn_of_grants(name.lower(), changed, settings, config)
 
 
 @recipient.command()
@@ -184,6 +191,17 @@ def list_(config: Path, as_json: bool) -> None:
 
 def _open(config: Path) -> ConfigFiles:
     return ConfigFiles.open(config, with_secrets=False)
+
+
+def _warn_of_grants(name: str, saved: RecipientSettings, settings: Settings, config: Path) -> None:
+    properties = {key: [*filter(None, values)] for key, values in saved.properties.items()}
+    warnings = warnings_from_settings(settings, Recipient(name, {}, properties), saved.shares)
+    with suppress(SharingError):  # The server's secrets need not be at hand.
+        state = operator_state(config)[1] if properties else None
+        if state:
+            warnings += run(warnings_from_tables(state, known_recipient(state, name)))
+    for warning in warnings:
+        click.echo(f"warning: {warning}", err=True)
 
 
 def _store(config: Path) -> RecipientStore:

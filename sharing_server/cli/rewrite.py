@@ -2,90 +2,117 @@
 
 import asyncio
 import sys
+import time
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import click
 
 from sharing_server.admin.prewarm import (
     CopyTarget,
-    Prewarming,
+    Prewarmed,
     copy_targets,
     prewarm,
     prewarm_changes,
     prune_copies,
 )
 from sharing_server.api.server import run, stop_signal
+from sharing_server.cli.operator import operator_state
 from sharing_server.cli.options import config_option
 from sharing_server.cli.worker import run_beside
 from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError, SharingError
+from sharing_server.policy import window
+from sharing_server.rewrite.cluster import Cluster
 from sharing_server.scan.versions import latest_version
 from sharing_server.state import ServerState
-from sharing_server.tokens.keyring import Keyring
-from sharing_server.tokens.secrets import new_secret
 
 _WATCH_SECONDS = 1
+_LOGGED_PROGRESS_SECONDS = 2
 
 
 @click.command()
 @config_option
 @click.option("--watch", is_flag=True, help="Keep up with new commits until stopped.")
 @click.option("--prune", is_flag=True, help="Mark unused copies, and remove those marked earlier.")
-def rewrite(config: Path, watch: bool, prune: bool) -> None:
+@click.option("--spark", "master", metavar="MASTER", help="Copy on this Spark cluster's executors.")
+def rewrite(config: Path, watch: bool, prune: bool, master: str | None = None) -> None:
     """Make the plain copies that recipients would otherwise have to wait for."""
-    if watch and prune:
-        raise click.UsageError("Give --watch or --prune, not both.")
-    files = ConfigFiles.open(config, {"rewriteWaitSeconds": 0})
-    state = ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
+    if prune and (watch or master):
+        raise click.UsageError(f"Give {'--watch' if watch else '--spark'} or --prune, not both.")
+    files, state = operator_state(config)
     if state.rewriter is None:
         raise ConfigError(f"{config} has no rewriteLocation, so there is nowhere to keep copies")
-    if watch:
-        run(_watch(state, files))
-    elif failures := run(_prune(state) if prune else _prewarm_all(state, {})):
-        sys.exit(f"Error: {failures} of the tables could not be read.")
+    with closing(Cluster(master)) if master else nullcontext() as cluster:
+        preparer = _Preparer(cluster)
+        if watch:
+            run(_watch(state, files, preparer))
+        elif failures := run(_prune(state) if prune else preparer.catch_up(state)):
+            sys.exit(f"Error: {failures} of the tables could not be read.")
 
 
-async def _prewarm_all(state: ServerState, reached: dict[str, int | str]) -> int:
-    """Gives how many targets failed. `reached` keeps each one's last version, or last error."""
-    failures = 0
-    for target in await copy_targets(state):
-        last = reached.get(target.key)
-        try:
-            version = await latest_version(target.table)
-            if version != last:
-                await _show(target, await prewarm(target))
-                if isinstance(last, int) and last < version:
-                    await prewarm_changes(target, last + 1, version)
-            reached[target.key] = version
-        except SharingError as error:
-            failures, reached[target.key] = failures + 1, error.message
-            if error.message != last:
-                click.echo(f"{target}: {error}", err=True)
-    return failures
+class _Preparer:
+    """Makes the copies of each target that has changed, and prints what becomes of it."""
+
+    def __init__(self, cluster: Cluster | None) -> None:
+        self._cluster = cluster
+        self._reached: dict[str, tuple[int, object] | str] = {}
+        """Each target's last version with its window's day, or its last error."""
+        self._next_progress = time.monotonic() + _LOGGED_PROGRESS_SECONDS * (cluster is None)
+        self._last_progress = ""
+
+    async def catch_up(self, state: ServerState) -> int:
+        """Gives how many targets failed."""
+        failures, due = 0, {}
+        for target in await copy_targets(state):
+            try:
+                day = target.table.policy.window and window.today()
+                now = await latest_version(target.table), day
+                if now != self._reached.get(target.key):
+                    due[target.key] = target, now
+            except SharingError as error:
+                failures += self._failed(target, error)
+        targets = [target for target, _ in due.values()]
+        async for target, outcome in prewarm(targets, self._show_progress, self._cluster):
+            last, now = self._reached.get(target.key), due[target.key][1]
+            try:
+                if isinstance(outcome, SharingError):
+                    raise outcome
+                click.echo(f"{target}, version {outcome.version}: {_in_words(outcome)}")
+                if isinstance(last, tuple) and last[0] < now[0]:
+                    await prewarm_changes(target, last[0] + 1, now[0])
+                self._reached[target.key] = now
+            except SharingError as error:
+                failures += self._failed(target, error)
+        return failures
+
+    def _failed(self, target: CopyTarget, error: SharingError) -> int:
+        if error.message != self._reached.get(target.key):
+            click.echo(f"{target}: {error}", err=True)
+        self._reached[target.key] = error.message
+        return 1
+
+    def _show_progress(self, table: str, ready: int, total: int) -> None:
+        """On one line of a terminal. A log gets a line now and then."""
+        line = f"{table}: {ready:,} of {total:,} copies ({100 * ready // total}%)"
+        if sys.stderr.isatty():
+            click.echo(f"\r{line}\x1b[K" if ready < total else "\r\x1b[K", nl=False, err=True)
+        elif line != self._last_progress and time.monotonic() > self._next_progress:
+            self._next_progress = time.monotonic() + _LOGGED_PROGRESS_SECONDS
+            self._last_progress = line
+            click.echo(line, err=True)
 
 
-async def _show(target: CopyTarget, work: Prewarming) -> None:
-    outcome = "no file needs a copy"
+def _in_words(work: Prewarmed) -> str:
     if work.obstacle:
-        outcome = f"not copied. {work.obstacle}, which the parquet response format cannot carry."
-    if job := work.job:
-        is_hidden = not sys.stderr.isatty()
-        with click.progressbar(
-            length=job.total, label=str(target), file=sys.stderr, hidden=is_hidden
-        ) as bar:
-            while not job.task.done():
-                await asyncio.wait([job.task], timeout=0.2)
-                bar.update(len(job.copies) - bar.pos)
-        job.task.result()
-        outcome = f"{job.total:,} files are ready"
-    click.echo(f"{target}, version {work.version}: {outcome}")
+        return f"not copied. {work.obstacle}, which the parquet response format cannot carry."
+    return f"{work.files:,} files are ready" if work.files else "no file needs a copy"
 
 
-async def _watch(state: ServerState, files: ConfigFiles) -> None:
+async def _watch(state: ServerState, files: ConfigFiles, preparer: _Preparer) -> None:
     async def keep_up(state: ServerState) -> None:
-        reached: dict[str, int | str] = {}
         while True:
-            await _prewarm_all(state, reached)
+            await preparer.catch_up(state)
             await asyncio.sleep(_WATCH_SECONDS)
             if files.refresh() and files.settings.rewrite_location:
                 try:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -32,12 +33,14 @@ from sharing_server.protocol.file_lines import FileLines, Stamp
 from sharing_server.protocol.hints import with_predicates
 from sharing_server.protocol.query import Hints, Paging, Wait
 from sharing_server.protocol.request import TableRequest
-from sharing_server.rewrite.making import Sources
+from sharing_server.rewrite.making import make_copies
 from sharing_server.rewrite.rewriter import Rewriter
+from sharing_server.rewrite.source_files import Sources
 from sharing_server.rewrite.spec import CopySpec
-from sharing_server.rewrite.tasks import CopyTask
+from sharing_server.rewrite.store import CopyStore
+from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.scan import versions
-from sharing_server.scan.copy_plans import plan_copies
+from sharing_server.scan.copy_plans import least_able_readers, plan_copies
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.reader import Requirements
@@ -53,6 +56,10 @@ from sharing_server.tokens.keyring import Keyring
 
 def visible_stats(batch: FileBatch, schema: Schema) -> pa.Array:
     return with_visible_stats(batch, schema)["stats"]
+
+
+async def make_copy(order: CopyTask, sources: Sources, shelf: CopyStore, scratch: Path) -> Copy:
+    return (await make_copies([order], sources, shelf, scratch))[order.id]
 
 
 async def read_files(folder: Folder, checkpoint: Checkpoint, schema: Schema) -> list[FileBatch]:
@@ -283,7 +290,7 @@ class Preparation:
     async def latest(self) -> tuple[int, list[CopyTask], Sources]:
         plan = await plan_copies(self.call.granted.without_deadline(), self.call.client.reader)
         self.note = f"not copied. {plan.obstacle}." if plan.obstacle else self.note
-        return plan.version, plan.tasks, plan.sources
+        return plan.version, plan.tasks(), plan.sources
 
     async def prepare_changes(self, first: int, last: int) -> None:
         await prewarm_changes(CopyTarget(self.call.granted.without_deadline()), first, last)
@@ -291,7 +298,7 @@ class Preparation:
 
 async def preparations(site: ServerState) -> list[Preparation]:
     def client_for(target: CopyTarget) -> Client:
-        features = target.reader.features
+        features = least_able_readers(target.table)[0].features
         return Client(frozenset(Format), features) if features else Client()
 
     targets = await copy_targets(site)

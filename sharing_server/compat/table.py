@@ -120,6 +120,7 @@ RELEASED = {
     "delta.z85": Now("delta.actions.z85"),
     "delta.visible_stats:visible_stats": Now("compat.adapters:visible_stats"),
     "follow.downloads:with_local_files": Now("compat.follow:with_local_files"),
+    "follow.json_lines": Now("rows.json_lines"),
     "follow.kernel": Now("compat.follow"),
     "follow.reading": Now("compat.follow"),
     "follow.replies:Piece": Now("follow.pieces:Piece"),
@@ -160,7 +161,7 @@ RELEASED = {
     "rewrite.copying:can_stay": Now(arguments={"order": "task"}),
     "rewrite.copying:could_stay": Now(arguments={"order": "task"}),
     "rewrite.copying:write_copy": Now(arguments={"order": "task"}),
-    "rewrite.making:make_copy": Now(arguments={"order": "task", "shelf": "store"}),
+    "rewrite.making:make_copy": Now("compat.adapters:make_copy"),
     "rewrite.orders": Now("rewrite.tasks"),
     "rewrite.orders:Order": Now(
         "rewrite.tasks:CopyTask", members={"recipe": "spec"}, arguments={"recipe": "spec"}

@@ -18,7 +18,11 @@ SectionT = TypeVar("SectionT", bound="Section")
 # Left out, these allow everything. Left empty, they were more likely meant to be filled in.
 _RESTRICTIONS = {
     "partitionFilter",
+    "columns",
     "hideColumns",
+    "maskColumns",
+    "window",
+    "historyWindow",
     "rowFilter",
     "allowedIps",
     "shares",

@@ -37,7 +37,7 @@ from sharing_server.config.values import (
 from sharing_server.config.yaml_text import Place
 
 CONFIG_VERSION = 1
-_SHORTEST_SIGNING_KEY = 32
+_SHORTEST_KEY = 32
 _ACCEPTABLE_STALENESS_SECONDS = 10
 
 
@@ -78,6 +78,7 @@ class Settings(Section):
     oidc: tuple[IssuerSettings, ...] = ()
     trusted_proxies: Networks = ()
     signing_keys: Annotated[tuple[Secret, ...], OneOrMany] = ()
+    mask_key: Secret | None = None
     state_dir: LocalPath = Field(Path(".sharing-server"), validate_default=True)
 
     host: str = "localhost"
@@ -130,12 +131,13 @@ class Settings(Section):
             if name.lower() not in names:
                 raise problem(f'there is no share "{name}"', "authorization", "shares")
         require_distinct((issuer.name for issuer in self.oidc), "oidc")
-        if any(len(key) < _SHORTEST_SIGNING_KEY for key in self.signing_keys):
-            raise problem(
-                f"a signing key needs {_SHORTEST_SIGNING_KEY} characters or more; "
-                "make one with: openssl rand -hex 32",
-                "signingKeys",
-            )
+        for name, what, keys in (
+            ("signingKeys", "a signing key", self.signing_keys),
+            ("maskKey", "maskKey", [self.mask_key] if self.mask_key else []),
+        ):
+            if any(len(key) < _SHORTEST_KEY for key in keys):
+                remedy = "make one with: openssl rand -hex 32"
+                raise problem(f"{what} needs {_SHORTEST_KEY} characters or more; {remedy}", name)
         return self
 
     @model_validator(mode="after")
@@ -145,6 +147,8 @@ class Settings(Section):
         for place, location, options in self.sources():
             if (key := options.key_that_needs_copies) and not self.rewrite_location:
                 raise problem(f"{key} needs a rewriteLocation to keep its copies in", *place)
+            if options.hashes and not self.mask_key:
+                raise problem("the mask hash needs a maskKey, at the top of the config", *place)
             if (name := catalog_named_by(location)) and name.lower() not in catalogs:
                 raise problem(f'there is no catalog "{name}" under catalogs', *place)
         return self

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +21,7 @@ STORE_KINDS = {
     "gs": "gcs",
 }
 CATALOG = "catalog"
+_UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 PROPERTY = re.compile(r"\$\{recipient\.([\w-]+)\}")
 
 
@@ -149,6 +151,18 @@ def _network(text: Any) -> Network:
     return ip_network(str(text).strip())
 
 
+def parse_duration(text: object) -> timedelta:
+    if not (found := re.fullmatch(r"([0-9]{1,5})([smhdw])", str(text).strip().lower())):
+        raise ValueError(f"{text!r} is not a length of time like 90d, 12h or 30m")
+    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
+def duration_text(length: timedelta) -> str:
+    """In days, or in the largest smaller unit that it is a whole number of."""
+    units = ((unit, timedelta(**{_UNITS[unit]: 1})) for unit in "dhms")
+    return next(f"{length // one}{unit}" for unit, one in units if not length % one)
+
+
 def format_version(known: int) -> AfterValidator:
     def check(version: int) -> int:
         if version != known:
@@ -180,4 +194,5 @@ Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 WatchedPath = Annotated[Path, AfterValidator(_watched_path)]
 Output = Annotated[str, AfterValidator(_output)]
 Texts = Annotated[tuple[str, ...], OneOrMany]
+Duration = Annotated[timedelta, PlainValidator(parse_duration)]
 Networks = Annotated[tuple[Annotated[Network, PlainValidator(_network)], ...], OneOrMany]

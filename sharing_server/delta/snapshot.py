@@ -22,6 +22,11 @@ class LatestSnapshot:
         return self.log.latest
 
     @property
+    def is_current(self) -> bool:
+        """False for the last readable version of a damaged log."""
+        return self.version == self.log.listing.latest
+
+    @property
     def times(self) -> CommitTimes:
         return CommitTimes(self.log, self.configuration)
 
@@ -42,6 +47,11 @@ class Snapshot:
     latest: LatestSnapshot
     version: int
     configuration: TableConfiguration
+
+    @property
+    def is_current(self) -> bool:
+        """If so, no vacuum can have taken any of its files."""
+        return self.version == self.latest.version and self.latest.is_current
 
     async def files(self) -> FileSet:
         return await self.latest.log.files(self.version)

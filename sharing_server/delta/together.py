@@ -1,10 +1,11 @@
 """Runs the parts of one load side by side."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 
 async def all_of(parts: Iterable[Awaitable[T]]) -> list[T]:
@@ -15,3 +16,17 @@ async def all_of(parts: Iterable[Awaitable[T]]) -> list[T]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def in_parallel(
+    work: Callable[[Item], Awaitable[T]], items: Sequence[Item], most: int
+) -> list[T]:
+    """The result for each item, in order, with so many at most under way."""
+    results, waiting = dict[int, T](), enumerate(items)
+
+    async def take_items() -> None:
+        for index, item in waiting:
+            results[index] = await work(item)
+
+    await all_of(take_items() for _ in items[:most])
+    return [results[index] for index in range(len(items))]

@@ -8,8 +8,8 @@ import tempfile
 from typing import IO
 
 from sharing_server.errors import FollowError
-from sharing_server.follow.json_lines import write_rows
 from sharing_server.follow.windows import Window
+from sharing_server.rows.json_lines import write_rows
 
 
 class Loader:

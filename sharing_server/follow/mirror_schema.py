@@ -9,7 +9,7 @@ import pyarrow as pa
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Schema
 from sharing_server.follow.definition import Definition
-from sharing_server.follow.raw_values import date_text, time_text
+from sharing_server.rows.raw_values import date_text, time_text
 
 Partition = tuple[str | None, ...]
 """The logged value of each partition column."""

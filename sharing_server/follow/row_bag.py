@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from pyroaring import BitMap64
 
 from sharing_server.delta.schema.columns import Column
-from sharing_server.follow.raw_values import raw
 from sharing_server.rows.data_file import DataFile
+from sharing_server.rows.raw_values import raw
 
 _SIEVE_COLUMNS = 2
 _ROWS_AT_A_TIME = 4096

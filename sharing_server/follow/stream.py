@@ -3,10 +3,10 @@
 from typing import BinaryIO
 
 from sharing_server.follow.feed import Feed, first_offset
-from sharing_server.follow.json_lines import write_rows
 from sharing_server.follow.loader import Loader
 from sharing_server.follow.offsets import Checkpoint
 from sharing_server.follow.remote import Remote
+from sharing_server.rows.json_lines import write_rows
 
 
 class Stream:

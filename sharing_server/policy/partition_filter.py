@@ -16,7 +16,7 @@ from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import parse_value
 from sharing_server.errors import BrokenTable
-from sharing_server.policy.redaction import inapplicable
+from sharing_server.policy.refusal import inapplicable
 
 _WIDE_ENOUGH = Context(prec=100)
 
@@ -64,6 +64,13 @@ class PartitionFilter:
         return typed
 
 
+def invalid_partition_value(error: Exception) -> BrokenTable:
+    return BrokenTable(
+        "A partition value of this table is not valid. The provider must mend it.",
+        detail=str(error),
+    )
+
+
 def _partition_column(batch: FileBatch, column: Column) -> pa.DictionaryArray:
     def derive() -> pa.DictionaryArray:
         partitions = batch.partitions()
@@ -72,10 +79,7 @@ def _partition_column(batch: FileBatch, column: Column) -> pa.DictionaryArray:
             # The protocol reads an empty value as null, which is in nobody's slice.
             values = [_canonical(text, column) if text else "" for text in texts]
         except (ValueError, ArithmeticError) as error:
-            raise BrokenTable(
-                "A partition value of this table is not valid. The provider must mend it.",
-                detail=str(error),
-            ) from None
+            raise invalid_partition_value(error) from None
         return pa.DictionaryArray.from_arrays(partitions.indices, pa.array(values, pa.string()))
 
     return batch.derived(("partition column", column), derive)

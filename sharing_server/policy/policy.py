@@ -2,17 +2,24 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from typing import Self
 from uuid import NAMESPACE_URL, uuid5
 
-from sharing_server.config.shares import TableOptions
-from sharing_server.config.values import PROPERTY, property_named_by
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.config.table_options import TableOptions
+from sharing_server.config.values import PROPERTY, duration_text, property_named_by
+from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.errors import Forbidden, InvalidRequest
+from sharing_server.policy.masks import Masks
 from sharing_server.policy.partition_filter import PartitionFilter
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.row_filter import RowFilter
+from sharing_server.policy.window import Window
 from sharing_server.storage.location import Location
 
 Properties = Mapping[str, Sequence[str]]
@@ -27,10 +34,12 @@ class Policy:
     auxiliary_locations: tuple[Location, ...] = ()
     partition_filter: PartitionFilter = field(default_factory=PartitionFilter)
     redaction: Redaction = field(default_factory=Redaction)
+    window: Window | None = None
+    history_window: timedelta | None = None
 
     @classmethod
-    def bind(cls, options: TableOptions, properties: Properties) -> Self:
-        """Fills a recipient's properties into a table's options."""
+    def bind(cls, options: TableOptions, properties: Properties, hash_key: bytes = b"") -> Self:
+        """Fills a recipient's properties, and its key for hashes, into a table's options."""
         allowed = {
             column: [value for text in texts for value in _values_of(text, properties)]
             for column, texts in options.partition_filter.items()
@@ -40,7 +49,9 @@ class Policy:
             options.start_version,
             tuple(map(Location.parse, options.auxiliary_locations)),
             PartitionFilter.of(allowed),
-            _redaction(options, lambda name: property_values(name, properties)),
+            _redaction(options, lambda name: property_values(name, properties), hash_key),
+            _window(options),
+            options.history_window if options.shares_history else None,
         )
 
     @property
@@ -55,7 +66,36 @@ class Policy:
             else {}
         )
         parts |= self.redaction.fingerprint
+        if self.window:
+            parts["window"] = [self.window.column, self.window.days]
         return json.dumps(parts) if parts else ""
+
+    def on(self, today: date, configuration: TableConfiguration) -> Self:
+        """The policy for one day and version, to scan with. Ids do not follow from this one.
+
+        A window stays one on a partition column. On any other, it becomes part of the row filter.
+        """
+        if self.window is None:
+            return self
+        window = replace(self.window, today=today)
+        if window.column_in(configuration) in configuration.partition_columns:
+            return replace(self, window=window)
+        redaction = self.redaction.with_condition(window.sql(configuration))
+        return replace(self, window=None, redaction=redaction)
+
+    @property
+    def limits_partitions(self) -> bool:
+        return bool(self.partition_filter or self.window)
+
+    def partition_mask(
+        self, batch: FileBatch, configuration: TableConfiguration
+    ) -> pa.Array | None:
+        """Which files are in the recipient's partitions. None for all."""
+        allowed = self.partition_filter.mask(batch, configuration)
+        if self.window is None:
+            return allowed
+        recent = self.window.mask(batch, configuration)
+        return recent if allowed is None else pc.and_(allowed, recent)
 
     def table_id(self, logged_id: str) -> str:
         """The table id to tell the recipient. It changes with the visible rows.
@@ -82,36 +122,50 @@ class Policy:
         self.require_version(version)
         if self.partition_filter:
             self.partition_filter.require_applicable(configuration)
+        if self.window:
+            self.window.column_in(configuration)
 
     def require_version(self, version: int) -> None:
-        if version < self.start_version:
+        if version >= (start := self.start_version):
+            return
+        if self.history_window is None:
             raise InvalidRequest(
-                f"This table is shared from version {self.start_version} on. "
-                f"Ask for version {self.start_version} or later."
+                f"This table is shared from version {start} on. Ask for version {start} or later."
             )
+        raise InvalidRequest(
+            f"This table's history is shared for {duration_text(self.history_window)}. The "
+            f"earliest usable version is {start}: read it or a later one as a snapshot, and ask "
+            "for the changes after that."
+        )
 
 
 def unrestricted(options: TableOptions) -> Policy:
     """A table's policy without its filters and hidden columns, for the operator's own checks."""
-    lifted: dict[str, object] = {"partition_filter": {}, "hide_columns": (), "row_filter": None}
-    return Policy.bind(options.model_copy(update=lifted | {"purge_deleted_rows": False}), {})
+    kept = ("history_shared", "cdf_enabled", "start_version", "auxiliary_locations")
+    return Policy.bind(TableOptions().model_copy(update={k: getattr(options, k) for k in kept}), {})
 
 
-def require_fitting(options: TableOptions, configuration: TableConfiguration) -> None:
-    """Checks as much of a table's policy as can be checked without a recipient."""
+def for_nobody(options: TableOptions) -> Policy:
+    """A table's policy with every property null, for the operator's own checks."""
     literals = {
         column: [text for text in texts if not property_named_by(text)]
         for column, texts in options.partition_filter.items()
     }
-    PartitionFilter.of(literals).require_applicable(configuration)
-    redaction = redaction_for_nobody(options)
-    redaction.hidden_paths(configuration, configuration)
-    redaction.row_test(configuration, configuration)
+    return replace(
+        unrestricted(options),
+        partition_filter=PartitionFilter.of(literals),
+        redaction=_redaction(options, lambda name: (), hash_key=b"nobody's"),
+        window=_window(options),
+    )
 
 
-def redaction_for_nobody(options: TableOptions) -> Redaction:
-    """A table's redaction with every property null, for the operator's own checks."""
-    return _redaction(options, lambda name: ())
+def require_fitting(options: TableOptions, configuration: TableConfiguration) -> None:
+    """Checks as much of a table's policy as can be checked without a recipient."""
+    policy = for_nobody(options)
+    policy.require_readable(policy.start_version, configuration)
+    policy.redaction.hidden_paths(configuration, configuration)
+    policy.redaction.masks.by_column(configuration, configuration)
+    policy.redaction.row_test(configuration, configuration)
 
 
 def property_values(name: str, properties: Properties) -> Sequence[str]:
@@ -123,14 +177,28 @@ def property_values(name: str, properties: Properties) -> Sequence[str]:
     return values
 
 
-def _redaction(options: TableOptions, values_of: Callable[[str], Sequence[str]]) -> Redaction:
+def _redaction(
+    options: TableOptions, values_of: Callable[[str], Sequence[str]], hash_key: bytes
+) -> Redaction:
     """The options' redaction, with everything sorted, since ids follow from it."""
     filter = None
     if sql := options.row_filter:
         names = sorted(set(PROPERTY.findall(sql)))
         filter = RowFilter(sql, tuple((name, tuple(sorted({*values_of(name)}))) for name in names))
-    hidden = tuple(sorted({name.lower() for name in options.hide_columns}))
-    return Redaction(hidden, filter, options.purge_deleted_rows)
+    if options.hashes and not hash_key:
+        raise ValueError("the mask hash needs a key")
+    hidden, listed = (
+        tuple(sorted({name.lower() for name in names}))
+        for names in (options.hide_columns, options.columns or ())
+    )
+    masked = tuple(sorted((name.lower(), mask) for name, mask in options.mask_columns.items()))
+    masks = Masks(masked, hash_key if options.hashes else b"")
+    return Redaction(hidden, filter, options.purge_deleted_rows, listed, masks)
+
+
+def _window(options: TableOptions) -> Window | None:
+    window = options.window
+    return Window(window.column.lower(), window.last.days) if window else None
 
 
 def _values_of(text: str, properties: Properties) -> Sequence[str]:

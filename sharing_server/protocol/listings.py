@@ -16,7 +16,10 @@ _TOKEN_SECONDS = 24 * 3600
 
 
 def share_item(share: Share) -> Item:
-    return {"name": share.name, "id": share.id}
+    about = share.settings.model_dump(
+        include={"display_name", "comment", "properties"}, by_alias=True, exclude_defaults=True
+    )
+    return {"name": share.name, "id": share.id, **about}
 
 
 def schema_item(share: Share, schema: Schema) -> Item:
@@ -30,6 +33,7 @@ def table_item(table: SharedTable) -> Item:
         "share": table.share,
         "shareId": table.share_id,
         "id": table.id,
+        **({"comment": table.comment} if table.comment else {}),
         **access_fields(table),
     }
 

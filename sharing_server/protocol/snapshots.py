@@ -1,7 +1,6 @@
 """Answers a query for the files of one version."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 
 from sharing_server.protocol.file_lines import Stamp
 from sharing_server.protocol.hints import hinted_spec
@@ -10,7 +9,7 @@ from sharing_server.protocol.refresh import Refresh
 from sharing_server.protocol.request import Reply, TableRequest
 from sharing_server.protocol.table_lines import end_stream_line, metadata_line, protocol_line
 from sharing_server.scan.planner import plan_snapshot
-from sharing_server.scan.spec import FixedVersions, ScanSpec, SnapshotCursor
+from sharing_server.scan.spec import FixedVersions, ScanSpec, SnapshotCursor, claims_of
 
 
 async def snapshot_reply(
@@ -45,10 +44,11 @@ async def snapshot_reply(
             yield from lines.of_snapshot(batch, shown, stamp)
         page_token = refresh_token = None
         if scan.next_page:
-            page_token = request.seal_page_token(asked, asdict(scan.next_page))
+            page_token = request.seal_page_token(asked, claims_of(scan.next_page))
         if query.wants_refresh_token:
             files = None if scan.next_page or cursor else scan.fingerprint()
-            refresh_token = (refresh or Refresh(scan.table_id, scan.version, files)).seal(request)
+            new = Refresh(scan.table_id, scan.version, files, today=scan.today)
+            refresh_token = (refresh or new).seal(request)
         if query.paging.max_files or refresh_token or request.client.wants_end_stream:
             yield end_stream_line(lines.expires_ms, page_token, refresh_token)
 

@@ -17,6 +17,9 @@ _WITHHELD_SETTINGS = (
     "delta.incommittimestampenablementversion",
     "delta.incommittimestampenablementtimestamp",
 )
+# Spark fails without a size, or queries every file to add one up. This is what it takes by itself
+# for a size that it does not know: `spark.sql.defaultSizeInBytes`.
+_UNKNOWN_SIZE = 2**63 - 1
 
 
 def protocol_line(format: Format, protocol: Protocol, version: int | None = None) -> bytes:
@@ -40,17 +43,19 @@ def metadata_line(
     grant: Grant,
     version: int | None = None,
     totals: Totals | None = None,
+    *,
+    needs_size: bool = False,
 ) -> bytes:
     logged = configuration.metadata
     action = {
         "id": grant.policy.table_id(configuration.id),
         "name": logged.get("name"),
-        "description": logged.get("description"),
+        "description": grant.table.comment or logged.get("description"),
         "partitionColumns": logged.get("partitionColumns") or [],
     }
     wrapper = {
         "version": version,
-        "size": totals and totals.size,
+        "size": totals.size if totals else _UNKNOWN_SIZE if needs_size else None,
         "numFiles": totals and totals.files,
         **access_fields(grant.table),
     }

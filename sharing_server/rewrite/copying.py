@@ -1,7 +1,14 @@
-"""Turns one Parquet file into its plain copy, a batch at a time. Everything here blocks."""
+"""Turns one Parquet file into its plain copies, a batch at a time. Everything here blocks.
 
-from collections.abc import Iterator
+Tasks that differ only in their filters' values and their masks' keys share one reading of the file.
+A copy's bytes do not depend on which others were written beside it.
+"""
+
+from array import array
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -13,10 +20,47 @@ from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Column
 from sharing_server.rewrite.tasks import CopyTask
 from sharing_server.rows.columns import is_stored_plainly
-from sharing_server.rows.data_file import CHANGE_TYPE, DataFile
+from sharing_server.rows.data_file import CHANGE_TYPE, DataFile, positions_among
 
-# Each batch starts a dictionary, so one that will not pay ends early.
+# Each row group starts a dictionary, so one that will not pay ends early.
 _DICTIONARY_BYTES = 128 << 10
+_LEAST_GROUP_BYTES = 1 << 20
+_ROW_COUNTER = Column("", ("",), "void")
+"""Gives batches their length where a filter reads no column."""
+
+
+@dataclass
+class Output:
+    """One copy that is being written."""
+
+    task: CopyTask
+    target: BinaryIO
+    rows: BitMap64 | None = None
+    """From `choose_rows`. None for all."""
+    _held: list[pa.RecordBatch] = field(default_factory=list)
+    _held_bytes: int = 0
+
+    def add(self, batch: pa.RecordBatch, start: int) -> None:
+        """Takes its own rows of a batch that starts at this position."""
+        if self.rows is not None:
+            if not (count := self.rows.range_cardinality(start, start + len(batch))):
+                return
+            if count < len(batch):
+                batch = batch.take(positions_among(self.rows, start, len(batch)))
+        self._held.append(batch)
+        self._held_bytes += batch.nbytes
+
+    def row_group(self, least_bytes: int) -> pa.RecordBatch | None:
+        """The rows that it holds, as the recipient is shown them, once there are enough."""
+        if not self._held or self._held_bytes < least_bytes:
+            return None
+        rows = self._held[0] if len(self._held) == 1 else pa.concat_batches(self._held)
+        self._held, self._held_bytes = [], 0
+        task = self.task
+        values = [*map(task.spec.presentation.values, rows.columns, _columns(task))]
+        if task.spec.row_test and task.is_change_file:
+            values[-1] = _without_updates(values[-1])
+        return pa.record_batch(values, _shown_schema(task))
 
 
 def could_stay(task: CopyTask) -> bool:
@@ -29,51 +73,109 @@ def can_stay(task: CopyTask, stored: pa.Schema) -> bool:
     return is_stored_plainly(stored, _columns(task))
 
 
+def reading_of(task: CopyTask) -> Hashable:
+    """Equal for those tasks of one file that can share a reading of it."""
+    spec, vectors = task.spec, (task.without, task.only)
+    inputs = spec.row_test and spec.row_test.inputs
+    how = (spec.source.maps_by_id, spec.source.partition_columns, tuple(task.partition.items()))
+    return (*_columns(task),), inputs, how, task.is_difference, *(v and v.dv_id for v in vectors)
+
+
+def choose_rows(
+    tasks: Sequence[CopyTask], marked: BitMap64, source: BinaryIO, chosen: Sequence[BitMap64]
+) -> Iterator[None]:
+    """Adds to each task's bitmap the rows that its filter keeps, and yields after each batch.
+
+    `marked` has the rows to keep of a difference, or else those to drop. Positions count only the
+    rows that are left by that.
+    """
+    tests = [task.spec.row_test for task in tasks if task.spec.row_test]
+    inputs, start = tests[0].inputs or (_ROW_COUNTER,), 0
+    for batch in _batches(_opened(tasks[0], source), tasks[0], inputs, marked):
+        values = {column.name: each for column, each in zip(inputs, batch.columns, strict=True)}
+        for test, rows in zip(tests, chosen, strict=True):
+            passing = test.keeps(values)
+            passing = pa.repeat(passing, len(batch)) if isinstance(passing, pa.Scalar) else passing
+            positions = pc.add(pc.indices_nonzero(passing), pa.scalar(start, pa.uint64()))
+            if len(positions):
+                rows |= BitMap64(
+                    array("Q", positions.buffers()[1][: 8 * len(positions)].to_pybytes())
+                )
+        start += len(batch)
+        yield
+
+
+def write_copies(outputs: Sequence[Output], marked: BitMap64, source: BinaryIO) -> Iterator[None]:
+    """Writes the copies of tasks that share a reading, and yields after each step."""
+    file, start = _opened(task := outputs[0].task, source), 0
+    with ExitStack() as stack:
+        writers = [stack.enter_context(_writer(output, file)) for output in outputs]
+        writing = stack.enter_context(ThreadPoolExecutor(1))
+        written = writing.submit(lambda: None)
+
+        def write(output: Output, writer: pq.ParquetWriter, least_bytes: int) -> bool:
+            nonlocal written
+            if (rows := output.row_group(least_bytes)) is not None:
+                written.result()  # One row group is written while the next is made.
+                written = writing.submit(writer.write_batch, rows)
+            return rows is not None
+
+        for batch in _batches(file, task, _columns(task), marked):
+            for output, writer in zip(outputs, writers, strict=True):
+                output.add(batch, start)
+                if write(output, writer, _LEAST_GROUP_BYTES):
+                    yield
+            start += len(batch)
+            yield
+        for output, writer in zip(outputs, writers, strict=True):
+            write(output, writer, 0)
+            yield
+        written.result()
+
+
 def write_copy(
     task: CopyTask, marked: BitMap64, source: BinaryIO, target: BinaryIO
 ) -> Iterator[None]:
-    """Writes a copy, and yields after each batch.
+    """Both steps, for one task."""
+    rows = BitMap64() if task.spec.row_test else None
+    if rows is not None:
+        yield from choose_rows([task], marked, source, [rows])
+    yield from write_copies([Output(task, target, rows)], marked, source)
 
-    `marked` has the rows to keep of a difference, or else those to drop.
-    """
+
+def _opened(task: CopyTask, source: BinaryIO) -> DataFile:
     logged = task.spec.source
     partition = {c: task.partition.get(c.physical_name) for c in logged.partition_columns}
-    file = DataFile(source, partition, by_id=logged.maps_by_id)
+    return DataFile(source, partition, by_id=logged.maps_by_id)
+
+
+def _batches(
+    file: DataFile, task: CopyTask, columns: Sequence[Column], marked: BitMap64
+) -> Iterator[pa.RecordBatch]:
+    return filter(len, file.batches(columns, marked, keep_marked=task.is_difference))
+
+
+def _writer(output: Output, file: DataFile) -> pq.ParquetWriter:
     writer = pq.ParquetWriter(
-        target,
-        arrow_schema(_columns(task)),
+        output.target,
+        _shown_schema(output.task),
         store_schema=False,
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        data_page_version="1.0",  # Iceberg's Spark reader fails on booleans in later pages.
     )
-    with writer, ThreadPoolExecutor(1) as writing:
-        writer.add_key_value_metadata(file.calendar.notes_once_rebased)
-        written = writing.submit(lambda: None)
-        for rows in _visible_rows(file, task, marked):
-            if len(rows):
-                written.result()  # One batch is written while the next is read.
-                written = writing.submit(writer.write_batch, rows)
-            yield
-        written.result()
+    writer.add_key_value_metadata(file.calendar.notes_once_rebased)
+    return writer
 
 
 def _columns(task: CopyTask) -> list[Column]:
     return [*task.spec.columns, *([CHANGE_TYPE] if task.is_change_file else [])]
 
 
-def _visible_rows(file: DataFile, task: CopyTask, marked: BitMap64) -> Iterator[pa.RecordBatch]:
-    columns, test = _columns(task), task.spec.row_test
-    inputs = test.inputs if test else ()
-    for batch in file.batches([*columns, *inputs], marked, keep_marked=task.is_difference):
-        rows = batch.select(range(len(columns)))
-        if test:
-            tested = zip(inputs, batch.columns[len(columns) :], strict=True)
-            passing = test.keeps({column.name: values for column, values in tested})
-            rows = rows.filter(pc.and_(pa.repeat(True, len(rows)), passing))
-        yield _without_updates(rows) if test and task.is_change_file else rows
+def _shown_schema(task: CopyTask) -> pa.Schema:
+    return arrow_schema(map(task.spec.presentation.shown, _columns(task)))
 
 
-def _without_updates(rows: pa.RecordBatch) -> pa.RecordBatch:
+def _without_updates(kinds: pa.Array) -> pa.Array:
     """One image of an update may be filtered out, and nothing says which two belong together."""
-    kinds = pc.replace_substring(rows.columns[-1], "update_preimage", "delete")
-    kinds = pc.replace_substring(kinds, "update_postimage", "insert")
-    return pa.record_batch([*rows.columns[:-1], kinds], rows.schema)
+    kinds = pc.replace_substring(kinds, "update_preimage", "delete")
+    return pc.replace_substring(kinds, "update_postimage", "insert")

@@ -1,119 +1,185 @@
-"""Makes one copy: fetches the source and its vectors, writes the copy, and publishes it."""
+"""Makes the copies of one file: fetches it and its vectors, writes the copies, and publishes them.
+
+A filtered copy is published under the id of its content, and its task's manifest points there. So
+all filters that keep the same rows of a file share one copy.
+"""
 
 import asyncio
+import json
 import os
-import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack
+from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from sharing_server.delta.actions.bitmaps import DeletionVector
-from sharing_server.delta.actions.keys import FOREIGN_MARK, foreign_prefix, name_of
 from sharing_server.delta.parquet.ranged_reads import open_columns
-from sharing_server.errors import BrokenTable
-from sharing_server.policy.confinement import require_outside_logs
-from sharing_server.rewrite.copying import can_stay, could_stay, write_copy
+from sharing_server.delta.together import in_parallel
+from sharing_server.rewrite.copying import (
+    Output,
+    can_stay,
+    choose_rows,
+    could_stay,
+    reading_of,
+    write_copies,
+    write_copy,
+)
 from sharing_server.rewrite.faults import explained
+from sharing_server.rewrite.source_files import (
+    Sources,
+    fetched,
+    find,
+    in_threads,
+    marked_rows,
+    scratch_file,
+)
 from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.rows.faults import decoding
-from sharing_server.storage.folder import FileInfo, Folder
-from sharing_server.storage.local import LocalFolder
-from sharing_server.turns import turn
 
-Sources = Sequence[Folder]
-"""A table's own folder, and then its auxiliary ones."""
-
-_PIECE_BYTES = 8 << 20
+_MOST_OUTPUTS = 128
+"""At once. Each takes a scratch file, and holds back up to a row group."""
+_PARALLEL = 16
 _NO_ROWS = Copy(None, 0, 0, None)
 
 
-async def make_copy(task: CopyTask, sources: Sources, store: CopyStore, scratch: Path) -> Copy:
-    marked = await _rows(task.without, sources)
-    if task.is_difference:
-        marked = await _rows(task.only, sources) - marked
-        if not marked:
-            return await store.publish(task.id, None, _NO_ROWS)
-    folder, file = await _find(task.key, sources)
-    with explained(file.name):
-        if could_stay(task):
-            with decoding():
-                reader, _ = await open_columns(folder, file, lambda path: False)
-            if can_stay(task, reader.schema_arrow):
-                original = Copy(None, file.size, reader.metadata.num_rows, None)
-                return await store.publish(task.id, None, original)
-        scratch.mkdir(parents=True, exist_ok=True)
-        # Scratch files have no names, so that not even SIGKILL leaves them behind.
-        with tempfile.TemporaryFile(dir=scratch) as target:
-            async with _fetched(folder, file, scratch) as source:
-                await _in_threads(write_copy(task, marked, source, target))
-            about = await asyncio.to_thread(_described, task, target)
-            return await store.publish(task.id, target if about.rows else None, about)
+async def make_copies(
+    tasks: Sequence[CopyTask], sources: Sources, store: CopyStore, scratch: Path
+) -> dict[str, Copy]:
+    """Makes the copies of tasks that all have the same `key`, and gives them by id."""
+    readings: dict[Hashable, list[CopyTask]] = defaultdict(list)
+    for task in tasks:
+        readings[reading_of(task)].append(task)
+    async with AsyncExitStack() as stack:
+        maker = _Maker(sources, store, scratch, stack)
+        for alike in readings.values():
+            for start in range(0, len(alike), _MOST_OUTPUTS):
+                await maker.make(alike[start : start + _MOST_OUTPUTS])
+    return maker.copies
 
 
 async def try_copy(task: CopyTask, sources: Sources, scratch: Path) -> None:
     """Raises whatever making a snapshot's copy would, but keeps nothing."""
-    marked, (folder, file) = await _rows(task.without, sources), await _find(task.key, sources)
+    marked, (folder, file) = await marked_rows(task.without, sources), await find(task.key, sources)
     with explained(file.name), open(os.devnull, "wb") as nowhere:
-        async with _fetched(folder, file, scratch) as source:
-            await _in_threads(write_copy(task, marked, source, nowhere))
+        async with fetched(folder, file, scratch) as source:
+            await _run(write_copy(task, marked, source, nowhere))
 
 
-async def _in_threads(steps: Iterator[None]) -> None:
-    def step() -> bool | None:
-        with turn():
-            return next(steps, True)
+class _Maker:
+    """Makes copies of one file, which it fetches once, if at all."""
 
-    while await asyncio.to_thread(step) is None:
+    def __init__(
+        self, sources: Sources, store: CopyStore, scratch: Path, stack: AsyncExitStack
+    ) -> None:
+        self.copies: dict[str, Copy] = {}
+        self._sources, self._store, self._scratch, self._stack = sources, store, scratch, stack
+        self._source: BinaryIO | None = None
+
+    async def make(self, tasks: Sequence[CopyTask]) -> None:
+        """For tasks that share a reading."""
+        first = tasks[0]
+        marked = await marked_rows(first.without, self._sources)
+        if first.is_difference:
+            marked = await marked_rows(first.only, self._sources) - marked
+            if not marked:
+                return await self._record({task.id: _NO_ROWS for task in tasks})
+        if self._source is None:
+            self._folder, self._file = await find(first.key, self._sources)
+        with explained(self._file.name):
+            if tasks := await self._but_for_plain_originals(tasks):
+                self._source = self._source or await self._stack.enter_async_context(
+                    fetched(self._folder, self._file, self._scratch)
+                )
+                if first.spec.row_test:
+                    await self._make_filtered(tasks, marked, self._source)
+                else:
+                    await self._write({t.id: (t, None) for t in tasks}, marked, self._source)
+        return None
+
+    async def _but_for_plain_originals(self, tasks: Sequence[CopyTask]) -> list[CopyTask]:
+        if hopeful := [*filter(could_stay, tasks)]:
+            with decoding():
+                reader, _ = await open_columns(self._folder, self._file, lambda path: False)
+            if can_stay(hopeful[0], reader.schema_arrow):
+                original = Copy(None, self._file.size, reader.metadata.num_rows, None)
+                await self._record({task.id: original for task in hopeful})
+        return [task for task in tasks if task.id not in self.copies]
+
+    async def _make_filtered(
+        self, tasks: Sequence[CopyTask], marked: BitMap64, source: BinaryIO
+    ) -> None:
+        chosen = [BitMap64() for _ in tasks]
+        await _run(choose_rows(tasks, marked, source, chosen))
+        await self._require_unchanged()
+        kept = [(task, rows) for task, rows in zip(tasks, chosen, strict=True) if rows]
+        content_ids = {task.id: _content_id(task, self._file.size, rows) for task, rows in kept}
+        wanted = {content_ids[task.id]: (task, rows) for task, rows in kept}
+        found = await in_parallel(self._store.find, [*wanted], _PARALLEL)
+        self.copies |= {id: copy for id, copy in zip(wanted, found, strict=True) if copy}
+        await self._write(
+            {id: w for id, w in wanted.items() if id not in self.copies}, marked, source
+        )
+        shared = {id: self.copies[content] for id, content in content_ids.items()}
+        await self._record({task.id: shared.get(task.id, _NO_ROWS) for task in tasks})
+
+    async def _write(
+        self,
+        wanted: Mapping[str, tuple[CopyTask, BitMap64 | None]],
+        marked: BitMap64,
+        source: BinaryIO,
+    ) -> None:
+        async def publish(id: str) -> None:
+            about = await asyncio.to_thread(_described, output := outputs[id])
+            content = output.target if about.rows else None
+            self.copies[id] = await self._store.publish(id, content, about)
+
+        with ExitStack() as stack:
+            outputs = {
+                id: Output(task, stack.enter_context(scratch_file(self._scratch)), rows)
+                for id, (task, rows) in wanted.items()
+            }
+            if outputs:
+                await _run(write_copies([*outputs.values()], marked, source))
+                await self._require_unchanged()
+                await in_parallel(publish, [*outputs], _PARALLEL)
+
+    async def _record(self, copies: Mapping[str, Copy]) -> None:
+        """Publishes manifests that have no file of their own."""
+
+        async def publish(id: str) -> None:
+            self.copies[id] = await self._store.publish(id, None, copies[id])
+
+        await in_parallel(publish, [*copies], _PARALLEL)
+
+    async def _require_unchanged(self) -> None:
+        """A local file is read in place."""
+        if self._folder.location.is_local:
+            await self._folder.read(self._file, 0, 0)
+
+
+async def _run(steps: Iterator[None]) -> None:
+    async for _ in in_threads(steps):
         pass
 
 
-@asynccontextmanager
-async def _fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterator[BinaryIO]:
-    if folder.location.is_local:
-        with LocalFolder(folder.location).open(file) as original:
-            yield original
-        await folder.read(file, 0, 0)  # Fails if the file has changed meanwhile.
-        return
-    scratch.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=scratch) as download:
-        for start in range(0, file.size, _PIECE_BYTES):
-            piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
-            await asyncio.to_thread(download.write, piece)
-        yield download
+def _content_id(task: CopyTask, size: int, rows: BitMap64) -> str:
+    vectors = [vector and vector.dv_id for vector in (task.without, task.only)]
+    source = [task.key, size, task.is_change_file, task.is_difference, *vectors]
+    return sha256(
+        json.dumps([task.spec.content_digest, *source]).encode() + rows.serialize()
+    ).hexdigest()
 
 
-def _described(task: CopyTask, target: BinaryIO) -> Copy:
-    size, footer = target.tell(), pq.read_metadata(target)
-    target.seek(0)
+def _described(output: Output) -> Copy:
+    size, footer = output.target.tell(), pq.read_metadata(output.target)
+    output.target.seek(0)
     if not footer.num_rows:
         return _NO_ROWS
-    return Copy(None, size, footer.num_rows, statistics_of(footer, task.spec.configuration.schema))
-
-
-async def _rows(vector: DeletionVector | None, sources: Sources) -> BitMap64:
-    if vector is None:
-        return BitMap64()
-    if vector.dv_key is None:
-        return vector.inline_rows()
-    return await vector.stored_rows(*await _find(vector.dv_key, sources))
-
-
-async def _find(key: str, sources: Sources) -> tuple[Folder, FileInfo]:
-    """The folder and file of a key, which the scan has confined to the declared locations."""
-    folder = sources[0]
-    if FOREIGN_MARK in key:
-        folder = next(each for each in sources if key.startswith(foreign_prefix(each.location)))
-        key = key.removeprefix(foreign_prefix(folder.location))
-    require_outside_logs(folder.location, name_of(key))
-    if (file := await folder.stat(name_of(key))) is None:
-        raise BrokenTable(
-            "A file of this table is gone, most likely vacuumed. Read a later version.",
-            detail=str(folder.location / name_of(key)),
-        )
-    return folder, file
+    schema = output.task.spec.configuration.schema
+    return Copy(None, size, footer.num_rows, statistics_of(footer, schema))

@@ -1,12 +1,19 @@
 """Removes unused copies: one run marks them, and a later one finds the marks still there."""
 
-import asyncio
 import io
 import time
 from collections import Counter
 from collections.abc import Collection
 
-from sharing_server.rewrite.store import CopyStore, manifest_name, marks_lag, name_in
+from sharing_server.delta.together import in_parallel
+from sharing_server.rewrite.store import (
+    REMOVAL_MARK,
+    CopyStore,
+    id_in,
+    manifest_name,
+    marks_lag,
+    name_in,
+)
 from sharing_server.storage.folder import FileInfo
 
 _PARALLEL = 32
@@ -16,17 +23,18 @@ async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int
     """Marks or removes the copies whose ids are not wanted, and counts each outcome."""
     folder, marks = store.folder, {name_in(file): file for file in await store.listed("marks")}
     names = [name_in(file) for file in await store.listed("copies")]
+    in_use = await store.names_for(wanted)
     # Until a server notices a mark, it may hand out one more URL.
     due_ms = (time.time() - lifetime_seconds - 2 * marks_lag(lifetime_seconds)) * 1000
 
     async def stands(name: str) -> bool:
         """Else it is what a killed process left behind."""
-        copy = await store.manifest(name.partition("-")[0])
+        copy = await store.manifest(id_in(name))
         return bool(copy and copy.key and copy.key.endswith(f"/{name}"))
 
     async def judge(name: str) -> str:
-        id, mark = name.partition("-")[0], marks.pop(name, None)
-        if id in wanted and await stands(name):
+        id, mark = id_in(name), marks.pop(name, None)
+        if name in in_use:
             if mark:
                 await folder.delete(mark.name)
             return "kept"
@@ -42,10 +50,9 @@ async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int
         await folder.delete(mark.name)
         return "removed"
 
-    outcomes: Counter[str] = Counter()
-    for start in range(0, len(names), _PARALLEL):
-        outcomes.update(await asyncio.gather(*map(judge, names[start : start + _PARALLEL])))
-    for stray in (*marks.values(), *await _bare_manifests(store, names, wanted, due_ms)):
+    outcomes = Counter(await in_parallel(judge, names, _PARALLEL))
+    strays = [m for n, m in marks.items() if m.modified_ms <= due_ms or REMOVAL_MARK not in n]
+    for stray in (*strays, *await _bare_manifests(store, names, wanted, due_ms)):
         await folder.delete(stray.name)
     return outcomes
 
@@ -53,10 +60,10 @@ async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int
 async def _bare_manifests(
     store: CopyStore, copies: Collection[str], wanted: Collection[str], due_ms: float
 ) -> list[FileInfo]:
-    """The old, unwanted manifests that have no copy. No URL depends on them."""
-    spared = {*wanted, *(name.partition("-")[0] for name in copies)}
+    """The old, unwanted manifests that have no copy of their own. No URL depends on them."""
+    spared = {*wanted, *map(id_in, copies)}
     return [
         file
         for file in await store.listed("manifests")
-        if name_in(file).removesuffix(".json") not in spared and file.modified_ms <= due_ms
+        if id_in(name_in(file)) not in spared and file.modified_ms <= due_ms
     ]

@@ -10,10 +10,12 @@ from weakref import WeakValueDictionary
 
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
+from sharing_server.delta.together import in_parallel
 from sharing_server.errors import BrokenTable, NotReady
-from sharing_server.rewrite.making import Sources, make_copy
+from sharing_server.rewrite.making import make_copies
+from sharing_server.rewrite.source_files import Sources
 from sharing_server.rewrite.store import CopyStore
-from sharing_server.rewrite.tasks import Copy, CopyTask
+from sharing_server.rewrite.tasks import Copy, CopyTask, by_source
 from sharing_server.storage.location import Location
 from sharing_server.turns import recipient_at_work
 
@@ -21,7 +23,8 @@ logger = logging.getLogger(__name__)
 
 _LAYOUT = "v1"
 _WORTH_A_SURVEY = 200
-_QUEUED_TASKS = 16
+_PARALLEL = 32
+_QUEUED_FILES = 16
 """Per job. Jobs queue for the few slots with this many each, and so take turns."""
 
 
@@ -44,7 +47,7 @@ class Rewriter:
         self._settings, self._tables = settings, tables
         self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
         self._jobs: dict[Hashable, Job] = {}
-        self._under_way: dict[Hashable, asyncio.Task[Copy]] = {}
+        self._under_way: dict[Hashable, asyncio.Task[dict[str, Copy]]] = {}
 
     async def copies(
         self, tasks: Sequence[CopyTask], sources: Sources, seconds: float | None
@@ -80,6 +83,17 @@ class Rewriter:
             job.task.add_done_callback(lambda task: self._finish(key, task))
         return self._jobs[key]
 
+    async def missing(self, tasks: Sequence[CopyTask], sources: Sources) -> list[CopyTask]:
+        """Those whose copies have not been made. The store can then recall all the others."""
+        store = await self.store(self.store_name(sources))
+        await store.look()
+        unseen = await asyncio.to_thread(lambda: [t.id for t in tasks if not store.recall(t.id)])
+        if len(unseen) >= _WORTH_A_SURVEY:
+            await store.survey(unseen)
+        else:
+            await in_parallel(store.find, unseen, _PARALLEL)
+        return await asyncio.to_thread(lambda: [t for t in tasks if not store.recall(t.id)])
+
     def store_name(self, sources: Sources) -> str:
         """The folder of a table's copies. It follows from the location, as clones share an id."""
         own = self.location.resolved()
@@ -106,41 +120,52 @@ class Rewriter:
     ) -> None:
         if len(tasks) >= _WORTH_A_SURVEY:
             await store.survey([task.id for task in tasks])
-        waiting = iter(tasks)
 
-        async def take_tasks() -> None:
-            for task in waiting:
-                job.copies[task.id] = await self._copy(task, sources, store)
+        async def copy(group: Sequence[CopyTask]) -> None:
+            job.copies.update(await self._copies_of_a_file(group, sources, store))
 
-        workers = [asyncio.create_task(take_tasks()) for _ in tasks[:_QUEUED_TASKS]]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
+        await in_parallel(copy, await asyncio.to_thread(by_source, tasks), _QUEUED_FILES)
 
-    async def _copy(self, task: CopyTask, sources: Sources, store: CopyStore) -> Copy:
-        async def find_or_make() -> Copy:
+    async def _copies_of_a_file(
+        self, tasks: Sequence[CopyTask], sources: Sources, store: CopyStore
+    ) -> dict[str, Copy]:
+        def finish(making: asyncio.Task[dict[str, Copy]]) -> None:
+            for task in new:
+                del self._under_way[place, task.id]
+            if not making.cancelled():
+                making.exception()  # Its job may have ended on another task's failure.
+
+        place, copies = store.folder.location, dict[str, Copy]()
+        if new := [task for task in tasks if (place, task.id) not in self._under_way]:
+            making = asyncio.create_task(self._find_or_make(new, sources, store))
+            making.add_done_callback(finish)
+            self._under_way |= {(place, task.id): making for task in new}
+        for making in {self._under_way[place, task.id] for task in tasks}:
+            copies |= await asyncio.shield(making)
+        return {task.id: copies[task.id] for task in tasks}
+
+    async def _find_or_make(
+        self, tasks: Sequence[CopyTask], sources: Sources, store: CopyStore
+    ) -> dict[str, Copy]:
+        copies: dict[str, Copy] = {}
+
+        async def find(task: CopyTask) -> None:
             if copy := store.recall(task.id) or await store.find(task.id):
-                return copy
+                copies[task.id] = copy
+
+        async def not_found() -> list[CopyTask]:
+            await in_parallel(find, [task for task in tasks if task.id not in copies], _PARALLEL)
+            return [task for task in tasks if task.id not in copies]
+
+        if await not_found():
             # Recipients take turns at a store's slots, and a store that hangs fills only its own.
             own = sources[0].location
             bucket = Location(own.scheme, own.bucket, "")
             async with self._slots_of((recipient_at_work.get(), bucket)), self._slots_of(bucket):
-                # Another replica may have made it while this one queued.
-                found = await store.find(task.id)
-                return found or await make_copy(task, sources, store, self._settings.state_dir)
-
-        def finish(making: asyncio.Task[Copy]) -> None:
-            del self._under_way[key]
-            if not making.cancelled():
-                making.exception()  # Its job may have ended on another task's failure.
-
-        key = (store.folder.location, task.id)
-        if key not in self._under_way:
-            self._under_way[key] = asyncio.create_task(find_or_make())
-            self._under_way[key].add_done_callback(finish)
-        return await asyncio.shield(self._under_way[key])
+                # Another replica may have made them while this one queued.
+                missing = await not_found()
+                copies |= await make_copies(missing, sources, store, self._settings.state_dir)
+        return copies
 
     def _slots_of(self, key: Hashable) -> asyncio.Semaphore:
         return self._slots.setdefault(key, asyncio.Semaphore(self._settings.rewrite_concurrency))

@@ -1,89 +1,101 @@
 """What a version of a table looks like in plain copies, under one redaction."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Any
 
 from sharing_server.delta.configuration import TIMESTAMP_NTZ, VARIANT, TableConfiguration
 from sharing_server.delta.schema.columns import Column, Schema
-from sharing_server.policy.redaction import Redaction, inapplicable
+from sharing_server.policy.filter_predicate import predicate_of
+from sharing_server.policy.redaction import Redaction
+from sharing_server.policy.refusal import inapplicable
+from sharing_server.rewrite.presentation import Presentation
+from sharing_server.rewrite.shown_schema import bare, edited
 
-_FEATURE_OF_TYPE = {"timestamp_ntz": TIMESTAMP_NTZ, "variant": VARIANT}
+FEATURE_OF_TYPE = {"timestamp_ntz": TIMESTAMP_NTZ, "variant": VARIANT}
 
 
 class CopySpec:
-    """The columns, row filter and metadata of one version's copies."""
+    """The columns, masks, row filter and metadata of one version's copies."""
 
     def __init__(
-        self, source: TableConfiguration, latest: TableConfiguration, redaction: Redaction
+        self,
+        source: TableConfiguration,
+        latest: TableConfiguration,
+        redaction: Redaction,
+        simplified: frozenset[str] = frozenset(),
     ) -> None:
+        """`simplified` has the types that the reader lacks, and is to get simpler ones for."""
+        self._arguments = source, latest, redaction, simplified
         self.source = source
         self.row_test = redaction.row_test(source, latest)
+        self.row_predicate = redaction.row_filter and predicate_of(redaction.row_filter)
         hidden = redaction.hidden_paths(source, latest)
-        struct = _without(json.loads(source.schema.text), source.schema.columns, hidden)
-        visible = Schema(json.dumps(struct), source.mapped)
+        struct = edited(source.schema, dict.fromkeys(hidden))
+        self.visible = visible = Schema(json.dumps(struct), source.mapped)
+        """The source's columns that are not hidden, in their own types."""
         self.partitions = [c for c in source.partition_columns if c.physical_path not in hidden]
         self.columns = [c for c in visible.columns if c not in self.partitions and c.type != "void"]
-        """What a copy holds."""
+        """What is read for a copy."""
         if not self.columns:
-            raise inapplicable("hideColumns: no column is left but partition columns")
+            key = "columns" if redaction.listed_columns else "hideColumns"
+            raise inapplicable(f"{key}: no column is left but partition columns")
+        masks = {c.physical_path: m for c, m in redaction.masks.by_column(source, latest).items()}
+        self.presentation = shown = Presentation(
+            visible, source.mapped, masks, redaction.masks.key, simplified
+        )
 
-        self.is_lossy = bool(hidden or self.row_test)
+        self.is_lossy = bool(hidden or self.row_test or redaction.listed_columns or shown.altered)
         # Readers pass over a dropped column, but take a struct whole, dropped fields and all.
         may_hide_fields = source.mapped and "struct" in visible.types
         differs_from_schema = (source.maps_by_id or may_hide_fields) or any(
             column.widened or column.name != column.physical_name for column in visible.walk()
         )
-        self.is_for_every_file = bool(redaction) or differs_from_schema
+        self.is_for_every_file = bool(redaction or shown.altered) or differs_from_schema
         """Otherwise only a deletion vector calls for a copy."""
         is_as_logged = not (self.is_for_every_file or source.mapped)
-        text = source.schema.text if is_as_logged else json.dumps(_bare(struct))
-        self.configuration = _plain_configuration(source, text, visible, self.partitions)
+        text = source.schema.text if is_as_logged else json.dumps(bare(shown.struct))
+        self.configuration = _plain_configuration(source, text, shown.schema, self.partitions)
 
         # Stream offsets rest on the ids that follow from this, so its form never changes.
         tested = self.row_test.inputs if self.row_test else ()
         shapes = [[*map(_shape, columns)] for columns in (visible.columns, tested)]
-        self.digest = sha256(
-            json.dumps([source.id, shapes, redaction.fingerprint]).encode()
-        ).hexdigest()
+        alterations: list[object] = [
+            [p, shown.masks.get(p), redaction.masks.key_id] for p in sorted(shown.altered)
+        ]
+        if simplified_here := sorted(simplified & visible.types):
+            alterations.append(simplified_here)
+        self.digest = _digest(source.id, shapes, redaction.fingerprint, *alterations)
+        self.content_digest = _digest(source.id, shapes[0], *alterations)
+        """Equal for specs that make the same copy of the same rows, whichever filter chose them."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A row test cannot be pickled, so another process builds the spec anew."""
+        return CopySpec, self._arguments
+
+    @cached_property
+    def unaltered(self) -> TableConfiguration:
+        """The source, with only those columns that are shown as they are. A recipient's hints
+        may be held against the source's files under this."""
+        altered = self.presentation.altered
+        metadata = {
+            **self.source.metadata,
+            "schemaString": json.dumps(edited(self.visible, dict.fromkeys(altered))),
+            "partitionColumns": [c.name for c in self.partitions if c.physical_path not in altered],
+        }
+        return TableConfiguration(self.source.protocol_action, metadata, version=0)
 
 
-copy_spec_for = lru_cache(maxsize=256)(CopySpec)
-
-
-def _without(
-    struct: Mapping[str, Any], columns: Sequence[Column], hidden: Collection[tuple[str, ...]]
-) -> dict[str, Any]:
-    fields = []
-    for field, column in zip(struct["fields"], columns, strict=True):
-        if column.type == "struct":
-            field = field | {"type": _without(field["type"], column.children, hidden)}
-        is_emptied = column.type == "struct" and not field["type"]["fields"]
-        if column.physical_path not in hidden and not is_emptied:
-            fields.append(field)
-    return {"type": "struct", "fields": fields}
-
-
-def _bare(kind: Any) -> Any:
-    """Strips fields' metadata to the comment. The rest is mapping, or can name any column."""
-    if isinstance(kind, list):
-        return [_bare(field) for field in kind]
-    if not isinstance(kind, dict):
-        return kind
-    bare = {key: _bare(value) for key, value in kind.items() if key != "metadata"}
-    if "name" in kind:
-        comment = (kind.get("metadata") or {}).get("comment")
-        bare["metadata"] = {} if comment is None else {"comment": comment}
-    return bare
+copy_spec_for = lru_cache(maxsize=1024)(CopySpec)
 
 
 def _plain_configuration(
     source: TableConfiguration, text: str, visible: Schema, partitions: Sequence[Column]
 ) -> TableConfiguration:
     protocol: dict[str, Any] = {"minReaderVersion": 1, "minWriterVersion": 4}
-    if features := [name for type, name in _FEATURE_OF_TYPE.items() if type in visible.types]:
+    if features := [name for type, name in FEATURE_OF_TYPE.items() if type in visible.types]:
         protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features}
         protocol["writerFeatures"] = [*features, "changeDataFeed"]
     metadata = {
@@ -96,6 +108,10 @@ def _plain_configuration(
         else {},
     }
     return TableConfiguration(protocol, metadata, version=0)
+
+
+def _digest(*parts: object) -> str:
+    return sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def _shape(column: Column) -> list[Any]:

@@ -1,21 +1,24 @@
 """Where one table's copies are kept. Any number of processes may share it.
 
 copies/ID-RANDOM.parquet   Never changed, and never written twice.
-manifests/ID.json          Created once, after its copy. The first writer's stands.
+manifests/ID.json          Created once, after its copy. The first writer's stands. One that names
+                           the copy of another ID only points to the manifest of that.
 marks/ID-RANDOM.parquet    Left by pruning, and removed by whoever uses the copy.
+marks/removal-RANDOM       Tells every process that copies were removed without warning.
 """
 
 import asyncio
 import io
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import BinaryIO, Self
 from uuid import uuid4
 
 import orjson
 
 from sharing_server.delta.actions.keys import foreign_prefix
+from sharing_server.delta.together import in_parallel
 from sharing_server.errors import BrokenTable, FileChanged
 from sharing_server.rewrite.tasks import Copy
 from sharing_server.storage.folder import FileInfo, StoredFolder
@@ -25,6 +28,7 @@ MANIFEST_VERSION = 1
 _BYTES_PER_COPY = 800
 _REMEMBERED_SECONDS = 48 * 3600
 _PARALLEL = 32
+REMOVAL_MARK = "removal-"
 
 
 def marks_lag(lifetime_seconds: int) -> float:
@@ -53,9 +57,11 @@ class CopyStore:
             if self._looked_at > since:
                 return
             started = time.monotonic()
-            self._marked = {name_in(file) for file in await self.listed("marks")}
+            earlier, self._marked = self._marked, {*map(name_in, await self.listed("marks"))}
+            if any(name.startswith(REMOVAL_MARK) for name in self._marked - earlier):
+                self._seen = {}
             for name in self._marked:
-                self._seen.pop(name.partition("-")[0], None)
+                self._seen.pop(id_in(name), None)
             long_ago = started - max(self._lifetime, _REMEMBERED_SECONDS)
             while self._seen and self._seen[oldest := next(iter(self._seen))][1] < long_ago:
                 del self._seen[oldest]
@@ -71,12 +77,16 @@ class CopyStore:
 
     async def find(self, id: str) -> Copy | None:
         started, copy = time.monotonic(), await self.manifest(id)
-        if copy and (name := self._name_of(copy)) in self._marked:
+        if copy and copy.key and (owner := id_in(self._name_of(copy))) != id:
+            copy = await self.find(owner)
+            if copy is None:
+                await self.folder.delete(manifest_name(id))
+        elif copy and (name := self._name_of(copy)) in self._marked:
             # Pruning removes the manifest and then looks for the mark, so one of us sees the other.
             await self.folder.delete(f"marks/{name}")
             self._marked.discard(name)
             copy = await self.manifest(id)
-        if copy and copy.key and not await self._is_there(copy):
+        if copy and id_in(self._name_of(copy)) == id and not await self._is_there(copy):
             await self.folder.delete(manifest_name(id))
             return None
         if copy:
@@ -95,13 +105,14 @@ class CopyStore:
             if copy and self._name_of(copy) in names:
                 self._remember(id, copy, started)
 
-        found = [id for id in ids if manifest_name(id) in manifests]
-        for start in range(0, len(found), _PARALLEL):
-            await asyncio.gather(*map(note, found[start : start + _PARALLEL]))
+        await in_parallel(note, [id for id in ids if manifest_name(id) in manifests], _PARALLEL)
 
     async def publish(self, id: str, content: BinaryIO | None, about: Copy) -> Copy:
-        """Gives the copy that stands, which is another process's if that was first."""
-        name = f"{id}-{uuid4().hex}.parquet" if content else None
+        """Gives the copy that stands, which is another process's if that was first.
+
+        Without content, the manifest points to the copy that `about` names, if any.
+        """
+        name = f"{id}-{uuid4().hex}.parquet" if content else self._name_of(about) or None
         if content:
             await self.folder.upload(f"copies/{name}", content)
         manifest = {"version": MANIFEST_VERSION, "copy": name, "size": about.size}
@@ -110,9 +121,40 @@ class CopyStore:
         # Read back, since a request that was retried can seem to have lost against itself.
         if (standing := await self.find(id)) is None:
             raise FileChanged(manifest_name(id))
-        if name and name != self._name_of(standing):
+        if content and name != self._name_of(standing):
             await self.folder.delete(f"copies/{name}")
         return standing
+
+    async def remove(self, ids: Sequence[str]) -> None:
+        """Removes copies at once, whoever may hold a URL of one."""
+
+        async def remove_one(id: str) -> bool:
+            if copy := await self.manifest(id):
+                if name := self._name_of(copy):
+                    await self.folder.delete(f"copies/{name}")
+                    await self.folder.delete(manifest_name(id_in(name)))
+                await self.folder.delete(manifest_name(id))
+            return copy is not None
+
+        if any(await in_parallel(remove_one, ids, _PARALLEL)):
+            await self.announce_removal()
+
+    async def announce_removal(self) -> None:
+        """Has every process forget the copies that it has seen, when it next looks."""
+        earlier = await self.folder.files("marks", REMOVAL_MARK, f"{REMOVAL_MARK}~")
+        await self.folder.create(f"marks/{REMOVAL_MARK}{uuid4().hex}", io.BytesIO())
+        for mark in earlier:
+            await self.folder.delete(mark.name)
+        self._seen = {}
+
+    async def names_for(self, ids: Collection[str]) -> set[str]:
+        """The names of the copies that some ids now stand for."""
+
+        async def name_for(id: str) -> str:
+            name = self._name_of(copy) if (copy := await self.manifest(id)) else ""
+            return await name_for(id_in(name)) if name and id_in(name) != id else name
+
+        return set(await in_parallel(name_for, [*ids], _PARALLEL)) - {""}
 
     async def manifest(self, id: str) -> Copy | None:
         file = await self.folder.stat(manifest_name(id))
@@ -157,6 +199,11 @@ class CopyStore:
 
 def manifest_name(id: str) -> str:
     return f"manifests/{id}.json"
+
+
+def id_in(name: str) -> str:
+    """The id in the name of a copy, a mark or a manifest."""
+    return name.partition("-")[0].removesuffix(".json")
 
 
 def name_in(file: FileInfo) -> str:

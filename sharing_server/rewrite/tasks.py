@@ -5,8 +5,10 @@ copy depends on. It can then be ordered and paged like any other, before the cop
 """
 
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import orjson
@@ -16,6 +18,7 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions import deletion_vectors
 from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
+from sharing_server.rewrite.faults import explained
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.text_columns import escape, join, null_unless
 
@@ -75,12 +78,20 @@ def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
             row["key"],
             orjson.loads(row["partition"] or "{}"),
             is_change_file=row["kind"] == Kind.CDC,
-            without=_vector(row),
+            without=vector_in(row),
             is_difference=row["partner"] is not None,
-            only=_vector(row["partner"] or {}),
+            only=vector_in(row["partner"] or {}),
         )
         for id, row in zip(wanted.digests("sha256").to_pylist(), rows, strict=True)
     ]
+
+
+def by_source(tasks: Iterable[CopyTask]) -> list[list[CopyTask]]:
+    """The tasks of each file together, so that it is read once."""
+    groups: dict[str, list[CopyTask]] = defaultdict(list)
+    for task in tasks:
+        groups[task.key].append(task)
+    return list(groups.values())
 
 
 def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) -> FileBatch:
@@ -97,7 +108,7 @@ def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) ->
         key=pc.coalesce(keys, files["key"]),
         size=pc.coalesce(spread([copy.size for copy in made], pa.int64()), files["size"]),
         stats=pc.if_else(keys.is_valid(), stats, files["stats"]),
-        partition=_logical_partitions(files, spec),
+        partition=shown_partitions(files, spec),
         needs_copy=pa.repeat(False, len(files)),
         **{name: pa.nulls(len(files), files[name].type) for name in _OF_THE_ORIGINAL},
     )
@@ -114,14 +125,18 @@ def _partners(files: FileBatch) -> pa.Array:
     return pc.if_else(pc.or_(has_vector, has_vector.take(partners)), partners, None)
 
 
-def _vector(row: Mapping[str, Any]) -> DeletionVector | None:
+def vector_in(row: Mapping[str, Any]) -> DeletionVector | None:
+    """The deletion vector of one row of a `FileBatch`."""
     return DeletionVector(**{name: row[name] for name in _VECTOR}) if row.get("dv_id") else None
 
 
-def _logical_partitions(files: FileBatch, spec: CopySpec) -> pa.Array:
+def shown_partitions(files: FileBatch, spec: CopySpec) -> pa.Array:
+    """The `partition` column as the recipient gets it: under logical names, and masked."""
     logged = files.partitions()
-    texts = [
-        json.dumps({column.name: values.get(column.physical_name) for column in spec.partitions})
-        for values in map(orjson.loads, logged.dictionary.to_pylist())
-    ]
+    shown = cache(spec.presentation.partition_text)
+    with explained("a partition value"):
+        texts = [
+            json.dumps({c.name: shown(values.get(c.physical_name), c) for c in spec.partitions})
+            for values in map(orjson.loads, logged.dictionary.to_pylist())
+        ]
     return pa.array(texts, pa.string()).take(logged.indices)

@@ -97,17 +97,31 @@ def converted(values: pa.Array, column: Column, by_id: bool, calendar: Calendar)
     if not _IS_NESTED_AS[column.type](values.type):
         raise _mismatch(column, values.type)
     if column.type == "struct":
-        children = [conformed(values, child, by_id, calendar) for child in column.children]
-        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
-
-    values = pa.concat_arrays([values]) if values.offset else values
-    parts = [values.values] if column.type == "array" else [values.keys, values.items]
+        return with_parts(
+            values, [conformed(values, c, by_id, calendar) for c in column.children], kind
+        )
+    values, parts = parts_of(values)
     inner = [
         converted(part, child, by_id, calendar)
         for part, child in zip(parts, column.children, strict=True)
     ]
-    nested = pa.ListArray if column.type == "array" else pa.MapArray
-    return nested.from_arrays(values.offsets.cast(pa.int32()), *inner, kind, mask=values.is_null())
+    return with_parts(values, inner, kind)
+
+
+def parts_of(values: pa.Array) -> tuple[pa.Array, list[pa.Array]]:
+    """Structs, arrays or maps in a form for `with_parts`, and the values of their children."""
+    if pa.types.is_struct(values.type):
+        return values, values.flatten()
+    values = pa.concat_arrays([values]) if values.offset else values
+    return values, [values.keys, values.items] if pa.types.is_map(values.type) else [values.values]
+
+
+def with_parts(values: pa.Array, parts: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:
+    """The same structs, arrays or maps, with other values for their children."""
+    if pa.types.is_struct(kind):
+        return pa.StructArray.from_arrays(parts, fields=list(kind), mask=values.is_null())
+    nested = pa.MapArray if pa.types.is_map(kind) else pa.ListArray
+    return nested.from_arrays(values.offsets.cast(pa.int32()), *parts, kind, mask=values.is_null())
 
 
 def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:

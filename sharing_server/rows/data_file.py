@@ -85,7 +85,13 @@ def _unstored(column: Column, partition_value: pa.Scalar | None, count: int) -> 
     return nulls(count, column) if partition_value is None else pa.repeat(partition_value, count)
 
 
-def _mask(marked: BitMap64, start: int, count: int) -> pa.Array:
+def positions_among(marked: BitMap64, start: int, count: int) -> pa.Array:
+    """Which of so many rows are marked, counted from the first of them."""
     here = (marked & BitMap64(range(start, start + count))).to_array()
     positions = pa.Array.from_buffers(pa.int64(), len(here), [None, pa.py_buffer(here)])
-    return pc.inverse_permutation(pc.subtract(positions, start), max_index=count - 1).is_valid()
+    return pc.subtract(positions, start)
+
+
+def _mask(marked: BitMap64, start: int, count: int) -> pa.Array:
+    positions = positions_among(marked, start, count)
+    return pc.inverse_permutation(positions, max_index=count - 1).is_valid()

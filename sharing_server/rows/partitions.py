@@ -10,6 +10,7 @@ from sharing_server.delta.schema.arrow_types import arrow_type, arrow_value
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import parse_value
 from sharing_server.rows.faults import SchemaMismatch
+from sharing_server.rows.raw_values import date_text, time_text
 
 _YEAR_AND_REST = re.compile(r"([+-]?\d{4,6})(-\d\d-\d\d.*)", re.ASCII)
 _DAYS_IN_400_YEARS = 146_097
@@ -33,6 +34,17 @@ def partition_value(text: str | None, column: Column) -> pa.Scalar:
         return arrow_value(text, column).cast(kind)
     except (ValueError, OverflowError) as error:
         raise SchemaMismatch(f"its partition value for {column.name}: {error}") from None
+
+
+def partition_text(value: pa.Scalar) -> str | None:
+    """A string, date or timestamp as a partition value. A timestamp names its zone if it has one,
+    or readers would take their own."""
+    if not value.is_valid:
+        return None
+    if pa.types.is_timestamp(value.type):
+        text = time_text(value.value)
+        return f"{text}Z" if value.type.tz else text.replace("T", " ")
+    return date_text(value.value) if pa.types.is_date32(value.type) else value.as_py() or None
 
 
 def _in_any_year(year: int, rest: str, column: Column) -> pa.Scalar:

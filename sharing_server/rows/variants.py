@@ -4,6 +4,7 @@ Encoding"), so that each is its `metadata` and one `value`."""
 import struct
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,8 @@ Encoded = bytes | None
 """A value in the binary encoding. None if it is missing."""
 Keys = dict[bytes, int]
 """The field ids of one variant's metadata, by name."""
+
+_Bytes = TypeVar("_Bytes", bytes, memoryview)
 
 _NULL, _TRUE, _FALSE = b"\x00", b"\x04", b"\x08"
 _SHORT_STRING, _OBJECT, _ARRAY = 1, 2, 3
@@ -131,18 +134,23 @@ def _fields_of(encoded: bytes, keys: Keys) -> dict[bytes, bytes]:
     if encoded[0] & 3 != _OBJECT:
         raise TypeError("what is left of an object is not an object")
     header, names = encoded[0] >> 2, {id: name for name, id in keys.items()}
-    (count,), rest = _unpacked(encoded[1:], 1, 4 if header & 16 else 1)
-    ids, rest = _unpacked(rest, count, (header >> 2 & 3) + 1)
-    offsets, rest = _unpacked(rest, count + 1, (header & 3) + 1)
+    (count,), rest = unpacked(encoded[1:], 1, 4 if header & 16 else 1)
+    ids, rest = unpacked(rest, count, (header >> 2 & 3) + 1)
+    offsets, rest = unpacked(rest, count + 1, (header & 3) + 1)
     ends = dict(pairwise(sorted(offsets)))  # The values may lie in any order.
     return {names[id]: rest[start : ends[start]] for id, start in zip(ids, offsets, strict=False)}
 
 
 def _keys(metadata: bytes) -> Keys:
+    return {name: id for id, name in enumerate(field_names(metadata))}
+
+
+def field_names(metadata: bytes) -> list[bytes]:
+    """The dictionary in a variant's metadata."""
     size = (metadata[0] >> 6) + 1
-    (count,), rest = _unpacked(metadata[1:], 1, size)
-    offsets, names = _unpacked(rest, count + 1, size)
-    return {names[start:end]: id for id, (start, end) in enumerate(pairwise(offsets))}
+    (count,), rest = unpacked(metadata[1:], 1, size)
+    offsets, names = unpacked(rest, count + 1, size)
+    return [names[start:end] for start, end in pairwise(offsets)]
 
 
 def _parts(group: pa.StructArray) -> dict[str, pa.Array]:
@@ -157,10 +165,9 @@ def _packed(numbers: Iterable[int], size: int) -> bytes:
     return b"".join(number.to_bytes(size, "little") for number in numbers)
 
 
-def _unpacked(data: bytes, count: int, size: int) -> tuple[list[int], bytes]:
+def unpacked(data: _Bytes, count: int, size: int) -> tuple[list[int], _Bytes]:
     """Some unsigned integers, and the bytes after them."""
     if (end := count * size) > len(data):
         raise IndexError("it is cut short")
-    return [int.from_bytes(data[at : at + size], "little") for at in range(0, end, size)], data[
-        end:
-    ]
+    numbers = [int.from_bytes(data[at : at + size], "little") for at in range(0, end, size)]
+    return numbers, data[end:]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, date, datetime
 from functools import cached_property, wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -24,7 +24,9 @@ from sharing_server.errors import (
     Unsupported,
     VersionGone,
 )
+from sharing_server.policy import window
 from sharing_server.policy.policy import Policy
+from sharing_server.policy.refusal import inapplicable
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.spec import At
 from sharing_server.storage.folder import Folder
@@ -48,10 +50,23 @@ class GrantedTable:
     limits: RecipientLimits
     most_seconds: float | None = None
     """A shorter wait than the settings allow, for a caller that will ask again."""
+    today: date | None = None
+    """Set by `on_one_day`, for a table with a window."""
+    _policy: Policy | None = None
 
     @property
     def policy(self) -> Policy:
-        return self.grant.policy
+        return self._policy or self.grant.policy
+
+    def on_one_day(self, snapshot: Snapshot, day: str | None = None) -> "GrantedTable":
+        """With its window, if it has one, held still on today or on the day of an earlier scan."""
+        if self.grant.policy.window is None:
+            return self
+        today = date.fromisoformat(day) if day else window.today()
+        policy = self.grant.policy.on(today, snapshot.configuration)
+        if policy.redaction and self.rewriter is None:
+            raise inapplicable("window: on any but a partition column, it needs a rewriteLocation")
+        return replace(self, today=today, _policy=policy)
 
     @cached_property
     def delta_table(self) -> Table:
@@ -78,6 +93,7 @@ class GrantedTable:
         if isinstance(at, int):
             return await self.snapshot_again(at)
         latest = await self.whole_history(await self.latest_snapshot(at))
+        await self.require_shared_moment(latest, at)
         # Clients refresh URLs by asking again, so a moment must always mean the same version.
         if at > moment_of(await latest.times.of(latest.version)):
             raise await latest.times.after_latest(at)
@@ -115,12 +131,41 @@ class GrantedTable:
             )
         if last < first:
             raise InvalidRequest(f"The range ends at version {last}, before its start at {first}.")
-        self.policy.require_version(first)
+        (await self.policy_from(latest, first)).require_version(first)
         return await self.delta_table.history(latest, first, last)
 
     async def whole_history(self, latest: LatestSnapshot) -> LatestSnapshot:
         """The same snapshot, with all of its log listed, as it takes to look up a moment."""
         return await self.delta_table.history(latest, 0, latest.version)
+
+    async def policy_from(self, latest: LatestSnapshot, first: int | None) -> Policy:
+        """The policy for a read from a version on, with `historyWindow` as a start version.
+
+        That is the version that was the latest when the window began. Looking it up takes the
+        whole log, so it is left out where `first` is known to come later.
+        """
+        policy = self.policy
+        if policy.history_window is None:
+            return policy
+        since = datetime.now(UTC) - policy.history_window
+
+        async def is_inside(latest: LatestSnapshot) -> bool:
+            is_listed = first is not None and first in latest.log.listing.commits
+            return is_listed and moment_of(await latest.times.of(first or 0)) > since
+
+        if await is_inside(latest) or await is_inside(latest := await self.whole_history(latest)):
+            return policy
+        start = await latest.times.in_force_since(since)
+        return replace(policy, start_version=max(policy.start_version, start))
+
+    async def require_shared_moment(self, latest: LatestSnapshot, moment: datetime) -> None:
+        """Refuses a moment before `historyWindow`, even if the log does not reach back to it."""
+        length = self.policy.history_window
+        if length is not None and moment < datetime.now(UTC) - length:
+            policy = await self.policy_from(latest := await self.whole_history(latest), None)
+            start = policy.start_version
+            if start and moment < moment_of(await latest.times.of(start)):
+                policy.require_version(start - 1)
 
     def folders(self, latest: LatestSnapshot) -> list[Folder]:
         """Where the table's files may be: its own folder, and then its auxiliary ones."""
@@ -174,7 +219,7 @@ class GrantedTable:
             return None
         # A redaction names columns as the latest version does, which may have renamed them.
         may_be_renamed = last.configuration.mapped or last.log.listing.latest != last.version + 1
-        if self.policy.redaction and may_be_renamed:
+        if (self.policy.redaction or self.policy.window) and may_be_renamed:
             return None
         committed = moment_of(await last.times.of(last.version))
         is_beyond = (at > last.version if isinstance(at, int) else at > committed for at in points)

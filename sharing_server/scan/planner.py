@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import replace
 
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
-from sharing_server.delta.configuration import DELETION_VECTORS
+from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.policy.confinement import require_confined
-from sharing_server.scan import ranges
+from sharing_server.scan import ranges, redacted
 from sharing_server.scan.granted_table import (
     GrantedTable,
     require_same_table,
@@ -19,8 +19,15 @@ from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Reader, Requirements
 from sharing_server.scan.results import RangeScan, SnapshotScan, TableDescription
 from sharing_server.scan.snapshot_pages import select_page
-from sharing_server.scan.sources import Copies, choose_source
-from sharing_server.scan.spec import At, RangeCursor, ScanSpec, VersionRange
+from sharing_server.scan.sources import Copies, Originals, choose_source
+from sharing_server.scan.spec import (
+    At,
+    EarlierScan,
+    RangeCursor,
+    ScanSpec,
+    SnapshotCursor,
+    VersionRange,
+)
 
 
 @with_deadline_and_retry
@@ -39,21 +46,27 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
     else:
         snapshot = await table.snapshot(spec.at)
     configuration = snapshot.configuration
+    day = earlier.today if isinstance(earlier, SnapshotCursor | EarlierScan) else None
+    table = table.on_one_day(snapshot, day)
+    today = table.today.isoformat() if table.today else None
 
     # 2. Replay the log, and keep the files that the recipient may have.
     files = await authorised_files(table, snapshot)
 
     # 3. Choose originals or copies. From here on, hidden columns and rows are out of sight.
     needed = Requirements([configuration], files.has_deletion_vectors())
-    source = choose_source(table, snapshot.latest, needed, reader)
-    candidates = await source.candidates(files, configuration)
+    source = choose_source(table, snapshot.latest, needed, reader, are_live=snapshot.is_current)
+    ids = IdOrder(reader.id_algorithm(source.requirements))
+    if isinstance(source, Copies) and table.policy.redaction:
+        candidates = await redacted.candidates(source, files, configuration, spec, ids)
+    else:
+        candidates = await source.candidates(files, configuration)
 
     # 4. Skip files by the predicate, stop at the limit, and cut out one page.
-    ids = IdOrder(reader.id_algorithm(source.requirements))
     (selected, next_page), totals = await table.limits.compute(
         lambda: (
             select_page(candidates, spec, ids, configuration.id, snapshot.version),
-            candidates.files.totals(),
+            candidates.totals(),
         )
     )
 
@@ -68,7 +81,8 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
         snapshot.version,
         None if spec.at is None else await snapshot.timestamp(),
         source.shown(configuration),
-        next_page,
+        next_page and replace(next_page, today=today),
+        today,
         _totals=totals,
         _selected=selected,
         _files=ready,
@@ -78,14 +92,16 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
 @with_deadline_and_retry
 async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> RangeScan:
     """What a range of commits added and removed, or its change feed."""
-    asked, policy = spec.at, table.policy
+    asked = spec.at
     assert isinstance(asked, VersionRange)
-    policy.require_history()
+    table.policy.require_history()
     table.require_url_access()
 
     # 1. Fix the first and last version. Ones that the policy does not share are refused.
     start = spec.after or (RangeCursor.at_start_of(spec.fixed) if spec.fixed else None)
     latest, cursor = await ranges.resolve(table, asked, start)
+    policy = await table.policy_from(latest, cursor.first)
+    policy.require_version(cursor.first)
 
     # 2. Read the commits: all of them, or of a long range only those of this page.
     part = await read_part(latest, cursor, asked, spec.page_size, policy)
@@ -125,23 +141,29 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
 async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableDescription:
     """What a scan of a version would say of the table. Files are loaded only if they matter."""
     snapshot = await table.snapshot(at)
-    configuration = snapshot.configuration
-    has_vectors = (
-        configuration.may_have_deletion_vectors
-        and not reader.has(DELETION_VECTORS)
-        and (await _in_partitions(table, snapshot)).has_deletion_vectors()
-    )
-    needed = Requirements([configuration], has_vectors)
-    source = choose_source(table, snapshot.latest, needed, reader)
+    table, configuration = table.on_one_day(snapshot), snapshot.configuration
+    source = await _source_without_files(table, snapshot, reader)
     if isinstance(source, Copies):
         files = await authorised_files(table, snapshot)
-        totals = (await source.candidates(files, configuration)).files.totals()
-    elif table.policy.partition_filter:
+        if table.policy.redaction:
+            totals = await redacted.totals(source, files, configuration)
+        else:
+            totals = (await source.candidates(files, configuration)).totals()
+    elif table.policy.limits_partitions:
         totals = (await _in_partitions(table, snapshot)).totals()
     else:
         totals = await snapshot.totals()
     shown = source.shown(configuration)
     return TableDescription(snapshot.version, shown, source.requirements, totals)
+
+
+@with_deadline_and_retry
+async def shown_configuration(table: GrantedTable, reader: Reader) -> TableConfiguration:
+    """The latest version's protocol and metadata as the recipient sees them, or the refusal that
+    a scan would meet. It makes no copies."""
+    snapshot = await table.snapshot(None)
+    source = await _source_without_files(table.on_one_day(snapshot), snapshot, reader)
+    return source.shown(snapshot.configuration)
 
 
 async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
@@ -151,8 +173,23 @@ async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
     return files
 
 
+async def _source_without_files(
+    table: GrantedTable, snapshot: Snapshot, reader: Reader
+) -> Originals:
+    """Loads the files only if the choice turns on whether one has a deletion vector."""
+    has_vectors = (
+        snapshot.configuration.may_have_deletion_vectors
+        and not reader.has(DELETION_VECTORS)
+        and (await _in_partitions(table, snapshot)).has_deletion_vectors()
+    )
+    needed = Requirements([snapshot.configuration], has_vectors)
+    return choose_source(table, snapshot.latest, needed, reader, are_live=snapshot.is_current)
+
+
 async def _in_partitions(table: GrantedTable, snapshot: Snapshot) -> FileSet:
-    files, allowed = await snapshot.files(), table.policy.partition_filter
-    if not allowed:
+    files, policy = await snapshot.files(), table.policy
+    if not policy.limits_partitions:
         return files
-    return await asyncio.to_thread(files.where, lambda b: allowed.mask(b, snapshot.configuration))
+    return await asyncio.to_thread(
+        files.where, lambda batch: policy.partition_mask(batch, snapshot.configuration)
+    )

@@ -86,7 +86,7 @@ async def read_part(
 ) -> WholeRange:
     async def read(first: int, last: int) -> list[Change]:
         # A second remove of a file would expose rows from before the start.
-        doubt = policy.start_version > 0
+        doubt = policy.start_version > 0 or policy.history_window is not None
         return await read_changes(
             latest, first, last, change_feed=asked.change_feed, doubt_removes=doubt
         )

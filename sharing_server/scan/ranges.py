@@ -29,6 +29,7 @@ async def resolve(
         if isinstance(start, datetime) or isinstance(end, datetime):
             latest = await table.whole_history(latest)
         if isinstance(start, datetime):
+            await table.require_shared_moment(latest, start)
             start = await latest.times.first_from(start)
         if isinstance(end, datetime):
             end = await latest.times.last_until(end)

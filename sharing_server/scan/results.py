@@ -22,7 +22,8 @@ class TableDescription:
     version: int
     configuration: TableConfiguration
     requirements: Requirements
-    totals: Totals
+    totals: Totals | None
+    """None if only copies could tell, and there are too many to make for that alone."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class SnapshotScan(Scan):
     configuration: TableConfiguration
     """As the recipient sees it, and as the files follow it."""
     next_page: SnapshotCursor | None
-    _totals: Totals
+    today: str | None
+    """The date that the table's window goes by, if it has one."""
+    _totals: Totals | None
     _selected: FileSet
     _files: FileSet
 
@@ -62,8 +65,11 @@ class SnapshotScan(Scan):
                 part = MaskedBatch(FileBatch(part.pick(part.batch.rows)))
             yield MaskedBatch(with_visible_stats(part.batch, self.configuration.schema), part.mask)
 
-    def totals(self) -> Totals:
-        """Of all that the recipient may see of the version, whatever the hints."""
+    def totals(self) -> Totals | None:
+        """Of all that the recipient may see of the version, whatever the hints.
+
+        None if that would take copies which the scan itself does not need.
+        """
         return self._totals
 
     def fingerprint(self) -> str:

@@ -20,7 +20,7 @@ def select_page(
         if cursor.until is not None:
             files = ids.until(files, cursor.until)
     else:
-        files, cursor = _all_pages(among, spec, ids, SnapshotCursor(table_id, version))
+        files, cursor = all_pages(among, spec, ids, SnapshotCursor(table_id, version))
     most = min(spec.page_size or _MOST_FILES_TO_SORT, rows_that_fit(files))
     if spec.page_size is None and len(files) > most:
         # One long reply need not be in order, and is far cheaper if not.
@@ -31,7 +31,7 @@ def select_page(
     return page, replace(cursor, after=ids.last_id(page)) if has_more else None
 
 
-def _all_pages(
+def all_pages(
     among: Candidates, spec: ScanSpec, ids: IdOrder, start: SnapshotCursor
 ) -> tuple[FileSet, SnapshotCursor]:
     """The files of all pages, and the cursor before the first."""

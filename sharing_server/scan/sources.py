@@ -3,14 +3,20 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import FileBatch
-from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals
 from sharing_server.delta.changes import Change
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.arrow_types import arrow_type
+from sharing_server.delta.skipping.evaluation import skip_files
 from sharing_server.delta.snapshot import LatestSnapshot
-from sharing_server.rewrite.spec import CopySpec, copy_spec_for
+from sharing_server.rewrite.erasure import require_unvacuumed
+from sharing_server.rewrite.spec import FEATURE_OF_TYPE, CopySpec, copy_spec_for
 from sharing_server.rewrite.tasks import CopyTask, tasks_of, with_copies, with_copy_ids
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.reader import Reader, Requirements
@@ -18,6 +24,7 @@ from sharing_server.storage.folder import Folder
 
 _FEW_FILES = 100
 _FEW_BYTES = 256 << 20
+_WORTH_THE_LATEST_FILES = 1000
 
 _Batches = Sequence[tuple[FileBatch, TableConfiguration]]
 
@@ -31,6 +38,11 @@ class Candidates:
     """What their statistics and partition values follow."""
     are_ready: bool = True
     """False if some of them only stand for copies that are yet to be made."""
+    are_all: bool = True
+    """False if they are only those that one scan could select."""
+
+    def totals(self) -> Totals | None:
+        return self.files.totals() if self.are_all else None
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,11 @@ class Originals:
 class Copies(Originals):
     """Gives a plain table: copies of the files that need one, and metadata to match."""
 
+    simplified: frozenset[str] = frozenset()
+    """The types that are replaced by simpler ones."""
+    are_live: bool = False
+    """Whether the files are of the table's current version, which no vacuum touches."""
+
     @property
     def folders(self) -> list[Folder]:
         assert self.table.rewriter
@@ -75,16 +92,16 @@ class Copies(Originals):
         return self.spec(configuration).configuration
 
     def spec(self, configuration: TableConfiguration) -> CopySpec:
-        return copy_spec_for(configuration, self.latest.configuration, self.table.policy.redaction)
+        latest, redaction = self.latest.configuration, self.table.policy.redaction
+        return copy_spec_for(configuration, latest, redaction, self.simplified)
 
     async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
-        """Copies all files first under a redaction, so that hints and totals tell of nothing
-        hidden. A large table that is only being converted is copied as far as it is asked for."""
-        batches = await asyncio.to_thread(self.with_copy_ids, files, configuration)
-        files = FileSet(map(MaskedBatch, batches))
-        work = files.where(lambda batch: batch["needs_copy"]).totals()
-        is_small = work.files <= _FEW_FILES and work.size <= _FEW_BYTES
-        if self.table.policy.redaction or is_small:
+        """A large table that is only being converted is copied as far as it is asked for.
+
+        For doing that under a redaction, see `redacted.py`.
+        """
+        files = await self.identified(files, configuration)
+        if self.table.policy.redaction or is_little_work(files):
             return Candidates(await self.ready(files, configuration), self.shown(configuration))
         return Candidates(files, configuration, are_ready=False)
 
@@ -99,16 +116,39 @@ class Copies(Originals):
     async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
         def identify(change: Change) -> tuple[FileBatch, TableConfiguration]:
             spec = self.spec(change.configuration)
-            return with_copy_ids(change.files, spec, change_feed=change_feed), change.configuration
+            files = with_copy_ids(change.files, spec, change_feed=change_feed)
+            # Of a changed vector, the copy has rows that the statistics may no longer count.
+            keep = pc.or_(_might_pass(change.files, spec), files["partner"].is_valid())
+            return FileBatch(files.rows.filter(keep)), change.configuration
 
         batches = await self._copied(await asyncio.to_thread(lambda: [*map(identify, changes)]))
+        shown = [self.shown(change.configuration) for change in changes]
+        # A change of what is hidden is none for the recipient.
+        is_news = [True, *(old.metadata != new.metadata for old, new in pairwise(shown))]
+        is_plain = not self.table.policy.redaction
         return [
-            replace(change, files=batch, configuration=self.shown(change.configuration))
-            for change, batch in zip(changes, batches, strict=True)
+            replace(
+                change,
+                files=batch,
+                configuration=configuration,
+                changes_metadata=change.changes_metadata and (differs or is_plain),
+            )
+            for change, batch, configuration, differs in zip(
+                changes, batches, shown, is_news, strict=True
+            )
         ]
 
+    async def identified(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
+        batches = await asyncio.to_thread(self.with_copy_ids, files, configuration)
+        return FileSet(map(MaskedBatch, batches))
+
     def with_copy_ids(self, files: FileSet, configuration: TableConfiguration) -> list[FileBatch]:
-        batches, spec = (FileBatch(p.pick(p.batch.rows)) for p in files), self.spec(configuration)
+        """Leaves out the files that are known to have no row that the filter keeps."""
+        spec = self.spec(configuration)
+        files = (
+            skip_files(files, spec.row_predicate, configuration) if spec.row_predicate else files
+        )
+        batches = (FileBatch(part.pick(part.batch.rows)) for part in files)
         return [with_copy_ids(batch, spec, change_feed=False) for batch in batches]
 
     def tasks(self, batches: _Batches) -> list[CopyTask]:
@@ -118,23 +158,68 @@ class Copies(Originals):
         rewriter, seconds = self.table.rewriter, self.table.settings.rewrite_wait_seconds
         assert rewriter
         tasks = await asyncio.to_thread(self.tasks, batches)
-        copies = await rewriter.copies(tasks, self.table.folders(self.latest), seconds or None)
+        sources = self.table.folders(self.latest)
+        if doubtful := await self._possibly_vacuumed(tasks):
+            store = await rewriter.store(rewriter.store_name(sources))
+            await require_unvacuumed(doubtful, sources, store)
+        copies = await rewriter.copies(tasks, sources, seconds or None)
         return await asyncio.to_thread(
             lambda: [with_copies(files, self.spec(at), copies) for files, at in batches]
         )
 
+    async def _possibly_vacuumed(self, tasks: list[CopyTask]) -> list[CopyTask]:
+        if self.are_live:
+            return []
+        if len(tasks) < _WORTH_THE_LATEST_FILES or not self.latest.is_current:
+            return tasks
+        live = await self.latest.log.files(self.latest.version)
+
+        def without_live_files() -> list[CopyTask]:
+            keys = pa.array([task.key for task in tasks], pa.string())
+            both = live.where(lambda batch: pc.is_in(batch["key"], keys))
+            safe = {key for part in both for key in part.pick(part.batch["key"]).to_pylist()}
+            return [task for task in tasks if task.key not in safe]
+
+        return await asyncio.to_thread(without_live_files)
+
+
+def is_little_work(identified: FileSet) -> bool:
+    work = identified.where(lambda batch: batch["needs_copy"]).totals()
+    return work.files <= _FEW_FILES and work.size <= _FEW_BYTES
+
 
 def choose_source(
-    table: GrantedTable, latest: LatestSnapshot, needed: Requirements, reader: Reader
+    table: GrantedTable,
+    latest: LatestSnapshot,
+    needed: Requirements,
+    reader: Reader,
+    *,
+    are_live: bool = False,
 ) -> Originals:
     """Originals for a reader that can read them and may, and otherwise copies, or a refusal."""
     redaction = table.policy.redaction
     if not redaction and not (table.rewriter and reader.lacks(needed)):
         reader.require(needed)
         return Originals(table, latest, needed)
-    specs = [copy_spec_for(each, latest.configuration, redaction) for each in needed.configurations]
+    simplified = frozenset(
+        type
+        for type, feature in FEATURE_OF_TYPE.items()
+        if table.grant.table.options.simplify_types and not reader.has(feature)
+    )
+    copies = Copies(table, latest, needed, simplified, are_live)
+    specs = [*map(copies.spec, needed.configurations)]
     if redaction or reader.features is not None:
         for column in (column for spec in specs for column in spec.columns):
             arrow_type(column)  # Refuses a type that no copy can hold, for whatever reader.
     reader.require(of_copies := Requirements([spec.configuration for spec in specs]))
-    return Copies(table, latest, of_copies)
+    return replace(copies, requirements=of_copies)
+
+
+def _might_pass(files: FileBatch, spec: CopySpec) -> pa.Array:
+    """Which files might hold a row that the filter keeps."""
+    parts = [MaskedBatch(files)]
+    if spec.row_predicate:
+        parts = [*skip_files(FileSet(parts), spec.row_predicate, spec.source)]
+    if parts and parts[0].mask is not None:
+        return parts[0].mask
+    return pa.repeat(bool(parts), len(files))

@@ -1,9 +1,9 @@
 """What a scan is asked for, as plain values. None of them says anything about access."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import Enum, auto
-from typing import Self
+from typing import Any, Self
 
 from sharing_server.delta.skipping.predicate import Predicate
 
@@ -44,6 +44,8 @@ class SnapshotCursor:
     """The id at which the limit was met."""
     hinted: bool = True
     """False if the first page ignored the predicate, so that the others must too."""
+    today: str | None = None
+    """For a table with a window, the date of the first page, so that midnight moves no row."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,13 @@ class EarlierScan:
     version: int
     files: str | None
     """The fingerprint of its files; None if it had more than one page."""
+    today: str | None = field(default=None, kw_only=True)
+    """As in `SnapshotCursor`."""
+
+
+def claims_of(value: SnapshotCursor | EarlierScan) -> dict[str, Any]:
+    """What a token holds of it. Replicas of the first release would fail on a `today`."""
+    return {name: each for name, each in asdict(value).items() if name != "today" or each}
 
 
 @dataclass(frozen=True)
@@ -100,3 +109,9 @@ class ScanSpec:
     after: SnapshotCursor | RangeCursor | None = None
     refresh_of: EarlierScan | None = None
     fixed: FixedVersions | None = None
+
+    @property
+    def narrows(self) -> bool:
+        """Whether it may select fewer than all of a version's files."""
+        hints = (self.predicate, self.partition_predicate, self.limit, self.page_size, self.after)
+        return any(each is not None for each in hints)

@@ -32,11 +32,24 @@ async def first_version_from(table: GrantedTable, moment: datetime) -> int:
 
     async def find() -> int:
         latest = await table.whole_history(await table.latest_snapshot(moment))
-        return await latest.times.first_from(moment)
+        await table.require_shared_moment(latest, moment)
+        version = await latest.times.first_from(moment)
+        (await table.policy_from(latest, version)).require_version(version)
+        return version
 
     table.policy.require_history()
-    table.policy.require_version(version := await table.attempt(find))
-    return version
+    return await table.attempt(find)
+
+
+async def earliest_version(table: GrantedTable) -> int | None:
+    """The earliest that is both shared and still in the log. None if history is not shared."""
+
+    async def find() -> int:
+        latest = await table.whole_history(await table.latest_snapshot())
+        in_the_log = latest.log.listing.unbroken_from(latest.version)
+        return max(in_the_log, (await table.policy_from(latest, None)).start_version)
+
+    return await table.attempt(find) if table.policy.history_shared else None
 
 
 async def fix_versions(

@@ -45,8 +45,8 @@ async def test_copies_are_made_and_pruned(provider, capsys):
     provider.add("acme", 1)
     files = ConfigFiles.open(provider.path)
     state = ServerState.build(files.settings, files.recipients, Keyring(["k"]))
-    works = {str(target): await prewarm(target) for target in await copy_targets(state)}
-    await (job := works["s.d.t for acme"].job).task
-    assert (len(job.copies), works["other.d.t"].job) == (2, None)
+    outcomes = prewarm(await copy_targets(state), progress=lambda *_: None)
+    files = {str(target): outcome.files async for target, outcome in outcomes}
+    assert files == {"s.d.t for acme": 2, "other.d.t": 0}
     assert (await prune_copies(state)).counts == {"kept": 2}
     assert capsys.readouterr() == ("", "")

@@ -199,7 +199,10 @@ def test_every_key_is_documented():
 @pytest.mark.parametrize(
     ("key", "advice"),
     [
-        *((key, "known: ") for key in ("allowColumns", "showColumns", "unhideColumns", "columns")),
+        *(
+            (key, "known: ")
+            for key in ("allowColumns", "showColumns", "unhideColumns", "unmaskColumns")
+        ),
         *(
             (key, "known: ")
             for key in ("keepDeletedRows", "endVersion", "historyUnshared", "cdfDisabled")

@@ -9,10 +9,10 @@ import requests
 import yaml
 
 from sharing_server.follow import changes
-from sharing_server.follow.json_lines import write_rows
 from sharing_server.follow.mirror import Mirror
 from sharing_server.follow.mirror_table import MirrorTable
 from sharing_server.follow.remote import Remote
+from sharing_server.rows.json_lines import write_rows
 from tests.support.logs import Log, field, metadata, protocol, remove
 from tests.support.rows import deltalake_rows, printed
 from tests.support.servers import DELTA, Server, config_of

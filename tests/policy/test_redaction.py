@@ -12,9 +12,10 @@ import requests
 from deltalake import DeltaTable, write_deltalake
 
 from tests.support.features import HIDES, SECRET, People
+from tests.support.leaks import all_obtainable
 from tests.support.logs import CHANGE_FEED, Log, field, mapped, metadata, protocol
 from tests.support.rows import column, deltalake_rows
-from tests.support.servers import DELTA, PARQUET, pages
+from tests.support.servers import DELTA, pages
 
 both_formats = pytest.mark.parametrize("use_delta_format", [False, True])
 
@@ -35,29 +36,6 @@ def restricted(provider):
         return provider.serve(rewriteLocation="copies").with_token(token)
 
     return restricted
-
-
-def all_obtainable(caller, versions):
-    """The bytes of every reply and every file, and the values in those, decompressed."""
-    answers = [caller.get("/shares/s/all-tables")]
-    for format in (PARQUET, DELTA):
-        for at in ({}, *({"version": version} for version in versions)):
-            answers += [caller.metadata("t", format, **at), caller.query("t", format, **at)]
-        for start in versions[:-1]:
-            answers.append(
-                caller.query("t", format, startingVersion=start, includeHistoricalProtocol=True)
-            )
-            for history in (True, False):
-                answers.append(
-                    caller.changes(
-                        "t", format, startingVersion=start, includeHistoricalMetadata=history
-                    )
-                )
-    found = [f"{answer.headers}{answer.text}".encode() for answer in answers]
-    for url in {file["url"] for answer in answers if answer.status == 200 for file in answer.files}:
-        data = requests.get(url).content
-        found += [data, repr(pq.read_table(io.BytesIO(data)).to_pylist()).encode()]
-    return b"".join(found)
 
 
 def test_no_byte_that_a_recipient_can_obtain_holds_a_secret(restricted, serve, provider):

@@ -14,7 +14,7 @@ from tests.support.servers import DELTA, config_of, pages, route
 
 ASYNC = f"{DELTA};asyncquery=true"
 LOADING = "sharing_server.delta.log.delta_log.DeltaLog.files"
-COPYING = "sharing_server.rewrite.rewriter.make_copy"
+COPYING = "sharing_server.rewrite.rewriter.make_copies"
 
 
 def impatiently(flag, name):

@@ -49,16 +49,16 @@ async def test_many_askers_share_the_work_which_outlasts_their_deadline(
     in_process, tmp_path, monkeypatch
 ):
     made, running, may_go_on = [], [], asyncio.Event()
-    make_copy = rewriter.make_copy
+    make_copies = rewriter.make_copies
 
-    async def slowly(order, *rest):
-        made.append(order.id)
+    async def slowly(tasks, *rest):
+        made.extend(task.id for task in tasks)
         running.append(len(made) - len(stored(tmp_path, "manifests")))
         if len(made) > 1:
             await may_go_on.wait()
-        return await make_copy(order, *rest)
+        return await make_copies(tasks, *rest)
 
-    monkeypatch.setattr(rewriter, "make_copy", slowly)
+    monkeypatch.setattr(rewriter, "make_copies", slowly)
     client = await in_process(
         {"t": masked_table(tmp_path / "t", 4, 2)}, rewriteWaitSeconds=0.2, **SETTINGS
     )

@@ -1,5 +1,6 @@
 """`rows/` gives the values that Spark reads from the same table directly."""
 
+import io
 import json
 
 import pyarrow.parquet as pq
@@ -148,3 +149,26 @@ def test_a_user_defined_type(table, serve, tmp_path):
     vectors = [(1, Vectors.dense(1, 2)), (2, Vectors.sparse(9, {3: 0.5})), (3, None)]
     table.spark.createDataFrame(vectors, ["id", "v"]).write.format("delta").save(str(table))
     require_alike_everywhere(table, serve, tmp_path, mirrored=False)
+
+
+@pytest.mark.parametrize("is_shredded", [False, True])
+def test_variants_as_json_are_what_spark_makes_of_them(table, serve, is_shredded):
+    documents = [
+        '{"b":[1,-300,7e40,1.25,null],"a":{"é\\n":true}}',
+        '"text"',
+        "null",
+        f'["{"x" * 99}"]',
+    ]
+    settings = {"enableVariantShredding": "true"} if is_shredded else {}
+    table.create(columns="id BIGINT, v VARIANT, at TIMESTAMP_NTZ", **settings)
+    frame = table.spark.createDataFrame([*enumerate([*documents, None])], "id BIGINT, text STRING")
+    frame = frame.selectExpr("id", "parse_json(text) v", "TIMESTAMP_NTZ '1500-02-03 04:05:06' at")
+    frame.write.format("delta").mode("append").save(str(table))
+    server = serve({"t": {"location": table, "simplifyTypes": True}}, rewriteLocation="copies")
+    files = (io.BytesIO(requests.get(file["url"]).content) for file in server.query().files)
+    ours = [row for file in files for row in pq.read_table(file).to_pylist()]
+    theirs = table.read().selectExpr("id", "to_json(v)").collect()
+    assert {r["id"]: r["v"] and json.loads(r["v"]) for r in ours} == {
+        i: v and json.loads(v) for i, v in theirs
+    }
+    assert {row["at"].isoformat() for row in ours} == {"1500-02-03T04:05:06+00:00"}

@@ -95,7 +95,7 @@ class IndexDisk:
 
     def _cleared(self, size: int, spared: Path) -> int:
         """The room that there is, once there is enough or nothing more to delete."""
-        entries = sorted((*_use_of(folder), folder) for folder in self.root.glob("*/*/*/"))
+        entries = sorted((*use_of(folder), folder) for folder in self.root.glob("*/*/*/"))
         room = self.max_bytes - sum(used for _, used, _ in entries)
         for _, used, folder in entries:
             if room < size and folder != spared:
@@ -104,7 +104,7 @@ class IndexDisk:
         return room
 
 
-def _use_of(folder: Path) -> tuple[float, int]:
+def use_of(folder: Path) -> tuple[float, int]:
     """When an entry was last used, and its bytes. Another worker may be deleting it."""
     with suppress(OSError), os.scandir(folder) as files:
         return folder.stat().st_mtime, sum(file.stat().st_size for file in files)

@@ -16,7 +16,8 @@ import orjson
 from filelock import FileLock, Timeout
 
 from sharing_server.delta.actions.file_batch import FileBatch, Summary
-from sharing_server.delta.index.disk import IndexDisk
+from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.index.disk import IndexDisk, use_of
 from sharing_server.delta.index.segment import Segment
 from sharing_server.storage.folder import FileInfo
 from sharing_server.storage.location import Location
@@ -31,6 +32,10 @@ def identity_of(file: FileInfo) -> str:
     return ascii((file.name, file.size, file.modified_ms, file.tag, file.changed_ns))
 
 
+def _name_of(value: object) -> str:
+    return sha256(ascii(value).encode()).hexdigest()[:32]
+
+
 @dataclass(frozen=True)
 class Sources:
     """What an entry is made from. It is named by this, so it cannot be out of date."""
@@ -43,8 +48,7 @@ class Sources:
     @property
     def names(self) -> tuple[str, str]:
         files = [identity_of(each) for each in self.files]
-        table, entry = (ascii(each).encode() for each in (str(self.table), (files, self.context)))
-        return sha256(table).hexdigest()[:32], sha256(entry).hexdigest()[:32]
+        return _name_of(str(self.table)), _name_of((files, self.context))
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ class Index:
     """The entries under one folder. Without a folder or any bytes to use, it keeps nothing."""
 
     def __init__(self, root: Path | None = None, max_bytes: int = 0) -> None:
+        self._root = root
         self._disk = IndexDisk(root, max_bytes) if root and max_bytes else None
 
     def spilled(self, batch: FileBatch) -> FileBatch:
@@ -85,6 +90,22 @@ class Index:
         for batch in entry.batches:
             if self._disk and isinstance(batch, Segment) and batch.path:
                 await asyncio.to_thread(self._disk.discard, batch.path)
+
+    def purge(self, table: Location, live: FileSet) -> tuple[int, int]:
+        """Deletes each of a table's entries that tells of any file but the live ones, and gives
+        how many those were, and their bytes. Blocks."""
+        if self._root is None:
+            return 0, 0
+        disk = self._disk or IndexDisk(self._root, 0)  # It may have been switched off since.
+        whole = {p.batch.path for p in live if isinstance(p.batch, Segment) and p.mask is None}
+        entries = size = 0
+        for folder in self._root.glob(f"*/{_name_of(str(table))}/*/"):
+            entry = _opened(disk, folder)
+            paths = {b.path for b in entry.batches if isinstance(b, Segment)} if entry else None
+            if not paths or not paths <= whole or any(folder.glob("*.tmp")):
+                entries, size = entries + 1, size + use_of(folder)[1]
+                shutil.rmtree(folder)
+        return entries, size
 
     async def entry(self, sources: Sources, build: Callable[[Draft], Awaitable[Entry]]) -> Entry:
         if (disk := self._disk) is None:

@@ -61,11 +61,13 @@ class CommitTimes:
 
     async def last_until(self, moment: datetime) -> int:
         """The last version committed at or before a moment."""
-        versions = await self._candidates(moment)
-        version = await self._first_where(versions, moment, inclusive=False) - 1
-        if version < self._earliest:
+        if (version := await self._first_after(moment) - 1) < self._earliest:
             raise await self._before_earliest(moment)
         return version
+
+    async def in_force_since(self, moment: datetime) -> int:
+        """The earliest version that can be read and was the latest at some time since a moment."""
+        return max(self._earliest, await self._first_after(moment) - 1)
 
     async def after_latest(self, moment: datetime) -> InvalidRequest:
         latest = self._log.latest
@@ -91,6 +93,9 @@ class CommitTimes:
         if moment >= await self._moment(int(since)):
             return range(int(since), versions.stop)
         return range(versions.start, int(since))
+
+    async def _first_after(self, moment: datetime) -> int:
+        return await self._first_where(await self._candidates(moment), moment, inclusive=False)
 
     async def _first_where(self, versions: range, moment: datetime, *, inclusive: bool) -> int:
         low, high = versions.start, versions.stop

@@ -30,6 +30,15 @@ class Column:
     def physical_name(self) -> str:
         return self.physical_path[-1]
 
+    @property
+    def type_text(self) -> str:
+        """Its type for people, such as decimal(10,2) or array<string>."""
+        if self.type == "struct":
+            return f"struct<{', '.join(f'{c.name}: {c.type_text}' for c in self.children)}>"
+        if self.children:
+            return f"{self.type}<{', '.join(child.type_text for child in self.children)}>"
+        return f"{self.type}({self.parameters}" if self.parameters else self.type
+
     def walk(self) -> Iterator["Column"]:
         yield self
         for child in self.children:

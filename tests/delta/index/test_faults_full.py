@@ -88,9 +88,9 @@ def test_damage_on_a_disk_that_has_become_read_only(serve, log, index):
 
 
 def hold_copies(held, waiting):
-    held_while(held, "sharing_server.rewrite.rewriter.make_copy")
-    make_copy = rewriter.make_copy
-    rewriter.make_copy = lambda *arguments: waiting.touch() or make_copy(*arguments)
+    held_while(held, "sharing_server.rewrite.rewriter.make_copies")
+    make_copies = rewriter.make_copies
+    rewriter.make_copies = lambda *arguments: waiting.touch() or make_copies(*arguments)
 
 
 def test_harm_while_a_query_waits_for_copies(serve, index, tmp_path):

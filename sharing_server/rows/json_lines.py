@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import orjson
 import pyarrow as pa
 
-from sharing_server.follow.raw_values import date_text, raw, time_text
+from sharing_server.rows.raw_values import date_text, raw, time_text
 
 Convert = Callable[[Any], Any]
 

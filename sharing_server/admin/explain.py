@@ -1,0 +1,181 @@
+"""What one recipient gets of one table, and why. It reads as that recipient would."""
+
+import asyncio
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.admin.lookup import shared_table
+from sharing_server.admin.readers import SPARK, obstacles_by_client
+from sharing_server.config.values import PROPERTY, duration_text
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.statistics.json_stats import read_fields
+from sharing_server.errors import Forbidden
+from sharing_server.policy.column_names import Path, dotted_names
+from sharing_server.policy.policy import Policy, unrestricted
+from sharing_server.policy.redaction import Redaction
+from sharing_server.policy.row_filter import RowFilter
+from sharing_server.policy.window import today
+from sharing_server.rows.json_lines import write_rows
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.planner import describe, plan_snapshot
+from sharing_server.scan.results import SnapshotScan
+from sharing_server.scan.rows import ScanRows
+from sharing_server.scan.spec import ScanSpec
+from sharing_server.scan.versions import earliest_version
+from sharing_server.state import ServerState
+
+MOST_ROWS = 1000
+_SAMPLE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class ColumnFate:
+    """What becomes of one column or field."""
+
+    name: str
+    type: str
+    """As the recipient gets it, if it does."""
+    mask: str | None = None
+    hidden_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The size of one version. `rows` is None where a file's statistics do not say."""
+
+    files: int
+    bytes: int
+    rows: int | None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """One recipient's part of one table's latest version."""
+
+    table: str
+    recipient: str
+    version: int
+    columns: list[ColumnFate]
+    partition_filter: dict[str, Sequence[str]]
+    row_filter: str | None
+    """With the recipient's values in the place of its properties."""
+    window: str | None
+    earliest_version: int | None
+    """None if history is not shared."""
+    history_window: str | None
+    gets_copies: bool
+    counts: Counts | None
+    """None if there are many copies, and they have yet to be made."""
+    table_counts: Counts
+    clients: dict[str, str | None]
+    """Why each cannot read it, or None if it can."""
+    sample: list[bytes]
+    """Each row as JSON."""
+
+
+async def explain(state: ServerState, recipient: Recipient, name: str, rows: int) -> Explanation:
+    shared = await shared_table(state, name)
+    if shared.share.lower() not in recipient.shares:
+        raise Forbidden(
+            f"{recipient.name} gets nothing of {shared}: it lacks the share {shared.share}"
+        )
+    if lacking := missing_properties(shared.options.properties_used, recipient):
+        raise Forbidden(f"{recipient.name} gets nothing of {shared}: it lacks {lacking}")
+    grant = await recipient.grant(shared.share, shared.schema, shared.name)
+    return await explain_table(state.granted_table(grant).without_deadline(), rows)
+
+
+async def explain_table(table: GrantedTable, rows: int) -> Explanation:
+    grant, shared = table.grant, table.grant.table
+    by_url = replace(shared, options=shared.options.model_copy(update={"access_modes": ("url",)}))
+    table = replace(table, grant=replace(grant, table=by_url))
+    whole = replace(table, grant=replace(table.grant, policy=unrestricted(shared.options)))
+    original = await plan_snapshot(whole, ScanSpec(), SPARK)
+    about = await describe(table, None, SPARK)
+    scan = await plan_snapshot(table, ScanSpec(limit=None if about.totals else rows), SPARK)
+
+    policy, redaction = grant.policy, grant.policy.redaction
+    window = policy.window and replace(policy.window, today=today())
+    length = policy.history_window
+    return Explanation(
+        str(shared),
+        grant.recipient.name,
+        scan.version,
+        _fates(policy, original.configuration),
+        dict(policy.partition_filter.allowed),
+        _filled_in(redaction.row_filter) if redaction.row_filter else None,
+        f"{window.column} >= {window.first_day} (the last {window.days} days)" if window else None,
+        await earliest_version(table),
+        None if length is None else duration_text(length),
+        bool(policy.on(today(), original.configuration).redaction),
+        await asyncio.to_thread(_counts, scan) if about.totals else None,
+        await asyncio.to_thread(_counts, original),
+        await obstacles_by_client(table),
+        await sample_of(ScanRows(scan, table.settings.state_dir), rows),
+    )
+
+
+def missing_properties(names: set[str], recipient: Recipient) -> str:
+    """In words, or "" if it has them all."""
+    missing = sorted(name for name in names if not recipient.properties.get(name))
+    return f"the propert{'ies' if missing[1:] else 'y'} {', '.join(missing)}" if missing else ""
+
+
+async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
+    """So many rows as JSON, or fewer if they are large."""
+    lines = io.BytesIO()
+    async for batch in rows.batches(count):
+        for row in range(len(batch)):
+            if lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
+                return lines.getvalue().splitlines()
+            write_rows(batch.slice(row, 1), lines)
+    return lines.getvalue().splitlines()
+
+
+def _fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]:
+    redaction = policy.redaction
+    hidden = {
+        "hideColumns": Redaction(redaction.hidden_columns).hidden_paths(source, source),
+        "columns": redaction.hidden_paths(source, source),
+    }
+    masks = {c.physical_path: m for c, m in redaction.masks.by_column(source, source).items()}
+
+    def fate(name: str, column: Column) -> ColumnFate:
+        path = column.physical_path
+        above: list[Path] = [path[: depth + 1] for depth in range(len(path))]
+        if key := next((k for k, paths in hidden.items() if paths.intersection(above)), None):
+            return ColumnFate(name, column.type_text, hidden_by=key)
+        mask = next(filter(None, map(masks.get, above)), None)
+        return ColumnFate(name, "string" if mask == "hash" else column.type_text, mask)
+
+    return [fate(*each) for each in dotted_names(source.schema.columns)]
+
+
+def _filled_in(filter: RowFilter) -> str:
+    def values(found: re.Match[str]) -> str:
+        texts = dict(filter.properties)[found[1] or found[2]]
+        quoted = ["'{}'".format(re.sub(r"[\\']", r"\\\g<0>", text)) for text in texts]
+        return f"ANY ({', '.join(quoted)})" if quoted[1:] else quoted[0]
+
+    return re.sub(f"'{PROPERTY.pattern}'|{PROPERTY.pattern}", values, filter.sql).replace(
+        "\n)", ")"
+    )
+
+
+def _counts(scan: SnapshotScan) -> Counts:
+    totals, rows = scan.totals(), 0
+    assert totals
+    for part in scan.files():
+        (records,) = read_fields(part.batch, {("numRecords",): pa.int64()})
+        live = part.pick(pc.subtract(records, part.batch["dv_cardinality"].fill_null(0)))
+        if live.null_count:
+            return Counts(totals.files, totals.size, None)
+        rows += pc.sum(live).as_py()
+    return Counts(totals.files, totals.size, rows)

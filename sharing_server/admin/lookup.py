@@ -1,0 +1,36 @@
+"""Finds the table or the recipient that an operator names."""
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.access.shares import SharedTable
+from sharing_server.errors import ConfigError, NotFound
+from sharing_server.state import ServerState
+
+
+def name_parts(name: str) -> tuple[str, str, str]:
+    """A share's name may hold periods; the other two may not."""
+    match name.rsplit(".", 2):
+        case [share, schema, table]:
+            return share, schema, table
+    raise ConfigError(f'"{name}" is not a table\'s full name, like sales.eu.people')
+
+
+async def shared_table(state: ServerState, name: str) -> SharedTable:
+    share, schema, table = name_parts(name)
+    try:
+        found = await Recipient("", state.shares).schema(share, schema).table(table)
+    except NotFound:
+        found = None
+    if found is None:
+        raise NotFound(f'there is no table "{name}"; `sharing-server check` lists them')
+    return found
+
+
+def known_recipient(state: ServerState, name: str, claims: str = "") -> Recipient:
+    """`claims` is for a federated one, whose name is ISSUER:SUBJECT."""
+    issuer, colon, subject = name.partition(":")
+    recipient = state.authenticator.named(name if colon else name.lower(), claims)
+    if recipient and recipient.name.lower() == name.lower():
+        return recipient
+    if colon and subject:
+        raise NotFound(f'"{issuer}" admits no "{subject}" with the claims {claims or "{}"}')
+    raise NotFound(f'there is no recipient "{name}", or its tokens have expired')

@@ -1,0 +1,20 @@
+"""The results of operations as JSON, with keys spelt as in the config."""
+
+from dataclasses import is_dataclass
+from typing import Any
+
+import orjson
+from pydantic.alias_generators import to_camel
+
+
+def plain(value: Any) -> Any:
+    """For orjson. Bytes are taken to be JSON already."""
+    if isinstance(value, list):
+        return [*map(plain, value)]
+    if is_dataclass(value):
+        return {to_camel(name): plain(each) for name, each in vars(value).items()}
+    return orjson.Fragment(value) if isinstance(value, bytes) else value
+
+
+def json_text(value: Any) -> str:
+    return orjson.dumps(plain(value), option=orjson.OPT_INDENT_2).decode()

@@ -1,0 +1,166 @@
+"""The keys that say what recipients may do with a table, and which part of it they see."""
+
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, field_validator, model_validator
+
+from sharing_server.config.document import Section
+from sharing_server.config.row_filters import checked_row_filter
+from sharing_server.config.values import (
+    PROPERTY,
+    Duration,
+    OneOrMany,
+    StoreText,
+    Texts,
+    catalog_named_by,
+    property_named_by,
+    require_distinct,
+)
+
+Mask = Literal["hash", "blank", "last4", "year", "month"]
+
+ALL_FIELDS = ".*"
+"""Ends a name under `columns` that stands for all of a struct's fields, present and future."""
+
+_LONGEST_WINDOW = timedelta(days=36_500)
+
+
+def _filter_values(texts: tuple[str, ...]) -> tuple[str, ...]:
+    if not texts or not all(texts):
+        raise ValueError("needs a value; a null partition is in nobody's slice")
+    if any("${" in text and not property_named_by(text) for text in texts):
+        raise ValueError("write a property as a whole value: ${recipient.NAME}")
+    return texts
+
+
+def _some_columns(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not names:
+        raise ValueError("list at least one column, or remove the key to share them all")
+    return names
+
+
+def _window_length(length: timedelta) -> timedelta:
+    if length > _LONGEST_WINDOW:
+        raise ValueError(f"must be {_LONGEST_WINDOW.days}d or less")
+    return length
+
+
+class WindowSettings(Section):
+    """A table's `window`: only rows of the last so many days are shared."""
+
+    column: str
+    last: Annotated[Duration, AfterValidator(_window_length)]
+
+    @field_validator("last")
+    @classmethod
+    def _whole_days(cls, last: timedelta) -> timedelta:
+        if last % timedelta(days=1):
+            raise ValueError("a window moves at midnight UTC, so give it whole days, as in 90d")
+        return last
+
+
+class TableOptions(Section):
+    """What recipients may do with a table, and which part of it they see."""
+
+    history_shared: bool | None = None
+    cdf_enabled: bool = False  # The reference server's name for historyShared before 1.0.
+    start_version: NonNegativeInt = 0
+    history_window: Annotated[Duration, AfterValidator(_window_length)] | None = None
+    auxiliary_locations: Annotated[tuple[StoreText, ...], OneOrMany] = ()
+    partition_filter: dict[str, Annotated[Texts, AfterValidator(_filter_values)]] = Field(
+        default_factory=dict
+    )
+    window: WindowSettings | None = None
+    columns: Annotated[Texts, AfterValidator(_some_columns)] | None = None
+    hide_columns: Texts = ()
+    mask_columns: dict[str, Mask] = Field(default_factory=dict)
+    row_filter: Annotated[str, AfterValidator(checked_row_filter)] | None = None
+    purge_deleted_rows: bool = False
+    simplify_types: bool = False
+    access_modes: Annotated[tuple[Literal["url", "dir"], ...], OneOrMany, Field(min_length=1)] = (
+        "url",
+    )
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        require_distinct(self.partition_filter, "partitionFilter")
+        require_distinct(self.mask_columns, "maskColumns")
+        return self
+
+    @property
+    def shares_history(self) -> bool:
+        return self.cdf_enabled if self.history_shared is None else self.history_shared
+
+    @property
+    def hashes(self) -> bool:
+        return "hash" in self.mask_columns.values()
+
+    @property
+    def properties_used(self) -> set[str]:
+        """The names of those that a recipient must have."""
+        values = (text for texts in self.partition_filter.values() for text in texts)
+        return {
+            name for text in (*values, self.row_filter or "") for name in PROPERTY.findall(text)
+        }
+
+    @property
+    def key_that_needs_copies(self) -> str | None:
+        return self._key_that_redacts or ("simplifyTypes" if self.simplify_types else None)
+
+    def obstacle_to_directory_access(self, location: str) -> str | None:
+        """What forbids directory credentials, which open the whole log and all of its files."""
+        obstacles = {
+            "a catalog, which alone knows the latest commits": catalog_named_by(location),
+            "a local folder": any(p[0] == "/" for p in (location, *self.auxiliary_locations)),
+            "partitionFilter": self.partition_filter,
+            "window": self.window,
+            "startVersion": self.start_version,
+            "historyWindow": self.history_window is not None,
+            "unshared history; set historyShared": not self.shares_history,
+        }
+        return next(
+            (name for name, applies in obstacles.items() if applies), self._key_that_redacts
+        )
+
+    def overridden_by(self, table: "TableOptions") -> Self:
+        """These defaults, with what one table itself sets. Raises ValueError if they clash.
+
+        Restrictions add up, so that filtering one more column cannot lift the schema's filter.
+        """
+        own = table.model_fields_set & TableOptions.model_fields.keys()
+        if "cdf_enabled" in own:
+            own.add("history_shared")
+        update = {key: getattr(table, key) for key in own}
+        for key in ("partition_filter", "mask_columns"):
+            pairs = (*getattr(self, key).items(), *getattr(table, key).items())
+            update[key] = {column.lower(): value for column, value in pairs}
+        update["hide_columns"] = (*self.hide_columns, *table.hide_columns)
+        if self.row_filter and table.row_filter:
+            update["row_filter"] = f"({self.row_filter}\n) AND ({table.row_filter}\n)"
+        for name in table.columns or ():
+            if self.columns and not any(_covers(listed, name) for listed in self.columns):
+                raise ValueError(f"columns: {name} is not among the columns of tableDefaults")
+        if (
+            self.window
+            and table.window
+            and self.window.column.lower() != table.window.column.lower()
+        ):
+            raise ValueError("window: tableDefaults has one on another column; keep one of the two")
+        return self.model_copy(update=update)
+
+    @property
+    def _key_that_redacts(self) -> str | None:
+        keys = {
+            "columns": self.columns,
+            "hideColumns": self.hide_columns,
+            "maskColumns": self.mask_columns,
+            "rowFilter": self.row_filter,
+            "purgeDeletedRows": self.purge_deleted_rows,
+        }
+        return next((key for key, value in keys.items() if value), None)
+
+
+def _covers(listed: str, name: str) -> bool:
+    listed, name = listed.lower(), name.lower()
+    return name == listed or (listed.endswith(ALL_FIELDS) and name.startswith(listed[:-1]))

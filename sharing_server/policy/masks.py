@@ -1,0 +1,59 @@
+"""Which columns are masked, and which mask fits which type. `rewrite/masking.py` applies them."""
+
+import hmac
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from sharing_server.config.table_options import Mask
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.schema.values import INTEGERS, TIMESTAMPS
+from sharing_server.policy.column_names import restricted_by
+from sharing_server.policy.refusal import inapplicable
+
+_TEXTS = frozenset({"string", "char", "varchar"})
+_DATED = (TIMESTAMPS | {"date"}, "dates and timestamps")
+_FITS: dict[Mask, tuple[frozenset[str], str]] = {
+    "hash": (_TEXTS | INTEGERS | {"binary"}, "strings, whole numbers and binary"),
+    "last4": (_TEXTS, "strings"),
+    "year": _DATED,
+    "month": _DATED,
+}
+
+
+@dataclass(frozen=True)
+class Masks:
+    """A table's `maskColumns`, with one recipient's key for `hash`."""
+
+    by_name: tuple[tuple[str, Mask], ...] = ()
+    key: bytes = field(default=b"", repr=False)
+
+    def __bool__(self) -> bool:
+        return bool(self.by_name)
+
+    @property
+    def key_id(self) -> str:
+        """Changes with the key, and gives nothing of it away."""
+        return sha256(self.key).hexdigest()[:32] if self.key else ""
+
+    def by_column(
+        self, configuration: TableConfiguration, latest: TableConfiguration
+    ) -> dict[Column, Mask]:
+        """A version's masked columns. Refuses a mask that does not fit."""
+        masks: dict[Column, Mask] = {}
+        for name, mask in self.by_name:
+            for column in restricted_by("maskColumns", name, configuration, latest):
+                types, in_words = _FITS.get(mask, (frozenset({column.type}), ""))
+                if column.type not in types:
+                    raise inapplicable(
+                        f"maskColumns: {name} is of type {column.type}, and {mask} takes {in_words}"
+                    )
+                if masks.setdefault(column, mask) != mask:
+                    raise inapplicable(f"maskColumns: {column.name} would have two masks")
+        return masks
+
+
+def recipient_key(mask_key: str, recipient: str) -> bytes:
+    """The key of one recipient's hashes. Recipients store those, so this never changes."""
+    context = f"sharing-server mask 1\n{recipient}".encode(errors="backslashreplace")
+    return hmac.digest(mask_key.encode(errors="backslashreplace"), context, "sha256")

@@ -1,0 +1,145 @@
+"""Has Spark's executors make copies, with the very code that the server uses.
+
+Storage options and mask keys travel inside the tasks' data. They are in no Spark setting, job name
+or exception, since Spark logs those and shows them in its UI.
+"""
+
+import asyncio
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError, SharingError, Unavailable
+from sharing_server.rewrite.rewriter import Rewriter
+from sharing_server.rewrite.source_files import Sources
+from sharing_server.rewrite.tasks import CopyTask, by_source
+from sharing_server.storage.location import Location
+
+_MOST_SPARK_TASKS = 10_000
+_POLL_SECONDS = 0.2
+_NEEDED_SETTINGS = (
+    *("version", "storage", "catalogs"),
+    *("rewrite_location", "rewrite_concurrency", "pre_signed_url_timeout_seconds"),
+)
+
+
+@dataclass(frozen=True)
+class _Work:
+    """What all the Spark tasks of one table have in common."""
+
+    release: str
+    settings: dict[str, Any]
+    locations: Sequence[Location]
+    """The table's, as configured, and then its auxiliary ones."""
+
+
+class Cluster:
+    """A connection to Spark. Its executors need this package, in the same version."""
+
+    def __init__(self, master: str) -> None:
+        try:
+            from pyspark import SparkConf, SparkContext
+        except ImportError:
+            raise ConfigError("--spark needs: pip install 'sharing-server[spark]'") from None
+        if master.startswith("local"):  # Then the executors can have this very installation.
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        try:
+            settings = SparkConf().setIfMissing("spark.ui.showConsoleProgress", "false")
+            self._spark = SparkContext(master, "sharing-server rewrite", conf=settings)
+        except Exception as error:
+            raise ConfigError(
+                f"cannot start Spark with the master {master}: {_cause(error)}"
+            ) from None
+
+    def close(self) -> None:
+        self._spark.stop()
+
+    async def copy(
+        self,
+        tasks: Sequence[CopyTask],
+        location: Location,
+        sources: Sources,
+        rewriter: Rewriter,
+        settings: Settings,
+    ) -> AsyncIterator[int]:
+        """Makes the copies that are missing, and says now and then how many there are."""
+        missing = await rewriter.missing(tasks, sources)
+        if files := by_source(missing):
+            needed = {key: getattr(settings, key) for key in _NEEDED_SETTINGS}
+            places = [location, *(folder.location for folder in sources[1:])]
+            work, group = _Work(version("sharing-server"), needed, places), uuid4().hex
+            job = asyncio.ensure_future(asyncio.to_thread(self._run, work, files, group))
+            try:
+                while not (await asyncio.wait([job], timeout=_POLL_SECONDS))[0]:
+                    done = await asyncio.to_thread(self._share_done, group)
+                    yield len(tasks) - len(missing) + int(done * len(missing))
+            finally:
+                self._spark.cancelJobGroup(group)
+            if failures := job.result():
+                raise SharingError(f"{failures[0]} [on {len(failures):,} of Spark's tasks]")
+            if await rewriter.missing(missing, sources):
+                raise ConfigError(
+                    "Spark's executors made copies that are not in rewriteLocation as seen from "
+                    "here. Use a bucket, or a folder that all machines share."
+                )
+        yield len(tasks)
+
+    def _run(self, work: _Work, files: Sequence[Sequence[CopyTask]], group: str) -> list[str]:
+        count = min(len(files), _MOST_SPARK_TASKS)
+        shares = (files[start::count] for start in range(count))
+        data = [pickle.dumps([task for tasks in share for task in tasks]) for share in shares]
+        self._spark.setJobGroup(group, f"Copies of {len(files):,} files")
+        try:
+            return list(
+                self._spark.parallelize(data, count).flatMap(partial(_execute, work)).collect()
+            )
+        except Exception as error:
+            raise Unavailable(f"Spark's job failed: {_cause(error)}") from None
+
+    def _share_done(self, group: str) -> float:
+        tracker = self._spark.statusTracker()
+        jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
+        stages = filter(None, (tracker.getStageInfo(id) for job in jobs for id in job.stageIds))
+        return max((float(each.numCompletedTasks / each.numTasks) for each in stages), default=0)
+
+
+def _execute(work: _Work, data: bytes) -> Iterator[str]:
+    """Runs on an executor, and gives any failure as a value. Spark retries one that may pass."""
+    if (own := version("sharing-server")) != work.release:
+        yield f"An executor has sharing-server {own}, and not {work.release}."
+        return
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            asyncio.run(_copy(work, pickle.loads(data), Path(scratch)))
+    except Unavailable as error:
+        raise RuntimeError(error.message) from None  # Its detail is the store's own answer.
+    except SharingError as error:
+        yield str(error)
+    except Exception as error:
+        yield f"An executor failed: {error!r}"
+
+
+async def _copy(work: _Work, tasks: Sequence[CopyTask], scratch: Path) -> None:
+    settings = Settings.model_construct(**work.settings, state_dir=scratch, index_bytes=0)
+    tables = TableRegistry(settings)
+    sources = [await tables.folder(location) for location in work.locations]
+    await Rewriter(settings, tables).copies(tasks, sources, None)
+
+
+def _cause(error: Exception) -> str:
+    """The telling line of a Java or Python stack trace."""
+    lines = [line.strip() for line in str(error).splitlines() if not line.startswith(("\t", " "))]
+    named = [line for line in lines if "Error: " in line or "Exception: " in line]
+    if any("No module named 'sharing_server'" in line for line in named):
+        return "its executors lack sharing-server. Install it in their PYSPARK_PYTHON."
+    return (named or lines or [type(error).__name__])[-1].lstrip(": ")
