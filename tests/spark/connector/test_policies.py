@@ -28,8 +28,8 @@ def test_a_new_column_does_not_disturb_a_stream(table, share, format):
 def test_a_large_table_with_masked_partitions(table, share, format):
     table.create("PARTITIONED BY (at)", columns="id BIGINT, at TIMESTAMP, local TIMESTAMP_NTZ")
     table.sql(
-        "INSERT INTO THIS SELECT id, timestamp_seconds(id * 999999), TIMESTAMP_NTZ '2024-01-02 03:04:05' "
-        "FROM range(110)"
+        "INSERT INTO THIS SELECT id, timestamp_seconds(id * 999999), "
+        "TIMESTAMP_NTZ '2024-01-02 03:04:05' FROM range(110)"
     )
     policy = {"location": table, "maskColumns": {"at": "year"}, "simplifyTypes": True}
     shared = share(policy, format, **SETTINGS)
