@@ -15,7 +15,8 @@ from benchmarks.report import Ratio
 from tests.support.logs import Log, add, field, metadata, protocol
 from tests.support.servers import config_of
 
-_TENANTS, _FILES, _ROWS = 100, 4, 2_000_000
+_TENANTS, _FILES, _ROWS = 100, 2, 2_000_000
+_HASHED = {"pin": "10,000 distinct values", "email": "distinct values only"}
 _TYPES = {
     "id": "long",
     "tenant": "string",
@@ -52,15 +53,16 @@ def policies(bench):
 
     def one_of_each():
         slices = prepared(_TENANTS, rowFilter="tenant = ${recipient.tenant}")
-        return prepared(), slices, prepared(maskColumns={"email": "hash"})
+        return prepared(), slices, *(prepared(maskColumns={name: "hash"}) for name in _HASHED)
 
-    plain, slices, hashed = zip(*sampled(one_of_each, 3), strict=True)
+    plain, slices, *hashed = zip(*sampled(one_of_each, 3), strict=True)
     size = sum(path.stat().st_size for path in log.root.glob("*.parquet")) / 1e6
     work = f"Preparing {_TENANTS} tenants' slices of {size:.0f} MB"
     yield Ratio(work, slices, "one unfiltered copy", plain, at_most=5)
-    ours, theirs = ([size / seconds for seconds in each] for each in (hashed, plain))
-    work = "Copying with one of ten columns hashed"
-    yield Ratio(work, ours, "a plain copy", theirs, "MB/s", at_least=0.334)
+    for values, samples in zip(_HASHED.values(), hashed, strict=True):
+        ours, theirs = ([size / seconds for seconds in each] for each in (samples, plain))
+        work = f"Copying ten columns, with `hash` on one of {values}"
+        yield Ratio(work, ours, "a plain copy", theirs, "MB/s", at_least=0.334)
 
 
 def _timed(folder, *arguments):

@@ -18,13 +18,16 @@ from pyroaring import BitMap64
 
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.schema.values import ORDERED
 from sharing_server.rewrite.tasks import CopyTask
 from sharing_server.rows.columns import is_stored_plainly
 from sharing_server.rows.data_file import CHANGE_TYPE, DataFile, positions_among
 
 # Each row group starts a dictionary, so one that will not pay ends early.
 _DICTIONARY_BYTES = 128 << 10
+_LEAST_DICTIONARY_BYTES = 16 << 10
 _LEAST_GROUP_BYTES = 1 << 20
+_TESTS_WORTH_GROUPING = 8
 _ROW_COUNTER = Column("", ("",), "void")
 """Gives batches their length where a filter reads no column."""
 
@@ -40,15 +43,9 @@ class Output:
     _held: list[pa.RecordBatch] = field(default_factory=list)
     _held_bytes: int = 0
 
-    def add(self, batch: pa.RecordBatch, start: int) -> None:
-        """Takes its own rows of a batch that starts at this position."""
-        if self.rows is not None:
-            if not (count := self.rows.range_cardinality(start, start + len(batch))):
-                return
-            if count < len(batch):
-                batch = batch.take(positions_among(self.rows, start, len(batch)))
-        self._held.append(batch)
-        self._held_bytes += batch.nbytes
+    def add(self, rows: pa.RecordBatch) -> None:
+        self._held.append(rows)
+        self._held_bytes += rows.get_total_buffer_size() if self.rows else rows.nbytes
 
     def row_group(self, least_bytes: int) -> pa.RecordBatch | None:
         """The rows that it holds, as the recipient is shown them, once there are enough."""
@@ -92,16 +89,18 @@ def choose_rows(
     tests = [task.spec.row_test for task in tasks if task.spec.row_test]
     inputs, start = tests[0].inputs or (_ROW_COUNTER,), 0
     for batch in _batches(_opened(tasks[0], source), tasks[0], inputs, marked):
+        positions = pa.arange(start, start + len(batch)).cast(pa.uint64())
+        start += len(batch)
+        if len(tests) >= _TESTS_WORTH_GROUPING and all(c.type in ORDERED for c in inputs):
+            batch, positions = _grouped(batch, positions)
         values = {column.name: each for column, each in zip(inputs, batch.columns, strict=True)}
         for test, rows in zip(tests, chosen, strict=True):
             passing = test.keeps(values)
             passing = pa.repeat(passing, len(batch)) if isinstance(passing, pa.Scalar) else passing
-            positions = pc.add(pc.indices_nonzero(passing), pa.scalar(start, pa.uint64()))
-            if len(positions):
-                rows |= BitMap64(
-                    array("Q", positions.buffers()[1][: 8 * len(positions)].to_pybytes())
-                )
-        start += len(batch)
+            kept = positions.filter(passing)
+            if len(kept := kept.flatten() if pa.types.is_list(kept.type) else kept):
+                data = kept.buffers()[1][8 * kept.offset : 8 * (kept.offset + len(kept))]
+                rows |= BitMap64(array("Q", data.to_pybytes()))
         yield
 
 
@@ -121,9 +120,9 @@ def write_copies(outputs: Sequence[Output], marked: BitMap64, source: BinaryIO) 
             return rows is not None
 
         for batch in _batches(file, task, _columns(task), marked):
-            for output, writer in zip(outputs, writers, strict=True):
-                output.add(batch, start)
-                if write(output, writer, _LEAST_GROUP_BYTES):
+            for index, rows in _shared_out(batch, start, outputs):
+                outputs[index].add(rows)
+                if write(outputs[index], writers[index], _LEAST_GROUP_BYTES):
                     yield
             start += len(batch)
             yield
@@ -143,6 +142,40 @@ def write_copy(
     yield from write_copies([Output(task, target, rows)], marked, source)
 
 
+def _shared_out(
+    batch: pa.RecordBatch, start: int, outputs: Sequence[Output]
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Each output's rows of a batch that starts at this position, after the output's index."""
+    waiting: dict[int, pa.Array] = {}
+
+    def taken() -> Iterator[tuple[int, pa.RecordBatch]]:
+        # Taking many outputs' rows at once is far kinder to the processor's cache.
+        rows, offset = batch.take(pa.concat_arrays([*waiting.values()])), 0
+        for index, positions in waiting.items():
+            # A copy, as a slice would keep all the others' rows in memory.
+            yield index, pa.concat_batches([rows.slice(offset, len(positions))])
+            offset += len(positions)
+        waiting.clear()
+
+    for index, output in enumerate(outputs):
+        if output.rows is None:
+            yield index, batch
+        elif len(positions := positions_among(output.rows, start, len(batch))):
+            waiting[index] = positions
+            if sum(map(len, waiting.values())) >= len(batch):
+                yield from taken()
+    if waiting:
+        yield from taken()
+
+
+def _grouped(batch: pa.RecordBatch, positions: pa.Array) -> tuple[pa.RecordBatch, pa.Array]:
+    """The distinct rows of a batch, and for each a list of the positions at which it is."""
+    keys = [str(number) for number in range(batch.num_columns)]
+    table = pa.table([*batch.columns, positions], [*keys, "at"])
+    groups = table.group_by(keys, use_threads=False).aggregate([("at", "list")]).combine_chunks()
+    return groups.select(keys).to_batches()[0], groups["at_list"].chunk(0)
+
+
 def _opened(task: CopyTask, source: BinaryIO) -> DataFile:
     logged = task.spec.source
     partition = {c: task.partition.get(c.physical_name) for c in logged.partition_columns}
@@ -156,11 +189,12 @@ def _batches(
 
 
 def _writer(output: Output, file: DataFile) -> pq.ParquetWriter:
+    fitting = len(output.rows) // 2 if output.rows else _DICTIONARY_BYTES
     writer = pq.ParquetWriter(
         output.target,
         _shown_schema(output.task),
         store_schema=False,
-        dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        dictionary_pagesize_limit=min(_DICTIONARY_BYTES, max(_LEAST_DICTIONARY_BYTES, fitting)),
         data_page_version="1.0",  # Iceberg's Spark reader fails on booleans in later pages.
     )
     writer.add_key_value_metadata(file.calendar.notes_once_rebased)

@@ -4,7 +4,6 @@ A filtered copy is published under the id of its content, and its task's manifes
 all filters that keep the same rows of a file share one copy.
 """
 
-import asyncio
 import json
 import os
 from collections import defaultdict
@@ -135,9 +134,8 @@ class _Maker:
         source: BinaryIO,
     ) -> None:
         async def publish(id: str) -> None:
-            about = await asyncio.to_thread(_described, output := outputs[id])
-            content = output.target if about.rows else None
-            self.copies[id] = await self._store.publish(id, content, about)
+            content = outputs[id].target if described[id].rows else None
+            self.copies[id] = await self._store.publish(id, content, described[id])
 
         with ExitStack() as stack:
             outputs = {
@@ -147,6 +145,8 @@ class _Maker:
             if outputs:
                 await _run(write_copies([*outputs.values()], marked, source))
                 await self._require_unchanged()
+                pairs = ((id, _described(output)) for id, output in outputs.items())
+                described = {id: about async for id, about in in_threads(pairs)}
                 await in_parallel(publish, [*outputs], _PARALLEL)
 
     async def _record(self, copies: Mapping[str, Copy]) -> None:

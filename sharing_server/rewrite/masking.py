@@ -38,10 +38,11 @@ def masked(values: pa.Array, mask: Mask, shown: Column, key: bytes) -> pa.Array:
 
 def _hashed(values: pa.Array, key: bytes) -> pa.Array:
     """HMAC-SHA256 in hexadecimal. A number counts as its digits, so that ids of any type join."""
-    texts = values.cast(pa.string()) if pa.types.is_integer(values.type) else values
-    encoded = texts.view(pa.binary()).dictionary_encode()
+    is_number = pa.types.is_integer(values.type)
+    encoded = (values if is_number else values.view(pa.binary())).dictionary_encode()
     if not len(distinct := encoded.dictionary):
         return pa.nulls(len(values), pa.string())
+    distinct = distinct.cast(pa.string()) if is_number else distinct
     # As in RFC 2104. `hmac` would set the key up anew for each value, and take three times as long.
     block = key.ljust(sha256().block_size, b"\0")
     new_inner, new_outer = (sha256(bytes(b ^ pad for b in block)).copy for pad in (0x36, 0x5C))
