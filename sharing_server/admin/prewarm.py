@@ -16,6 +16,7 @@ from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import plan_range
 from sharing_server.scan.spec import ScanSpec, VersionRange
 from sharing_server.state import ServerState
+from sharing_server.storage.location import Location
 
 Progress = Callable[[str, int, int], None]
 """Is told a table's name, how many of the copies in hand are ready, and how many there are."""
@@ -33,6 +34,10 @@ class CopyTarget:
         grant = self.table.grant
         is_personal = grant.policy.fingerprint and grant.recipient.name
         return f"{grant.table} for {grant.recipient.name}" if is_personal else str(grant.table)
+
+    @property
+    def location(self) -> Location:
+        return self.table.grant.table.location
 
     @property
     def key(self) -> str:

@@ -1,10 +1,16 @@
 """Removes what this server keeps of a table's past, and says what is beyond its reach."""
 
+import time
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from sharing_server.access.recipient import Grant, Recipient
+from sharing_server.access.shares import SharedTable
 from sharing_server.admin.lookup import shared_table
 from sharing_server.admin.prewarm import copy_targets, plans_of
+from sharing_server.config.shares import TableSettings
+from sharing_server.errors import NotFound
 from sharing_server.policy.policy import Policy
 from sharing_server.scan.erasure import Erasure, erase
 from sharing_server.state import ServerState
@@ -28,33 +34,48 @@ class Purge:
 
 
 async def purge(state: ServerState, name: str) -> Purge:
-    """A copy that is removed but wanted after all, as by a federated recipient, is made again."""
-    shared = await shared_table(state, name)
-    table = state.granted_table(Grant(Recipient("", state.shares), shared, Policy()))
+    """Takes a table's full name, or the location of one that is no longer shared.
+
+    A copy that is removed but wanted after all, as by a federated recipient, is made again.
+    """
+    started, shared = time.time(), await _table(state, name)
+    place = shared.location.resolved()
+    everything = [table for share in state.shares.values() for table in await share.tables()]
+    # A link to the table's folder has copies and an index of its own.
+    aliases = {t.location: t for t in (shared, *everything) if t.location.resolved() == place}
 
     def may_be_the_same(other: Location) -> bool:
-        return other == shared.location or other.is_in_catalog or shared.location.is_in_catalog
+        return other in aliases or other.is_in_catalog or shared.location.is_in_catalog
 
     targets = await copy_targets(state) if state.rewriter else []
-    planned, failures = await plans_of(
-        [t for t in targets if may_be_the_same(t.table.grant.table.location)]
-    )
-    erasure = await erase(table.without_deadline(), [plan for _, plan in planned])
-    warnings = (
-        [f"The table cannot be read, so nothing was kept: {erasure.fault}"]
-        if erasure.fault
-        else [
-            f"No copies were kept for {target}: {error}"
-            for target, error in failures
-            if target.table.grant.table.location == shared.location
-        ]
-    )
-    counts = erasure.counts
-    removed = {kind: counts[kind] for kind in _KINDS}
-    beyond = _out_of_reach(state, erasure)
+    planned, failures = await plans_of([t for t in targets if may_be_the_same(t.location)])
+    counts = Counter[str]()
+    for alias in aliases.values():
+        table = state.granted_table(Grant(Recipient("", state.shares), alias, Policy()))
+        erasure = await erase(table.without_deadline(), [plan for _, plan in planned], started)
+        counts.update(erasure.counts)
+    warnings = [f"No copies were kept for {t}: {e}" for t, e in failures if t.location in aliases]
+    if erasure.fault:
+        warnings = [f"The table cannot be read, so nothing was kept: {erasure.fault}"]
     return Purge(
-        str(shared), erasure.version, removed, counts["bytes"], counts["kept"], warnings, beyond
+        name if "/" in name else str(shared),
+        erasure.version,
+        {kind: counts[kind] for kind in _KINDS},
+        counts["bytes"],
+        counts["kept"],
+        warnings,
+        _out_of_reach(state, erasure),
     )
+
+
+async def _table(state: ServerState, name: str) -> SharedTable:
+    if "/" in name:
+        options = TableSettings.from_values({"name": "table", "location": name}, Path.cwd())
+        return SharedTable("", "", "", "", "", Location.parse(options.location), options)
+    try:
+        return await shared_table(state, name)
+    except NotFound as error:
+        raise NotFound(f"{error.message}. For one that is gone, give its location.") from None
 
 
 def _out_of_reach(state: ServerState, erasure: Erasure) -> list[str]:

@@ -16,7 +16,10 @@ from sharing_server.cli.options import config_option, json_option
 @config_option
 @json_option
 def purge(table: str, config: Path, as_json: bool) -> None:
-    """Remove the copies and index entries that TABLE's latest version does not need."""
+    """Remove the copies and index entries that TABLE's latest version does not need.
+
+    TABLE is SHARE.SCHEMA.TABLE, or the location of a table that is no longer shared.
+    """
     done = run(purging.purge(operator_state(config)[1], table))
     if as_json:
         click.echo(json_text(done))

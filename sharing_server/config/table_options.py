@@ -136,6 +136,8 @@ class TableOptions(Section):
             pairs = (*getattr(self, key).items(), *getattr(table, key).items())
             update[key] = {column.lower(): value for column, value in pairs}
         update["hide_columns"] = (*self.hide_columns, *table.hide_columns)
+        if self.history_window is not None and table.history_window is not None:
+            update["history_window"] = min(self.history_window, table.history_window)
         if self.row_filter and table.row_filter:
             update["row_filter"] = f"({self.row_filter}\n) AND ({table.row_filter}\n)"
         for name in table.columns or ():

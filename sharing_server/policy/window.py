@@ -1,5 +1,6 @@
 """Keeps the rows of the last so many days, by a column of dates or timestamps."""
 
+import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
@@ -58,6 +59,8 @@ class Window:
 
 
 def _day_of(text: str, column: Column) -> date:
+    if re.match(r"(-\d{4}|\+?\d{5})\d*-\d\d-\d\d", text):  # A year that Python does not have.
+        return date.min if text[0] == "-" else date.max
     try:
         value = parse_value(text, column.type)
         if isinstance(value, datetime):

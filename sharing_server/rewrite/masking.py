@@ -13,6 +13,7 @@ from sharing_server.text_columns import as_bytes, hex_digits, join
 from sharing_server.turns import turn
 
 _STARS = "****"
+_DAYS_IN_400_YEARS = 146_097
 _VALUES_PER_TURN = 2048
 
 
@@ -22,7 +23,7 @@ def masked(values: pa.Array, mask: Mask, shown: Column, key: bytes) -> pa.Array:
     match mask:
         case "hash":
             return _hashed(values, key)
-        case "blank" if kind in (pa.string(), pa.binary()):
+        case "blank" if values.type in (pa.string(), pa.binary()):
             return pc.binary_slice(values.view(pa.binary()), 0, 0).view(kind)
         case "blank":
             return nulls(len(values), shown)
@@ -31,9 +32,19 @@ def masked(values: pa.Array, mask: Mask, shown: Column, key: bytes) -> pa.Array:
             ends = pc.extract_regex(values, r"(?s).(?P<end>.{4})$")
             ends = pc.if_else(values.is_valid(), pc.struct_field(ends, 0).fill_null(""), values)
             return join(_STARS, ends)
-    if pa.types.is_timestamp(values.type):
-        values = values.view(pa.timestamp("us"))
-    return pc.floor_temporal(values, unit=mask).view(kind)
+    return _start_of(mask, values).view(kind)
+
+
+def _start_of(unit: str, values: pa.Array) -> pa.Array:
+    """As counts. Arrow's years end at 32767, but the calendar repeats every 400."""
+    is_date = pa.types.is_date32(values.type)
+    plain, integer = (pa.date32(), pa.int32()) if is_date else (pa.timestamp("us"), pa.int64())
+    cycle = pa.scalar(_DAYS_IN_400_YEARS * (1 if is_date else 86_400_000_000), integer)
+    counts = values.view(integer)
+    shift = pc.multiply(pc.divide(counts, cycle), cycle)
+    near = pc.floor_temporal(pc.subtract(counts, shift).view(plain), unit=unit)
+    starts = pc.add(near.view(integer), shift)
+    return pc.if_else(pc.less_equal(starts, counts), starts, None)  # Else it is before all time.
 
 
 def _hashed(values: pa.Array, key: bytes) -> pa.Array:

@@ -24,8 +24,11 @@ class Erasure:
     has_deletion_vectors: bool
 
 
-async def erase(table: GrantedTable, plans: Sequence[CopyPlan]) -> Erasure:
-    """Spares the latest version's files, and the copies in those plans that are of this table."""
+async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) -> Erasure:
+    """Spares the latest version's files, and the copies in those plans that are of this table.
+
+    Planning may itself have built index entries since it `started`. They go, but are not counted.
+    """
     version, files, fault = None, FileSet(), None
     try:
         snapshot = await table.attempt(lambda: table.snapshot(None))
@@ -44,6 +47,8 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan]) -> Erasure:
             wanted.update(task.id for tasks in part for task in tasks)
         counts = await erasure.purge(await rewriter.store(rewriter.store_name([folder])), wanted)
     has_vectors = files.has_deletion_vectors()
-    entries, size = await asyncio.to_thread(table.tables.cache.index.purge, folder.location, files)
+    entries, size = await asyncio.to_thread(
+        table.tables.cache.index.purge, folder.location, files, started
+    )
     counts.update({"index entries": entries, "bytes": size})
     return Erasure(counts, version, fault, has_vectors)

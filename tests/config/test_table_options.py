@@ -65,6 +65,13 @@ def test_a_table_adds_to_the_restrictions_of_its_schema(tmp_path):
     assert (options.columns, options.mask_columns) == (("S.x",), {"a": "blank", "b": "year"})
 
 
+def test_the_shorter_history_window_holds(tmp_path):
+    assert (
+        load(tmp_path, {"historyWindow": "300d"}, {"historyWindow": "30d"}).history_window.days
+        == 30
+    )
+
+
 def test_descriptions_and_former_names_change_no_id(serve, tmp_path):
     (log := Log(tmp_path / "t")).append(1)
     about = {"displayName": "Sales <EU>", "comment": "Ünïcode", "properties": {"tier": "1"}}

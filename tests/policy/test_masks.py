@@ -8,6 +8,9 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from sharing_server.delta.schema.columns import Column
+from sharing_server.rewrite.masking import masked
+from sharing_server.rows.raw_values import date_text, time_text
 from tests.support.features import SECRET
 from tests.support.leaks import all_obtainable
 from tests.support.logs import CHANGE_FEED, Log, field, mapped, metadata, protocol
@@ -171,3 +174,17 @@ def test_a_mask_that_does_not_fit_is_refused(serve, tmp_path, masks, cause):
         assert "maskColumns" not in answer.refusal(403)
     checked = run("check", "-c", "config-0.yaml", folder=tmp_path)
     assert (checked.status, cause in checked.output, cause in server.log) == (1, True, True)
+
+
+def test_years_that_arrow_does_not_have():
+    def start(mask, count, kind, type):
+        return masked(pa.array([count], kind), mask, Column("x", ("x",), type), b"")[0].value
+
+    micros, day = pa.timestamp("us", "UTC"), 86_400_000_000
+    assert time_text(start("year", 2**63 - 1, micros, "timestamp")) == "+294247-01-01T00:00:00"
+    assert (
+        time_text(start("month", -(2**63) + 99 * day, micros, "timestamp"))
+        == "-290307-03-01T00:00:00"
+    )
+    assert start("year", -(2**63), micros, "timestamp") is None
+    assert date_text(start("month", 2**31 - 1, pa.date32(), "date")) == "+5881580-07-01"

@@ -11,7 +11,7 @@ from deltalake import write_deltalake
 
 from tests.support.clock import day_from
 from tests.support.leaks import copies_in
-from tests.support.logs import Log, remove
+from tests.support.logs import Log, field, metadata, protocol, remove
 from tests.support.processes import eventually, run
 from tests.support.rows import column
 from tests.support.servers import DELTA
@@ -93,6 +93,17 @@ def test_a_window_that_cannot_be_applied_refuses(windowed, tmp_path, values, cau
     assert server.query().refusal(403) and server.metadata().refusal(403)
     checked = run("check", "-c", "config-0.yaml", folder=tmp_path)
     assert (checked.status, cause in checked.output, cause in server.log) == (1, True, True)
+
+
+def test_partitions_of_far_years(serve, tmp_path):
+    log = Log(
+        tmp_path / "t",
+        protocol(),
+        metadata(field("id", "long"), field("day", "date"), partition_by=["day"]),
+    )
+    log.commit(*(log.data(day, {"day": day}, id=[1]) for day in ("+10000-01-01", "-0001-01-01")))
+    table = {"location": log, "historyShared": False, "window": {"column": "day", "last": "1d"}}
+    assert serve({"t": table}).query().names == ["+10000-01-01"]
 
 
 def days_ago(days):

@@ -124,3 +124,24 @@ def test_purge_touches_no_other_table_and_needs_no_copies(serve, root, tmp_path)
     assert len({path.parents[1] for path in holders(tmp_path)}) == 1
     for name, cause in (("s.d.nope", "there is no table"), ("t", "not a table's full name")):
         assert cause in run("purge", name, "-c", "config-0.yaml", folder=tmp_path).log
+
+
+def test_a_second_purge_finds_nothing_and_links_are_followed(serve, root, tmp_path):
+    (link := tmp_path / "link").symlink_to(root)
+    tables = {n: {"location": at, "hideColumns": "pin"} for n, at in (("t", root), ("u", link))}
+    server = serve(tables, rewriteLocation="copies")
+    assert server.query("t").names != server.query("u").names
+    DeltaTable(root).delete("id = 1")
+    assert purge(tmp_path, "--json")["removed"]["copies"] == 2
+    assert (purge(tmp_path, "--json")["removedBytes"], holders(tmp_path)) == (0, [])
+
+
+def test_a_table_that_is_no_longer_shared_is_purged_by_its_location(serve, root, tmp_path):
+    serve({"t": {"location": root, "hideColumns": "pin"}}, rewriteLocation="copies").query()
+    (tmp_path / "config-0.yaml").write_text("{version: 1, rewriteLocation: copies}")
+    shutil.rmtree(root)
+    assert "give its location" in run("purge", "s.d.t", "-c", "config-0.yaml", folder=tmp_path).log
+    assert (purge(tmp_path, "--json", name="./t")["removed"]["copies"], holders(tmp_path)) == (
+        2,
+        [],
+    )

@@ -81,6 +81,12 @@ def test_other_clients_get_simpler_types_if_the_provider_says_so(serve, log, pol
     assert [types_of(partly)[name] for name in ("at", "v")] == ["timestamp_ntz", "string"]
 
 
+def test_a_blanked_variant_is_null_as_text_too(serve, log):
+    table = {"location": log, "simplifyTypes": True, "maskColumns": {"v": "blank"}}
+    rows = serve({"t": table}, rewriteLocation="copies").rows(use_delta_format=False)
+    assert [row["v"] for row in rows] == [None, None]
+
+
 def primitive(type_id, format="", *values):
     return bytes([type_id << 2]) + packing.pack(f"<{format}", *values)
 

@@ -91,9 +91,9 @@ class Index:
             if self._disk and isinstance(batch, Segment) and batch.path:
                 await asyncio.to_thread(self._disk.discard, batch.path)
 
-    def purge(self, table: Location, live: FileSet) -> tuple[int, int]:
+    def purge(self, table: Location, live: FileSet, since: float) -> tuple[int, int]:
         """Deletes each of a table's entries that tells of any file but the live ones, and gives
-        how many those were, and their bytes. Blocks."""
+        how many those were, and their bytes. Those built since a time do not count. Blocks."""
         if self._root is None:
             return 0, 0
         disk = self._disk or IndexDisk(self._root, 0)  # It may have been switched off since.
@@ -103,7 +103,8 @@ class Index:
             entry = _opened(disk, folder)
             paths = {b.path for b in entry.batches if isinstance(b, Segment)} if entry else None
             if not paths or not paths <= whole or any(folder.glob("*.tmp")):
-                entries, size = entries + 1, size + use_of(folder)[1]
+                if not entry or (folder / _MANIFEST).stat().st_mtime < since:
+                    entries, size = entries + 1, size + use_of(folder)[1]
                 shutil.rmtree(folder)
         return entries, size
 
