@@ -4,7 +4,7 @@ import json
 from binascii import hexlify
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,7 +47,7 @@ def null_unless(keep: pa.Array, texts: pa.Array) -> pa.Array:
 
 
 def rewrite_unless(
-    plain: pa.Array, texts: pa.Array, quick: pa.Array, slow: Callable[[str], str | None]
+    plain: pa.Array, texts: pa.Array, quick: pa.Array, slow: Callable[[Any], str | None]
 ) -> pa.Array:
     """Takes `quick` where `plain` holds, and asks Python about the few other rows of `texts`."""
     others = pc.invert(plain.fill_null(True))

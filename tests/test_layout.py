@@ -57,7 +57,7 @@ def test_only_the_outer_packages_serve_http():
     assert users == {"api"}
 
 
-ABOVE_THE_PLANNER = ("api", "protocol", "admin", "cli")
+ABOVE_THE_PLANNER = ("api", "protocol", "iceberg", "gateway", "export", "admin", "cli")
 # Through these, code could get at a table's files or versions without the planner's checks.
 WAYS_AROUND = {
     "modules": (

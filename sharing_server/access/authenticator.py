@@ -59,7 +59,10 @@ class Authenticator:
             if any(owners[t.sha256] > 1 for t in tokens)
         )
         self._by_hash = {
-            token.sha256: (replace(self._by_name[name], secret_hash=token.sha256), token)
+            token.sha256: (
+                replace(self._by_name[name], secret_hash=token.sha256, expires=token.expires),
+                token,
+            )
             for name, tokens in self._tokens.items()
             for token in tokens
             if owners[token.sha256] == 1

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import jwt
@@ -13,6 +15,7 @@ from sharing_server.config.issuers import IssuerSettings
 from sharing_server.delta.schema.values import parse_value
 from sharing_server.errors import Unauthenticated
 
+_END_OF_TIME = 2**32 - 1
 _CLOCK_SLACK_SECONDS = 30
 
 
@@ -45,7 +48,8 @@ class Issuer:
                 fault = str(error)
             else:
                 if self.is_meant_by(claims):
-                    return self.recipient(claims)
+                    ends = datetime.fromtimestamp(min(int(claims["exp"]), _END_OF_TIME), UTC)
+                    return replace(self.recipient(claims), expires=ends)
                 fault = "it is meant for another audience"
         raise Unauthenticated(f"The identity provider's token is not valid: {fault}.")
 

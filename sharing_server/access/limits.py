@@ -57,6 +57,7 @@ class RecipientLimits:
     def __init__(self, limits: Limits) -> None:
         self.queries = Quota("queries", limits.queries, limits.queue_seconds)
         self.downloads = Quota("downloads", limits.downloads, limits.queue_seconds)
+        self.exports = Quota("exports", limits.exports, limits.queue_seconds)
         self.waiters = Quota("waiters", limits.waiters, 0)
         self._limits = limits
         self._by_table: dict[Hashable, Quota] = {}
@@ -102,7 +103,7 @@ class RecipientLimits:
     @property
     def is_idle(self) -> bool:
         claims = self.queries.claims + self.downloads.claims + self.waiters.claims
-        claims += len(self._by_table)
+        claims += self.exports.claims + len(self._by_table)
         return not claims and time.monotonic() > self._paid_off_at + _FORGOTTEN_AFTER_SECONDS
 
 

@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from sharing_server.atomic_files import write_atomically
+from sharing_server.config.settings import Doors
 
 Profile = dict[str, str | int]
 
 TOKEN_ROUTE = "/oauth/token"
+ICEBERG_ROUTE = "/iceberg"
 
 
 def bearer_profile(endpoint: str, token: str, expires: datetime | None = None) -> Profile:
@@ -25,6 +27,12 @@ def oauth_profile(endpoint: str, client_id: str, secret: str) -> Profile:
         "clientId": client_id,
         "clientSecret": secret,
     }
+
+
+def with_doors(profile: Profile, doors: Doors) -> Profile:
+    """With OpenSharing's `icebergEndpoint`, if that door is on."""
+    iceberg = {"icebergEndpoint": f"{profile['endpoint']}{ICEBERG_ROUTE}"}
+    return {**profile, **iceberg} if doors.iceberg else profile
 
 
 def profile_text(profile: Profile) -> str:

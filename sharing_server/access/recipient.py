@@ -6,6 +6,7 @@ A table that is not granted cannot be told from one that does not exist.
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 
 from sharing_server.access.addresses import is_within
@@ -54,6 +55,8 @@ class Recipient:
     """What a federated recipient's token said, for requests that come without the token."""
     secret_hash: str = ""
     """Of the secret that it signed in with, if any. Its file URLs stop working with that secret."""
+    expires: datetime | None = None
+    """When that secret ends, or else its identity provider's token."""
     _grants: dict[SharedTable, Grant] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )

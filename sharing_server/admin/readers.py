@@ -1,20 +1,23 @@
 """Says which clients can read a table."""
 
-from sharing_server.delta.configuration import TableConfiguration
+import time
+from functools import partial
+
+from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.values import ORDERED
 from sharing_server.errors import Unsupported
 from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.plain.engines import Engine
+from sharing_server.scan.plain.snapshots import PlainTable
 from sharing_server.scan.planner import shown_configuration
 from sharing_server.scan.reader import Reader, UnreadableFeatures
+from sharing_server.scan.rows import OWN_READER
 
-_USUAL = frozenset(
-    {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
-)
-SPARK = Reader(_USUAL | {"variantshredding", "variantshredding-preview"})
+SPARK = OWN_READER
 """It reads whatever this server can serve."""
 _READERS = {
     "Spark": SPARK,
-    "Python": Reader(_USUAL | {"variantshredding-preview"}),
+    "Python": Reader(frozenset(SPARK.features or ()) - {"variantshredding"}),
     "parquet-format clients": Reader(),
 }
 # No reader feature announces other types, so such a table is served, and then only Spark reads it.
@@ -23,10 +26,15 @@ _COMMON_TYPES = ORDERED | {"binary", "struct", "array", "map", "variant"}
 
 async def obstacles_by_client(table: GrantedTable) -> dict[str, str | None]:
     """Why each kind of client cannot read the latest version, or None if it can."""
-    obstacles: dict[str, str | None] = {}
-    for name, reader in _READERS.items():
+    doors = table.settings.doors
+    trials = {name: partial(_try_sharing, table, reader) for name, reader in _READERS.items()}
+    for engine, is_on in ((Engine.ICEBERG, doors.iceberg), (Engine.DELTA, doors.s3)):
+        trials |= {engine.value: partial(_try_engine, table, engine)} if is_on else {}
+    trials |= {"downloads": partial(_try_download, table)} if doors.export else {}
+    obstacles: dict[str, str | None] = dict.fromkeys(trials)
+    for name, trial in trials.items():
         try:
-            obstacles[name] = _obstacle(await shown_configuration(table, reader), reader)
+            await trial()
         except UnreadableFeatures as error:
             obstacles[name] = f"{error.cause}."
         except Unsupported as error:
@@ -40,7 +48,19 @@ def in_words(obstacles: dict[str, str | None]) -> str:
     return " ".join([f"Readable by {able}.", *unable])
 
 
-def _obstacle(shown: TableConfiguration, reader: Reader) -> str | None:
+async def _try_sharing(table: GrantedTable, reader: Reader) -> None:
+    shown = await shown_configuration(table, reader)
     if reader is not SPARK and (others := shown.schema.types - _COMMON_TYPES):
-        return f"This table has columns of type {' and '.join(sorted(others))}."
-    return None
+        raise Unsupported(f"This table has columns of type {' and '.join(sorted(others))}.")
+
+
+async def _try_engine(table: GrantedTable, engine: Engine) -> None:
+    async def load() -> None:
+        await (await PlainTable(table, engine, time.time()).snapshot()).require_servable()
+
+    await table.attempt(load)
+
+
+async def _try_download(table: GrantedTable) -> None:
+    table.require_url_access()
+    arrow_schema((await shown_configuration(table, OWN_READER)).schema.columns)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 from uuid import uuid4
 
-from sharing_server.access.profiles import Profile, utc_text
+from sharing_server.access.profiles import Profile, utc_text, with_doors
 from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin.credentials import Credential, now, renewed_expiry, require_strong
 from sharing_server.config.files import ConfigFiles
@@ -109,7 +109,7 @@ def remove_recipient(store: RecipientStore, name: str) -> None:
 def _profile_for(credential: Credential, files: ConfigFiles) -> Profile:
     require_strong(credential.secret)
     credential.require_unused(files)
-    return credential.profile(files.settings.public_endpoint)
+    return with_doors(credential.profile(files.settings.public_endpoint), files.settings.doors)
 
 
 def _existing(settings: Settings, names: Sequence[str]) -> list[str]:

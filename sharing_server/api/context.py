@@ -1,17 +1,23 @@
 """What a handler needs to know of the process and of its caller."""
 
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from aiohttp import web
 
 from sharing_server.access.limits import RecipientLimits
-from sharing_server.access.recipient import Recipient
+from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.access.unauthenticated import UnauthenticatedLimit
 from sharing_server.api.connections import Connections
+from sharing_server.errors import MalformedRequest
+from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog, Event
 from sharing_server.telemetry.metrics import Metrics
+from sharing_server.turns import request_of
 
 
 @dataclass
@@ -55,6 +61,32 @@ def admitted(request: web.Request, recipient: Recipient) -> Recipient:
         event.is_admitted = True
         state_of(request).recipient_limits.of(recipient.name).count_request()
     return recipient
+
+
+async def grant_of(request: web.Request) -> Grant:
+    """For a route that names a share, a schema and a table."""
+    names, recipient = request.match_info, await recipient_of(request)
+    return await recipient.grant(names["share"], names["schema"], names["table"])
+
+
+def endpoint_of(request: web.Request) -> str:
+    """Where the caller reaches this server."""
+    settings = state_of(request).settings
+    if settings.public_url:
+        return settings.public_endpoint
+    if not re.fullmatch(r"[\w.:\[\]-]+", request.host, re.ASCII):
+        raise MalformedRequest("The Host header is not a host name.")
+    return f"{request.scheme}://{request.host}{settings.endpoint}"
+
+
+@asynccontextmanager
+async def planning(request: web.Request, grant: Grant) -> AsyncIterator[GrantedTable]:
+    """Counts a request among its recipient's queries of one table."""
+    table, event = state_of(request).granted_table(grant), event_of(request)
+    event.share, event.schema, event.table = grant.table.share, grant.table.schema, grant.table.name
+    with request_of(grant.recipient.name):
+        async with table.limits.planning(grant.table.location):
+            yield table
 
 
 async def limits_of(request: web.Request) -> RecipientLimits:

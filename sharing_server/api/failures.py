@@ -6,6 +6,7 @@ import orjson
 from aiohttp import web
 
 from sharing_server.api.context import SERVICE, event_of
+from sharing_server.api.doors import ICEBERG, S3_ACTION
 from sharing_server.errors import (
     MalformedRequest,
     NotFound,
@@ -14,6 +15,8 @@ from sharing_server.errors import (
     TooManyRequests,
     Unauthenticated,
 )
+from sharing_server.gateway.faults import error_xml
+from sharing_server.iceberg.catalog import error_body
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +36,19 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
         level = logging.WARNING if status >= 500 or error.needs_provider else logging.INFO
         logger.log(level, "%s %s: %d %s", request.method, request.rel_url.raw_path, status, error)
     message = error.message.encode(errors="replace").decode()
-    body = {
+    message = f"{message} (request {event.request_id})"
+    if event.action.startswith(S3_ACTION):
+        status, xml = error_xml(error, status, message, event.request_id)
+        return web.Response(body=xml, status=status, content_type="application/xml")
+    body: dict[str, object] = {
         "errorCode": error.code,
-        "message": f"{message} (request {event.request_id})",
+        "message": message,
         "requestId": event.request_id,
-        **more,
     }
+    if event.door == ICEBERG:
+        body = error_body(status, message, is_of_a_table=event.table is not None)
+        body |= {"error_description": message} if more else {}
+    body |= more
     return web.json_response(body=orjson.dumps(body), status=status, headers=_HEADERS.get(status))
 
 

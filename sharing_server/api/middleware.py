@@ -9,6 +9,7 @@ from aiohttp.typedefs import Handler
 
 from sharing_server.access.addresses import caller_address
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE
+from sharing_server.api.doors import DOOR_OF_HANDLER, require_open
 from sharing_server.api.failures import failure_reply, throttle
 from sharing_server.telemetry.audit import Event, new_request_id
 from sharing_server.telemetry.logs import request_id
@@ -28,10 +29,12 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     event = request[EVENT] = Event(
         id, action, address, None, names.get("share"), names.get("schema"), names.get("table")
     )
+    event.door = None if names.http_exception else request.app[DOOR_OF_HANDLER].get(names.handler)
     connection = service.connections[request.protocol]
     connection.idle_since = math.inf
     try:
         try:
+            require_open(request)
             response = await handler(request)
         except Exception as error:
             response = failure_reply(request, error)

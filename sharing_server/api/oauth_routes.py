@@ -1,6 +1,7 @@
 """The OAuth token endpoint, for the client credentials grant (RFC 6749, section 4.4)."""
 
 from base64 import b64decode
+from collections.abc import Collection
 from urllib.parse import parse_qsl
 
 from aiohttp import web
@@ -18,6 +19,11 @@ _LARGEST_FORM_BYTES = 16_384
 
 @routes.post(TOKEN_ROUTE)
 async def token(request: web.Request) -> web.Response:
+    return await exchange(request, ["client_credentials"])
+
+
+async def exchange(request: web.Request, grant_types: Collection[str], **more: str) -> web.Response:
+    """Gives an access token for a client's id and secret, with any more fields."""
     form = dict(parse_qsl((await body_of(request, _LARGEST_FORM_BYTES)).decode(errors="replace")))
     try:
         recipient, issued, seconds = state_of(request).authenticator.exchange(
@@ -29,11 +35,11 @@ async def token(request: web.Request) -> web.Response:
         if reply.status == Unauthenticated.status:  # RFC 6749, 5.2: the scheme that clients use.
             reply.headers["WWW-Authenticate"] = 'Basic realm="delta-sharing"'
         return reply
-    if form.get("grant_type") != "client_credentials":
+    if form.get("grant_type") not in grant_types:
         refusal = InvalidRequest("The grant_type must be client_credentials.")
         return failure_reply(request, refusal, error="unsupported_grant_type")
     return web.json_response(
-        {"access_token": issued, "token_type": "Bearer", "expires_in": seconds},
+        {"access_token": issued, "token_type": "Bearer", "expires_in": seconds, **more},
         headers={"Cache-Control": "no-store"},
     )
 

@@ -1,23 +1,19 @@
 """Routes about one table: its version, metadata, files and changes."""
 
-import re
 from collections.abc import Awaitable, Callable
 from functools import wraps
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sharing_server.access.recipient import Grant
 from sharing_server.api.bodies import fields_of
-from sharing_server.api.context import event_of, limits_of, recipient_of, state_of
+from sharing_server.api.context import endpoint_of, event_of, grant_of, planning, state_of
 from sharing_server.api.listing_routes import SCHEMA
 from sharing_server.api.streaming import send_lines
-from sharing_server.errors import (
-    MalformedRequest,
-)
 from sharing_server.protocol.async_queries import query_info_reply, query_reply
 from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
 from sharing_server.protocol.directories import directory_reply
+from sharing_server.protocol.listings import table_item
 from sharing_server.protocol.metadata import metadata_reply
 from sharing_server.protocol.query import (
     moment,
@@ -33,7 +29,6 @@ from sharing_server.scan.versions import (
     latest_version_if_open,
     wait_past,
 )
-from sharing_server.turns import request_of
 
 routes = web.RouteTableDef()
 
@@ -50,14 +45,12 @@ def _limited(plan: Plan) -> Handler:
 
     @wraps(plan)
     async def in_turn(request: web.Request) -> web.StreamResponse:
-        grant, limits = await _grant(request), await limits_of(request)
-        with request_of(grant.recipient.name):
-            async with limits.planning(grant.table.location):
-                answer = await plan(request)
-                if isinstance(answer, web.Response):
-                    return answer
-                async with limits.queries.place():
-                    return await _send(request, *answer)
+        async with planning(request, await grant_of(request)) as table:
+            answer = await plan(request)
+            if isinstance(answer, web.Response):
+                return answer
+            async with table.limits.queries.place():
+                return await _send(request, *answer)
 
     return in_turn
 
@@ -65,7 +58,7 @@ def _limited(plan: Plan) -> Handler:
 @routes.head(TABLE)
 @routes.get(TABLE + "/version")
 async def version(request: web.Request) -> web.Response:
-    state, grant, found = state_of(request), await _grant(request), None
+    state, grant, found = state_of(request), await grant_of(request), None
     if "?" not in request.raw_path:
         found = await latest_version_if_open(grant, state.tables, state.settings.staleness_seconds)
     if found is None:
@@ -73,6 +66,16 @@ async def version(request: web.Request) -> web.Response:
     event = event_of(request)
     event.first_version = event.last_version = found
     return web.Response(headers={VERSION_HEADER: str(found)})
+
+
+@routes.get(TABLE, allow_head=False)
+async def get_table(request: web.Request) -> web.Response:
+    """OpenSharing's, which says through which protocols a table may be read."""
+    table = (await grant_of(request)).table
+    has_iceberg = state_of(request).settings.doors.iceberg and "url" in table.options.access_modes
+    return web.json_response(
+        table_item(table) | {"format": "delta,iceberg" if has_iceberg else "delta"}
+    )
 
 
 async def _asked_version(request: web.Request) -> int:
@@ -122,24 +125,10 @@ async def temporary_credentials(request: web.Request) -> web.Response:
     return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
 
-async def _grant(request: web.Request) -> Grant:
-    names, recipient = request.match_info, await recipient_of(request)
-    return await recipient.grant(names["share"], names["schema"], names["table"])
-
-
 async def _table_request(request: web.Request) -> TableRequest:
-    state, grant = state_of(request), await _grant(request)
+    state, grant = state_of(request), await grant_of(request)
     client = Client.from_headers(request.headers)
-    return TableRequest(state.granted_table(grant), client, state.keyring, _endpoint(request))
-
-
-def _endpoint(request: web.Request) -> str:
-    settings = state_of(request).settings
-    if settings.public_url:
-        return settings.public_endpoint
-    if not re.fullmatch(r"[\w.:\[\]-]+", request.host, re.ASCII):
-        raise MalformedRequest("The Host header is not a host name.")
-    return f"{request.scheme}://{request.host}{settings.endpoint}"
+    return TableRequest(state.granted_table(grant), client, state.keyring, endpoint_of(request))
 
 
 async def _send(request: web.Request, client: Client, reply: Reply) -> web.StreamResponse:

@@ -31,6 +31,8 @@ class TableRegistry:
         self.cache = Cache(
             settings.cache_bytes, Index(settings.state_dir / "index", settings.index_bytes)
         )
+        self.rendered = Cache(int(settings.cache_bytes * _SHARE_OF_THE_CACHE))
+        """Bytes that were made for clients, kept apart so that they push out no table."""
         self._catalogs = {each.name.lower(): UnityCatalog(each) for each in settings.catalogs}
         self._tables: OrderedDict[Location, Table] = OrderedDict()
         self._watchers: dict[Location, Watcher] = {}

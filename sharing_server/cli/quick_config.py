@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from sharing_server.access.profiles import bearer_profile, write_profile
+from sharing_server.access.profiles import bearer_profile, with_doors, write_profile
 from sharing_server.config.settings import CONFIG_VERSION, Settings
 from sharing_server.tokens.secrets import kept_secret
 
@@ -36,7 +36,7 @@ def quick_config(
 def hand_out_profile(settings: Settings, path: Path, table: str) -> None:
     assert settings.authorization
     token = settings.authorization.bearer_token.get_secret_value()
-    write_profile(path, bearer_profile(settings.public_endpoint, token))
+    write_profile(path, with_doors(bearer_profile(settings.public_endpoint, token), settings.doors))
     click.echo(
         f"\nWrote the profile {path}. In Python, after `pip install delta-sharing`:\n\n"
         "import delta_sharing\n"

@@ -12,6 +12,7 @@ class Limits(Section):
     unauthenticated_per_second: PositiveInt = 10
     queries: PositiveInt = 32
     downloads: PositiveInt = 256
+    exports: PositiveInt = 4
     waiters: PositiveInt = 2000
     queue_seconds: NonNegativeFloat = 5
 

@@ -64,6 +64,14 @@ class SslSettings(Section):
         return self
 
 
+class Doors(Section):
+    """The `doors` section: the ways to read a table beside Delta Sharing."""
+
+    iceberg: bool = True
+    s3: bool = True
+    export: bool = True
+
+
 class Settings(Section):
     """The whole config file."""
 
@@ -92,6 +100,7 @@ class Settings(Section):
     metrics_listen: str | None = None
     shutdown_delay_seconds: NonNegativeFloat = 0
     limits: Limits = Limits()
+    doors: Doors = Doors()
 
     pre_signed_url_timeout_seconds: PositiveInt = 3600
     temporary_credential_validity_seconds: PositiveInt = 3600

@@ -78,6 +78,7 @@ class TableOptions(Section):
     row_filter: Annotated[str, AfterValidator(checked_row_filter)] | None = None
     purge_deleted_rows: bool = False
     simplify_types: bool = False
+    inspect_every_file: bool = False
     access_modes: Annotated[tuple[Literal["url", "dir"], ...], OneOrMany, Field(min_length=1)] = (
         "url",
     )

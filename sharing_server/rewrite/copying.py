@@ -62,8 +62,8 @@ class Output:
 
 def could_stay(task: CopyTask) -> bool:
     """Whether it is worth looking at the file's schema, for `can_stay`."""
-    spec = task.spec
-    return not (task.without or task.is_difference or spec.is_lossy or spec.source.maps_by_id)
+    is_whole = not (task.without or task.is_difference)
+    return is_whole and task.spec.may_leave_originals and not task.spec.is_strict
 
 
 def can_stay(task: CopyTask, stored: pa.Schema) -> bool:

@@ -16,7 +16,7 @@ from typing import BinaryIO
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from sharing_server.delta.parquet.ranged_reads import open_columns
+from sharing_server.delta.parquet.ranged_reads import read_footer
 from sharing_server.delta.together import in_parallel
 from sharing_server.rewrite.copying import (
     Output,
@@ -104,7 +104,7 @@ class _Maker:
     async def _but_for_plain_originals(self, tasks: Sequence[CopyTask]) -> list[CopyTask]:
         if hopeful := [*filter(could_stay, tasks)]:
             with decoding():
-                reader, _ = await open_columns(self._folder, self._file, lambda path: False)
+                reader = await read_footer(self._folder, self._file)
             if can_stay(hopeful[0], reader.schema_arrow):
                 original = Copy(None, self._file.size, reader.metadata.num_rows, None)
                 await self._record({task.id: original for task in hopeful})

@@ -26,12 +26,17 @@ class CopySpec:
         latest: TableConfiguration,
         redaction: Redaction,
         simplified: frozenset[str] = frozenset(),
+        is_strict: bool = False,
     ) -> None:
-        """`simplified` has the types that the reader lacks, and is to get simpler ones for."""
-        self._arguments = source, latest, redaction, simplified
+        """`simplified` has the types that the reader lacks, and is to get simpler ones for.
+
+        With `is_strict`, a file that is to be copied is never let off for looking plain enough.
+        """
+        self._arguments = source, latest, redaction, simplified, is_strict
+        self.is_strict = is_strict
         self.source = source
         self.row_test = redaction.row_test(source, latest)
-        self.row_predicate = redaction.row_filter and predicate_of(redaction.row_filter)
+        self.row_predicate = predicate_of(redaction.row_filter) if redaction.row_filter else None
         hidden = redaction.hidden_paths(source, latest)
         struct = edited(source.schema, dict.fromkeys(hidden))
         self.visible = visible = Schema(json.dumps(struct), source.mapped)
@@ -48,6 +53,9 @@ class CopySpec:
         )
 
         self.is_lossy = bool(hidden or self.row_test or redaction.listed_columns or shown.altered)
+        self.may_leave_originals = not (self.is_lossy or source.maps_by_id) and any(
+            column.name == column.physical_name for column in self.columns
+        )
         # Readers pass over a dropped column, but take a struct whole, dropped fields and all.
         may_hide_fields = source.mapped and "struct" in visible.types
         differs_from_schema = (source.maps_by_id or may_hide_fields) or any(

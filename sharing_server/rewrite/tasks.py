@@ -52,18 +52,25 @@ class Copy:
     stats: str | None
 
 
-def with_copy_ids(files: FileBatch, spec: CopySpec, *, change_feed: bool) -> FileBatch:
-    """Marks the actions that need a copy. In a change feed they must be those of one commit."""
+def with_copy_ids(
+    files: FileBatch, spec: CopySpec, *, change_feed: bool, forced: pa.Array | bool = False
+) -> FileBatch:
+    """Marks the actions that need a copy. In a change feed they must be those of one commit.
+
+    `forced` has those that need one for a reason that the log does not show.
+    """
     vectors = files.rows.select(_VECTOR).to_struct_array()
     partners = vectors.take(_partners(files) if change_feed else pa.nulls(len(files), pa.int32()))
     needed = pc.or_(files["dv_id"].is_valid(), partners.is_valid())
-    needed = pc.or_(needed, spec.is_for_every_file)
+    needed = pc.or_(pc.or_(needed, forced), spec.is_for_every_file)
     difference = join("\n", pc.struct_field(partners, "dv_id").fill_null(""))
     label = join(
         *(spec.digest, pc.if_else(files.is_kind(Kind.CDC), "\nchanges\n", "\nrows\n")),
         *(files["key"], "\n", files["size"], "\n", files["dv_id"].fill_null("")),
         pc.if_else(partners.is_valid(), difference, ""),
     )
+    if spec.is_strict and spec.may_leave_originals:  # The usual id might stand for the original.
+        label = join(label, pc.if_else(files["dv_id"].is_valid(), "", "\nstrict"))
     path = pc.if_else(needed, label, files["path"])
     return files.with_columns(path=path, needs_copy=needed, partner=partners)
 

@@ -28,6 +28,13 @@ def write_rows(rows: pa.Table | pa.RecordBatch, output: BinaryIO) -> None:
     output.flush()
 
 
+def json_texts(values: pa.Array) -> pa.Array:
+    """Each value as JSON. A null stays null."""
+    convert = _converter(values.type)
+    texts = (v if v is None else orjson.dumps(convert(v)) for v in raw(values).to_pylist())
+    return pa.array(texts, pa.binary()).view(pa.string())
+
+
 def _converter(kind: pa.DataType) -> Convert:
     """From a raw value of this type to what JSON can hold."""
     convert = _for_values(kind)

@@ -5,13 +5,13 @@ import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.rewrite.source_files import Sources
 from sharing_server.rewrite.spec import FEATURE_OF_TYPE
 from sharing_server.rewrite.tasks import CopyTask
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
-from sharing_server.scan.id_order import BEYOND_EVERY_ID, IdOrder
+from sharing_server.scan.id_order import IdOrder, bounds_of_part
 from sharing_server.scan.planner import authorised_files
 from sharing_server.scan.reader import Reader, Requirements, UnreadableFeatures
 from sharing_server.scan.sources import Copies, choose_source
@@ -36,9 +36,8 @@ class CopyPlan:
         """Those of one part of the files. A file is in the same part of every plan. Blocks."""
         files, configuration = self._files, self._snapshot.configuration
         if parts > 1 and self._kinds:
-            ids, bounds = IdOrder("sha256"), (n * 2**64 // parts for n in (part, part + 1))
-            low, high = (f"{n:016x}" if n < 2**64 else BEYOND_EVERY_ID.hex() for n in bounds)
-            files = ids.after(ids.until(files, high), low)
+            batch = IdOrder("sha256").between(files, *bounds_of_part(part, parts))
+            files = FileSet([MaskedBatch(batch)] if batch else [])
         tasks = (
             task
             for kind in self._kinds

@@ -77,6 +77,11 @@ class GrantedTable:
         patient = self.settings.model_copy(update={"request_timeout_seconds": 0})
         return replace(self, settings=patient)
 
+    def in_the_background(self) -> "GrantedTable":
+        """For work that outlasts a request which gives up. It waits for copies too."""
+        patient = self.settings.model_copy(update={"rewrite_wait_seconds": 0})
+        return replace(self, settings=patient).without_deadline()
+
     def require_url_access(self) -> None:
         if "url" not in self.grant.table.options.access_modes:
             raise Unsupported(
@@ -102,6 +107,12 @@ class GrantedTable:
     async def snapshot_again(self, version: int) -> Snapshot:
         """A version that the recipient was given before, which needs no shared history."""
         return await self._earlier(await self.latest_snapshot(version), version)
+
+    async def snapshot_at(self, latest: LatestSnapshot, version: int | None) -> Snapshot:
+        """The same, for a caller that has the latest snapshot already."""
+        if version is None or version == latest.version:
+            return self._readable(await latest.at(latest.version))
+        return await self._earlier(latest, version)
 
     async def latest_snapshot(self, *mentioned: At | None) -> LatestSnapshot:
         """The latest version, for a request that mentions these points in time.

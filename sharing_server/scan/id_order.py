@@ -108,6 +108,12 @@ class IdOrder:
         page.with_known_digests(self.algorithm, self.ids(run.batch).slice(start, count))
         return page, start + count < len(run.batch)
 
+    def between(self, files: FileSet, after: bytes, until: bytes) -> FileBatch | None:
+        """The files from after one id up to another, in order. None if there are none."""
+        picks = [(part.batch, self._live_between(part, after, until)) for part in files]
+        picks = [pick for pick in picks if len(pick[1])]
+        return self._gathered(picks, after, is_last=False).batch if picks else None
+
     def limit_id(self, files: FileSet, rows: int) -> str | None:
         """The id by which the files are sure to hold so many live rows.
 
@@ -154,7 +160,11 @@ class IdOrder:
             if is_last or sum(len(rows) for _, rows in picks) >= count:
                 break
             span *= 2
-        picks = [pick for pick in picks if len(pick[1])] or picks[:1]
+        return self._gathered([pick for pick in picks if len(pick[1])] or picks[:1], after, is_last)
+
+    def _gathered(
+        self, picks: list[tuple[FileBatch, pa.Array]], after: bytes, is_last: bool
+    ) -> _Run:
         with turn():
             ids = pa.concat_arrays([self.ids(batch).take(rows) for batch, rows in picks])
             gathered = pa.concat_batches([batch.rows.take(rows) for batch, rows in picks])
@@ -180,6 +190,13 @@ class IdOrder:
         assert order is not None
         ids = self.ids(batch)
         return order[_count_up_to(ids, after, order) : _count_up_to(ids, until, order)]
+
+
+def bounds_of_part(part: int, parts: int) -> tuple[bytes, bytes]:
+    """For `between`: one of so many equal parts of all possible ids."""
+    low, high = (n * 256**_PREFIX_BYTES // parts for n in (part, part + 1))
+    until = BEYOND_EVERY_ID if part + 1 == parts else high.to_bytes(_PREFIX_BYTES)
+    return low.to_bytes(_PREFIX_BYTES), until
 
 
 def rows_that_fit(files: FileSet) -> int:

@@ -142,7 +142,7 @@ async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableD
     """What a scan of a version would say of the table. Files are loaded only if they matter."""
     snapshot = await table.snapshot(at)
     table, configuration = table.on_one_day(snapshot), snapshot.configuration
-    source = await _source_without_files(table, snapshot, reader)
+    source = await source_without_files(table, snapshot, reader)
     if isinstance(source, Copies):
         files = await authorised_files(table, snapshot)
         if table.policy.redaction:
@@ -162,7 +162,7 @@ async def shown_configuration(table: GrantedTable, reader: Reader) -> TableConfi
     """The latest version's protocol and metadata as the recipient sees them, or the refusal that
     a scan would meet. It makes no copies."""
     snapshot = await table.snapshot(None)
-    source = await _source_without_files(table.on_one_day(snapshot), snapshot, reader)
+    source = await source_without_files(table.on_one_day(snapshot), snapshot, reader)
     return source.shown(snapshot.configuration)
 
 
@@ -173,7 +173,7 @@ async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
     return files
 
 
-async def _source_without_files(
+async def source_without_files(
     table: GrantedTable, snapshot: Snapshot, reader: Reader
 ) -> Originals:
     """Loads the files only if the choice turns on whether one has a deletion vector."""

@@ -1,23 +1,33 @@
 """Reads the rows of a scan on this server, for whoever is shown values and not files."""
 
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncGenerator, Collection, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyroaring import BitMap64
 
 from sharing_server.delta.actions import deletion_vectors
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.statistics.json_stats import live_rows
 from sharing_server.rewrite.faults import explained
 from sharing_server.rewrite.presentation import Presentation
 from sharing_server.rewrite.source_files import fetched, find, in_threads, marked_rows
 from sharing_server.rewrite.tasks import vector_in
 from sharing_server.rows.data_file import DataFile
+from sharing_server.scan.reader import Reader
 from sharing_server.scan.results import SnapshotScan
 
+OWN_READER = Reader(
+    frozenset(
+        {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
+        | {"variantshredding", "variantshredding-preview"}
+    )
+)
+"""What `ScanRows` can read: whatever this server can serve."""
 _FILES_AT_ONCE = 1024
 
 
@@ -32,7 +42,11 @@ class ScanRows:
         self._presentation = Presentation(shown.schema, shown.mapped, {}, b"", {"variant"})
         self.schema = arrow_schema(map(self._presentation.shown, self._columns))
 
-    async def batches(self, limit: int | None = None) -> AsyncIterator[pa.RecordBatch]:
+    def at_least(self) -> int:
+        """How many rows the files' statistics vouch for. Blocks."""
+        return sum(pc.sum(p.pick(live_rows(p.batch))).as_py() for p in self._scan.files())
+
+    async def batches(self, limit: int | None = None) -> AsyncGenerator[pa.RecordBatch, None]:
         """Each is bounded in bytes, and none is empty."""
         folders = self._scan.folders
         async for actions in in_threads(self._actions()):

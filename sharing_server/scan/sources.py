@@ -82,6 +82,7 @@ class Copies(Originals):
     """The types that are replaced by simpler ones."""
     are_live: bool = False
     """Whether the files are of the table's current version, which no vacuum touches."""
+    is_strict: bool = False
 
     @property
     def folders(self) -> list[Folder]:
@@ -93,7 +94,7 @@ class Copies(Originals):
 
     def spec(self, configuration: TableConfiguration) -> CopySpec:
         latest, redaction = self.latest.configuration, self.table.policy.redaction
-        return copy_spec_for(configuration, latest, redaction, self.simplified)
+        return copy_spec_for(configuration, latest, redaction, self.simplified, self.is_strict)
 
     async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
         """A large table that is only being converted is copied as far as it is asked for.
@@ -118,7 +119,7 @@ class Copies(Originals):
             spec = self.spec(change.configuration)
             files = with_copy_ids(change.files, spec, change_feed=change_feed)
             # Of a changed vector, the copy has rows that the statistics may no longer count.
-            keep = pc.or_(_might_pass(change.files, spec), files["partner"].is_valid())
+            keep = pc.or_(might_pass(change.files, spec), files["partner"].is_valid())
             return FileBatch(files.rows.filter(keep)), change.configuration
 
         batches = await self._copied(await asyncio.to_thread(lambda: [*map(identify, changes)]))
@@ -201,6 +202,18 @@ def choose_source(
     if not redaction and not (table.rewriter and reader.lacks(needed)):
         reader.require(needed)
         return Originals(table, latest, needed)
+    return copies_for(table, latest, needed, reader, are_live=are_live)
+
+
+def copies_for(
+    table: GrantedTable,
+    latest: LatestSnapshot,
+    needed: Requirements,
+    reader: Reader,
+    *,
+    are_live: bool,
+) -> Copies:
+    """Refuses a reader that could not read copies either."""
     simplified = frozenset(
         type
         for type, feature in FEATURE_OF_TYPE.items()
@@ -208,14 +221,14 @@ def choose_source(
     )
     copies = Copies(table, latest, needed, simplified, are_live)
     specs = [*map(copies.spec, needed.configurations)]
-    if redaction or reader.features is not None:
+    if table.policy.redaction or reader.features is not None:
         for column in (column for spec in specs for column in spec.columns):
             arrow_type(column)  # Refuses a type that no copy can hold, for whatever reader.
     reader.require(of_copies := Requirements([spec.configuration for spec in specs]))
     return replace(copies, requirements=of_copies)
 
 
-def _might_pass(files: FileBatch, spec: CopySpec) -> pa.Array:
+def might_pass(files: FileBatch, spec: CopySpec) -> pa.Array:
     """Which files might hold a row that the filter keeps."""
     parts = [MaskedBatch(files)]
     if spec.row_predicate:

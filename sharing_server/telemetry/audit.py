@@ -47,6 +47,8 @@ class Event:
     """Whether it is only counted, to be summed up with others."""
     is_admitted: bool = False
     """Whether the caller had valid credentials, and so counts against a recipient's limits."""
+    door: str | None = None
+    """The way in that the route belongs to. None for a route that does not exist."""
 
     @property
     def outcome(self) -> str:
@@ -87,6 +89,7 @@ class AuditLog:
             "recipient": _short(event.recipient),
             "address": event.address,
             "action": event.action,
+            "door": event.door,
             "share": _short(event.share),
             "schema": _short(event.schema),
             "table": _short(event.table),

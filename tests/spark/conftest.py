@@ -12,6 +12,7 @@ from tests.spark.histories import HISTORIES
 from tests.spark.tables import SparkTable
 
 DELTA_VERSION = "4.4.0"
+ICEBERG_VERSION = "1.12.0"
 HERE = Path(__file__).parent
 
 
@@ -42,6 +43,9 @@ def spark(request, tmp_path_factory):
     }
     suites = {item.path.parent.name for item in request.session.items}
     jars = []
+    if any(item.path.name == "test_engines.py" for item in request.session.items):
+        for name in ("spark-runtime-4.1_2.13", "aws-bundle"):
+            packages.append(f"org.apache.iceberg:iceberg-{name}:{ICEBERG_VERSION}")
     for variable, artifact, needed_by in (
         (
             "CONNECTOR_JAR",

@@ -66,6 +66,23 @@ class SparkTable:
         return self.spark.readStream.format("delta").options(**options).load(str(self))
 
 
+@contextmanager
+def read_leniently(table):
+    """For the corpus."""
+    with (
+        # One table's log compactions are not reconciled, and would make Spark repeat rows.
+        table.configured("spark.databricks.delta.deltaLog.minorCompaction.useForReads", "false"),
+        # One widens a byte to a decimal(4,1), which only a preview of the feature allowed.
+        table.configured(
+            "spark.databricks.delta.typeWidening.bypassUnsupportedTypeChangeCheck", "true"
+        ),
+        table.configured(
+            "spark.sql.parquet.enableVectorizedReader", table.root.name != "type-widening"
+        ),
+    ):
+        yield table.read()
+
+
 def collected(frame):
     """Sorted rows. Commit times become milliseconds, as they are in the parquet format."""
     if dict(frame.dtypes).get("_commit_timestamp") == "timestamp":

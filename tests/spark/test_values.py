@@ -11,7 +11,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from sharing_server.follow import changes
-from tests.spark.tables import SparkTable
+from tests.spark.tables import SparkTable, read_leniently
 from tests.support.corpus import WITH_DATA, shared, unpack
 from tests.support.processes import run
 from tests.support.servers import DELTA, Server, config_of
@@ -62,17 +62,8 @@ def tables(tmp_path_factory):
 
 @pytest.mark.parametrize("name", WITH_DATA)
 def test_the_corpus(spark, tables, tmp_path, name):
-    table = SparkTable(spark, tables.folder / name)
-    with (
-        # One table's log compactions are not reconciled, and would make Spark repeat rows.
-        table.configured("spark.databricks.delta.deltaLog.minorCompaction.useForReads", "false"),
-        # One widens a byte to a decimal(4,1), which only a preview of the feature allowed.
-        table.configured(
-            "spark.databricks.delta.typeWidening.bypassUnsupportedTypeChangeCheck", "true"
-        ),
-        table.configured("spark.sql.parquet.enableVectorizedReader", name != "type-widening"),
-    ):
-        rows = require_followed_alike(table.read(), tables.url(shared(name)), tmp_path)
+    with read_leniently(SparkTable(spark, tables.folder / name)) as direct:
+        rows = require_followed_alike(direct, tables.url(shared(name)), tmp_path)
     assert len(rows) == WITH_DATA[name]
 
 

@@ -7,6 +7,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -28,6 +29,8 @@ BATCH_ROWS = 32_768
 _BATCH_OVERHEAD_BYTES = 8_000
 _SLICE_OVERHEAD_BYTES = 1_000
 _MOST_MEMOS = 64
+OF_THE_KEY = "key"
+"""For `digests`: the SHA-256 of the key, which is the same however a writer spells the path."""
 
 
 class Kind(IntEnum):
@@ -184,8 +187,8 @@ class FileBatch:
         """A hash of each path as the log spells it."""
 
         def derive() -> pa.Array:
-            new = getattr(hashlib, algorithm)
-            paths = as_bytes(self["path"])
+            new = getattr(hashlib, "sha256" if algorithm == OF_THE_KEY else algorithm)
+            paths = as_bytes(self["key" if algorithm == OF_THE_KEY else "path"])
             digests = b"".join([new(path, usedforsecurity=False).digest() for path in paths])
             kind = pa.binary(new(usedforsecurity=False).digest_size)
             return pa.Array.from_buffers(kind, len(paths), [None, pa.py_buffer(digests)])
@@ -224,6 +227,15 @@ class FileBatch:
     def partitions(self) -> pa.DictionaryArray:
         """The `partition` column with each distinct value once, few enough to handle in Python."""
         return self.derived("partitions", lambda: self["partition"].dictionary_encode())
+
+    def partition_values(self) -> tuple[list[dict[str, str | None]], pa.Array]:
+        """The distinct partitions, and for each row the index of its own."""
+        logged = self.partitions()
+        values: list[dict[str, str | None]] = [
+            *map(orjson.loads, logged.dictionary.to_pylist()),
+            {},
+        ]
+        return values, logged.indices.fill_null(len(values) - 1)
 
     def with_columns(self, **columns: pa.Array) -> "FileBatch":
         existing = dict(zip(self.rows.schema.names, self.rows.columns, strict=True))

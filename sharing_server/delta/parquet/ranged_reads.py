@@ -14,6 +14,7 @@ from sharing_server.delta.together import all_of
 from sharing_server.storage.folder import FileInfo, Folder
 
 _TAIL_BYTES = 1 << 20
+_USUAL_FOOTER_BYTES = 64 << 10
 _PIECE_BYTES = 4 << 20
 _GAP_WORTH_READING = 64 << 10
 _PARALLEL_PIECES = 8
@@ -25,6 +26,14 @@ async def open_columns(
     """Gives a reader, and the dotted paths of the leaf columns that it can read."""
     image, leaves = await fetch_columns(folder, file, wanted)
     return await asyncio.to_thread(open_parquet, image), list(leaves.values())
+
+
+async def read_footer(folder: Folder, file: FileInfo) -> pq.ParquetFile:
+    """A reader of nothing but the file's metadata, from as few bytes as will usually do."""
+    tail = await folder.read(file, max(0, file.size - _USUAL_FOOTER_BYTES))
+    if len(tail) < (needed := 8 + int.from_bytes(tail[-8:-4], "little")) <= file.size:
+        tail = await folder.read(file, file.size - needed)
+    return await asyncio.to_thread(open_parquet, pa.BufferReader(tail))
 
 
 async def fetch_columns(

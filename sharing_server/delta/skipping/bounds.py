@@ -73,7 +73,7 @@ def partition_bounds(batch: FileBatch, column: Column) -> Bounds:
 
 def statistics_bounds(batch: FileBatch, column: Column) -> Bounds:
     def derive() -> list[pa.Array]:
-        written_as = _json_type(column)
+        written_as = json_type(column)
         path = column.physical_path
         records, nulls, low, high = read_fields(
             batch,
@@ -85,7 +85,7 @@ def statistics_bounds(batch: FileBatch, column: Column) -> Bounds:
             },
         )
         return [
-            *_widened(low, high, column),
+            *widened(low, high, column),
             # Under deletion vectors only "none" and "all" still hold, so nothing else is used.
             pc.not_equal(nulls, 0).fill_null(True),
             pc.not_equal(nulls, records).fill_null(True),
@@ -112,13 +112,13 @@ def _kept(
     return batch.memo(key, bounds)
 
 
-def _json_type(column: Column) -> pa.DataType:
+def json_type(column: Column) -> pa.DataType:
     if column.type in NUMBERS:
         return pa.int64() if column.type in INTEGERS else pa.float64()
     return pa.bool_() if column.type == "boolean" else pa.string()
 
 
-def _widened(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.Array]:
+def widened(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.Array]:
     """Turns written minima and maxima into true bounds."""
     if column.type in INTEGERS or column.type == "boolean":
         return low.cast(pa.int64()), high.cast(pa.int64())

@@ -1,0 +1,94 @@
+"""Sends a file or a range of it, as part of a recipient's downloads."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import partial
+
+from aiohttp import web
+
+from sharing_server.api.context import event_of, state_of
+from sharing_server.api.direct_sending import can_send_directly, send_directly
+from sharing_server.api.streaming import replying, send
+from sharing_server.scan.plain.objects import Content, StoredFile
+from sharing_server.storage.folder import FileInfo
+from sharing_server.storage.local import LocalFolder
+from sharing_server.telemetry.audit import Event
+
+# Readers ask for the rest of a file and hang up early, so such reads start small.
+_FIRST_READ_BYTES = 256 * 1024
+_LARGEST_READ_BYTES = 2 * 1024 * 1024
+
+
+async def send_file(
+    request: web.Request, source: StoredFile | Content, headers: Mapping[str, str] | None = None
+) -> web.StreamResponse:
+    size = source.size if isinstance(source, Content) else source.file.size
+    usual = {
+        "Accept-Ranges": "bytes",
+        "Cache-Control": "private",
+        "Content-Type": "application/octet-stream",
+    }
+    response = web.StreamResponse(headers={**usual, **(headers or {})})
+    start, end = 0, size
+    if (wanted := _range(request)) is not None:
+        start, end, _ = wanted.indices(size)
+        if start >= end:
+            return web.Response(status=416, headers={"Content-Range": f"bytes */{size}"})
+        # Spark insists on 206 even when its range is the whole file.
+        response.set_status(206)
+        response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+    response.content_length = end - start
+    if request.method == "HEAD":
+        return response
+    event = event_of(request)
+    async with state_of(request).recipient_limits.of(event.recipient or "").downloads.place():
+        event.files = 1
+        first = _LARGEST_READ_BYTES if end < size else _FIRST_READ_BYTES
+        if isinstance(source, Content):
+            return await send(
+                request, response, _read(source.read, range(start, end), first, event)
+            )
+        folder, file = source
+        is_long = end - start > _FIRST_READ_BYTES
+        if is_long and folder.location.is_local and can_send_directly(request):
+            local = LocalFolder(folder.location)
+            return await _send_local(request, response, local, file, range(start, end))
+        chunks = _read(partial(folder.read, file), range(start, end), first, event)
+        return await send(request, response, chunks)
+
+
+def _range(request: web.Request) -> slice | None:
+    """The bytes asked for. None also for a Range with several parts, which HTTP lets us ignore."""
+    try:
+        return request.http_range if "Range" in request.headers else None
+    except ValueError:
+        return None
+
+
+async def _send_local(
+    request: web.Request,
+    response: web.StreamResponse,
+    folder: LocalFolder,
+    file: FileInfo,
+    span: range,
+) -> web.StreamResponse:
+    with folder.open(file) as stream:
+        try:
+            async with replying(request, response):
+                await send_directly(request, stream, span.start, span[-1])
+                # Reading the last byte apart proves that the file has not changed meanwhile.
+                await response.write(await folder.read(file, span[-1], span.stop))
+                stream.seek(span.stop)
+        finally:
+            event_of(request).bytes = max(0, stream.tell() - span.start)
+    return response
+
+
+async def _read(
+    read: Callable[[int, int], Awaitable[bytes]], span: range, size: int, event: Event
+) -> AsyncIterator[bytes]:
+    start, event.bytes = span.start, 0
+    while start < span.stop:
+        chunk = await read(start, min(start + size, span.stop))
+        event.bytes += len(chunk)
+        yield chunk
+        start, size = start + size, min(2 * size, _LARGEST_READ_BYTES)

@@ -1,0 +1,174 @@
+"""The read-only S3 gateway, for Delta tables by path and for the files of the Iceberg catalog."""
+
+from collections.abc import Callable
+from email.utils import formatdate
+from hashlib import sha256
+
+from aiohttp import web
+from yarl import URL
+
+from sharing_server.access.profiles import utc_text
+from sharing_server.access.recipient import Grant
+from sharing_server.api.context import (
+    admitted,
+    endpoint_of,
+    event_of,
+    planning,
+    recipient_of,
+    state_of,
+)
+from sharing_server.api.file_sending import send_file
+from sharing_server.config.settings import Settings
+from sharing_server.errors import InvalidRequest, MalformedRequest, NotFound
+from sharing_server.gateway.addresses import (
+    DELTA_FOLDER,
+    ICEBERG_FOLDER,
+    REGION,
+    Addresses,
+    base_path,
+    names_in,
+)
+from sharing_server.gateway.delta_table import DeltaTable, Listed
+from sharing_server.gateway.faults import BadSignature, ReadOnly, document, element
+from sharing_server.gateway.keys import KeyHolder, holders_of, issue_keys
+from sharing_server.gateway.listing import ListQuery, Tree
+from sharing_server.gateway.signatures import Signature
+from sharing_server.iceberg.table import IcebergTable
+from sharing_server.scan.plain.engines import Engine
+from sharing_server.scan.plain.objects import Content
+from sharing_server.scan.plain.snapshots import PlainTable
+
+routes = web.RouteTableDef()
+delta_objects = web.RouteTableDef()
+iceberg_objects = web.RouteTableDef()
+
+_OTHER_CALLS = {"acl", "attributes", "partNumber", "tagging", "torrent", "uploadId", "versionId"}
+
+
+@routes.get("/s3-access")
+async def gateway_keys(request: web.Request) -> web.Response:
+    keys = issue_keys(state_of(request).keyring, await recipient_of(request))
+    addresses = addresses_of(request)
+    reply = {
+        "endpoint": addresses.origin,
+        "region": REGION,
+        "root": addresses.delta_root,
+        "accessKeyId": keys.id,
+        "secretAccessKey": keys.secret,
+        "expirationTime": keys.expires and utc_text(keys.expires),
+    }
+    return web.json_response(reply, headers={"Cache-Control": "no-store"})
+
+
+@delta_objects.route("*", f"/{DELTA_FOLDER}" + r"{key:(/[\s\S]*)?}")
+async def s3_delta_object(request: web.Request) -> web.StreamResponse:
+    holder = _authenticated(request)
+    match request.match_info["key"].split("/", 4):
+        case ["", share, schema, table, key]:
+            grant = await _grant(request, holder, (share, schema, table))
+            return await _send_object(request, holder, grant, Engine.DELTA, DeltaTable, key)
+    raise NotFound("There is no such key.")
+
+
+@iceberg_objects.route("*", f"/{ICEBERG_FOLDER}" + r"/{folder}/{key:[\s\S]*}")
+async def s3_iceberg_object(request: web.Request) -> web.StreamResponse:
+    holder, key = _authenticated(request), request.match_info["key"]
+    grant = await _grant(request, holder, names_in(request.match_info["folder"]))
+    root = addresses_of(request).iceberg_root(grant.table)
+    return await _send_object(
+        request, holder, grant, Engine.ICEBERG, lambda t: IcebergTable(t, root), key
+    )
+
+
+async def s3_bucket(request: web.Request) -> web.Response:
+    holder, addresses = _authenticated(request), addresses_of(request)
+    if request.method == "HEAD":
+        return web.Response(headers={"x-amz-bucket-region": REGION})
+    if "location" in request.query:  # For this region, S3 names none.
+        return web.Response(body=document("LocationConstraint", ""), content_type="application/xml")
+
+    async def list_table(
+        names: tuple[str, str, str], prefix: str, after: str, most: int
+    ) -> list[Listed]:
+        async with planning(request, await _grant(request, holder, names)) as table:
+            delta = DeltaTable(PlainTable(table, Engine.DELTA, holder.issued))
+            return await table.attempt(lambda: delta.objects(prefix, after, most), may_copy=True)
+
+    tree = Tree(addresses.delta_prefix, holder.recipient, list_table)
+    body = await tree.listing(addresses.bucket, ListQuery.parse(request.query))
+    return web.Response(body=body, content_type="application/xml")
+
+
+def bucket_routes(settings: Settings) -> list[web.RouteDef]:
+    """Behind a proxy's path prefix, the bucket is that prefix, and arrives here as the root."""
+    own = "/" + base_path(settings.endpoint).split("/")[1]
+    has_prefix = settings.public_url and URL(settings.public_url).path != "/"
+    return [web.route("*", path, s3_bucket) for path in (["/"] if has_prefix else [own, f"{own}/"])]
+
+
+def addresses_of(request: web.Request) -> Addresses:
+    try:
+        return Addresses.of(endpoint_of(request), state_of(request).settings.endpoint)
+    except ValueError:
+        raise MalformedRequest("The Host header is not a host name.") from None
+
+
+def _authenticated(request: web.Request) -> KeyHolder:
+    """Checks the signature, over the host and path that the client saw, and refuses any write."""
+    state, public = state_of(request), URL(state_of(request).settings.public_url or "")
+    path, _, query = request.raw_path.partition("?")
+    prefix = public.raw_path.rstrip("/")
+    paths = [prefix + path, *([prefix] if path == "/" else [])]
+    hosts = [request.headers.get("Host", ""), *filter(None, [public.host_port_subcomponent])]
+    if request.method not in ("GET", "HEAD"):
+        raise ReadOnly
+    signature = Signature.of(request.method, paths, query, request.headers, hosts)
+    holders = holders_of(state.keyring, state.authenticator, signature.key_id)
+    if (holder := next((each for each in holders if signature.is_by(each.secret)), None)) is None:
+        raise BadSignature(
+            "SignatureDoesNotMatch",
+            "The signature is wrong, or these keys have ended. Get new ones from /s3-access.",
+        )
+    admitted(request, holder.recipient)
+    return holder
+
+
+async def _grant(request: web.Request, holder: KeyHolder, names: tuple[str, str, str]) -> Grant:
+    event = event_of(request)
+    event.share, event.schema, event.table = names
+    return await holder.recipient.grant(*names)
+
+
+async def _send_object(
+    request: web.Request,
+    holder: KeyHolder,
+    grant: Grant,
+    engine: Engine,
+    opened: Callable[[PlainTable], DeltaTable | IcebergTable],
+    key: str,
+) -> web.StreamResponse:
+    if others := _OTHER_CALLS.intersection(request.query):
+        raise InvalidRequest(f"The gateway does not support {min(others)}.")
+    async with planning(request, grant) as table:
+        objects = opened(PlainTable(table, engine, holder.issued))
+        found = await table.attempt(lambda: objects.object(key), may_copy=True)
+    if isinstance(found, Content):
+        tag, modified = found.tag, found.modified_ms
+    else:  # The store's own tag differs between the replicas of a local folder.
+        tag, modified = (
+            sha256(f"{key}{found.file.size}".encode()).hexdigest()[:32],
+            found.file.modified_ms,
+        )
+    # With a dash, no client takes the tag for an MD5 to check the bytes against.
+    headers = {"ETag": f'"{tag}-1"', "Last-Modified": formatdate(modified // 1000, usegmt=True)}
+    if not _matches(request.headers.get("If-Match", "*"), headers["ETag"]):
+        return web.Response(
+            status=412, body=document("Error", element("Code", "PreconditionFailed"))
+        )
+    if _matches(request.headers.get("If-None-Match", ""), headers["ETag"]):
+        return web.Response(status=304, headers=headers)
+    return await send_file(request, found, headers)
+
+
+def _matches(condition: str, tag: str) -> bool:
+    return any(each.strip(' "') in ("*", tag.strip('"')) for each in condition.split(","))

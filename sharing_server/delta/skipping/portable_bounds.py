@@ -1,0 +1,84 @@
+"""Statistics in a form that any engine may trust, and that is the same however the log held them.
+
+Delta's maxima are not upper bounds: writers cut strings short, and times to milliseconds. Those of
+floats may ignore NaN, and those of decimals pass through doubles, so both are left out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions.file_batch import FileBatch
+from sharing_server.delta.schema.arrow_types import arrow_type
+from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.schema.values import INTEGERS, TIMESTAMPS
+from sharing_server.delta.skipping.bounds import json_type, widened
+from sharing_server.delta.statistics.json_stats import read_fields
+
+_TYPES = INTEGERS | TIMESTAMPS | {"date", "string"}
+_MOST_COLUMNS = 32
+_LONGEST_BOUND = 128
+_ABOVE_ANY_TEXT = "\U0010ffff\U0010ffff".encode()
+_DAYS = (-719_162, 2_932_896)  # The years 1 to 9999.
+_DAY = 86_400_000_000
+
+
+@dataclass(frozen=True)
+class ColumnBounds:
+    """For each file, in the column's own type. Null where nothing is known."""
+
+    column: Column
+    low: pa.Array
+    high: pa.Array
+    null_count: pa.Array
+    """0, or else unknown."""
+
+
+def portable_bounds(
+    files: FileBatch, columns: Sequence[Column]
+) -> tuple[pa.Array, list[ColumnBounds]]:
+    """Each file's `numRecords`, and the bounds of those top-level columns that can have any."""
+    columns = [c for c in columns if c.type in _TYPES and not c.compares_oddly][:_MOST_COLUMNS]
+    fields: dict[tuple[str, ...], pa.DataType] = {("numRecords",): pa.int64()}
+    for column in columns:
+        name, kind = column.physical_name, json_type(column)
+        fields |= {("minValues", name): kind, ("maxValues", name): kind}
+        fields["nullCount", name] = pa.int64()
+    records, *rest = read_fields(files, fields)
+    bounds = []
+    for column, low, high, nulls in zip(columns, rest[::3], rest[1::3], rest[2::3], strict=True):
+        low, high = _typed(*widened(low, high, column), column)
+        bounds.append(ColumnBounds(column, low, high, _only(pc.equal(nulls, 0), nulls)))
+    return records, bounds
+
+
+def _typed(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.Array]:
+    """Both bounds or neither, as some engines assume."""
+    kind = arrow_type(column)
+    if column.type == "string":
+        high = pc.binary_join_element_wise(pc.binary_slice(high, 0, -1), _ABOVE_ANY_TEXT, b"")
+        longest = pc.max_element_wise(*map(pc.binary_length, (low, high)), skip_nulls=False)
+        usable = pc.less_equal(longest, _LONGEST_BOUND)
+        return _only(usable, low).view(kind), _only(usable, high).view(kind)
+    least, most = (-(2 ** (kind.bit_width - 1)), 2 ** (kind.bit_width - 1) - 1)
+    if column.type not in INTEGERS:
+        least, most = (days * (1 if column.type == "date" else _DAY) for days in _DAYS)
+    usable = pc.and_(pc.greater_equal(low, least), pc.less_equal(high, most))
+    usable = pc.and_(usable, pc.less_equal(low, high))
+    counts = (_only(usable, each) for each in (low, high))
+    if column.type in TIMESTAMPS:  # Still outside the true values, as `widened` adds a millisecond.
+        counts = (
+            pc.floor_temporal(each.view(pa.timestamp("us")), unit="millisecond") for each in counts
+        )
+        low, high = (each.view(kind) for each in counts)
+    else:
+        low, high = (
+            each.cast(pa.int32() if column.type == "date" else kind).view(kind) for each in counts
+        )
+    return low, high
+
+
+def _only(keep: pa.Array, values: pa.Array) -> pa.Array:
+    return pc.if_else(keep, values, pa.nulls(len(values), values.type))

@@ -1,0 +1,1 @@
+"""A scan's rows as one file to download: CSV, Parquet or XLSX."""

@@ -1,0 +1,206 @@
+"""The files of a plain snapshot: originals that an engine reads rightly, and copies of the rest.
+
+An original is named by a digest of its key. A copy has the same name, and then part of its own id.
+"""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.skipping.portable_bounds import ColumnBounds, portable_bounds
+from sharing_server.errors import BrokenTable, UnsupportedTable
+from sharing_server.rewrite.source_files import find
+from sharing_server.rewrite.spec import CopySpec
+from sharing_server.rewrite.tasks import with_copy_ids
+from sharing_server.scan.id_order import IdOrder, bounds_of_part
+from sharing_server.scan.plain.engines import Engine
+from sharing_server.scan.plain.inspection import Inspected, Inspector
+from sharing_server.scan.plain.objects import StoredFile
+from sharing_server.scan.sources import Copies, might_pass
+from sharing_server.text_columns import as_bytes, hex_digits, join
+
+NAME = re.compile(r"([0-9a-f]{32})(-[0-9a-f]{16})?\.parquet")
+
+_ORDER = IdOrder(OF_THE_KEY)
+_FILES_PER_PART = 4096
+_MOST_FILES_TO_INSPECT = 1000
+_SAMPLE = 32
+
+
+@dataclass(frozen=True)
+class PlainBatch:
+    """Some files, in the order of their names. Each has rows, all the recipient's."""
+
+    files: FileBatch
+    """With a `name` column. `partition` has logical names."""
+    records: pa.Array
+    """Exact."""
+    bounds: list[ColumnBounds]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+
+@dataclass(frozen=True)
+class PlainFiles:
+    """Comes in parts, which hold the same names in every version that has as many of them."""
+
+    _originals: FileSet
+    _source: Copies
+    _spec: CopySpec
+    _engine: Engine
+    _inspector: Inspector
+    inspects_all: bool = True
+    """Otherwise a file's footer is looked at only when an engine asks for its bytes."""
+
+    async def sampled(self) -> "PlainFiles":
+        """Stops inspecting all the files of a large table, if a sample of them is harmless."""
+        is_asked = self._source.table.grant.table.options.inspect_every_file
+        if is_asked or len(self._originals) <= _MOST_FILES_TO_INSPECT:
+            return self
+        if not self._spec.is_for_every_file:
+            some = await self._source.table.limits.compute(self._sample)
+            with suppress(BrokenTable):  # Whoever asks for that file will be told.
+                if any(each.cause for each in await self._inspected(some)):
+                    return self
+        return replace(self, inspects_all=False)
+
+    @property
+    def parts(self) -> int:
+        return 1 << max(0, math.ceil(math.log2(max(1, len(self._originals)) / _FILES_PER_PART)))
+
+    def part_of(self, name: str) -> int:
+        """The part in which a name, or the start of one, would be."""
+        digits = re.match(r"[0-9a-f]{0,16}", name)
+        return int((digits[0] if digits else "").ljust(16, "0"), 16) * self.parts >> 64
+
+    def parts_with(self, keys: pa.Array) -> set[int]:
+        """Those in which the files of some originals would be. Blocks."""
+        digests = (sha256(key).digest() for key in as_bytes(keys)) if len(keys) else ()
+        return {int.from_bytes(digest[:8]) * self.parts >> 64 for digest in digests}
+
+    def among(self, keys: pa.Array) -> "PlainFiles":
+        """Only the files that are made of the originals with these keys. Blocks."""
+        return replace(self, _originals=self._originals.where(lambda b: pc.is_in(b["key"], keys)))
+
+    async def part(self, index: int, parts: int | None = None) -> PlainBatch | None:
+        """Makes any copies that it takes. None if the part is empty."""
+        compute = self._source.table.limits.compute
+        bounds = bounds_of_part(index, parts or self.parts)
+        if (files := await compute(lambda: self._between(*bounds))) is None:
+            return None
+        batch = await compute(lambda: self._described(files))
+        is_doubtful = pc.or_(batch.records.is_null(), self.inspects_all)
+        is_doubtful = pc.and_not(is_doubtful, self._is_copied_anyway(files))
+        inspected = await self._inspected(FileBatch(files.rows.filter(is_doubtful)))
+
+        def spread(values: list[object], kind: pa.DataType) -> pa.Array:
+            nothing = pa.nulls(len(files), kind)
+            return pc.replace_with_mask(nothing, is_doubtful, pa.array(values, kind))
+
+        if not self._source.table.rewriter and (causes := [i.cause for i in inspected if i.cause]):
+            raise self._misread(causes[0], "set rewriteLocation")
+        named = files.with_columns(
+            size=pc.coalesce(spread([i.size for i in inspected], pa.int64()), files["size"]),
+            records=pc.coalesce(spread([i.rows for i in inspected], pa.int64()), batch.records),
+        )
+        forced = spread([bool(each.cause) for each in inspected], pa.bool_()).fill_null(False)
+        named = await compute(lambda: self._named(files, forced, named))
+        if named["needs_copy"].true_count:
+            if (made := await self._ready(named)) is None:
+                return None
+            batch, named = await compute(lambda: self._described(made)), made
+        records = pc.if_else(named["is_copy"], batch.records, named["records"])
+        return _without_empty_files(PlainBatch(named, records, batch.bounds))
+
+    async def find(self, name: str) -> StoredFile | None:
+        """Where the bytes of a name are. None unless this version has it."""
+        found = NAME.fullmatch(name)
+        assert found
+        digest, is_copy = bytes.fromhex(found[1]), bool(found[2])
+        compute = self._source.table.limits.compute
+        if (files := await compute(lambda: self._between(digest, digest + b"\xff" * 17))) is None:
+            return None
+        named = await compute(lambda: self._named(files, is_copy, files))
+        if named["name"][0].as_py() != name:
+            return None
+        if is_copy:
+            made = await self._ready(named) if self._source.table.rewriter else None
+            if made is None:
+                return None
+            return StoredFile(*await find(made["key"][0].as_py(), self._source.folders))
+        if cause := (await self._inspected(files))[0].cause:
+            if self.inspects_all:
+                return None
+            raise self._misread(cause, "set inspectEveryFile for the table")
+        sources = self._source.table.folders(self._source.latest)
+        return StoredFile(*await find(files["key"][0].as_py(), sources))
+
+    def _sample(self) -> FileBatch:
+        return _ORDER.first(self._originals, _SAMPLE).parts[0].batch
+
+    def _between(self, after: bytes, until: bytes) -> FileBatch | None:
+        """The originals in which the recipient may have rows, each with the `stem` of its name."""
+        if (files := _ORDER.between(self._originals, after, until)) is None:
+            return None
+        stems = pc.binary_replace_slice(hex_digits(_ORDER.ids(files)), 32, 64, "")
+        rows = files.with_columns(stem=stems).rows
+        rows = rows.filter(might_pass(files, self._spec)) if self._spec.row_predicate else rows
+        return FileBatch(rows) if len(rows) else None
+
+    def _is_copied_anyway(self, files: FileBatch) -> pa.Array:
+        return pc.or_(files["dv_id"].is_valid(), self._spec.is_for_every_file)
+
+    def _described(self, files: FileBatch) -> PlainBatch:
+        shown = self._spec.configuration
+        columns = [c for c in shown.schema.columns if c not in shown.partition_columns]
+        return PlainBatch(files, *portable_bounds(files, columns))
+
+    def _named(self, logged: FileBatch, forced: pa.Array | bool, into: FileBatch) -> FileBatch:
+        """`into`, which has the same rows, with names and with the ids of the copies to make."""
+        needed = pc.or_(self._is_copied_anyway(logged), forced)
+        if not needed.true_count:
+            name = join(logged["stem"], ".parquet")
+            return into.with_columns(name=name, needs_copy=needed, is_copy=needed)
+        marked = with_copy_ids(logged, self._spec, change_feed=False, forced=forced)
+        ids = pc.binary_replace_slice(hex_digits(marked.digests("sha256")), 16, 64, "")
+        name = join(logged["stem"], pc.if_else(needed, join("-", ids), ""), ".parquet")
+        columns = {key: marked[key] for key in ("path", "partner", "needs_copy")}
+        return into.with_columns(name=name, is_copy=needed, **columns)
+
+    async def _ready(self, named: FileBatch) -> FileBatch | None:
+        made = await self._source.ready(FileSet([MaskedBatch(named)]), self._spec.source)
+        return made.parts[0].batch if made.parts else None
+
+    async def _inspected(self, files: FileBatch) -> list[Inspected]:
+        sources = self._source.table.folders(self._source.latest)
+        return await self._inspector.inspect(files, sources) if len(files) else []
+
+    def _misread(self, cause: str, remedy: str) -> UnsupportedTable:
+        return UnsupportedTable(
+            f"A file of this table {cause}, which {self._engine.value} may misread. "
+            f"The provider must {remedy}, so that it is copied."
+        )
+
+
+def original_name(name: str) -> str:
+    """What a file would be called if it were handed out as it is."""
+    return f"{name[:32]}.parquet"
+
+
+def _without_empty_files(batch: PlainBatch) -> PlainBatch | None:
+    keep = pc.greater(batch.records, 0)
+    if keep.true_count in (0, len(batch)):
+        return batch if keep.true_count else None
+    bounds = [
+        ColumnBounds(each.column, *(a.filter(keep) for a in (each.low, each.high, each.null_count)))
+        for each in batch.bounds
+    ]
+    return PlainBatch(FileBatch(batch.files.rows.filter(keep)), batch.records.filter(keep), bounds)

@@ -1,0 +1,170 @@
+"""The earlier versions that engines are shown, and the files that only those have."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch, Kind
+from sharing_server.delta.actions.keys import FOREIGN_MARK
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.log.commit import Commit
+from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.errors import BrokenTable, Forbidden, InvalidRequest, NotFound, Unsupported
+from sharing_server.rewrite.source_files import FileGone, find
+from sharing_server.scan.plain.files import NAME
+from sharing_server.scan.plain.objects import StoredFile
+from sharing_server.scan.plain.recent import RecentReads, readable_days
+from sharing_server.scan.plain.snapshots import PlainSnapshot, PlainTable
+
+MOST_VERSIONS = 500
+# Twice as many, so that a read of the oldest version can outlast some commits.
+_COMMITS_SEARCHED = 2 * MOST_VERSIONS
+_COMMITS_AT_ONCE = 32
+_REFUSALS = (InvalidRequest, Unsupported, Forbidden, BrokenTable)
+
+
+@dataclass(frozen=True)
+class Version:
+    """One entry of a table's history."""
+
+    number: int
+    timestamp: int
+    configuration: TableConfiguration
+    """As the recipient sees it."""
+
+
+@dataclass(frozen=True)
+class _History:
+    versions: list[Version]
+
+    @property
+    def nbytes(self) -> int:
+        return 200 * len(self.versions)
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+
+async def history_of(snapshot: PlainSnapshot, most: int = MOST_VERSIONS) -> list[Version]:
+    """The unbroken run of versions that ends with this one, as far back as they can be served."""
+    table, last = snapshot.table.granted, snapshot.version
+    own = Version(last, await snapshot.timestamp(), snapshot.configuration)
+    first, latest = max(last - most + 1, table.policy.start_version), snapshot._snapshot.latest
+    if not table.policy.history_shared or first >= last:
+        return [own]
+    first = max(first, (await table.policy_from(latest, first)).start_version)
+
+    async def gather() -> _History:
+        versions: list[Version] = []
+        shown: dict[TableConfiguration, TableConfiguration] = {}
+        listed = await table.delta_table.history(latest, first, last)
+        numbers = range(max(first, listed.log.listing.unbroken_from(last)), last)
+        with suppress(*_REFUSALS):  # At once, where the versions would read them one by one.
+            await listed.log.commits([listed.log.listing.commit(number) for number in numbers])
+        for number in numbers:
+            try:
+                earlier = await listed.at(number)
+                table.policy.require_readable(number, source := earlier.configuration)
+                if source not in shown:
+                    shown[source] = (await snapshot.table.of(earlier, None)).configuration
+                versions.append(Version(number, await earlier.timestamp(), shown[source]))
+            except _REFUSALS:
+                versions = []
+        return _History(versions)
+
+    return [*(await snapshot.remembered(("history", first, last), gather)).versions, own]
+
+
+async def first_unvacuumed(snapshot: PlainSnapshot, first: int) -> int:
+    """Of the versions from `first` to this one, the earliest that still has its files.
+
+    A vacuum takes the files that were removed first, so a few of them tell.
+    """
+    table, latest = snapshot.table.granted, snapshot._snapshot.latest
+    log = (await table.delta_table.history(latest, first, snapshot.version)).log
+    versions = range(first + 1, snapshot.version + 1)
+    commits = await log.commits([log.listing.commit(version) for version in versions])
+    dropped = await table.limits.compute(lambda: [*map(_a_dropped_key, commits)])
+    removals = [(version, key) for version, key in zip(versions, dropped, strict=True) if key]
+    low, high = 0, len(removals)
+    while low < high:
+        version, key = removals[middle := (low + high) // 2]
+        try:
+            await find(key, table.folders(latest))
+            high = middle
+        except FileGone:
+            first, low = version, middle + 1
+    return first
+
+
+async def file_named(table: PlainTable, name: str) -> StoredFile:
+    """The bytes behind a name, if some version that the recipient may have holds it."""
+    recent = await RecentReads.of(table.granted)
+    if found := recent.found((table.engine, name)):
+        return found
+    if parts := NAME.fullmatch(name):
+        latest = await table.granted.latest_snapshot()
+        found = await _in_version(table, latest, latest.version, name)
+        found = found or await _in_history(table, latest, name, bytes.fromhex(parts[1]))
+    if found is None:
+        raise NotFound("This table has no such file, or no longer. Load the table again.")
+    recent.note_found((table.engine, name), found)
+    return found
+
+
+async def _in_version(
+    table: PlainTable, latest: LatestSnapshot, version: int, name: str
+) -> StoredFile | None:
+    table.granted.require_url_access()
+    snapshot = await table.granted.snapshot_at(latest, version)
+    for day in readable_days(table.granted):
+        if found := await (await (await table.of(snapshot, day)).files()).find(name):
+            return found
+    return None
+
+
+async def _in_history(
+    table: PlainTable, latest: LatestSnapshot, name: str, digest: bytes
+) -> StoredFile | None:
+    """A name can have gone only with a commit that names its original, or changes the schema."""
+    granted, oldest = table.granted, max(0, latest.version - _COMMITS_SEARCHED)
+    if granted.policy.history_shared:
+        latest = await granted.delta_table.history(latest, oldest, latest.version)
+    log = latest.log
+    for end in range(latest.version, oldest, -_COMMITS_AT_ONCE):
+        span = range(end, max(oldest, end - _COMMITS_AT_ONCE), -1)
+        versions = [
+            v for v in span if v in log.listing.commits and await table.may_have(latest, v - 1)
+        ]
+        commits = await log.commits([log.listing.commit(version) for version in versions])
+        hits = await granted.limits.compute(lambda: [_concerns(c, digest) for c in commits])  # noqa: B023
+        for version in (version for version, hit in zip(versions, hits, strict=True) if hit):
+            with suppress(InvalidRequest, Unsupported, Forbidden):
+                if found := await _in_version(table, latest, version - 1, name):
+                    return found
+        if len(versions) < len(span):
+            break
+    return None
+
+
+def _concerns(commit: Commit, digest: bytes) -> bool:
+    def names_it(batch: FileBatch) -> bool:
+        starts = pc.starts_with(batch.digests(OF_THE_KEY).cast(pa.binary()), digest)
+        return bool(pc.and_(starts, batch.is_kind(Kind.REMOVE)).true_count)
+
+    return commit.metadata is not None or any(map(names_it, filter(len, commit.files.batches)))
+
+
+def _a_dropped_key(commit: Commit) -> str | None:
+    """One that the commit removes for good, and not to give it another deletion vector."""
+    files = commit.files
+    kept = files["key"].filter(files.is_kind(Kind.ADD))
+    dropped = files["key"].filter(
+        pc.and_not(files.is_kind(Kind.REMOVE), pc.is_in(files["key"], kept))
+    )
+    dropped = dropped.filter(pc.invert(pc.match_substring(dropped, FOREIGN_MARK)))
+    return str(dropped[0].as_py()) if len(dropped) else None

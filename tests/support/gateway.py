@@ -1,0 +1,83 @@
+"""A recipient's view of the S3 gateway and of the Iceberg catalog, with botocore as its client."""
+
+import botocore.session
+from botocore.config import Config
+from deltalake import DeltaTable
+
+from tests.support.rows import deltalake_rows
+
+CATALOG = "/iceberg/v1/shares/s/namespaces"
+
+
+def access_of(caller):
+    answer = caller.get("/s3-access")
+    assert answer.status == 200, answer.text
+    return answer.lines[0]
+
+
+def storage_options(access):
+    keys = {"access_key_id": access["accessKeyId"], "secret_access_key": access["secretAccessKey"]}
+    return keys | {
+        "endpoint_url": access["endpoint"],
+        "region": access["region"],
+        "allow_http": "true",
+    }
+
+
+class Bucket:
+    """Keys are from the folder of s.d.t, unless they are whole s3:// URLs."""
+
+    def __init__(self, caller, **changes):
+        self.access = access = access_of(caller) | changes
+        self.name, _, self.root = access["root"].removeprefix("s3://").partition("/")
+        self.client = botocore.session.Session().create_client(
+            "s3",
+            access["region"],
+            endpoint_url=access["endpoint"],
+            aws_access_key_id=access["accessKeyId"],
+            aws_secret_access_key=access["secretAccessKey"],
+            config=Config(
+                signature_version="s3v4",
+                retries={"total_max_attempts": 1},
+                s3={"addressing_style": "path"},
+            ),
+        )
+
+    def at(self, key):
+        whole = key.split("/", 3)[3] if key.startswith("s3://") else f"{self.root}/s/d/t/{key}"
+        return {"Bucket": self.name, "Key": whole}
+
+    def get(self, key, **options):
+        return self.client.get_object(**self.at(key), **options)["Body"].read()
+
+    def refusal(self, key, **options):
+        """The error's code, or None if there is none."""
+        try:
+            self.get(key, **options)
+        except self.client.exceptions.ClientError as error:
+            return error.response["Error"]["Code"]
+
+    def listed(self, prefix="s/d/t/", **options):
+        """Keys and common prefixes, from the root or else from the table's folder."""
+        pages = self.client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.name, Prefix=f"{self.root}/{prefix}", **options
+        )
+        items = (
+            item
+            for page in pages
+            for kind in ("Contents", "CommonPrefixes")
+            for item in page.get(kind, ())
+        )
+        keys = ((item.get("Key") or item["Prefix"]).removeprefix(f"{self.root}/") for item in items)
+        return [key.removeprefix("s/d/t/") for key in keys]
+
+    def path(self, table="t"):
+        return f"{self.access['root']}/s/d/{table}"
+
+    def table(self, table="t", version=None):
+        return DeltaTable(self.path(table), version, storage_options(self.access))
+
+    def rows(self, table="t", version=None):
+        return deltalake_rows(
+            self.path(table), version, storage_options=storage_options(self.access)
+        )
