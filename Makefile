@@ -9,7 +9,7 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## Everything that needs only Python
 	$(BIN)/pytest -n 2
 
-test-all: test .tools/azurite .venv/.spark  ## Adds real servers, the corpus and Spark
+test-all: test .tools/azurite .venv/.spark .venv/.engines  ## Adds real servers, the corpus and Spark
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	RANDOM_HISTORIES=12 $(BIN)/pytest -n 2 tests/scan/test_random_histories.py tests/policy/test_planted_values.py
 	$(BIN)/pytest --timeout 600 tests/spark/test_*.py
@@ -30,7 +30,7 @@ SEED ?= 1
 soak: .venv/.testable .tools/.installed  ## Readers check every answer through a storm of faults
 	$(BIN)/python -m tests.soak $(FAULTS) $(SEED)
 
-bench: .venv/.testable .tools/.installed build/bench-tools  ## See docs/performance.md
+bench: .venv/.engines .tools/.installed build/bench-tools  ## See docs/performance.md
 	$(BIN)/python -m benchmarks
 
 lint: .venv/.testable
@@ -55,6 +55,10 @@ $(BIN)/python:
 
 .venv/.spark: tests/spark/requirements.txt .venv/.testable
 	$(BIN)/pip install --quiet --requirement $<
+	touch $@
+
+.venv/.engines: tests/engines/requirements.txt .venv/.testable
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --requirement $<
 	touch $@
 
 # MICROMAMBA may also be mamba or conda.

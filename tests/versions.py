@@ -18,6 +18,8 @@ TOOLS = (
     *("pytest", "pytest-aiohttp", "pytest-asyncio", "pytest-timeout", "pytest-xdist"),
     *(
         "hypothesis",
+        "fastavro",
+        "openpyxl",
         "PyYAML",
         "delta-sharing",
         "google-cloud-storage",

@@ -16,6 +16,8 @@ from sharing_server.rows.partitions import partition_text, partition_value
 from sharing_server.rows.variant_json import as_json
 
 SIMPLER_TYPES = {"timestamp_ntz": "timestamp", "variant": "string"}
+NARROW_KEYS = "narrow keys"
+"""Among the simplified types: bytes and shorts as the keys of maps, which become integers."""
 
 
 class Presentation:
@@ -34,6 +36,9 @@ class Presentation:
         self.masks = {path: mask for path, mask in masks.items() if path in columns}
         self._hash_key = hash_key
         types = {p: SIMPLER_TYPES[c.type] for p, c in columns.items() if c.type in simplified}
+        for column in columns.values() if NARROW_KEYS in simplified else ():
+            keys = column.children[0].walk() if column.type == "map" else ()
+            types |= {key.physical_path: "integer" for key in keys if key.type in ("byte", "short")}
         types |= {path: "string" for path, mask in self.masks.items() if mask == "hash"}
         blanked = [path for path, mask in self.masks.items() if mask == "blank"]
         self.struct = edited(visible, types, nullable=blanked)
@@ -55,7 +60,7 @@ class Presentation:
         if column.type == "variant":
             return as_json(values)
         if not column.children:
-            return values.view(arrow_type(shown))
+            return values.cast(arrow_type(shown))
         values, parts = parts_of(values)
         inner = [*map(self.values, parts, column.children)]
         return with_parts(values, inner, arrow_type(shown))

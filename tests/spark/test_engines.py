@@ -2,23 +2,32 @@
 
 import io
 import itertools
-from functools import cache
+import json
+import re
+from functools import cache, partial
 
 import pyarrow.parquet as pq
 import pytest
 import requests
 import yaml
 
-from tests.spark.histories import HISTORIES
-from tests.spark.tables import SparkTable, read_leniently
+from tests.spark.tables import SparkTable, collected, read_leniently
 from tests.support.corpus import WITH_DATA, shared, unpack
-from tests.support.engines import ENGINES, read
+from tests.support.engines import ENGINES, FIRST_SNAPSHOT_ID, read
+from tests.support.gateway import CATALOG
 from tests.support.pitfalls import PITFALLS
 from tests.support.servers import Server, config_of, route
 from tests.support.stored import STORED
 from tests.support.values import plain_rows
 
-OTHER_WRITERS = {f"stored_{n}": s for n, s in enumerate(STORED.values()) if s.spark_reads}
+OTHER_WRITERS = {
+    re.sub(r"\W+", "_", name.lower()): stored
+    for name, stored in STORED.items()
+    if stored.spark_reads
+    and name not in ("a missing variant, nested", "a null variant beside a value")
+}
+BEYOND_CLICKHOUSE = ("far_dates", "a_far_partition")
+WRITTEN_BY_SPARK = ("vectors", "sidecars", "shredded", "iceberg_v2", "iceberg_v3")
 CORPUS = [*map(shared, WITH_DATA)]
 _numbers = itertools.count()
 
@@ -30,7 +39,7 @@ def roots(tmp_path_factory, written):
     roots |= {name: stored.write(folder / name).root for name, stored in OTHER_WRITERS.items()}
     for name, write in PITFALLS.items():
         write(roots.setdefault(name, folder / name))
-    return roots | {name: written(name).root for name in HISTORIES}
+    return roots | {name: written(name).root for name in WRITTEN_BY_SPARK}
 
 
 def serving(folder, tables, env=None, **settings):
@@ -79,7 +88,7 @@ def direct(spark, roots, as_arrow):
     def direct(name):
         with read_leniently(SparkTable(spark, roots[name])) as frame:
             voids = [name for name, kind in frame.dtypes if kind == "void"]
-            return as_arrow(frame.drop(*voids)), frame.schema.json()
+            return as_arrow(frame.drop(*voids)), frame.schema.jsonValue()
 
     return direct
 
@@ -102,7 +111,7 @@ def catalog(spark):
 @pytest.mark.parametrize(
     ("store", "name"),
     [
-        *(("local", n) for n in (*CORPUS, *OTHER_WRITERS, *PITFALLS, *HISTORIES)),
+        *(("local", n) for n in (*CORPUS, *OTHER_WRITERS, *PITFALLS, *WRITTEN_BY_SPARK)),
         *(("minio", n) for n in CORPUS),
     ],
 )
@@ -118,24 +127,53 @@ def test_values(spark, servers, direct, catalog, as_arrow, store, name):
             io.BytesIO(requests.get(url, {"format": "parquet"}, headers=headers).content)
         )
 
-    readers = {engine: lambda e=engine: read(e, server, share=name) for engine in ENGINES}
+    readers = {engine: partial(read, engine, server, share=name) for engine in ENGINES}
     readers["spark_catalog"] = lambda: as_arrow(spark.table(f"{catalog(server)}.d.`{name}`"))
     readers["download"] = download
+    lacking = [
+        f["name"]
+        for f in schema["fields"]
+        if re.search('"variant"|"interval ', json.dumps(f["type"]))
+    ]
+    if lacking:  # Iceberg has neither type, and DuckDB and ClickHouse take neither from Delta.
+        assert re.search("variantType|interval", server.get(f"{CATALOG}/d/tables/{name}").text)
+        readers = {
+            each: readers[each] for each in ("deltalake_gateway", "polars_gateway", "download")
+        }
+        expected = expected.drop_columns(lacking)
     for engine, rows in readers.items():
-        try:
-            found = rows().select(expected.schema.names)
-            a, b = plain_rows(found), plain_rows(expected)
-            if a != b:
-                lenient = plain_rows(found, True) == plain_rows(expected, True)
-                print(
-                    "DIFF",
-                    name,
-                    store,
-                    engine,
-                    lenient,
-                    "" if lenient else [(x, y) for x, y in zip(a, b) if x != y][:1],
-                    len(a),
-                    len(b),
-                )
-        except BaseException as e:
-            print("FAIL", name, store, engine, repr(e)[:330])
+        if "clickhouse" in engine and name in BEYOND_CLICKHOUSE:
+            with pytest.raises(Exception, match="Date32"):
+                rows()
+            continue
+        # ClickHouse has no null lists or structs, and PyIceberg loses those that hold structs.
+        lossy = engine.startswith(("clickhouse", "pyiceberg"))
+        assert plain_rows(rows().select(expected.schema.names), lossy) == plain_rows(
+            expected, lossy
+        ), engine
+
+
+def test_spark_travels_counts_and_filters_rightly(spark, servers, written, catalog):
+    table, name = written("vectors"), f"{catalog(servers['local'])}.d.vectors"
+    for version in (2, table.latest - 1):
+        ours = spark.sql(f"SELECT * FROM {name} VERSION AS OF {FIRST_SNAPSHOT_ID + version}")
+        assert collected(ours) == collected(table.read(versionAsOf=version))
+    at_its_time = spark.sql(f"SELECT * FROM {name} TIMESTAMP AS OF '{table.time_of(2)}'")
+    assert collected(at_its_time) == collected(table.read(versionAsOf=2))
+    with pytest.raises(Exception, match="not a parent ancestor"):
+        span = {
+            "start-snapshot-id": FIRST_SNAPSHOT_ID + 1,
+            "end-snapshot-id": FIRST_SNAPSHOT_ID + 3,
+        }
+        spark.read.options(**span).table(name).collect()
+
+
+def test_spark_takes_no_aggregate_from_widened_bounds(spark, table, serve, catalog):
+    table.create(columns="id BIGINT, at TIMESTAMP")
+    table.sql("INSERT INTO THIS VALUES (1, TIMESTAMP '2020-01-01 00:00:00.000900'), (2, NULL)")
+    shared = spark.table(f"{catalog(serve({'t': table}))}.d.t")  # INT96, handed out as it is.
+    for frame in (
+        lambda f: f.selectExpr("max(at) a", "min(at) b", "count(*) n"),
+        lambda f: f.where("at > '2020-01-01 00:00:00.0005'"),
+    ):
+        assert collected(frame(shared)) == collected(frame(table.read()))

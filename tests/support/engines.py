@@ -1,7 +1,8 @@
 """Real engines as recipients, each through each door that it has. None of them may phone home."""
 
 import importlib.util
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,7 +18,8 @@ from tests.support.gateway import access_of, storage_options
 FIRST_SNAPSHOT_ID = 10**12
 
 
-def duck():
+@cache
+def _duckdb():
     """With the extensions that were installed from PyPI, and no way to fetch others."""
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -25,8 +27,22 @@ def duck():
     for name in ("httpfs", "avro", "iceberg", "delta"):
         package = Path(importlib.util.find_spec(f"duckdb_extension_{name}").origin).parent
         connection.load_extension(str(next(package.rglob("*.duckdb_extension"))))
-    connection.sql("SET TimeZone = 'UTC'; SET http_retries = 0")
+    connection.sql(
+        "SET TimeZone = 'UTC'; SET http_retries = 0; SET enable_external_file_cache = false"
+    )
     return connection
+
+
+@contextmanager
+def duck():
+    """Loading the extensions is slow, so all tests use one database, and leave nothing in it."""
+    connection = _duckdb()
+    try:
+        yield connection
+    finally:
+        connection.sql("DETACH DATABASE IF EXISTS s; DETACH DATABASE IF EXISTS t")
+        for (name,) in connection.sql("SELECT name FROM duckdb_secrets()").fetchall():
+            connection.sql(f'DROP SECRET "{name}"')
 
 
 def catalog_of(caller, share="s"):
@@ -72,7 +88,7 @@ def deltalake_gateway(caller, share, table, version, where):
 
 
 def duckdb_catalog(caller, share, table, version, where, select="*"):
-    with closing(duck()) as connection:
+    with duck() as connection:
         uri = f"{caller.endpoint}/iceberg"
         connection.sql(
             f"ATTACH '{share}' AS s (TYPE iceberg, ENDPOINT '{uri}', TOKEN '{caller.token}')"
@@ -83,19 +99,18 @@ def duckdb_catalog(caller, share, table, version, where, select="*"):
         ).to_arrow_table()
 
 
-def duck_with_keys(endpoint, key, secret):
-    connection = duck()
+def give_keys(connection, endpoint, key, secret):
     connection.sql(
         f"CREATE SECRET (TYPE s3, KEY_ID '{key}', SECRET '{secret}', REGION 'us-east-1', "
         f"ENDPOINT '{urlsplit(endpoint).netloc}', URL_STYLE path, USE_SSL false)"
     )
-    return connection
 
 
 def duckdb_gateway(caller, share, table, version, where, select="*"):
     access = access_of(caller)
     keys = (access[name] for name in ("endpoint", "accessKeyId", "secretAccessKey"))
-    with closing(duck_with_keys(*keys)) as connection:
+    with duck() as connection:
+        give_keys(connection, *keys)
         connection.sql(f"ATTACH '{access['root']}/{share}/d/{table}' AS t (TYPE delta)")
         at = "" if version is None else f"AT (VERSION => {version})"
         return connection.sql(f"SELECT {select} FROM t {at} WHERE {where}").to_arrow_table()

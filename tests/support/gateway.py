@@ -1,6 +1,9 @@
 """A recipient's view of the S3 gateway and of the Iceberg catalog, with botocore as its client."""
 
+import io
+
 import botocore.session
+import fastavro
 from botocore.config import Config
 from deltalake import DeltaTable
 
@@ -22,6 +25,26 @@ def storage_options(access):
         "region": access["region"],
         "allow_http": "true",
     }
+
+
+def loaded(caller, table="t"):
+    answer = caller.get(f"{CATALOG}/d/tables/{table}")
+    assert answer.status == 200, answer.text
+    return answer.lines[0]
+
+
+def records_in(avro):
+    return list(fastavro.reader(io.BytesIO(avro)))
+
+
+def entries_of(bucket, snapshot):
+    """The data files of an Iceberg snapshot."""
+    files = []
+    for manifest in records_in(bucket.get(snapshot["manifest-list"])):
+        content = bucket.get(manifest["manifest_path"])
+        assert len(content) == manifest["manifest_length"]
+        files += [entry["data_file"] for entry in records_in(content)]
+    return files
 
 
 class Bucket:

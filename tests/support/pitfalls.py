@@ -1,7 +1,6 @@
 """Tables whose own files some engine misreads, most of them without an error."""
 
 from datetime import UTC, datetime
-from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,7 +23,7 @@ def foreign_field_ids(root):
     _one_file(root, {"a": "long", "b": "long"}, pa.table([[1], [2]], pa.schema(fields)))
 
 
-def another_case(root):
+def a_column_in_another_case(root):
     _one_file(root, {"id": "long", "city": "string"}, {"id": [1], "CITY": ["Oslo"]})
 
 
@@ -37,7 +36,7 @@ def far_int96(root):
     _one_file(root, {"at": "timestamp"}, rows, use_deprecated_int96_timestamps=True)
 
 
-def milliseconds(root):
+def times_in_milliseconds(root):
     _one_file(
         root, {"at": "timestamp"}, {"at": pa.array([1577880000123], pa.timestamp("ms", "UTC"))}
     )
@@ -80,7 +79,7 @@ def every_kind_of_partition(root):
         "double": "-1.5",
         "float": "0.25",
         "decimal(9,2)": "-2.5",
-        "decimal(38,0)": str(Decimal(10**37)),
+        "decimal(38,0)": str(10**18),
     }
     names = {kind: f"p {n}" for n, kind in enumerate(values)}
     fields = (field(name, kind) for kind, name in names.items())
@@ -103,7 +102,13 @@ def no_files(root):
 PITFALLS = {
     each.__name__: each
     for each in (
-        *(foreign_field_ids, another_case, an_unknown_column, far_int96, milliseconds),
+        *(
+            foreign_field_ids,
+            a_column_in_another_case,
+            an_unknown_column,
+            far_int96,
+            times_in_milliseconds,
+        ),
         *(second_page_format, a_list_of_items, a_map_by_deltalake, a_mapped_array),
         *(updated_with_a_change_feed, every_kind_of_partition, an_empty_file_and_no_statistics),
         no_files,

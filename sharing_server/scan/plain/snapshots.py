@@ -12,6 +12,7 @@ from sharing_server.delta.cache import Cacheable
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
 from sharing_server.errors import NotFound
+from sharing_server.rewrite.presentation import NARROW_KEYS
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.plain.engines import Engine
@@ -71,6 +72,8 @@ class PlainTable:
         source = copies_for(
             table, snapshot.latest, needed, self.engine.reader, are_live=snapshot.is_current
         )
+        if self.engine is Engine.ICEBERG and table.rewriter:  # Or else Polars fails on them.
+            source = replace(source, simplified=source.simplified | {NARROW_KEYS})
         plain = PlainSnapshot(self, snapshot, replace(source, is_strict=True))
         self.engine.require_types(plain.configuration)
         return plain
