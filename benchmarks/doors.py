@@ -53,14 +53,17 @@ def manifests(bench):
     yield Ratio("The same after a one-file commit", seconds, "the first time", firsts, at_most=0.1)
 
     with bench.ours(local={"t": bench.local("million")}, rewriteLocation="copies") as server:
-        _, _, listed = _written(caller := _caller(bench, server), "t")
-        bucket, listed = Bucket(caller), records_in(listed)
-        assert sum(each["added_files_count"] for each in listed) == 1_000_000
-        for each in listed:
-            bucket.get(each["manifest_path"])
-        bucket.get("_delta_log/_last_checkpoint")
+        peak = server.peak_during(lambda: _read_everything(_caller(bench, server), 1_000_000))
         work = "Peak memory for the manifests and the gateway's checkpoint of a million files"
-        yield Ratio(work, [server.peak_bytes() / 2**30], "the budget", [1], "GiB", at_most=1)
+        yield Ratio(work, [peak / 2**30], "the budget", [1], "GiB", at_most=1)
+
+
+def _read_everything(caller, files):
+    bucket, listed = Bucket(caller), records_in(_written(caller, "t")[2])
+    assert sum(each["added_files_count"] for each in listed) == files
+    for each in listed:
+        bucket.get(each["manifest_path"])
+    bucket.get("_delta_log/_last_checkpoint")
 
 
 def _by_pyiceberg(folder, metadata, listed, contents):

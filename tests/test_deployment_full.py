@@ -14,6 +14,7 @@ import pytest
 import requests
 import yaml
 
+from tests.support.gateway import Bucket, entries_of, loaded
 from tests.support.manual import PROJECT
 from tests.support.minio import free_port
 from tests.support.nginx import nginx_command
@@ -85,6 +86,9 @@ def test_two_replicas_behind_nginx_under_a_prefix(provider, nginx):
         url = f"{provider.folder}/profiles/oauth.share#s.d.t"
         rows = rows_of(delta_sharing.load_as_pandas(url, use_delta_format=use_delta_format))
         assert column(rows) == [0, 1, 2, 3, 11, 12]
+    caller = Caller(f"http://127.0.0.1:{port}/data/delta-sharing", token, provider.folder)
+    assert column(Bucket(caller).rows()) == [0, 1, 2, 3, 11, 12]
+    assert len(entries_of(Bucket(caller), loaded(caller)["metadata"]["snapshots"][-1])) == 6
 
 
 def test_the_dockerfiles_commands(provider, tmp_path):

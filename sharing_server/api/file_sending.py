@@ -7,8 +7,9 @@ from aiohttp import web
 
 from sharing_server.api.context import event_of, state_of
 from sharing_server.api.direct_sending import can_send_directly, send_directly
-from sharing_server.api.streaming import replying, send
+from sharing_server.api.streaming import Chunk, replying, send
 from sharing_server.scan.plain.objects import Content, StoredFile
+from sharing_server.storage.cloud import CloudFolder
 from sharing_server.storage.folder import FileInfo
 from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
@@ -42,23 +43,26 @@ async def send_file(
     event = event_of(request)
     async with state_of(request).recipient_limits.of(event.recipient or "").downloads.place():
         event.files = 1
-        first = _LARGEST_READ_BYTES if end < size else _FIRST_READ_BYTES
+        span = range(start, end)
         if isinstance(source, Content):
-            return await send(
-                request, response, _read(source.read, range(start, end), first, event)
-            )
+            return await send(request, response, _counted(_read(source.read, span), event))
         folder, file = source
-        is_long = end - start > _FIRST_READ_BYTES
+        is_long = len(span) > _FIRST_READ_BYTES
         if is_long and folder.location.is_local and can_send_directly(request):
-            local = LocalFolder(folder.location)
-            return await _send_local(request, response, local, file, range(start, end))
-        chunks = _read(partial(folder.read, file), range(start, end), first, event)
-        return await send(request, response, chunks)
+            return await _send_local(request, response, LocalFolder(folder.location), file, span)
+        # A reader that names the end of a range wants all of it.
+        if is_long and end < size and isinstance(folder, CloudFolder):
+            return await send(request, response, _counted(folder.stream(file, start, end), event))
+        return await send(
+            request, response, _counted(_read(partial(folder.read, file), span), event)
+        )
 
 
 def _range(request: web.Request) -> slice | None:
     """The bytes asked for. None also for a Range with several parts, which HTTP lets us ignore."""
     try:
+        if request.headers.get("Range") == "bytes=-0":
+            return slice(0, 0)
         return request.http_range if "Range" in request.headers else None
     except ValueError:
         return None
@@ -83,12 +87,15 @@ async def _send_local(
     return response
 
 
-async def _read(
-    read: Callable[[int, int], Awaitable[bytes]], span: range, size: int, event: Event
-) -> AsyncIterator[bytes]:
-    start, event.bytes = span.start, 0
+async def _read(read: Callable[[int, int], Awaitable[bytes]], span: range) -> AsyncIterator[bytes]:
+    start, size = span.start, _FIRST_READ_BYTES
     while start < span.stop:
-        chunk = await read(start, min(start + size, span.stop))
+        yield await read(start, min(start + size, span.stop))
+        start, size = start + size, min(2 * size, _LARGEST_READ_BYTES)
+
+
+async def _counted(chunks: AsyncIterator[Chunk], event: Event) -> AsyncIterator[Chunk]:
+    event.bytes = 0
+    async for chunk in chunks:
         event.bytes += len(chunk)
         yield chunk
-        start, size = start + size, min(2 * size, _LARGEST_READ_BYTES)

@@ -118,7 +118,7 @@ def _authenticated(request: web.Request) -> KeyHolder:
     state, public = state_of(request), URL(state_of(request).settings.public_url or "")
     path, _, query = request.raw_path.partition("?")
     prefix = public.raw_path.rstrip("/")
-    paths = [prefix + path, *([prefix] if path == "/" else [])]
+    paths = [prefix + path, *(["/".join(prefix.split("/")[:2])] if path == "/" else [])]
     hosts = [request.headers.get("Host", ""), *filter(None, [public.host_port_subcomponent])]
     if request.method not in ("GET", "HEAD"):
         raise ReadOnly

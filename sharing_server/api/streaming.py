@@ -22,6 +22,8 @@ from sharing_server.turns import turn
 
 logger = logging.getLogger(__name__)
 
+Chunk = bytes | memoryview
+
 _CHUNK_BYTES = 256 * 1024
 # Over HTTP/1.0, as from nginx by default, a dropped connection looks like the end of the reply.
 # Half a line makes every client fail instead.
@@ -61,7 +63,7 @@ async def send_lines(
 async def send(
     request: web.Request,
     response: web.StreamResponse,
-    chunks: AsyncIterator[bytes],
+    chunks: AsyncIterator[Chunk],
     trailer: bytes = b"",
 ) -> web.StreamResponse:
     """Streams chunks. A failure before the first is an error reply; after it, a cut connection."""
@@ -87,7 +89,8 @@ async def replying(
     event = event_of(request)
     response.headers[REQUEST_ID_HEADER] = event.request_id
     try:
-        await response.prepare(request)
+        with suppress(ConnectionError):  # The first write then meets it too.
+            await response.prepare(request)
         yield
         await response.write_eof()
     except Exception as error:

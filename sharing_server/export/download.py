@@ -1,6 +1,7 @@
 """A request for a download, and its bytes."""
 
 import io
+import sys
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
@@ -70,6 +71,7 @@ class Download:
         # One row too many is enough to refuse a sheet, so no more need be copied for that.
         limits = (query.limit, xlsx.MOST_ROWS + 1 if is_sheet else None)
         limit = min((each for each in limits if each is not None), default=None)
+        limit = limit and min(limit, sys.maxsize)
         scan = await plan_snapshot(table, ScanSpec(query.version, limit=limit), OWN_READER)
         rows = ScanRows(
             scan, table.settings.state_dir, _chosen(query.columns, scan.configuration.schema)
@@ -97,7 +99,8 @@ class Download:
 
     async def _written(self, target: BinaryIO) -> AsyncGenerator[None, None]:
         compute, is_text = self._table.limits.compute, self._query.format != "parquet"
-        writer = await compute(lambda: self._writer(target))
+        with explained("a download"):
+            writer = await compute(lambda: self._writer(target))
         try:
             async with aclosing(self._rows.batches(self._query.limit)) as batches:
                 async for batch in batches:

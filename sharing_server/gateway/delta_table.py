@@ -19,7 +19,6 @@ from functools import partial
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sharing_server.errors import InvalidRequest, NotFound
@@ -62,14 +61,14 @@ class DeltaTable:
         if key.startswith(DATA_FOLDER):
             return await file_named(self.plain, key.removeprefix(DATA_FOLDER))
         if key == _LAST_CHECKPOINT:
-            return await self._last_checkpoint(await self.plain.snapshot())
+            return await self._last_checkpoint(await self.plain.plan())
         if not (found := _LOG_FILE.fullmatch(key)):
             raise NotFound("There is no such key.")
         try:
-            snapshot = await self.plain.snapshot(version := int(found[1]))
+            snapshot = await self.plain.plan(version := int(found[1]))
             if found[2] != "json":
                 return await self._checkpoint(snapshot)
-            before = await self.plain.snapshot(version - 1) if version else None
+            before = await self.plain.plan(version - 1) if version else None
         except InvalidRequest as error:  # The version is not shared, or no longer in the log.
             raise NotFound(error.message) from None
         key_of_commit = ("commit", version, before and before.lineage, self._description)
@@ -87,7 +86,7 @@ class DeltaTable:
         return found
 
     async def _candidates(self, prefix: str, after: str) -> AsyncGenerator[Listed, None]:
-        snapshot, start = await self.plain.snapshot(), max(prefix, after)
+        snapshot, start = await self.plain.plan(), max(prefix, after)
         if _overlap(prefix, LOG_FOLDER) and start < DATA_FOLDER:
             async for listed in self._log(snapshot, prefix, start):
                 yield listed
@@ -113,7 +112,7 @@ class DeltaTable:
             if version.number in (first or latest, latest):
                 key = f"{name}.checkpoint.parquet"
                 if key.startswith(prefix) and key >= start:
-                    own = snapshot if version.number == latest else await self.plain.snapshot(first)
+                    own = snapshot if version.number == latest else await self.plain.plan(first)
                     checkpoint = await self._checkpoint(own)
                     yield Listed(key, checkpoint.size, checkpoint.modified_ms)
             yield Listed(f"{name}.json", _LISTED_COMMIT_BYTES, version.timestamp)
@@ -192,7 +191,10 @@ def _write_difference(
     removal = {"deletionTimestamp": time, "dataChange": changes_data}
     _write(target, ({"remove": {"path": DATA_FOLDER + name, **removal}} for name in sorted(gone)))
     if new:
-        is_new = pc.invert(pc.is_in(new.files["name"], pa.array(were, pa.string())))
+        known = set(old.files.tuples("name", "partition", "size") if old else ())
+        is_new = pa.array(
+            [each not in known for each in new.files.tuples("name", "partition", "size")]
+        )
         added = adds(new, snapshot.configuration, changes_data).filter(is_new)
         write_rows(pa.record_batch({"add": added}), target)
 

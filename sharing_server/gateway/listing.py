@@ -1,6 +1,6 @@
 """ListObjectsV2, over a tree of the recipient's shares, schemas and tables."""
 
-from base64 import urlsafe_b64decode, urlsafe_b64encode
+from base64 import b64decode, urlsafe_b64encode
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
@@ -44,7 +44,7 @@ class ListQuery:
         prefix, after = fields.get("prefix", ""), fields.get("start-after", "")
         if token := fields.get("continuation-token"):
             try:
-                after = urlsafe_b64decode(token).decode()
+                after = b64decode(token, b"-_", validate=True).decode()
             except ValueError:
                 raise InvalidRequest("The continuation token is not valid.") from None
         if max(len(prefix), len(after)) > _LONGEST_KEY:

@@ -8,8 +8,9 @@ import json
 from collections.abc import Sequence
 from datetime import date
 from hashlib import sha256
-from uuid import NAMESPACE_URL, UUID, uuid5
+from uuid import UUID
 
+from sharing_server.delta.schema.columns import Column
 from sharing_server.iceberg.schemas import Json, iceberg_schema, name_mapping
 from sharing_server.scan.plain.history import Version
 from sharing_server.scan.plain.snapshots import PlainSnapshot
@@ -24,11 +25,25 @@ def snapshot_id(version: int) -> int:
 
 
 def table_uuid(snapshot: PlainSnapshot) -> str:
-    return str(uuid5(NAMESPACE_URL, ascii(snapshot.table_id)))
+    return snapshot.table.uuid_of(snapshot.configuration)
 
 
 def day_number(day: date | None) -> int:
     return day.toordinal() if day else 0
+
+
+def listable(history: Sequence[Version]) -> Sequence[Version]:
+    """The versions since a partition column last had another type. Polars could read none else."""
+    current = history[-1].configuration.schema
+
+    def fits(column: Column) -> bool:
+        now = current.find([column.name]) or column
+        return (now.type, now.parameters) == (column.type, column.parameters)
+
+    for index in reversed(range(len(history))):
+        if not all(map(fits, history[index].configuration.partition_columns)):
+            return history[index + 1 :]
+    return history
 
 
 def table_metadata(snapshot: PlainSnapshot, history: Sequence[Version], location: str) -> Json:

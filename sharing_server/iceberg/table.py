@@ -19,10 +19,12 @@ from typing import Self
 
 import pyarrow.compute as pc
 
+from sharing_server.delta.together import in_parallel
 from sharing_server.errors import NotFound
 from sharing_server.iceberg.manifests import ManifestFile, ManifestWriter, manifest_list
 from sharing_server.iceberg.metadata import (
     day_number,
+    listable,
     metadata_name,
     snapshot_id,
     table_metadata,
@@ -34,6 +36,7 @@ from sharing_server.scan.plain.history import MOST_VERSIONS, file_named, history
 from sharing_server.scan.plain.objects import Content, StoredFile
 from sharing_server.scan.plain.snapshots import PlainSnapshot, PlainTable
 
+_PARTS_AT_ONCE = 2
 _METADATA = re.compile(
     r"(\d{5,18})-([0-9a-f]{8})-([0-9a-f]{4}-[0-9a-f]{4})-[0-9a-f-]{17}\.metadata\.json", re.ASCII
 )
@@ -66,7 +69,7 @@ class IcebergTable:
 
     async def load(self, *, with_history: bool = True) -> tuple[str, Json]:
         """The latest metadata, after the location of its file."""
-        snapshot = await self.plain.snapshot()
+        snapshot = await self.plain.plan()
         await snapshot.require_servable()
         name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
         return f"{self._location(snapshot)}/metadata/{name}", metadata
@@ -74,8 +77,8 @@ class IcebergTable:
     async def object(self, key: str) -> Content | StoredFile:
         """`key` is the path from `root`."""
         match key.split("/"):
-            case [_, "data", name]:
-                return await file_named(self.plain, name)
+            case [uuid, "data", name]:
+                return await file_named(self.plain, name, uuid)
             case [uuid, "metadata", name] if found := _METADATA.fullmatch(name):
                 snapshot = await self._snapshot(uuid, found[1], int(found[3].replace("-", ""), 16))
                 versions = min(max(1, int(found[2], 16)), MOST_VERSIONS)
@@ -96,13 +99,13 @@ class IcebergTable:
     async def _snapshot(self, uuid: str, version: str, day: int) -> PlainSnapshot:
         if day > date.max.toordinal():
             raise _no_such_object()
-        snapshot = await self.plain.snapshot(int(version), date.fromordinal(day) if day else None)
+        snapshot = await self.plain.plan(int(version), date.fromordinal(day) if day else None)
         if (uuid, day) != (table_uuid(snapshot), day_number(snapshot.today)):
             raise _no_such_object()
         return snapshot
 
     async def _metadata(self, snapshot: PlainSnapshot, most: int) -> tuple[str, Json, bytes]:
-        history, location = await history_of(snapshot, most), self._location(snapshot)
+        history, location = listable(await history_of(snapshot, most)), self._location(snapshot)
 
         def write() -> tuple[str, Json, bytes]:
             content = json.dumps(metadata := table_metadata(snapshot, history, location)).encode()
@@ -139,11 +142,14 @@ class IcebergTable:
             due = await self.plain.granted.limits.compute(lambda: files.parts_with(touched))
         else:
             due, parts = set(range(files.parts)), [None] * files.parts
-        for part in sorted(due):
+
+        async def write(part: int) -> None:
             parts[part] = None
             if written := await self._part(files, part, writer):
                 parts[part], content = written
                 await self._remembered(snapshot, written[0].digest, content)
+
+        await in_parallel(write, sorted(due), _PARTS_AT_ONCE)
         if snapshot.version > last.version:
             last.version, last.inspects_all, last.parts = (
                 snapshot.version,

@@ -7,6 +7,7 @@ from hashlib import sha256
 from typing import Any
 
 from sharing_server.delta.configuration import TIMESTAMP_NTZ, VARIANT, TableConfiguration
+from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.policy.filter_predicate import predicate_of
 from sharing_server.policy.redaction import Redaction
@@ -15,6 +16,8 @@ from sharing_server.rewrite.presentation import Presentation
 from sharing_server.rewrite.shown_schema import bare, edited
 
 FEATURE_OF_TYPE = {"timestamp_ntz": TIMESTAMP_NTZ, "variant": VARIANT}
+WIDE_PARTITIONS = "wide partitions"
+"""Among the simplified types: decimal partition columns of over 18 digits, to put into files."""
 
 
 class CopySpec:
@@ -42,6 +45,8 @@ class CopySpec:
         self.visible = visible = Schema(json.dumps(struct), source.mapped)
         """The source's columns that are not hidden, in their own types."""
         self.partitions = [c for c in source.partition_columns if c.physical_path not in hidden]
+        moved = [c for c in self.partitions if WIDE_PARTITIONS in simplified and _is_wide(c)]
+        self.partitions = [column for column in self.partitions if column not in moved]
         self.columns = [c for c in visible.columns if c not in self.partitions and c.type != "void"]
         """What is read for a copy."""
         if not self.columns:
@@ -61,7 +66,7 @@ class CopySpec:
         differs_from_schema = (source.maps_by_id or may_hide_fields) or any(
             column.widened or column.name != column.physical_name for column in visible.walk()
         )
-        self.is_for_every_file = bool(redaction or shown.altered) or differs_from_schema
+        self.is_for_every_file = bool(redaction or shown.altered or moved) or differs_from_schema
         """Otherwise only a deletion vector calls for a copy."""
         is_as_logged = not (self.is_for_every_file or source.mapped)
         text = source.schema.text if is_as_logged else json.dumps(bare(shown.struct))
@@ -75,6 +80,7 @@ class CopySpec:
         ]
         if simplified_here := sorted(simplified & visible.types):
             alterations.append(simplified_here)
+        alterations += [column.physical_path for column in moved]
         self.digest = _digest(source.id, shapes, redaction.fingerprint, *alterations)
         self.content_digest = _digest(source.id, shapes[0], *alterations)
         """Equal for specs that make the same copy of the same rows, whichever filter chose them."""
@@ -116,6 +122,10 @@ def _plain_configuration(
         else {},
     }
     return TableConfiguration(protocol, metadata, version=0)
+
+
+def _is_wide(column: Column) -> bool:
+    return column.type == "decimal" and arrow_type(column).precision > 18
 
 
 def _digest(*parts: object) -> str:

@@ -58,7 +58,7 @@ class ScanRows:
                 with explained(file.name):
                     async with fetched(folder, file, self._scratch) as source:
                         async for batch in in_threads(self._read(source, action, marked)):
-                            yield (batch := batch[:limit])
+                            yield (batch := batch[: limit and min(limit, len(batch))])
                             if (limit := limit and limit - len(batch)) == 0:
                                 break
 

@@ -31,6 +31,7 @@ T = TypeVar("T")
 _THREADS = 4
 _LISTING_PAGE = 1000
 _ASKING_TIMEOUT = aiohttp.ClientTimeout(total=3)
+_STREAMED_BYTES = 1 << 20
 _PART_BYTES = 8 << 20
 
 
@@ -136,6 +137,18 @@ class CloudFolder:
                     return bytes(await reply.bytes_async())
             except FileNotFoundError:
                 pass
+        raise FileChanged(str(self.location / file.name))
+
+    async def stream(self, file: FileInfo, start: int, end: int) -> AsyncIterator[memoryview]:
+        """As `read`, but with one request for any length, and without a copy."""
+        store, path = await self._connection.store(), self.location.prefix + file.name
+        async with self._explained(path, is_listing=False):
+            with suppress(FileNotFoundError):
+                reply = await obstore.get_async(store, path, options={"range": (start, end)})
+                if file.is_same(self._describe(reply.meta)):
+                    async for chunk in reply.stream(min_chunk_size=_STREAMED_BYTES):
+                        yield memoryview(chunk)
+                    return
         raise FileChanged(str(self.location / file.name))
 
     async def signer(self, lifetime_seconds: int) -> UrlSigner | None:

@@ -20,6 +20,7 @@ REQUESTS = [
     ("GET", "/shares/s/schemas/d/tables", None),
     ("GET", "/shares/s/all-tables", None),
     ("HEAD", T, None),
+    ("GET", T, None),
     ("GET", f"{T}/version", None),
     ("GET", f"{T}/version?startingTimestamp={minute(1)}", None),
     ("GET", f"{T}/version?waitAfterVersion=0", None),

@@ -142,7 +142,7 @@ def test_check_reports_on_every_table(lake, tmp_path):
     assert checked.status == 1
     for expected in (
         "ok   s.d.plain: version 1, 1 files",
-        "Readable by Spark, Python, parquet-format clients.",
+        "Readable by Spark, Python, parquet-format clients, Iceberg readers, Delta",
         "Not by parquet-format clients: This table uses timestampNtz.",
         "FAIL s.d.absent: There is no Delta table",
         "1.parquet gave 404",

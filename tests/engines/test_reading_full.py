@@ -3,6 +3,7 @@
 import json
 import threading
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -71,7 +72,7 @@ def test_aggregates_are_not_answered_from_widened_bounds(serve, four_files, engi
 @every_engine
 def test_time_travel_through_other_schemas(serve, tmp_path, engine):
     root = tmp_path / "t"
-    write_deltalake(root, pa.table({"id": [1, 2], "x": [5, 6]}), partition_by=["x"])
+    write_deltalake(root, pa.table({"id": [1, 2], "x": [5, 6]}), partition_by=["id"])
     DeltaTable(root).delete("id = 1")
     write_deltalake(
         root, pa.table({"id": [3], "x": [7], "y": ["new"]}), mode="append", schema_mode="merge"
@@ -84,11 +85,22 @@ def test_time_travel_through_other_schemas(serve, tmp_path, engine):
         partition_by=[],
     )
     server = serve({"t": root})
-    # Polars fails on a partition value whose column has since got another type.
-    for version in range(3 if engine == "polars_catalog" else 0, 4):
+    for version in range(4):
         found = read(engine, server, version=version).to_pylist()
         expected = deltalake_rows(root, version)
         assert sorted((r["id"], r["x"]) for r in found) == [(r["id"], r["x"]) for r in expected]
+
+
+@every_engine
+def test_a_partition_column_of_a_new_type_and_many_digits(serve, tmp_path, engine):
+    root, wide = tmp_path / "t", pa.array([Decimal("12.50")], pa.decimal128(19, 2))
+    write_deltalake(root, pa.table({"id": [1], "p": [1]}), partition_by=["p"])
+    write_deltalake(
+        root, pa.table({"id": [2], "p": wide}), mode="overwrite", schema_mode="overwrite"
+    )
+    assert read(engine, serve({"t": root}, rewriteLocation="c"))["p"].to_pylist() == [
+        Decimal("12.5")
+    ]
 
 
 @every_engine

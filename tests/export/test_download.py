@@ -54,6 +54,7 @@ def test_columns_limit_and_version_in_each_format(serve, tmp_path):
     assert sorted(
         [c.value for c in row] for row in sheet(download(server, "xlsx", **asked))[1:]
     ) == sorted([n, int(i)] for n, i in rows)
+    assert len(csv_rows(download(server, "csv", limit=2**63))) == 7
     for limit in (0, 1, 4):
         assert (
             len(csv_rows(download(server, "csv", limit=limit)))

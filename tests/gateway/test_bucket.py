@@ -241,3 +241,11 @@ def test_under_any_endpoint(start, tmp_path, endpoint):
     server = start("serve", "-c", "config.yaml")
     server.endpoint = server.endpoint.replace("/delta-sharing", endpoint.rstrip("/"))
     assert column(Bucket(server).rows()) == [1]
+
+
+def test_a_file_that_is_added_again_in_another_partition(serve, tmp_path):
+    about = metadata(field("id", "long"), field("p", "string"), partition_by=["p"])
+    log = Log(tmp_path / "t", protocol(), about)
+    for value in "xyz":
+        log.commit(log.data("file", {"p": value}, id=[1]))
+    assert Bucket(serve({"t": log})).rows(version=2) == [{"id": 1, "p": "y"}]

@@ -1,6 +1,7 @@
 """The REST catalog's replies, and its manifests as fastavro reads them."""
 
 import json
+import shutil
 from datetime import UTC, datetime
 from functools import partial
 from random import Random
@@ -213,3 +214,12 @@ def test_a_type_that_iceberg_lacks(serve, tmp_path, kind, cause):
     assert [f["name"] for f in loaded(server, "hidden")["metadata"]["schemas"][0]["fields"]] == [
         "id"
     ]
+
+
+def test_a_replaced_table_has_none_of_the_old_ones_objects(serve, tmp_path):
+    (log := Log(tmp_path / "t")).append(1)
+    server = serve({"t": log})
+    (file,) = entries_of(Bucket(server), loaded(server)["metadata"]["snapshots"][-1])
+    shutil.rmtree(log.root)
+    Log(log.root, protocol(), metadata(id="another")).append(5)
+    assert Bucket(server).refusal(file["file_path"]) == "NoSuchKey"

@@ -15,6 +15,7 @@ from tests.spark.tables import SparkTable, collected, read_leniently
 from tests.support.corpus import WITH_DATA, shared, unpack
 from tests.support.engines import ENGINES, FIRST_SNAPSHOT_ID, read
 from tests.support.gateway import CATALOG
+from tests.support.manual import examples, shared_as_in_the_manual
 from tests.support.pitfalls import PITFALLS
 from tests.support.servers import Server, config_of, route
 from tests.support.stored import STORED
@@ -177,3 +178,11 @@ def test_spark_takes_no_aggregate_from_widened_bounds(spark, table, serve, catal
         lambda f: f.where("at > '2020-01-01 00:00:00.0005'"),
     ):
         assert collected(frame(shared)) == collected(frame(table.read()))
+
+
+def test_the_manuals_snippet(spark, start, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shared_as_in_the_manual(start, tmp_path)
+    first, *snippets = examples("docs/reading.md", "python")
+    exec(first + next(each for each in snippets if "spark" in each), names := {"spark": spark})
+    assert len(names["rows"]) == 3

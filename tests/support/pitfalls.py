@@ -79,7 +79,7 @@ def every_kind_of_partition(root):
         "double": "-1.5",
         "float": "0.25",
         "decimal(9,2)": "-2.5",
-        "decimal(38,0)": str(10**18),
+        "decimal(38,0)": str(10**37),
     }
     names = {kind: f"p {n}" for n, kind in enumerate(values)}
     fields = (field(name, kind) for kind, name in names.items())

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from sharing_server.delta.actions.file_batch import FileBatch
-from sharing_server.text_columns import concatenated, join, unescape_one
+from sharing_server.text_columns import concatenated, join, may_contain, unescape_one
 
 Path = tuple[str, ...]
 
@@ -31,7 +31,9 @@ def read_fields(batch: FileBatch, fields: Mapping[Path, pa.DataType]) -> list[pa
     if stats.null_count == len(stats):
         return [pa.nulls(len(stats), kind) for kind in fields.values()]
     try:
-        texts = _parse_lines(join('"', stats.fill_null("{}"), '"'), pa.string())
+        texts = pc.replace_substring(stats := stats.fill_null("{}"), '\\"', '"')
+        if may_contain(texts, "\\"):  # More than quotes is escaped.
+            texts = _parse_lines(join('"', stats, '"'), pa.string())
         parsed = _parse_lines(texts, _struct_of(fields))
         return [pc.struct_field(parsed, list(path)) for path in fields]
     except pa.ArrowInvalid:

@@ -101,18 +101,18 @@ async def first_unvacuumed(snapshot: PlainSnapshot, first: int) -> int:
     return first
 
 
-async def file_named(table: PlainTable, name: str) -> StoredFile:
+async def file_named(table: PlainTable, name: str, uuid: str | None = None) -> StoredFile:
     """The bytes behind a name, if some version that the recipient may have holds it."""
     recent = await RecentReads.of(table.granted)
-    if found := recent.found((table.engine, name)):
+    if found := recent.found((table.engine, name, uuid)):
         return found
-    if parts := NAME.fullmatch(name):
-        latest = await table.granted.latest_snapshot()
+    latest = await table.granted.latest_snapshot()
+    if (parts := NAME.fullmatch(name)) and uuid in (None, table.uuid_of(latest.configuration)):
         found = await _in_version(table, latest, latest.version, name)
         found = found or await _in_history(table, latest, name, bytes.fromhex(parts[1]))
     if found is None:
         raise NotFound("This table has no such file, or no longer. Load the table again.")
-    recent.note_found((table.engine, name), found)
+    recent.note_found((table.engine, name, uuid), found)
     return found
 
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from typing import TypeVar
+from uuid import NAMESPACE_URL, uuid5
 
 import pyarrow as pa
 
 from sharing_server.delta.cache import Cacheable
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
-from sharing_server.errors import NotFound
+from sharing_server.errors import NotFound, UnsupportedTable
 from sharing_server.rewrite.presentation import NARROW_KEYS
-from sharing_server.rewrite.spec import CopySpec
+from sharing_server.rewrite.spec import WIDE_PARTITIONS, CopySpec
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.plain.engines import Engine
 from sharing_server.scan.plain.files import PlainFiles
@@ -40,9 +41,7 @@ class PlainTable:
     keys_issued: float
     """When the engine got the keys that it signs with. See `recent.py`."""
 
-    async def snapshot(
-        self, version: int | None = None, day: date | None = None
-    ) -> "PlainSnapshot":
+    async def plan(self, version: int | None = None, day: date | None = None) -> "PlainSnapshot":
         """The latest version, or an earlier one if the recipient may still have it."""
         table = self.granted
         table.require_url_access()
@@ -55,6 +54,12 @@ class PlainTable:
         if day and day not in readable_days(table):
             raise NotFound("The table's window has moved since. Load the table again.")
         return await self.of(await table.snapshot_at(latest, version), day)
+
+    def uuid_of(self, configuration: TableConfiguration) -> str:
+        """Iceberg's name for the table. It changes with the policy, or if it is replaced."""
+        return str(
+            uuid5(NAMESPACE_URL, ascii(self.granted.grant.policy.table_id(configuration.id)))
+        )
 
     async def may_have(self, latest: LatestSnapshot, version: int) -> bool:
         """As far as `historyShared` goes. The policy may still refuse it."""
@@ -74,8 +79,15 @@ class PlainTable:
         )
         if self.engine is Engine.ICEBERG and table.rewriter:  # Or else Polars fails on them.
             source = replace(source, simplified=source.simplified | {NARROW_KEYS})
+        if self.engine is Engine.DELTA:  # Or else ClickHouse multiplies them by 2^64.
+            source = replace(source, simplified=source.simplified | {WIDE_PARTITIONS})
         plain = PlainSnapshot(self, snapshot, replace(source, is_strict=True))
         self.engine.require_types(plain.configuration)
+        if table.rewriter is None and plain._spec.is_for_every_file:
+            raise UnsupportedTable(
+                f"This table has a column that {self.engine.value} may misread, such as a partition "
+                "column of over 18 digits. The provider must set rewriteLocation."
+            )
         return plain
 
 
