@@ -4,11 +4,11 @@ from base64 import b64decode, urlsafe_b64encode
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import Self
 from urllib.parse import quote
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.delta.log.commit_times import iso, moment_of
 from sharing_server.errors import InvalidRequest, NotFound
 from sharing_server.gateway.actions import DATA_FOLDER
 from sharing_server.gateway.delta_table import LOG_FOLDER, Listed
@@ -17,6 +17,7 @@ from sharing_server.gateway.faults import document, element
 ListTable = Callable[[tuple[str, str, str], str, str, int], Awaitable[list[Listed]]]
 """Gives so many of a table's objects that start with a prefix and come after a key."""
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_KEYS = 1000
 _LONGEST_KEY = 2048
 _NAMESPACE = ' xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
@@ -142,7 +143,8 @@ def _listing_xml(bucket: str, query: ListQuery, items: list[Listed | str], has_m
         last = items[-1] if isinstance(items[-1], str) else items[-1].key
         parts.append(element("NextContinuationToken", urlsafe_b64encode(last.encode()).decode()))
     for item in (item for item in items if isinstance(item, Listed)):
-        time = iso(moment_of(min(max(0, item.modified_ms), 2**47)))
+        moment = _EPOCH + timedelta(milliseconds=min(max(0, item.modified_ms), 2**47))
+        time = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         fields = key("Key", item.key) + element("LastModified", time) + element("Size", item.size)
         parts.append(f"<Contents>{fields}<StorageClass>STANDARD</StorageClass></Contents>")
     parts += [

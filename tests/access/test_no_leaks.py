@@ -49,7 +49,7 @@ def world(tmp_path_factory):
     tokens["other tenant"] = provider.add("neighbour", 2)
     tokens["no property"] = provider.issue("add", "bare", "--share", "s")
     tokens["no grant"] = provider.issue("add", "stranger", "--property", "tenant=1")
-    server = provider.serve()
+    server = provider.serve(limits={"unauthenticatedPerSecond": 1000})
     try:
         held = {
             name: server.with_token(tokens[name]).query(maxFiles=1, includeRefreshToken=True)

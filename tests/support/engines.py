@@ -27,9 +27,7 @@ def _duckdb():
     for name in ("httpfs", "avro", "iceberg", "delta"):
         package = Path(importlib.util.find_spec(f"duckdb_extension_{name}").origin).parent
         connection.load_extension(str(next(package.rglob("*.duckdb_extension"))))
-    connection.sql(
-        "SET TimeZone = 'UTC'; SET http_retries = 0; SET enable_external_file_cache = false"
-    )
+    connection.sql("SET TimeZone = 'UTC'; SET enable_external_file_cache = false")
     return connection
 
 

@@ -85,8 +85,8 @@ class PlainTable:
         self.engine.require_types(plain.configuration)
         if table.rewriter is None and plain._spec.is_for_every_file:
             raise UnsupportedTable(
-                f"This table has a column that {self.engine.value} may misread, such as a partition "
-                "column of over 18 digits. The provider must set rewriteLocation."
+                f"This table has a column that {self.engine.value} may misread, such as a "
+                "partition column of over 18 digits. The provider must set rewriteLocation."
             )
         return plain
 
