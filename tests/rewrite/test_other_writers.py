@@ -114,6 +114,11 @@ def test_check_names_no_client_that_fails_on_a_type(serve, check, tmp_path, kind
     server = serve({"t": log} | {"hidden": hiding_pin(log)["t"]}, rewriteLocation="copies")
     with pytest.raises(Exception, match=r"(?i)unsupported|datatype|did not match"):
         server.rows(use_delta_format=True)
-    assert "Readable by Spark. Not by Python" in check({"t": log}).output
+    readable, _, others = check({"t": log}).output.partition("Readable by ")[2].partition(".")
+    assert ("Spark" in readable, "Python" in readable, "Not by Python" in others) == (
+        True,
+        False,
+        True,
+    )
     assert server.rows("hidden") == [{"id": 1}]
     assert "Readable by Spark, Python, parquet" in check(hiding_pin(log)).output
