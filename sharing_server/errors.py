@@ -3,6 +3,8 @@
 Clients retry 5xx replies, so a fault that will not pass by itself is always a 4xx.
 """
 
+from collections.abc import Sequence
+
 
 class SharingError(Exception):
     """An error that the server foresees.
@@ -23,6 +25,11 @@ class SharingError(Exception):
 
 class ConfigError(SharingError):
     """The operator's files or arguments are wrong."""
+
+    def __init__(self, message: str, *, detail: str = "", at: Sequence[str | int] = ()) -> None:
+        """`at` leads to the key at fault, so that a form can mark its field."""
+        super().__init__(message, detail=detail)
+        self.place = tuple(at)
 
 
 class FollowError(SharingError):
@@ -114,6 +121,27 @@ class NotFound(SharingError):
 
     status = 404
     code = "RESOURCE_DOES_NOT_EXIST"
+
+
+class Conflict(SharingError):
+    """The change clashes with something that exists, or that a file defines."""
+
+    status = 409
+    code = "RESOURCE_CONFLICT"
+
+
+class Gone(SharingError):
+    """A one-time link has been used or withdrawn, or has expired."""
+
+    status = 410
+    code = "RESOURCE_GONE"
+
+
+class PreconditionFailed(SharingError):
+    """Somebody else has changed the object since the caller read it."""
+
+    status = 412
+    code = "PRECONDITION_FAILED"
 
 
 class TooManyRequests(SharingError):

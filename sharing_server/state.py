@@ -1,19 +1,27 @@
-"""Everything that follows from one set of settings."""
+"""Everything that follows from one set of settings and one revision of the database."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+from sharing_server.access.admins import Admins
 from sharing_server.access.authenticator import Authenticator
+from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.limits import LimitsByRecipient
+from sharing_server.access.offer import Shares, shares_of
 from sharing_server.access.recipient import Grant
-from sharing_server.access.shares import Share, shares_of
+from sharing_server.access.shares import SharedTable
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
+from sharing_server.database.revision import EMPTY, Revision
+from sharing_server.errors import BrokenTable
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.storage.location import Location
 from sharing_server.tokens.keyring import Keyring
+
+_SHORTEST_ADMIN_TOKEN = 20
 
 
 @dataclass(frozen=True)
@@ -21,24 +29,42 @@ class ServerState:
     """The settings, recipients and open tables of a process. A reload replaces it whole."""
 
     settings: Settings
-    recipients: Mapping[str, RecipientSettings]
+    recipients: KnownRecipients
     tables: TableRegistry
     rewriter: Rewriter | None
     keyring: Keyring
-    shares: dict[str, Share]
+    shares: Shares
     authenticator: Authenticator
     recipient_limits: LimitsByRecipient
+    revision: Revision = EMPTY
+    admins: Admins = field(default=None)  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        admins = Admins(self.settings.admin, self.authenticator, self.admins)
+        object.__setattr__(self, "admins", admins)
 
     @classmethod
     def build(
         cls, settings: Settings, recipients: Mapping[str, RecipientSettings], keyring: Keyring
     ) -> Self:
-        tables = TableRegistry(settings)
+        tables, known = TableRegistry(settings), KnownRecipients(recipients, EMPTY)
         shares = shares_of(settings, tables)
-        authenticator = Authenticator(settings, recipients, shares, keyring)
+        authenticator = Authenticator(settings, known, shares, keyring)
         rewriter, recipient_limits = _rewriter(settings, tables), LimitsByRecipient(settings.limits)
         return cls(
-            settings, recipients, tables, rewriter, keyring, shares, authenticator, recipient_limits
+            settings, known, tables, rewriter, keyring, shares, authenticator, recipient_limits
+        )
+
+    def with_revision(self, revision: Revision) -> "ServerState":
+        """The state under another revision. Its cost does not grow with what that holds."""
+        if revision is self.revision:
+            return self
+        shares, known = self.shares.with_revision(revision), self.recipients.with_revision(revision)
+        authenticator = Authenticator(
+            self.settings, known, shares, self.keyring, self.authenticator
+        )
+        return replace(
+            self, revision=revision, shares=shares, recipients=known, authenticator=authenticator
         )
 
     def updated(
@@ -54,8 +80,9 @@ class ServerState:
             tables = TableRegistry(settings)
         tables.cache.max_bytes = settings.cache_bytes
         if settings != self.settings:
-            shares = shares_of(settings, tables)
-        authenticator = Authenticator(settings, recipients, shares, keyring, self.authenticator)
+            shares = shares_of(settings, tables, self.revision)
+        known = KnownRecipients(recipients, self.revision)
+        authenticator = Authenticator(settings, known, shares, keyring, self.authenticator)
         rewriter = self.rewriter
         if tables is not self.tables or _rewriting(settings) != _rewriting(self.settings):
             rewriter = _rewriter(settings, tables)
@@ -63,17 +90,21 @@ class ServerState:
         if settings.limits != self.settings.limits:
             recipient_limits = LimitsByRecipient(settings.limits)
         return ServerState(
-            settings, recipients, tables, rewriter, keyring, shares, authenticator, recipient_limits
+            *(settings, known, tables, rewriter, keyring, shares, authenticator, recipient_limits),
+            revision=self.revision,
+            admins=self.admins,
         )
 
     def granted_table(self, grant: Grant) -> GrantedTable:
         """Joins a grant with what the functions of `scan` need to read its table."""
+        if grant.table.is_stored:
+            _require_no_links(grant.table)
         limits = self.recipient_limits.of(grant.recipient.name)
         return GrantedTable(grant, self.settings, self.tables, self.rewriter, limits)
 
     def warnings(self) -> Iterator[str]:
         settings, has_others = self.settings, self.recipients or self.settings.oidc
-        if not (has_others or self.authenticator.names):
+        if not (has_others or settings.needs_database or self.authenticator.names):
             yield (
                 "No credentials are configured, so every request is refused. Run `sharing-server "
                 "recipient add`, or set authorization.bearerToken or allowAnonymous."
@@ -84,11 +115,31 @@ class ServerState:
             yield "authorization.bearerToken opens every share; authorization.shares narrows it."
         if names := self.authenticator.sharing_a_token:
             yield f"{' and '.join(names)} have the same token, so it is refused. Rotate one."
-        holders = [(name, recipient.shares) for name, recipient in self.recipients.items()]
+        if settings.admin.port is not None and not (settings.admin.tokens or settings.admin.oidc):
+            yield "admin has neither tokens nor oidc, so nobody can use its port."
+        for admin in settings.admin.tokens:
+            if len(admin.token) < _SHORTEST_ADMIN_TOKEN:
+                yield f"The admin token of {admin.name} is short. Use: openssl rand -hex 32"
+        holders = [(name, recipient.shares) for name, recipient in self.recipients.files.items()]
+        holders += (
+            [("authorization", settings.authorization.shares or ())]
+            if settings.authorization
+            else []
+        )
         for name, shares in (*holders, *((issuer.name, issuer.shares) for issuer in settings.oidc)):
             for share in shares:
                 if share.lower() not in self.shares:
                     yield f'{name} is granted "{share}", but there is no such share.'
+
+
+def _require_no_links(table: SharedTable) -> None:
+    """Its links were resolved when it was stored. A new one could lead out of allowedLocations."""
+    for place in (table.location, *map(Location.parse, table.options.auxiliary_locations)):
+        if place.resolved() != place:
+            raise BrokenTable(
+                "This table's folder has become a link. The provider must save its location again.",
+                detail=str(place),
+            )
 
 
 def _rewriter(settings: Settings, tables: TableRegistry) -> Rewriter | None:

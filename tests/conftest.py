@@ -10,8 +10,10 @@ from sharing_server.config.settings import Settings
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.tokens.keyring import Keyring
+from tests.support.administered import AdministeredProvider
 from tests.support.azurite import Azurite
 from tests.support.minio import Minio
+from tests.support.postgres import Postgres
 from tests.support.provider import Provider
 from tests.support.servers import TOKEN, Server, config_of
 
@@ -68,6 +70,19 @@ def provider(start, tmp_path):
 
 
 @pytest.fixture
+def database(request):
+    """Its URL, or None for the default. `make test-all` runs these tests on PostgreSQL too."""
+    return (
+        request.getfixturevalue("postgres").new_database() if os.getenv("ON_POSTGRESQL") else None
+    )
+
+
+@pytest.fixture
+def administered(start, tmp_path, database):
+    return AdministeredProvider(tmp_path, start, database)
+
+
+@pytest.fixture
 def in_process(aiohttp_client, tmp_path):
     """For faults and counts that only a patched server can show."""
 
@@ -95,3 +110,10 @@ def azurite(tmp_path_factory):
     store = Azurite(tmp_path_factory.mktemp("azurite"))
     yield store
     store.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.remove()

@@ -54,10 +54,10 @@ def test_no_modules_import_each_other():
 
 def test_only_the_outer_packages_serve_http():
     users = {module.split(".")[1] for module, names in imports().items() if "aiohttp.web" in names}
-    assert users == {"api"}
+    assert users == {"api", "console"}
 
 
-ABOVE_THE_PLANNER = ("api", "protocol", "iceberg", "gateway", "export", "admin", "cli")
+ABOVE_THE_PLANNER = ("api", "protocol", "iceberg", "gateway", "export", "admin", "console", "cli")
 # Through these, code could get at a table's files or versions without the planner's checks.
 WAYS_AROUND = {
     "modules": (

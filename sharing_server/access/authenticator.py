@@ -2,19 +2,19 @@
 
 import json
 import time
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-import jwt
-
 from sharing_server.access.federation import Issuer
+from sharing_server.access.jwts import is_for, unverified_parts
 from sharing_server.access.key_sets import KeySet
+from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.recipient import Recipient, granted
 from sharing_server.access.shares import Share
 from sharing_server.config.recipients import ANONYMOUS, DEFAULT, RecipientSettings, TokenSettings
 from sharing_server.config.settings import Settings
+from sharing_server.database.revision import EMPTY
 from sharing_server.errors import InvalidRequest, Unauthenticated
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import secret_hash
@@ -34,39 +34,28 @@ class Authenticator:
         keyring: Keyring,
         earlier: "Authenticator | None" = None,
     ) -> None:
-        self._keyring = keyring
-        self._by_name: dict[str, Recipient] = {}
-        self._tokens: dict[str, tuple[TokenSettings, ...]] = {}
+        self._keyring, self._shares, self._admin_issuer = keyring, shares, settings.admin.oidc
+        self._known = (
+            recipients
+            if isinstance(recipients, KnownRecipients)
+            else KnownRecipients(recipients, EMPTY)
+        )
+        self._admin_hashes = {
+            secret_hash(a.token.get_secret_value()) for a in settings.admin.tokens
+        }
+        self._own: dict[str, tuple[Recipient, tuple[TokenSettings, ...]]] = {}
+        """Those of the config itself."""
+        # These fill as recipients call, so that a new revision costs nothing for those who do not.
+        self._by_name: dict[str, tuple[Recipient, tuple[TokenSettings, ...]]] = {}
+        self._by_hash: dict[str, tuple[Recipient, TokenSettings]] = {}
         if settings.allow_anonymous:
             self.add(Recipient(ANONYMOUS, shares))
+        self._default_hash = None
         if default := settings.authorization:
-            names = shares if default.shares is None else default.shares
-            self.add(Recipient(DEFAULT, granted(shares, names), allowed_ips=default.allowed_ips))
-            digest = secret_hash(default.bearer_token.get_secret_value())
-            self._tokens[DEFAULT] = (TokenSettings(sha256=digest),)
-        for name, file in recipients.items():
-            properties = {key: [*filter(None, values)] for key, values in file.properties.items()}
-            self.add(
-                Recipient(name, granted(shares, file.shares), properties, file.allowed_ips, file.id)
-            )
-            self._tokens[name] = file.tokens
-
-        # A copied file would make one token stand for two recipients, so it stands for neither.
-        owners = Counter(d for tokens in self._tokens.values() for d in {t.sha256 for t in tokens})
-        self.sharing_a_token = sorted(
-            name
-            for name, tokens in self._tokens.items()
-            if any(owners[t.sha256] > 1 for t in tokens)
-        )
-        self._by_hash = {
-            token.sha256: (
-                replace(self._by_name[name], secret_hash=token.sha256, expires=token.expires),
-                token,
-            )
-            for name, tokens in self._tokens.items()
-            for token in tokens
-            if owners[token.sha256] == 1
-        }
+            held = shares if default.shares is None else granted(shares, default.shares)
+            self._default_hash = secret_hash(default.bearer_token.get_secret_value())
+            token = TokenSettings(sha256=self._default_hash)
+            self._own[DEFAULT] = Recipient(DEFAULT, held, allowed_ips=default.allowed_ips), (token,)
 
         known = (
             {(i.settings.issuer, i.settings.jwks_url): i.keys for i in earlier.issuers}
@@ -80,10 +69,25 @@ class Authenticator:
 
     @property
     def names(self) -> list[str]:
-        return list(self._by_name)
+        return list(dict.fromkeys([*self._own, *self._known]))
+
+    @property
+    def sharing_a_token(self) -> list[str]:
+        """A copied file would make one token stand for two callers, so it stands for neither."""
+        hashes = [*self._known.file_owners, *filter(None, [self._default_hash])]
+        groups = (
+            self.owners_of(each) + ["an admin"] * (each in self._admin_hashes) for each in hashes
+        )
+        return sorted({name for group in groups if group[1:] for name in group})
+
+    def owners_of(self, sha256: str) -> list[str]:
+        return self._known.owners_of(sha256) + [DEFAULT] * (sha256 == self._default_hash)
+
+    def is_taken(self, sha256: str) -> bool:
+        return bool(self.owners_of(sha256)) or sha256 in self._admin_hashes
 
     def add(self, recipient: Recipient) -> None:
-        self._by_name[recipient.name] = recipient
+        self._own[recipient.name] = recipient, self._tokens(recipient.name)
 
     def named(self, name: str, claims: str = "") -> Recipient | None:
         """A recipient who still has access. The caller must verify name and claims."""
@@ -91,12 +95,25 @@ class Authenticator:
             if name.startswith(f"{issuer.settings.name}:"):
                 with suppress(ValueError, AttributeError, RecursionError, Unauthenticated):
                     return issuer.recipient(json.loads(claims))
-        if name in self._tokens and not any(token.is_live() for token in self._tokens[name]):
+        if name in self._known and not self.live_secret_hashes(name):
             return None
-        return self._by_name.get(name)
+        return self.defined(name)
+
+    def defined(self, name: str) -> Recipient | None:
+        """A recipient with or without a live secret, for an operator to look at."""
+        return found[0] if (found := self._with_tokens(name)) else None
 
     def live_secret_hashes(self, name: str) -> list[str]:
-        return [token.sha256 for token in self._tokens.get(name, ()) if token.is_live()]
+        return [token.sha256 for token in self._tokens(name) if token.is_live()]
+
+    def holding(self, recipient: Recipient, sha256: str) -> Recipient:
+        """The same recipient, once it is known which of its secrets a request goes back to."""
+        found = self._with_secret(sha256) if sha256 else None
+        return found[0] if found and found[0].name == recipient.name else recipient
+
+    def by_secret(self, secret: str) -> Recipient | None:
+        """For the portal, where an OAuth client signs in with its secret as it is."""
+        return self._by_secret(secret, "oauth") or self._by_secret(secret, "bearer")
 
     async def authenticate(self, authorization: str) -> Recipient:
         scheme, _, token = authorization.partition(" ")
@@ -106,7 +123,7 @@ class Authenticator:
             or self._by_access_token(token)
             or await self._by_federation(token)
             # Clients always send some token, so an open server has to accept any.
-            or self._by_name.get(ANONYMOUS)
+            or self.defined(ANONYMOUS)
         )
         if recipient is None:
             raise Unauthenticated(
@@ -126,9 +143,33 @@ class Authenticator:
         sealed = self._keyring.seal("access token", _binding(recipient, token), {}, seconds)
         return recipient, f"{_ACCESS_PREFIX}{recipient.name}~{sealed}", seconds
 
+    def _with_tokens(self, name: str) -> tuple[Recipient, tuple[TokenSettings, ...]] | None:
+        if name not in self._by_name and name in self._known:
+            file = self._known[name]
+            properties = {key: [*filter(None, values)] for key, values in file.properties.items()}
+            shares = granted(self._shares, file.shares)
+            recipient = Recipient(name, shares, properties, file.allowed_ips, file.id)
+            self._by_name[name] = recipient, file.tokens
+        return self._own.get(name) or self._by_name.get(name)
+
+    def _tokens(self, name: str) -> tuple[TokenSettings, ...]:
+        return found[1] if (found := self._with_tokens(name)) else ()
+
+    def _with_secret(self, sha256: str) -> tuple[Recipient, TokenSettings] | None:
+        if sha256 not in self._by_hash:
+            owners = self.owners_of(sha256)
+            if len(owners) != 1 or sha256 in self._admin_hashes:
+                return None
+            found = self._with_tokens(owners[0])
+            assert found
+            token = next(token for token in reversed(found[1]) if token.sha256 == sha256)
+            recipient = replace(found[0], secret_hash=sha256, expires=token.expires)
+            self._by_hash[sha256] = recipient, token
+        return self._by_hash[sha256]
+
     def _by_secret(self, secret: str, type: str) -> Recipient | None:
         # Looking up a hash takes a time that says nothing about the secret.
-        found = self._by_hash.get(secret_hash(secret))
+        found = self._with_secret(secret_hash(secret))
         if not secret or found is None or found[1].type != type:
             return None
         recipient, token = found
@@ -144,19 +185,25 @@ class Authenticator:
         if not text.startswith(_ACCESS_PREFIX):
             return None
         name, _, sealed = text.removeprefix(_ACCESS_PREFIX).partition("~")
-        for token in self._tokens.get(name, ()):
-            if token.type == "oauth" and token.is_live() and token.sha256 in self._by_hash:
+        for token in self._tokens(name):
+            if (
+                token.type == "oauth"
+                and token.is_live()
+                and (found := self._with_secret(token.sha256))
+            ):
                 with suppress(InvalidRequest):
-                    self._keyring.open("access token", _binding(self._by_name[name], token), sealed)
-                    return self._by_hash[token.sha256][0]
+                    self._keyring.open("access token", _binding(found[0], token), sealed)
+                    return found[0]
         return None
 
     async def _by_federation(self, token: str) -> Recipient | None:
         if not self.issuers:
             return None
-        try:
-            unverified = jwt.decode_complete(token, options={"verify_signature": False})
-        except (jwt.PyJWTError, UnicodeError, RecursionError):
+        if (unverified := unverified_parts(token)) is None:
+            return None
+        if (admin := self._admin_issuer) and is_for(
+            unverified["payload"], admin.issuer, admin.audience
+        ):
             return None
         for issuer in self.issuers:
             if issuer.is_meant_by(unverified["payload"]):

@@ -3,20 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
-import jwt
-
+from sharing_server.access.jwts import claim_texts, end_of, invalid_token, is_for, verified_claims
 from sharing_server.access.key_sets import KeySet
 from sharing_server.access.recipient import Recipient, granted
 from sharing_server.access.shares import Share
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.delta.schema.values import parse_value
 from sharing_server.errors import Unauthenticated
-
-_END_OF_TIME = 2**32 - 1
-_CLOCK_SLACK_SECONDS = 30
 
 
 class Issuer:
@@ -28,35 +23,22 @@ class Issuer:
         self._shares = granted(shares, settings.shares)
 
     def is_meant_by(self, unverified: Mapping[str, Any]) -> bool:
-        is_ours: bool = unverified.get("iss") == self.settings.issuer
-        audiences = _texts(unverified.get(self.settings.audience_claim))
-        return is_ours and self.settings.audience in audiences
+        settings = self.settings
+        return is_for(unverified, settings.issuer, settings.audience, settings.audience_claim)
 
     async def authenticate(self, token: str, key_id: object) -> Recipient:
-        settings, fault = self.settings, "no key of the issuer signed it"
-        for key in await self.keys.find(key_id):
-            try:
-                claims = jwt.decode(
-                    token,
-                    key.key,
-                    settings.algorithms,
-                    {"require": ["exp"], "verify_sub": False, "verify_aud": False},
-                    issuer=settings.issuer,
-                    leeway=_CLOCK_SLACK_SECONDS,
-                )
-            except (jwt.PyJWTError, TypeError) as error:  # TypeError: a key of another kind.
-                fault = str(error)
-            else:
-                if self.is_meant_by(claims):
-                    ends = datetime.fromtimestamp(min(int(claims["exp"]), _END_OF_TIME), UTC)
-                    return replace(self.recipient(claims), expires=ends)
-                fault = "it is meant for another audience"
-        raise Unauthenticated(f"The identity provider's token is not valid: {fault}.")
+        settings = self.settings
+        claims = await verified_claims(
+            token, key_id, self.keys, settings.issuer, settings.algorithms
+        )
+        if not self.is_meant_by(claims):
+            raise invalid_token("it is meant for another audience")
+        return replace(self.recipient(claims), expires=end_of(claims))
 
     def recipient(self, claims: Mapping[str, Any]) -> Recipient:
         settings = self.settings
         used = (settings.recipient_claim, settings.shares_claim, *settings.property_claims.values())
-        texts = {claim: _texts(claims.get(claim)) for claim in used if claim}
+        texts = {claim: claim_texts(claims.get(claim)) for claim in used if claim}
         if len(texts[settings.recipient_claim]) != 1:
             raise Unauthenticated(f'The token needs one value for "{settings.recipient_claim}".')
         (subject,) = texts[settings.recipient_claim]
@@ -88,7 +70,7 @@ def _required_values(name: str, claim: object) -> list[str]:
     """Also a truth value, as of `email_verified`, and each scope of a list between spaces."""
     if isinstance(claim, bool):
         return [json.dumps(claim)]
-    return " ".join(_texts(claim)).split() if name in ("scope", "scp") else _texts(claim)
+    return " ".join(claim_texts(claim)).split() if name in ("scope", "scp") else claim_texts(claim)
 
 
 def _loosely(text: str) -> object:
@@ -97,9 +79,3 @@ def _loosely(text: str) -> object:
         return parse_value(text, "decimal")
     except ValueError:
         return text
-
-
-def _texts(claim: object) -> list[str]:
-    """A claim's values. What is neither text nor a whole number counts as absent."""
-    values = claim if isinstance(claim, list) else [claim]
-    return sorted({str(value) for value in values if type(value) in (str, int) and value != ""})

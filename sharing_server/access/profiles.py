@@ -1,10 +1,11 @@
 """Profile files, with which recipients connect (sharing protocol, "Profile File Format")."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from sharing_server.atomic_files import write_atomically
+from sharing_server.config.recipients import utc_text
 from sharing_server.config.settings import Doors
 
 Profile = dict[str, str | int]
@@ -41,7 +42,3 @@ def profile_text(profile: Profile) -> str:
 
 def write_profile(path: Path, profile: Profile) -> None:
     write_atomically(path, profile_text(profile))
-
-
-def utc_text(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -10,11 +10,14 @@ from datetime import datetime
 from functools import cached_property
 
 from sharing_server.access.addresses import is_within
+from sharing_server.access.offer import Shares
 from sharing_server.access.shares import Schema, Share, SharedTable
+from sharing_server.config.recipients import DEFAULT, token_id
 from sharing_server.config.values import Network
 from sharing_server.errors import Forbidden, NotFound
 from sharing_server.policy.masks import recipient_key
 from sharing_server.policy.policy import Policy, Properties
+from sharing_server.policy.refusal import inapplicable
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,13 @@ class Recipient:
     def identity(self) -> str:
         return json.dumps([self.name, self.id, self.claims])
 
+    @property
+    def token_id(self) -> str | None:
+        """Names the secret that it signed in with. The config's may be one that can be guessed."""
+        if not self.secret_hash:
+            return None
+        return "config" if self.name == DEFAULT else token_id(self.secret_hash)
+
     def require_address(self, address: str) -> None:
         if self.allowed_ips is not None and not is_within(address, self.allowed_ips):
             raise Forbidden(f"You may not connect from {address}. Ask the provider to allow it.")
@@ -85,6 +95,8 @@ class Recipient:
         if table is None:
             raise _not_found("table", f"{share}.{schema}.{name}")
         if table not in self._grants:
+            if table.lack:
+                raise inapplicable(table.lack)
             hash_key = recipient_key(table.mask_key, self.name) if table.mask_key else b""
             self.assume(table, Policy.bind(table.options, self.properties, hash_key))
         return self._grants[table]
@@ -94,6 +106,8 @@ class Recipient:
 
 
 def granted(shares: Mapping[str, Share], names: Iterable[str]) -> dict[str, Share]:
+    if isinstance(shares, Shares):  # There may be thousands.
+        return shares.among(names)
     wanted = {name.lower() for name in names}
     return {name: share for name, share in shares.items() if name in wanted}
 

@@ -5,15 +5,16 @@ import logging
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from uuid import UUID, uuid5
 
 from sharing_server.catalogs.discovery import find_tables
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.config.settings import Settings
-from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions
+from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions, TableSettings
+from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.storage.location import Location
 
@@ -38,6 +39,14 @@ class SharedTable:
     options: TableOptions
     comment: str = ""
     mask_key: str = field(default="", repr=False)
+    is_stored: bool = False
+    """Whether the database defines it, and not the config."""
+    lack: str | None = None
+    """What the config had when this table was stored, and has lost since."""
+
+    @cached_property
+    def names(self) -> tuple[str, str, str]:
+        return self.share, self.schema, self.name
 
     def __str__(self) -> str:
         return f"{self.share}.{self.schema}.{self.name}"
@@ -51,28 +60,27 @@ class Schema:
         share: "Share",
         settings: SchemaSettings,
         tables: TableRegistry,
-        reserved: Sequence[Location],
+        reserved: Iterable[Location],
+        stored: StoredSchema | None = None,
     ) -> None:
         self.name = settings.name
+        self.settings = settings
         self._share = share
-        self._settings = settings
         self._tables = tables
         self._reserved = reserved
-        self._configured = {
-            table.name.lower(): self._shared(
-                table.name,
-                Location.parse(table.location),
-                settings.options_of(table),
-                table.id,
-                table.comment,
-            )
-            for table in settings.tables
-        }
-        self._current_names = {
-            former.lower(): table.name.lower()
-            for table in settings.tables
-            for former in table.former_names
-        }
+        self.listed: Mapping[str, TableSettings]
+        """The tables that are given by name."""
+        self._current_names: Mapping[str, str]
+        if stored:
+            self.listed, self._current_names = stored.tables, stored.current_names
+        else:
+            self.listed = {table.name.lower(): table for table in settings.tables}
+            self._current_names = {
+                former.lower(): table.name.lower()
+                for table in settings.tables
+                for former in table.former_names
+            }
+        self._configured: dict[str, SharedTable] = {}
         self.found: dict[Location, dict[Location, Location]] = {}
         """The tables in each `discover` place, and where their files are."""
         self.faults: list[SharingError] = []
@@ -81,9 +89,13 @@ class Schema:
         self._searching = asyncio.Lock()
         self._next_search = 0.0
 
-    async def tables(self) -> list[SharedTable]:
+    async def table_names(self) -> list[str]:
+        """In lower case."""
         await self._discover()
-        return [*self._configured.values(), *self._discovered.values()]
+        return [*(sorted(self.listed) if self._share.stored else self.listed), *self._discovered]
+
+    async def tables(self) -> list[SharedTable]:
+        return [*filter(None, map(self.known_table, await self.table_names()))]
 
     async def table(self, name: str) -> SharedTable | None:
         name = self._current_names.get(name.lower(), name.lower())
@@ -91,20 +103,29 @@ class Schema:
             await self._discover()
             if self.faults and name not in self._discovered:
                 raise self.faults[0].with_traceback(None)
+        return self.known_table(name)
+
+    def known_table(self, name: str) -> SharedTable | None:
+        """By its current name in lower case, without a search."""
+        if name not in self._configured and (table := self.listed.get(name)):
+            location, options = Location.parse(table.location), self.settings.options_of(table)
+            self._configured[name] = self._shared(
+                table.name, location, options, table.id, table.comment
+            )
         return self._configured.get(name) or self._discovered.get(name)
 
     @property
     def uses_properties(self) -> bool:
-        return any(options.properties_used for _, _, options in self._settings.sources())
+        return any(o.properties_used for o in (self.settings.table_defaults, *self.listed.values()))
 
     def knows(self, name: str) -> bool:
         """Whether a table can be had without a search."""
-        known = (self._configured, self._current_names, self._discovered)
+        known = (self._configured, self.listed, self._current_names, self._discovered)
         return any(name.lower() in names for names in known)
 
     async def _discover(self) -> None:
         async with self._searching:
-            if not self._settings.discover or time.monotonic() < self._next_search:
+            if not self.settings.discover or time.monotonic() < self._next_search:
                 return
             started = time.monotonic()
             self.faults = await self._search()
@@ -120,7 +141,7 @@ class Schema:
     async def _search(self) -> list[SharingError]:
         """Looks for tables, and gives the errors. A place that fails keeps the tables it had."""
         faults = []
-        for root in map(Location.parse, self._settings.discover):
+        for root in map(Location.parse, self.settings.discover):
             try:
                 self.found[root] = await find_tables(self._tables, root)
             except SharingError as error:
@@ -153,7 +174,7 @@ class Schema:
         return None
 
     def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
-        uses = Counter([*self._configured, *self._current_names, *map(str.lower, found.values())])
+        uses = Counter([*self.listed, *self._current_names, *map(str.lower, found.values())])
         tables = {}
         for location, name in found.items():
             if uses[name.lower()] > 1:
@@ -161,7 +182,7 @@ class Schema:
             else:
                 known = self._discovered.get(name.lower())
                 if known is None or known.location != location:
-                    known = self._shared(name, location, self._settings.table_defaults)
+                    known = self._shared(name, location, self.settings.table_defaults)
                 tables[name.lower()] = known
         return tables
 
@@ -171,7 +192,10 @@ class Schema:
         share = self._share
         id = id or _stable_id(share.name, self.name, name)
         return SharedTable(
-            share.name, share.id, self.name, name, id, location, options, comment, share.mask_key
+            *(share.name, share.id, self.name, name, id, location, options, comment),
+            mask_key=share.mask_key,
+            is_stored=share.stored is not None,
+            lack=share.lack_for(str(location), options),
         )
 
 
@@ -182,35 +206,27 @@ class Share:
         self,
         settings: ShareSettings,
         tables: TableRegistry,
-        reserved: Sequence[Location],
+        reserved: Iterable[Location],
         mask_key: str = "",
+        lack_for: Callable[[str, TableOptions], str | None] = lambda *_: None,
+        stored: StoredShare | None = None,
     ) -> None:
         self.name = settings.name
         self.id = settings.id or _stable_id(settings.name)
-        self.settings, self.mask_key = settings, mask_key
+        self.settings, self.mask_key, self.lack_for = settings, mask_key, lack_for
+        self.stored, self.reserved = stored, reserved
         self.schemas = {
             schema.name.lower(): Schema(self, schema, tables, reserved)
             for schema in settings.schemas
         }
+        for name in sorted(stored.schemas) if stored else ():
+            assert stored
+            schema = stored.schemas[name]
+            self.schemas[name] = Schema(self, schema.settings, tables, reserved, schema)
+        self.discovers = any(schema.settings.discover for schema in self.schemas.values())
 
     async def tables(self) -> list[SharedTable]:
         return [table for schema in self.schemas.values() for table in await schema.tables()]
-
-
-def shares_of(settings: Settings, tables: TableRegistry) -> dict[str, Share]:
-    """The config's shares in their order, by lower-case name."""
-    # A table configured by name has a policy of its own, which discovery must not get around.
-    reserved = [
-        Location.parse(table.location)
-        for share in settings.shares
-        for schema in share.schemas
-        for table in schema.tables
-    ]
-    reserved += [Location.parse(settings.rewrite_location)] if settings.rewrite_location else []
-    mask_key = settings.mask_key.get_secret_value() if settings.mask_key else ""
-    return {
-        share.name.lower(): Share(share, tables, reserved, mask_key) for share in settings.shares
-    }
 
 
 def _stable_id(*names: str) -> str:

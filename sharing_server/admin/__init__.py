@@ -1,1 +1,1 @@
-"""What an operator does, as plain functions that return values. Commands print those."""
+"""What an operator does, as functions that return values. Commands, API and pages show those."""

@@ -4,15 +4,17 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from sharing_server.access.profiles import Profile, bearer_profile, oauth_profile, utc_text
+from sharing_server.access.profiles import Profile, bearer_profile, oauth_profile, with_doors
 from sharing_server.config.files import ConfigFiles
-from sharing_server.config.recipients import TokenSettings, parse_moment
+from sharing_server.config.recipients import TokenSettings, parse_moment, utc_text
+from sharing_server.config.settings import Settings
 from sharing_server.config.values import parse_duration
 from sharing_server.errors import ConfigError
 from sharing_server.tokens.secrets import secret_hash
 
 USUAL_LIFETIME = "90d"
 _SHORTEST_TOKEN = 20
+_LONGEST_LIFETIME = timedelta(days=365_000)
 
 
 def duration(text: str) -> timedelta:
@@ -22,17 +24,18 @@ def duration(text: str) -> timedelta:
         raise ConfigError(str(error)) from None
 
 
-def expiry(text: str) -> datetime | None:
+def expiry(text: str, key: str = "--expires") -> datetime | None:
+    """`key` is the flag or the key that the text came under."""
     if text.lower() == "never":
         return None
     try:
-        moment = parse_moment(text) if "-" in text else now() + duration(text)
-    except (ValueError, ConfigError):
+        moment = parse_moment(text).astimezone(UTC) if "-" in text else now() + duration(text)
+    except (ValueError, OverflowError, ConfigError):
         raise ConfigError(
-            f"--expires {text}: use a length like 90d, a date like 2030-01-31, or never"
+            f"{key} {text}: use a length like 90d, a date like 2030-01-31, or never", at=[key]
         ) from None
     if moment <= now():
-        raise ConfigError(f"--expires {text} is not in the future")
+        raise ConfigError(f"{key} {text} is not in the future", at=[key])
     return moment
 
 
@@ -41,7 +44,7 @@ def renewed_expiry(last: TokenSettings | None) -> datetime | None:
     if last and last.expires is None:
         return None
     if last and last.expires and last.created and last.created < last.expires:
-        return now() + (last.expires - last.created)
+        return now() + min(last.expires - last.created, _LONGEST_LIFETIME)
     return expiry(USUAL_LIFETIME)
 
 
@@ -84,3 +87,7 @@ class Credential:
         if self.type == "oauth":
             return oauth_profile(endpoint, self.recipient, self.secret)
         return bearer_profile(endpoint, self.secret, self.expires)
+
+    def full_profile(self, settings: Settings, endpoint: str | None = None) -> Profile:
+        """With the other doors' endpoints."""
+        return with_doors(self.profile(endpoint or settings.public_endpoint), settings.doors)

@@ -5,9 +5,11 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import WithJsonSchema
 
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.lookup import shared_table
@@ -76,7 +78,7 @@ class Explanation:
     table_counts: Counts
     clients: dict[str, str | None]
     """Why each cannot read it, or None if it can."""
-    sample: list[bytes]
+    sample: list[Annotated[bytes, WithJsonSchema({"type": "object"})]]
     """Each row as JSON."""
 
 

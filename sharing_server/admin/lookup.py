@@ -28,9 +28,13 @@ async def shared_table(state: ServerState, name: str) -> SharedTable:
 def known_recipient(state: ServerState, name: str, claims: str = "") -> Recipient:
     """`claims` is for a federated one, whose name is ISSUER:SUBJECT."""
     issuer, colon, subject = name.partition(":")
-    recipient = state.authenticator.named(name if colon else name.lower(), claims)
+    recipient = (
+        state.authenticator.named(name, claims)
+        if colon
+        else state.authenticator.defined(name.lower())
+    )
     if recipient and recipient.name.lower() == name.lower():
         return recipient
     if colon and subject:
         raise NotFound(f'"{issuer}" admits no "{subject}" with the claims {claims or "{}"}')
-    raise NotFound(f'there is no recipient "{name}", or its tokens have expired')
+    raise NotFound(f'there is no recipient "{name}"')

@@ -6,13 +6,16 @@ from typing import Any
 import orjson
 from pydantic.alias_generators import to_camel
 
+from sharing_server.admin.views.view import View
+
 
 def plain(value: Any) -> Any:
     """For orjson. Bytes are taken to be JSON already."""
     if isinstance(value, list):
         return [*map(plain, value)]
     if is_dataclass(value):
-        return {to_camel(name): plain(each) for name, each in vars(value).items()}
+        keys = {to_camel(name): plain(each) for name, each in vars(value).items()}
+        return keys.pop("settings") | keys if isinstance(value, View) else keys
     return orjson.Fragment(value) if isinstance(value, bytes) else value
 
 

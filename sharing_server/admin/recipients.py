@@ -1,17 +1,24 @@
-"""Adds, changes and removes recipients. Each function gives the recipient as it then stands."""
+"""Adds, changes and removes recipients' files. Each function gives the file as it then stands."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
-from uuid import uuid4
 
-from sharing_server.access.profiles import Profile, utc_text, with_doors
+from sharing_server.access.profiles import Profile
 from sharing_server.access.recipient_store import RecipientStore
-from sharing_server.admin.credentials import Credential, now, renewed_expiry, require_strong
+from sharing_server.admin.credentials import Credential, renewed_expiry, require_strong
+from sharing_server.admin.recipient_documents import (
+    existing_shares,
+    new_document,
+    replace_secrets,
+    with_shares,
+    without_shares,
+)
 from sharing_server.config.files import ConfigFiles
-from sharing_server.config.recipients import RECIPIENT_VERSION, RecipientSettings, recipient_name
+from sharing_server.config.recipients import RecipientSettings, recipient_name
 from sharing_server.config.settings import Settings
+from sharing_server.database.revision import EMPTY, Revision
 from sharing_server.errors import ConfigError
 
 Deliver = Callable[[Profile], None]
@@ -26,19 +33,26 @@ def add_recipient(
     shares: Sequence[str] = (),
     properties: Mapping[str, str | list[str]] | None = None,
     allowed_ips: Sequence[str] = (),
+    comment: str = "",
+    revision: Revision = EMPTY,
 ) -> RecipientSettings:
+    """`revision` is the database's, whose shares may be granted and whose names are taken."""
     name, store = (
         recipient_name(credential.recipient),
         RecipientStore(files.settings.recipients_dir),
     )
-    document = {
-        "version": str(RECIPIENT_VERSION),
-        "id": str(uuid4()),
-        "shares": _existing(files.settings, shares),
-        "properties": dict(properties or {}),
-        **({"allowedIps": list(allowed_ips)} if allowed_ips else {}),
-        "tokens": [credential.entry()],
-    }
+    if name in revision.recipients:
+        place = files.settings.recipients_dir
+        raise ConfigError(f'the database has a recipient "{name}", so {place} cannot have one too')
+    document = new_document(
+        {
+            **({"comment": comment} if comment else {}),
+            "shares": existing_shares(files.settings, revision, shares),
+            "properties": dict(properties or {}),
+            **({"allowedIps": list(allowed_ips)} if allowed_ips else {}),
+            "tokens": [credential.entry()],
+        }
+    )
     added = RecipientSettings.from_values(document, Path.cwd())
     profile = _profile_for(credential, files)
     with store.locked():
@@ -59,7 +73,6 @@ def rotate_secret(
 ) -> RecipientSettings:
     """Gives a recipient a new secret of the same type. Its old ones end after the grace."""
     name, store = recipient_name(name), RecipientStore(files.settings.recipients_dir)
-    grace_ends = now() + grace
     with store.locked():
         old = store.read(name).tokens
         last = old[-1] if old else None
@@ -67,37 +80,29 @@ def rotate_secret(
         credential = Credential(name, secret, last.type if last else "bearer", ends)
         profile = _profile_for(credential, files)
         with store.editing(name) as document:
-            kept = []
-            for token, entry in zip(old, document.get("tokens") or (), strict=True):
-                if (until := min(token.expires or grace_ends, grace_ends)) > now():
-                    entry["expires"] = utc_text(until)
-                    kept.append(entry)
-            document["tokens"] = [*kept, credential.entry()]
-            if grace_ends <= now():
-                document["id"] = str(uuid4())  # Ends what the old secrets have been used to get.
+            replace_secrets(document, old, credential, grace)
             deliver(profile)
         return store.read(name)
 
 
-def grant_shares(settings: Settings, name: str, shares: Sequence[str]) -> RecipientSettings:
-    store, wanted = RecipientStore(settings.recipients_dir), _existing(settings, shares)
+def grant_shares(
+    settings: Settings, name: str, shares: Sequence[str], revision: Revision = EMPTY
+) -> RecipientSettings:
+    store = RecipientStore(settings.recipients_dir)
+    wanted = existing_shares(settings, revision, shares)
     with store.locked():
         held = store.read(name).shares
-        new = [share for share in wanted if share.lower() not in map(str.lower, held)]
         with store.editing(name) as document:
-            document["shares"] = [*held, *new]
+            document["shares"] = with_shares(held, wanted)
         return store.read(name)
 
 
 def ungrant_shares(store: RecipientStore, name: str, shares: Sequence[str]) -> RecipientSettings:
     """Needs no settings, so that a mistake in the config delays no end of access."""
-    unwanted = {share.lower() for share in shares}
     with store.locked():
-        held = store.read(name).shares
-        if unknown := unwanted.difference(map(str.lower, held)):
-            raise ConfigError(f"{name} has no share {min(unknown)}; it has: {', '.join(held)}")
+        left = without_shares(name, store.read(name).shares, shares)
         with store.editing(name) as document:
-            document["shares"] = [share for share in held if share.lower() not in unwanted]
+            document["shares"] = left
         return store.read(name)
 
 
@@ -109,13 +114,4 @@ def remove_recipient(store: RecipientStore, name: str) -> None:
 def _profile_for(credential: Credential, files: ConfigFiles) -> Profile:
     require_strong(credential.secret)
     credential.require_unused(files)
-    return with_doors(credential.profile(files.settings.public_endpoint), files.settings.doors)
-
-
-def _existing(settings: Settings, names: Sequence[str]) -> list[str]:
-    """The shares' names as the config spells them."""
-    known = {share.name.lower(): share.name for share in settings.shares}
-    for name in names:
-        if name.lower() not in known:
-            raise ConfigError(f'there is no share "{name}"; there are: {", ".join(known.values())}')
-    return list(dict.fromkeys(known[name.lower()] for name in names))
+    return credential.full_profile(files.settings)

@@ -15,6 +15,7 @@ from sharing_server.admin.readers import SPARK, in_words, obstacles_by_client
 from sharing_server.config.settings import Settings
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.policy.policy import for_nobody, require_fitting, unrestricted
+from sharing_server.policy.refusal import inapplicable
 from sharing_server.policy.window import today
 from sharing_server.rewrite.spec import copy_spec_for
 from sharing_server.scan.planner import plan_snapshot, shown_configuration
@@ -41,9 +42,12 @@ class Finding:
 
 
 async def check_tables(
-    state: ServerState, recipient: Recipient | None, endpoint: str
+    state: ServerState,
+    recipient: Recipient | None,
+    endpoint: str,
+    only: Sequence[SharedTable] | None = None,
 ) -> AsyncIterator[Finding]:
-    """Checks a recipient's tables, or without one every table, whole.
+    """Checks a recipient's tables, or without one every table, whole. Or `only` some of them.
 
     A server with this state must be running at `endpoint`, for the files that it serves itself.
     The state must be the check's own, as it gains a recipient who may connect from anywhere.
@@ -51,7 +55,27 @@ async def check_tables(
     is_operator = recipient is None
     recipient = replace(recipient or Recipient("(check)", state.shares), allowed_ips=None)
     state.authenticator.add(recipient)
-    for share in recipient.shares.values():
+    async for each in _subjects(recipient, only):
+        if isinstance(each, Finding):
+            yield each
+            continue
+        try:
+            if each.lack:
+                raise inapplicable(each.lack)
+            if is_operator:
+                recipient.assume(each, unrestricted(each.options))
+            yield await _check_table(state, recipient, each, endpoint)
+        except SharingError as error:
+            yield Finding(str(each), [str(error)], failed=True)
+
+
+async def _subjects(
+    recipient: Recipient, only: Sequence[SharedTable] | None
+) -> AsyncIterator[SharedTable | Finding]:
+    """The tables to check, and what there is to say of their schemas."""
+    for table in only or ():
+        yield table
+    for share in recipient.shares.values() if only is None else ():
         for schema in share.schemas.values():
             tables = await schema.tables()
             for fault in schema.faults:
@@ -59,12 +83,7 @@ async def check_tables(
             if not tables and not schema.faults:
                 yield Finding(f"{share.name}.{schema.name}", ["no tables"])
             for table in tables:
-                if is_operator:
-                    recipient.assume(table, unrestricted(table.options))
-                try:
-                    yield await _check_table(state, recipient, table, endpoint)
-                except SharingError as error:
-                    yield Finding(str(table), [str(error)], failed=True)
+                yield table
 
 
 async def _check_table(

@@ -9,6 +9,7 @@ from sharing_server.api import (
     iceberg_routes,
     listing_routes,
     oauth_routes,
+    rotation_routes,
     table_routes,
 )
 from sharing_server.api.context import SERVICE, Service
@@ -28,7 +29,7 @@ def create_app(service: Service) -> web.Application:
     for door, prefix, routes in (
         *(
             (DELTA_SHARING, endpoint, m.routes)
-            for m in (table_routes, listing_routes, file_routes, oauth_routes)
+            for m in (table_routes, listing_routes, file_routes, oauth_routes, rotation_routes)
         ),
         (EXPORT, endpoint, export_routes.routes),
         (ICEBERG, endpoint, iceberg_routes.routes),

@@ -11,8 +11,10 @@ from aiohttp import web
 from sharing_server.access.limits import RecipientLimits
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.access.unauthenticated import UnauthenticatedLimit
+from sharing_server.admin.administration import Administration
+from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.api.connections import Connections
-from sharing_server.errors import MalformedRequest
+from sharing_server.errors import MalformedRequest, NotFound
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog, Event
@@ -31,6 +33,12 @@ class Service:
     is_ready: bool = True
     connections: Connections = field(default_factory=Connections)
     unauthenticated: UnauthenticatedLimit = field(default_factory=UnauthenticatedLimit)
+    administration: Administration | None = None
+    usage: UsageRecorder | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.administration is None or self.administration.is_loaded
 
 
 SERVICE = web.AppKey("service", Service)
@@ -41,6 +49,12 @@ REQUEST_ID_HEADER = "X-Request-Id"
 
 def state_of(request: web.Request) -> ServerState:
     return request.app[SERVICE].state
+
+
+def administration_of(request: web.Request) -> Administration:
+    if (administration := request.app[SERVICE].administration) is None:
+        raise NotFound("This server keeps no database.")
+    return administration
 
 
 def event_of(request: web.Request) -> Event:
@@ -55,7 +69,7 @@ async def recipient_of(request: web.Request) -> Recipient:
 
 def admitted(request: web.Request, recipient: Recipient) -> Recipient:
     event = event_of(request)
-    event.recipient = recipient.name
+    event.recipient, event.token = recipient.name, recipient.token_id
     recipient.require_address(event.address)
     if not event.is_admitted:
         event.is_admitted = True
@@ -66,7 +80,9 @@ def admitted(request: web.Request, recipient: Recipient) -> Recipient:
 async def grant_of(request: web.Request) -> Grant:
     """For a route that names a share, a schema and a table."""
     names, recipient = request.match_info, await recipient_of(request)
-    return await recipient.grant(names["share"], names["schema"], names["table"])
+    grant = await recipient.grant(names["share"], names["schema"], names["table"])
+    event_of(request).granted = grant.table.names
+    return grant
 
 
 def endpoint_of(request: web.Request) -> str:
@@ -83,7 +99,7 @@ def endpoint_of(request: web.Request) -> str:
 async def planning(request: web.Request, grant: Grant) -> AsyncIterator[GrantedTable]:
     """Counts a request among its recipient's queries of one table."""
     table, event = state_of(request).granted_table(grant), event_of(request)
-    event.share, event.schema, event.table = grant.table.share, grant.table.schema, grant.table.name
+    event.share, event.schema, event.table = event.granted = grant.table.names
     with request_of(grant.recipient.name):
         async with table.limits.planning(grant.table.location):
             yield table

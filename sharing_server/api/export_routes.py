@@ -54,7 +54,7 @@ async def send_export(request: web.Request, grant: Grant) -> web.StreamResponse:
             chunks = download.chunks()
 
         async def counted() -> AsyncIterator[bytes]:
-            event.files, event.bytes = 1, 0
+            event.files, event.bytes, event.is_download = 1, 0, True
             async with aclosing(chunks):
                 async for chunk in chunks:
                     event.bytes += len(chunk)

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from sharing_server.api.context import admitted, state_of
+from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.file_sending import send_file
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.scan.plain.objects import StoredFile
@@ -23,4 +23,5 @@ async def download(request: web.Request) -> web.StreamResponse:
         state.keyring, state.authenticator, copies, request.match_info, name, request.query
     )
     admitted(request, grant.recipient)
+    event_of(request).granted = grant.table.names
     return await send_file(request, StoredFile(*await served_file(state.tables, root, name)))

@@ -42,7 +42,7 @@ async def send_file(
         return response
     event = event_of(request)
     async with state_of(request).recipient_limits.of(event.recipient or "").downloads.place():
-        event.files = 1
+        event.files, event.is_download = 1, True
         span = range(start, end)
         if isinstance(source, Content):
             return await send(request, response, _counted(_read(source.read, span), event))

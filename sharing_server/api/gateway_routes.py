@@ -7,7 +7,6 @@ from hashlib import sha256
 from aiohttp import web
 from yarl import URL
 
-from sharing_server.access.profiles import utc_text
 from sharing_server.access.recipient import Grant
 from sharing_server.api.context import (
     admitted,
@@ -18,6 +17,7 @@ from sharing_server.api.context import (
     state_of,
 )
 from sharing_server.api.file_sending import send_file
+from sharing_server.config.recipients import utc_text
 from sharing_server.config.settings import Settings
 from sharing_server.errors import InvalidRequest, MalformedRequest, NotFound
 from sharing_server.gateway.addresses import (

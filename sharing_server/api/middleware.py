@@ -11,23 +11,34 @@ from sharing_server.access.addresses import caller_address
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE
 from sharing_server.api.doors import DOOR_OF_HANDLER, require_open
 from sharing_server.api.failures import failure_reply, throttle
+from sharing_server.errors import Unavailable
 from sharing_server.telemetry.audit import Event, new_request_id
 from sharing_server.telemetry.logs import request_id
 
 _UNRECORDED = ("healthz", "readyz")
 
 
+def address_of(request: web.Request) -> str:
+    address = request.remote or ""
+    if proxies := request.app[SERVICE].state.settings.trusted_proxies:
+        return caller_address(address, request.headers.getall("X-Forwarded-For", ()), proxies)
+    return address
+
+
 @web.middleware
 async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
     request_id.set(id := new_request_id())
-    address = request.remote or ""
-    if proxies := service.state.settings.trusted_proxies:
-        address = caller_address(address, request.headers.getall("X-Forwarded-For", ()), proxies)
     # A route's action is the name of its handler.
     action = "unknown" if names.http_exception else names.handler.__name__
     event = request[EVENT] = Event(
-        id, action, address, None, names.get("share"), names.get("schema"), names.get("table")
+        id,
+        action,
+        address_of(request),
+        None,
+        names.get("share"),
+        names.get("schema"),
+        names.get("table"),
     )
     event.door = None if names.http_exception else request.app[DOOR_OF_HANDLER].get(names.handler)
     connection = service.connections[request.protocol]
@@ -35,6 +46,8 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         try:
             require_open(request)
+            if not service.is_loaded and action not in _UNRECORDED:
+                raise Unavailable("The server has not yet read its database. Try again.")
             response = await handler(request)
         except Exception as error:
             response = failure_reply(request, error)
@@ -51,5 +64,7 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
             event.seconds = ended - started
             if not event.is_throttled:
                 service.audit.write(event)
+                if service.usage:
+                    service.usage.count(event)
             if service.metrics:
                 service.metrics.count(event)

@@ -27,7 +27,7 @@ async def exchange(request: web.Request, grant_types: Collection[str], **more: s
     form = dict(parse_qsl((await body_of(request, _LARGEST_FORM_BYTES)).decode(errors="replace")))
     try:
         recipient, issued, seconds = state_of(request).authenticator.exchange(
-            *_client(request, form)
+            *client_of(request, form)
         )
         admitted(request, recipient)
     except (Unauthenticated, Forbidden) as error:
@@ -44,7 +44,7 @@ async def exchange(request: web.Request, grant_types: Collection[str], **more: s
     )
 
 
-def _client(request: web.Request, form: dict[str, str]) -> tuple[str, str]:
+def client_of(request: web.Request, form: dict[str, str]) -> tuple[str, str]:
     scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "basic":
         return form.get("client_id", ""), form.get("client_secret", "")

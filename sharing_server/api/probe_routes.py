@@ -16,6 +16,8 @@ async def healthz(request: web.Request) -> web.Response:
 @probes.get("/readyz")
 async def readyz(request: web.Request) -> web.Response:
     """Says whether to send requests here. One broken table must not take every replica out."""
+    if not request.app[SERVICE].is_loaded:
+        return web.Response(text="waiting for the database\n", status=503)
     if request.app[SERVICE].is_ready:
         return web.Response(text="ok\n")
     return web.Response(text="stopping\n", status=503)

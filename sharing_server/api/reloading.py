@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ssl import SSLContext
 
+from sharing_server.admin.sources import Sources
 from sharing_server.api.context import Service
 from sharing_server.api.tls import load_certificate, tls_context
 from sharing_server.config.files import ConfigFiles
@@ -22,17 +23,21 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
     while True:
         faults = [*files.faults.values(), *state_faults]
         problems = {f"{fault}\nThe last good settings stay in force." for fault in faults}
-        problems.update(service.state.warnings())
+        clashes = [*Sources(files, revision := service.state.revision).clashes()]
+        problems.update(clashes, service.state.warnings() if service.is_loaded else ())
         for problem in sorted(problems - reported):
             logger.warning("%s", problem.replace("\n", "; "))
         reported = problems
         if metrics := service.metrics:
-            metrics.broken_files.set(len(faults))
+            metrics.broken_files.set(len(faults) + len(clashes))
             metrics.loaded_at.set_to_current_time()
 
-        while not await asyncio.to_thread(files.refresh):
+        while not (is_edited := await asyncio.to_thread(files.refresh)):
             await asyncio.sleep(LOOK_SECONDS)
-        state_faults = _apply(service, files, tls)
+            if service.state.revision is not revision:
+                break
+        if is_edited:
+            state_faults = _apply(service, files, tls)
 
 
 def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list[ConfigError]:
@@ -48,7 +53,8 @@ def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list
         with _noting_failure(faults):
             service.state = before.updated(settings, files.recipients)
             break
-    if (service.state.settings, service.state.recipients) != (before.settings, before.recipients):
+    after = service.state
+    if (after.settings, after.recipients.files) != (before.settings, before.recipients.files):
         logger.info("Applied new settings.")
     return faults
 

@@ -143,6 +143,7 @@ async def _send(request: web.Request, client: Client, reply: Reply) -> web.Strea
     headers[CAPABILITIES_HEADER] = capabilities
     event = event_of(request)
     event.first_version, event.last_version = reply.first_version, reply.last_version
+    event.is_range = reply.is_range
     try:
         is_quick = not reply.files or reply.files.is_quick
         return await send_lines(

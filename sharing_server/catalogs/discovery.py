@@ -1,6 +1,7 @@
 """Finds the Delta tables in a folder or in a catalog's schema."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 
 from sharing_server.catalogs.registry import TableRegistry
@@ -20,6 +21,30 @@ async def find_tables(tables: TableRegistry, root: Location) -> dict[Location, L
     return {location: location for location in await _in_folder(tables.stores, root)}
 
 
+async def entries_in(
+    tables: TableRegistry, place: Location, choose: Callable[[list[str]], list[str]]
+) -> dict[Location, bool]:
+    """Whether each of the chosen names in a place is a table. A table holds only itself."""
+    if place.is_in_catalog:
+        named = {table.name: table for table in await find_tables(tables, place)}
+        return {named[name]: True for name in choose([*named])}
+    slots = asyncio.Semaphore(_PARALLEL_LISTINGS)
+
+    async def is_table(location: Location) -> bool:
+        async with slots:
+            return await tables.stores.folder(location / LOG_DIRECTORY).exists()
+
+    if await is_table(place):
+        return {place: True} if choose([place.name]) else {}
+    names = await tables.stores.folder(place).subfolders()
+    chosen = [place / name for name in choose([*filter(_is_visible, names)])]
+    return dict(zip(chosen, await asyncio.gather(*map(is_table, chosen)), strict=True))
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "_"))
+
+
 async def _in_folder(stores: Stores, root: Location) -> list[Location]:
     """The folder itself if it is a table, or else the tables up to three levels below it."""
     slots = asyncio.Semaphore(_PARALLEL_LISTINGS)
@@ -29,7 +54,7 @@ async def _in_folder(stores: Stores, root: Location) -> list[Location]:
             if await stores.folder(location / LOG_DIRECTORY).exists():
                 return [location]
             names = await stores.folder(location).subfolders() if depth < _DEEPEST else []
-        visible = (name for name in sorted(names) if not name.startswith((".", "_")))
+        visible = filter(_is_visible, sorted(names))
         found = await asyncio.gather(*(search(location / name, depth + 1) for name in visible))
         return [table for tables in found for table in tables]
 

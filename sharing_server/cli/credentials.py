@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,11 @@ from sharing_server.access.profiles import (
     write_profile,
 )
 from sharing_server.admin.credentials import require_strong
+from sharing_server.cli.options import local_path
+from sharing_server.cli.summaries import summary_of
+from sharing_server.config.recipients import RecipientSettings
+from sharing_server.config.settings import Settings
+from sharing_server.errors import ConfigError
 from sharing_server.tokens.secrets import new_secret
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -66,4 +72,42 @@ class Handout:
                 f"{summary['tokens'][-1]['expires'] or 'never'}.\n\n"
                 f"Python: delta_sharing.load_as_pandas({url!r})\n"
                 f"Spark:  spark.read.format('deltaSharing').load({url!r})"
+            )
+
+
+class Delivery:
+    """Saves a new profile where --profile-out says, and then tells the operator of it."""
+
+    def __init__(self, name: str, config: Path, out: str | None, *, may_replace: bool) -> None:
+        path = Path(local_path(out)) if out else config.parent / "profiles" / f"{name}.share"
+        self._name, self._may_replace = name, may_replace
+        self.handout = Handout({}, None if out == "-" else path)
+
+    def require_possible(self) -> None:
+        """For a secret that is in force before its profile can be saved."""
+        if (path := self.handout.path) is None:
+            return
+        if path.is_dir() or (path.exists() and not self._may_replace):
+            raise ConfigError(f"{path} exists already; delete it, or use --profile-out")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+    def __call__(self, profile: Profile) -> None:
+        self.require_possible()
+        self.handout = Handout(profile, self.handout.path)
+        self.handout.save()
+
+    def announce(self, saved: RecipientSettings, settings: Settings, as_json: bool) -> None:
+        tables = (
+            f"{share.name}.{schema.name}.{table.name}"
+            for share in settings.shares
+            if share.name in saved.shares
+            for schema in share.schemas
+            for table in schema.tables
+        )
+        example = next(tables, "SHARE.SCHEMA.TABLE")
+        self.handout.announce(summary_of(self._name, saved), example, as_json)
+        if not settings.public_url and settings.host == "localhost":
+            click.echo(
+                "\nThe profile names localhost. For outside recipients, set publicUrl.", err=True
             )

@@ -1,7 +1,6 @@
 """`sharing-server explain`"""
 
 import json
-import re
 from pathlib import Path
 
 import click
@@ -14,6 +13,7 @@ from sharing_server.admin.readers import in_words
 from sharing_server.api.server import run
 from sharing_server.cli.operator import operator_state
 from sharing_server.cli.options import config_option, json_option
+from sharing_server.cli.summaries import printable
 from sharing_server.errors import Forbidden, PolicyDoesNotFit
 
 
@@ -35,7 +35,7 @@ def explain(table: str, name: str, claims: str, rows: int, config: Path, as_json
         found = run(explaining.explain(state, known_recipient(state, name, claims), table, rows))
     except PolicyDoesNotFit as error:
         raise Forbidden(f"{name} gets nothing of {table}: {error.detail}") from None
-    for line in [json_text(found)] if as_json else map(_printable, _lines(found)):
+    for line in [json_text(found)] if as_json else map(printable, _lines(found)):
         click.echo(line)
 
 
@@ -86,8 +86,3 @@ def _size(counts: Counts | None) -> str:
         return "not known until `sharing-server rewrite` has run"
     rows = "an unrecorded number of" if counts.rows is None else f"{counts.rows:,}"
     return f"{rows} rows, {counts.files:,} files, {counts.bytes:,} bytes"
-
-
-def _printable(line: str) -> str:
-    """Names and values may hold a terminal's control characters."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], line)

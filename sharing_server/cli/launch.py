@@ -3,6 +3,7 @@
 import logging
 import re
 import socket
+from contextlib import suppress
 from ipaddress import ip_address
 
 import aiohttp
@@ -12,6 +13,7 @@ from sharing_server.api.tls import tls_context
 from sharing_server.cli.worker import Companion, Launch, work
 from sharing_server.cli.workers import supervise
 from sharing_server.config.files import ConfigFiles
+from sharing_server.database.connection import Database, DatabaseUnavailable
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.tokens.keyring import Keyring
 
@@ -27,16 +29,25 @@ def launch(files: ConfigFiles, *companions: Companion, workers: int = 1) -> None
     if settings.metrics_port is not None:
         metrics_listener = bind(settings.metrics_listen or settings.listen, settings.metrics_port)
         ports["metrics_port"] = metrics_listener.getsockname()[1]
-    _warn_of_old_aiohttp([listener, metrics_listener or listener])
-    files.settings = settings.model_copy(update=ports)
+    admin, admin_listener = settings.admin, None
+    if admin.port is not None:
+        admin_listener = bind(admin.listen, admin.port)
+        admin = admin.model_copy(update={"port": admin_listener.getsockname()[1]})
+    files.settings = settings.model_copy(update={**ports, "admin": admin})
 
-    plan = Launch(files, Keyring.from_settings(settings), listener, metrics_listener)
+    plan = Launch(
+        files, Keyring.from_settings(settings), listener, metrics_listener, admin_listener
+    )
+    _warn_of_old_aiohttp(plan.listeners)
     if workers == 1:
         run(work(plan, companions))
         return
     # Mistakes should end the command, and not each worker over and over.
     tls_context(settings)
     AuditLog.from_settings(settings)
+    if (database := Database(settings)).is_in_use:
+        with suppress(DatabaseUnavailable), database.reading():
+            pass
     run(supervise(plan, workers, companions))
 
 

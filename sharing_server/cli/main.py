@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from sharing_server.cli.check import check
+from sharing_server.cli.database import database, export, import_
 from sharing_server.cli.demo import demo
 from sharing_server.cli.explain import explain
 from sharing_server.cli.follow import follow
@@ -13,12 +14,26 @@ from sharing_server.cli.purge import purge
 from sharing_server.cli.recipient import recipient
 from sharing_server.cli.rewrite import rewrite
 from sharing_server.cli.serve import serve
+from sharing_server.cli.usage import usage
 from sharing_server.errors import SharingError
 from sharing_server.telemetry.logs import configure_logging
 
 
 @click.group(
-    commands=[demo, serve, check, explain, recipient, follow, rewrite, purge],
+    commands=[
+        demo,
+        serve,
+        check,
+        explain,
+        recipient,
+        follow,
+        rewrite,
+        purge,
+        usage,
+        export,
+        import_,
+        database,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="sharing-server")

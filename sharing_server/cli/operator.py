@@ -1,14 +1,61 @@
-"""The state with which an operator's command reads tables, beside any running server."""
+"""The state with which an operator's command works, beside any running server."""
 
+import getpass
+import os
 from pathlib import Path
 
+import click
+
+from sharing_server.admin.administration import Administration
+from sharing_server.api.server import run
 from sharing_server.config.files import ConfigFiles
+from sharing_server.database.connection import Database
+from sharing_server.database.revision import EMPTY, Revision
+from sharing_server.errors import SharingError
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
 
 
+class Operator:
+    """Holds a command's state. What it signs is good nowhere else."""
+
+    def __init__(self, files: ConfigFiles, *, reads_database: bool = True) -> None:
+        self.state = ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
+        self.administration = Administration(self, files)
+        if reads_database and self.administration.database.is_in_use:
+            run(self.administration.catch_up(seconds=None))
+
+
+def table_operator(config: Path) -> Operator:
+    """For a command that reads tables. It waits for copies however long they take."""
+    return Operator(ConfigFiles.open(config, {"rewriteWaitSeconds": 0}))
+
+
 def operator_state(config: Path) -> tuple[ConfigFiles, ServerState]:
-    """It waits for copies however long they take, and what it signs is good nowhere else."""
-    files = ConfigFiles.open(config, {"rewriteWaitSeconds": 0})
-    return files, ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
+    operator = table_operator(config)
+    return operator.administration.files, operator.state
+
+
+def open_administration(config: Path) -> Administration:
+    """For a command that needs the database, and no table."""
+    return Operator(ConfigFiles.open_for_database(config)).administration
+
+
+def revision_if_at_hand(files: ConfigFiles) -> Revision:
+    """For a command that writes files, which a database that is away must not stop."""
+    assert files.path
+    try:
+        is_in_use = Database(files.settings).is_in_use
+        return open_administration(files.path).state.revision if is_in_use else EMPTY
+    except SharingError as error:
+        click.echo(f"warning: going on without the database: {error.detail or error}", err=True)
+        return EMPTY
+
+
+def actor() -> str:
+    """Who the trail says ran a command."""
+    try:
+        return f"command:{getpass.getuser()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"command:{os.getuid()}"

@@ -1,18 +1,22 @@
 """`sharing-server recipient`"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from sharing_server.access.profiles import Profile
+from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.recipient import Recipient
 from sharing_server.access.recipient_store import RecipientStore
+from sharing_server.admin import invitations
 from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, duration, expiry
 from sharing_server.admin.grant_check import warnings_from_settings, warnings_from_tables
+from sharing_server.admin.invitations import InvitationTerms
 from sharing_server.admin.lookup import known_recipient
+from sharing_server.admin.plain_values import plain
+from sharing_server.admin.recipient_documents import with_shares, without_shares
 from sharing_server.admin.recipients import (
     add_recipient,
     grant_shares,
@@ -21,11 +25,17 @@ from sharing_server.admin.recipients import (
     ungrant_shares,
 )
 from sharing_server.api.server import run
-from sharing_server.cli.credentials import Handout, chosen_secret, issuing_options
-from sharing_server.cli.operator import operator_state
-from sharing_server.cli.options import config_option, json_option, local_path
-from sharing_server.cli.summaries import print_list, print_summary, summary_of
-from sharing_server.config.document import read_document
+from sharing_server.cli.credentials import Delivery, chosen_secret, issuing_options
+from sharing_server.cli.operator import (
+    actor,
+    open_administration,
+    operator_state,
+    revision_if_at_hand,
+)
+from sharing_server.cli.options import config_option, json_option
+from sharing_server.cli.remote import AdminClient, server_option
+from sharing_server.cli.summaries import print_list, print_summary, summary_of, summary_of_reply
+from sharing_server.config.document import Document, read_document
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import (
     RecipientSettings,
@@ -56,9 +66,11 @@ def recipient() -> None:
     "--expires", default=USUAL_LIFETIME, show_default=True, help="A length, a date, or never."
 )
 @click.option("--oauth", is_flag=True, help="OAuth client credentials, not a bearer token.")
+@click.option("--comment", default="", help="A note for admins. The recipient is not shown it.")
 @issuing_options
 @config_option
 @json_option
+@server_option
 def add(
     name: str,
     shares: Sequence[str],
@@ -70,13 +82,24 @@ def add(
     profile_out: str | None,
     config: Path,
     as_json: bool,
+    server: AdminClient | None = None,
+    comment: str = "",
 ) -> None:
     """Add a recipient, and write its profile."""
-    name, files = recipient_name(name), _open(config)
+    name = recipient_name(name)
     credential = Credential(
         name, chosen_secret(token_stdin), "oauth" if oauth else "bearer", expiry(expires)
     )
-    delivery = _Delivery(name, config, profile_out, may_replace=False)
+    delivery = Delivery(name, config, profile_out, may_replace=False)
+    if server:
+        keys = {"comment": comment, "shares": shares, "properties": _properties(properties)}
+        keys |= {"allowedIps": networks} if networks else {}
+        delivery.require_possible()
+        server.call("PUT", "recipients", name, body=keys, headers={"If-None-Match": "*"})
+        first = {"secret": credential.secret, "type": credential.type, "expires": expires}
+        _rotate_on(server, name, first, delivery, as_json)
+        return
+    files = _open(config)
     added = add_recipient(
         files,
         credential,
@@ -84,9 +107,56 @@ def add(
         shares=shares,
         properties=_properties(properties),
         allowed_ips=networks,
+        comment=comment,
+        revision=revision_if_at_hand(files),
     )
     delivery.announce(added, files.settings, as_json)
     _warn_of_grants(name, added, files.settings, config)
+
+
+@recipient.command()
+@click.argument("name")
+@click.option("--expires", default="7d", show_default=True, help="When the link ends.")
+@click.option(
+    "--secret-expires",
+    default=USUAL_LIFETIME,
+    show_default=True,
+    help="When the secret that it gives ends: a length, a date, or never.",
+)
+@click.option("--oauth", is_flag=True, help="OAuth client credentials, not a bearer token.")
+@config_option
+@json_option
+@server_option
+def invite(
+    name: str,
+    expires: str,
+    secret_expires: str,
+    oauth: bool,
+    config: Path,
+    as_json: bool,
+    server: AdminClient | None = None,
+) -> None:
+    """Make a link from which a recipient downloads a new profile, once."""
+    body = {
+        "expires": expires,
+        "secretExpires": secret_expires,
+        "type": "oauth" if oauth else "bearer",
+    }
+    if server:
+        made = server.call("POST", "recipients", name, "invitations", body=body)
+    else:
+        terms, administration = InvitationTerms.from_values(body, None), open_administration(config)
+        known_recipient(administration.state, name)  # A mistyped name leaves no database.
+        made = plain(
+            run(administration.apply(actor(), lambda c: invitations.invite(c, name, terms)))
+        )
+    if as_json:
+        click.echo(json.dumps(made, indent=2))
+        return
+    click.echo(made["url"])
+    click.echo(
+        f"Send this link to {made['recipient']}. It works once, until {made['expires']}.", err=True
+    )
 
 
 @recipient.command()
@@ -98,6 +168,7 @@ def add(
 @issuing_options
 @config_option
 @json_option
+@server_option
 def rotate(
     name: str,
     grace: str,
@@ -106,15 +177,23 @@ def rotate(
     profile_out: str | None,
     config: Path,
     as_json: bool,
+    server: AdminClient | None = None,
 ) -> None:
     """Give a recipient a new secret, and end its old ones."""
-    name, files = recipient_name(name), ConfigFiles.open_for_rotation(config)
-    if fault := files.faults.get(config):
-        click.echo(f"warning: {fault}\nCheck the endpoint in the new profile.", err=True)
+    name = recipient_name(name)
     secret, delivery = (
         chosen_secret(token_stdin),
-        _Delivery(name, config, profile_out, may_replace=True),
+        Delivery(name, config, profile_out, may_replace=True),
     )
+    if server:
+        delivery.require_possible()
+        _rotate_on(
+            server, name, {"secret": secret, "grace": grace, "expires": expires}, delivery, as_json
+        )
+        return
+    files = ConfigFiles.open_for_rotation(config)
+    if fault := files.faults.get(config):
+        click.echo(f"warning: {fault}\nCheck the endpoint in the new profile.", err=True)
     rotated = rotate_secret(
         files,
         name,
@@ -132,14 +211,24 @@ def rotate(
 @click.option("--share", "more", multiple=True, help="The same as an argument.")
 @config_option
 @json_option
+@server_option
 def grant(
-    name: str, shares: Sequence[str], more: Sequence[str], config: Path, as_json: bool
+    name: str,
+    shares: Sequence[str],
+    more: Sequence[str],
+    config: Path,
+    as_json: bool,
+    server: AdminClient | None = None,
 ) -> None:
     """Give a recipient shares."""
-    settings = _open(config).settings
-    changed = grant_shares(settings, name, _at_least_one(*shares, *more))
+    wanted = _at_least_one(*shares, *more)
+    if server:
+        _regrant_on(server, name, lambda held: with_shares(held, wanted), as_json)
+        return
+    files = _open(config)
+    changed = grant_shares(files.settings, name, wanted, revision_if_at_hand(files))
     print_summary(summary_of(name, changed), as_json)
-    _warn_of_grants(name.lower(), changed, settings, config)
+    _warn_of_grants(name.lower(), changed, files.settings, config)
 
 
 @recipient.command()
@@ -148,21 +237,34 @@ def grant(
 @click.option("--share", "more", multiple=True, help="The same as an argument.")
 @config_option
 @json_option
+@server_option
 def ungrant(
-    name: str, shares: Sequence[str], more: Sequence[str], config: Path, as_json: bool
+    name: str,
+    shares: Sequence[str],
+    more: Sequence[str],
+    config: Path,
+    as_json: bool,
+    server: AdminClient | None = None,
 ) -> None:
     """Take shares from a recipient."""
-    changed = ungrant_shares(_store(config), name, _at_least_one(*shares, *more))
-    print_summary(summary_of(name, changed), as_json)
+    unwanted = _at_least_one(*shares, *more)
+    if server:
+        _regrant_on(server, name, lambda held: without_shares(name, held, unwanted), as_json)
+    else:
+        print_summary(summary_of(name, ungrant_shares(_store(config), name, unwanted)), as_json)
 
 
 @recipient.command()
 @click.argument("name")
 @config_option
 @json_option
-def remove(name: str, config: Path, as_json: bool) -> None:
+@server_option
+def remove(name: str, config: Path, as_json: bool, server: AdminClient | None = None) -> None:
     """End a recipient's access."""
-    remove_recipient(_store(config), name)
+    if server:
+        server.call("DELETE", "recipients", name)
+    else:
+        remove_recipient(_store(config), name)
     click.echo(
         json.dumps({"name": name.lower(), "removed": True}) if as_json else f"Removed {name}."
     )
@@ -172,25 +274,58 @@ def remove(name: str, config: Path, as_json: bool) -> None:
 @click.argument("name")
 @config_option
 @json_option
-def show(name: str, config: Path, as_json: bool) -> None:
+@server_option
+def show(name: str, config: Path, as_json: bool, server: AdminClient | None = None) -> None:
     """Show a recipient's grants, and when its secrets expire."""
-    print_summary(summary_of(name, _store(config).read(name)), as_json)
+    if server:
+        print_summary(summary_of_reply(server.call("GET", "recipients", name)), as_json)
+        return
+    shown = _store(config).read(name)
+    with suppress(ConfigError):  # A mistake in the config keeps no file from being shown.
+        shown = _with_issued_secrets(_open(config)).get(name.lower(), shown)
+    print_summary(summary_of(name, shown), as_json)
 
 
 @recipient.command("list")
 @config_option
 @json_option
-def list_(config: Path, as_json: bool) -> None:
+@server_option
+def list_(config: Path, as_json: bool, server: AdminClient | None = None) -> None:
     """List the recipients."""
+    if server:
+        print_list([*map(summary_of_reply, server.items("recipients"))], as_json)
+        return
     files = _open(config)
-    summaries = [summary_of(name, settings) for name, settings in files.recipients.items()]
-    print_list(summaries, as_json)
+    print_list([summary_of(*each) for each in _with_issued_secrets(files).items()], as_json)
     if files.faults:
         raise ConfigError("\n".join(map(str, files.faults.values())))
 
 
 def _open(config: Path) -> ConfigFiles:
     return ConfigFiles.open(config, with_secrets=False)
+
+
+def _with_issued_secrets(files: ConfigFiles) -> dict[str, RecipientSettings]:
+    known = KnownRecipients(files.recipients, revision_if_at_hand(files))
+    return {name: known[name] for name in known.files}
+
+
+def _rotate_on(
+    server: AdminClient, name: str, rotation: Document, delivery: Delivery, as_json: bool
+) -> None:
+    reply = server.call("POST", "recipients", name, "rotate", body=rotation)
+    delivery(reply["profile"])
+    delivery.handout.announce(summary_of_reply(reply["recipient"]), "SHARE.SCHEMA.TABLE", as_json)
+
+
+def _regrant_on(
+    server: AdminClient, name: str, changed: Callable[[list[str]], list[str]], as_json: bool
+) -> None:
+    """In one change, which is refused if somebody else's has come between."""
+    found = server.call("GET", "recipients", name)
+    body, only = found | {"shares": changed(found["shares"])}, {"If-Match": found["etag"]}
+    reply = server.call("PUT", "recipients", name, body=body, headers=only)
+    print_summary(summary_of_reply(reply), as_json)
 
 
 def _warn_of_grants(name: str, saved: RecipientSettings, settings: Settings, config: Path) -> None:
@@ -226,33 +361,3 @@ def _properties(pairs: Sequence[str]) -> dict[str, str | list[str]]:
             raise ConfigError(f"--property {pair}: write it as KEY=VALUE")
         found.setdefault(key, []).append(value)
     return {key: values if len(values) > 1 else values[0] for key, values in found.items()}
-
-
-class _Delivery:
-    """Saves a new profile where --profile-out says, and then tells the operator of it."""
-
-    def __init__(self, name: str, config: Path, out: str | None, *, may_replace: bool) -> None:
-        path = Path(local_path(out)) if out else config.parent / "profiles" / f"{name}.share"
-        self._name, self._may_replace = name, may_replace
-        self._handout = Handout({}, None if out == "-" else path)
-
-    def __call__(self, profile: Profile) -> None:
-        if (path := self._handout.path) and path.exists() and not self._may_replace:
-            raise ConfigError(f"{path} exists already; delete it, or use --profile-out")
-        self._handout = Handout(profile, path)
-        self._handout.save()
-
-    def announce(self, saved: RecipientSettings, settings: Settings, as_json: bool) -> None:
-        tables = (
-            f"{share.name}.{schema.name}.{table.name}"
-            for share in settings.shares
-            if share.name in saved.shares
-            for schema in share.schemas
-            for table in schema.tables
-        )
-        example = next(tables, "SHARE.SCHEMA.TABLE")
-        self._handout.announce(summary_of(self._name, saved), example, as_json)
-        if not settings.public_url and settings.host == "localhost":
-            click.echo(
-                "\nThe profile names localhost. For outside recipients, set publicUrl.", err=True
-            )

@@ -17,10 +17,9 @@ from sharing_server.admin.prewarm import (
     prune_copies,
 )
 from sharing_server.api.server import run, stop_signal
-from sharing_server.cli.operator import operator_state
+from sharing_server.cli.operator import Operator, table_operator
 from sharing_server.cli.options import config_option
 from sharing_server.cli.worker import run_beside
-from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError, SharingError
 from sharing_server.policy import window
 from sharing_server.rewrite.cluster import Cluster
@@ -40,13 +39,14 @@ def rewrite(config: Path, watch: bool, prune: bool, master: str | None = None) -
     """Make the plain copies that recipients would otherwise have to wait for."""
     if prune and (watch or master):
         raise click.UsageError(f"Give {'--watch' if watch else '--spark'} or --prune, not both.")
-    files, state = operator_state(config)
+    operator = table_operator(config)
+    state = operator.state
     if state.rewriter is None:
         raise ConfigError(f"{config} has no rewriteLocation, so there is nowhere to keep copies")
     with closing(Cluster(master)) if master else nullcontext() as cluster:
         preparer = _Preparer(cluster)
         if watch:
-            run(_watch(state, files, preparer))
+            run(_watch(operator, preparer))
         elif failures := run(_prune(state) if prune else preparer.catch_up(state)):
             sys.exit(f"Error: {failures} of the tables could not be read.")
 
@@ -109,18 +109,20 @@ def _in_words(work: Prewarmed) -> str:
     return f"{work.files:,} files are ready" if work.files else "no file needs a copy"
 
 
-async def _watch(state: ServerState, files: ConfigFiles, preparer: _Preparer) -> None:
-    async def keep_up(state: ServerState) -> None:
+async def _watch(operator: Operator, preparer: _Preparer) -> None:
+    files = operator.administration.files
+
+    async def keep_up() -> None:
         while True:
-            await preparer.catch_up(state)
+            await preparer.catch_up(operator.state)
             await asyncio.sleep(_WATCH_SECONDS)
             if files.refresh() and files.settings.rewrite_location:
                 try:
-                    state = state.updated(files.settings, files.recipients)
+                    operator.state = operator.state.updated(files.settings, files.recipients)
                 except Exception as error:
                     click.echo(f"The last good settings stay in force: {error}", err=True)
 
-    await run_beside(stop_signal().wait(), [keep_up(state)])
+    await run_beside(stop_signal().wait(), [keep_up(), operator.administration.keep_current()])
 
 
 async def _prune(state: ServerState) -> int:

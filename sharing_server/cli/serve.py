@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from sharing_server.access.shares import SharedTable, shares_of
+from sharing_server.access.offer import shares_of
+from sharing_server.access.shares import SharedTable
 from sharing_server.api.server import run
 from sharing_server.atomic_files import write_atomically
 from sharing_server.catalogs.registry import TableRegistry

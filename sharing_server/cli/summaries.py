@@ -1,18 +1,20 @@
 """A recipient, as people and scripts are shown it."""
 
 import json
+import re
 from typing import Any
 
 import click
 
-from sharing_server.access.profiles import utc_text
-from sharing_server.config.recipients import RecipientSettings
+from sharing_server.config.document import Document
+from sharing_server.config.recipients import RecipientSettings, utc_text
 
 
 def summary_of(name: str, settings: RecipientSettings) -> dict[str, Any]:
     networks = settings.allowed_ips
     return {
         "name": name.lower(),
+        **({"comment": settings.comment} if settings.comment else {}),
         "shares": list(settings.shares),
         "properties": {k: v[0] if len(v) == 1 else v for k, v in settings.properties.items()},
         "allowedIps": None if networks is None else list(map(str, networks)),
@@ -23,9 +25,28 @@ def summary_of(name: str, settings: RecipientSettings) -> dict[str, Any]:
     }
 
 
+def summary_of_reply(reply: Document) -> dict[str, Any]:
+    """The same, from the admin API."""
+    return {
+        "name": reply["name"],
+        **({"comment": reply["comment"]} if reply.get("comment") else {}),
+        "shares": reply["shares"],
+        "properties": reply.get("properties", {}),
+        "allowedIps": reply.get("allowedIps"),
+        "tokens": reply["secrets"],
+        "source": reply["source"],
+    }
+
+
+def printable(line: str) -> str:
+    """Names and values may hold a terminal's control characters."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], line)
+
+
 def _token_text(token: dict[str, Any]) -> str:
     state = "expires" if token["live"] else "EXPIRED"
-    return f"{token['type']}, {state} {token['expires'] or 'never'}"
+    used = f", last used {token['lastUsed']}" if token.get("lastUsed") else ""
+    return f"{token['type']}, {state} {token['expires'] or 'never'}{used}"
 
 
 def print_summary(summary: dict[str, Any], as_json: bool) -> None:
@@ -33,8 +54,10 @@ def print_summary(summary: dict[str, Any], as_json: bool) -> None:
         click.echo(json.dumps(summary, indent=2))
         return
     click.echo(f"{summary['name']}\n  shares: {', '.join(summary['shares']) or 'none'}")
+    if "comment" in summary:
+        click.echo(f"  comment: {printable(summary['comment'])}")
     for key, value in summary["properties"].items():
-        click.echo(f"  property {key}: {json.dumps(value, ensure_ascii=False)}")
+        click.echo(printable(f"  property {key}: {json.dumps(value, ensure_ascii=False)}"))
     if summary["allowedIps"] is not None:
         click.echo(f"  only from: {', '.join(summary['allowedIps']) or 'nowhere'}")
     for token in summary["tokens"]:

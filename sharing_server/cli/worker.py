@@ -5,17 +5,23 @@ import gc
 import logging
 import socket
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from sharing_server.admin.administration import Administration
+from sharing_server.admin.usage_recorder import UsageRecorder
+from sharing_server.api.admin.app import CONNECTIONS, create_admin_app
 from sharing_server.api.app import create_app, create_metrics_app
 from sharing_server.api.context import Service
+from sharing_server.api.housekeeping import count_expiring_secrets, measure_process, sweep
 from sharing_server.api.reloading import keep_current
 from sharing_server.api.server import serving, stop_signal
 from sharing_server.api.tls import tls_context
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
+from sharing_server.console.apps import add_console, add_portal
+from sharing_server.database.connection import DatabaseUnavailable
 from sharing_server.scan.warming import warm
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
@@ -27,7 +33,7 @@ from sharing_server.tokens.keyring import Keyring
 logger = logging.getLogger(__name__)
 
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
-_HOUSEKEEPING_SECONDS = 0.5
+_FIRST_LOAD_SECONDS = 30
 
 Job = Coroutine[Any, Any, Any]
 Companion = Callable[[Settings], Job]
@@ -42,6 +48,11 @@ class Launch:
     keyring: Keyring
     listener: socket.socket
     metrics_listener: socket.socket | None
+    admin_listener: socket.socket | None = None
+
+    @property
+    def listeners(self) -> list[socket.socket]:
+        return [*filter(None, (self.listener, self.metrics_listener, self.admin_listener))]
 
 
 async def work(launch: Launch, companions: Sequence[Companion]) -> None:
@@ -54,56 +65,57 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
         ServerState.build(settings, files.recipients, launch.keyring),
         AuditLog.from_settings(settings),
     )
+    administration = service.administration = Administration(service, files)
+    usage = service.usage = UsageRecorder(administration.database, settings.state_dir)
     tls = tls_context(settings)
+    with suppress(DatabaseUnavailable):  # Then it is not ready, and keeps trying.
+        await administration.catch_up(_FIRST_LOAD_SECONDS)
     async with AsyncExitStack() as stack:
         stack.enter_context(logging_without_waiting())
         stack.callback(service.audit.flush)
         stack.callback(service.unauthenticated.report, service.audit)
+        stack.push_async_callback(usage.flush)
+        jobs: list[Job] = []
         if launch.metrics_listener:
             service.metrics = Metrics()
             app = create_metrics_app(service)
             await stack.enter_async_context(serving(app, launch.metrics_listener))
             logger.info("Metrics are on port %s", settings.metrics_port)
-        server = await stack.enter_async_context(serving(create_app(service), launch.listener, tls))
-
-        async def announce() -> None:
-            logger.info(
-                "Serving %s on %s port %d", settings.public_endpoint, settings.listen, settings.port
-            )
-
-        async def sweep_connections() -> None:
-            while True:
-                await asyncio.sleep(_HOUSEKEEPING_SECONDS)
-                service.connections.sweep(server, service.state.settings.limits)
-                service.unauthenticated.report(service.audit, when_due=True)
-                if metrics := service.metrics:
-                    metrics.cache_bytes.set(service.state.tables.cache.nbytes)
-                    metrics.connections.set(len(service.connections))
-                    metrics.tasks.set(len(asyncio.all_tasks()))
-
-        async def warm_tables() -> None:
-            if settings.warm_tables:
-                schemas = (schema for share in settings.shares for schema in share.schemas)
-                places = [
-                    Location.parse(each.location) for schema in schemas for each in schema.tables
-                ]
-                await warm(service.state.tables, places)
-
-        async def wind_down() -> None:
-            """Goes on serving while load balancers notice that it is no longer ready."""
-            await stop.wait()
-            service.is_ready = False
-            logger.info("Stopping.")
-            await asyncio.sleep(service.state.settings.shutdown_delay_seconds)
-
-        jobs = [
+            jobs += [measure_process(service), count_expiring_secrets(service)]
+        if launch.admin_listener:
+            app = add_console(create_admin_app(service))
+            server = await stack.enter_async_context(serving(app, launch.admin_listener, tls))
+            logger.info("The console and the admin API are at %s", settings.admin_url)
+            jobs.append(sweep(service, server, app[CONNECTIONS]))
+        app = add_portal(create_app(service))
+        server = await stack.enter_async_context(serving(app, launch.listener, tls))
+        logger.info(
+            "Serving %s on %s port %d", settings.public_endpoint, settings.listen, settings.port
+        )
+        jobs += [
             keep_current(service, files, tls),
-            sweep_connections(),
-            announce(),
-            warm_tables(),
+            administration.keep_current(),
+            usage.keep_recording(),
+            sweep(service, server, service.connections),
+            _warm_tables(service.state),
             *(each(settings) for each in companions),
         ]
-        await run_beside(wind_down(), jobs)
+        await run_beside(_wind_down(service, stop), jobs)
+
+
+async def _warm_tables(state: ServerState) -> None:
+    if state.settings.warm_tables:
+        schemas = (schema for share in state.settings.shares for schema in share.schemas)
+        texts = [table.location for schema in schemas for table in schema.tables]
+        await warm(state.tables, map(Location.parse, (*texts, *state.revision.locations())))
+
+
+async def _wind_down(service: Service, stop: asyncio.Event) -> None:
+    """Goes on serving while load balancers notice that it is no longer ready."""
+    await stop.wait()
+    service.is_ready = False
+    logger.info("Stopping.")
+    await asyncio.sleep(service.state.settings.shutdown_delay_seconds)
 
 
 async def run_beside(main: Job, jobs: Sequence[Job]) -> None:

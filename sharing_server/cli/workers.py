@@ -33,7 +33,7 @@ async def supervise(launch: Launch, count: int, companions: Sequence[Companion])
             jobs = [_replace_the_dead(launch, workers), *(each(settings) for each in companions)]
             await run_beside(stop.wait(), jobs)
         finally:
-            for listener in filter(None, (launch.listener, launch.metrics_listener)):
+            for listener in launch.listeners:
                 listener.close()
             for worker in workers:
                 worker.terminate()

@@ -12,8 +12,8 @@ from sharing_server.access.limits import RecipientLimits
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.prewarm import CopyTarget, copy_targets, prewarm_changes
 from sharing_server.admin.table_check import Finding, check_tables
+from sharing_server.api.loopback import on_loopback
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.cli.check import on_loopback
 from sharing_server.config.settings import Settings
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals

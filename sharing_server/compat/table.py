@@ -26,6 +26,8 @@ RELEASED = {
     "access.directory:Directory": Now("access.authenticator:Authenticator"),
     "access.registry": Now("access.recipient_store"),
     "access.registry:Registry": Now("access.recipient_store:RecipientStore"),
+    "access.profiles:utc_text": Now("config.recipients:utc_text"),
+    "access.shares:shares_of": Now("access.offer:shares_of"),
     "api.context:Service": Now(members={"site": "state"}, arguments={"site": "state"}),
     "api.context:allowance_of": Now("api.context:limits_of"),
     "api.context:site_of": Now("api.context:state_of"),

@@ -1,7 +1,8 @@
 """Reads a YAML file into a typed model, with errors that give file, line and fix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -13,8 +14,11 @@ from sharing_server.config.spelling import respelled
 from sharing_server.config.yaml_text import Place, parse_yaml
 from sharing_server.errors import ConfigError
 
+Document = dict[str, Any]
+"""The keys of a section, with JSON's types."""
 SectionT = TypeVar("SectionT", bound="Section")
 
+_MOST_FAULTS = 20
 # Left out, these allow everything. Left empty, they were more likely meant to be filled in.
 _RESTRICTIONS = {
     "partitionFilter",
@@ -35,7 +39,8 @@ _RESTRICTIONS = {
 class Origin:
     """What validators know about the file being read, and which other files it drew on."""
 
-    folder: Path
+    folder: Path | None
+    """None for values that came over HTTP. Those are only text, and refer to nothing here."""
     files: list[Path] = field(default_factory=list)
     with_secrets: bool = True
     """False for commands that need none, and may run where the server's secrets are not."""
@@ -49,7 +54,7 @@ def problem(message: str, *at: str | int) -> PydanticCustomError:
 class Section(BaseModel):
     """A YAML mapping with camelCase keys, none of them unknown."""
 
-    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -69,12 +74,19 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
     @classmethod
-    def from_values(cls, values: dict[str, Any], folder: Path) -> Self:
-        """Builds a section from values that a command put together."""
+    def from_values(cls, values: Mapping[str, Any], folder: Path | None) -> Self:
+        """Builds a section from values that a command put together, or a request sent."""
         try:
             return cls.model_validate(values, context=Origin(folder))
         except ValidationError as error:
-            raise ConfigError("\n".join(message for _, message in _explain(error))) from None
+            places, messages = zip(*islice(_explain(error), _MOST_FAULTS), strict=True)
+            raise ConfigError("\n".join(messages), at=places[0]) from None
+
+    def as_values(self, *without: str) -> Document:
+        """The keys that were set, as JSON's types. `from_values` reads them back."""
+        return self.model_dump(
+            mode="json", by_alias=True, exclude_unset=True, exclude_none=True, exclude=set(without)
+        )
 
 
 def read_document(path: Path, model: type[SectionT], origin: Origin | None = None) -> SectionT:

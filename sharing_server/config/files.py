@@ -12,7 +12,8 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from sharing_server.config.document import Origin, read_document
+from sharing_server.config.admin import DatabaseUrl
+from sharing_server.config.document import Origin, Section, read_document
 from sharing_server.config.folder_watch import FolderWatch, stamps_of
 from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
 from sharing_server.config.settings import CONFIG_VERSION, Settings
@@ -29,6 +30,7 @@ _FIXED_AT_START = (
     "metrics_listen",
     "metrics_port",
     "audit_log",
+    "database",
 )
 
 
@@ -48,6 +50,17 @@ class _ProfileSettings(Settings):
         return kept | {"ssl": {"selfSigned": True} if data.get("ssl") else None}
 
 
+class _DatabaseSettings(Section):
+    """The one key of the config that says where the database is."""
+
+    database: DatabaseUrl | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_the_rest(cls, data: Any) -> Any:
+        return {"database": data.get("database")} if isinstance(data, dict) else data
+
+
 class ConfigFiles:
     """Reads the config and recipient files, and reads them again when they change."""
 
@@ -55,7 +68,9 @@ class ConfigFiles:
         """Settings that have no file, and so never change."""
         self.settings = settings
         self.faults: dict[Path, ConfigError] = {}
-        self._path: Path | None = None
+        self.path: Path | None = None
+        self.recipient_paths: Mapping[str, Path] = {}
+        """By name, broken files too."""
         self._flags: Mapping[str, object] = {}
         self._as_written = settings
         self._drawn_on: list[Path] = []
@@ -71,9 +86,17 @@ class ConfigFiles:
         """Raises if the config is unsound. A recipient's unsound file only goes into `faults`."""
         origin, stamp = Origin(path.absolute().parent, with_secrets=with_secrets), stamps_of([path])
         files = cls(read_document(path, Settings, origin).with_flags(flags or {}))
-        files._path, files._flags, files._drawn_on = path, flags or {}, origin.files
+        files.path, files._flags, files._drawn_on = path, flags or {}, origin.files
         files._read[path] = (*stamp, *stamps_of(origin.files))
         files._refresh_recipients(wait=False)
+        return files
+
+    @classmethod
+    def open_for_database(cls, path: Path) -> Self:
+        """Reads no secret but the database's URL, so the server's others need not be at hand."""
+        files = cls.open(path, with_secrets=False)
+        url = read_document(path, _DatabaseSettings).database
+        files.settings = files.settings.model_copy(update={"database": url})
         return files
 
     @classmethod
@@ -95,9 +118,9 @@ class ConfigFiles:
 
     def refresh(self) -> bool:
         """Reads what has changed and then held still since the last call. True if anything did."""
-        if self._path is None:
+        if self.path is None:
             return False
-        return self._refresh_settings(self._path) | self._refresh_recipients(wait=True)
+        return self._refresh_settings(self.path) | self._refresh_recipients(wait=True)
 
     def _refresh_settings(self, path: Path) -> bool:
         if not self._is_due(path, stamps_of([path, *self._drawn_on]), wait=True):
@@ -121,7 +144,12 @@ class ConfigFiles:
         for key in fixed:
             if getattr(written, key) != getattr(self._as_written, key):
                 logger.warning("A change of %s needs a restart.", Settings.model_fields[key].alias)
-        return written.model_copy(update={key: getattr(self.settings, key) for key in fixed})
+        admin, earlier, bound = written.admin, self._as_written.admin, self.settings.admin
+        if (admin.listen, admin.port) != (earlier.listen, earlier.port):
+            logger.warning("A change of admin.listen or admin.port needs a restart.")
+        admin = admin.model_copy(update={"listen": bound.listen, "port": bound.port})
+        kept = {key: getattr(self.settings, key) for key in fixed}
+        return written.model_copy(update={**kept, "admin": admin})
 
     def _refresh_recipients(self, wait: bool) -> bool:
         folder = self.settings.recipients_dir
@@ -135,9 +163,10 @@ class ConfigFiles:
             self.faults.setdefault(folder, ConfigError(f"{folder}: {error.strerror}"))
             return self.faults != before[1]
 
-        for gone in {*self._seen, *self.faults} - {*paths, self._path}:
+        for gone in {*self._seen, *self.faults} - {*paths, self.path}:
             for known in (self._recipients, self.faults, self._seen, self._read):
                 known.pop(gone, None)
+        self.recipient_paths = {path.stem.lower(): path for path in paths}
         namesakes: dict[str, list[Path]] = {}
         for path in paths:
             namesakes.setdefault(path.stem.lower(), []).append(path)

@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from sharing_server.config.document import Section
-from sharing_server.config.values import LocalPath, Networks, Texts, format_version
+from sharing_server.config.shares import Comment
+from sharing_server.config.values import LocalPath, Networks, Texts, Values, format_version
 from sharing_server.errors import ConfigError
 
 RECIPIENT_VERSION = 1
@@ -30,7 +31,18 @@ def parse_moment(text: str) -> datetime:
     return moment.replace(tzinfo=moment.tzinfo or UTC)
 
 
-Moment = Annotated[datetime, BeforeValidator(lambda value: parse_moment(str(value)))]
+def utc_text(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def token_id(sha256: str) -> str:
+    """What a secret is called in the audit log and in listings: the start of its hash."""
+    return sha256[:12]
+
+
+Moment = Annotated[
+    datetime, BeforeValidator(lambda value: parse_moment(str(value))), PlainSerializer(utc_text)
+]
 
 
 class TokenSettings(Section):
@@ -51,10 +63,27 @@ class RecipientSettings(Section):
     version: Annotated[int, format_version(RECIPIENT_VERSION)]
     id: str = ""
     """Tells a recipient from an earlier one of the same name."""
+    comment: Comment = ""
     shares: Texts = ()
-    properties: dict[str, Texts] = Field(default_factory=dict)
+    properties: dict[str, Values] = Field(default_factory=dict)
     allowed_ips: Networks | None = None
+    self_rotation: bool | None = None
+    """Whether it may replace its own secret. Left out, the config's `selfRotation` decides."""
     tokens: tuple[TokenSettings, ...] = ()
+
+
+class IssuedSecrets(Section):
+    """What invitations and its own rotations have done to the secrets of a file's recipient.
+
+    The database holds this, as a server never writes to the files.
+    """
+
+    recipient_id: str
+    file_tokens: Texts
+    """The hashes that the file had then."""
+    tokens: tuple[TokenSettings, ...]
+    ended: dict[str, Moment]
+    """When those of the file's tokens end that a newer secret has replaced."""
 
 
 class RecipientsFolder(Section):

@@ -15,12 +15,14 @@ from pydantic import (
     model_validator,
 )
 
+from sharing_server.config.admin import AdminSettings, DatabaseUrl, PortalSettings
 from sharing_server.config.document import Section, problem
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.limits import Limits
 from sharing_server.config.shares import ShareSettings, TableOptions
 from sharing_server.config.storage import CatalogSettings, StorageSettings
 from sharing_server.config.values import (
+    UNREAD_SECRET,
     LocalPath,
     Networks,
     OneOrMany,
@@ -89,6 +91,11 @@ class Settings(Section):
     mask_key: Secret | None = None
     state_dir: LocalPath = Field(Path(".sharing-server"), validate_default=True)
 
+    database: DatabaseUrl | None = None
+    admin: AdminSettings = AdminSettings()
+    portal: PortalSettings = PortalSettings()
+    self_rotation: bool = False
+
     host: str = "localhost"
     listen: str = "0.0.0.0"
     port: int = Field(80, ge=0, le=65535)
@@ -137,7 +144,7 @@ class Settings(Section):
         require_distinct((share.name for share in self.shares), "shares")
         names = {share.name.lower() for share in self.shares}
         for name in (self.authorization and self.authorization.shares) or ():
-            if name.lower() not in names:
+            if name.lower() not in names and not self.needs_database:
                 raise problem(f'there is no share "{name}"', "authorization", "shares")
         require_distinct((issuer.name for issuer in self.oidc), "oidc")
         for name, what, keys in (
@@ -152,15 +159,39 @@ class Settings(Section):
     @model_validator(mode="after")
     def _check_sources(self) -> Self:
         require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
-        catalogs = {catalog.name.lower() for catalog in self.catalogs}
         for place, location, options in self.sources():
-            if (key := options.key_that_needs_copies) and not self.rewrite_location:
-                raise problem(f"{key} needs a rewriteLocation to keep its copies in", *place)
-            if options.hashes and not self.mask_key:
-                raise problem("the mask hash needs a maskKey, at the top of the config", *place)
-            if (name := catalog_named_by(location)) and name.lower() not in catalogs:
-                raise problem(f'there is no catalog "{name}" under catalogs', *place)
+            if lack := self.lack_for(location, options):
+                raise problem(lack, *place)
         return self
+
+    @model_validator(mode="after")
+    def _keep_admins_apart(self) -> Self:
+        default = self.authorization and self.authorization.bearer_token.get_secret_value()
+        for index, admin in enumerate(self.admin.tokens):
+            if admin.token.get_secret_value() == default != UNREAD_SECRET:
+                message = "that is authorization.bearerToken too; an admin needs a token of its own"
+                raise problem(message, "admin", "tokens", index)
+        for issuer in self.oidc:
+            if (own := self.admin.oidc) and (own.issuer, own.audience) == (
+                issuer.issuer,
+                issuer.audience,
+            ):
+                message = (
+                    f'the recipients of "{issuer.name}" have this audience; admins need another'
+                )
+                raise problem(message, "admin", "oidc", "audience")
+        return self
+
+    def lack_for(self, location: str, options: TableOptions) -> str | None:
+        """What a table needs of the rest of the config, and does not find there."""
+        if (key := options.key_that_needs_copies) and not self.rewrite_location:
+            return f"{key} needs a rewriteLocation to keep its copies in"
+        if options.hashes and not self.mask_key:
+            return "the mask hash needs a maskKey, at the top of the config"
+        name = catalog_named_by(location)
+        if name and name.lower() not in {catalog.name.lower() for catalog in self.catalogs}:
+            return f'there is no catalog "{name}" under catalogs'
+        return None
 
     def sources(self) -> Iterator[tuple[Place, str, TableOptions]]:
         for share_index, share in enumerate(self.shares):
@@ -180,6 +211,11 @@ class Settings(Section):
         )
 
     @property
+    def needs_database(self) -> bool:
+        """Without it, a server uses the one in stateDir only once something has made that."""
+        return self.database is not None or self.admin.port is not None
+
+    @property
     def staleness_seconds(self) -> float:
         if self.max_staleness_seconds is not None:
             return self.max_staleness_seconds
@@ -191,3 +227,12 @@ class Settings(Section):
         host = f"[{self.host}]" if ":" in self.host else self.host
         origin = self.public_url or f"{'https' if self.ssl else 'http'}://{host}:{self.port}"
         return origin + self.endpoint
+
+    @property
+    def admin_url(self) -> str:
+        """Where admins reach the admin port."""
+        host = "localhost" if self.admin.listen in ("0.0.0.0", "::") else self.admin.listen
+        host = f"[{host}]" if ":" in host else host
+        return (
+            self.admin.public_url or f"{'https' if self.ssl else 'http'}://{host}:{self.admin.port}"
+        )

@@ -3,9 +3,9 @@
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from sharing_server.config.document import Section
+from sharing_server.config.document import Origin, Section
 from sharing_server.config.row_filters import checked_row_filter
 from sharing_server.config.values import (
     PROPERTY,
@@ -13,6 +13,7 @@ from sharing_server.config.values import (
     OneOrMany,
     StoreText,
     Texts,
+    Values,
     catalog_named_by,
     property_named_by,
     require_distinct,
@@ -24,6 +25,7 @@ ALL_FIELDS = ".*"
 """Ends a name under `columns` that stands for all of a struct's fields, present and future."""
 
 _LONGEST_WINDOW = timedelta(days=36_500)
+_LONGEST_SENT_FILTER = 16_384
 
 
 def _filter_values(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -32,6 +34,13 @@ def _filter_values(texts: tuple[str, ...]) -> tuple[str, ...]:
     if any("${" in text and not property_named_by(text) for text in texts):
         raise ValueError("write a property as a whole value: ${recipient.NAME}")
     return texts
+
+
+def _row_filter(text: str, info: ValidationInfo) -> str:
+    is_sent = isinstance(info.context, Origin) and info.context.folder is None
+    if is_sent and len(text) > _LONGEST_SENT_FILTER:
+        raise ValueError(f"must be {_LONGEST_SENT_FILTER:,} characters or fewer")
+    return checked_row_filter(text)
 
 
 def _some_columns(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -65,17 +74,17 @@ class TableOptions(Section):
 
     history_shared: bool | None = None
     cdf_enabled: bool = False  # The reference server's name for historyShared before 1.0.
-    start_version: NonNegativeInt = 0
+    start_version: int = Field(default=0, ge=0, lt=2**63)
     history_window: Annotated[Duration, AfterValidator(_window_length)] | None = None
     auxiliary_locations: Annotated[tuple[StoreText, ...], OneOrMany] = ()
-    partition_filter: dict[str, Annotated[Texts, AfterValidator(_filter_values)]] = Field(
+    partition_filter: dict[str, Annotated[Values, AfterValidator(_filter_values)]] = Field(
         default_factory=dict
     )
     window: WindowSettings | None = None
     columns: Annotated[Texts, AfterValidator(_some_columns)] | None = None
     hide_columns: Texts = ()
     mask_columns: dict[str, Mask] = Field(default_factory=dict)
-    row_filter: Annotated[str, AfterValidator(checked_row_filter)] | None = None
+    row_filter: Annotated[str, AfterValidator(_row_filter)] | None = None
     purge_deleted_rows: bool = False
     simplify_types: bool = False
     inspect_every_file: bool = False

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+    ValidationInfo,
+    WithJsonSchema,
+)
 
 from sharing_server.config.document import Origin, problem
 
@@ -21,6 +29,8 @@ STORE_KINDS = {
     "gs": "gcs",
 }
 CATALOG = "catalog"
+UNREAD_SECRET = "not read" * 8
+"""Stands for a secret that is kept elsewhere, in a command that needs none."""
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 PROPERTY = re.compile(r"\$\{recipient\.([\w-]+)\}")
 
@@ -47,12 +57,16 @@ def is_url(text: str) -> bool:
     return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", text))
 
 
-def _local_path(path: Path | str, info: ValidationInfo) -> Path:
+def local_path(path: Path | str, info: ValidationInfo) -> Path:
     if re.search(r"[\x00\ud800-\udbff]", str(path)):
         raise ValueError(f"{str(path)!r} is not a path")
     if is_url(str(path)):
         raise ValueError(f"{str(path)!r} is a URL of a kind that cannot be used here")
-    return Path(os.path.normpath(_origin(info).folder / os.path.expanduser(path)))
+    if folder := _origin(info).folder:
+        path = folder / os.path.expanduser(path)
+    elif not os.path.isabs(path):
+        raise ValueError(f"{str(path)!r} must be an absolute path, or a URL like s3://bucket/table")
+    return Path(os.path.normpath(path))
 
 
 def _location(text: str, info: ValidationInfo) -> str:
@@ -64,7 +78,7 @@ def _location(text: str, info: ValidationInfo) -> str:
         text = decoded_uri(text)
     scheme, separator, rest = text.partition("://")
     if not separator:
-        return str(_local_path(text, info))
+        return str(local_path(text, info))
     if scheme.lower() not in STORE_KINDS or not rest.partition("/")[0]:
         raise ValueError(f"{text!r} is neither a folder nor a URL like s3://bucket/table")
     return text
@@ -98,6 +112,13 @@ def catalog_named_by(location: str) -> str | None:
     return location.split("/")[2] if location.startswith(f"{CATALOG}://") else None
 
 
+def _allowed_location(text: str, info: ValidationInfo) -> str:
+    """Also takes a whole catalog server, or a catalog or schema of one."""
+    name = text.strip().rstrip("/")
+    is_in_catalog = re.fullmatch(rf"{CATALOG}://[^/]+(/[^./]+(\.[^./]+)?)?", name)
+    return name if is_in_catalog else _location(text, info)
+
+
 def _web_url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not re.fullmatch(r"[!#-\[\]-~]+", text):
@@ -108,12 +129,12 @@ def _web_url(text: str) -> str:
 
 
 def _secret(text: Any, info: ValidationInfo) -> Any:
-    if not isinstance(text, str):
+    if not isinstance(text, str) or _origin(info).folder is None:
         return text
     if reference := re.fullmatch(r"\$\{(env|file):(.+)\}", text.strip()):
         source, name = reference.groups()
         if not _origin(info).with_secrets:
-            return "not read" * 8
+            return UNREAD_SECRET
         text = _from_environment(name) if source == "env" else _from_file(name, info)
     elif text.lstrip().startswith("${"):
         raise ValueError("write a reference as ${env:NAME} or ${file:PATH}")
@@ -139,12 +160,12 @@ def _from_file(name: str, info: ValidationInfo) -> str:
 
 
 def _watched_path(path: Path, info: ValidationInfo) -> Path:
-    _origin(info).files.append(path := _local_path(path, info))
+    _origin(info).files.append(path := local_path(path, info))
     return path
 
 
 def _output(text: str, info: ValidationInfo) -> str:
-    return text if text == "-" else str(_local_path(text, info))
+    return text if text == "-" else str(local_path(text, info))
 
 
 def _network(text: Any) -> Network:
@@ -181,18 +202,36 @@ def require_distinct(names: Iterable[str], key: str) -> None:
         seen.add(name.lower())
 
 
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if type(value) in (str, int) else value)
 
 ShareName = Annotated[str, AfterValidator(_share_name)]
 Name = Annotated[str, AfterValidator(_name)]
-LocalPath = Annotated[Path, AfterValidator(_local_path)]
+LocalPath = Annotated[Path, AfterValidator(local_path)]
 StoreText = Annotated[str, AfterValidator(_location)]
 TableText = Annotated[str, _location_or_catalog("catalog", "schema", "table")]
 SearchText = Annotated[str, _location_or_catalog("catalog", "schema")]
+AllowedText = Annotated[str, AfterValidator(_allowed_location)]
 WebUrl = Annotated[str, AfterValidator(_web_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 WatchedPath = Annotated[Path, AfterValidator(_watched_path)]
 Output = Annotated[str, AfterValidator(_output)]
 Texts = Annotated[tuple[str, ...], OneOrMany]
-Duration = Annotated[timedelta, PlainValidator(parse_duration)]
-Networks = Annotated[tuple[Annotated[Network, PlainValidator(_network)], ...], OneOrMany]
+Values = Annotated[
+    Texts,
+    PlainSerializer(lambda texts: texts[0] if len(texts) == 1 else list(texts)),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
+]
+"""Texts that are usually one, and are then written without a list."""
+Duration = Annotated[
+    timedelta,
+    PlainValidator(parse_duration),
+    PlainSerializer(duration_text),
+    WithJsonSchema({"type": "string", "pattern": "^[0-9]{1,5}[smhdw]$", "examples": ["30d"]}),
+]
+_NetworkText = Annotated[
+    Network,
+    PlainValidator(_network),
+    PlainSerializer(str, str),
+    WithJsonSchema({"type": "string", "examples": ["203.0.113.0/24"]}),
+]
+Networks = Annotated[tuple[_NetworkText, ...], OneOrMany]

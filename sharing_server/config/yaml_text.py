@@ -49,7 +49,7 @@ def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
 
 def yaml_text(values: Any) -> str:
     text, yaml = io.StringIO(), YAML()
-    yaml.width = 200
+    yaml.width = 1 << 30  # Folding can change the spaces in a long text.
     yaml.dump(values, text)
     return text.getvalue()
 

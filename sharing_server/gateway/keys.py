@@ -71,7 +71,7 @@ def holders_of(keyring: Keyring, authenticator: Authenticator, id: str) -> Itera
         raise unknown
     for secret_hash in authenticator.live_secret_hashes(recipient.name) or [""]:
         for secret in _secrets(keyring, id, recipient, secret_hash):
-            yield KeyHolder(recipient, issued / 1000, secret)
+            yield KeyHolder(authenticator.holding(recipient, secret_hash), issued / 1000, secret)
 
 
 def _secrets(keyring: Keyring, id: str, recipient: Recipient, secret_hash: str) -> list[str]:

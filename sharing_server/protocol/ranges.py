@@ -53,7 +53,7 @@ async def range_reply(
             )
             yield end_stream_line(lines.expires_ms, token)
 
-    return Reply(format, first, scan.last_version, chunks(), lines)
+    return Reply(format, first, scan.last_version, chunks(), lines, is_range=True)
 
 
 def _schemas(query: RangeQuery, client: Client) -> Schemas:

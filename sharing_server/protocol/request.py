@@ -23,6 +23,7 @@ class Reply:
     chunks: Iterator[bytes]
     files: FileLines | None = None
     is_asynchronous: bool = False
+    is_range: bool = False
 
 
 @dataclass(frozen=True)

@@ -81,8 +81,9 @@ async def verify_served_url(
     try:
         if expires.startswith("0"):
             secrets = ("", *authenticator.live_secret_hashes(recipient.name))
-            proofs = (p for s in secrets for p in _proofs(keyring, recipient, s, named, expires))
+            proofs = {p: s for s in secrets for p in _proofs(keyring, recipient, s, named, expires)}
             _require_among(proofs, query.get("proof", ""))
+            recipient = authenticator.holding(recipient, proofs[query["proof"]])
         elif not recipient.schema(share, schema).knows(table):
             raise _invalid()
         grant = await recipient.grant(share, schema, table)

@@ -49,6 +49,14 @@ class Event:
     """Whether the caller had valid credentials, and so counts against a recipient's limits."""
     door: str | None = None
     """The way in that the route belongs to. None for a route that does not exist."""
+    token: str | None = None
+    """The id of the secret that the request goes back to."""
+    granted: tuple[str, str, str] | None = None
+    """The table's own names, once the recipient has been found to have it."""
+    is_download: bool = False
+    """Whether this server sent the bytes itself, and did not only name the files."""
+    is_range: bool = False
+    """Whether it was for a range of versions, as a stream's requests are."""
 
     @property
     def outcome(self) -> str:
@@ -87,6 +95,7 @@ class AuditLog:
             "time": datetime.now(UTC),
             "requestId": event.request_id,
             "recipient": _short(event.recipient),
+            "token": event.token,
             "address": event.address,
             "action": event.action,
             "door": event.door,
@@ -97,6 +106,7 @@ class AuditLog:
             "lastVersion": event.last_version,
             "files": event.files,
             "bytes": event.bytes,
+            "download": event.is_download,
             "status": event.status,
             "outcome": event.outcome,
             "errorCode": event.error_code,

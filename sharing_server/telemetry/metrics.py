@@ -25,6 +25,24 @@ class Metrics:
         )
         self._files = Counter("sharing_files", "Files handed out", ["action"], registry=registry)
         self._bytes = Counter("sharing_bytes", "Their size", ["action"], registry=registry)
+        self._handed_out_bytes = Counter(
+            "sharing_handed_out_bytes", "Size of the files that replies named", registry=registry
+        )
+        self._downloaded_bytes = Counter(
+            "sharing_downloaded_bytes", "Bytes of files that this server sent", registry=registry
+        )
+        self.expiring_secrets = Gauge(
+            "sharing_secrets_expiring",
+            "Secrets that end within 14 days, and whose recipients have none that lasts longer",
+            registry=registry,
+            multiprocess_mode="livemax",
+        )
+        self.database_up = Gauge(
+            "sharing_database_up",
+            "0 while changes in the database do not reach this server",
+            registry=registry,
+            multiprocess_mode="livemin",
+        )
         self.broken_files = Gauge(
             "sharing_config_broken_files",
             "Config and recipient files whose latest edit is not in force",
@@ -48,6 +66,8 @@ class Metrics:
         if event.files:
             self._files.labels(event.action).inc(event.files)
             self._bytes.labels(event.action).inc(event.bytes or 0)
+            kind = self._downloaded_bytes if event.is_download else self._handed_out_bytes
+            kind.inc(event.bytes or 0)
 
     def render(self) -> bytes:
         if SHARED_FOLDER_VARIABLE not in os.environ:

@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 from sharing_server.cli.main import main
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__, "sharing_server.follow.share_mirror"])
+_forks.set_forkserver_preload([__name__, "sharing_server.follow.share_mirror", "alembic.command"])
 
 
 def _enter(arguments, folder, env, prepare, output, errors, stdin):

@@ -1,0 +1,61 @@
+"""Verifies an identity provider's tokens, for recipients and for admins alike."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import jwt
+
+from sharing_server.access.key_sets import KeySet
+from sharing_server.errors import Unauthenticated
+
+Claims = Mapping[str, Any]
+
+_END_OF_TIME = 2**32 - 1
+_CLOCK_SLACK_SECONDS = 30
+
+
+def unverified_parts(token: str) -> dict[str, Any] | None:
+    """The `header` and `payload`, or None if this is no JWT."""
+    try:
+        return jwt.decode_complete(token, options={"verify_signature": False})
+    except (jwt.PyJWTError, UnicodeError, RecursionError):
+        return None
+
+
+def is_for(claims: Claims, issuer: str, audience: str, audience_claim: str = "aud") -> bool:
+    return claims.get("iss") == issuer and audience in claim_texts(claims.get(audience_claim))
+
+
+async def verified_claims(
+    token: str, key_id: object, keys: KeySet, issuer: str, algorithms: Sequence[str]
+) -> Claims:
+    """Checks the signature, the issuer and the times, but not the audience."""
+    fault = "no key of the issuer signed it"
+    for key in await keys.find(key_id):
+        try:
+            return jwt.decode(
+                token,
+                key.key,
+                algorithms,
+                {"require": ["exp"], "verify_sub": False, "verify_aud": False},
+                issuer=issuer,
+                leeway=_CLOCK_SLACK_SECONDS,
+            )
+        except (jwt.PyJWTError, TypeError) as error:  # TypeError: a key of another kind.
+            fault = str(error)
+    raise invalid_token(fault)
+
+
+def invalid_token(fault: str) -> Unauthenticated:
+    return Unauthenticated(f"The identity provider's token is not valid: {fault}.")
+
+
+def end_of(claims: Claims) -> datetime:
+    return datetime.fromtimestamp(min(int(claims["exp"]), _END_OF_TIME), UTC)
+
+
+def claim_texts(claim: object) -> list[str]:
+    """A claim's values. What is neither text nor a whole number counts as absent."""
+    values = claim if isinstance(claim, list) else [claim]
+    return sorted({str(value) for value in values if type(value) in (str, int) and value != ""})

@@ -1,0 +1,91 @@
+"""All recipients that have a name of their own, from files and from the database."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from copy import copy
+from datetime import UTC, datetime
+
+from sharing_server.config.recipients import IssuedSecrets, RecipientSettings, TokenSettings
+from sharing_server.database.revision import Revision
+
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class KnownRecipients(Mapping[str, RecipientSettings]):
+    """By name, each with all of its secrets, the newest last.
+
+    Where a file and the database have the same name, the database's stays in force.
+    """
+
+    def __init__(self, files: Mapping[str, RecipientSettings], revision: Revision) -> None:
+        self.files, self._revision = files, revision
+        self.file_owners: dict[str, set[str]] = defaultdict(set)
+        """The files that have a secret, by its hash."""
+        self._file_holders: dict[str, set[str]] = defaultdict(set)
+        for name, file in files.items():
+            for token in file.tokens:
+                self.file_owners[token.sha256].add(name)
+            for share in file.shares:
+                self._file_holders[share.lower()].add(name)
+
+    def with_revision(self, revision: Revision) -> "KnownRecipients":
+        recipients = copy(self)
+        recipients._revision = revision
+        return recipients
+
+    def owners_of(self, sha256: str) -> list[str]:
+        names = {*self.file_owners.get(sha256, ()), *(self._revision.owners.get(sha256) or ())}
+        return [n for n in names if n in self and any(t.sha256 == sha256 for t in self[n].tokens)]
+
+    def holders_of(self, share: str) -> list[str]:
+        """In no particular order."""
+        stored = self._revision.recipients
+        files = (n for n in self._file_holders.get(share.lower(), ()) if n not in stored)
+        return [*files, *(self._revision.holders.get(share.lower()) or ())]
+
+    def count_holders(self, share: str) -> int:
+        stored = self._revision.recipients
+        files = sum(name not in stored for name in self._file_holders.get(share.lower(), ()))
+        return files + len(self._revision.holders.get(share.lower()) or ())
+
+    def __getitem__(self, name: str) -> RecipientSettings:
+        if stored := self._revision.recipients.get(name):
+            return stored.settings
+        file, issued = self.files[name], self._revision.secrets.get(name)
+        return file.model_copy(update={"tokens": _all_tokens(file, issued)}) if issued else file
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.files or name in self._revision.recipients
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self.files
+        yield from (name for name in self._revision.recipients if name not in self.files)
+
+    def __len__(self) -> int:
+        stored = self._revision.recipients
+        return len(stored) + sum(name not in stored for name in self.files)
+
+
+def ending_by(token: TokenSettings, moment: datetime | None) -> TokenSettings:
+    """The same token, but expiring no later than a moment."""
+    if moment is None or (token.expires and token.expires <= moment):
+        return token
+    return token.model_copy(update={"expires": moment})
+
+
+def _all_tokens(file: RecipientSettings, issued: IssuedSecrets) -> tuple[TokenSettings, ...]:
+    """A file's own tokens, and those that the database has issued to its recipient.
+
+    Whoever changes the file's tokens means the earlier ones to end, and cannot see those in the
+    database. So from then on these last no longer than the earlier ones that the file has kept.
+    """
+    own = [ending_by(token, issued.ended.get(token.sha256)) for token in file.tokens]
+    hashes = {token.sha256 for token in own}
+    if issued.recipient_id != file.id:
+        return tuple(own)
+    others = [token for token in issued.tokens if token.sha256 not in hashes]
+    if hashes == set(issued.file_tokens):
+        return (*own, *others)
+    ends = [token.expires for token in file.tokens if token.sha256 in issued.file_tokens]
+    last = None if None in ends else max(filter(None, ends), default=_LONG_AGO)
+    return (*(ending_by(token, last) for token in others), *own)

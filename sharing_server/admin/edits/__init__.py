@@ -1,0 +1,1 @@
+"""Changes to what the database defines. Each works on a `Change`, within its transaction."""

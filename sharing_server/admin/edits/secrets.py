@@ -1,0 +1,136 @@
+"""Issues and ends recipients' secrets. Each is known once, and only its hash is stored."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from sharing_server.access.known_recipients import ending_by
+from sharing_server.access.recipient import Recipient
+from sharing_server.admin.credentials import (
+    Credential,
+    expiry,
+    now,
+    renewed_expiry,
+    require_strong,
+)
+from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.recipients import store_recipient, stored_recipient
+from sharing_server.admin.recipient_documents import replace_secrets
+from sharing_server.config.document import Section
+from sharing_server.config.recipients import IssuedSecrets, TokenSettings, token_id
+from sharing_server.config.values import Duration, Secret
+from sharing_server.errors import ConfigError, Conflict, Forbidden, NotFound
+from sharing_server.state import ServerState
+from sharing_server.tokens.secrets import new_secret, secret_hash
+
+SecretType = Literal["bearer", "oauth"]
+
+_MOST_SECRETS = 20
+
+
+class OwnRotation(Section):
+    """How a recipient replaces its own secret."""
+
+    grace: Annotated[
+        Duration, BeforeValidator(lambda value: "0s" if str(value) == "0" else value)
+    ] = Field(default_factory=lambda: timedelta(hours=24))
+    """How long the old secret goes on. 24h if left out."""
+
+
+class Rotation(OwnRotation):
+    """How a recipient's secrets are replaced."""
+
+    expires: str | None = None
+    """A length, a date, or never. Left out, it lasts as long as the last one did."""
+    type: SecretType | None = None
+    """Left out, that of the last one."""
+    secret: Secret | None = None
+    """Left out, the server makes one."""
+
+
+def rotate(change: Change, name: str, rotation: Rotation) -> Credential:
+    """Gives a recipient a new secret, or its first. Its old ones end after the grace."""
+    earlier = stored_recipient(change, name)
+    secret = rotation.secret.get_secret_value() if rotation.secret else new_secret()
+    require_strong(secret)
+    if change.state.authenticator.is_taken(secret_hash(secret)):
+        raise ConfigError("somebody has that secret already; use a new one", at=["secret"])
+    last = earlier.tokens[-1] if earlier.tokens else None
+    ends = expiry(rotation.expires, "expires") if rotation.expires else renewed_expiry(last)
+    type = rotation.type or (last.type if last else "bearer")
+    credential, values = Credential(name.lower(), secret, type, ends), earlier.as_values()
+    replace_secrets(values, earlier.tokens, credential, rotation.grace)
+    _require_room(name, len(values["tokens"]))
+    store_recipient(change, name, values, "rotate")
+    return credential
+
+
+def revoke_secret(change: Change, name: str, id: str) -> None:
+    """Of a file's recipient, only one that the database has issued."""
+    issued = change.revision.secrets.get(name := name.lower())
+    if issued and len(left := _without(issued.tokens, id)) < len(issued.tokens):
+        after = issued.model_copy(update={"tokens": left}).as_values()
+        change.store("secrets", (name,), issued.as_values(), after, "revoke")
+        return
+    earlier = stored_recipient(change, name)
+    if len(left := _without(earlier.tokens, id)) == len(earlier.tokens):
+        raise NotFound(f'{name} has no secret "{id}".')
+    store_recipient(change, name, earlier.model_copy(update={"tokens": left}).as_values(), "revoke")
+
+
+def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | None:
+    """Only the newest secret may, or one that leaked could go on renewing itself beside it."""
+    known = state.recipients.get(recipient.name)
+    own_choice = known.self_rotation if known else False
+    if not (known and (state.settings.self_rotation if own_choice is None else own_choice)):
+        return "The provider has not allowed you to rotate your secret. Ask for a new invitation."
+    live = [token.sha256 for token in known.tokens if token.is_live()]
+    if live[-1:] != [recipient.secret_hash]:
+        return "A newer secret has been issued, and only that one can be rotated."
+    return None
+
+
+def rotate_own(change: Change, recipient: Recipient, rotation: OwnRotation) -> Credential:
+    if obstacle := obstacle_to_own_rotation(change.state, recipient):
+        raise Forbidden(obstacle)
+    tokens = change.state.recipients[recipient.name].tokens
+    old = next(token for token in tokens if token.sha256 == recipient.secret_hash)
+    credential = Credential(recipient.name, new_secret(), old.type, renewed_expiry(old))
+    add_secret(change, credential, "rotate", {old.sha256: now() + rotation.grace})
+    return credential
+
+
+def add_secret(
+    change: Change, credential: Credential, verb: str, ends: dict[str, datetime] | None = None
+) -> None:
+    """Also for a file's recipient. `ends` cuts other secrets short, by their hashes."""
+    name, recipients, ends = credential.recipient, change.state.recipients, ends or {}
+    shortened = (ending_by(token, ends.get(token.sha256)) for token in recipients[name].tokens)
+    tokens = [*filter(TokenSettings.is_live, shortened)]
+    tokens.append(TokenSettings.from_values(credential.entry(), None))
+    _require_room(name, len(tokens))
+    if name in change.revision.recipients:
+        values = recipients[name].model_copy(update={"tokens": tuple(tokens)}).as_values()
+        store_recipient(change, name, values, verb)
+        return
+    file, earlier = recipients.files[name], change.revision.secrets.get(name)
+    own = [token.sha256 for token in file.tokens]
+    ended = {**(earlier.ended if earlier else {}), **ends}
+    issued = IssuedSecrets.model_construct(
+        recipient_id=file.id,
+        file_tokens=tuple(own),
+        tokens=tuple(token for token in tokens if token.sha256 not in own),
+        ended={digest: moment for digest, moment in ended.items() if digest in own},
+    )
+    before = earlier.as_values() if earlier else None
+    change.store("secrets", (name,), before, issued.as_values(), verb)
+
+
+def _without(tokens: tuple[TokenSettings, ...], id: str) -> tuple[TokenSettings, ...]:
+    return tuple(token for token in tokens if token_id(token.sha256) != id)
+
+
+def _require_room(name: str, count: int) -> None:
+    if count > _MOST_SECRETS:
+        raise Conflict(f"{name} has {_MOST_SECRETS} live secrets, the most. Some must end first.")

@@ -1,0 +1,190 @@
+"""Invitations: links that give a recipient a secret, once."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from typing import Literal
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.admin.administration import POLL_SECONDS, Administration
+from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, expiry, now
+from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.secrets import SecretType, add_secret
+from sharing_server.admin.plain_values import plain
+from sharing_server.admin.views.paging import Page, Paging
+from sharing_server.config.document import Section
+from sharing_server.config.recipients import utc_text
+from sharing_server.database.invitations import StoredInvitation, find_invitations, save_invitation
+from sharing_server.errors import ConfigError, Conflict, Gone, NotFound
+from sharing_server.state import ServerState
+from sharing_server.tokens.secrets import new_secret, secret_hash
+
+INVITATION_ROUTE = "/invitation"
+
+Status = Literal["open", "used", "withdrawn", "expired"]
+
+_LONGEST_OPEN = timedelta(days=90)
+_FATES = {
+    "used": "This invitation was used at {0.redeemed}. If that was not you, tell the provider.",
+    "withdrawn": "The provider has withdrawn this invitation.",
+    "expired": "This invitation expired at {0.expires}.",
+}
+
+
+class InvitationTerms(Section):
+    """What a link gives, and for how long."""
+
+    expires: str = "7d"
+    """When the link ends: a length or a date, 90 days away at most."""
+    secret_expires: str = USUAL_LIFETIME
+    """When its secret ends: a length from when it is redeemed, a date, or never."""
+    type: SecretType = "bearer"
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """An invitation, without its link."""
+
+    id: str
+    recipient: str
+    status: Status
+    type: SecretType
+    secret_expires: str
+    created: str
+    created_by: str
+    expires: str
+    redeemed: str | None
+    withdrawn: str | None
+
+
+@dataclass(frozen=True)
+class NewInvitation(Invitation):
+    """An invitation, at the one moment when the server knows its link."""
+
+    url: str
+
+
+def invite(change: Change, name: str, terms: InvitationTerms) -> NewInvitation:
+    """For a recipient of the database or of a file. Its other secrets go on."""
+    if (recipient := change.state.recipients.get(name.lower())) is None:
+        raise NotFound(f'There is no recipient "{name}".')
+    ends, secret_ends = (
+        expiry(terms.expires, "expires"),
+        expiry(terms.secret_expires, "secretExpires"),
+    )
+    if ends is None or ends > now() + _LONGEST_OPEN:
+        message = f"expires: a link lasts {_LONGEST_OPEN.days} days at most"
+        raise ConfigError(message, at=["expires"])
+    if secret_ends and "-" in terms.secret_expires:  # A date, and not a length.
+        ends = min(ends, secret_ends)
+    code = f"dsi1_{secrets.token_urlsafe(32)}"
+    stored = StoredInvitation(
+        *(secrets.token_hex(8), secret_hash(code), name.lower(), recipient.id),
+        terms=terms.model_dump_json(by_alias=True),
+        created=utc_text(now()),
+        created_by=change.actor,
+        expires=utc_text(ends),
+    )
+    _save(change, "create", None, stored)
+    url = f"{change.state.settings.public_endpoint}{INVITATION_ROUTE}?code={code}"
+    return NewInvitation(**vars(_shown(change.state, stored)), url=url)
+
+
+def withdraw(change: Change, name: str, id: str) -> None:
+    if not (found := find_invitations(change.connection, id=id, recipient=name.lower())):
+        raise NotFound(f'{name} has no invitation "{id}".')
+    if found[0].redeemed:
+        raise Conflict(f"It was used at {found[0].redeemed}. Revoke the secret that it gave.")
+    if not found[0].withdrawn:
+        _save(change, "withdraw", found[0], replace(found[0], withdrawn=utc_text(now())))
+
+
+async def list_invitations(
+    administration: Administration, name: str, paging: Paging
+) -> Page[Invitation]:
+    """The newest first."""
+    after = paging.after(2)
+    found = await administration.database.query(
+        partial(
+            find_invitations,
+            count=paging.max_results + 1,
+            before=(after[0], after[1]) if after else None,
+            recipient=name.lower(),
+        )
+    )
+    shown = [_shown(administration.state, each) for each in found]
+    return paging.page(shown, lambda each: (each.created, each.id))
+
+
+async def open_invitation(
+    administration: Administration, code: str
+) -> tuple[Invitation, Recipient]:
+    """Uses nothing up. Raises an error that says what became of a link that no longer works."""
+    database, found = administration.database, []
+    if database.is_in_use:
+        find = partial(find_invitations, code_hash=secret_hash(code))
+        found = await database.query(find, administration.invitation_queue)
+    return _require_open(
+        await administration.current_state() if found else administration.state, found
+    )
+
+
+async def redeem(administration: Administration, invitation: Invitation) -> Credential:
+    """Of all who try, on any replica, one gets the secret."""
+
+    def edit(change: Change) -> Credential:
+        found = find_invitations(change.connection, id=invitation.id)
+        _require_open(change.state, found)
+        ends = expiry(invitation.secret_expires, "secretExpires")
+        credential = Credential(invitation.recipient, new_secret(), invitation.type, ends)
+        _save(change, "redeem", found[0], replace(found[0], redeemed=utc_text(now())))
+        add_secret(change, credential, "issue")
+        return credential
+
+    credential = await administration.apply(f"recipient:{invitation.recipient}", edit)
+    await until_known_everywhere()
+    return credential
+
+
+async def until_known_everywhere() -> None:
+    """A new secret is tried at once, and perhaps on another replica."""
+    await asyncio.sleep(2 * POLL_SECONDS)
+
+
+def _require_open(
+    state: ServerState, found: list[StoredInvitation]
+) -> tuple[Invitation, Recipient]:
+    if not found:
+        raise NotFound("This is no invitation of this server. Check that the link is whole.")
+    invitation = _shown(state, found[0])
+    if invitation.status != "open":
+        raise Gone(f"{_FATES[invitation.status].format(invitation)} Ask for a new link.")
+    recipient = state.authenticator.defined(invitation.recipient)
+    assert recipient
+    return invitation, recipient
+
+
+def _shown(state: ServerState, stored: StoredInvitation) -> Invitation:
+    recipient = state.recipients.get(stored.recipient)
+    status: Status = "open"
+    if stored.redeemed:
+        status = "used"
+    elif stored.withdrawn or recipient is None or recipient.id != stored.recipient_id:
+        status = "withdrawn"
+    elif stored.expires <= utc_text(now()):
+        status = "expired"
+    terms = InvitationTerms.model_validate_json(stored.terms)
+    return Invitation(
+        *(stored.id, stored.recipient, status, terms.type, terms.secret_expires),
+        *(stored.created, stored.created_by, stored.expires, stored.redeemed, stored.withdrawn),
+    )
+
+
+def _save(
+    change: Change, verb: str, before: StoredInvitation | None, after: StoredInvitation
+) -> None:
+    save_invitation(change.connection, after)
+    earlier = plain(_shown(change.state, before)) if before else None
+    change.note(f"invitation.{verb}", after.recipient, earlier, plain(_shown(change.state, after)))

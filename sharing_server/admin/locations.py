@@ -1,0 +1,81 @@
+"""Holds what is made through the API to `admin.allowedLocations`, and browses those."""
+
+from dataclasses import dataclass
+
+from sharing_server.admin.views.paging import Page, Search
+from sharing_server.catalogs.discovery import entries_in
+from sharing_server.config.document import Section
+from sharing_server.config.settings import Settings
+from sharing_server.config.table_options import TableOptions
+from sharing_server.config.values import AllowedText
+from sharing_server.errors import ConfigError
+from sharing_server.state import ServerState
+from sharing_server.storage.location import Location
+
+_LONGEST = 4096
+
+
+class _Place(Section):
+    location: AllowedText
+
+
+class StorageQuery(Search):
+    """Where to look."""
+
+    location: str = ""
+    """Left out, the allowed locations themselves are listed."""
+
+
+@dataclass(frozen=True)
+class StorageEntry:
+    """A Delta table, or a place that may have some."""
+
+    name: str
+    location: str
+    is_table: bool
+
+
+def allowed_location(settings: Settings, text: str, key: str) -> Location:
+    """With its links and `..` resolved. `key` is the one that holds it."""
+    if len(text) > _LONGEST:
+        raise ConfigError(f"{key}: must be {_LONGEST:,} characters or fewer", at=[key])
+    place = Location.parse(text).resolved()
+    if not any(_contains(root, place) for root in allowed_roots(settings)):
+        roots = ", ".join(settings.admin.allowed_locations) or "it is empty"
+        raise ConfigError(f"{key}: {text} is outside admin.allowedLocations ({roots})", at=[key])
+    return place
+
+
+def allowed_roots(settings: Settings) -> list[Location]:
+    return [Location.parse(text).resolved() for text in settings.admin.allowed_locations]
+
+
+async def browse(state: ServerState, query: StorageQuery) -> Page[StorageEntry]:
+    """What lies directly in a location, by name."""
+    if not query.location:
+        page = query.page_of_keys(filter(query.finds, map(str, allowed_roots(state.settings))))
+        return Page([StorageEntry(root, root, False) for root in page.items], page.next_page_token)
+    (after,) = query.after(1) or [""]
+
+    def choose(names: list[str]) -> list[str]:
+        wanted = (
+            name for name in names if name > after and name.isprintable() and query.finds(name)
+        )
+        return sorted(wanted)[: query.max_results + 1]
+
+    text = _Place.from_values({"location": query.location}, None).location
+    place = allowed_location(state.settings, text, "location")
+    if place.is_in_catalog and place.path.count(".") != 1:
+        raise ConfigError("location: name a schema, as in catalog://NAME/catalog.schema")
+    if lack := state.settings.lack_for(str(place), TableOptions()):
+        raise ConfigError(f"location: {lack}")
+    found = await entries_in(state.tables, place, choose)
+    entries = [StorageEntry(each.name, str(each), is_table) for each, is_table in found.items()]
+    return query.page(entries, lambda entry: [entry.name])
+
+
+def _contains(root: Location, place: Location) -> bool:
+    if not (root.is_in_catalog and place.is_in_catalog):
+        return root.contains(place)
+    is_inside = not root.path or f"{place.path}.".lower().startswith(f"{root.path}.".lower())
+    return root.bucket.lower() == place.bucket.lower() and is_inside

@@ -1,0 +1,174 @@
+"""Counts requests in memory, and gets the counts into the database exactly once.
+
+Every two seconds they become a file in stateDir, which any worker then adds to the database and
+deletes. So a kill loses little, and a database that is away loses nothing.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from uuid import uuid4
+
+import orjson
+
+from sharing_server.atomic_files import drafted
+from sharing_server.config.recipients import utc_text
+from sharing_server.database.connection import Database
+from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS
+from sharing_server.database.usage import LastRequest, add_usage, forget_old_requests
+from sharing_server.database.used_ids import forget_old_ids
+from sharing_server.errors import SharingError
+from sharing_server.telemetry.audit import Event
+
+logger = logging.getLogger(__name__)
+
+_FORMAT_VERSION = 1
+_BATCH_SECONDS = 2
+_TIDY_SECONDS = 3600
+_LAST_SECONDS = 3
+_DAY_SECONDS = 86_400
+_MOST_BYTES = 1 << 53  # A log can claim any size for its files, and a sum must fit its column.
+_NO_TABLE = ("", "", "")
+
+
+class UsageRecorder:
+    """One process's part in recording usage."""
+
+    def __init__(self, database: Database, state_dir: Path) -> None:
+        self._database, self._spool = database, state_dir / "usage"
+        self._counts: dict[tuple[int, str, tuple[str, str, str], str], list[int]] = {}
+        self._last: dict[tuple[object, ...], tuple[float, Event]] = {}
+        self._unsaved: bytes | None = None
+        """A batch that is in no file. No other is begun meanwhile, which bounds the memory."""
+        self._saving, self._draining = asyncio.Lock(), asyncio.Semaphore()
+        self._next_tidy = 0.0
+
+    def count(self, event: Event) -> None:
+        if event.recipient is None or not self._database.is_wanted:
+            return
+        moment, outcome = time.time(), event.outcome
+        key = (
+            int(moment) // _DAY_SECONDS,
+            event.recipient,
+            event.granted or _NO_TABLE,
+            event.door or "",
+        )
+        if (figures := self._counts.get(key)) is None:
+            figures = self._counts[key] = [0] * len(USAGE_FIGURES)
+        figures[0] += 1
+        figures[1] += outcome in ("refused", "failed")
+        if event.files:
+            first = 4 if event.is_download else 2
+            figures[first] += event.files
+            figures[first + 1] += event.bytes or 0
+        self._last[*key[1:3], event.token, event.action, event.is_range, outcome] = moment, event
+
+    async def keep_recording(self) -> None:
+        """Saving does not wait for the database, which may hang."""
+        await asyncio.gather(_repeat(self._save), _repeat(lambda: self._drain(None)))
+
+    async def flush(self) -> None:
+        """What it cannot add within a few seconds stays in its file."""
+        await self._save()
+        await self._drain(_LAST_SECONDS)
+
+    async def _save(self) -> None:
+        async with self._saving:
+            if self._unsaved is None and self._counts:
+                self._unsaved = self._take_batch()
+            if batch := self._unsaved:
+                with suppress(OSError):  # Then it goes to the database from memory.
+                    await asyncio.to_thread(self._write_file, batch)
+                    self._unsaved = None
+
+    async def _drain(self, seconds: float | None) -> None:
+        if not self._database.is_in_use:
+            return
+        batch = self._unsaved
+        with suppress(SharingError):  # Polling reports a database that is away.
+            await self._database.run(lambda: self._add_all(batch), self._draining, seconds)
+            if self._unsaved is batch:
+                self._unsaved = None
+
+    def _take_batch(self) -> bytes:
+        counts, last, self._counts, self._last = self._counts, self._last, {}, {}
+        rows = [
+            dict(zip(USAGE_KEYS, map(_storable, (_date(day), name, *table, door)), strict=True))
+            | {
+                key: max(0, min(n, _MOST_BYTES))
+                for key, n in zip(USAGE_FIGURES, figures, strict=True)
+            }
+            for (day, name, table, door), figures in counts.items()
+        ]
+        requests = [_last_request(*each) for each in last.values()]
+        batch = {
+            "version": _FORMAT_VERSION,
+            "id": uuid4().hex,
+            "counts": rows,
+            "requests": requests,
+        }
+        return orjson.dumps(batch)
+
+    def _write_file(self, batch: bytes) -> None:
+        with drafted(self._spool / f"{time.time_ns()}-{uuid4().hex}.json") as file:
+            file.write(batch)
+
+    def _add_all(self, unsaved: bytes | None) -> None:
+        if unsaved:
+            self._add(unsaved)
+        for path in sorted(self._spool.glob("*.json")):
+            with suppress(OSError):  # Another worker was first.
+                try:
+                    self._add(path.read_bytes())
+                    path.unlink()
+                except (ValueError, LookupError, TypeError) as error:
+                    logger.error("%s is no batch of usage, and is set aside: %r", path, error)
+                    path.rename(path.with_suffix(".damaged"))
+        if time.monotonic() > self._next_tidy:
+            with self._database.writing(alone=False) as connection:
+                forget_old_ids(connection)
+                forget_old_requests(connection)
+            self._next_tidy = time.monotonic() + _TIDY_SECONDS
+
+    def _add(self, text: bytes) -> None:
+        batch = orjson.loads(text)
+        if batch["version"] != _FORMAT_VERSION:
+            raise ValueError(f"it has version {batch['version']}")
+        with self._database.writing(alone=False) as connection:
+            add_usage(connection, batch["id"], batch["counts"], batch["requests"])
+
+
+async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(_BATCH_SECONDS)
+        await step()
+
+
+def _last_request(moment: float, event: Event) -> LastRequest:
+    return LastRequest(
+        time=utc_text(datetime.fromtimestamp(moment, UTC)),
+        recipient=_storable(event.recipient or ""),
+        token=event.token,
+        table=_storable(".".join(event.granted)) if event.granted else None,
+        action=event.action,
+        is_range=event.is_range,
+        outcome=event.outcome,
+        status=event.status,
+        error_code=event.error_code,
+        version=event.last_version,
+        address=_storable(event.address),
+        request_id=event.request_id,
+    )
+
+
+def _date(day: int) -> str:
+    return (date(1970, 1, 1) + timedelta(days=day)).isoformat()
+
+
+def _storable(text: str) -> str:
+    """An identity provider's names may hold what PostgreSQL's text and indexes cannot."""
+    return text[:600].encode(errors="backslashreplace").decode().replace("\0", "\\0")

@@ -1,0 +1,1 @@
+"""What admins are shown: listings that page and filter, and single objects."""

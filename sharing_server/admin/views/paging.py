@@ -1,0 +1,88 @@
+"""Pages of a listing. A token holds the last key, so changes between pages skip nothing."""
+
+import heapq
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+import orjson
+from pydantic import Field
+
+from sharing_server.admin.sources import Source
+from sharing_server.config.document import Section
+from sharing_server.errors import InvalidRequest
+
+T = TypeVar("T")
+
+MOST_RESULTS = 1000
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """Some items of a listing."""
+
+    items: list[T]
+    next_page_token: str | None
+    """None on the last page."""
+
+
+class Paging(Section):
+    """Which page of a listing is wanted."""
+
+    max_results: int = Field(default=100, ge=1, le=MOST_RESULTS)
+    page_token: str = ""
+
+    def after(self, length: int) -> list[str] | None:
+        """The key of the last item on the page before, which has so many parts."""
+        if not self.page_token:
+            return None
+        with suppress(ValueError):
+            key = orjson.loads(urlsafe_b64decode(self.page_token + "=="))
+            if isinstance(key, list) and len(key) == length and all(map(_is_text, key)):
+                return key
+        raise InvalidRequest("The pageToken is not of this listing. Start again without it.")
+
+    def page(self, items: Sequence[T], key: Callable[[T], Sequence[str]]) -> Page[T]:
+        """Takes the items after the token, and one more than fit if there is one."""
+        shown = [*items[: self.max_results]]
+        if len(items) == len(shown):
+            return Page(shown, None)
+        return Page(shown, urlsafe_b64encode(orjson.dumps(key(shown[-1]))).decode().rstrip("="))
+
+    def page_of_keys(self, keys: Iterable[str]) -> Page[str]:
+        """Takes all keys, in any order."""
+        (after,) = self.after(1) or [""]
+        first = heapq.nsmallest(self.max_results + 1, (key for key in keys if key > after))
+        return self.page(first, lambda key: [key])
+
+    async def all_pages(self, read: Callable[[Self], Awaitable[Page[T]]]) -> AsyncIterator[list[T]]:
+        token: str | None = self.page_token
+        while token is not None:
+            page = await read(
+                self.model_copy(update={"page_token": token, "max_results": MOST_RESULTS})
+            )
+            yield page.items
+            token = page.next_page_token
+
+
+class Search(Paging):
+    """A page of the items that contain some text."""
+
+    search: str = Field(default="", max_length=255)
+    """In any case."""
+
+    def finds(self, *texts: str) -> bool:
+        wanted = self.search.strip().lower()
+        return not wanted or any(wanted in text.lower() for text in texts)
+
+
+class Listing(Search):
+    """A page of shares, schemas, tables or recipients."""
+
+    source: Source | None = None
+
+
+def _is_text(part: object) -> bool:
+    return isinstance(part, str) and "\0" not in part

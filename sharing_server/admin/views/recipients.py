@@ -1,0 +1,174 @@
+"""Recipients and their secrets, from files and the database alike. No hash is shown."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field
+
+from sharing_server.admin.administration import Administration
+from sharing_server.admin.etags import etag_of
+from sharing_server.admin.views.paging import Listing, Page, Search
+from sharing_server.admin.views.view import View, source_of
+from sharing_server.config.recipients import RecipientSettings, TokenSettings, token_id, utc_text
+from sharing_server.config.values import Duration
+from sharing_server.database.connection import DatabaseUnavailable
+from sharing_server.database.usage import last_uses
+from sharing_server.errors import NotFound
+from sharing_server.state import ServerState
+
+SOON = timedelta(days=14)
+
+_LastUses = Mapping[tuple[str, str], str]
+
+
+@dataclass(frozen=True)
+class SecretView:
+    """One of a recipient's secrets."""
+
+    id: str
+    """What the audit log calls it."""
+    type: str
+    created: str | None
+    expires: str | None
+    live: bool
+    last_used: str | None
+
+
+@dataclass(frozen=True)
+class RecipientView(View):
+    """A recipient."""
+
+    model = RecipientSettings
+
+    id: str
+    secrets: list[SecretView]
+    """The newest last."""
+
+
+@dataclass(frozen=True)
+class ExpiringSecret(SecretView):
+    """A live secret that will soon end."""
+
+    recipient: str
+    superseded: bool
+    """Whether its recipient has one that lasts longer."""
+
+
+class RecipientListing(Listing):
+    """A page of recipients. The search looks at names and comments."""
+
+    share: str = ""
+    """Only those that are granted this one."""
+
+
+class ExpiryListing(Search):
+    """A page of the secrets that will soon end, the first to end first."""
+
+    within: Annotated[Duration, Field(default_factory=lambda: SOON)]
+    """14d if left out."""
+
+
+async def list_recipients(
+    administration: Administration, listing: RecipientListing
+) -> Page[RecipientView]:
+    state, stored = administration.state, administration.state.revision.recipients
+    known = state.recipients
+
+    def is_wanted(name: str) -> bool:
+        if listing.source and (listing.source == "database") != (name in stored):
+            return False
+        return not listing.search or listing.finds(name, (stored.get(name) or known[name]).comment)
+
+    def choose() -> Page[str]:
+        names = known.holders_of(listing.share) if listing.share else known
+        return listing.page_of_keys(filter(is_wanted, names))
+
+    page = await asyncio.to_thread(choose)
+    return Page(await _views(administration, page.items), page.next_page_token)
+
+
+async def show_recipient(administration: Administration, name: str) -> RecipientView:
+    if name.lower() not in administration.state.recipients:
+        raise NotFound(f'There is no recipient "{name}".')
+    return (await _views(administration, [name.lower()]))[0]
+
+
+async def list_expiring(
+    administration: Administration, listing: ExpiryListing
+) -> Page[ExpiringSecret]:
+    state = administration.state
+
+    def choose() -> Page[str]:
+        found = expiries(state, listing.within)
+        return listing.page_of_keys(
+            {f"{end} {name}" for name, end, _ in found if listing.finds(name)}
+        )
+
+    page = await asyncio.to_thread(choose)
+    chosen = [key.split() for key in page.items]
+    uses = await _last_uses(administration, [name for _, name in chosen])
+    items = []
+    for end, name in chosen:
+        secrets = [_secret(name, token, uses) for token in state.recipients[name].tokens]
+        superseded = any(each.expires is None or each.expires > end for each in secrets)
+        items += [
+            ExpiringSecret(**vars(each), recipient=name, superseded=superseded)
+            for each in secrets
+            if each.expires == end
+        ]
+    return Page(items, page.next_page_token)
+
+
+def expiries(state: ServerState, within: timedelta = SOON) -> Iterator[tuple[str, str, bool]]:
+    """Whose each secret that soon ends is, when it ends, and whether it is their last. Blocks."""
+    start = datetime.now(UTC)
+    first, last, stored = utc_text(start), utc_text(start + within), state.revision.recipients
+    everybody = [(name, each.expiries, len(each.hashes)) for name, each in stored.items()]
+    for name in state.recipients.files.keys() - stored.keys():
+        tokens = state.recipients[name].tokens
+        everybody.append(
+            (name, tuple(utc_text(t.expires) for t in tokens if t.expires), len(tokens))
+        )
+    for name, ends, count in everybody:
+        for end in ends:
+            if first < end <= last:
+                yield name, end, len(ends) == count and end == max(ends)
+
+
+def recipient_etag(settings: RecipientSettings) -> str:
+    return etag_of(settings.as_values("tokens"))
+
+
+async def _views(administration: Administration, names: Sequence[str]) -> list[RecipientView]:
+    known, sources = administration.state.recipients, administration.sources
+    uses = await _last_uses(administration, names)
+
+    def view(name: str) -> RecipientView:
+        settings, file = known[name], sources.file_of_recipient(name)
+        return RecipientView(
+            {"shares": []} | settings.as_values("version", "id", "tokens"),
+            *(name, source_of(file), file, recipient_etag(settings)),
+            id=settings.id,
+            secrets=[_secret(name, token, uses) for token in settings.tokens],
+        )
+
+    return [*map(view, names)]
+
+
+async def _last_uses(administration: Administration, names: Sequence[str]) -> _LastUses:
+    """None are known while the database is away, but the rest can still be shown."""
+    if names and administration.database.is_in_use and administration.is_in_touch:
+        with suppress(DatabaseUnavailable):
+            return await administration.database.query(partial(last_uses, recipients=names))
+    return {}
+
+
+def _secret(name: str, token: TokenSettings, uses: _LastUses) -> SecretView:
+    id = token_id(token.sha256)
+    created, expires = (utc_text(each) if each else None for each in (token.created, token.expires))
+    return SecretView(id, token.type, created, expires, token.is_live(), uses.get((name, id)))

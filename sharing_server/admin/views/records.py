@@ -1,0 +1,158 @@
+"""Usage and the trail, as pages and as CSV."""
+
+import io
+import re
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, fields
+from datetime import date
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import orjson
+import pyarrow as pa
+from pydantic import BeforeValidator, Field
+from pydantic.alias_generators import to_camel
+
+from sharing_server.admin.views.paging import Page, Search
+from sharing_server.database.connection import Database
+from sharing_server.database.tables import USAGE_KEYS
+from sharing_server.database.trail import TrailEntry, read_trail
+from sharing_server.database.usage import read_usage
+from sharing_server.errors import InvalidRequest
+from sharing_server.export.csv import CsvWriter
+
+_GROUP = "(day|recipient|share|table|door)"
+_COLUMNS_OF_GROUP = {"table": ("share", "schema", "table")}
+
+
+def _day(text: object) -> date:
+    if not re.fullmatch(r"\d{4}-\d\d-\d\d", str(text)):
+        raise ValueError(f"{text!r} is not a day like 2030-01-31")
+    return date.fromisoformat(str(text))
+
+
+_Day = Annotated[date, BeforeValidator(_day)]
+
+
+class _Period(Search):
+    since: _Day | None = None
+    """The first day, in UTC."""
+    until: _Day | None = None
+    """The last day, in UTC."""
+    format: Literal["json", "csv"] = "json"
+    """CSV has all pages."""
+
+    @property
+    def days(self) -> tuple[str, str]:
+        return (self.since or date.min).isoformat(), (self.until or date.max).isoformat()
+
+    def among(self, *keys: str) -> dict[str, str]:
+        return {key: value for key in keys if (value := getattr(self, key))}
+
+
+class UsageQuery(_Period):
+    """Which usage is wanted, and how finely."""
+
+    recipient: str = ""
+    share: str = ""
+    table: str = ""
+    """Its full name, or its name alone."""
+    door: str = ""
+    by: str = Field(default="day,recipient,table,door", pattern=f"^{_GROUP}(,{_GROUP})*$")
+    """Usage is summed over the keys that this leaves out."""
+
+
+class TrailQuery(_Period):
+    """Which entries of the trail are wanted. The newest come first."""
+
+    actor: str = ""
+    action: str = ""
+    subject: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Sums of audit records. A key is null if it was summed over, or the requests had none."""
+
+    day: str | None
+    recipient: str | None
+    share: str | None
+    schema: str | None
+    table: str | None
+    door: str | None
+    requests: int
+    errors: int
+    """The requests that were refused or failed."""
+    files: int
+    """Those whose URLs were handed out."""
+    bytes: int
+    """Their size, whether or not they were then fetched."""
+    downloads: int
+    """The files, ranges and exports that this server sent itself."""
+    downloaded_bytes: int
+
+
+async def list_usage(database: Database, query: UsageQuery) -> Page[Usage]:
+    groups = {c for group in query.by.split(",") for c in _COLUMNS_OF_GROUP.get(group, [group])}
+    by = [key for key in USAGE_KEYS if key in groups]
+    names = reversed(query.table.rsplit(".", 2)) if query.table else ()
+    equal = dict(zip(("table", "schema", "share"), names, strict=False))
+    rows = await database.query(
+        partial(
+            read_usage,
+            by=by,
+            equal=equal | query.among("recipient", "share", "door"),
+            search=query.search.strip(),
+            days=query.days,
+            after=query.after(len(by)),
+            count=query.max_results + 1,
+        )
+    )
+    page = query.page(rows, lambda row: [row[key] for key in by])
+    for row in page.items:
+        row.update({key: row.get(key) or None for key in USAGE_KEYS})
+    items = [Usage(**row) for row in page.items]
+    return Page(items, page.next_page_token)
+
+
+async def list_trail(database: Database, query: TrailQuery) -> Page[TrailEntry]:
+    (after,) = query.after(1) or [""]
+    if not re.fullmatch("[0-9]{0,18}", after):
+        raise InvalidRequest("The pageToken is not of the trail. Start again without it.")
+    entries = await database.query(
+        partial(
+            read_trail,
+            equal=query.among("actor", "action", "subject"),
+            search=query.search.strip(),
+            days=query.days,
+            before_id=int(after) if after else None,
+            count=query.max_results + 1,
+        )
+    )
+    return query.page(entries, lambda entry: [str(entry.id)])
+
+
+def usage_csv(database: Database, query: UsageQuery) -> AsyncIterator[bytes]:
+    return _csv(Usage, query.all_pages(partial(list_usage, database)))
+
+
+def trail_csv(database: Database, query: TrailQuery) -> AsyncIterator[bytes]:
+    return _csv(TrailEntry, query.all_pages(partial(list_trail, database)))
+
+
+async def _csv(kind: type[Any], pages: AsyncIterator[Sequence[Any]]) -> AsyncIterator[bytes]:
+    """With the writer of downloads, so that no name becomes a spreadsheet's formula."""
+    types = {f.name: pa.int64() if f.type is int else pa.string() for f in fields(kind)}
+    schema = pa.schema({to_camel(name): type for name, type in types.items()})
+    writer = CsvWriter(text := io.BytesIO(), schema, guards_formulas=True)
+    async for items in pages:
+        if items:
+            columns = [[_cell(getattr(item, name)) for item in items] for name in types]
+            writer.write(pa.record_batch(columns, schema=schema))
+        yield text.getvalue()
+        text.seek(0)
+        text.truncate()
+
+
+def _cell(value: object) -> object:
+    return orjson.dumps(value).decode() if isinstance(value, dict) else value

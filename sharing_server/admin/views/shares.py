@@ -1,0 +1,169 @@
+"""Shares, schemas and tables, from the config and the database alike."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sharing_server.access.shares import Schema, Share, SharedTable
+from sharing_server.admin.etags import etag_of
+from sharing_server.admin.sources import Sources
+from sharing_server.admin.views.paging import Listing, Page, Search
+from sharing_server.admin.views.view import View, source_of
+from sharing_server.config.document import Document
+from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
+from sharing_server.database.revision import StoredSchema, StoredShare
+from sharing_server.errors import NotFound
+from sharing_server.state import ServerState
+
+
+@dataclass(frozen=True)
+class ShareView(View):
+    """A share. Listings leave `schemas` out."""
+
+    model = ShareSettings
+
+    table_count: int
+    """Without those that it discovers."""
+    recipient_count: int
+
+
+@dataclass(frozen=True)
+class SchemaView(View):
+    """A schema. Listings leave `tables` out."""
+
+    model = SchemaSettings
+
+    share: str
+
+
+@dataclass(frozen=True)
+class TableView(View):
+    """A table."""
+
+    model = TableSettings
+
+    share: str
+    schema: str
+    discovered: bool
+    """If so it has its schema's `tableDefaults`, until it is given keys of its own."""
+
+
+class ShareViews:
+    """Finds and lists what is on offer in one state."""
+
+    def __init__(self, state: ServerState, sources: Sources) -> None:
+        self._state, self._sources = state, sources
+
+    def shares(self, listing: Listing) -> Page[ShareView]:
+        state = self._state
+        own = {share.name.lower(): share for share in state.settings.shares}
+        own |= {name: stored.settings for name, stored in state.revision.shares.items()}
+        page = listing.page_of_keys(
+            name
+            for name, share in own.items()
+            if listing.finds(name, share.display_name, share.comment)
+            and self._is_from(listing, name)
+        )
+        return Page([self.share(name, whole=False) for name in page.items], page.next_page_token)
+
+    def share(self, name: str, *, whole: bool = True) -> ShareView:
+        share, file = self._share(name), self._sources.file_of_share(name.lower())
+        values = share.settings.as_values("schemas")
+        if whole:
+            values["schemas"] = [self.schema(name, each).settings for each in share.schemas]
+        return ShareView(
+            *(values, share.name, source_of(file), file),
+            etag=share_etag(share.stored) if share.stored else etag_of(share.settings.as_values()),
+            table_count=sum(len(schema.listed) for schema in share.schemas.values()),
+            recipient_count=self._state.recipients.count_holders(name),
+        )
+
+    def schemas(self, share: str, search: Search) -> Page[SchemaView]:
+        page = search.page_of_keys(filter(search.finds, self._share(share).schemas))
+        return Page([self.schema(share, n, whole=False) for n in page.items], page.next_page_token)
+
+    def schema(self, share: str, name: str, *, whole: bool = True) -> SchemaView:
+        owner, settings = self._share(share), self._schema(share, name).settings
+        stored = owner.stored.schemas[name.lower()] if owner.stored else None
+        values = settings.as_values(*([] if whole else ["tables"]))
+        file = self._sources.file_of_share(share.lower())
+        return SchemaView(
+            *(schema_values(stored) if stored and whole else values, settings.name),
+            *(source_of(file), file),
+            etag=schema_etag(stored) if stored else etag_of(settings.as_values()),
+            share=owner.name,
+        )
+
+    async def tables(self, listing: Listing, share: str = "", schema: str = "") -> Page[TableView]:
+        if schema:
+            self._schema(share, schema)
+        names = [share.lower()] if share else self._state.shares
+        shares = [self._share(name) for name in names if self._is_from(listing, name)]
+        page = await page_of_tables(shares, listing, schema)
+        return Page([*map(self.view_of, page.items)], page.next_page_token)
+
+    async def table(self, share: str, schema: str, name: str) -> SharedTable:
+        found = await self._schema(share, schema).table(name)
+        if found is None or found.name.lower() != name.lower():  # Or it is a former name.
+            raise NotFound(f'The schema {share}.{schema} has no table "{name}".')
+        return found
+
+    def view_of(self, table: SharedTable) -> TableView:
+        listed = self._schema(table.share, table.schema).listed.get(table.name.lower())
+        file = self._sources.file_of_share(table.share.lower())
+        values = (
+            listed.as_values() if listed else {"name": table.name, "location": str(table.location)}
+        )
+        return TableView(
+            *(values, table.name, source_of(file), file, etag_of(values)),
+            share=table.share,
+            schema=table.schema,
+            discovered=listed is None,
+        )
+
+    def _is_from(self, listing: Listing, share: str) -> bool:
+        return listing.source in (None, source_of(self._sources.file_of_share(share)))
+
+    def _share(self, name: str) -> Share:
+        if name.lower() not in self._state.shares:
+            raise NotFound(f'There is no share "{name}".')
+        return self._state.shares[name.lower()]
+
+    def _schema(self, share: str, name: str) -> Schema:
+        if (schema := self._share(share).schemas.get(name.lower())) is None:
+            raise NotFound(f'The share {share} has no schema "{name}".')
+        return schema
+
+
+async def page_of_tables(
+    shares: Iterable[Share], search: Search, only_schema: str = ""
+) -> Page[SharedTable]:
+    """By full name. The search looks at that and at the comment."""
+    found: dict[str, tuple[Schema, str]] = {}
+    for share in shares:
+        for key, schema in share.schemas.items():
+            for name in await schema.table_names() if only_schema.lower() in ("", key) else ():
+                full_name = f"{share.name.lower()}.{key}.{name}"
+                if search.finds(full_name) or (
+                    name in schema.listed and search.finds(schema.listed[name].comment)
+                ):
+                    found[full_name] = schema, name
+    page = search.page_of_keys(found)
+    tables = (schema.known_table(name) for schema, name in map(found.__getitem__, page.items))
+    return Page([*filter(None, tables)], page.next_page_token)
+
+
+def schema_values(stored: StoredSchema) -> Document:
+    tables = [stored.tables[name].as_values() for name in sorted(stored.tables)]
+    return stored.settings.as_values() | {"tables": tables}
+
+
+def share_etag(stored: StoredShare) -> str:
+    return etag_of(stored.settings.as_values(), sorted(map(schema_etag, stored.schemas.values())))
+
+
+def schema_etag(stored: StoredSchema) -> str:
+    return etag_of(stored.settings.as_values(), hex(stored.digest))
+
+
+def table_etag(table: TableSettings) -> str:
+    return etag_of(table.as_values())

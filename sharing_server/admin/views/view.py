@@ -1,0 +1,43 @@
+"""What shares, schemas, tables and recipients have in common as they are shown."""
+
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+from pydantic.alias_generators import to_camel
+
+from sharing_server.admin.sources import Source
+from sharing_server.config.document import Document, Section
+from sharing_server.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class View:
+    """An object's own keys, and beside them some that are only ever read."""
+
+    model: ClassVar[type[Section]]
+    """What validates its own keys."""
+
+    settings: Document
+    name: str
+    source: Source
+    file: str | None
+    """The one that defines it, and the only place where it can then be changed."""
+    etag: str
+
+
+def source_of(file: str | None) -> Source:
+    return "file" if file else "database"
+
+
+def read_only_keys(view: type[View]) -> set[str]:
+    return {to_camel(field.name) for field in fields(view)} - {"settings", "name"}
+
+
+def editable_keys(values: Document, view: type[View], name: str) -> Document:
+    """With its name, and without what is only read, so that a reply can be sent back."""
+    sent = values.get("name")
+    if sent is not None and str(sent).lower() != name.lower():
+        raise ConfigError(f'name: "{sent}" is not "{name}", which the URL has', at=["name"])
+    ignored = read_only_keys(view)
+    kept = {key: value for key, value in values.items() if key not in ignored}
+    return kept | {"name": name if sent is None else sent}

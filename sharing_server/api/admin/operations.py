@@ -1,0 +1,143 @@
+"""Turns a typed function into a route. Its signature both validates and documents it."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import orjson
+from aiohttp import web
+
+from sharing_server.access.admins import Admin
+from sharing_server.admin.administration import Administration, Edit
+from sharing_server.admin.etags import Precondition
+from sharing_server.admin.plain_values import plain
+from sharing_server.admin.views.shares import ShareViews
+from sharing_server.admin.views.view import View
+from sharing_server.api.bodies import fields_of
+from sharing_server.api.context import administration_of, event_of, state_of
+from sharing_server.config.document import Section
+from sharing_server.errors import InvalidRequest
+from sharing_server.state import ServerState
+
+T = TypeVar("T")
+Function = Callable[..., Awaitable[Any]]
+
+ROOT = "/api/v1"
+
+
+@dataclass
+class Call:
+    """One request by an authenticated admin."""
+
+    request: web.Request
+    admin: Admin
+    status: int = 200
+
+    @property
+    def administration(self) -> Administration:
+        return administration_of(self.request)
+
+    @property
+    def state(self) -> ServerState:
+        return state_of(self.request)
+
+    @property
+    def views(self) -> ShareViews:
+        return ShareViews(self.state, self.administration.sources)
+
+    @property
+    def precondition(self) -> Precondition:
+        headers = self.request.headers
+        return Precondition(headers.get("If-Match"), headers.get("If-None-Match"))
+
+    async def apply(self, edit: Edit[T]) -> T:
+        self.admin.require_admin_role()
+        return await self.administration.apply(self.admin.name, edit)
+
+    async def put(self, edit: Edit[bool]) -> None:
+        """For an edit that says whether it made something new."""
+        self.status = 201 if await self.apply(edit) else 200
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A route whose function takes a `Call`, the names in its path, and a `query` or a `body`.
+
+    A body that is annotated `Annotated[Document, SomeView]` is passed on as it came, for an edit
+    to validate with that view's model.
+    """
+
+    method: str
+    path: str
+    function: Function
+    is_for_viewers: bool
+
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return get_type_hints(self.function, include_extras=True)
+
+    @property
+    def edited_view(self) -> type[View] | None:
+        body = self.types.get("body")
+        return get_args(body)[1] if get_origin(body) else None
+
+    @property
+    def route(self) -> web.RouteDef:
+        return web.route(self.method, ROOT + re.sub(r"\}", ":[^/]+}", self.path), self._handle)
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        call = Call(request, await _admin_of(request))
+        if not self.is_for_viewers:
+            call.admin.require_admin_role()
+        arguments: dict[str, Any] = dict(request.match_info)
+        if "query" in self.types:
+            arguments["query"] = self.types["query"].from_values(_single_values(request), None)
+        else:
+            Section.from_values(dict(request.query), None)  # Refuses any key.
+        if "body" in self.types:
+            body = await fields_of(request)
+            arguments["body"] = (
+                body if self.edited_view else self.types["body"].from_values(body, None)
+            )
+        if self.method in ("GET", "POST"):
+            await call.administration.current_state()
+
+        result = await self.function(call, **arguments)
+        if isinstance(result, web.StreamResponse):
+            return result
+        if result is None:
+            return web.Response(status=204)
+        headers = {"ETag": result.etag} if isinstance(result, View) else None
+        return web.json_response(
+            body=orjson.dumps(plain(result)), status=call.status, headers=headers
+        )
+
+
+class Operations(list[Operation]):
+    """The operations of one module."""
+
+    def add(self, method: str, path: str, *, reads: bool = False) -> Callable[[Function], Function]:
+        """Viewers may use a GET, and another method only if it `reads` and no more."""
+
+        def register(function: Function) -> Function:
+            self.append(Operation(method, path, function, reads or method == "GET"))
+            return function
+
+        return register
+
+
+async def _admin_of(request: web.Request) -> Admin:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    token = token.strip() if scheme.lower() == "bearer" else ""
+    admin = await state_of(request).admins.authenticate(token)
+    event_of(request).is_admitted = True
+    return admin
+
+
+def _single_values(request: web.Request) -> dict[str, str]:
+    for key in request.query:
+        if len(request.query.getall(key)) > 1:
+            raise InvalidRequest(f"{key} is given twice; give it once.")
+    return dict(request.query)

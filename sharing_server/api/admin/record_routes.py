@@ -1,0 +1,45 @@
+"""Usage and the trail."""
+
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from sharing_server.admin.views import records
+from sharing_server.admin.views.paging import Page
+from sharing_server.admin.views.records import TrailQuery, Usage, UsageQuery
+from sharing_server.api.admin.operations import Call, Operations
+from sharing_server.api.context import SERVICE
+from sharing_server.api.streaming import send
+from sharing_server.database.trail import TrailEntry
+
+operations = Operations()
+
+
+@operations.add("GET", "/usage")
+async def get_usage(call: Call, query: UsageQuery) -> Page[Usage] | web.StreamResponse:
+    """Sum up what recipients have used. The last few seconds may be missing."""
+    database = call.administration.database
+    if (recorder := call.request.app[SERVICE].usage) and not query.page_token:
+        await recorder.flush()
+    if query.format == "csv":
+        return await send_csv(call.request, "usage", records.usage_csv(database, query))
+    return await records.list_usage(database, query)
+
+
+@operations.add("GET", "/trail")
+async def get_trail(call: Call, query: TrailQuery) -> Page[TrailEntry] | web.StreamResponse:
+    """List who changed what, with before and after."""
+    database = call.administration.database
+    if query.format == "csv":
+        return await send_csv(call.request, "trail", records.trail_csv(database, query))
+    return await records.list_trail(database, query)
+
+
+async def send_csv(
+    request: web.Request, name: str, text: AsyncIterator[bytes]
+) -> web.StreamResponse:
+    headers = {
+        "Content-Type": "text/csv; charset=utf-8",
+        "Content-Disposition": f'attachment; filename="{name}.csv"',
+    }
+    return await send(request, web.StreamResponse(headers=headers), text)

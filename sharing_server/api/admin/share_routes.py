@@ -1,0 +1,110 @@
+"""Shares, schemas and tables."""
+
+from typing import Annotated
+
+from sharing_server.admin.edits import shares as edits
+from sharing_server.admin.views.paging import Listing, Page, Search
+from sharing_server.admin.views.shares import SchemaView, ShareView, TableView
+from sharing_server.api.admin.operations import Call, Operations
+from sharing_server.config.document import Document
+
+operations = Operations()
+
+SHARE = "/shares/{share}"
+SCHEMA = SHARE + "/schemas/{schema}"
+TABLE = SCHEMA + "/tables/{table}"
+
+
+class TableListing(Listing):
+    """A page of tables. The search looks at full names and comments."""
+
+    share: str = ""
+
+
+@operations.add("GET", "/shares")
+async def list_shares(call: Call, query: Listing) -> Page[ShareView]:
+    """List the shares."""
+    return call.views.shares(query)
+
+
+@operations.add("GET", SHARE)
+async def get_share(call: Call, share: str) -> ShareView:
+    """Show a share, with its schemas and tables."""
+    return call.views.share(share)
+
+
+@operations.add("PUT", SHARE)
+async def put_share(call: Call, share: str, body: Annotated[Document, ShareView]) -> ShareView:
+    """Make or replace a share. Without `schemas`, its tables stay, and the reply has none."""
+    await call.put(lambda change: edits.put_share(change, share, body, call.precondition))
+    return call.views.share(share, whole="schemas" in body)
+
+
+@operations.add("DELETE", SHARE)
+async def delete_share(call: Call, share: str) -> None:
+    """Delete a share, its tables and the grants of it. No data is touched."""
+    await call.apply(lambda change: edits.delete_share(change, share, call.precondition))
+
+
+@operations.add("GET", SHARE + "/schemas")
+async def list_schemas(call: Call, share: str, query: Search) -> Page[SchemaView]:
+    """List a share's schemas."""
+    return call.views.schemas(share, query)
+
+
+@operations.add("GET", SCHEMA)
+async def get_schema(call: Call, share: str, schema: str) -> SchemaView:
+    """Show a schema, with its tables."""
+    return call.views.schema(share, schema)
+
+
+@operations.add("PUT", SCHEMA)
+async def put_schema(
+    call: Call, share: str, schema: str, body: Annotated[Document, SchemaView]
+) -> SchemaView:
+    """Make or replace a schema. Without `tables`, they stay, and the reply has none."""
+    await call.put(lambda change: edits.put_schema(change, share, schema, body, call.precondition))
+    return call.views.schema(share, schema, whole="tables" in body)
+
+
+@operations.add("DELETE", SCHEMA)
+async def delete_schema(call: Call, share: str, schema: str) -> None:
+    """Delete a schema and its tables. No data is touched."""
+    await call.apply(lambda change: edits.delete_schema(change, share, schema, call.precondition))
+
+
+@operations.add("GET", "/tables")
+async def list_all_tables(call: Call, query: TableListing) -> Page[TableView]:
+    """List the tables of all shares, or of one."""
+    return await call.views.tables(query, query.share)
+
+
+@operations.add("GET", SCHEMA + "/tables")
+async def list_tables(call: Call, share: str, schema: str, query: Listing) -> Page[TableView]:
+    """List a schema's tables."""
+    return await call.views.tables(query, share, schema)
+
+
+@operations.add("GET", TABLE)
+async def get_table(call: Call, share: str, schema: str, table: str) -> TableView:
+    """Show a table."""
+    views = call.views
+    return views.view_of(await views.table(share, schema, table))
+
+
+@operations.add("PUT", TABLE)
+async def put_table(
+    call: Call, share: str, schema: str, table: str, body: Annotated[Document, TableView]
+) -> TableView:
+    """Make or replace a table. Its schema is made as needed."""
+    only = call.precondition
+    await call.put(lambda change: edits.put_table(change, share, schema, table, body, only))
+    views = call.views
+    return views.view_of(await views.table(share, schema, table))
+
+
+@operations.add("DELETE", TABLE)
+async def delete_table(call: Call, share: str, schema: str, table: str) -> None:
+    """Stop sharing a table. No data is touched."""
+    only = call.precondition
+    await call.apply(lambda change: edits.delete_table(change, share, schema, table, only))

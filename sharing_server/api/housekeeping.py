@@ -1,0 +1,40 @@
+"""What a serving process does now and then, beside answering requests."""
+
+import asyncio
+import time
+
+from aiohttp import web
+
+from sharing_server.admin.views.recipients import expiries
+from sharing_server.api.connections import Connections
+from sharing_server.api.context import Service
+
+_REST_SECONDS = 0.5
+
+
+async def sweep(service: Service, server: web.Server, connections: Connections) -> None:
+    while True:
+        await asyncio.sleep(_REST_SECONDS)
+        connections.sweep(server, service.state.settings.limits)
+        service.unauthenticated.report(service.audit, when_due=True)
+
+
+async def measure_process(service: Service) -> None:
+    while metrics := service.metrics:
+        metrics.cache_bytes.set(service.state.tables.cache.nbytes)
+        metrics.connections.set(len(service.connections))
+        metrics.tasks.set(len(asyncio.all_tasks()))
+        metrics.database_up.set(not service.administration or service.administration.is_in_touch)
+        await asyncio.sleep(_REST_SECONDS)
+
+
+async def count_expiring_secrets(service: Service) -> None:
+    """However many recipients there are, this takes a hundredth of the time at most."""
+
+    def count() -> int:
+        return sum(is_last for _, _, is_last in expiries(service.state))
+
+    while metrics := service.metrics:
+        started = time.monotonic()
+        metrics.expiring_secrets.set(await asyncio.to_thread(count))
+        await asyncio.sleep(max(_REST_SECONDS, 100 * (time.monotonic() - started)))

@@ -1,0 +1,59 @@
+"""Lets a recipient replace its own secret, where the provider allows that."""
+
+from aiohttp import web
+
+from sharing_server.access.profiles import Profile, profile_text
+from sharing_server.access.recipient import Recipient
+from sharing_server.admin.edits.secrets import OwnRotation, obstacle_to_own_rotation, rotate_own
+from sharing_server.admin.invitations import until_known_everywhere
+from sharing_server.api.bodies import fields_of
+from sharing_server.api.context import administration_of, admitted, endpoint_of, state_of
+from sharing_server.api.oauth_routes import client_of
+from sharing_server.errors import ConfigError, Forbidden, InvalidRequest, Unauthenticated
+
+routes = web.RouteTableDef()
+
+
+@routes.post("/rotate-secret")
+async def rotate_secret(request: web.Request) -> web.Response:
+    recipient = admitted(request, _holder_of_the_secret(request))
+    try:
+        rotation = OwnRotation.from_values(await fields_of(request), None)
+    except ConfigError as error:
+        raise InvalidRequest(error.message) from None
+    return await rotated_profile(request, recipient, rotation)
+
+
+async def rotated_profile(
+    request: web.Request, recipient: Recipient, rotation: OwnRotation
+) -> web.Response:
+    if obstacle := obstacle_to_own_rotation(state_of(request), recipient):
+        raise Forbidden(obstacle)
+    endpoint = endpoint_of(request)
+    credential = await administration_of(request).apply(
+        f"recipient:{recipient.name}", lambda change: rotate_own(change, recipient, rotation)
+    )
+    await until_known_everywhere()
+    return profile_reply(
+        recipient.name, credential.full_profile(state_of(request).settings, endpoint)
+    )
+
+
+def profile_reply(name: str, profile: Profile) -> web.Response:
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}.share"',
+        "Cache-Control": "no-store",
+    }
+    return web.json_response(text=profile_text(profile), headers=headers)
+
+
+def _holder_of_the_secret(request: web.Request) -> Recipient:
+    """An access token is not enough, or an hour's access could be made to last."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    secret = token.strip() if scheme.lower() == "bearer" else client_of(request, {})[1]
+    if (recipient := state_of(request).authenticator.by_secret(secret)) is None:
+        raise Unauthenticated(
+            "Rotating takes the profile's own secret: its bearer token, or its client id and "
+            "secret as Basic credentials."
+        )
+    return recipient

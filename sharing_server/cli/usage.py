@@ -1,0 +1,115 @@
+"""`sharing-server usage`"""
+
+import calendar
+import json
+import sys
+from collections.abc import AsyncIterator
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from sharing_server.admin.plain_values import plain
+from sharing_server.admin.views.records import UsageQuery, list_usage, usage_csv
+from sharing_server.api.server import run
+from sharing_server.cli.operator import Operator
+from sharing_server.cli.options import config_option, json_option
+from sharing_server.cli.remote import AdminClient, server_option
+from sharing_server.cli.summaries import printable
+from sharing_server.config.document import Document
+from sharing_server.config.files import ConfigFiles
+from sharing_server.database.connection import Database
+
+T = TypeVar("T")
+
+_FIGURES = {
+    "requests": "requests",
+    "errors": "errors",
+    "files": "files",
+    "bytes": "bytes handed out",
+    "downloadedBytes": "bytes downloaded",
+}
+
+
+@click.command()
+@click.option("--recipient", help="Only this one's.")
+@click.option("--share", help="Only of this one.")
+@click.option("--table", help="Only of this one.")
+@click.option("--door", help="Only through this one.")
+@click.option(
+    "--month", type=click.DateTime(["%Y-%m"]), metavar="YYYY-MM", help="One month, in UTC."
+)
+@click.option("--since", metavar="DAY", help="The first day, in UTC.")
+@click.option("--until", metavar="DAY", help="The last day, in UTC.")
+@click.option(
+    "--by", metavar="KEYS", help="Sum over the others. [default: day,recipient,table,door]"
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for a spreadsheet.")
+@json_option
+@config_option
+@server_option
+def usage(
+    month: datetime | None,
+    as_csv: bool,
+    as_json: bool,
+    config: Path,
+    server: AdminClient | None,
+    **filters: str | None,
+) -> None:
+    """Show what recipients have used."""
+    values = {key: value for key, value in filters.items() if value}
+    if (as_csv and as_json) or (month and values.keys() & {"since", "until"}):
+        raise click.UsageError("--csv cannot go with --json, nor --month with --since or --until.")
+    if month:
+        last = month.replace(day=calendar.monthrange(month.year, month.month)[1])
+        values |= {"since": month.date().isoformat(), "until": last.date().isoformat()}
+    query = UsageQuery.from_values(values, None)
+    if as_csv:
+        if server:
+            sys.stdout.buffer.write(server.call("GET", "usage", query=values | {"format": "csv"}))
+        else:
+            sys.stdout.buffer.writelines(run(_all(usage_csv(_database(config), query))))
+        return
+    if server:
+        items = [*server.items("usage", values)]
+    else:
+        pages = run(_all(query.all_pages(partial(list_usage, _database(config)))))
+        items = [plain(item) for page in pages for item in page]
+    click.echo(json.dumps(items, indent=2) if as_json else _table(items, query.by.split(",")))
+
+
+def _database(config: Path) -> Database:
+    administration = Operator(
+        ConfigFiles.open_for_database(config), reads_database=False
+    ).administration
+    administration.require_database()
+    return administration.database
+
+
+async def _all(parts: AsyncIterator[T]) -> list[T]:
+    return [part async for part in parts]
+
+
+def _table(items: list[Document], keys: list[str]) -> str:
+    if not items:
+        return "No usage has been recorded for that."
+
+    def cell(item: Document, key: str) -> str:
+        parts = ("share", "schema", "table") if key == "table" else (key,)
+        return printable(".".join(item[part] for part in parts)) if item[key] else "-"
+
+    rows = [[*keys, *_FIGURES.values()]]
+    rows += [[*(cell(i, key) for key in keys), *(f"{i[f]:,}" for f in _FIGURES)] for i in items]
+    rows += [
+        ["total", *[""] * (len(keys) - 1), *(f"{sum(i[f] for i in items):,}" for f in _FIGURES)]
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligns = [str.ljust] * len(keys) + [str.rjust] * len(_FIGURES)
+    return "\n".join(
+        "  ".join(
+            align(text, width) for align, text, width in zip(aligns, row, widths, strict=True)
+        )
+        for row in rows
+    )

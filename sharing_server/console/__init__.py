@@ -1,0 +1,1 @@
+"""Web pages: the console for providers, and the portal for recipients."""

@@ -1,0 +1,1 @@
+"""What the admin API stores, in SQLite or PostgreSQL. Its functions block."""

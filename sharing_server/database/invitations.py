@@ -1,0 +1,43 @@
+"""Stores invitations. Of a link's code only the hash is kept."""
+
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, select, tuple_
+
+from sharing_server.database.connection import upsert
+from sharing_server.database.tables import invitations
+
+
+@dataclass(frozen=True)
+class StoredInvitation:
+    """One row of the table."""
+
+    id: str
+    code_hash: str
+    recipient: str
+    recipient_id: str
+    """It is good only for the recipient that it was made for, and not for a later namesake."""
+    terms: str
+    """JSON: which kind of secret it gives, and for how long."""
+    created: str
+    created_by: str
+    expires: str
+    redeemed: str | None = None
+    withdrawn: str | None = None
+
+
+def save_invitation(connection: Connection, invitation: StoredInvitation) -> None:
+    row = asdict(invitation)
+    insert = upsert(connection, invitations).values(row)
+    connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=row))
+
+
+def find_invitations(
+    connection: Connection, count: int = 1, before: tuple[str, str] | None = None, **equal: str
+) -> list[StoredInvitation]:
+    """The newest first. `before` is the `created` and `id` of the last one on an earlier page."""
+    order = invitations.c.created, invitations.c.id
+    query = select(invitations).filter_by(**equal).order_by(*(c.desc() for c in order))
+    if before:
+        query = query.where(tuple_(*order) < before)
+    return [StoredInvitation(**row) for row in connection.execute(query.limit(count)).mappings()]

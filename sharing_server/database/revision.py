@@ -1,0 +1,180 @@
+"""One revision of the stored shares and recipients, as an immutable value in memory.
+
+Its maps share their structure with the revision before, so a change costs the same however many
+objects there are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import sha256
+from typing import Literal, NamedTuple, get_args
+
+import orjson
+from rpds import HashTrieMap, HashTrieSet
+
+from sharing_server.config.recipients import IssuedSecrets, RecipientSettings
+from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
+
+Kind = Literal["share", "schema", "table", "recipient", "secrets"]
+
+
+class Row(NamedTuple):
+    """An object as it is stored: the keys that its file would have, as JSON."""
+
+    kind: Kind
+    key: str
+    """Its names in lower case, between slashes."""
+    document: str | None
+    """None for one that has been deleted."""
+
+
+@dataclass(frozen=True, eq=False)
+class StoredSchema:
+    """A schema, with its tables kept apart from its own settings."""
+
+    settings: SchemaSettings
+    tables: HashTrieMap[str, TableSettings] = field(default_factory=HashTrieMap)
+    current_names: HashTrieMap[str, str] = field(default_factory=HashTrieMap)
+    """For each of the tables' `formerNames`."""
+    digest: int = 0
+    """Of all of its tables, in any order, so that an ETag need not read them."""
+
+    def with_table(self, name: str, table: TableSettings | None) -> StoredSchema:
+        names, earlier = self.current_names, self.tables.get(name)
+        for former in map(str.lower, earlier.former_names if earlier else ()):
+            names = names.remove(former) if names.get(former) == name else names
+        digest = self.digest ^ _digest(earlier) ^ _digest(table)
+        if table is None:
+            return StoredSchema(self.settings, self.tables.discard(name), names, digest)
+        names = names.update({former.lower(): name for former in table.former_names})
+        return StoredSchema(self.settings, self.tables.insert(name, table), names, digest)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredShare:
+    """A share, with its schemas kept apart from its own settings."""
+
+    settings: ShareSettings
+    schemas: HashTrieMap[str, StoredSchema] = field(default_factory=HashTrieMap)
+
+
+class StoredRecipient:
+    """A recipient. Only what listings filter by is read at once, as most never call."""
+
+    def __init__(self, document: str) -> None:
+        values = orjson.loads(document)
+        tokens = values.get("tokens", ())
+        self._document = document
+        self.comment: str = values.get("comment", "")
+        self.shares = tuple(share.lower() for share in values.get("shares", ()))
+        self.hashes: tuple[str, ...] = tuple(token["sha256"] for token in tokens)
+        self.expiries: tuple[str, ...] = tuple(t["expires"] for t in tokens if "expires" in t)
+
+    @cached_property
+    def settings(self) -> RecipientSettings:
+        return RecipientSettings.from_values(orjson.loads(self._document), None)
+
+
+@dataclass(frozen=True, eq=False)
+class Revision:
+    """All that the database defines after some number of changes. Keys are in lower case."""
+
+    number: int = 0
+    stamp: str = ""
+    shares: HashTrieMap[str, StoredShare] = field(default_factory=HashTrieMap)
+    recipients: HashTrieMap[str, StoredRecipient] = field(default_factory=HashTrieMap)
+    secrets: HashTrieMap[str, IssuedSecrets] = field(default_factory=HashTrieMap)
+    owners: HashTrieMap[str, HashTrieSet[str]] = field(default_factory=HashTrieMap)
+    """The recipients that have a secret, by its hash."""
+    holders: HashTrieMap[str, HashTrieSet[str]] = field(default_factory=HashTrieMap)
+    """The recipients that are granted a share."""
+    locations_mark: object = None
+    """Another object whenever a table's location has come or gone."""
+
+    def locations(self) -> Iterator[str]:
+        for share in self.shares.values():
+            for schema in share.schemas.values():
+                yield from (table.location for table in schema.tables.values())
+
+    def with_rows(self, rows: Iterable[Row]) -> Revision:
+        revision = self
+        for kind, key, document in sorted(rows, key=lambda row: get_args(Kind).index(row.kind)):
+            revision = getattr(revision, f"_with_{kind}")(document, *key.split("/"))
+        return revision
+
+    def _with_share(self, document: str | None, name: str) -> Revision:
+        if document is None:
+            return replace(self, shares=self.shares.discard(name), locations_mark=object())
+        settings = ShareSettings.from_values(orjson.loads(document), None)
+        earlier = self.shares.get(name) or StoredShare(settings)
+        return replace(self, shares=self.shares.insert(name, replace(earlier, settings=settings)))
+
+    def _with_schema(self, document: str | None, share: str, name: str) -> Revision:
+        if share not in self.shares:
+            return self
+        if document is None:
+            return replace(self._holding(share, name, None), locations_mark=object())
+        settings = SchemaSettings.from_values(orjson.loads(document), None)
+        earlier = self.shares[share].schemas.get(name) or StoredSchema(settings)
+        return self._holding(share, name, replace(earlier, settings=settings))
+
+    def _with_table(self, document: str | None, share: str, schema: str, name: str) -> Revision:
+        if share not in self.shares or not (stored := self.shares[share].schemas.get(schema)):
+            return self
+        table = TableSettings.from_values(orjson.loads(document), None) if document else None
+        changed = self._holding(share, schema, stored.with_table(name, table))
+        earlier = stored.tables.get(name)
+        has_moved = (earlier and earlier.location) != (table and table.location)
+        return replace(changed, locations_mark=object()) if has_moved else changed
+
+    def _holding(self, share: str, name: str, schema: StoredSchema | None) -> Revision:
+        stored = self.shares[share]
+        schemas = stored.schemas.insert(name, schema) if schema else stored.schemas.discard(name)
+        return replace(self, shares=self.shares.insert(share, replace(stored, schemas=schemas)))
+
+    def _with_recipient(self, document: str | None, name: str) -> Revision:
+        old = self.recipients.get(name) or _NOBODY
+        new = StoredRecipient(document) if document else _NOBODY
+        recipients = self.recipients
+        return replace(
+            self,
+            recipients=recipients.insert(name, new) if document else recipients.discard(name),
+            owners=_moved(self.owners, name, old.hashes, new.hashes),
+            holders=_moved(self.holders, name, old.shares, new.shares),
+        )
+
+    def _with_secrets(self, document: str | None, name: str) -> Revision:
+        new = IssuedSecrets.from_values(orjson.loads(document), None) if document else None
+        hashes = (
+            [token.sha256 for token in each.tokens] if each else []
+            for each in (self.secrets.get(name), new)
+        )
+        owners = _moved(self.owners, name, *hashes)
+        if stored := self.recipients.get(name):  # Imported from its file, with these secrets.
+            owners = _moved(owners, name, (), stored.hashes)
+        secrets = self.secrets.insert(name, new) if new else self.secrets.discard(name)
+        return replace(self, secrets=secrets, owners=owners)
+
+
+EMPTY = Revision()
+_NOBODY = StoredRecipient("{}")
+_NO_NAMES: HashTrieSet[str] = HashTrieSet()
+
+
+def _digest(table: TableSettings | None) -> int:
+    return int.from_bytes(sha256(orjson.dumps(table.as_values())).digest()) if table else 0
+
+
+def _moved(
+    index: HashTrieMap[str, HashTrieSet[str]], name: str, old: Iterable[str], new: Iterable[str]
+) -> HashTrieMap[str, HashTrieSet[str]]:
+    """An index that lists a name under the new keys, and no longer under the old ones."""
+    for key in old:
+        rest = (index.get(key) or _NO_NAMES).discard(name)
+        index = index.insert(key, rest) if len(rest) else index.discard(key)
+    for key in new:
+        index = index.insert(key, (index.get(key) or _NO_NAMES).insert(name))
+    return index

@@ -1,0 +1,98 @@
+"""The database's tables, as the migrations leave them.
+
+Times are ISO 8601 text in UTC, which sorts alike in both databases. Names can be longer than
+PostgreSQL's indexes allow, so rows that they identify are keyed by a digest.
+"""
+
+from hashlib import sha256
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    # Random, so that a process can tell its revision from a namesake made after a restore.
+    Column("stamp", Text, nullable=False),
+)
+
+objects = Table(
+    "objects",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("document", Text),  # Null once it is deleted, which is how other processes learn so.
+    Column("revision", BigInteger, nullable=False, index=True),
+)
+
+trail = Table(
+    "trail",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("time", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("before", Text),
+    Column("after", Text),
+)
+
+invitations = Table(
+    "invitations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("code_hash", Text, nullable=False, index=True, unique=True),
+    Column("recipient", Text, nullable=False, index=True),
+    Column("recipient_id", Text, nullable=False),
+    Column("terms", Text, nullable=False),
+    Column("created", Text, nullable=False),
+    Column("created_by", Text, nullable=False),
+    Column("expires", Text, nullable=False),
+    Column("redeemed", Text),
+    Column("withdrawn", Text),
+)
+
+USAGE_KEYS = ("day", "recipient", "share", "schema", "table", "door")
+USAGE_FIGURES = ("requests", "errors", "files", "bytes", "downloads", "downloaded_bytes")
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in USAGE_KEYS),
+    *(Column(name, BigInteger, nullable=False) for name in USAGE_FIGURES),
+    Index("ix_usage_day", "day"),
+    Index("ix_usage_recipient", "recipient", "day"),
+)
+
+last_requests = Table(
+    "last_requests",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("recipient", Text, nullable=False, index=True),
+    Column("token", Text),
+    Column("table", Text),
+    Column("action", Text, nullable=False),
+    Column("is_range", Boolean, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("time", Text, nullable=False, index=True),
+    Column("status", Integer),
+    Column("error_code", Text),
+    Column("version", BigInteger),
+    Column("address", Text, nullable=False),
+    Column("request_id", Text, nullable=False),
+)
+
+used_ids = Table(
+    "used_ids",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("time", Text, nullable=False, index=True),
+)
+
+
+def row_id(*key: object) -> str:
+    return sha256(ascii(key).encode()).hexdigest()[:32]

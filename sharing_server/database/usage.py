@@ -1,0 +1,117 @@
+"""Adds up usage, and keeps each recipient's last request of each kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
+
+from sharing_server.config.recipients import utc_text
+from sharing_server.database.connection import upsert
+from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS, last_requests, row_id, usage
+from sharing_server.database.used_ids import use_once
+
+Record = dict[str, Any]
+
+_KIND_OF_REQUEST = ("recipient", "token", "table", "action", "is_range", "outcome")
+_REQUESTS_KEPT = timedelta(days=400)
+
+
+@dataclass(frozen=True)
+class LastRequest:
+    """The latest request that a recipient made of one kind, with one secret and outcome."""
+
+    time: str
+    recipient: str
+    token: str | None
+    table: str | None
+    action: str
+    is_range: bool
+    """Whether it asked for a range of versions, as a stream does."""
+    outcome: str
+    status: int | None
+    error_code: str | None
+    version: int | None
+    address: str
+    request_id: str
+
+
+def add_usage(
+    connection: Connection, batch_id: str, counts: Sequence[Record], requests: Sequence[Record]
+) -> None:
+    """Adds a batch, unless it has been added before."""
+    if not use_once(connection, batch_id):
+        return
+    insert = upsert(connection, usage)
+    sums = {name: usage.c[name] + insert.excluded[name] for name in USAGE_FIGURES}
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=["id"], set_=sums), _keyed(counts, USAGE_KEYS)
+    )
+    insert = upsert(connection, last_requests)
+    connection.execute(
+        insert.on_conflict_do_update(
+            index_elements=["id"],
+            set_={name: insert.excluded[name] for name in requests[0]},
+            where=last_requests.c.time <= insert.excluded.time,
+        ),
+        _keyed(requests, _KIND_OF_REQUEST),
+    )
+
+
+def read_usage(
+    connection: Connection,
+    *,
+    by: Sequence[str],
+    equal: dict[str, str],
+    search: str,
+    days: tuple[str, str],
+    after: Sequence[str] | None,
+    count: int,
+) -> list[Record]:
+    """Sums, in the order of the columns `by`. `equal` has values of columns, in any case."""
+    keys = [usage.c[name] for name in by]
+    query = select(*keys, *(func.sum(usage.c[name]).label(name) for name in USAGE_FIGURES))
+    query = query.where(usage.c.day.between(*days)).group_by(*keys).order_by(*keys).limit(count)
+    for name, value in equal.items():
+        query = query.where(_is_named(name, value))
+    if search:
+        columns = (usage.c[name] for name in ("recipient", "share", "schema", "table"))
+        query = query.where(or_(*(c.icontains(search, autoescape=True) for c in columns)))
+    if after:
+        query = query.where(tuple_(*keys) > tuple(after))
+    rows = connection.execute(query).mappings()
+    return [{**row, **{name: int(row[name]) for name in USAGE_FIGURES}} for row in rows]
+
+
+def read_last_requests(
+    connection: Connection, count: int, since: str = "", **equal: object
+) -> list[LastRequest]:
+    """The newest first."""
+    query = select(*(c for c in last_requests.c if c.name != "id")).filter_by(**equal)
+    query = query.where(last_requests.c.time >= since).order_by(last_requests.c.time.desc())
+    return [LastRequest(**row) for row in connection.execute(query.limit(count)).mappings()]
+
+
+def last_uses(connection: Connection, recipients: Sequence[str]) -> dict[tuple[str, str], str]:
+    """When each secret was last used, by its recipient and its id."""
+    keys = last_requests.c.recipient, last_requests.c.token
+    query = select(*keys, func.max(last_requests.c.time)).where(keys[0].in_(recipients))
+    return {(name, token): time for name, token, time in connection.execute(query.group_by(*keys))}
+
+
+def forget_old_requests(connection: Connection) -> None:
+    oldest = utc_text(datetime.now(UTC) - _REQUESTS_KEPT)
+    connection.execute(last_requests.delete().where(last_requests.c.time < oldest))
+
+
+def _is_named(column: str, value: str) -> ColumnElement[bool]:
+    if column == "recipient":  # An identity provider's names keep their case. The index serves.
+        return usage.c.recipient == (value if ":" in value else value.lower())
+    return func.lower(usage.c[column]) == func.lower(value)
+
+
+def _keyed(records: Sequence[Record], keys: Sequence[str]) -> list[Record]:
+    """In the order of their ids, so that two replicas cannot each wait for the other's rows."""
+    keyed = [{**record, "id": row_id(*(record[key] for key in keys))} for record in records]
+    return sorted(keyed, key=lambda record: record["id"])
