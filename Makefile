@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq --yes
 
 .PHONY: run test test-all test-versions test-connector test-catalog soak bench lint format
 
@@ -9,8 +10,9 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## Everything that needs only Python
 	$(BIN)/pytest -n 2
 
-test-all: test .tools/azurite .venv/.spark .venv/.engines  ## Adds real servers, the corpus and Spark
+test-all: test .tools/azurite .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
+	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
 	RANDOM_HISTORIES=12 $(BIN)/pytest -n 2 tests/scan/test_random_histories.py tests/policy/test_planted_values.py
 	$(BIN)/pytest --timeout 600 tests/spark/test_*.py
 
@@ -59,6 +61,12 @@ $(BIN)/python:
 
 .venv/.engines: tests/engines/requirements.txt .venv/.testable
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt --requirement $<
+	touch $@
+
+.venv/.browser: tests/console/requirements.txt .venv/.testable .tools/.installed
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --requirement $<
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix .tools/axe axe-core@4.14.1
+	command -v chromium || { $(APT) update && $(APT) install --no-install-recommends chromium fonts-liberation; }
 	touch $@
 
 # MICROMAMBA may also be mamba or conda.

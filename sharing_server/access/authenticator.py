@@ -19,7 +19,7 @@ from sharing_server.errors import InvalidRequest, Unauthenticated
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import secret_hash
 
-_ACCESS_PREFIX = "dsa1~"
+ACCESS_PREFIX = "dsa1~"
 _ACCESS_SECONDS = 3600
 
 
@@ -141,7 +141,7 @@ class Authenticator:
         if token.expires:
             seconds = max(1, min(seconds, int(token.expires.timestamp() - time.time())))
         sealed = self._keyring.seal("access token", _binding(recipient, token), {}, seconds)
-        return recipient, f"{_ACCESS_PREFIX}{recipient.name}~{sealed}", seconds
+        return recipient, f"{ACCESS_PREFIX}{recipient.name}~{sealed}", seconds
 
     def _with_tokens(self, name: str) -> tuple[Recipient, tuple[TokenSettings, ...]] | None:
         if name not in self._by_name and name in self._known:
@@ -182,9 +182,9 @@ class Authenticator:
 
     def _by_access_token(self, text: str) -> Recipient | None:
         """The recipient of an OAuth access token, which ends with the secret that got it."""
-        if not text.startswith(_ACCESS_PREFIX):
+        if not text.startswith(ACCESS_PREFIX):
             return None
-        name, _, sealed = text.removeprefix(_ACCESS_PREFIX).partition("~")
+        name, _, sealed = text.removeprefix(ACCESS_PREFIX).partition("~")
         for token in self._tokens(name):
             if (
                 token.type == "oauth"

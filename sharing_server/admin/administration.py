@@ -114,10 +114,10 @@ class Administration:
         self._adopt(known, revision)
         return result
 
-    def rehearse(self, edit: Edit[object]) -> ServerState:
-        """The state that an edit of shares or recipients would leave. Nothing is stored."""
+    def rehearse(self, edit: Edit[object]) -> Change:
+        """What an edit of shares or recipients would do. Nothing is stored."""
         edit(change := Change(self.state, self.files, "", None))
-        return change.state
+        return change
 
     def require_database(self) -> None:
         if not self.database.is_in_use:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pydantic import WithJsonSchema
 
 from sharing_server.access.recipient import Recipient
+from sharing_server.access.shares import SharedTable
 from sharing_server.admin.lookup import shared_table
 from sharing_server.admin.readers import SPARK, obstacles_by_client
 from sharing_server.config.values import PROPERTY, duration_text
@@ -96,8 +97,7 @@ async def explain(state: ServerState, recipient: Recipient, name: str, rows: int
 
 async def explain_table(table: GrantedTable, rows: int) -> Explanation:
     grant, shared = table.grant, table.grant.table
-    by_url = replace(shared, options=shared.options.model_copy(update={"access_modes": ("url",)}))
-    table = replace(table, grant=replace(grant, table=by_url))
+    table = replace(table, grant=replace(grant, table=by_url(shared)))
     whole = replace(table, grant=replace(table.grant, policy=unrestricted(shared.options)))
     original = await plan_snapshot(whole, ScanSpec(), SPARK)
     about = await describe(table, None, SPARK)
@@ -110,7 +110,7 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         str(shared),
         grant.recipient.name,
         scan.version,
-        _fates(policy, original.configuration),
+        column_fates(policy, original.configuration),
         dict(policy.partition_filter.allowed),
         _filled_in(redaction.row_filter) if redaction.row_filter else None,
         f"{window.column} >= {window.first_day} (the last {window.days} days)" if window else None,
@@ -122,6 +122,11 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         await obstacles_by_client(table),
         await sample_of(ScanRows(scan, table.settings.state_dir), rows),
     )
+
+
+def by_url(shared: SharedTable) -> SharedTable:
+    """The planner gives no files of a table that is shared by directory only."""
+    return replace(shared, options=shared.options.model_copy(update={"access_modes": ("url",)}))
 
 
 def missing_properties(names: set[str], recipient: Recipient) -> str:
@@ -141,7 +146,7 @@ async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
     return lines.getvalue().splitlines()
 
 
-def _fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]:
+def column_fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]:
     redaction = policy.redaction
     hidden = {
         "hideColumns": Redaction(redaction.hidden_columns).hidden_paths(source, source),

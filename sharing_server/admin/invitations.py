@@ -27,9 +27,9 @@ Status = Literal["open", "used", "withdrawn", "expired"]
 
 _LONGEST_OPEN = timedelta(days=90)
 _FATES = {
-    "used": "This invitation was used at {0.redeemed}. If that was not you, tell the provider.",
+    "used": "This invitation was used at {redeemed}. If that was not you, tell the provider.",
     "withdrawn": "The provider has withdrawn this invitation.",
-    "expired": "This invitation expired at {0.expires}.",
+    "expired": "This invitation expired at {expires}.",
 }
 
 
@@ -160,7 +160,11 @@ def _require_open(
         raise NotFound("This is no invitation of this server. Check that the link is whole.")
     invitation = _shown(state, found[0])
     if invitation.status != "open":
-        raise Gone(f"{_FATES[invitation.status].format(invitation)} Ask for a new link.")
+        redeemed, expires = (
+            f"{t[:10]} {t[11:16]} UTC" for t in (invitation.redeemed or "", invitation.expires)
+        )
+        fate = _FATES[invitation.status].format(redeemed=redeemed, expires=expires)
+        raise Gone(f"{fate} Ask for a new link.")
     recipient = state.authenticator.defined(invitation.recipient)
     assert recipient
     return invitation, recipient

@@ -46,6 +46,11 @@ def allowed_location(settings: Settings, text: str, key: str) -> Location:
     return place
 
 
+def checked_location(text: str) -> str:
+    """For one that comes over HTTP, but not among a table's keys."""
+    return _Place.from_values({"location": text}, None).location
+
+
 def allowed_roots(settings: Settings) -> list[Location]:
     return [Location.parse(text).resolved() for text in settings.admin.allowed_locations]
 
@@ -63,8 +68,7 @@ async def browse(state: ServerState, query: StorageQuery) -> Page[StorageEntry]:
         )
         return sorted(wanted)[: query.max_results + 1]
 
-    text = _Place.from_values({"location": query.location}, None).location
-    place = allowed_location(state.settings, text, "location")
+    place = allowed_location(state.settings, checked_location(query.location), "location")
     if place.is_in_catalog and place.path.count(".") != 1:
         raise ConfigError("location: name a schema, as in catalog://NAME/catalog.schema")
     if lack := state.settings.lack_for(str(place), TableOptions()):

@@ -7,6 +7,7 @@ from sharing_server.api.context import event_of, state_of
 from sharing_server.errors import NotFound
 
 DELTA_SHARING, ICEBERG, S3, EXPORT = "delta-sharing", "iceberg", "s3", "export"
+PORTAL = "portal"
 S3_ACTION = "s3_"
 """Starts the name of each handler that speaks S3, for either door."""
 DOOR_OF_HANDLER = web.AppKey("doors", dict[Handler, str])

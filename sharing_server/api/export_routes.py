@@ -24,11 +24,11 @@ _PARAMETERS = ("format", "columns", "limit", "version", "formulas")
 
 @routes.get(TABLE + "/export", allow_head=False)
 async def export(request: web.Request) -> web.StreamResponse:
-    return await send_export(request, await grant_of(request))
+    return await send_export(request, await grant_of(request), _query(request))
 
 
-async def send_export(request: web.Request, grant: Grant) -> web.StreamResponse:
-    query, event = _query(request), event_of(request)
+async def send_export(request: web.Request, grant: Grant, query: ExportQuery) -> web.StreamResponse:
+    event = event_of(request)
     async with state_of(request).recipient_limits.of(grant.recipient.name).exports.place():
         async with planning(request, grant) as table:
             download = await Download.plan(table, query)

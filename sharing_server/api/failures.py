@@ -8,6 +8,8 @@ from aiohttp import web
 from sharing_server.api.context import SERVICE, event_of
 from sharing_server.api.doors import ICEBERG, S3_ACTION
 from sharing_server.errors import (
+    ConfigError,
+    InvalidRequest,
     MalformedRequest,
     NotFound,
     OutOfResources,
@@ -20,21 +22,12 @@ from sharing_server.iceberg.catalog import error_body
 
 logger = logging.getLogger(__name__)
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+FAILURE_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> web.Response:
-    error, status = explained(failure)
-    event = event_of(request)
-    if too_many := throttle(request):
-        error, status, more = too_many, too_many.status, {}
-    event.error_code, event.needs_provider = error.code, error.needs_provider
-    if isinstance(error, Unauthenticated):
-        event.recipient = error.recipient
-    if not event.is_throttled:
-        # The query string stays out of the log, as it may hold a token or a signature.
-        level = logging.WARNING if status >= 500 or error.needs_provider else logging.INFO
-        logger.log(level, "%s %s: %d %s", request.method, request.rel_url.raw_path, status, error)
+    (error, status), event = recorded(request, failure), event_of(request)
+    more = {} if event.is_throttled else more
     message = error.message.encode(errors="replace").decode()
     message = f"{message} (request {event.request_id})"
     if event.action.startswith(S3_ACTION):
@@ -49,7 +42,24 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
         body = error_body(status, message, is_of_a_table=event.table is not None)
         body |= {"error_description": message} if more else {}
     body |= more
-    return web.json_response(body=orjson.dumps(body), status=status, headers=_HEADERS.get(status))
+    return web.json_response(
+        body=orjson.dumps(body), status=status, headers=FAILURE_HEADERS.get(status)
+    )
+
+
+def recorded(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
+    """The error that a recipient is shown, and its status. It is counted, audited and logged."""
+    (error, status), event = explained(failure), event_of(request)
+    if too_many := throttle(request):
+        error, status = too_many, too_many.status
+    event.error_code, event.needs_provider = error.code, error.needs_provider
+    if isinstance(error, Unauthenticated):
+        event.recipient = error.recipient
+    if not event.is_throttled:
+        # The query string stays out of the log, as it may hold a token or a signature.
+        level = logging.WARNING if status >= 500 or error.needs_provider else logging.INFO
+        logger.log(level, "%s %s: %d %s", request.method, request.rel_url.raw_path, status, error)
+    return error, status
 
 
 def throttle(request: web.Request) -> TooManyRequests | None:
@@ -66,6 +76,8 @@ def throttle(request: web.Request) -> TooManyRequests | None:
 def explained(failure: Exception) -> tuple[SharingError, int]:
     """The error that a caller may be shown, and its status."""
     match failure:
+        case ConfigError():  # A body or a form was held to a model of the config.
+            return InvalidRequest(failure.message), InvalidRequest.status
         case SharingError():
             return failure, failure.status
         case MemoryError():

@@ -15,7 +15,7 @@ from sharing_server.errors import Unavailable
 from sharing_server.telemetry.audit import Event, new_request_id
 from sharing_server.telemetry.logs import request_id
 
-_UNRECORDED = ("healthz", "readyz")
+_UNRECORDED = ("healthz", "readyz", "asset", "logo")
 
 
 def address_of(request: web.Request) -> str:

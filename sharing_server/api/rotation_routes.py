@@ -9,7 +9,7 @@ from sharing_server.admin.invitations import until_known_everywhere
 from sharing_server.api.bodies import fields_of
 from sharing_server.api.context import administration_of, admitted, endpoint_of, state_of
 from sharing_server.api.oauth_routes import client_of
-from sharing_server.errors import ConfigError, Forbidden, InvalidRequest, Unauthenticated
+from sharing_server.errors import Forbidden, Unauthenticated
 
 routes = web.RouteTableDef()
 
@@ -17,10 +17,7 @@ routes = web.RouteTableDef()
 @routes.post("/rotate-secret")
 async def rotate_secret(request: web.Request) -> web.Response:
     recipient = admitted(request, _holder_of_the_secret(request))
-    try:
-        rotation = OwnRotation.from_values(await fields_of(request), None)
-    except ConfigError as error:
-        raise InvalidRequest(error.message) from None
+    rotation = OwnRotation.from_values(await fields_of(request), None)
     return await rotated_profile(request, recipient, rotation)
 
 

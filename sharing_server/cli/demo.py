@@ -6,21 +6,35 @@ from pathlib import Path
 
 import click
 
+from sharing_server.access.admins import Admin
+from sharing_server.api.server import run
 from sharing_server.cli.launch import launch
+from sharing_server.cli.operator import Operator
 from sharing_server.cli.options import listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
+from sharing_server.config.admin import SQLITE
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
+from sharing_server.console.portal.visit import PORTAL_ROUTE
+from sharing_server.console.provider.sign_in import sign_in_link
+from sharing_server.demo.sharing import add_partners, follow_orders
 from sharing_server.demo.tables import build_tables, keep_ordering
+from sharing_server.state import ServerState
+from sharing_server.tokens.keyring import Keyring
+from sharing_server.tokens.secrets import kept_secret
 
 _PROFILE = Path("profiles/demo.share")
+_ADMIN = Admin("demo", "admin")
 
 
 @click.command()
 @listen_option
 @port_option
-def demo(listen: str | None, port: int | None) -> None:
-    """Make sample tables and a profile, and serve them."""
+@click.option(
+    "--admin-port", type=click.IntRange(0, 65535), default=0, help="The console's. [default: any]"
+)
+def demo(listen: str | None, port: int | None, admin_port: int = 0) -> None:
+    """Make sample tables, recipients and a profile, and serve them with the console."""
     folder = STATE_DIR.absolute() / "demo"
     tables = build_tables(folder)
     schema = {
@@ -28,8 +42,26 @@ def demo(listen: str | None, port: int | None) -> None:
         "tables": [{"name": table.name, "location": str(table)} for table in tables],
         "tableDefaults": {"historyShared": True},
     }
-    settings = Settings.from_values(quick_config("demo", schema, listen, port), Path.cwd())
-    launch(ConfigFiles(settings), _announce, lambda _: keep_ordering(folder / "orders"))
+    values = quick_config("demo", schema, listen, port)
+    values["authorization"]["shares"] = ["demo"]
+    admin = {"name": _ADMIN.name, "role": _ADMIN.role, "token": kept_secret(folder / "admin-token")}
+    values |= {
+        "database": f"{SQLITE}{folder / 'admin.sqlite'}",  # Not the one that `serve` would use.
+        "admin": {"port": admin_port, "tokens": [admin], "allowedLocations": [str(folder)]},
+        "maskKey": kept_secret(folder / "mask-key"),
+        "portal": {"name": "Demo shop"},
+    }
+    files, token = (
+        ConfigFiles(Settings.from_values(values, Path.cwd())),
+        kept_secret(folder / "acme-token"),
+    )
+    run(Operator(files).administration.apply("demo", lambda c: add_partners(c, folder, token)))
+    launch(
+        files,
+        _announce,
+        lambda _: keep_ordering(folder / "orders"),
+        lambda settings: follow_orders(settings.public_endpoint, token),
+    )
 
 
 async def _announce(settings: Settings) -> None:
@@ -49,4 +81,10 @@ async def _announce(settings: Settings) -> None:
             ]
         )
         + "\n"
+    )
+    state = ServerState.build(settings, {}, Keyring.from_settings(settings))
+    click.echo(
+        f"The portal takes that profile: {settings.public_endpoint}{PORTAL_ROUTE}/\n"
+        f"The console takes the token in {STATE_DIR}/demo/admin-token. This link signs in once:\n\n"
+        f"{sign_in_link(state, _ADMIN)}\n"
     )

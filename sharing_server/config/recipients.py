@@ -101,10 +101,13 @@ def recipient_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
         raise ConfigError(
             f"{text!r} is no recipient name: use letters, digits, '.', '-' and '_', "
-            "starting with a letter or digit"
+            "starting with a letter or digit",
+            at=["name"],
         )
     if text.lower() in (DEFAULT, ANONYMOUS):
-        raise ConfigError(f'"{text}" names a recipient of the config itself; choose another name')
+        raise ConfigError(
+            f'"{text}" names a recipient of the config itself; choose another name', at=["name"]
+        )
     return text.lower()
 
 

@@ -2,10 +2,45 @@
 
 from aiohttp import web
 
+from sharing_server.api.context import SERVICE
+from sharing_server.api.doors import DOOR_OF_HANDLER, EXPORT, PORTAL
+from sharing_server.console.portal import account, invitation, tables
+from sharing_server.console.portal.visit import PORTAL_ROUTE, logo
+from sharing_server.console.provider import (
+    overview,
+    policies,
+    recipients,
+    records,
+    secrets,
+    shares,
+    sign_in,
+)
+from sharing_server.console.provider import tables as provider_tables
+from sharing_server.console.rendering import asset
+
 
 def add_console(app: web.Application) -> web.Application:
+    app.router.add_get("/assets/{name}", asset)
+    for module in (
+        sign_in,
+        overview,
+        shares,
+        provider_tables,
+        policies,
+        recipients,
+        secrets,
+        records,
+    ):
+        app.add_routes(module.pages.routes)
     return app
 
 
 def add_portal(app: web.Application) -> web.Application:
+    endpoint = app[SERVICE].state.settings.endpoint
+    app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/assets/{{name}}", asset)
+    app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/logo", logo)
+    for route in (*invitation.pages.routes, *account.pages.routes, *tables.pages.routes):
+        is_download = route.handler.__name__ == tables.portal_download.__name__
+        app[DOOR_OF_HANDLER][route.handler] = EXPORT if is_download else PORTAL
+        app.add_routes([web.route(route.method, endpoint + route.path, route.handler)])
     return app

@@ -1,1 +1,1 @@
-"""Sample tables for `sharing-server demo`."""
+"""Sample tables and recipients for `sharing-server demo`."""

@@ -3,6 +3,7 @@
 import hmac
 from dataclasses import dataclass, field
 from hashlib import sha256
+from typing import get_args
 
 from sharing_server.config.table_options import Mask
 from sharing_server.delta.configuration import TableConfiguration
@@ -51,6 +52,10 @@ class Masks:
                 if masks.setdefault(column, mask) != mask:
                     raise inapplicable(f"maskColumns: {column.name} would have two masks")
         return masks
+
+
+def masks_for(column: Column) -> list[Mask]:
+    return [mask for mask in get_args(Mask) if mask not in _FITS or column.type in _FITS[mask][0]]
 
 
 def recipient_key(mask_key: str, recipient: str) -> bytes:

@@ -1,6 +1,7 @@
 """Pages of a listing. A token holds the last key, so changes between pages skip nothing."""
 
 import heapq
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from sharing_server.errors import InvalidRequest
 T = TypeVar("T")
 
 MOST_RESULTS = 1000
+_FOREIGN_TOKEN = "The pageToken is not of this listing. Start again without it."
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,13 @@ class Paging(Section):
             key = orjson.loads(urlsafe_b64decode(self.page_token + "=="))
             if isinstance(key, list) and len(key) == length and all(map(_is_text, key)):
                 return key
-        raise InvalidRequest("The pageToken is not of this listing. Start again without it.")
+        raise InvalidRequest(_FOREIGN_TOKEN)
+
+    def number_after(self) -> int | None:
+        """The same, for a listing whose key is a number."""
+        if (key := self.after(1)) and not re.fullmatch("[0-9]{1,18}", key[0]):
+            raise InvalidRequest(_FOREIGN_TOKEN)
+        return int(key[0]) if key else None
 
     def page(self, items: Sequence[T], key: Callable[[T], Sequence[str]]) -> Page[T]:
         """Takes the items after the token, and one more than fit if there is one."""

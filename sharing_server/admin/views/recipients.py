@@ -12,6 +12,7 @@ from pydantic import Field
 
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.etags import etag_of
+from sharing_server.admin.sources import Source
 from sharing_server.admin.views.paging import Listing, Page, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.recipients import RecipientSettings, TokenSettings, token_id, utc_text
@@ -37,6 +38,8 @@ class SecretView:
     expires: str | None
     live: bool
     last_used: str | None
+    source: Source
+    """Only one that the database holds can be revoked through the API."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ async def list_expiring(
     uses = await _last_uses(administration, [name for _, name in chosen])
     items = []
     for end, name in chosen:
-        secrets = [_secret(name, token, uses) for token in state.recipients[name].tokens]
+        secrets = [_secret(state, name, token, uses) for token in state.recipients[name].tokens]
         superseded = any(each.expires is None or each.expires > end for each in secrets)
         items += [
             ExpiringSecret(**vars(each), recipient=name, superseded=superseded)
@@ -145,16 +148,16 @@ def recipient_etag(settings: RecipientSettings) -> str:
 
 
 async def _views(administration: Administration, names: Sequence[str]) -> list[RecipientView]:
-    known, sources = administration.state.recipients, administration.sources
+    state, sources = administration.state, administration.sources
     uses = await _last_uses(administration, names)
 
     def view(name: str) -> RecipientView:
-        settings, file = known[name], sources.file_of_recipient(name)
+        settings, file = state.recipients[name], sources.file_of_recipient(name)
         return RecipientView(
             {"shares": []} | settings.as_values("version", "id", "tokens"),
             *(name, source_of(file), file, recipient_etag(settings)),
             id=settings.id,
-            secrets=[_secret(name, token, uses) for token in settings.tokens],
+            secrets=[_secret(state, name, token, uses) for token in settings.tokens],
         )
 
     return [*map(view, names)]
@@ -168,7 +171,11 @@ async def _last_uses(administration: Administration, names: Sequence[str]) -> _L
     return {}
 
 
-def _secret(name: str, token: TokenSettings, uses: _LastUses) -> SecretView:
+def _secret(state: ServerState, name: str, token: TokenSettings, uses: _LastUses) -> SecretView:
     id = token_id(token.sha256)
     created, expires = (utc_text(each) if each else None for each in (token.created, token.expires))
-    return SecretView(id, token.type, created, expires, token.is_live(), uses.get((name, id)))
+    is_stored = name in (state.revision.owners.get(token.sha256) or ())
+    source: Source = "database" if is_stored else "file"
+    return SecretView(
+        id, token.type, created, expires, token.is_live(), uses.get((name, id)), source
+    )

@@ -18,7 +18,6 @@ from sharing_server.database.connection import Database
 from sharing_server.database.tables import USAGE_KEYS
 from sharing_server.database.trail import TrailEntry, read_trail
 from sharing_server.database.usage import read_usage
-from sharing_server.errors import InvalidRequest
 from sharing_server.export.csv import CsvWriter
 
 _GROUP = "(day|recipient|share|table|door)"
@@ -116,16 +115,13 @@ async def list_usage(database: Database, query: UsageQuery) -> Page[Usage]:
 
 
 async def list_trail(database: Database, query: TrailQuery) -> Page[TrailEntry]:
-    (after,) = query.after(1) or [""]
-    if not re.fullmatch("[0-9]{0,18}", after):
-        raise InvalidRequest("The pageToken is not of the trail. Start again without it.")
     entries = await database.query(
         partial(
             read_trail,
             equal=query.among("actor", "action", "subject"),
             search=query.search.strip(),
             days=query.days,
-            before_id=int(after) if after else None,
+            before_id=query.number_after(),
             count=query.max_results + 1,
         )
     )

@@ -9,7 +9,7 @@ from sharing_server.admin.sources import Sources
 from sharing_server.admin.views.paging import Listing, Page, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
-from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
+from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions, TableSettings
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import NotFound
 from sharing_server.state import ServerState
@@ -119,6 +119,15 @@ class ShareViews:
             schema=table.schema,
             discovered=listed is None,
         )
+
+    def policy_of(self, view: TableView) -> Document:
+        """The keys that are in force for a table, with its schema's defaults."""
+        table = self._schema(view.share, view.schema).known_table(view.name.lower())
+        options = table.options if table else TableOptions()
+        keys = options.model_dump(
+            mode="json", by_alias=True, exclude_defaults=True, exclude={"cdf_enabled"}
+        )
+        return keys | {"historyShared": options.shares_history}
 
     def _is_from(self, listing: Listing, share: str) -> bool:
         return listing.source in (None, source_of(self._sources.file_of_share(share)))

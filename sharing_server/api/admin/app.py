@@ -14,13 +14,11 @@ from sharing_server.api.admin.openapi import openapi_document
 from sharing_server.api.admin.operations import ROOT, Call, Operation, Operations
 from sharing_server.api.connections import Connections
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE, Service, event_of
-from sharing_server.api.failures import explained, throttle
+from sharing_server.api.failures import FAILURE_HEADERS, explained, throttle
 from sharing_server.api.middleware import address_of
 from sharing_server.api.probe_routes import probes
 from sharing_server.config.document import Document
 from sharing_server.errors import (
-    ConfigError,
-    InvalidRequest,
     MalformedRequest,
     NotFound,
     SharingError,
@@ -33,7 +31,6 @@ logger = logging.getLogger(__name__)
 CONNECTIONS = web.AppKey("connections", Connections)
 
 _own = Operations()
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 def create_admin_app(service: Service) -> web.Application:
@@ -63,9 +60,7 @@ def _document() -> Document:
 def for_admins(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
     """The error that an admin is shown, and its status. It is counted and logged."""
     error, status = explained(failure)
-    if isinstance(error, ConfigError):
-        error, status = InvalidRequest(error.message), InvalidRequest.status
-    elif isinstance(failure, web.HTTPNotFound):
+    if isinstance(failure, web.HTTPNotFound):
         error = NotFound(f"There is no such route. {ROOT}/openapi.json lists them.")
     if too_many := throttle(request):
         return too_many, too_many.status
@@ -90,7 +85,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         # An admin may know what a recipient may not, such as what a store answered.
         message = str(error) if event_of(request).is_admitted else error.message
         body = {"errorCode": error.code, "message": message, "requestId": id}
-        headers = dict(_HEADERS.get(status, {}))
+        headers = dict(FAILURE_HEADERS.get(status, {}))
         if isinstance(failure, web.HTTPMethodNotAllowed):
             headers["Allow"] = failure.headers["Allow"]
         return web.json_response(body, status=status, headers=headers)

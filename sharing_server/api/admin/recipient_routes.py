@@ -8,7 +8,8 @@ from sharing_server.admin import invitations
 from sharing_server.admin.edits import recipients as edits
 from sharing_server.admin.edits import secrets
 from sharing_server.admin.invitations import Invitation, InvitationTerms, NewInvitation
-from sharing_server.admin.views.paging import Page, Paging
+from sharing_server.admin.views.health import list_requests
+from sharing_server.admin.views.paging import Page, Paging, Search
 from sharing_server.admin.views.recipients import (
     ExpiringSecret,
     ExpiryListing,
@@ -20,6 +21,7 @@ from sharing_server.admin.views.recipients import (
 )
 from sharing_server.api.admin.operations import Call, Operations
 from sharing_server.config.document import Document
+from sharing_server.database.usage import LastRequest
 
 operations = Operations()
 
@@ -87,6 +89,13 @@ async def rotate(call: Call, recipient: str, body: secrets.Rotation) -> Rotated:
 async def revoke_secret(call: Call, recipient: str, id: str) -> None:
     """End one of a recipient's secrets."""
     await call.apply(lambda change: secrets.revoke_secret(change, recipient, id))
+
+
+@operations.add("GET", RECIPIENT + "/requests")
+async def get_requests(call: Call, recipient: str, query: Search) -> Page[LastRequest]:
+    """List a recipient's latest request for each table, action and outcome."""
+    await show_recipient(call.administration, recipient)
+    return await list_requests(call.administration, recipient, query)
 
 
 @operations.add("GET", "/expiring-secrets")

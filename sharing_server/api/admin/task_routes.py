@@ -1,4 +1,4 @@
-"""What the commands `check`, `explain` and `purge` do, and a look into storage."""
+"""The operations that read storage: `check`, `explain`, `purge` and their like."""
 
 from pydantic import Field
 
@@ -7,12 +7,15 @@ from sharing_server.admin.locations import StorageEntry, StorageQuery, browse
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.purge import Purge, purge
 from sharing_server.admin.table_check import Finding, check_tables
-from sharing_server.admin.views.paging import Page, Search
+from sharing_server.admin.views.health import Stream, TableHealth, check_health, list_streams
+from sharing_server.admin.views.paging import Page, Paging, Search
 from sharing_server.admin.views.shares import page_of_tables
+from sharing_server.admin.views.table_facts import TableFacts, list_commits, table_facts
 from sharing_server.api.admin.operations import Call, Operations
 from sharing_server.api.admin.share_routes import TABLE
 from sharing_server.api.loopback import on_loopback
 from sharing_server.config.document import Section
+from sharing_server.scan.commits import CommitSummary
 
 operations = Operations()
 
@@ -62,6 +65,32 @@ async def purge_table(call: Call, share: str, schema: str, table: str) -> Purge:
     name = str(await call.views.table(share, schema, table))
     await call.apply(lambda change: change.note("table.purge", name, None, None))
     return await purge(call.state, name)
+
+
+@operations.add("GET", TABLE + "/facts")
+async def get_facts(call: Call, share: str, schema: str, table: str) -> TableFacts:
+    """Show a table's columns and size, and which clients can read it."""
+    return await table_facts(call.state, await call.views.table(share, schema, table))
+
+
+@operations.add("GET", TABLE + "/commits")
+async def get_commits(
+    call: Call, share: str, schema: str, table: str, query: Paging
+) -> Page[CommitSummary]:
+    """List a table's commits, the newest first."""
+    return await list_commits(call.state, await call.views.table(share, schema, table), query)
+
+
+@operations.add("GET", "/health")
+async def get_health(call: Call, query: Search) -> Page[TableHealth]:
+    """Open tables' logs, and say which fail. It is quicker than a check, and tries less."""
+    return await check_health(call.administration, query)
+
+
+@operations.add("GET", "/streams")
+async def get_streams(call: Call, query: Search) -> Page[Stream]:
+    """List who reads changes, and how far each has got."""
+    return await list_streams(call.administration, query)
 
 
 @operations.add("GET", "/storage")

@@ -254,6 +254,13 @@ def test_check_explain_and_purge(administered):
     explained = admin.get(f"{ORDERS}/explain", recipient="acme")
     assert sorted(row["id"] for row in explained["sample"]) == [11, 12]
     assert admin.with_token(VIEWER).get(f"{ORDERS}/explain", recipient="acme")["sample"] == []
+    commits = admin.items(f"{ORDERS}/commits", maxResults=2)
+    assert [(each["version"], each["addedFiles"], each["removedFiles"]) for each in commits] == [
+        (2, 2, 0),
+        (1, 2, 0),
+        (0, 0, 0),
+    ]
+    assert admin.get(f"{ORDERS}/facts")["files"] == 4
     assert admin.post(f"{ORDERS}/purge")["version"] == 2
     assert '"id":11' in administered.run("explain", "sales.eu.orders", "--as", "acme").output
 

@@ -1,0 +1,36 @@
+"""Keeps an admin signed in. Nothing is stored, so a session holds on every replica."""
+
+import secrets
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from typing import Any
+
+from sharing_server.access.admins import Admin, Admins
+from sharing_server.errors import InvalidRequest
+from sharing_server.tokens.keyring import Keyring
+
+SESSION, LINK = "admin session", "sign-in link"
+
+
+def seal_admin(keyring: Keyring, admins: Admins, purpose: str, admin: Admin, seconds: float) -> str:
+    """It ends with the admin's token, and with any change of its role."""
+    binding, claims = (
+        admins.binding_of(admin.name),
+        {"role": admin.role, "id": secrets.token_hex(16)},
+    )
+    assert binding
+    name = urlsafe_b64encode(admin.name.encode()).decode().rstrip("=")
+    return f"{name}~{keyring.seal(purpose, admin.name + binding, claims, seconds)}"
+
+
+def open_admin(
+    keyring: Keyring, admins: Admins, purpose: str, text: str
+) -> tuple[Admin, str] | None:
+    """With an id, by which a link can be used up."""
+    encoded, _, sealed = text.partition("~")
+    with suppress(ValueError, InvalidRequest):
+        name = urlsafe_b64decode(encoded + "==").decode()
+        if binding := admins.binding_of(name):
+            claims: dict[str, Any] = keyring.open(purpose, name + binding, sealed)
+            return Admin(name, claims["role"]), claims["id"]
+    return None

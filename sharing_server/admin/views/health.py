@@ -1,0 +1,179 @@
+"""Tables that fail, and streams that have fallen behind."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TypeVar
+
+from sharing_server.access.shares import SharedTable
+from sharing_server.admin.administration import Administration
+from sharing_server.admin.lookup import shared_table
+from sharing_server.admin.views.paging import Page, Search
+from sharing_server.admin.views.shares import page_of_tables
+from sharing_server.admin.views.table_facts import require_servable, whole_table
+from sharing_server.config.recipients import utc_text
+from sharing_server.database.usage import LastRequest, read_last_requests
+from sharing_server.errors import SharingError
+from sharing_server.scan.commits import commits_until
+from sharing_server.scan.versions import latest_version
+from sharing_server.state import ServerState
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_AT_ONCE = 8
+_PATIENCE_SECONDS = 8
+_MOST_REQUESTS = 20_000
+_FAILURES_COUNT_FOR = timedelta(days=1)
+_STREAMS_COUNT_FOR = timedelta(days=30)
+_TOLERABLE_DELAY = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class TableHealth:
+    """Whether a table opens now, and whether a request for it has failed in the last day."""
+
+    table: str
+    is_checked: bool
+    """False if its store gave no answer in time."""
+    message: str | None = None
+    """The cause and the remedy, if it does not open."""
+    detail: str | None = None
+    last_failure: LastRequest | None = None
+
+    @property
+    def needs_attention(self) -> bool:
+        return bool(self.message or self.last_failure or not self.is_checked)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A recipient that has asked for a table's changes in the last 30 days."""
+
+    recipient: str
+    table: str
+    version: int
+    """The last that it asked for."""
+    last_request: str
+    latest_version: int | None = None
+    """Null if the table does not open."""
+    waiting_since: str | None = None
+    """When the first version that it lacks was committed."""
+    is_behind: bool = False
+    """Whether that is over 15 minutes ago, or no longer in the log."""
+
+
+async def check_health(
+    administration: Administration, search: Search, *, with_failed: bool = False
+) -> Page[TableHealth]:
+    """`with_failed` adds the tables whose requests have failed, whichever page they are on."""
+    state, failures = administration.state, {}
+    with suppress(SharingError):  # Tables can be opened without the database.
+        requests = await _requests(administration, _FAILURES_COUNT_FOR, outcome="failed")
+        failures = {each.table: each for each in reversed(requests) if each.table}
+    page = await page_of_tables(state.shares.values(), search)
+    failed = [
+        await _find(state, name) for name in [*failures][-search.max_results :] if with_failed
+    ]
+    tables = [*{str(each): each for each in (*filter(None, failed), *page.items)}.values()]
+
+    async def check(table: SharedTable) -> TableHealth:
+        try:
+            await require_servable(state, table)
+        except SharingError as error:
+            return TableHealth(str(table), True, error.message, error.detail or None)
+        return TableHealth(str(table), True)
+
+    found = await _for_each(tables, check, lambda table: TableHealth(str(table), False))
+    return Page(
+        [replace(h, last_failure=failures.get(h.table)) for h in found], page.next_page_token
+    )
+
+
+async def list_streams(administration: Administration, search: Search) -> Page[Stream]:
+    """Those that have been silent for longest come first."""
+    state = administration.state
+    requests = await _requests(administration, _STREAMS_COUNT_FOR, is_range=True, outcome="ok")
+    newest = {(each.recipient, each.table): each for each in reversed(requests)}
+    streams = {
+        f"{each.time} {name} {table}": Stream(name, table, each.version, each.time)
+        for (name, table), each in newest.items()
+        if table
+        and each.version is not None
+        and search.finds(name, table)
+        and _may_read(state, name, table)
+    }
+
+    async def compare(stream: Stream) -> Stream:
+        with suppress(SharingError):
+            table = whole_table(state, await shared_table(state, stream.table))
+            stream = replace(stream, latest_version=(latest := await latest_version(table)))
+            if latest > stream.version:
+                since = [each.time for each in await commits_until(table, stream.version + 1, 1)]
+                is_behind = not since or since[0] < utc_text(datetime.now(UTC) - _TOLERABLE_DELAY)
+                return replace(stream, waiting_since=next(iter(since), None), is_behind=is_behind)
+        return stream
+
+    page = search.page_of_keys(streams)
+    found = await _for_each([streams[key] for key in page.items], compare, lambda stream: stream)
+    return Page(found, page.next_page_token)
+
+
+async def list_requests(
+    administration: Administration, name: str, search: Search
+) -> Page[LastRequest]:
+    """A recipient's latest request for each table, action and outcome. The newest come first."""
+    requests = await administration.database.query(
+        partial(read_last_requests, count=_MOST_REQUESTS, recipient=name.lower())
+    )
+
+    def key(request: LastRequest) -> list[str]:
+        return [request.time, request.request_id]
+
+    after = search.after(2)
+    wanted = (r for r in requests if search.finds(r.table or "", r.action, r.outcome, r.request_id))
+    return search.page(
+        sorted((r for r in wanted if not after or key(r) < after), key=key, reverse=True), key
+    )
+
+
+async def _requests(
+    administration: Administration, age: timedelta, **equal: object
+) -> list[LastRequest]:
+    since = utc_text(datetime.now(UTC) - age)
+    return await administration.database.query(
+        lambda connection: read_last_requests(connection, _MOST_REQUESTS, since, **equal)
+    )
+
+
+async def _find(state: ServerState, name: str) -> SharedTable | None:
+    with suppress(SharingError):
+        return await shared_table(state, name)
+    return None
+
+
+def _may_read(state: ServerState, name: str, table: str) -> bool:
+    """Of a federated recipient, only its token could tell."""
+    share, recipient = table.rsplit(".", 2)[0].lower(), state.authenticator.defined(name)
+    return share in (recipient.shares if recipient else state.shares if ":" in name else ())
+
+
+async def _for_each(
+    items: Sequence[T], work: Callable[[T], Awaitable[R]], otherwise: Callable[[T], R]
+) -> list[R]:
+    """A few at a time. Those that a slow store keeps from being done in time get `otherwise`."""
+    slots, deadline = (
+        asyncio.Semaphore(_AT_ONCE),
+        asyncio.get_running_loop().time() + _PATIENCE_SECONDS,
+    )
+
+    async def one(item: T) -> R:
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline), slots:
+                return await work(item)
+        return otherwise(item)
+
+    return await asyncio.gather(*map(one, items))

@@ -1,0 +1,96 @@
+"""What was typed into a form, and what was wrong with it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from email.parser import BytesParser
+from email.policy import HTTP
+from typing import Any
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from sharing_server.api.bodies import body_of
+from sharing_server.config.document import Document
+from sharing_server.errors import ConfigError, MalformedRequest, SharingError
+
+_MOST_FIELDS = 20_000
+_LARGEST_UPLOAD = 65_536
+
+Fields = dict[str, str]
+
+
+@dataclass
+class Form:
+    """The values of a form's fields. One that it does not have is empty."""
+
+    fields: Fields = field(default_factory=dict)
+    upload: bytes = b""
+    message: str | None = None
+    faulty: str | None = None
+    """The field that the message is about."""
+
+    def __getitem__(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+    def ticked(self, prefix: str) -> list[str]:
+        """The values of a group of checkboxes, whose names have a prefix."""
+        return [value for name, value in self.fields.items() if name.startswith(prefix) and value]
+
+    def refuse(self, error: SharingError, aliases: Mapping[str, str] | None = None) -> None:
+        """`aliases` has the field for each key of the config that has none of its own name."""
+        names = {name: name for name in self.fields} | dict(aliases or {})
+        place = error.place if isinstance(error, ConfigError) else ()
+        words = (word.strip('":;,') for word in (error.detail or error.message).split()[:2])
+        self.faulty = next((names[key] for key in map(str, (*place, *words)) if key in names), None)
+        self.message = str(error)
+
+
+async def read_form(request: web.Request) -> Form:
+    """In memory, as an upload is a profile, and its secret must not reach a disk."""
+    if request.content_type == "multipart/form-data":
+        head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode(errors="replace")
+        message = BytesParser(policy=HTTP).parsebytes(
+            head + await body_of(request, _LARGEST_UPLOAD)
+        )
+        parts = {
+            str(part.get_param("name", header="Content-Disposition")): content
+            for part in message.iter_parts()
+            if isinstance(content := part.get_payload(decode=True), bytes)
+        }
+        upload = parts.pop("upload", b"")
+        return Form({name: text.decode(errors="replace") for name, text in parts.items()}, upload)
+    try:
+        text = (await body_of(request)).decode()
+        pairs = parse_qsl(text, keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise MalformedRequest(
+            f"A form must be in UTF-8, with {_MOST_FIELDS:,} fields at most."
+        ) from None
+    return Form({name: as_typed(value) for name, value in pairs})
+
+
+def as_typed(text: str) -> str:
+    """A text as it comes back from a browser, which has its own line ends and no NUL."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
+
+
+def lines_of(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def text_of(values: str | Iterable[str] | None) -> str:
+    return values if isinstance(values, str) else "\n".join(values or ())
+
+
+def with_changes(
+    values: Document, before: Fields, form: Form, readers: Mapping[str, Callable[[str], Any]]
+) -> Document:
+    """An object's keys, with those whose fields were edited. An empty field removes its key.
+
+    The others stay as they are, also where a field cannot express them exactly.
+    """
+    changed = dict(values)
+    for key, read in readers.items():
+        if key in form.fields and form[key] != as_typed(before.get(key, "")):
+            changed[key] = read(form[key].strip()) if form[key].strip() else None
+    return {key: value for key, value in changed.items() if value is not None}

@@ -1,0 +1,74 @@
+"""A recipient's tables: browsing, columns, rows and downloads."""
+
+import orjson
+from aiohttp import web
+
+from sharing_server.admin.explain import sample_of
+from sharing_server.admin.views.paging import Search
+from sharing_server.admin.views.shares import page_of_tables
+from sharing_server.api.context import event_of, planning
+from sharing_server.api.export_routes import send_export
+from sharing_server.console.portal.snippets import snippets_for
+from sharing_server.console.portal.visit import PORTAL_ROUTE, PortalVisit
+from sharing_server.console.visit import Pages
+from sharing_server.export.download import ExportQuery
+from sharing_server.protocol.query import integer
+from sharing_server.scan.planner import plan_snapshot, shown_configuration
+from sharing_server.scan.rows import OWN_READER, ScanRows
+from sharing_server.scan.spec import ScanSpec
+
+pages = Pages(PortalVisit, PORTAL_ROUTE)
+
+_PREVIEW_ROWS = 20
+
+
+@pages.add("/")
+async def portal_tables(visit: PortalVisit) -> web.Response:
+    recipient = visit.caller
+    chosen = recipient.share(visit["share"]) if visit["share"] else None
+    page = await page_of_tables(
+        [chosen] if chosen else recipient.shares.values(), visit.query(Search)
+    )
+    return visit.render("tables", page=page, chosen=chosen, shares=[*recipient.shares.values()])
+
+
+@pages.add("/table")
+async def portal_table(visit: PortalVisit) -> web.Response:
+    table, state = (await visit.grant()).table, visit.state
+    known = state.recipients.get(visit.caller.name)
+    types = {token.sha256: token.type for token in known.tokens} if known else {}
+    is_oauth, has_urls = (
+        types.get(visit.caller.secret_hash) == "oauth",
+        "url" in table.options.access_modes,
+    )
+    snippets = snippets_for(
+        table.names, visit.caller.name, is_oauth=is_oauth, has_iceberg=state.settings.doors.iceberg
+    )
+    return visit.render("table", table=table, has_urls=has_urls, snippets=snippets)
+
+
+@pages.add("/columns")
+async def portal_columns(visit: PortalVisit) -> web.Response:
+    async with planning(visit.request, await visit.grant()) as table:
+        shown = await shown_configuration(table, OWN_READER)
+    fields = orjson.loads(shown.schema.text)["fields"]
+    comments = {each["name"]: (each.get("metadata") or {}).get("comment", "") for each in fields}
+    return visit.render("columns", columns=shown.schema.columns, comments=comments)
+
+
+@pages.add("/rows")
+async def portal_rows(visit: PortalVisit) -> web.Response:
+    grant, event = await visit.grant(), event_of(visit.request)
+    async with visit.state.recipient_limits.of(grant.recipient.name).exports.place():
+        async with planning(visit.request, grant) as table:
+            scan = await plan_snapshot(table, ScanSpec(limit=_PREVIEW_ROWS), OWN_READER)
+        event.first_version = event.last_version = scan.version
+        sample = await sample_of(ScanRows(scan, table.settings.state_dir), _PREVIEW_ROWS)
+    return visit.render("rows", sample=sample, version=scan.version)
+
+
+@pages.add("/download")
+async def portal_download(visit: PortalVisit) -> web.StreamResponse:
+    limit = integer({"limit": visit["limit"].strip() or None}, "limit")
+    query = ExportQuery(visit["format"] or "csv", [], limit, None, True)
+    return await send_export(visit.request, await visit.grant(), query)

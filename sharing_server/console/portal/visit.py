@@ -1,0 +1,95 @@
+"""A request for a page of the portal."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from aiohttp import web
+
+from sharing_server.access.recipient import Grant, Recipient
+from sharing_server.admin.lookup import name_parts
+from sharing_server.api.context import admitted, event_of, state_of
+from sharing_server.api.failures import recorded, throttle
+from sharing_server.config.admin import LOGO_TYPES, PortalSettings
+from sharing_server.console.rendering import HEADERS
+from sharing_server.console.visit import SESSION_SECONDS, SignInNeeded, Visit
+from sharing_server.errors import InvalidRequest, NotFound
+from sharing_server.gateway.faults import BadSignature
+from sharing_server.gateway.keys import holders_of, issue_keys
+
+PORTAL_ROUTE = "/portal"
+
+_SESSION = "portal session"
+
+
+class PortalVisit(Visit):
+    """A visit by a recipient, or by somebody who has yet to sign in.
+
+    A session is sealed under a pair of the recipient's S3 keys, so it ends exactly as those do.
+    """
+
+    site = "portal"
+    recipient: Recipient | None = None
+
+    @property
+    def public_url(self) -> str | None:
+        return self.state.settings.public_url
+
+    @property
+    def portal(self) -> PortalSettings:
+        return self.state.settings.portal
+
+    @property
+    def caller(self) -> Recipient:
+        assert self.recipient
+        return self.recipient
+
+    async def enter(self, *, needs_session: bool) -> None:
+        if not self.portal.enabled:
+            raise NotFound("The provider has switched its portal off. Use your profile file.")
+        if recipient := self._signed_in():
+            self.recipient = admitted(self.request, recipient)
+        elif too_many := throttle(self.request):
+            raise too_many
+        elif needs_session:
+            raise SignInNeeded
+
+    def explained(self, failure: Exception) -> tuple[str, int]:
+        error, status = recorded(self.request, failure)
+        return error.message, status
+
+    async def grant(self) -> Grant:
+        """For a page that has a table's `name`."""
+        event, names = event_of(self.request), name_parts(self["name"])
+        event.share, event.schema, event.table = names
+        grant = await self.caller.grant(*names)
+        event.granted = grant.table.names
+        return grant
+
+    def begin_session(self, recipient: Recipient) -> None:
+        keys, seconds = issue_keys(self.state.keyring, recipient), SESSION_SECONDS
+        if recipient.expires:
+            seconds = max(1, min(seconds, int(recipient.expires.timestamp() - time.time())))
+        sealed = self.state.keyring.seal(_SESSION, keys.secret, {}, seconds)
+        self.set_cookie("session", f"{keys.id}~{sealed}", seconds)
+
+    def _signed_in(self) -> Recipient | None:
+        id, _, sealed = self.cookie("session").partition("~")
+        with suppress(BadSignature):
+            for holder in holders_of(self.state.keyring, self.state.authenticator, id):
+                with suppress(InvalidRequest):
+                    self.state.keyring.open(_SESSION, holder.secret, sealed)
+                    return holder.recipient
+        return None
+
+
+async def logo(request: web.Request) -> web.Response:
+    with suppress(OSError):
+        if path := state_of(request).settings.portal.logo:
+            policy = "default-src 'none'; style-src 'unsafe-inline'; sandbox"  # It may be an SVG.
+            headers = HEADERS | {"Cache-Control": "max-age=300", "Content-Security-Policy": policy}
+            body = await asyncio.to_thread(path.read_bytes)
+            return web.Response(
+                body=body, content_type=LOGO_TYPES[path.suffix.lower()], headers=headers
+            )
+    raise NotFound("The provider has no logo here.")

@@ -1,0 +1,119 @@
+"""The policy editor, with its preview of what one recipient would get."""
+
+import heapq
+from dataclasses import replace
+
+from aiohttp import web
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.access.shares import SharedTable
+from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.shares import put_table
+from sharing_server.admin.etags import ALWAYS
+from sharing_server.admin.explain import Explanation, explain
+from sharing_server.admin.locations import allowed_location, checked_location
+from sharing_server.admin.lookup import known_recipient
+from sharing_server.admin.views.table_facts import source_configuration
+from sharing_server.config.table_options import TableOptions
+from sharing_server.console.provider.policy_form import FIELD_OF_KEY, PolicyForm
+from sharing_server.console.provider.shares import table_name_for
+from sharing_server.console.provider.tables import named_table
+from sharing_server.console.provider.visit import ConsoleVisit
+from sharing_server.console.visit import Pages, or_message
+from sharing_server.errors import ConfigError, Forbidden, NotFound, PolicyDoesNotFit, SharingError
+from sharing_server.policy.policy import require_fitting
+from sharing_server.state import ServerState
+
+pages = Pages(ConsoleVisit)
+
+_PREVIEW_ROWS = 10
+_SUGGESTED = 200
+
+
+@pages.add("/edit-table", "GET", "POST")
+async def edit_table(visit: ConsoleVisit) -> web.Response:
+    """For a table with a `name`, or for a new one with a `share` and a `location`."""
+    form, shared = visit.form, await named_table(visit) if visit["name"] else _new_table(visit)
+    current = visit.views.view_of(shared) if visit["name"] else None
+    visit.require_changeable(current)
+    source = await or_message(source_configuration(visit.state, shared))
+    values = current.settings if current else {"location": str(shared.location)}
+    editor = PolicyForm(
+        values, None if isinstance(source, str) else source, shared.options.shares_history
+    )
+    names = (
+        shared.names if current else (shared.share, form["schema"].strip(), form["name"].strip())
+    )
+    schema = visit.state.shares[shared.share.lower()].schemas.get(shared.schema.lower())
+
+    async def show(status: int, preview: Explanation | None = None) -> web.Response:
+        return visit.render(
+            "edit_table",
+            status,
+            shared=shared,
+            table=current,
+            editor=editor,
+            unreadable=source if isinstance(source, str) else None,
+            defaults=schema.settings.table_defaults.as_values() if schema else {},
+            holders=heapq.nsmallest(_SUGGESTED, visit.state.recipients.holders_of(shared.share)),
+            preview=preview,
+        )
+
+    def edit(change: Change) -> None:
+        only = ALWAYS if is_preview else visit.precondition
+        put_table(change, *names, editor.values(form), only)
+        draft = (
+            change.state.shares[names[0].lower()]
+            .schemas[names[1].lower()]
+            .known_table(names[2].lower())
+        )
+        if draft and draft.location == shared.location and not isinstance(source, str):
+            try:
+                require_fitting(draft.options, source)
+            except PolicyDoesNotFit as error:
+                raise ConfigError(error.detail) from None
+
+    if visit.request.method != "POST":
+        form.fields = editor.fields() | {"schema": shared.schema, "name": shared.name}
+        form.fields["etag"] = current.etag if current and not current.discovered else ""
+        return await show(200)
+    if is_preview := bool(form.fields.pop("preview", "")):
+        try:
+            state = visit.administration.rehearse(edit).state
+            return await show(200, await _preview(state, names, form["recipient"].strip()))
+        except SharingError as error:
+            form.refuse(error, FIELD_OF_KEY)
+            return await show(visit.explained(error)[1])
+    return await visit.submit(
+        edit,
+        show,
+        lambda: visit.redirect("table", name=".".join(names), done="saved"),
+        current=current,
+        aliases=FIELD_OF_KEY,
+    )
+
+
+def _new_table(visit: ConsoleVisit) -> SharedTable:
+    share = visit.views.share(visit["share"], whole=False)
+    visit.require_changeable(share)
+    place = allowed_location(visit.state.settings, checked_location(visit["location"]), "location")
+    if lack := visit.state.settings.lack_for(str(place), TableOptions()):
+        raise ConfigError(lack)
+    schemas = visit.state.shares[share.name.lower()].schemas.values()
+    schema = next((each.name for each in schemas), "default")
+    return SharedTable(
+        share.name, "", schema, table_name_for(str(place)), "", place, TableOptions()
+    )
+
+
+async def _preview(state: ServerState, names: tuple[str, str, str], name: str) -> Explanation:
+    """As if the recipient had the share. Without a name, for one that has no properties."""
+    try:
+        recipient = known_recipient(state, name) if name else Recipient("A recipient", {})
+        return await explain(
+            state, replace(recipient, shares=state.shares), ".".join(names), _PREVIEW_ROWS
+        )
+    except PolicyDoesNotFit as error:
+        raise ConfigError(error.detail) from None
+    except (NotFound, Forbidden) as error:
+        raise ConfigError(error.message, at=["recipient"]) from None

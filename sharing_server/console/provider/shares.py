@@ -1,0 +1,120 @@
+"""The pages of shares, and picking their tables from storage."""
+
+import re
+
+from aiohttp import web
+
+from sharing_server.admin.edits import shares as edits
+from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.impact import holders_in_the_config
+from sharing_server.admin.etags import IF_NEW
+from sharing_server.admin.locations import StorageQuery, allowed_roots, browse
+from sharing_server.admin.views.paging import Listing
+from sharing_server.console.forms import with_changes
+from sharing_server.console.provider.visit import ConsoleVisit
+from sharing_server.console.rendering import link
+from sharing_server.console.visit import Pages, or_message
+from sharing_server.errors import ConfigError
+from sharing_server.storage.location import Location
+
+pages = Pages(ConsoleVisit)
+
+_FIELDS = {"displayName": str, "comment": str}
+
+
+@pages.add("/shares")
+async def shares(visit: ConsoleVisit) -> web.Response:
+    return visit.render("shares", page=visit.views.shares(visit.query(Listing)))
+
+
+@pages.add("/share")
+async def share(visit: ConsoleVisit) -> web.Response:
+    views, name = visit.views, visit["name"]
+    found = views.share(name, whole=False)
+    return visit.render(
+        "share",
+        share=found,
+        page=await views.tables(visit.query(Listing), name),
+        others=holders_in_the_config(visit.state, name.lower()),
+    )
+
+
+@pages.add("/edit-share", "GET", "POST")
+async def edit_share(visit: ConsoleVisit) -> web.Response:
+    current = visit.views.share(visit["name"], whole=False) if visit["name"] else None
+    visit.require_changeable(current)
+    values = current.settings if current else {}
+    before = {key: values.get(key, "") for key in _FIELDS}
+    name = current.name if current else visit.form["name"].strip()
+
+    async def show(status: int) -> web.Response:
+        return visit.render("edit_share", status, share=current)
+
+    if visit.request.method != "POST":
+        visit.form.fields = before | {"etag": current.etag if current else ""}
+        return await show(200)
+    changed = with_changes(values, before, visit.form, _FIELDS)
+    return await visit.submit(
+        lambda change: edits.put_share(change, name, changed, visit.precondition),
+        show,
+        lambda: visit.redirect("share", name=name, done="saved"),
+        current=current,
+    )
+
+
+@pages.add("/delete-share", "GET", "POST")
+async def delete_share(visit: ConsoleVisit) -> web.Response:
+    return await visit.act(
+        lambda change: edits.delete_share(change, visit["name"]),
+        title=f"Delete the share {visit['name']}?",
+        verb="Delete share",
+        back=link("share", name=visit["name"]),
+        done=lambda: visit.redirect("shares", done="deleted"),
+    )
+
+
+@pages.add("/add-tables", "GET", "POST")
+async def add_tables(visit: ConsoleVisit) -> web.Response:
+    share, form = visit.views.share(visit["share"], whole=False), visit.form
+    visit.require_changeable(share)
+    roots, schemas = (
+        allowed_roots(visit.state.settings),
+        visit.state.shares[share.name.lower()].schemas,
+    )
+
+    async def show(status: int) -> web.Response:
+        query = visit.query(StorageQuery)
+        above = [*Location.parse(query.location).ancestors()] if query.location else []
+        return visit.render(
+            "add_tables",
+            status,
+            share=share,
+            schemas=[schema.name for schema in schemas.values()],
+            page=await or_message(browse(visit.state, query)),
+            path=[place for place in above if any(root.contains(place) for root in roots)],
+            has_roots=bool(roots),
+        )
+
+    def add(change: Change) -> None:
+        if not (locations := form.ticked("table-")):
+            raise ConfigError("Tick at least one table.")
+        if not re.fullmatch(r"[^\s./]+", schema := form["schema"].strip()):
+            raise ConfigError(
+                "A schema needs a name without spaces, periods or slashes.", at=["schema"]
+            )
+        for location in locations:
+            values = {"location": location} | (
+                {"historyShared": True} if form["historyShared"] else {}
+            )
+            edits.put_table(change, share.name, schema, table_name_for(location), values, IF_NEW)
+
+    if visit.request.method != "POST":
+        form.fields = {"schema": next((schema.name for schema in schemas.values()), "default")}
+        return await show(200)
+    return await visit.submit(
+        add, show, lambda: visit.redirect("share", name=share.name, done="added")
+    )
+
+
+def table_name_for(location: str) -> str:
+    return re.sub(r"[^\w-]", "_", Location.parse(location).name)[:255]

@@ -1,0 +1,135 @@
+"""Renders templates, and serves the stylesheet and the script. Nothing comes from elsewhere.
+
+All pages of a site lie in one folder and link to each other relatively, so that they work under
+any path prefix.
+"""
+
+import json
+import mimetypes
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sharing_server.admin.plain_values import json_text
+from sharing_server.config.values import duration_text, parse_duration
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+_ASSETS = {path.name: path for path in Path(__file__).with_name("assets").iterdir()}
+_LONGEST_CELL = 300
+
+
+def render(template: str, status: int, context: dict[str, Any]) -> web.Response:
+    text = _environment().get_template(f"{template}.html").render(context)
+    body = text.encode(errors="replace")  # A folder's name need not be UTF-8.
+    return web.Response(
+        body=body, status=status, content_type="text/html", charset="utf-8", headers=HEADERS
+    )
+
+
+async def asset(request: web.Request) -> web.Response:
+    if (name := request.match_info["name"]) not in _ASSETS:
+        raise web.HTTPNotFound
+    headers = HEADERS | {"Cache-Control": "max-age=86400"}
+    return web.Response(
+        body=_content(name), content_type=mimetypes.guess_type(name)[0], headers=headers
+    )
+
+
+def link(page: str, /, **query: object) -> str:
+    """A relative URL, without the parameters that have no value."""
+    given = {key: value for key, value in query.items() if value not in (None, "")}
+    return (page or "./") + (f"?{urlencode(given, errors='replace')}" if given else "")
+
+
+def cells_of(sample: Sequence[bytes]) -> list[dict[str, str | None]]:
+    """Rows of JSON as texts. No number is rounded, and a long value is cut."""
+
+    def text(value: object) -> str | None:
+        if value is None:
+            return None
+        whole = (
+            str(value)
+            if isinstance(value, str | Decimal)
+            else json.dumps(value, default=str, ensure_ascii=False)
+        )
+        return whole if len(whole) <= _LONGEST_CELL else f"{whole[:_LONGEST_CELL]}…"
+
+    rows = (json.loads(line, parse_float=Decimal) for line in sample)
+    return [{name: text(value) for name, value in row.items()} for row in rows]
+
+
+def size_text(count: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB", "TB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} PB"
+
+
+def _count_text(count: int, noun: str = "") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}" if noun else f"{count:,}"
+
+
+def _length_text(length: str) -> str:
+    text = duration_text(parse_duration(length))
+    return _count_text(
+        int(text[:-1]), {"d": "day", "h": "hour", "m": "minute", "s": "second"}[text[-1]]
+    )
+
+
+def _distance_text(moment: str) -> str:
+    seconds = (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
+    for unit, length, least in (("day", 86_400, 2), ("hour", 3600, 2), ("minute", 60, 1)):
+        if abs(seconds) >= least * length:
+            amount = _count_text(round(abs(seconds) / length), unit)
+            return f"in {amount}" if seconds > 0 else f"{amount} ago"
+    return "in under a minute" if seconds > 0 else "just now"
+
+
+@cache
+def _content(name: str) -> bytes:
+    return _ASSETS[name].read_bytes()
+
+
+@cache
+def _asset_link(name: str) -> str:
+    return link(f"assets/{name}", v=sha256(_content(name)).hexdigest()[:8])
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(link=link, asset=_asset_link)
+    environment.filters.update(
+        size=size_text,
+        amount=_count_text,
+        distance=_distance_text,
+        length_in_words=_length_text,
+        json=json_text,
+        cells=cells_of,
+    )
+    return environment

@@ -1,0 +1,177 @@
+"""One request for a page, with its cookies, its form and its defence against forgery."""
+
+import hmac
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import Any, ClassVar, Generic, TypeVar
+
+from aiohttp import web
+
+from sharing_server.api.context import event_of, state_of
+from sharing_server.config.document import SectionT
+from sharing_server.console.forms import Form, read_form
+from sharing_server.console.rendering import HEADERS, link, render
+from sharing_server.errors import Forbidden, SharingError
+from sharing_server.state import ServerState
+
+SESSION_SECONDS = 12 * 3600
+_PAGE_SIZE = 25
+
+
+class SignInNeeded(Exception):
+    """The visitor has no session, or it has ended."""
+
+
+class Visit:
+    """What the console's and the portal's pages have in common."""
+
+    site: ClassVar[str]
+    """Names its cookies and its folder of templates."""
+
+    def __init__(self, request: web.Request) -> None:
+        self.request, self.form = request, Form()
+        self.root = ""
+        """Leads from the page to the site's folder."""
+        self._cookies: dict[str, tuple[str, int | None]] = {}
+
+    @property
+    def state(self) -> ServerState:
+        return state_of(self.request)
+
+    @property
+    def public_url(self) -> str | None:
+        raise NotImplementedError
+
+    async def enter(self, *, needs_session: bool) -> None:
+        """Finds out who is visiting."""
+        raise NotImplementedError
+
+    def explained(self, failure: Exception) -> tuple[str, int]:
+        """Records a failure, and gives the message and the status for it."""
+        raise NotImplementedError
+
+    def __getitem__(self, name: str) -> str:
+        """A parameter of the URL."""
+        return self.request.query.get(name, "")
+
+    def query(self, model: type[SectionT], **fixed: object) -> SectionT:
+        """A listing's parameters from the URL, which may have others too."""
+        keys = {str(field.alias) for field in model.model_fields.values()} - {"maxResults"}
+        given = {key: self[key].strip() for key in keys if self[key].strip()}
+        return model.from_values({"maxResults": _PAGE_SIZE, **given, **fixed}, None)
+
+    def here(self, **changes: object) -> str:
+        """This page, with other values for some parameters."""
+        query: dict[str, object] = {**self.request.query, "done": None, **changes}
+        return link(self.request.path.rpartition("/")[2], **query)
+
+    def render(self, template: str, /, status: int = 200, **context: Any) -> web.Response:
+        context |= {
+            "visit": self,
+            "form": self.form,
+            "request_id": event_of(self.request).request_id,
+        }
+        return render(f"{self.site}/{template}", status, context)
+
+    def redirect(self, page: str, /, **query: object) -> web.Response:
+        return web.Response(status=303, headers=HEADERS | {"Location": link(page, **query)})
+
+    def return_to(self, wanted: str) -> web.Response:
+        """After signing in. Only a page of this site will do."""
+        return self.redirect(wanted if re.fullmatch(r"[a-z-]+(\?[!-~]*)?", wanted) else "")
+
+    def cookie(self, name: str) -> str:
+        if name in self._cookies:
+            return self._cookies[name][0]
+        return self.request.cookies.get(f"{self.site}-{name}", "")
+
+    def set_cookie(self, name: str, value: str, seconds: int | None = None) -> None:
+        self._cookies[name] = value, seconds if value else 0
+
+    @property
+    def csrf_token(self) -> str:
+        if not (self.cookie("session") or self.cookie("form")):
+            self.set_cookie("form", secrets.token_urlsafe())
+        return self._csrf_tokens()[0]
+
+    async def read_form(self) -> None:
+        self.form = await read_form(self.request)
+        sent = self.form.fields.pop("csrf", "").encode()
+        is_own = self.request.headers.get("Sec-Fetch-Site", "same-origin") in (
+            "same-origin",
+            "none",
+        )
+        if not (is_own and any(hmac.compare_digest(sent, t.encode()) for t in self._csrf_tokens())):
+            raise Forbidden("This form is not from this site, or is out of date. Open it again.")
+
+    def finish(self, response: web.StreamResponse) -> web.StreamResponse:
+        is_secure = self.request.secure or (self.public_url or "").startswith("https:")
+        for name, (value, seconds) in self._cookies.items():
+            # Without a path, a cookie is for the page's folder, whatever a proxy calls that.
+            response.set_cookie(
+                f"{self.site}-{name}",
+                value,
+                max_age=seconds,
+                path="",
+                httponly=True,
+                samesite="Lax",
+                secure=is_secure,
+            )
+        return response
+
+    def _csrf_tokens(self) -> list[str]:
+        nonce = self.cookie("session") or self.cookie("form")
+        keys = self.state.keyring.derive(f"{self.site} form", nonce) if nonce else []
+        return [key.hex() for key in keys]
+
+
+V = TypeVar("V", bound=Visit)
+PageFunction = Callable[[V], Awaitable[web.StreamResponse]]
+
+
+class Pages(Generic[V]):
+    """The pages of one module. Each gets a visit, and its failures become a page too."""
+
+    def __init__(self, kind: type[V], prefix: str = "") -> None:
+        self.routes: list[web.RouteDef] = []
+        self._kind, self._prefix = kind, prefix
+
+    def add(
+        self, path: str, *methods: str, needs_session: bool = True, checks_form: bool = True
+    ) -> Callable[[PageFunction[V]], PageFunction[V]]:
+        """For GET, unless `methods` says otherwise."""
+
+        def register(page: PageFunction[V]) -> PageFunction[V]:
+            @wraps(page)
+            async def handle(request: web.Request) -> web.StreamResponse:
+                visit = self._kind(request)
+                try:
+                    await visit.enter(needs_session=needs_session)
+                    if request.method == "POST" and checks_form:
+                        await visit.read_form()
+                    return visit.finish(await page(visit))
+                except SignInNeeded:
+                    wanted = visit.here() if request.method == "GET" else ""
+                    return visit.finish(visit.redirect("sign-in", next=wanted.removeprefix("./")))
+                except Exception as failure:
+                    message, status = visit.explained(failure)
+                    return visit.finish(
+                        visit.render("failure", status, message=message, code=status)
+                    )
+
+            self.routes += [
+                web.route(each, self._prefix + path, handle) for each in methods or ["GET"]
+            ]
+            return page
+
+        return register
+
+
+async def or_message(work: Awaitable[Any]) -> Any:
+    """For a part of a page that may fail alone: its value, or else the message as a str."""
+    try:
+        return await work
+    except SharingError as error:
+        return str(error)

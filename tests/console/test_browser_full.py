@@ -1,0 +1,235 @@
+"""Debian's Chromium against the real server. SCREENSHOTS=FOLDER keeps a picture of every page."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import delta_sharing
+import duckdb
+import pyarrow as pa
+import pytest
+import requests
+from deltalake import write_deltalake
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.administered import ADMIN
+from tests.support.engines import duck
+from tests.support.manual import PROJECT
+from tests.support.minio import free_port
+from tests.support.nginx import nginx_command
+from tests.support.processes import eventually
+
+LOOKS = {"wide": (1280, 800, "light"), "dark": (1280, 800, "dark"), "narrow": (375, 700, "light")}
+OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+@pytest.fixture
+def page():
+    """A test fails if its pages have a script error, or break their Content-Security-Policy."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
+        yield page
+        browser.close()
+    assert faults == []
+
+
+def inspect(page, name):
+    """In each look, it has no violation that axe-core finds, and is no wider than the screen."""
+    expect(page.locator(".loading")).to_have_count(0, timeout=30_000)
+    page.evaluate((PROJECT / ".tools/axe/node_modules/axe-core/axe.min.js").read_text())
+    for look, (width, height, scheme) in LOOKS.items():
+        page.set_viewport_size({"width": width, "height": height})
+        page.emulate_media(color_scheme=scheme)
+        if folder := os.getenv("SCREENSHOTS"):
+            page.screenshot(path=Path(folder, f"{look}-{name}.png"), full_page=True)
+        found = page.evaluate("axe.run({preload: false})")["violations"]
+        assert [(each["id"], each["nodes"][0]["html"]) for each in found] == [], (name, look)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, (name, look)
+    page.set_viewport_size({"width": 1280, "height": 800})
+
+
+def click(page, name):
+    page.get_by_role("link", name=name, exact=True).or_(
+        page.get_by_role("button", name=name, exact=True)
+    ).first.click()
+    page.wait_for_load_state()
+
+
+def downloaded(page, button, path):
+    with page.expect_download() as download:
+        click(page, button)
+    download.value.save_as(path)
+    return download.value.suggested_filename
+
+
+def test_every_page_of_the_demo(page, start, tmp_path):
+    demo = start("demo", "--port", 0)
+    link = eventually(lambda: re.search(r"(\S+/)sign-in\?link=\S+", demo.output))
+    page.goto(link[1])
+    inspect(page, "sign-in")
+    page.goto(link[0])
+    assert page.url == link[1] and "has been used" in requests.get(link[0]).text
+    eventually(lambda: page.goto(f"{link[1]}streams") and "keeping up" in page.content())
+    customers = "name=partners.shop.customers"
+    for path in (
+        *("", "health", "streams", "expiring", "shares", "share?name=partners", "share?name=demo"),
+        *("edit-share", "delete-share?name=partners", "tables", "tables?search=none"),
+        *(
+            f"table?{customers}",
+            f"table-history?{customers}",
+            "edit-table?name=partners.shop.sales",
+        ),
+        f"add-tables?share=partners&location={tmp_path}/.sharing-server/demo",
+        *("recipients", "recipient?name=acme", "recipient-secrets?name=acme", "edit-recipient"),
+        *("recipient-usage?name=acme", "recipient-requests?name=acme", "invite?name=acme"),
+        *("rotate?name=acme", "usage", "trail", "recipient?name=nobody"),
+    ):
+        page.goto(link[1] + path)
+        if path == "trail":
+            page.locator("summary").first.click()
+        inspect(page, re.sub(r"\W+", "-", path.partition("&")[0]) or "overview")
+
+
+@pytest.fixture
+def behind_a_proxy(administered, tmp_path):
+    """Both ports under path prefixes of one origin. Gives the console's URL."""
+    port, proxy = free_port(), free_port()
+    origin = f"http://127.0.0.1:{proxy}"
+    administered.config["admin"] |= {"port": port + 1, "publicUrl": f"{origin}/inside/console"}
+    administered.serve(
+        port=port,
+        publicUrl=f"{origin}/data",
+        rewriteLocation="copies",
+        maskKey="k" * 32,
+        selfRotation=True,
+        portal={"name": "Initech Data"},
+    )
+    places = {"/data/": port, "/inside/console/": port + 1}
+    routes = "".join(
+        f"location {path} {{ proxy_pass http://127.0.0.1:{to}/; }}" for path, to in places.items()
+    )
+    site = f"access_log off; server {{ listen 127.0.0.1:{proxy}; {routes} }}"
+    with subprocess.Popen(nginx_command(tmp_path, site)) as nginx:
+        eventually((tmp_path / "nginx.pid").exists)
+        yield f"{origin}/inside/console/"
+        nginx.terminate()
+
+
+def test_from_an_empty_console_to_a_recipients_rows(page, behind_a_proxy, tmp_path):
+    people = {
+        "id": [1, 2, 3],
+        "email": ["a@x.example", "b@x.example", "c@x.example"],
+        "pay": [7, 8, 9],
+    }
+    write_deltalake(
+        tmp_path / "lake/crm/people", pa.table(people | {"country": ["DE", "JP", "DE"]})
+    )
+    page.goto(behind_a_proxy)
+    for _ in range(3):  # By keyboard: past the link that skips, and the name of the site.
+        page.keyboard.press("Tab")
+    page.keyboard.type(f"{ADMIN}\n")
+    click(page, "Shares")
+    click(page, "New share")
+    page.get_by_label("Name", exact=True).fill("my sales")
+    page.get_by_label("Description").fill("People who buy from us")
+    click(page, "Create share")
+    expect(page.get_by_label("Name", exact=True)).to_be_focused()
+    inspect(page, "refused")
+    page.keyboard.press("Control+a")
+    page.keyboard.type("sales\n")
+
+    expect(page.get_by_role("status")).to_be_visible()
+    click(page, "Recipients")
+    click(page, "New recipient")
+    page.get_by_label("Name").fill("acme")
+    page.get_by_label("sales").check()
+    page.get_by_label("Properties").fill("country = DE")
+    click(page, "Create recipient")
+    for name in (
+        "sales",
+        "Add tables",
+        f"{tmp_path}/lake/",
+        "crm/",
+        "Set a policy first for people",
+    ):
+        click(page, name)
+    page.get_by_label("email").select_option("hash")
+    page.get_by_label("pay").select_option("hidden")
+    page.get_by_label("Row filter").fill("country = ${recipient.country}")
+    page.get_by_label("As the recipient").fill("acme")
+    click(page, "Preview")
+    expect(page.locator("#preview")).to_contain_text("2 of 3 rows")
+    inspect(page, "preview")
+    click(page, "Save")
+    inspect(page, "confirm")
+    click(page, "Confirm and save")
+
+    for name in ("Recipients", "acme", "Invite", "Make the link"):
+        click(page, name)
+    inspect(page, "invited")
+    click(page, "Copy the link")
+    page.goto(link := page.evaluate("navigator.clipboard.readText()"))
+    inspect(page, "invitation")
+    profile = tmp_path / "acme.share"
+    assert downloaded(page, "Download acme.share", profile) == "acme.share"
+    inspect(page, "invitation-done")
+    rows = delta_sharing.load_as_pandas(f"{profile}#sales.default.people")
+    assert (sorted(rows["id"]), [*rows]) == ([1, 3], ["id", "email", "country"])
+    assert not any("@" in email for email in rows["email"])
+    page.goto(link)
+    inspect(page, "invitation-used")
+
+    click(page, "sign in with it")
+    inspect(page, "portal-sign-in")
+    page.get_by_label("Your profile file").set_input_files(profile)
+    click(page, "Sign in")
+    inspect(page, "portal-tables")
+    click(page, "sales.default.people")
+    inspect(page, "portal-table")
+    expect(page.get_by_role("region", name="Some rows")).to_contain_text(rows["email"][0])
+    page.get_by_label("Format").select_option("csv")
+    downloaded(page, "Download", tmp_path / "people.csv")
+    assert len((tmp_path / "people.csv").read_text().splitlines()) == 3
+    click(page, "Your secret")
+    inspect(page, "portal-secret")
+    downloaded(page, "Rotate and download the new profile", renewed := tmp_path / "new.share")
+    assert renewed.read_text() != profile.read_text()
+    assert len(delta_sharing.load_as_pandas(f"{renewed}#sales.default.people")) == 2
+    assert {cookie["path"] for cookie in page.context.cookies()} == {
+        "/inside/console",
+        "/data/delta-sharing/portal",
+    }
+
+    page.goto(f"{behind_a_proxy}rotate?name=acme")
+    page.get_by_label("Grace").select_option("0")
+    downloaded(page, "Rotate and download the profile", profile)
+    assert len(delta_sharing.load_as_pandas(f"{profile}#sales.default.people")) == 2
+    with pytest.raises(requests.HTTPError, match="401"):
+        delta_sharing.load_as_pandas(f"{renewed}#sales.default.people")
+
+
+@pytest.mark.parametrize(
+    ("type", "doors"), [("bearer", {}), ("oauth", {}), ("bearer", {"iceberg": False})]
+)
+def test_snippets_work_as_pasted(page, administered, tmp_path, monkeypatch, type, doors):
+    server, _ = administered.serve_sales(doors=doors, rewriteLocation="copies")
+    link = server.admin.post("/recipients/acme/invitations", type=type)["url"]
+    (tmp_path / "acme.share").write_bytes(requests.post(link).content)
+    monkeypatch.chdir(tmp_path)
+    page.goto(f"{server.endpoint}/portal/table?name=sales.eu.orders")
+    page.get_by_label("Your profile file").set_input_files("acme.share")
+    click(page, "Sign in")
+    with duck() as connection:
+        monkeypatch.setattr(duckdb, "sql", connection.sql)
+        for tool in ("Polars", "DuckDB", *(() if doors else ["PyIceberg"]), "pandas"):
+            page.locator("summary", has_text=tool).click()
+            click(page, f"Copy the code for {tool}")
+            exec(page.evaluate("navigator.clipboard.readText()"), names := {})
+            assert sorted(pa.table(names["rows"])["id"].to_pylist()) == [11, 12], tool
+        connection.sql("DETACH DATABASE IF EXISTS shared")
