@@ -27,7 +27,7 @@ test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
 	$(if $(UNITY_CLASSPATH),,$(error Set UNITY_CLASSPATH; see docs/development.md))
 	$(BIN)/pytest --timeout 600 tests/catalogs/test_*.py tests/spark/catalog/test_*.py
 
-FAULTS ?= 1000
+FAULTS ?= 10000
 SEED ?= 1
 soak: .venv/.testable .tools/.installed  ## Readers check every answer through a storm of faults
 	$(BIN)/python -m tests.soak $(FAULTS) $(SEED)

@@ -73,13 +73,17 @@ def ending_by(token: TokenSettings, moment: datetime | None) -> TokenSettings:
     return token.model_copy(update={"expires": moment})
 
 
+def replaced_at(token: TokenSettings, moment: datetime | None) -> TokenSettings:
+    return ending_by(token, moment).model_copy(update={"replaced": True}) if moment else token
+
+
 def _all_tokens(file: RecipientSettings, issued: IssuedSecrets) -> tuple[TokenSettings, ...]:
     """A file's own tokens, and those that the database has issued to its recipient.
 
     Whoever changes the file's tokens means the earlier ones to end, and cannot see those in the
     database. So from then on these last no longer than the earlier ones that the file has kept.
     """
-    own = [ending_by(token, issued.ended.get(token.sha256)) for token in file.tokens]
+    own = [replaced_at(token, issued.ended.get(token.sha256)) for token in file.tokens]
     hashes = {token.sha256 for token in own}
     if issued.recipient_id != file.id:
         return tuple(own)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
 
-from sharing_server.access.shares import Share
+from sharing_server.access.shares import Schema, Share
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
 from sharing_server.database.revision import EMPTY, Revision
@@ -45,9 +45,20 @@ class Shares(Mapping[str, Share]):
     def with_revision(self, revision: Revision) -> "Shares":
         shares = copy(self)
         shares._revision, shares._built = revision, dict(self._built)
+        vars(shares).pop("discovering", None)
         if revision.locations_mark is not self._revision.locations_mark:
             shares._reserved = _Reserved(self._settings, revision)
         return shares
+
+    @cached_property
+    def discovering(self) -> list[tuple[Share, Schema]]:
+        """The schemas that have `discover`."""
+        stored = self._revision.shares.items()
+        names = [
+            n for n, share in stored if any(s.settings.discover for s in share.schemas.values())
+        ]
+        shares = (self[name] for name in {*self._configured, *names})
+        return [(s, each) for s in shares for each in s.schemas.values() if each.settings.discover]
 
     def among(self, names: Iterable[str]) -> dict[str, Share]:
         found = {name for name in map(str.lower, names) if name in self}

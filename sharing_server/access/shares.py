@@ -114,6 +114,14 @@ class Schema:
             )
         return self._configured.get(name) or self._discovered.get(name)
 
+    def any_discovered(self) -> SharedTable | None:
+        """Stands for all the tables that it discovers, as `*`."""
+        if not self.settings.discover:
+            return None
+        return self._shared(
+            "*", Location.parse(self.settings.discover[0]), self.settings.table_defaults
+        )
+
     @property
     def uses_properties(self) -> bool:
         return any(o.properties_used for o in (self.settings.table_defaults, *self.listed.values()))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.discovery import require_nothing_uncovered
 from sharing_server.admin.sources import Sources
 from sharing_server.config.files import ConfigFiles
 from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
@@ -106,6 +107,7 @@ class Administration:
                 latest = state.with_revision(latest_revision(connection, state.revision))
                 change = Change(latest, self.files, actor, connection)
                 result = edit(change)
+                require_nothing_uncovered(latest, change)
                 append_to_trail(connection, change.trail)
                 stored = store_revision(connection, change.revision, change.rows.values())
             return state.revision, stored, result
@@ -116,7 +118,8 @@ class Administration:
 
     def rehearse(self, edit: Edit[object]) -> Change:
         """What an edit of shares or recipients would do. Nothing is stored."""
-        edit(change := Change(self.state, self.files, "", None))
+        edit(change := Change(state := self.state, self.files, "", None))
+        require_nothing_uncovered(state, change)
         return change
 
     def require_database(self) -> None:

@@ -26,6 +26,7 @@ INVITATION_ROUTE = "/invitation"
 Status = Literal["open", "used", "withdrawn", "expired"]
 
 _LONGEST_OPEN = timedelta(days=90)
+_MOST_OPEN = 10_000
 _FATES = {
     "used": "This invitation was used at {redeemed}. If that was not you, tell the provider.",
     "withdrawn": "The provider has withdrawn this invitation.",
@@ -99,6 +100,16 @@ def withdraw(change: Change, name: str, id: str) -> None:
         raise Conflict(f"It was used at {found[0].redeemed}. Revoke the secret that it gave.")
     if not found[0].withdrawn:
         _save(change, "withdraw", found[0], replace(found[0], withdrawn=utc_text(now())))
+
+
+def forget_file_recipient(change: Change, name: str) -> None:
+    """For a file that is removed. Without an id, a later namesake could not be told from it."""
+    if issued := change.revision.secrets.get(name):
+        change.store("secrets", (name,), issued.as_values(), None)
+    for each in find_invitations(
+        change.connection, _MOST_OPEN, recipient=name, redeemed=None, withdrawn=None
+    ):
+        withdraw(change, name, each.id)
 
 
 async def list_invitations(

@@ -34,6 +34,13 @@ class Sources:
     def require_editable_recipient(self, name: str) -> None:
         _require_no_file("recipient", name, self.file_of_recipient(name))
 
+    def require_no_namesake(self, kind: Literal["share", "recipient"], name: str) -> None:
+        """Deleting the database's would put the file's in force, with what was revoked since."""
+        path = self.files.recipient_paths.get(name)
+        if path if kind == "recipient" else name in self._configured_shares:
+            file = str(path) if kind == "recipient" else self._config
+            raise Conflict(f'The {kind} "{name}" is also defined in {file}. Remove it there first.')
+
     def clashes(self) -> Iterator[str]:
         for name in sorted(self._configured_shares):
             if name in self.revision.shares:
@@ -62,5 +69,5 @@ def _require_no_file(kind: str, name: str, file: str | None) -> None:
 def _clash(kind: str, name: str, file: str) -> str:
     return (
         f'The {kind} "{name}" is defined both in {file} and in the database. '
-        "The database's is in force; remove one of the two."
+        "The database's is in force; remove the file's, or rename it."
     )

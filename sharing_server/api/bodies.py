@@ -9,10 +9,10 @@ from sharing_server.api.context import state_of
 from sharing_server.errors import BodyTooLarge, BodyTooSlow, MalformedRequest
 from sharing_server.protocol.query import Fields
 
-_LARGEST_BODY_BYTES = 4 << 20
+LARGEST_BODY_BYTES = 4 << 20
 
 
-async def body_of(request: web.Request, largest: int = _LARGEST_BODY_BYTES) -> bytes:
+async def body_of(request: web.Request, largest: int = LARGEST_BODY_BYTES) -> bytes:
     if request.headers.get("Content-Encoding", "identity").lower() != "identity":
         raise MalformedRequest("The request's body may not be compressed. Send it as it is.")
     seconds, body = state_of(request).settings.limits.read_seconds, bytearray()

@@ -21,6 +21,14 @@ async def find_tables(tables: TableRegistry, root: Location) -> dict[Location, L
     return {location: location for location in await _in_folder(tables.stores, root)}
 
 
+def is_searched_from(root: Location, location: Location) -> bool:
+    """Whether a search would come upon a table, as far as their names can tell."""
+    if root.is_in_catalog or location.is_in_catalog:
+        return str(location).lower().rpartition(".")[0] == str(root).lower()
+    names = [*filter(None, location.prefix.removeprefix(root.prefix).split("/"))]
+    return root.contains(location) and len(names) <= _DEEPEST and all(map(_is_visible, names))
+
+
 async def entries_in(
     tables: TableRegistry, place: Location, choose: Callable[[list[str]], list[str]]
 ) -> dict[Location, bool]:

@@ -11,7 +11,7 @@ from sharing_server.api.server import run
 from sharing_server.config.files import ConfigFiles
 from sharing_server.database.connection import Database
 from sharing_server.database.revision import EMPTY, Revision
-from sharing_server.errors import SharingError
+from sharing_server.errors import ConfigError, SharingError
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
@@ -42,15 +42,25 @@ def open_administration(config: Path) -> Administration:
     return Operator(ConfigFiles.open_for_database(config)).administration
 
 
-def revision_if_at_hand(files: ConfigFiles) -> Revision:
-    """For a command that writes files, which a database that is away must not stop."""
-    assert files.path
+def administration_if_at_hand(config: Path) -> Administration | None:
+    """For a command that writes files, which neither a mistake nor an outage may stop."""
     try:
-        is_in_use = Database(files.settings).is_in_use
-        return open_administration(files.path).state.revision if is_in_use else EMPTY
+        files = ConfigFiles.open_for_database(config, strict=False)
+        return Operator(files).administration if Database(files.settings).is_in_use else None
     except SharingError as error:
         click.echo(f"warning: going on without the database: {error.detail or error}", err=True)
-        return EMPTY
+        return None
+
+
+def revision_if_at_hand(config: Path, file_recipient: str = "") -> Revision:
+    """Refuses a `file_recipient` whose file is not in force, as the database has its name."""
+    administration = administration_if_at_hand(config)
+    revision = administration.state.revision if administration else EMPTY
+    if file_recipient.lower() in revision.recipients:
+        raise ConfigError(
+            f'the database has the recipient "{file_recipient}"; change it with --server'
+        )
+    return revision
 
 
 def actor() -> str:

@@ -28,6 +28,7 @@ from sharing_server.api.server import run
 from sharing_server.cli.credentials import Delivery, chosen_secret, issuing_options
 from sharing_server.cli.operator import (
     actor,
+    administration_if_at_hand,
     open_administration,
     operator_state,
     revision_if_at_hand,
@@ -108,7 +109,7 @@ def add(
         properties=_properties(properties),
         allowed_ips=networks,
         comment=comment,
-        revision=revision_if_at_hand(files),
+        revision=revision_if_at_hand(config),
     )
     delivery.announce(added, files.settings, as_json)
     _warn_of_grants(name, added, files.settings, config)
@@ -192,6 +193,7 @@ def rotate(
         )
         return
     files = ConfigFiles.open_for_rotation(config)
+    revision_if_at_hand(config, name)
     if fault := files.faults.get(config):
         click.echo(f"warning: {fault}\nCheck the endpoint in the new profile.", err=True)
     rotated = rotate_secret(
@@ -226,7 +228,7 @@ def grant(
         _regrant_on(server, name, lambda held: with_shares(held, wanted), as_json)
         return
     files = _open(config)
-    changed = grant_shares(files.settings, name, wanted, revision_if_at_hand(files))
+    changed = grant_shares(files.settings, name, wanted, revision_if_at_hand(config, name))
     print_summary(summary_of(name, changed), as_json)
     _warn_of_grants(name.lower(), changed, files.settings, config)
 
@@ -251,6 +253,7 @@ def ungrant(
     if server:
         _regrant_on(server, name, lambda held: without_shares(name, held, unwanted), as_json)
     else:
+        revision_if_at_hand(config, name)
         print_summary(summary_of(name, ungrant_shares(_store(config), name, unwanted)), as_json)
 
 
@@ -264,7 +267,7 @@ def remove(name: str, config: Path, as_json: bool, server: AdminClient | None = 
     if server:
         server.call("DELETE", "recipients", name)
     else:
-        remove_recipient(_store(config), name)
+        _remove_file(config, recipient_name(name))
     click.echo(
         json.dumps({"name": name.lower(), "removed": True}) if as_json else f"Removed {name}."
     )
@@ -305,8 +308,23 @@ def _open(config: Path) -> ConfigFiles:
     return ConfigFiles.open(config, with_secrets=False)
 
 
+def _remove_file(config: Path, name: str) -> None:
+    store = _store(config)
+    if has_file := name in store.paths():
+        remove_recipient(store, name)
+    administration = administration_if_at_hand(config)
+    if administration and name in administration.state.revision.recipients:
+        done = "its file is removed, but " * has_file
+        raise ConfigError(f'{done}the database has the recipient "{name}"; remove it with --server')
+    if not has_file:
+        store.path(name)  # Says that there is none.
+    if administration:
+        run(administration.apply(actor(), lambda c: invitations.forget_file_recipient(c, name)))
+
+
 def _with_issued_secrets(files: ConfigFiles) -> dict[str, RecipientSettings]:
-    known = KnownRecipients(files.recipients, revision_if_at_hand(files))
+    assert files.path
+    known = KnownRecipients(files.recipients, revision_if_at_hand(files.path))
     return {name: known[name] for name in known.files}
 
 

@@ -12,8 +12,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from sharing_server.config.admin import DatabaseUrl
-from sharing_server.config.document import Origin, Section, read_document
+from sharing_server.config.document import Origin, read_document
 from sharing_server.config.folder_watch import FolderWatch, stamps_of
 from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
 from sharing_server.config.settings import CONFIG_VERSION, Settings
@@ -50,15 +49,18 @@ class _ProfileSettings(Settings):
         return kept | {"ssl": {"selfSigned": True} if data.get("ssl") else None}
 
 
-class _DatabaseSettings(Section):
-    """The one key of the config that says where the database is."""
-
-    database: DatabaseUrl | None = None
+class _DatabaseSettings(Settings):
+    """Those of the config's keys that say where the database is."""
 
     @model_validator(mode="before")
     @classmethod
     def _ignore_the_rest(cls, data: Any) -> Any:
-        return {"database": data.get("database")} if isinstance(data, dict) else data
+        keys = ("database", "stateDir")
+        return (
+            {"version": CONFIG_VERSION} | {key: data.get(key) for key in keys}
+            if isinstance(data, dict)
+            else data
+        )
 
 
 class ConfigFiles:
@@ -92,11 +94,19 @@ class ConfigFiles:
         return files
 
     @classmethod
-    def open_for_database(cls, path: Path) -> Self:
-        """Reads no secret but the database's URL, so the server's others need not be at hand."""
-        files = cls.open(path, with_secrets=False)
-        url = read_document(path, _DatabaseSettings).database
-        files.settings = files.settings.model_copy(update={"database": url})
+    def open_for_database(cls, path: Path, *, strict: bool = True) -> Self:
+        """Reads no secret but the database's URL, so the server's others need not be at hand.
+
+        Unless `strict`, a mistake in the config leaves only the keys that lead to the database.
+        """
+        leading = read_document(path, _DatabaseSettings)
+        try:
+            files = cls.open(path, with_secrets=False)
+        except ConfigError:
+            if strict:
+                raise
+            return cls(leading)
+        files.settings = files.settings.model_copy(update={"database": leading.database})
         return files
 
     @classmethod

@@ -52,6 +52,8 @@ class TokenSettings(Section):
     type: Literal["bearer", "oauth"] = "bearer"
     created: Moment | None = None
     expires: Moment | None = None
+    replaced: bool = False
+    """Whether a newer one has cut it short. It may then not be rotated again."""
 
     def is_live(self) -> bool:
         return self.expires is None or datetime.now(UTC) < self.expires

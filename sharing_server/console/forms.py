@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from email.parser import BytesParser
 from email.policy import HTTP
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 from aiohttp import web
 
@@ -14,7 +14,6 @@ from sharing_server.config.document import Document
 from sharing_server.errors import ConfigError, MalformedRequest, SharingError
 
 _MOST_FIELDS = 20_000
-_LARGEST_UPLOAD = 65_536
 
 Fields = dict[str, str]
 
@@ -36,6 +35,19 @@ class Form:
         """The values of a group of checkboxes, whose names have a prefix."""
         return [value for name, value in self.fields.items() if name.startswith(prefix) and value]
 
+    def start_from(self, current: Fields) -> None:
+        """Takes the present value for each field that has not been edited since it was shown.
+
+        So whoever saves after another admin overwrites only what both have changed.
+        """
+        current = {name: as_typed(text) for name, text in current.items()}
+        shown = dict(parse_qsl(self["shown"], keep_blank_values=True))
+        is_new = not self.fields
+        for name, text in current.items():
+            if is_new or (name in shown and self.fields.get(name) == shown[name]):
+                self.fields[name] = text
+        self.fields["shown"] = urlencode(current, errors="replace")
+
     def refuse(self, error: SharingError, aliases: Mapping[str, str] | None = None) -> None:
         """`aliases` has the field for each key of the config that has none of its own name."""
         names = {name: name for name in self.fields} | dict(aliases or {})
@@ -45,13 +57,11 @@ class Form:
         self.message = str(error)
 
 
-async def read_form(request: web.Request) -> Form:
+async def read_form(request: web.Request, largest: int) -> Form:
     """In memory, as an upload is a profile, and its secret must not reach a disk."""
     if request.content_type == "multipart/form-data":
         head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode(errors="replace")
-        message = BytesParser(policy=HTTP).parsebytes(
-            head + await body_of(request, _LARGEST_UPLOAD)
-        )
+        message = BytesParser(policy=HTTP).parsebytes(head + await body_of(request, largest))
         parts = {
             str(part.get_param("name", header="Content-Disposition")): content
             for part in message.iter_parts()
@@ -60,7 +70,7 @@ async def read_form(request: web.Request) -> Form:
         upload = parts.pop("upload", b"")
         return Form({name: text.decode(errors="replace") for name, text in parts.items()}, upload)
     try:
-        text = (await body_of(request)).decode()
+        text = (await body_of(request, largest)).decode()
         pairs = parse_qsl(text, keep_blank_values=True, max_num_fields=_MOST_FIELDS)
     except ValueError:
         raise MalformedRequest(
@@ -94,3 +104,8 @@ def with_changes(
         if key in form.fields and form[key] != as_typed(before.get(key, "")):
             changed[key] = read(form[key].strip()) if form[key].strip() else None
     return {key: value for key, value in changed.items() if value is not None}
+
+
+def field_name(kind: str, name: str) -> str:
+    """A browser does not send every character of a field's name back as it was."""
+    return f"{kind}-{name.encode(errors='replace').hex()}"

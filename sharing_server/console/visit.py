@@ -18,6 +18,7 @@ from sharing_server.state import ServerState
 
 SESSION_SECONDS = 12 * 3600
 _PAGE_SIZE = 25
+_SMALL_FORM_BYTES = 65_536
 
 
 class SignInNeeded(Exception):
@@ -96,8 +97,13 @@ class Visit:
             self.set_cookie("form", secrets.token_urlsafe())
         return self._csrf_tokens()[0]
 
+    @property
+    def largest_form(self) -> int:
+        """In bytes."""
+        return _SMALL_FORM_BYTES
+
     async def read_form(self) -> None:
-        self.form = await read_form(self.request)
+        self.form = await read_form(self.request, self.largest_form)
         sent = self.form.fields.pop("csrf", "").encode()
         is_own = self.request.headers.get("Sec-Fetch-Site", "same-origin") in (
             "same-origin",

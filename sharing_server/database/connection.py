@@ -46,8 +46,8 @@ class DatabaseUnavailable(Unavailable):
 
     def __init__(self, cause: str) -> None:
         super().__init__(
-            "The server's database is not available, so this could not be confirmed. "
-            "Try again when it is back.",
+            "The server's database is not available, or did not finish in time, so this could not "
+            "be confirmed. Try again.",
             detail=cause,
         )
 

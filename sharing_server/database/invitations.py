@@ -33,7 +33,10 @@ def save_invitation(connection: Connection, invitation: StoredInvitation) -> Non
 
 
 def find_invitations(
-    connection: Connection, count: int = 1, before: tuple[str, str] | None = None, **equal: str
+    connection: Connection,
+    count: int = 1,
+    before: tuple[str, str] | None = None,
+    **equal: str | None,
 ) -> list[StoredInvitation]:
     """The newest first. `before` is the `created` and `id` of the last one on an earlier page."""
     order = invitations.c.created, invitations.c.id

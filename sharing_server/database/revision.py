@@ -73,6 +73,12 @@ class StoredRecipient:
         self.hashes: tuple[str, ...] = tuple(token["sha256"] for token in tokens)
         self.expiries: tuple[str, ...] = tuple(t["expires"] for t in tokens if "expires" in t)
 
+    def without_share(self, share: str) -> str:
+        """Its document, less one grant."""
+        values = orjson.loads(self._document)
+        shares = [each for each in values["shares"] if each.lower() != share.lower()]
+        return orjson.dumps(values | {"shares": shares}).decode()
+
     @cached_property
     def settings(self) -> RecipientSettings:
         return RecipientSettings.from_values(orjson.loads(self._document), None)

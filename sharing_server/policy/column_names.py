@@ -69,6 +69,17 @@ def dotted_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[
             yield prefix + column.name, column
 
 
+def leaves_named_by(entry: str, configuration: TableConfiguration) -> set[str]:
+    """Those of `dotted_names` that an entry of a policy stands for."""
+    columns = configuration.schema.columns
+    paths = [column.physical_path for column in _named(columns, entry.removesuffix(ALL_FIELDS))]
+    return {
+        name
+        for name, leaf in dotted_names(columns)
+        if any(leaf.physical_path[: len(path)] == path for path in paths)
+    }
+
+
 def fields_in(column: Column) -> Sequence[Column]:
     """A struct's fields, also if it is the element of an array or the value of a map."""
     if column.type == "struct":

@@ -154,11 +154,13 @@ def test_a_refused_form_keeps_what_was_typed_and_nobody_is_overwritten(administe
         assert page.fields.items() >= (typed | {key: wrong}).items()
 
     mine, theirs = (console.open("edit-recipient", name="acme") for _ in range(2))
-    assert "Saved" in theirs.submit(comment="theirs").text
+    assert "Saved" in theirs.submit(comment="theirs", selfRotation="false").text
     page = mine.submit(comment="mine")
     assert (page.status, page.fields["comment"]) == (412, "mine") and "theirs" in page.text
     assert server.admin.get("/recipients/acme")["comment"] == "theirs"
     assert "Saved" in page.submit().text
+    saved = server.admin.get("/recipients/acme")
+    assert (saved["comment"], saved["selfRotation"]) == ("mine", False)
 
 
 def test_a_change_says_whom_it_affects_before_it_is_made(administered):
@@ -220,7 +222,8 @@ def people(administered):
     def edit(keys, fields):
         server.admin.put(path := table_path("sales.eu.people"), location=str(log), **keys)
         page = console_of(server).open("edit-table", name="sales.eu.people").submit(fields)
-        page = page.confirm() if "Confirm the change" in page.text else page
+        asked, page = page.text, page.confirm() if "Confirm the change" in page.text else page
+        page.asked = asked
         saved = server.admin.get(path)
         return page, {key: saved[key] for key in saved if "olumns" in key or key in keys}
 
@@ -247,6 +250,15 @@ def test_the_policy_editor_changes_only_what_was_edited(people):
     assert people({}, {"onlyListed": "on", column("email"): "hidden"})[1] == {
         "columns": ["id", "address.city", "address.street"]
     }
+
+    assert (
+        "address is no longer hidden" in people(exact, {column("address.city"): "shown"})[0].asked
+    )
+    renamed = {"hideColumns": ["mail"]}
+    page, saved = people(renamed, {column("id"): "hash"})
+    assert saved == renamed and "no column mail" in page.text
+    drop = {f"stray-{b'hideColumns mail'.hex()}": "on", column("email"): "hidden"}
+    assert people(renamed, drop)[1] == {"hideColumns": ["email"]}
 
     for wrong in ("id >", "missing = 1"):
         page, saved = people({}, {"rowFilter": wrong, column("email"): "hidden"})
@@ -282,3 +294,26 @@ def test_the_overview_names_what_needs_attention(administered):
     acme.query(ORDERS, startingVersion=2)
     eventually(lambda: "keeping up" in console.open("late-streams").text)
     assert console.open("usage", format="csv").reply.text.startswith('"day","recipient"')
+
+
+def test_warnings_cover_discovered_tables_and_columns_go_by_the_schema(administered):
+    server, _ = administered.serve_sales(rewriteLocation="copies")
+    log = Log(
+        administered.folder / "lake/p",
+        protocol(),
+        metadata(field("user", "string"), field("user.ssn", "string")),
+    )
+    defaults = {"rowFilter": "user = ${recipient.user}"}
+    server.admin.put("/shares/sales/schemas/found", discover=str(log), tableDefaults=defaults)
+    server.admin.put("/recipients/acme", shares=["sales"], properties={"user": "kim"})
+    console = console_of(server)
+    assert (
+        "sales.found.* ends"
+        in console.open("edit-recipient", name="acme").submit(properties="").text
+    )
+    server.admin.put("/shares/private")
+    page = console.open("add-tables", share="private", location=log).submit({"table-1": str(log)})
+    assert "sales.found no longer discovers" in page.text and "For acme" in page.text
+    server.admin.put(table_path("private.d.p"), location=str(log), hideColumns="user")
+    fields = console.open("edit-table", name="private.d.p").fields
+    assert (fields[column("user")], fields[column("user.ssn")]) == ("hidden", "shown")

@@ -126,8 +126,14 @@ def test_a_server_moves_from_files_to_the_database_without_a_gap(administered):
     invited = requests.post(server.admin.post("/recipients/acme/invitations")["url"]).json()
     callers = [server.with_token(token) for token in (old, invited["bearerToken"])]
     files = callers[0].query().files
-    assert "remove one of the two" in administered.run("import", "config.yaml").log
-    shutil.rmtree(administered.folder / "recipients")
+    assert (
+        "both in config.yaml and in the database" in administered.run("import", "config.yaml").log
+    )
+    for command in (["rotate", "acme", "--grace", "0"], ["ungrant", "acme", "s"]):
+        assert "--server" in administered.recipient(*command).log  # The file is not in force.
+    for path in ("/recipients/acme", "/shares/s"):  # Or it would be again.
+        assert "Remove it there first" in server.admin.refusal(409, "DELETE", path)
+    assert "its file is removed, but" in administered.recipient("remove", "acme").log
     administered.save(shares=[])
     eventually(lambda: "Applied new settings" in server.log)
     assert [ids(caller, "t") for caller in callers] == [[11, 12]] * 2

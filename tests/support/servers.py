@@ -103,6 +103,9 @@ class Caller:
         self.endpoint, self.token, self.folder = endpoint, token, Path(folder)
         self.headers = {}
 
+    def with_token(self, token):
+        return Caller(self.endpoint, token, self.folder)
+
     def request(self, method, path, capabilities=None, headers=None, **options):
         headers = {
             "Authorization": self.token and f"Bearer {self.token}",
@@ -151,9 +154,6 @@ class Server(Command, Caller):
         Command.__init__(self, arguments, folder, env, prepare)
         self.port = int(eventually(self._announcement)[1])
         Caller.__init__(self, f"http://127.0.0.1:{self.port}/delta-sharing", TOKEN, folder)
-
-    def with_token(self, token):
-        return Caller(self.endpoint, token, self.folder)
 
     def audit(self):
         lines = (self.folder / ".sharing-server/audit.jsonl").read_text().splitlines()

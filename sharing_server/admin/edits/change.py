@@ -36,6 +36,10 @@ class Change:
         return Sources(self.files, self.revision)
 
     @property
+    def is_rehearsal(self) -> bool:
+        return self._connection is None
+
+    @property
     def connection(self) -> Connection:
         assert self._connection
         return self._connection
@@ -52,10 +56,14 @@ class Change:
         if before == after:
             return
         document = None if after is None else orjson.dumps(after).decode()
-        row = Row(kind, "/".join(names).lower(), document)
-        self.rows[kind, row.key], self.revision = row, self.revision.with_rows([row])
+        self.store_rows([Row(kind, "/".join(names).lower(), document)])
         verb = verb or ("create" if before is None else "delete" if after is None else "update")
         self.note(f"{kind}.{verb}", ".".join(names), before, after)
+
+    def store_rows(self, rows: list[Row]) -> None:
+        """The caller notes them in the trail."""
+        self.rows.update({(row.kind, row.key): row for row in rows})
+        self.revision = self.revision.with_rows(rows)
 
     def note(
         self, action: str, subject: str, before: Document | None, after: Document | None

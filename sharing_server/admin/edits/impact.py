@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sharing_server.access.recipient import granted
 from sharing_server.access.shares import Share, SharedTable
 from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.discovery import discoverers_of, listed_locations
 from sharing_server.config.recipients import ANONYMOUS, DEFAULT, token_id, utc_text
 from sharing_server.errors import Forbidden
 from sharing_server.policy.policy import Policy, Properties
@@ -35,11 +36,19 @@ def impact_of(before: ServerState, change: Change) -> list[Consequence]:
     for name, places in touched.items():
         if (old := before.shares.get(name)) is None:
             continue
+        if (new := after.shares.get(name)) is None:
+            found[_loss(f"the share {old.name}")].update(_holders(before, name))
+            continue
         for keys, holders in _holders_by_properties(before, name).items():
             properties = dict.fromkeys(keys, ("any",))
-            for text in _for_a_share(old, after.shares.get(name), places, properties, properties):
+            for text in _for_a_share(old, new, places, properties, properties):
                 found[text].update(holders)
-    return [Consequence(text, sorted(names)) for text, names in sorted(found.items())]
+    for location in listed_locations(change, after) - listed_locations(change, before):
+        for owner, schema in discoverers_of(after, location):
+            if owner.name.lower() not in touched:
+                text = f"{owner.name}.{schema.name} no longer discovers the table at {location}."
+                found[text].update(_holders(before, owner.name.lower()))
+    return [Consequence(text, sorted(names)) for text, names in sorted(found.items()) if names]
 
 
 def _for_a_recipient(before: ServerState, after: ServerState, name: str) -> Iterator[str]:
@@ -60,12 +69,18 @@ def _for_a_recipient(before: ServerState, after: ServerState, name: str) -> Iter
     ):
         networks = ", ".join(map(str, new.allowed_ips))
         yield f"Access ends from everywhere but {networks}." if networks else "All access ends."
+    if old.allowed_ips is not None and new.allowed_ips is None:
+        yield "Access is no longer limited to some addresses."
     left = {token.sha256: token for token in after.recipients[name].tokens}
     for token in filter(lambda each: each.is_live(), before.recipients[name].tokens):
         kept = left.get(token.sha256)
         if kept is None or kept.expires != token.expires:
             end = f"at {utc_text(kept.expires)}" if kept and kept.expires else "at once"
             yield f"The secret {token_id(token.sha256)} stops working {end}."
+
+
+def _holders(state: ServerState, share: str) -> list[str]:
+    return [*state.recipients.holders_of(share), *holders_in_the_config(state, share)]
 
 
 def _holders_by_properties(state: ServerState, share: str) -> dict[frozenset[str], list[str]]:
@@ -92,19 +107,18 @@ def holders_in_the_config(state: ServerState, share: str) -> dict[str, frozenset
 
 def _for_a_share(
     old: Share,
-    new: Share | None,
+    new: Share,
     places: Sequence[tuple[str, ...]],
     had: Properties,
     has: Properties,
 ) -> Iterator[str]:
     """`places` are the schemas and tables that may have changed."""
-    if new is None:
-        yield _loss(f"the share {old.name}")
-        return
     for schema, *table in filter(None, places):
         earlier, later = old.schemas.get(schema), new.schemas.get(schema)
-        if earlier and earlier.settings.discover and not later:
-            yield _loss(f"the tables that {old.name}.{earlier.name} discovers")
+        if earlier and earlier.settings.discover and not table:
+            first, second = (each.any_discovered() if each else None for each in (earlier, later))
+            if text := _for_a_table(first, _policy(first, had), second, _policy(second, has)):
+                yield text
         for name in table or {n for each in (earlier, later) if each for n in each.listed}:
             first, second = (each.known_table(name) if each else None for each in (earlier, later))
             if text := _for_a_table(first, _policy(first, had), second, _policy(second, has)):
@@ -123,13 +137,44 @@ def _for_a_table(
         return f"Streams of {old} stop, and its earlier versions can no longer be read."
     if (old.location, was.fingerprint) != (new.location, now.fingerprint):
         streams = " Its streams must start again from a snapshot." if was.history_shared else ""
-        return f"{old} gives other rows or columns, and reads under way fail.{streams}"
+        change = f"{old} gives other rows or columns, and reads under way fail."
+        return change + streams + _lifted(was, now)
     is_shorter = now.history_window is not None and (
         was.history_window is None or now.history_window < was.history_window
     )
     if was.history_shared and (is_shorter or now.start_version > was.start_version):
         return f"Less of the history of {old} is shared. A stream that is further behind fails."
     return None
+
+
+def _lifted(was: Policy, now: Policy) -> str:
+    """In words, the restrictions that are gone or have become others."""
+    old, new = was.redaction, now.redaction
+    hidden = {*old.hidden_columns} - {*new.hidden_columns}
+    if new.listed_columns:
+        added = {*new.listed_columns} - {*old.listed_columns} if old.listed_columns else set()
+        hidden = added | hidden.intersection(new.listed_columns)
+    filters = dict(was.partition_filter.allowed).items()
+    lifted = [
+        *(f"{name} is no longer hidden" for name in sorted(hidden)),
+        *(
+            ["unlisted columns are no longer hidden"]
+            if old.listed_columns and not new.listed_columns
+            else []
+        ),
+        *(
+            f"{name} loses the mask {mask}"
+            for name, mask in sorted({*old.masks.by_name} - {*new.masks.by_name})
+        ),
+        *(
+            f"other partitions of {c} are shared"
+            for c, v in filters
+            if dict(now.partition_filter.allowed).get(c) != v
+        ),
+        *(["the row filter is removed"] if old.row_filter and not new.row_filter else []),
+        *(["the window is removed"] if was.window and not now.window else []),
+    ]
+    return f" Take care: {'; '.join(lifted)}." if lifted else ""
 
 
 def _policy(table: SharedTable | None, properties: Properties) -> Policy | None:

@@ -14,6 +14,7 @@ from sharing_server.admin.views.recipients import RecipientView, recipient_etag
 from sharing_server.admin.views.view import editable_keys
 from sharing_server.config.document import Document
 from sharing_server.config.recipients import RecipientSettings, recipient_name
+from sharing_server.database.revision import Row
 from sharing_server.errors import ConfigError, NotFound
 
 
@@ -55,7 +56,17 @@ def ungrant(change: Change, name: str, shares: Sequence[str]) -> None:
 
 def delete_recipient(change: Change, name: str, only: Precondition = ALWAYS) -> None:
     only.require(f"The recipient {name}", recipient_etag(stored_recipient(change, name)))
+    change.sources.require_no_namesake("recipient", name.lower())
     store_recipient(change, name, None)
+
+
+def ungrant_from_all(change: Change, share: str) -> None:
+    """With one entry in the trail, as there may be tens of thousands."""
+    holders = sorted(change.revision.holders.get(share.lower()) or ())
+    documents = ((name, change.revision.recipients[name].without_share(share)) for name in holders)
+    change.store_rows([Row("recipient", *each) for each in documents])
+    if holders:
+        change.note("share.ungrant", share, {"recipients": holders}, {"recipients": []})
 
 
 def stored_recipient(change: Change, name: str) -> RecipientSettings:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from sharing_server.access.known_recipients import ending_by
+from sharing_server.access.known_recipients import replaced_at
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.credentials import (
     Credential,
@@ -62,6 +62,8 @@ def rotate(change: Change, name: str, rotation: Rotation) -> Credential:
     credential, values = Credential(name.lower(), secret, type, ends), earlier.as_values()
     replace_secrets(values, earlier.tokens, credential, rotation.grace)
     _require_room(name, len(values["tokens"]))
+    for entry in values["tokens"][:-1]:
+        entry["replaced"] = True
     store_recipient(change, name, values, "rotate")
     return credential
 
@@ -85,7 +87,7 @@ def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | 
     own_choice = known.self_rotation if known else False
     if not (known and (state.settings.self_rotation if own_choice is None else own_choice)):
         return "The provider has not allowed you to rotate your secret. Ask for a new invitation."
-    live = [token.sha256 for token in known.tokens if token.is_live()]
+    live = [token.sha256 for token in known.tokens if token.is_live() and not token.replaced]
     if live[-1:] != [recipient.secret_hash]:
         return "A newer secret has been issued, and only that one can be rotated."
     return None
@@ -106,7 +108,7 @@ def add_secret(
 ) -> None:
     """Also for a file's recipient. `ends` cuts other secrets short, by their hashes."""
     name, recipients, ends = credential.recipient, change.state.recipients, ends or {}
-    shortened = (ending_by(token, ends.get(token.sha256)) for token in recipients[name].tokens)
+    shortened = (replaced_at(token, ends.get(token.sha256)) for token in recipients[name].tokens)
     tokens = [*filter(TokenSettings.is_live, shortened)]
     tokens.append(TokenSettings.from_values(credential.entry(), None))
     _require_room(name, len(tokens))

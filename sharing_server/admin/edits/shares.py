@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from sharing_server.admin.edits.change import Change
-from sharing_server.admin.edits.recipients import ungrant
+from sharing_server.admin.edits.recipients import ungrant_from_all
 from sharing_server.admin.etags import ALWAYS, Precondition
 from sharing_server.admin.locations import allowed_location
 from sharing_server.admin.views.shares import (
@@ -59,12 +59,12 @@ def delete_share(change: Change, name: str, only: Precondition = ALWAYS) -> None
     """Its grants go too, or a later share of that name would go to the same recipients."""
     stored = _share(change, name)
     only.require(f"The share {name}", share_etag(stored))
+    change.sources.require_no_namesake("share", name.lower())
     for schema in sorted(stored.schemas):
         delete_schema(change, name, schema)
     change.store("share", (stored.settings.name,), stored.settings.as_values(), None)
-    if name.lower() not in change.state.shares:  # Or else a file has one of that name.
-        for holder in sorted(change.revision.holders.get(name.lower()) or ()):
-            ungrant(change, holder, [name])
+    if not change.is_rehearsal:  # Its holders lose it either way.
+        ungrant_from_all(change, stored.settings.name)
 
 
 def put_schema(
@@ -101,7 +101,10 @@ def put_table(
 ) -> bool:
     """Makes its schema as needed. True if it is new."""
     if schema.lower() not in _share(change, share).schemas:
-        put_schema(change, share, schema, {})
+        try:
+            put_schema(change, share, schema, {})
+        except ConfigError as error:
+            raise ConfigError(error.message.replace("name:", "schema:", 1), at=["schema"]) from None
     owner, stored = _share(change, share), _schema(change, share, schema)
     earlier = stored.tables.get(name.lower())
     only.require(f"The table {share}.{schema}.{name}", table_etag(earlier) if earlier else None)

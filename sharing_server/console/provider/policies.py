@@ -38,13 +38,14 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
     visit.require_changeable(current)
     source = await or_message(source_configuration(visit.state, shared))
     values = current.settings if current else {"location": str(shared.location)}
+    schema = visit.state.shares[shared.share.lower()].schemas.get(shared.schema.lower())
+    defaults = schema.settings.table_defaults.as_values() if schema else {}
     editor = PolicyForm(
-        values, None if isinstance(source, str) else source, shared.options.shares_history
+        values, defaults, None if isinstance(source, str) else source, shared.options.shares_history
     )
     names = (
         shared.names if current else (shared.share, form["schema"].strip(), form["name"].strip())
     )
-    schema = visit.state.shares[shared.share.lower()].schemas.get(shared.schema.lower())
 
     async def show(status: int, preview: Explanation | None = None) -> web.Response:
         return visit.render(
@@ -54,7 +55,7 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
             table=current,
             editor=editor,
             unreadable=source if isinstance(source, str) else None,
-            defaults=schema.settings.table_defaults.as_values() if schema else {},
+            defaults=defaults,
             holders=heapq.nsmallest(_SUGGESTED, visit.state.recipients.holders_of(shared.share)),
             preview=preview,
         )
@@ -73,8 +74,9 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
             except PolicyDoesNotFit as error:
                 raise ConfigError(error.detail) from None
 
+    form.start_from(editor.fields())
     if visit.request.method != "POST":
-        form.fields = editor.fields() | {"schema": shared.schema, "name": shared.name}
+        form.fields |= {"schema": shared.schema, "name": shared.name}
         form.fields["etag"] = current.etag if current and not current.discovered else ""
         return await show(200)
     if is_preview := bool(form.fields.pop("preview", "")):

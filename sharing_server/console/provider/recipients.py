@@ -133,8 +133,9 @@ async def edit_recipient(visit: ConsoleVisit) -> web.Response:
             change, name, with_changes(values, before, form, readers), visit.precondition
         )
 
+    form.start_from(before)
     if visit.request.method != "POST":
-        form.fields = before | {"etag": current.etag if current else ""}
+        form.fields["etag"] = current.etag if current else ""
         return await show(200)
     done = "saved" if current else "created"
     return await visit.submit(

@@ -50,8 +50,9 @@ async def edit_share(visit: ConsoleVisit) -> web.Response:
     async def show(status: int) -> web.Response:
         return visit.render("edit_share", status, share=current)
 
+    visit.form.start_from(before)
     if visit.request.method != "POST":
-        visit.form.fields = before | {"etag": current.etag if current else ""}
+        visit.form.fields["etag"] = current.etag if current else ""
         return await show(200)
     changed = with_changes(values, before, visit.form, _FIELDS)
     return await visit.submit(
@@ -98,10 +99,7 @@ async def add_tables(visit: ConsoleVisit) -> web.Response:
     def add(change: Change) -> None:
         if not (locations := form.ticked("table-")):
             raise ConfigError("Tick at least one table.")
-        if not re.fullmatch(r"[^\s./]+", schema := form["schema"].strip()):
-            raise ConfigError(
-                "A schema needs a name without spaces, periods or slashes.", at=["schema"]
-            )
+        schema = form["schema"].strip()
         for location in locations:
             values = {"location": location} | (
                 {"historyShared": True} if form["historyShared"] else {}

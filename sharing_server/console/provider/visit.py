@@ -14,6 +14,7 @@ from sharing_server.admin.views.shares import ShareViews
 from sharing_server.admin.views.view import View
 from sharing_server.api.admin.app import for_admins
 from sharing_server.api.admin.operations import Call
+from sharing_server.api.bodies import LARGEST_BODY_BYTES
 from sharing_server.api.context import administration_of, event_of
 from sharing_server.console.visit import SignInNeeded, Visit
 from sharing_server.errors import Conflict, PreconditionFailed, SharingError
@@ -33,6 +34,11 @@ class ConsoleVisit(Visit):
     @property
     def public_url(self) -> str | None:
         return self.state.settings.admin.public_url
+
+    @property
+    def largest_form(self) -> int:
+        """A policy has a field for each column."""
+        return LARGEST_BODY_BYTES if self.admin else super().largest_form
 
     @property
     def administration(self) -> Administration:

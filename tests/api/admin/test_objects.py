@@ -1,6 +1,7 @@
 """Shares, tables and recipients through the admin API, as recipients then find them."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -274,3 +275,25 @@ def test_bad_bodies(administered, body):
         f"{admin.url}/shares/x", body, headers={"Authorization": f"Bearer {ADMIN}"}
     )
     assert reply.status_code == (413 if len(body) > 1 << 20 else 400) and reply.json()["message"]
+
+
+def test_a_table_is_not_shared_by_no_longer_listing_it(administered):
+    server, acme = administered.serve_sales()
+    admin, lake = server.admin, administered.folder / "lake"
+    people = shutil.copytree(administered.log.root, lake / "crm/people")
+    admin.put(
+        "/shares/private",
+        schemas=[{"name": "d", "tables": [{"name": "p", "location": str(people)}]}],
+    )
+    admin.put("/shares/sales/schemas/found", discover=str(lake))
+    assert acme.version("sales.found.crm_people").status == 404
+    for method, path, body in (
+        ("DELETE", "/shares/private", None),
+        ("DELETE", table_path("private.d.p"), None),
+        ("PUT", "/shares/private", {"schemas": []}),
+        ("PUT", table_path("private.d.p"), {"location": str(lake / "other")}),
+    ):
+        assert "sales.found would then discover" in admin.refusal(409, method, path, body)
+    admin.put(table_path("sales.eu.too"), location=str(people))
+    admin.delete("/shares/private")
+    assert acme.version("sales.found.crm_people").status == 404

@@ -96,6 +96,10 @@ def test_a_recipient_rotates_its_own_secret_where_allowed(administered):
         third = rotate(second, grace="0").json()["bearerToken"]
         statuses = [server.with_token(each).get("/shares").status for each in (old, second, third)]
         assert statuses == [200, 401, 200]
+    server.admin.delete(
+        f"/recipients/acme/secrets/{server.admin.get('/recipients/acme')['secrets'][-1]['id']}"
+    )
+    assert rotate(acme.token).status_code == 403  # It is the newest again, but has been replaced.
     token = server.admin.onboard("fixed", selfRotation=False)
     assert rotate(token).status_code == 403
 
@@ -146,3 +150,17 @@ def test_the_recipient_commands_on_a_running_server(administered):
     assert "not valid" in command("remove", "globex", token="wrong").log
     assert command("remove", "globex").status == 0
     server.admin.refusal(404, "GET", "/recipients/globex")
+
+
+def test_a_removed_file_leaves_nothing_to_a_namesake(administered):
+    (administered.folder / "recipients").mkdir()
+    (file := administered.folder / "recipients/hand.yaml").write_text("version: 1\nshares: [s]")
+    server = administered.serve()
+    used, unused = (server.admin.post("/recipients/hand/invitations")["url"] for _ in range(2))
+    old = server.with_token(requests.post(used).json()["bearerToken"])
+    assert administered.recipient("remove", "hand").status == 0
+    file.write_text("version: 1\nshares: [other]")
+    eventually(
+        lambda: server.admin.request("GET", "/recipients/hand").json().get("shares") == ["other"]
+    )
+    assert (old.get("/shares").status, requests.post(unused).status_code) == (401, 410)

@@ -1,0 +1,103 @@
+"""The part of the policy editor that says what becomes of each column."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+
+from sharing_server.config.document import Document
+from sharing_server.console.forms import Fields, Form, field_name
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.errors import ConfigError
+from sharing_server.policy.column_names import dotted_names, leaves_named_by
+from sharing_server.policy.masks import masks_for
+
+SHOWN, HIDDEN = "shown", "hidden"
+COLUMN_KEYS = ("columns", "hideColumns", "maskColumns")
+
+
+@dataclass(frozen=True)
+class ColumnField:
+    """The field of one column."""
+
+    field: str
+    name: str
+    type: str
+    choices: list[str]
+    inherited: str
+    """What the schema's defaults make of it."""
+
+
+class ColumnForm:
+    """Turns `columns`, `hideColumns` and `maskColumns` into a choice for each column, and back."""
+
+    def __init__(self, values: Document, defaults: Document, source: TableConfiguration) -> None:
+        self._values, self._named_by = values, cache(partial(leaves_named_by, configuration=source))
+        self._fates: dict[str, str] = {}
+        self.columns = []
+        for name, column in dotted_names(source.schema.columns):
+            fate = self._fates[name] = self._fate(name, values)
+            choices = [*dict.fromkeys([SHOWN, HIDDEN, *masks_for(column), fate])]
+            inherited = self._fate(name, defaults)
+            self.columns.append(
+                ColumnField(field_name("column", name), name, column.type_text, choices, inherited)
+            )
+        self.strays = {
+            field_name("stray", f"{key} {entry}"): (key, entry)
+            for key in COLUMN_KEYS
+            for entry in values.get(key, ())
+            if not self._named_by(entry)
+        }
+        """Entries that name no column, as after a rename. Only an admin may drop them."""
+
+    def fields(self) -> Fields:
+        fields = {column.field: self._fates[column.name] for column in self.columns}
+        return (
+            fields
+            | dict.fromkeys(self.strays, "")
+            | {"onlyListed": "on" * ("columns" in self._values)}
+        )
+
+    def values(self, form: Form) -> Document:
+        """An entry for a whole struct stays while it still holds, as it covers later fields too."""
+        is_listing = bool(form["onlyListed"])
+        dropped = {stray for field, stray in self.strays.items() if form[field]}
+        fates = {
+            # One that the table has gained since the form was shown has no field.
+            column.name: form.fields.get(
+                column.field, HIDDEN if is_listing else self._fates[column.name]
+            )
+            for column in self.columns
+        }
+
+        def entries(
+            key: str, earlier: Iterable[str], wanted: set[str], adds: bool = True
+        ) -> list[str]:
+            kept = [e for e in earlier if self._named_by(e) <= wanted and (key, e) not in dropped]
+            covered = set[str]().union(*map(self._named_by, kept))
+            return [*kept, *(name for name in fates if adds and name in wanted - covered)]
+
+        def having(fate: str) -> set[str]:
+            return {name for name in fates if fates[name] == fate}
+
+        if not (visible := fates.keys() - having(HIDDEN)):
+            raise ConfigError("Leave at least one column to share.", at=["columns"])
+        listed, hidden, masks = (self._values.get(key, {}) for key in COLUMN_KEYS)
+        return {
+            "columns": entries("columns", listed, visible) if is_listing else [],
+            "hideColumns": entries("hideColumns", hidden, having(HIDDEN), adds=not is_listing),
+            "maskColumns": {
+                name: mask
+                for mask in sorted({*fates.values(), *masks.values()} - {SHOWN, HIDDEN})
+                for name in entries(
+                    "maskColumns", (key for key in masks if masks[key] == mask), having(mask)
+                )
+            },
+        }
+
+    def _fate(self, name: str, keys: Document) -> str:
+        def naming(key: str) -> list[str]:
+            return [entry for entry in keys.get(key, ()) if name in self._named_by(entry)]
+
+        if naming("hideColumns") or ("columns" in keys and not naming("columns")):
+            return HIDDEN
+        return next((keys["maskColumns"][entry] for entry in naming("maskColumns")), SHOWN)
