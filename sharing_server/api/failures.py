@@ -1,5 +1,6 @@
 """Turns every failure into the protocol's error body, with an id that is also in the log."""
 
+import errno
 import logging
 
 import orjson
@@ -80,7 +81,9 @@ def explained(failure: Exception) -> tuple[SharingError, int]:
             return InvalidRequest(failure.message), InvalidRequest.status
         case SharingError():
             return failure, failure.status
-        case MemoryError():
+        case (
+            MemoryError() | OSError(errno=errno.ENOSPC | errno.EFBIG | errno.EDQUOT | errno.EMFILE)
+        ):
             return OutOfResources(failure), OutOfResources.status
         case web.HTTPNotFound():
             return NotFound("There is no such route. Check the endpoint in the profile file."), 404

@@ -13,6 +13,7 @@ from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.delta.actions.keys import FOREIGN_MARK, foreign_prefix, name_of
 from sharing_server.errors import BrokenTable
 from sharing_server.policy.confinement import require_outside_logs
+from sharing_server.rewrite.faults import explained
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.storage.local import LocalFolder
 from sharing_server.turns import turn
@@ -60,7 +61,7 @@ async def fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterato
             yield original
         await folder.read(file, 0, 0)  # Fails if the file has changed meanwhile.
         return
-    with scratch_file(scratch) as download:
+    with explained(file.name), scratch_file(scratch) as download:  # Closing it writes, too.
         for start in range(0, file.size, _PIECE_BYTES):
             piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
             await asyncio.to_thread(download.write, piece)

@@ -14,8 +14,11 @@ if __name__ == "__main__":
         try:
             soak.run(faults)
         finally:
-            print(f"{soak.faults.total()} faults: {dict(soak.faults)}")
-            print(f"{soak.outcomes.total()} reads: {dict(soak.outcomes)}")
+            print(f"{soak.faults.total():,} faults: {dict(soak.faults)}")
+            print(f"The writer: {dict(soak.writer.done)}\nThe admin: {dict(soak.admin.done)}")
+            for reader, outcomes in soak.outcomes.items():
+                print(f"{reader}: {dict(outcomes)}")
     print(f"Every stream and the mirror ended equal to version {soak.writer.published}.")
     for name, (early, late) in soak.growth().items():
         print(f"{name}: {early:g} in the second quarter, {late:g} in the last")
+    soak.require_flat()

@@ -1,73 +1,99 @@
-"""Two replicas, MinIO behind a proxy, and the faults that can befall them."""
+"""Two replicas on PostgreSQL, and on MinIO behind a proxy."""
 
 import itertools
-import time
-from contextlib import ExitStack
+import os
+import re
+import subprocess
+from contextlib import ExitStack, suppress
+from functools import partial
 
+import requests
 import yaml
 
 from sharing_server.atomic_files import write_atomically
-from tests.soak.readers import FILTER
 from tests.soak.writer import LOCATION
+from tests.support.administered import ADMIN, AdminApi
+from tests.support.clock import offset_from
 from tests.support.minio import KEY, SECRET, Minio, free_port
+from tests.support.postgres import Postgres
 from tests.support.servers import TOKEN, Caller, Server, config_of
 from tests.support.store_proxy import StoreProxy
 
-FAULTS = {"drop": 4, "delay": 3, "truncate": 4, "throttle": 3, "reload": 3, "kill": 2, "stop": 1}
-"""How often each happens."""
+FILTER = "n < 50"
+
+
+def _prepare(clock, bug):
+    offset_from(clock)
+    # Through another process, the log is kept also while this one cannot write to files.
+    os.dup2(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=2).stdin.fileno(), 2)
+    if bug:
+        bug()
 
 
 class Replica:
-    def __init__(self, folder, is_victim, prepare):
+    def __init__(self, folder, is_victim, bug):
         """Only the victim is ever killed, so that whatever the other leaks adds up."""
-        self.is_victim, self.port = is_victim, free_port()
-        self.config = folder / f"{self.port}.yaml"
+        self.is_victim, self.port, self.admin_port = is_victim, free_port(), free_port()
+        self.config, self.state = folder / f"{self.port}.yaml", folder / f"state-{self.port}"
+        self.clock = folder / f"{self.port}.clock"
         self.caller = Caller(f"http://127.0.0.1:{self.port}/delta-sharing", TOKEN, folder)
-        self._prepare = prepare
+        self._prepare = partial(_prepare, self.clock, bug)
+        self.step_clock(0)
 
     def start(self):
         self.server = Server(["serve", "-c", self.config], self.config.parent, None, self._prepare)
+        self.admin = AdminApi(self.server)
 
     def kill(self):
         self.server.kill()
-        assert "Traceback" not in self.server.log, self.server.log[-5000:]
+        _, found, rest = self.server.log.partition("Traceback")
+        assert not found, rest[:5000]
+
+    def step_clock(self, seconds):
+        write_atomically(self.clock, str(seconds))
+
+    def metric(self, name):
+        text = requests.get(f"http://127.0.0.1:{self.port + 1}/metrics").text
+        return float(re.search(f"^{name} (.*)", text, re.MULTILINE)[1])
+
+    def state_bytes(self):
+        """Without the audit log, which is meant to grow."""
+        total = 0
+        for folder, _, names in os.walk(self.state):
+            for name in set(names) - {"audit.jsonl"}:
+                with suppress(FileNotFoundError):
+                    total += os.path.getsize(os.path.join(folder, name))
+        return total
 
 
 class Cluster(ExitStack):
-    def __init__(self, folder, prepare):
+    def __init__(self, folder, bug):
         super().__init__()
         self.minio = Minio(folder)
         self.callback(self.minio.stop)
         self.proxy = StoreProxy(self.minio.endpoint)
         self.callback(self.proxy.stop)
-        self.replicas = [Replica(folder, is_victim, prepare) for is_victim in (False, True)]
+        self.postgres = Postgres()
+        self.callback(self.postgres.remove)
+        self.outages = []
+        """When the database stopped, and when it was back."""
+        self.replicas = [Replica(folder, is_victim, bug) for is_victim in (False, True)]
         self.survivor, self.victim = self.replicas
-        self._edits = itertools.count()
-        self._configure()
+        self._edits, self._database, self._copies = (
+            itertools.count(),
+            self.postgres.new_database(),
+            folder / "data/lake/copies",
+        )
+        self.configure()
         for replica in self.replicas:
             replica.start()
             self.callback(replica.kill)
 
-    def suffer(self, fault, seconds):
-        if fault == "kill":
-            self.victim.kill()
-        elif fault == "stop":
-            self.minio.stop()
-        elif fault == "reload":
-            self._configure()
-            seconds = 1  # For the edit to apply.
-        elif fault == "delay":
-            self.proxy.latency = seconds / 2
-        else:
-            self.proxy.fault = fault
-        time.sleep(seconds)
-        self.proxy.fault, self.proxy.latency = None, 0
-        if fault == "kill":
-            self.victim.start()
-        elif fault == "stop":
-            self.minio.start()
+    def copies(self):
+        """MinIO keeps a folder for each object."""
+        return sum("xl.meta" in names for _, _, names in os.walk(self._copies))
 
-    def _configure(self):
+    def configure(self):
         """Every fourth edit is to `storage`, after which a replica loads everything anew."""
         edit = next(self._edits)
         store = {
@@ -80,16 +106,24 @@ class Cluster(ExitStack):
             {"prefix": f"s3://unused-{edit // 4}", **store},
         ]
         tables = {"whole": LOCATION, "part": {"location": LOCATION, "rowFilter": FILTER}}
+        admin = {
+            "tokens": [{"name": "soak", "token": ADMIN, "role": "admin"}],
+            "allowedLocations": LOCATION,
+        }
         for replica in self.replicas:
             config = config_of(
                 tables,
                 port=replica.port,
                 metricsPort=replica.port + 1,
-                stateDir=f"state-{replica.port}",
+                admin=admin | {"port": replica.admin_port},
+                database=self._database,
+                stateDir=str(replica.state),
                 signingKeys=["k" * 32],
                 storage=storage,
                 rewriteLocation="s3://lake/copies",
                 cacheBytes=(1 << 20) + edit,
+                indexBytes=256 << 10,
                 watchIntervalSeconds=0.05,
+                limits={"unauthenticatedPerSecond": 1000},
             )
             write_atomically(replica.config, yaml.safe_dump(config))

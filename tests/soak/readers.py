@@ -1,116 +1,134 @@
-"""Recipients that check every answer. A step ends well, or in TryAgain, or in an AssertionError."""
+"""Recipients that hold every answer to the model. A step gives its outcome, or fails."""
 
-import io
-import json
+import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import suppress
 
-import pyarrow.parquet as pq
-import requests
+from deltalake.exceptions import DeltaError
 
-from tests.soak.writer import bag
-from tests.support.servers import DELTA, PARQUET, pages
+from tests.soak.admin import TABLE, under
+from tests.soak.doors import CUT, Doors, Refused
+from tests.support.rows import deltalake_rows
+from tests.support.servers import TOKEN
 
-FILTER = "n < 50"
+RIGHT = "right"
 _SIGNS = {"add": 1, "insert": 1, "update_postimage": 1}
 
 
-class TryAgain(Exception):
-    """The request failed, and said so."""
-
-
 class Reader:
-    def __init__(self, replicas, writer, random, table):
-        self.replicas, self.writer, self.random, self.table = replicas, writer, random, table
+    def __init__(self, soak, name):
+        self.name, self.random = name, soak.random(name)
+        self.replicas, self.writer, self.admin = soak.cluster.replicas, soak.writer, soak.admin
 
-    def expected(self, version):
-        rows = self.writer.truth[version]
-        return rows if self.table == "whole" else Counter(row for row in rows if row[1] < 50)
-
-    def ask(self, route, *arguments, oldest=None, **fields):
-        """Of any replica. `oldest` is the oldest version that the request needs."""
-        replica = self.random.choice(self.replicas)
-        with _may_be_cut(replica.is_victim):
-            answer = getattr(replica.caller, route)(self.table, *arguments, **fields)
-        if answer.status == 200:
-            return answer
-        error = answer.lines[0]
-        assert error["errorCode"] and error["requestId"] in error["message"], answer.text
-        is_gone = oldest is not None and oldest <= self.writer.oldest
-        if answer.status == 400 and is_gone and "no longer in the table's log" in answer.text:
-            raise TryAgain("400, cleaned up")
-        assert answer.status == 503, f"a passing fault was taken for a lasting one: {answer.text}"
-        raise TryAgain("503")
-
-    def all_pages(self, route, **fields):
-        format = self.random.choice([PARQUET, DELTA])
-        if (size := self.random.choice([None, 2, 5])) is None:
-            return [self.ask(route, format, **fields)]
-        return pages(lambda **more: self.ask(route, format, **more), maxFiles=size, **fields)
-
-    def download(self, file):
-        with _may_be_cut(True):
-            reply = requests.get(file["url"], timeout=60)
-        if reply.status_code == 503:
-            raise TryAgain("503")
-        assert reply.status_code == 200, reply.text
-        assert len(reply.content) == file["size"], "a file arrived short, and nothing said so"
-        return pq.read_table(io.BytesIO(reply.content))
+    def excuse(self, refusal, start, oldest):
+        """Why a recipient that has access may be refused. `oldest` is the first version needed."""
+        if refusal.status in (CUT, 503):
+            return str(refusal.status)
+        if refusal.status in (400, 404) and oldest <= self.writer.oldest:
+            return "cleaned up"
+        if refusal.status == 404 and any(end > start for _, end in self.admin.purges[-9:]):
+            return "purged"
+        raise AssertionError(
+            f"{self.name}: refused for no lasting cause: {refusal.status} {refusal.text}"
+        )
 
 
 class SnapshotReader(Reader):
-    def step(self):
-        latest = self.writer.published
-        version = self.random.choice([None, None, max(0, latest - self.random.randrange(45))])
-        least_id = self.random.choice([0, max(self.writer.truth[latest])[0] - 20])
-        hints = [f"id >= {least_id}"] if least_id else None
-        oldest = latest if version is None else version
-        answers = self.all_pages("query", version=version, predicateHints=hints, oldest=oldest)
+    """The tenant, whose secret, grant and policy keep changing. Its name is that of a door."""
 
-        (named,) = {answer.version for answer in answers}
-        assert version in (None, named), f"version {named} was given for {version}"
-        assert named >= oldest, f"stale: version {named} was given after {latest} had landed"
-        rows = sum((bag(self.download(f)) for a in answers for f in a.files), Counter())
-        expected = self.expected(named)
-        wanted = Counter(row for row in expected if row[0] >= least_id)
-        assert wanted <= rows <= expected, f"wrong rows at version {named}"
+    def step(self):
+        start, landed, random = time.monotonic(), self.writer.published, self.random
+        tokens = [*dict.fromkeys(each.token for each in self.admin.timeline[-9:])]
+        token = random.choice(tokens[-2:] if random.random() < 0.2 else tokens[-1:])
+        version, hints, least_id = None, {}, 0
+        if self.name in ("sharing", "export") and random.random() < 0.3:
+            version = max(1, landed - random.randrange(45))
+        if self.name == "sharing" and random.random() < 0.3:
+            least_id = max(self.writer.truth[landed])[0] - 20
+            hints = {"predicateHints": [f"id >= {least_id}"]}
+        oldest = landed if version is None else version
+        try:
+            named, rows = getattr(Doors(self.replicas, random, token, TABLE), self.name)(
+                version, **hints
+            )
+        except Refused as refusal:
+            possible = self.admin.possible(start)
+            if refusal.status in (400, 401, 403, 404, 416) and (
+                possible[1:] or not self._opens(possible[0], token)
+            ):
+                return "access ended or changed"
+            return self.excuse(refusal, start, oldest)
+
+        assert version in (None, named), f"{self.name}: version {named} was given for {version}"
+        assert named >= oldest, f"{self.name}: stale: version {named} after {landed} had landed"
+        policies = {each.policy for each in self.admin.possible(start) if self._opens(each, token)}
+        assert policies, f"{self.name}: a leak: a revoked recipient read after the stated delay"
+        for expected in (under(policy, self.writer.truth[named]) for policy in policies):
+            if Counter(row for row in expected if row[0] >= least_id) <= rows <= expected:
+                return RIGHT
+        raise AssertionError(f"{self.name}: wrong rows at version {named} under {policies}: {rows}")
+
+    def _opens(self, access, token):
+        return access.is_granted and access.token == token
 
 
 class StreamReader(Reader):
-    """Follows the change feed, or with the route `query` the files that come and go."""
+    """Follows the change feed, or with the method `query` the files that come and go."""
 
-    def __init__(self, route, *arguments):
-        super().__init__(*arguments)
-        self.route, self.version, self.rows = route, -1, Counter()
+    def __init__(self, soak, method, table):
+        super().__init__(soak, f"{method} of {table}")
+        self.method, self.table, self.version, self.rows = method, table, -1, Counter()
+        self.doors = Doors(self.replicas, self.random, TOKEN, table)
 
     def step(self):
-        landed, first = self.writer.published, self.version + 1
-        waiting = {"waitAfterVersion": self.version, "timeoutSeconds": 0.3}
-        latest = self.ask("version", **self.random.choice([{}, waiting])).version
+        start, first = time.monotonic(), self.version + 1
+        try:
+            self._read_from(first)
+        except Refused as refusal:
+            return self.excuse(refusal, start, float("inf"))
+        return RIGHT
+
+    def _read_from(self, first):
+        landed, waiting = (
+            self.writer.published,
+            {"waitAfterVersion": self.version, "timeoutSeconds": 0.3},
+        )
+        latest = self.doors.ask("version", self.table, **self.random.choice([{}, waiting])).version
         assert latest >= landed, f"stale: version {latest} was given after {landed} had landed"
         if (last := min(latest, first + self.random.randrange(20))) < first:
             return
-        answers = self.all_pages(self.route, startingVersion=first, endingVersion=last)
+        answers = self.doors.all_pages(self.method, startingVersion=first, endingVersion=last)
         files = [file for answer in answers for file in answer.files]
         assert all(first <= file["version"] <= last for file in files), "a stray version"
-
-        rows = self.rows.copy()
         for version in range(first, last + 1):
+            rows = self.rows.copy()
             for file in (file for file in files if file["version"] == version):
-                self._apply(file, rows)
-            assert rows == self.expected(version), f"wrong rows in the changes of {version}"
-        self.version, self.rows = last, +rows
+                for row in self.doors.rows_in(file).to_pylist():
+                    kind = row["_change_type"] if file["kind"] == "cdc" else file["kind"]
+                    rows[row["id"], row["n"]] += _SIGNS.get(kind, -1)
+            expected = under(
+                "whole" if self.table == "whole" else "low", self.writer.truth[version]
+            )
+            assert rows == expected, f"{self.name}: wrong rows in the changes of {version}"
+            self.version, self.rows = version, +rows
 
-    def _apply(self, file, rows):
-        for row in self.download(file).to_pylist():
-            kind = row["_change_type"] if file["kind"] == "cdc" else file["kind"]
-            rows[row["id"], row["n"]] += _SIGNS.get(kind, -1)
+
+class MirrorReader(Reader):
+    """What `follow` keeps is always one version of the table, and never goes back."""
+
+    def __init__(self, soak, folder):
+        super().__init__(soak, "follow")
+        self.folder, self.version = folder, 0
+
+    def step(self):
+        time.sleep(1)
+        with suppress(DeltaError):  # There is no table yet.
+            rows = rows_in(self.folder)
+            assert rows in self.writer.truth[self.version :], f"wrong rows in the mirror: {rows}"
+            self.version = self.writer.truth.index(rows, self.version)
+            return RIGHT
+        return "not begun"
 
 
-@contextmanager
-def _may_be_cut(is_excused):
-    try:
-        yield
-    except (requests.RequestException, json.JSONDecodeError) as error:
-        assert is_excused, f"a running replica gave no answer: {error!r}"
-        raise TryAgain("cut") from None
+def rows_in(folder):
+    return Counter((row["id"], row["n"]) for row in deltalake_rows(folder))

@@ -3,26 +3,32 @@
 import pytest
 
 from tests.soak import bugs
-from tests.soak.cluster import FAULTS
-from tests.soak.run import Soak
+from tests.soak.run import DOORS, Soak
 
 
 def test_answers_stay_right_through_faults(tmp_path):
     soak = Soak(tmp_path, seed=1)
-    soak.run(faults=50)
-    assert soak.faults.keys() == FAULTS.keys()
-    assert soak.outcomes["right"] > 50
-    assert soak.outcomes["503"]
+    soak.run(faults=400)
+    soak.require_flat("open files", "tasks")  # The rest takes minutes to level off.
+    assert soak.faults.keys() >= {"kill", "stopped database", "full disk", "damaged index"}
+    assert all(soak.outcomes[door]["right"] for door in (*DOORS, "follow"))
 
 
 @pytest.mark.parametrize(
-    ("bug", "faults", "complaint"),
+    ("bug", "complaint"),
     [
-        (bugs.trust_the_last_head_when_storage_fails, 200, "stale|does not exist yet"),
-        (bugs.skip_a_commit_when_catching_up, 200, "wrong rows"),
-        (bugs.leak_files_with_each_request, 20, "open files grew"),
+        (bugs.trust_the_last_head_when_storage_fails, "stale|does not exist yet"),
+        (bugs.skip_a_commit_when_catching_up, "wrong rows"),
+        (bugs.remember_secrets_for_ever, "a leak"),
+        (bugs.acknowledge_changes_of_policy_without_storing_them, "was lost|wrong rows"),
     ],
 )
-def test_a_planted_bug_is_caught(tmp_path, bug, faults, complaint):
+def test_a_planted_bug_is_caught(tmp_path, bug, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        Soak(tmp_path, seed=1, prepare=bug).run(faults)
+        Soak(tmp_path, seed=1, bug=bug).run(faults=3000)
+
+
+def test_a_planted_leak_of_descriptors_is_caught(tmp_path):
+    (soak := Soak(tmp_path, seed=1, bug=bugs.leak_files_with_each_request)).run(faults=80)
+    with pytest.raises(AssertionError, match="open files grew"):
+        soak.require_flat("open files")

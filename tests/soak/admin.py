@@ -1,0 +1,142 @@
+"""An admin who keeps changing one recipient's access, and knows what may be in force when."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import requests
+
+from sharing_server.tokens.secrets import new_secret, secret_hash
+from tests.soak.writer import LOCATION
+from tests.support.administered import table_path
+
+TABLE = "moving.d.t"
+STATED_DELAY_SECONDS = 2
+HIDDEN = "hidden"
+POLICIES = {
+    "whole": ({}, lambda id, n: (id, n)),
+    "low": ({"rowFilter": "n < 50"}, lambda id, n: n < 50 and (id, n)),
+    "high": ({"rowFilter": "n >= 50"}, lambda id, n: n >= 50 and (id, n)),
+    "hidden": ({"hideColumns": "n"}, lambda id, n: (id, HIDDEN)),
+    "blank": ({"maskColumns": {"n": "blank"}}, lambda id, n: (id, None)),
+}
+"""Each one's keys, and what it makes of a row."""
+
+
+def under(policy, rows):
+    return Counter(filter(None, (POLICIES[policy][1](*row) for row in rows)))
+
+
+@dataclass
+class Access:
+    """What one change left the tenant with. Times are the monotonic clock's."""
+
+    token: str
+    is_granted: bool
+    policy: str
+    sent: float = -math.inf
+    acknowledged: float = math.inf
+
+
+class Admin:
+    def __init__(self, cluster, random):
+        self._cluster, self._random = cluster, random
+        self.done, self.purges = Counter(), []
+        first, api = Access(new_secret(), True, "whole"), cluster.survivor.admin
+        api.put("/shares/moving")
+        api.put(table_path(TABLE), **self._table(first))
+        api.put("/recipients/tenant", shares=["moving"])
+        api.post("/recipients/tenant/rotate", secret=first.token)
+        self.timeline = [replace(first, acknowledged=time.monotonic())]
+        self._require_everywhere()
+
+    def possible(self, start):
+        """All that may have been in force on some replica at some time since then."""
+        found = []
+        for access in reversed(self.timeline[:]):
+            found.append(access)
+            if self._deadline(access) < start:
+                return found
+        return found
+
+    def step(self):
+        now = self.timeline[-1]
+        kind = (
+            self._random.choice(["policy", "policy", "revoke", "rotate", "purge"])
+            if now.is_granted
+            else "grant"
+        )
+        self.done[kind] += 1
+        if kind == "purge":
+            return self._purge()
+        change = {
+            "policy": {"policy": self._random.choice(sorted(POLICIES.keys() - {now.policy}))},
+            "rotate": {"token": new_secret()},
+        }.get(kind, {"is_granted": kind == "grant"})
+        self.timeline.append(
+            new := replace(now, **change, sent=time.monotonic(), acknowledged=math.inf)
+        )
+        if kind == "policy":
+            self._insist("PUT", table_path(TABLE), self._table(new))
+        elif kind == "rotate":
+            self._insist("POST", "/recipients/tenant/rotate", {"secret": new.token, "grace": 0})
+        else:
+            self._insist("PUT", "/recipients/tenant", {"shares": ["moving"] * new.is_granted})
+        new.acknowledged = time.monotonic()
+        self._require_everywhere()
+        # A change that is soon undone would not show whether it holds after the stated delay.
+        time.sleep(self._random.choice([0, 1, 4, 8]))
+
+    def _purge(self):
+        self.purges.append(span := [time.monotonic(), math.inf])
+        self._insist("POST", f"{table_path(TABLE)}/purge", None)
+        span[1] = time.monotonic()
+
+    def _deadline(self, access):
+        """No replica can learn of a change while the database is away."""
+        deadline = access.acknowledged + STATED_DELAY_SECONDS
+        for stopped, back in self._cluster.outages[:]:
+            if stopped <= deadline and back >= access.sent:
+                deadline = max(deadline, back + STATED_DELAY_SECONDS)
+        return deadline
+
+    def _insist(self, method, path, body):
+        """A change that got no answer may have been stored, so it is repeated until one comes."""
+        while True:
+            reply = self._ask(self._random.choice(self._cluster.replicas), method, path, body)
+            if reply is not None and reply.status_code != 503:
+                assert reply.ok or "has that secret already" in reply.text, reply.text
+                return
+            time.sleep(0.1)
+
+    def _require_everywhere(self):
+        access = self.timeline[-1]
+        wanted = access.policy, access.is_granted, [secret_hash(access.token)[:12]]
+        for replica in self._cluster.replicas:
+            while True:
+                asked = time.monotonic()
+                replies = [
+                    self._ask(replica, "GET", path)
+                    for path in (table_path(TABLE), "/recipients/tenant")
+                ]
+                if all(replies):
+                    table, tenant = (reply.json() for reply in replies)
+                    if (
+                        table["comment"],
+                        bool(tenant["shares"]),
+                        [s["id"] for s in tenant["secrets"]],
+                    ) == wanted:
+                        break
+                    assert asked < self._deadline(access), "an acknowledged change was lost"
+                time.sleep(0.1)
+
+    def _ask(self, replica, *request):
+        try:
+            return replica.admin.request(*request)
+        except requests.RequestException:
+            assert replica.is_victim, "a running replica gave no answer"
+
+    def _table(self, access):
+        keys = {"location": LOCATION, "comment": access.policy, "historyShared": True}
+        return keys | POLICIES[access.policy][0]
