@@ -5,7 +5,17 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks import doors, following, load, policies, queries, rewriting, scale, tenants
+from benchmarks import (
+    administration,
+    doors,
+    following,
+    load,
+    policies,
+    queries,
+    rewriting,
+    scale,
+    tenants,
+)
 from benchmarks.bench import Bench
 from benchmarks.report import HEADER, chart
 
@@ -17,7 +27,7 @@ BENCHMARKS = {
         *(scale.ten_million_files, scale.workers, scale.small_cache, scale.paging),
         *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
         *(rewriting.rewriting, policies.policies),
-        *(doors.manifests, doors.gateway_scan),
+        *(doors.manifests, doors.gateway_scan, administration.administration),
         *(following.mirroring, following.reading, following.commit_latency),
     )
 }

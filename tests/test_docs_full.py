@@ -23,7 +23,11 @@ from tests.support.processes import Command, eventually, run
 
 def commands_in(page):
     lines = (line for example in examples(page, "sh") for line in example.splitlines())
-    found = (shlex.split(line, comments=True) for line in lines)
+    found = (
+        shlex.split(line.partition(" > ")[0], comments=True)
+        for line in lines
+        if "sharing-server " in line
+    )
     return [words[1:] for words in found if words and words[0].endswith("sharing-server")]
 
 
@@ -32,7 +36,7 @@ def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https:)([^)]+)\)", (PROJECT / page).read_text()):
         name, _, anchor = target.partition("#")
         path = (PROJECT / page).parent / name if name else PROJECT / page
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        headings = re.findall(r"^#+ (.*)", path.read_text(errors="replace"), re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert anchor in ("", *anchors), target
 
@@ -41,6 +45,8 @@ def test_settings_load(tmp_path, monkeypatch):
     texts = [text for page in PAGES for text in examples(page, "yaml")]
     for name in re.findall(r"\$\{env:(\w+)", "".join(texts)):
         monkeypatch.setenv(name, "a secret" * 4)
+    for name in re.findall(r"\$\{file:([\w-]+)", "".join(texts)):
+        (tmp_path / name).write_text(name * 8)
     assert len(texts) > 5
     for text in texts:
         if not text.startswith("version:"):
@@ -49,7 +55,7 @@ def test_settings_load(tmp_path, monkeypatch):
                 values = {"shares": [{"name": "s", "schemas": [{"name": "d", "tables": values}]}]}
             text = json.dumps({"version": 1, "rewriteLocation": "copies"} | values)
         (path := tmp_path / "example.yaml").write_text(text)
-        read_document(path, RecipientSettings if "tokens:" in text else Settings)
+        read_document(path, RecipientSettings if "sha256:" in text else Settings)
 
 
 def test_every_command_line_is_understood():

@@ -1,5 +1,6 @@
 """The product outside its checkout, with the newest dependencies."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from packaging.version import Version
 
 from tests.support.manual import PROJECT
+from tests.support.pages import Visitor
 from tests.support.processes import eventually
 
 
@@ -73,6 +75,11 @@ def test_an_installed_copy_serves_tables(tmp_path, source):
             f"{profile}#demo.shop.customers", 1, use_delta_format=True
         )
         assert len(changes) == 5
+        portal = Visitor(
+            f"{json.loads(profile.read_text())['endpoint']}/portal/", profile.read_text()
+        )
+        assert "Customer 1" in portal.open("rows", name="demo.shop.customers").text
+        assert portal.open("assets/site.css").status == 200
         if source is wheel:
             call(*install, f"{next(tmp_path.glob('source/*.whl'))}[all]")
             require_follow_alone(tmp_path / "env/bin", f"{profile}#demo.shop.customers")

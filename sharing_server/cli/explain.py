@@ -85,4 +85,4 @@ def _size(counts: Counts | None) -> str:
     if counts is None:
         return "not known until `sharing-server rewrite` has run"
     rows = "an unrecorded number of" if counts.rows is None else f"{counts.rows:,}"
-    return f"{rows} rows, {counts.files:,} files, {counts.bytes:,} bytes"
+    return f"{rows} rows, {counts.files:,} file{'s' * (counts.files != 1)}, {counts.bytes:,} bytes"

@@ -129,7 +129,9 @@ def test_nothing_is_lost_repeated_or_copied_again(tmp_path, release):
                 ),
                 60,
             )
-            eventually(lambda: str(version) in (tmp_path / "offset.json").read_text())
+            eventually(
+                lambda: json.loads((tmp_path / "offset.json").read_text())["nextVersion"] > version
+            )
 
         for port in site.ports:
             site.serve(old, port)

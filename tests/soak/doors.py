@@ -64,6 +64,7 @@ class Doors:
         content = _fetch(file["url"]).content
         assert len(content) == file["size"], "a file arrived short, and nothing said so"
         rows = pq.read_table(io.BytesIO(content))
+        rows = rows.drop_columns([name for name in rows.schema.names if name.startswith("added")])
         if vector := file.get("deletionVector"):
             start = vector["offset"] + 4  # After its length comes a magic number, and the bitmap.
             stored = _fetch(vector["pathOrInlineDv"]).content

@@ -83,7 +83,7 @@ MEAN_RESTS = {
     index: 0.5,
     clock: 0.6,
     config: 4,
-    replica: 8,
+    replica: 12,
     database: 12,
     store_process: 20,
 }

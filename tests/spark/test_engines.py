@@ -27,7 +27,10 @@ OTHER_WRITERS = {
     if stored.spark_reads
     and name not in ("a missing variant, nested", "a null variant beside a value")
 }
-BEYOND_CLICKHOUSE = ("far_dates", "a_far_partition")
+BEYOND_CLICKHOUSE = {
+    "far_dates": ("clickhouse_catalog", "clickhouse_gateway"),
+    "a_far_partition": ("clickhouse_catalog",),
+}
 WRITTEN_BY_SPARK = ("vectors", "sidecars", "shredded", "iceberg_v2", "iceberg_v3")
 CORPUS = [*map(shared, WITH_DATA)]
 _numbers = itertools.count()
@@ -143,7 +146,7 @@ def test_values(spark, servers, direct, catalog, as_arrow, store, name):
         }
         expected = expected.drop_columns(lacking)
     for engine, rows in readers.items():
-        if "clickhouse" in engine and name in BEYOND_CLICKHOUSE:
+        if engine in BEYOND_CLICKHOUSE.get(name, ()):
             with pytest.raises(Exception, match="Date32"):
                 rows()
             continue
