@@ -9,10 +9,11 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
 
-test: .venv/.testable  ## Everything that needs only Python
-	$(BIN)/pytest -n 2
+test: .venv/.testable  ## The quick tests, which need only Python
+	$(BIN)/pytest -n 2 -m "not slow"
 
 test-all: test .tools/azurite .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
+	$(BIN)/pytest -n 3 -m slow
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
 	RANDOM_HISTORIES=12 $(BIN)/pytest -n 2 tests/scan/test_random_histories.py tests/policy/test_planted_values.py

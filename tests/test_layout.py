@@ -39,6 +39,7 @@ def imports():
     return found
 
 
+@pytest.mark.slow
 def test_a_package_imports_only_from_the_rows_below_it():
     rows, modules = rows_of_packages(), imports()
     assert {module.split(".")[1] for module in modules} == rows.keys()

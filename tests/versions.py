@@ -56,4 +56,4 @@ if __name__ == "__main__":
     python(*install, "--upgrade", *wanted)
     python(*install, "--no-deps", "--editable", PROJECT)
     python("pip", "list", "--format", "freeze")
-    python("pytest", "-n", 2)
+    python("pytest", "-n", 2, "-m", "not slow")

@@ -18,6 +18,7 @@ def idp():
     idp.stop()
 
 
+@pytest.mark.slow
 def test_claims_give_the_slice_and_narrow_the_shares(provider, idp):
     server = provider.serve(oidc=[idp.settings(sharesClaim="scope")])
 
@@ -55,6 +56,7 @@ def test_tokens_that_must_be_refused(provider, idp):
     assert server.with_token(idp.token()).query().status == 200
 
 
+@pytest.mark.slow
 def test_keys_rotate_but_unknown_ids_cause_no_flood(provider, idp):
     idp.is_down = True
     server, old = provider.serve(oidc=[idp.settings(jwksUrl=f"{idp.url}/keys")]), idp.token()
@@ -70,6 +72,7 @@ def test_keys_rotate_but_unknown_ids_cause_no_flood(provider, idp):
 
 
 @pytest.mark.parametrize("denial", [{"deny": "a b+é"}, {"denyProperties": {"tenant": "01"}}])
+@pytest.mark.slow
 def test_one_tenant_can_be_denied(provider, idp, denial):
     server = provider.serve(oidc=[idp.settings()])
     denied = server.with_token(idp.token())
@@ -89,6 +92,7 @@ def test_the_audience_may_be_in_another_claim(provider, idp):
         assert server.with_token(idp.token(**claims)).query().status == 401
 
 
+@pytest.mark.slow
 def test_only_some_subjects_or_claims_are_admitted(provider, idp):
     required = {"groups": ["partners", "staff"], "email_verified": True, "scope": "read"}
     server = provider.serve(oidc=[idp.settings(allow=["ada", "bo"], requireClaims=required)])

@@ -14,6 +14,7 @@ from tests.support.servers import route
 
 
 @pytest.mark.parametrize("flags", [[], ["--oauth"]])
+@pytest.mark.slow
 def test_the_official_client_reads_with_the_profile(provider, flags):
     server = provider.serve(port=free_port())
     added = provider.recipient("add", "Acme", "--share", "S", "--property", "tenant=2", *flags)
@@ -124,6 +125,7 @@ def test_commands_need_none_of_the_servers_secrets(provider):
         (["rotate", "nobody"], 'no recipient "nobody"'),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_change_nothing(provider, arguments, message):
     token = provider.add("acme", 1)
     before = {path: path.read_bytes() for path in provider.folder.rglob("*.yaml")}
@@ -178,6 +180,7 @@ def test_the_token_endpoint(provider):
         (["127.0.0.1"], "192.0.2.7, garbage", 403),
     ],
 )
+@pytest.mark.slow
 def test_forwarded_addresses_count_only_from_trusted_proxies(
     provider, proxies, forwarded_for, status
 ):

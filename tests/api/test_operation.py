@@ -26,6 +26,7 @@ def is_closed(port):
 @pytest.mark.parametrize(
     "sql", ["match_against(id, 1) = 1", "map(id) = 1", "(" * 500 + "id"], ids=len
 )
+@pytest.mark.slow
 def test_no_row_filter_ends_a_running_server(provider, sql):
     server = provider.serve(allowAnonymous=True, rewriteLocation="copies")
     provider.table["rowFilter"] = sql
@@ -38,6 +39,7 @@ def test_no_row_filter_ends_a_running_server(provider, sql):
 @pytest.mark.parametrize(
     "step", ["sharing_server.config.document.parse_yaml", "sharing_server.state.shares_of"]
 )
+@pytest.mark.slow
 def test_nor_does_whatever_else_a_reload_raises(provider, start, step):
     provider.save(allowAnonymous=True)
     server = start("serve", "-c", provider.path, prepare=partial(fail_while, "fail", step))
@@ -47,6 +49,7 @@ def test_nor_does_whatever_else_a_reload_raises(provider, start, step):
     assert server.version("other.d.t").status == 200
 
 
+@pytest.mark.slow
 def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
     tokens = [provider.add(name, 1) for name in ("stays", "goes")]
     server = provider.serve(metricsPort=0)
@@ -100,6 +103,7 @@ def test_a_file_is_applied_on_the_second_look_that_finds_it_unchanged(provider):
     assert (files.refresh(), files.settings.host) == (True, "whole")
 
 
+@pytest.mark.slow
 def test_the_signing_key_rotates_under_running_readers(provider):
     old, new, token = "o" * 32, "n" * 32, provider.add("acme", 1)
     server = provider.serve(signingKeys=[old])
@@ -114,6 +118,7 @@ def test_the_signing_key_rotates_under_running_readers(provider):
     assert requests.get(second.files[0]["url"]).status_code == 200
 
 
+@pytest.mark.slow
 def test_a_renewed_certificate_is_picked_up(provider):
     pem = provider.folder / "tls.pem"
     pem.write_bytes(_self_signed("127.0.0.1"))
@@ -159,6 +164,7 @@ def test_the_audit_log_says_who_got_what(provider):
     eventually(lambda: server.version() and path.exists())
 
 
+@pytest.mark.slow
 def test_probes_and_metrics_name_no_table(provider):
     server = provider.serve(metricsPort=0, auditLog="-", allowAnonymous=True)
     server.query("other.d.t"), server.get("/made/up")
@@ -173,6 +179,7 @@ def test_probes_and_metrics_name_no_table(provider):
     eventually(lambda: len(server.output.splitlines()) == 3)
 
 
+@pytest.mark.slow
 def test_stopping_lets_a_running_reply_finish(serve, tmp_path):
     log = Log(tmp_path / "big")
     log.commit(log.data("big", id=[os.urandom(30_000_000)]))
@@ -185,6 +192,7 @@ def test_stopping_lets_a_running_reply_finish(serve, tmp_path):
     assert server.wait() == 0
 
 
+@pytest.mark.slow
 def test_workers_share_keys_and_metrics_and_are_replaced(provider):
     token = provider.add("acme", 1)
     server = provider.serve("--workers", 2, metricsPort=0)

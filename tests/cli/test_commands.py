@@ -31,6 +31,7 @@ def read(profile, table, **options):
     return rows_of(delta_sharing.load_as_pandas(f"{profile}#{table}", **options))
 
 
+@pytest.mark.slow
 def test_the_demo_prints_python_that_runs(start, tmp_path):
     demo = start("demo", "--port", 0)
     eventually(lambda: "load_table_changes" in demo.output)

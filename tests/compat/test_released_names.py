@@ -30,6 +30,7 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_a_program_written_against_the_release_runs_with_warnings(tmp_path):
     config = config_of({"t": People(tmp_path / "t")}, rewriteLocation="copies")
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))

@@ -21,6 +21,7 @@ def column(name):
     return f"column-{name.encode().hex()}"
 
 
+@pytest.mark.slow
 def test_every_page_keeps_text_as_text_and_a_viewer_gets_no_control(administered):
     administered.add("filed", 1)
     server, acme = administered.serve_sales()
@@ -103,6 +104,7 @@ def test_sessions_hold_across_replicas_and_end_with_the_token(administered):
     eventually(lambda: "sign-in" in stranger.open("shares").url)
 
 
+@pytest.mark.slow
 def test_signing_in_through_an_identity_provider(administered):
     with IdentityProvider() as idp:
         client = {
@@ -230,6 +232,7 @@ def people(administered):
     return edit
 
 
+@pytest.mark.slow
 def test_the_policy_editor_changes_only_what_was_edited(people):
     exact = {
         "hideColumns": ["Address"],
@@ -276,6 +279,7 @@ def test_the_policy_editor_changes_only_what_was_edited(people):
     assert "kim@" not in page.text and '"Au"' not in page.text
 
 
+@pytest.mark.slow
 def test_the_overview_names_what_needs_attention(administered):
     server, acme = administered.serve_sales()
     console = console_of(server)

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import requests
 
 from tests.support.administered import ADMIN, table_path
@@ -109,6 +110,7 @@ def test_ways_to_sign_in(administered):
     )
 
 
+@pytest.mark.slow
 def test_the_portal_has_a_name_and_a_logo_and_can_be_switched_off(administered):
     (administered.folder / "logo.svg").write_text("<svg/>")
     server, acme = administered.serve_sales(portal={"name": "Initech <Data>", "logo": "logo.svg"})

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from functools import partial
 
+import pytest
 import requests
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -34,6 +35,7 @@ def with_scripts(folder):
     upgrade.SCRIPTS = folder
 
 
+@pytest.mark.slow
 def test_replicas_start_and_upgrade_together(administered, tmp_path):
     def upgrades(prepare=None):
         commands = [Command(["database", "upgrade"], tmp_path, prepare=prepare) for _ in range(4)]
@@ -121,6 +123,7 @@ def test_export_and_import_move_everything(administered, start, tmp_path):
     assert f"typo.yaml:2: {message}" in administered.run("import", "out").log
 
 
+@pytest.mark.slow
 def test_a_server_moves_from_files_to_the_database_without_a_gap(administered):
     old, server = administered.add("acme", 1), administered.serve()
     invited = requests.post(server.admin.post("/recipients/acme/invitations")["url"]).json()

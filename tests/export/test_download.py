@@ -161,6 +161,7 @@ def test_a_download_that_fails_midway_never_looks_complete(serve, tmp_path, form
 
 
 @pytest.mark.parametrize("format", ["csv", "parquet"])
+@pytest.mark.slow
 def test_memory_does_not_follow_the_size_of_the_table(serve, tmp_path, format):
     log = Log(tmp_path / "t", protocol(), metadata(field("s", "string")))
     texts = pa.DictionaryArray.from_arrays(pa.repeat(0, 100_000), ["x" * 4000])

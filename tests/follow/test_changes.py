@@ -83,6 +83,7 @@ def roll_back(log, to):
 @pytest.mark.parametrize("settings", [CHANGE_FEED, {}], ids=["feed", "appends"])
 @pytest.mark.parametrize("after", ["a snapshot", "changes", "an empty commit"])
 @pytest.mark.parametrize("beyond", [0, 1])
+@pytest.mark.slow
 def test_a_rollback_that_was_overtaken(
     serve, drain, sync, mirror, tmp_path, settings, after, beyond
 ):

@@ -46,6 +46,7 @@ def test_a_snapshot_then_changes_then_nothing(serve, log, drain):
     assert (drain(server).status, drain(server).output) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_starting_version_and_many_windows(serve, log, drain):
     for id in range(2, 131):
         log.append(id)
@@ -108,6 +109,7 @@ def test_it_survives_server_restarts_and_its_own_death(serve, log, tmp_path):
     assert seen == set(range(1, 10))
 
 
+@pytest.mark.slow
 def test_an_interrupted_snapshot_resumes_at_its_own_version(serve, log, drain):
     server, file = serve({"t": log}), log.root / "1.parquet"
     content = file.read_bytes()
@@ -150,6 +152,7 @@ def test_it_stops_rather_than_skip(serve, log, drain, accident, cause, delivered
     assert cause in command.log
 
 
+@pytest.mark.slow
 def test_it_polls_a_server_that_neither_waits_nor_speaks_delta(serve, tmp_path):
     log = Log(tmp_path / "t")
     first = log.append(1)
@@ -212,6 +215,7 @@ def test_mistakes_are_explained(serve, log, drain, tmp_path):
         assert message in command.log
 
 
+@pytest.mark.slow
 def test_the_demo_has_changes_to_watch(start, tmp_path):
     demo = start("demo", "--port", 0)
     eventually(lambda: "follow" in demo.output)

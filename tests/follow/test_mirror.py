@@ -21,6 +21,7 @@ def source_versions(mirror):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_random_histories_need_one_snapshot(serve, sync, mirror, tmp_path, seed):
     random, root, said = Random(seed), tmp_path / "t", []
     server = serve({"t": root})
@@ -60,6 +61,7 @@ def test_identical_and_nested_rows_go_one_at_a_time(serve, sync, mirror, tmp_pat
         ("tampering", "rows that the mirror does not have"),
     ],
 )
+@pytest.mark.slow
 def test_it_takes_a_new_snapshot_and_says_why(serve, sync, mirror, tmp_path, accident, reason):
     root, settings = tmp_path / "t", {} if accident == "no feed" else CHANGE_FEED
     write_deltalake(root, pa.table({"id": [1, 2]}), configuration=settings)
@@ -88,6 +90,7 @@ def test_it_takes_a_new_snapshot_and_says_why(serve, sync, mirror, tmp_path, acc
     assert sync(server) == ""
 
 
+@pytest.mark.slow
 def test_exactly_once_however_often_it_is_killed(serve, sync, mirror, tmp_path):
     random, log = Random(1), Log(tmp_path / "t", protocol("deletionVectors"), metadata())
     server = serve({"t": log}, watchIntervalSeconds=0.01)
@@ -110,6 +113,7 @@ def test_exactly_once_however_often_it_is_killed(serve, sync, mirror, tmp_path):
     assert deltalake_rows(mirror) == deltalake_rows(log.root)
 
 
+@pytest.mark.slow
 def test_one_process_at_a_time_and_few_files(serve, mirror, tmp_path):
     log = Log(tmp_path / "t")
     arguments = ["follow", serve({"t": log}, watchIntervalSeconds=0.01).url(), "--mirror", mirror]
@@ -130,6 +134,7 @@ def shorten_waits():
     remote._WAIT_SECONDS = 1
 
 
+@pytest.mark.slow
 def test_a_running_mirror_outlasts_a_drop_and_a_rollback(serve, mirror, tmp_path):
     log = Log(tmp_path / "t")
     log.append(1)
@@ -175,6 +180,7 @@ def test_partitions_are_kept_and_only_those_that_change_are_rewritten(
     assert deltalake_rows(mirror, where="id > 3") == deltalake_rows(root, where="id > 3")
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_its_owner_has_compacted_it(serve, sync, mirror, tmp_path):
     root, rows = tmp_path / "t", pa.table({"id": [1, 2, 3], "area": ["a b", "é/%20", None]})
     server = serve({"t": root})
@@ -246,6 +252,7 @@ def test_a_server_cannot_choose_where_a_mirror_is_written(serve, log, tmp_path, 
     assert [path.name for path in (tmp_path / "in").glob("*/*")] == ["d"]
 
 
+@pytest.mark.slow
 def test_a_running_mirror_notices_a_version_that_was_replaced(serve, log, mirror, tmp_path):
     arguments = ["follow", serve({"t": log}).url(), "--mirror", mirror, "--poll-seconds", 0.1]
     follower = Command(arguments, tmp_path, prepare=shorten_waits)

@@ -46,6 +46,7 @@ CUTS = {
 
 @pytest.mark.parametrize("cut", CUTS)
 @pytest.mark.parametrize("version", [None, 0], ids=["snapshot", "changes"])
+@pytest.mark.slow
 def test_a_reply_that_is_cut_short_is_asked_for_again(serve, log, cut, version):
     log.append(4), log.append(5)
     cuts = [CUTS[cut]]
@@ -140,6 +141,7 @@ def test_urls_are_renewed_before_they_end(serve, log, monkeypatch):
 
 
 @pytest.mark.parametrize("answer", [(200, b"<html>Sign in</html>"), (200, b""), (500, b"")])
+@pytest.mark.slow
 def test_what_is_not_the_file_is_fetched_again(serve, log, answer):
     log.commit(remove(log.first), masked(log.first, log.vector([0])))
     seen = set()

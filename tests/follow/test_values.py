@@ -44,6 +44,7 @@ def values(url, **options):
 
 
 @pytest.mark.parametrize("name", STORED)
+@pytest.mark.slow
 def test_every_way_gives_the_same_values(server, name):
     n, expected = NUMBERS[name], STORED[name].printed
     assert values(server.url(f"t{n}")) == expected

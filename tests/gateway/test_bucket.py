@@ -48,6 +48,7 @@ def test_objects_ranges_and_conditions(serve, tmp_path):
     bucket.client.head_bucket(Bucket=bucket.name)
 
 
+@pytest.mark.slow
 def test_listing(serve, tmp_path):
     log = Log(tmp_path / "t")
     log.commit(*(log.data(f"f{n}", id=[n]) for n in range(9)))
@@ -101,6 +102,7 @@ def test_writes_are_refused(serve, tmp_path):
 
 
 @pytest.mark.parametrize("prepare", [None, in_small_parts])
+@pytest.mark.slow
 def test_every_version_through_deletes_compactions_and_schemas(serve, tmp_path, prepare):
     root = tmp_path / "t"
     for id in range(4):
@@ -128,6 +130,7 @@ def test_every_version_through_deletes_compactions_and_schemas(serve, tmp_path, 
     assert b'"dataChange":true' not in bucket.get(log_file(5)).replace(b" ", b"")
 
 
+@pytest.mark.slow
 def test_renames_and_vectors_reach_readers_as_plain_copies(serve, tmp_path):
     log = People(tmp_path / "t")
     server = serve({"t": log}, rewriteLocation="copies")
@@ -156,6 +159,7 @@ def test_time_travel_by_time_and_only_as_far_as_is_shared_and_kept(serve, tmp_pa
     assert column(bucket.rows(version=3)) == [3]
 
 
+@pytest.mark.slow
 def test_without_history_a_reader_may_finish_but_not_look_back(serve, tmp_path):
     root = tmp_path / "t"
     write_deltalake(root, pa.table({"id": [0]}))
@@ -213,6 +217,7 @@ def test_a_checkpoint_is_the_same_however_a_replica_loaded_the_log(serve, tmp_pa
     assert json.loads(stats)["maxValues"]["at"] == "2001-09-09T01:46:41.235Z"
 
 
+@pytest.mark.slow
 def test_a_vacuum_ends_the_copies_that_engines_were_given(serve, tmp_path):
     log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
     log.commit(file := masked(log.data("file", id=[1, 2]), log.vector([0])))

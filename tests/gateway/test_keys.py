@@ -67,6 +67,7 @@ def test_every_part_of_a_signature_is_checked(serve, tmp_path):
         assert outcome(headers) == code
 
 
+@pytest.mark.slow
 def test_a_presigned_url(serve, tmp_path):
     bucket = Bucket(serve({"t": Log(tmp_path / "t")}))
     url = bucket.client.generate_presigned_url("get_object", bucket.at(KEY), ExpiresIn=2)
@@ -83,6 +84,7 @@ def test_a_presigned_url(serve, tmp_path):
         (("rotate", "acme", "--grace", "1s", "--profile-out", "-"), "SignatureDoesNotMatch"),
     ],
 )
+@pytest.mark.slow
 def test_keys_end_with_the_secret_or_the_grant(provider, change, code):
     token = provider.add("acme", 1, "--expires", "2031-01-01")
     bucket = Bucket(provider.serve().with_token(token))
@@ -103,6 +105,7 @@ def test_keys_are_held_to_addresses_and_kept_out_of_logs(provider):
     assert bucket.access["secretAccessKey"] not in server.log + str(server.audit())
 
 
+@pytest.mark.slow
 def test_each_door_is_audited_measured_limited_and_can_be_shut(provider):
     token = provider.add("acme", 1)
     server = provider.serve(metricsPort=0)

@@ -130,6 +130,7 @@ def counting_manifests(path):
     manifests.ManifestWriter.manifest = manifest
 
 
+@pytest.mark.slow
 def test_a_commit_rewrites_only_its_parts_and_replicas_agree(serve, tmp_path):
     log, count = Log(tmp_path / "t"), tmp_path / "count"
     log.commit(*(added := [log.data(f"f{n}", id=[n]) for n in range(60)]))
@@ -182,6 +183,7 @@ def test_history_is_listed_where_it_is_shared(serve, tmp_path):
         ("a_mapped_array", "uses columnMapping"),
     ],
 )
+@pytest.mark.slow
 def test_without_copies_a_table_that_would_be_misread_is_refused_when_loaded(
     serve, tmp_path, name, cause
 ):

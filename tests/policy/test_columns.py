@@ -25,6 +25,7 @@ def write(root, id, home, **more):
     write_deltalake(root, rows, mode="append", schema_mode="merge", configuration=CHANGE_FEED)
 
 
+@pytest.mark.slow
 def test_what_is_added_later_stays_private_and_disturbs_no_stream(serve, tmp_path):
     write(root := tmp_path / "t", 1, {"city": "Bonn"})
     server = serve({"t": {"location": root, "columns": ["ID", "home.city", "items.city"]}})

@@ -52,6 +52,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 def test_each_mask_and_nulls_stay_null(serve, tmp_path):
     tables = {}
     for n, (mask, values, _) in enumerate(CASES):
@@ -71,6 +72,7 @@ def test_each_mask_and_nulls_stay_null(serve, tmp_path):
 
 
 @both_formats
+@pytest.mark.slow
 def test_partition_values_statistics_and_hints_are_of_masked_values(
     serve, tmp_path, use_delta_format
 ):
@@ -107,6 +109,7 @@ def test_partition_values_statistics_and_hints_are_of_masked_values(
     assert (count(f"card = '{SECRET}-1111'"), count("card = '****1111'")) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_hash_joins_across_tables_and_differs_between_recipients(provider):
     for name, ids in (("people", pa.array([7], pa.int64())), ("orders", ["7"])):
         write_deltalake(provider.folder / name, pa.table({"id": ids}))

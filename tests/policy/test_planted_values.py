@@ -104,6 +104,7 @@ def found_in(obtained, markers):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_no_marker_gets_out(serve, tmp_path, seed):
     random, root = Random(seed), tmp_path / "t"
     write_history(random, root)

@@ -38,6 +38,7 @@ def restricted(provider):
     return restricted
 
 
+@pytest.mark.slow
 def test_no_byte_that_a_recipient_can_obtain_holds_a_secret(restricted, serve, provider):
     obtained = all_obtainable(restricted("DE"), range(6))
     assert b"Ada" in obtained

@@ -47,6 +47,7 @@ def windowed(serve, tmp_path, today):
 
 @pytest.mark.parametrize("kind", VALUES)
 @pytest.mark.parametrize("is_partition", [True, False])
+@pytest.mark.slow
 def test_a_window_moves_at_midnight_and_keeps_the_id(windowed, today, kind, is_partition):
     settings = {"partition_by": ["day"]} if is_partition else {"rewriteLocation": "copies"}
     server = windowed(VALUES[kind], **settings)
@@ -153,6 +154,7 @@ def test_a_stream_that_falls_behind_is_told_the_earliest_usable_version(serve, h
     assert column(server.rows(version=4)) == [3, 4]
 
 
+@pytest.mark.slow
 def test_the_window_moves_with_no_change_to_the_table(serve, history):
     age(history, 9, 8, 7, 0, 0)
     server = serve({"t": {"location": history, "historyWindow": "2s"}})

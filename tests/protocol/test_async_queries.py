@@ -88,6 +88,7 @@ def test_pages_keep_the_file_ids_of_the_first_request(slow, held, log):
 
 
 @pytest.mark.parametrize("fields", [{}, {"version": 2}, {"startingVersion": 2}])
+@pytest.mark.slow
 def test_copies(slow, held, log, fields):
     server = slow({"location": log, "hideColumns": "pin"}, COPYING)
     id = id_of(server.query("t", ASYNC, **fields))
@@ -103,6 +104,7 @@ def test_a_retry_gets_the_same_id(slow, log):
     assert id_of(server.query("t", ASYNC, idempotencyKey="other")) != id
 
 
+@pytest.mark.slow
 def test_a_key_outlives_its_id(slow, log):
     server = slow(log, queryTablePageTokenTtlMs=1000)
     first = id_of(server.query("t", ASYNC, idempotencyKey="k"))

@@ -61,6 +61,7 @@ def test_only_what_a_query_selects_is_copied(serve, tmp_path, policy, asked):
     assert [path.name for path in copies_in(tmp_path)] == names
 
 
+@pytest.mark.slow
 def test_a_large_table_is_not_copied_for_its_metadata(serve, tmp_path):
     server = serve(
         {"t": {"location": table_of(tmp_path / "t", 101), "hideColumns": "x"}}, **SETTINGS
@@ -102,6 +103,7 @@ def test_no_hint_tells_of_a_hidden_row_or_value(serve, tmp_path):
         assert inside.names == outside.names, table
 
 
+@pytest.mark.slow
 def test_pages_limits_and_refreshes_are_those_of_the_whole_copied_table(serve, tmp_path):
     random, root = Random(1), tmp_path / "t"
     for n in range(30):
@@ -154,6 +156,7 @@ def test_filters_that_keep_the_same_rows_share_a_copy(serve, tmp_path):
     assert [column(server.rows(name)) for name in filters] == [[1], [1], [1], [2]]
 
 
+@pytest.mark.slow
 async def test_tenants_are_prepared_from_one_reading_of_each_file(provider, monkeypatch):
     provider.table.update(
         location=str(table_of(provider.folder / "all", 6)), maskColumns={"id": "hash"}

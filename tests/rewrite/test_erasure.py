@@ -58,6 +58,7 @@ def with_many_files_assumed():
 
 @pytest.mark.parametrize("prepare", [None, with_many_files_assumed])
 @pytest.mark.parametrize("policy", [{"hideColumns": "pin"}, {"rowFilter": "pin = 0"}])
+@pytest.mark.slow
 def test_no_request_gets_a_copy_once_its_source_is_vacuumed(serve, root, policy, prepare):
     tables = {"t": {"location": root, **policy}}
     one, other = (serve(tables, prepare=prepare, rewriteLocation="copies") for _ in range(2))

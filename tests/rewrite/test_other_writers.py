@@ -108,6 +108,7 @@ def test_only_what_cannot_be_decoded_is_corrupt(serve, check, tmp_path, ids, dam
 @pytest.mark.parametrize(
     "kind", ["void", "interval day to second", "interval year to month", nested(field("a", "void"))]
 )
+@pytest.mark.slow
 def test_check_names_no_client_that_fails_on_a_type(serve, check, tmp_path, kind):
     log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("pin", kind)))
     log.append(1)

@@ -86,6 +86,7 @@ def test_racing_replicas_adopt_one_copy(serve, tmp_path):
     assert names[0] == names[1] == names[2] == [file.name for file in stored(tmp_path)]
 
 
+@pytest.mark.slow
 def test_sigkill_in_mid_rewrite_leaves_nothing_wrong(serve, tmp_path):
     log, rows = masked_table(tmp_path / "t", 12, 100_000), 12 * 99_999
     for done in (1, 4):
@@ -149,6 +150,7 @@ def test_the_command_prepares_each_recipients_part(provider):
     assert len(stored(provider.folder)) == 4
 
 
+@pytest.mark.slow
 def test_watching_keeps_up_with_snapshots_and_changes(command, serve, tmp_path):
     command(log := masked_table(tmp_path / "t", 1, 3))
     watching = Command(["rewrite", "--watch"], tmp_path)

@@ -89,6 +89,7 @@ def repeating(indices):
     ],
     ids=["repeated", "late", "in lists", "prefixes", "plain"],
 )
+@pytest.mark.slow
 def test_memory_is_bounded_however_long_strings_are_stored(kind, make, options):
     file, total, before = DataFile(parquet({"x": make()}, **options)), 0, pa.total_allocated_bytes()
     for batch in file.batches(columns(field("x", kind))):

@@ -29,6 +29,7 @@ def after_the_first_two(answers):
 
 @pytest.mark.parametrize("capabilities", [PARQUET, DELTA, EITHER])
 @pytest.mark.parametrize("size", [7, 1000])
+@pytest.mark.slow
 def test_pages_add_up_to_the_whole(serve, tmp_path, capabilities, size):
     log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
     grow(log), log.commit(metadata(field("id", "long"), field("n", "long"))), grow(log)

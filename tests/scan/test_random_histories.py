@@ -52,6 +52,7 @@ def ids_in(root, files):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_random_history(serve, tmp_path, seed):
     random, root = Random(seed), tmp_path / "t"
     warm = serve({"t": root})
@@ -93,6 +94,7 @@ def test_random_history(serve, tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[: max(1, len(SEEDS) // 4)])
+@pytest.mark.slow
 def test_random_history_under_every_policy(serve, tmp_path, seed):
     random, root = Random(seed), tmp_path / "t"
     server = serve(under_every_policy(root), rewriteLocation="copies")

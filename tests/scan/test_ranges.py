@@ -203,6 +203,7 @@ def test_removes_whose_schema_has_been_cleaned_up_are_refused(serve, tmp_path):
         ("byte", "short", pa.array([7], pa.int8()), pa.array([700], pa.int16())),
     ],
 )
+@pytest.mark.slow
 def test_changes_of_type_that_need_no_feature(serve, tmp_path, old, new, before, after, policy):
     log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("v", old)))
     log.commit(log.data("a", id=[1], **({"v": before} if before else {})))

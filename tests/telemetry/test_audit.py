@@ -52,6 +52,7 @@ def test_a_record_is_not_joined_to_what_a_crash_left(serve, log, tmp_path):
     assert json.loads(path.read_text().splitlines()[1])["requestId"] == id
 
 
+@pytest.mark.slow
 def test_pipes_that_nobody_reads_hold_up_nothing(log, tmp_path):
     config = config_of({"t": log}, auditLog="-", port=(port := free_port()))
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
@@ -96,6 +97,7 @@ def test_the_providers_faults_are_failures_with_a_warning(serve, log, tmp_path):
         ("GET", "/made/up", 404),
     ],
 )
+@pytest.mark.slow
 def test_a_flood_without_credentials_is_bounded_and_hurts_no_neighbour(
     serve, log, method, path, status
 ):

@@ -96,6 +96,7 @@ def test_a_change_is_refused_whole_and_as_a_file_would_be(administered):
     assert 'use "historyShared"' in message and message in administered.run("check").log
 
 
+@pytest.mark.slow
 def test_what_files_define_is_listed_and_not_editable(administered):
     administered.add("filed", 1)
     server, _ = administered.serve_sales()

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import delta_sharing
+import pytest
 import requests
 
 from tests.support.administered import ids
@@ -17,6 +18,7 @@ def stored_bytes(folder):
     return b"".join(path.read_bytes() for path in files)
 
 
+@pytest.mark.slow
 def test_a_link_works_once_though_replicas_race(administered):
     (first, acme), second = administered.serve_sales(), administered.serve()
     url = first.admin.post("/recipients/acme/invitations")["url"]
@@ -58,6 +60,7 @@ def test_links_that_have_ended(administered):
     admin.refusal(400, "POST", path, {"expires": "never"})
 
 
+@pytest.mark.slow
 def test_a_files_recipient_is_invited_on_a_server_without_a_database(provider, database):
     old = provider.add("acme", 1)
     server = provider.serve(port=free_port(), **({"database": database} if database else {}))
@@ -78,6 +81,7 @@ def test_a_files_recipient_is_invited_on_a_server_without_a_database(provider, d
     eventually(lambda: requests.post(endpoint, grant, auth=basic).status_code == 401)
 
 
+@pytest.mark.slow
 def test_a_recipient_rotates_its_own_secret_where_allowed(administered):
     filed = administered.add("filed", 2)
     server, acme = administered.serve_sales()

@@ -5,6 +5,7 @@ import io
 import json
 from collections import Counter
 
+import pytest
 import requests
 
 from tests.support.administered import ids, table_path
@@ -25,6 +26,7 @@ def summed(items):
     return +Counter({name: sum(int(item[name]) for item in items) for name in FIGURES})
 
 
+@pytest.mark.slow
 def test_totals_across_workers_replicas_and_a_kill(administered):
     first, acme = administered.serve_sales("--workers", "2")
     second = administered.serve()

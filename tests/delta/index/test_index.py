@@ -22,6 +22,7 @@ from tests.support.processes import eventually
 from tests.support.servers import DELTA
 
 
+@pytest.mark.slow
 def test_commits_after_a_checkpoint_and_a_restart(serve, log, index):
     server = serve(log)
     require_right(server, log)
@@ -43,6 +44,7 @@ def test_commits_after_a_checkpoint_and_a_restart(serve, log, index):
 
 
 @pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.slow
 def test_a_table_that_is_recreated_with_the_same_id(serve, log, is_running):
     require_right(server := serve(log), log)
     shutil.rmtree(log.root)
@@ -74,6 +76,7 @@ def test_a_sidecar_that_is_mended(serve, tmp_path):
 
 
 @pytest.mark.parametrize("damage", ["{garb", json.dumps(add("b"))])
+@pytest.mark.slow
 def test_an_earlier_entry_does_not_lead_through_a_damaged_commit(serve, tmp_path, damage):
     log = Log(tmp_path / "t")
     log.commit(add("a")), log.checkpoint()
@@ -83,6 +86,7 @@ def test_an_earlier_entry_does_not_lead_through_a_damaged_commit(serve, tmp_path
     assert serve(log).query().names == ["a", "b", "c", "d"]
 
 
+@pytest.mark.slow
 def test_servers_that_share_it_build_it_once(serve, log, index):
     servers = [serve(log, warmTables=True) for _ in range(3)]
     for server in servers:
@@ -93,6 +97,7 @@ def test_servers_that_share_it_build_it_once(serve, log, index):
     require_right(servers[-1], log)
 
 
+@pytest.mark.slow
 def test_a_dropped_columns_statistics_stay_out_of_what_is_kept(serve, tmp_path):
     def about(*columns):
         return metadata(*columns, configuration={"delta.columnMapping.mode": "name"})

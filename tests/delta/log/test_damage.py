@@ -40,6 +40,7 @@ def without_rows(path):
     [(3, cut), (3, lambda path: cut(path, 0)), (2, cut), (2, lambda path: path.unlink())],
     ids=["last cut", "last empty", "inner cut", "inner gone"],
 )
+@pytest.mark.slow
 def test_versions_before_a_damaged_commit_are_served(serve, log, version, damage, is_warm):
     server = serve({"t": log})
     if is_warm:
@@ -77,6 +78,7 @@ def test_a_redaction_does_not_guess_what_a_damaged_commit_renamed(serve, log, tm
 
 @pytest.mark.parametrize("damage", [lambda path: cut(path, 100), without_rows])
 @pytest.mark.parametrize("has_older", [False, True])
+@pytest.mark.slow
 def test_the_log_before_a_damaged_checkpoint_stands_in_for_it(serve, log, damage, has_older):
     if has_older:
         log.checkpoint()

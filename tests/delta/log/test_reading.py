@@ -24,6 +24,7 @@ def log(tmp_path):
 @pytest.mark.parametrize(
     "hint", [None, "", "{", "[]", '{"version": 2}', '{"version": 900}', '{"version": "x"}']
 )
+@pytest.mark.slow
 def test_last_checkpoint_is_only_a_hint(serve, log, hint):
     log.checkpoint()
     log.append(5)

@@ -227,6 +227,7 @@ def calls_made_by(work):
 
 
 @pytest.mark.parametrize("opener", ["date(", "struct(", "array<int>(", "interval (", "(", "a IN ("])
+@pytest.mark.slow
 def test_no_sql_hint_costs_more_than_the_longest_sound_one(opener):
     sound = " OR ".join(["a = 1"] * 1990)
     hostile = (opener * 25 + "a" + ")" * 25 + " = 1").ljust(32_000)
