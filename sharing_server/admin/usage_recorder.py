@@ -145,7 +145,10 @@ class UsageRecorder:
 async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
     while True:
         await asyncio.sleep(_BATCH_SECONDS)
-        await step()
+        try:
+            await step()
+        except Exception as error:  # Counting must never end the server.
+            logger.error("Cannot record usage: %r", error)
 
 
 def _last_request(moment: float, event: Event) -> LastRequest:

@@ -1,18 +1,14 @@
 """`sharing-server recipient`"""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from sharing_server.access.known_recipients import KnownRecipients
-from sharing_server.access.recipient import Recipient
-from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin import invitations
 from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, duration, expiry
-from sharing_server.admin.grant_check import warnings_from_settings, warnings_from_tables
 from sharing_server.admin.invitations import InvitationTerms
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.plain_values import plain
@@ -20,7 +16,6 @@ from sharing_server.admin.recipient_documents import with_shares, without_shares
 from sharing_server.admin.recipients import (
     add_recipient,
     grant_shares,
-    remove_recipient,
     rotate_secret,
     ungrant_shares,
 )
@@ -28,23 +23,25 @@ from sharing_server.api.server import run
 from sharing_server.cli.credentials import Delivery, chosen_secret, issuing_options
 from sharing_server.cli.operator import (
     actor,
-    administration_if_at_hand,
     open_administration,
-    operator_state,
     revision_if_at_hand,
 )
 from sharing_server.cli.options import config_option, json_option
+from sharing_server.cli.recipient_files import (
+    open_files,
+    remove_file,
+    store_of,
+    warn_of_grants,
+    with_issued_secrets,
+)
 from sharing_server.cli.remote import AdminClient, server_option
+from sharing_server.cli.remote_recipients import regrant_on, rotate_on
 from sharing_server.cli.summaries import print_list, print_summary, summary_of, summary_of_reply
-from sharing_server.config.document import Document, read_document
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import (
-    RecipientSettings,
-    RecipientsFolder,
     recipient_name,
 )
-from sharing_server.config.settings import Settings
-from sharing_server.errors import ConfigError, SharingError
+from sharing_server.errors import ConfigError
 
 
 @click.group()
@@ -98,9 +95,9 @@ def add(
         delivery.require_possible()
         server.call("PUT", "recipients", name, body=keys, headers={"If-None-Match": "*"})
         first = {"secret": credential.secret, "type": credential.type, "expires": expires}
-        _rotate_on(server, name, first, delivery, as_json)
+        rotate_on(server, name, first, delivery, as_json)
         return
-    files = _open(config)
+    files = open_files(config)
     added = add_recipient(
         files,
         credential,
@@ -112,7 +109,7 @@ def add(
         revision=revision_if_at_hand(config),
     )
     delivery.announce(added, files.settings, as_json)
-    _warn_of_grants(name, added, files.settings, config)
+    warn_of_grants(name, added, files.settings, config)
 
 
 @recipient.command()
@@ -188,7 +185,7 @@ def rotate(
     )
     if server:
         delivery.require_possible()
-        _rotate_on(
+        rotate_on(
             server, name, {"secret": secret, "grace": grace, "expires": expires}, delivery, as_json
         )
         return
@@ -225,12 +222,12 @@ def grant(
     """Give a recipient shares."""
     wanted = _at_least_one(*shares, *more)
     if server:
-        _regrant_on(server, name, lambda held: with_shares(held, wanted), as_json)
+        regrant_on(server, name, lambda held: with_shares(held, wanted), as_json)
         return
-    files = _open(config)
+    files = open_files(config)
     changed = grant_shares(files.settings, name, wanted, revision_if_at_hand(config, name))
     print_summary(summary_of(name, changed), as_json)
-    _warn_of_grants(name.lower(), changed, files.settings, config)
+    warn_of_grants(name.lower(), changed, files.settings, config)
 
 
 @recipient.command()
@@ -251,10 +248,10 @@ def ungrant(
     """Take shares from a recipient."""
     unwanted = _at_least_one(*shares, *more)
     if server:
-        _regrant_on(server, name, lambda held: without_shares(name, held, unwanted), as_json)
+        regrant_on(server, name, lambda held: without_shares(name, held, unwanted), as_json)
     else:
         revision_if_at_hand(config, name)
-        print_summary(summary_of(name, ungrant_shares(_store(config), name, unwanted)), as_json)
+        print_summary(summary_of(name, ungrant_shares(store_of(config), name, unwanted)), as_json)
 
 
 @recipient.command()
@@ -267,7 +264,7 @@ def remove(name: str, config: Path, as_json: bool, server: AdminClient | None = 
     if server:
         server.call("DELETE", "recipients", name)
     else:
-        _remove_file(config, recipient_name(name))
+        remove_file(config, recipient_name(name))
     click.echo(
         json.dumps({"name": name.lower(), "removed": True}) if as_json else f"Removed {name}."
     )
@@ -283,9 +280,9 @@ def show(name: str, config: Path, as_json: bool, server: AdminClient | None = No
     if server:
         print_summary(summary_of_reply(server.call("GET", "recipients", name)), as_json)
         return
-    shown = _store(config).read(name)
+    shown = store_of(config).read(name)
     with suppress(ConfigError):  # A mistake in the config keeps no file from being shown.
-        shown = _with_issued_secrets(_open(config)).get(name.lower(), shown)
+        shown = with_issued_secrets(open_files(config)).get(name.lower(), shown)
     print_summary(summary_of(name, shown), as_json)
 
 
@@ -298,71 +295,10 @@ def list_(config: Path, as_json: bool, server: AdminClient | None = None) -> Non
     if server:
         print_list([*map(summary_of_reply, server.items("recipients"))], as_json)
         return
-    files = _open(config)
-    print_list([summary_of(*each) for each in _with_issued_secrets(files).items()], as_json)
+    files = open_files(config)
+    print_list([summary_of(*each) for each in with_issued_secrets(files).items()], as_json)
     if files.faults:
         raise ConfigError("\n".join(map(str, files.faults.values())))
-
-
-def _open(config: Path) -> ConfigFiles:
-    return ConfigFiles.open(config, with_secrets=False)
-
-
-def _remove_file(config: Path, name: str) -> None:
-    store = _store(config)
-    if has_file := name in store.paths():
-        remove_recipient(store, name)
-    administration = administration_if_at_hand(config)
-    if administration and name in administration.state.revision.recipients:
-        done = "its file is removed, but " * has_file
-        raise ConfigError(f'{done}the database has the recipient "{name}"; remove it with --server')
-    if not has_file:
-        store.path(name)  # Says that there is none.
-    if administration:
-        run(administration.apply(actor(), lambda c: invitations.forget_file_recipient(c, name)))
-
-
-def _with_issued_secrets(files: ConfigFiles) -> dict[str, RecipientSettings]:
-    assert files.path
-    known = KnownRecipients(files.recipients, revision_if_at_hand(files.path))
-    return {name: known[name] for name in known.files}
-
-
-def _rotate_on(
-    server: AdminClient, name: str, rotation: Document, delivery: Delivery, as_json: bool
-) -> None:
-    reply = server.call("POST", "recipients", name, "rotate", body=rotation)
-    delivery(reply["profile"])
-    delivery.handout.announce(summary_of_reply(reply["recipient"]), "SHARE.SCHEMA.TABLE", as_json)
-
-
-def _regrant_on(
-    server: AdminClient, name: str, changed: Callable[[list[str]], list[str]], as_json: bool
-) -> None:
-    """In one change, which is refused if somebody else's has come between."""
-    found = server.call("GET", "recipients", name)
-    body, only = found | {"shares": changed(found["shares"])}, {"If-Match": found["etag"]}
-    reply = server.call("PUT", "recipients", name, body=body, headers=only)
-    print_summary(summary_of_reply(reply), as_json)
-
-
-def _warn_of_grants(name: str, saved: RecipientSettings, settings: Settings, config: Path) -> None:
-    properties = {key: [*filter(None, values)] for key, values in saved.properties.items()}
-    warnings = warnings_from_settings(settings, Recipient(name, {}, properties), saved.shares)
-    with suppress(SharingError):  # The server's secrets need not be at hand.
-        state = operator_state(config)[1] if properties else None
-        if state:
-            warnings += run(warnings_from_tables(state, known_recipient(state, name)))
-    for warning in warnings:
-        click.echo(f"warning: {warning}", err=True)
-
-
-def _store(config: Path) -> RecipientStore:
-    """Reads no more of the config than it must, so that a mistake there delays no removal."""
-    try:
-        return RecipientStore(read_document(config, RecipientsFolder).recipients_dir)
-    except ConfigError as error:
-        raise ConfigError(f"{error}\nTo remove a recipient meanwhile, delete its file.") from None
 
 
 def _at_least_one(*shares: str) -> Sequence[str]:

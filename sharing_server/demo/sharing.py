@@ -58,7 +58,7 @@ async def follow_orders(endpoint: str, token: str) -> None:
     headers, version = {"Authorization": f"Bearer {token}"}, None
     async with aiohttp.ClientSession(headers=headers, raise_for_status=True) as session:
         while True:
-            with suppress(aiohttp.ClientError):  # An admin may have ended its access.
+            with suppress(aiohttp.ClientError, TimeoutError):  # An admin may have ended its access.
                 async with session.get(f"{endpoint}{_ORDERS}/version") as reply:
                     latest = int(reply.headers[_VERSION])
                 if latest != version:

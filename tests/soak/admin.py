@@ -13,6 +13,7 @@ from tests.support.administered import table_path
 
 TABLE = "moving.d.t"
 STATED_DELAY_SECONDS = 2
+_PURGE_SECONDS = 150
 HIDDEN = "hidden"
 POLICIES = {
     "whole": ({}, lambda id, n: (id, n)),
@@ -42,7 +43,7 @@ class Access:
 class Admin:
     def __init__(self, cluster, random):
         self._cluster, self._random = cluster, random
-        self.done, self.purges = Counter(), []
+        self.done, self.purges, self._next_purge = Counter(), [], time.monotonic() + 20
         first, api = Access(new_secret(), True, "whole"), cluster.survivor.admin
         api.put("/shares/moving")
         api.put(table_path(TABLE), **self._table(first))
@@ -63,10 +64,12 @@ class Admin:
     def step(self):
         now = self.timeline[-1]
         kind = (
-            self._random.choice(["policy", "policy", "revoke", "rotate", "purge"])
+            self._random.choice(["policy", "policy", "revoke", "rotate"])
             if now.is_granted
             else "grant"
         )
+        if now.is_granted and time.monotonic() > self._next_purge:
+            kind, self._next_purge = "purge", time.monotonic() + _PURGE_SECONDS
         self.done[kind] += 1
         if kind == "purge":
             return self._purge()

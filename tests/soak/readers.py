@@ -12,6 +12,7 @@ from tests.support.rows import deltalake_rows
 from tests.support.servers import TOKEN
 
 RIGHT = "right"
+_STALE_COPY_SECONDS = 60  # As docs/erasure.md states.
 _SIGNS = {"add": 1, "insert": 1, "update_postimage": 1}
 
 
@@ -26,7 +27,9 @@ class Reader:
             return str(refusal.status)
         if refusal.status in (400, 404) and oldest <= self.writer.oldest:
             return "cleaned up"
-        if refusal.status == 404 and any(end > start for _, end in self.admin.purges[-9:]):
+        if refusal.status == 404 and any(
+            end + _STALE_COPY_SECONDS > start for _, end in self.admin.purges[-9:]
+        ):
             return "purged"
         raise AssertionError(
             f"{self.name}: refused for no lasting cause: {refusal.status} {refusal.text}"

@@ -22,7 +22,7 @@ _SLACK = {
     "threads": 12,
     "tasks": 25,
     "stateDir (KiB)": 300,
-    "copies": 600,
+    "copies": 1000,
 }
 
 
