@@ -57,6 +57,11 @@ async def purge(state: ServerState, name: str) -> Purge:
     warnings = [f"No copies were kept for {t}: {e}" for t, e in failures if t.location in aliases]
     if erasure.fault:
         warnings = [f"The table cannot be read, so nothing was kept: {erasure.fault}"]
+    if erasure.unvacuumed:
+        warnings.append(
+            f"The table still has files of its past, such as {erasure.unvacuumed}. Where history "
+            "is shared, their rows can be read. Vacuum the table, and purge again."
+        )
     return Purge(
         name if "/" in name else str(shared),
         erasure.version,

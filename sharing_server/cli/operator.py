@@ -57,9 +57,7 @@ def revision_if_at_hand(config: Path, file_recipient: str = "") -> Revision:
     administration = administration_if_at_hand(config)
     revision = administration.state.revision if administration else EMPTY
     if file_recipient.lower() in revision.recipients:
-        raise ConfigError(
-            f'the database has the recipient "{file_recipient}"; change it with --server'
-        )
+        raise ConfigError(f'the database has the recipient "{file_recipient}"; use --server for it')
     return revision
 
 

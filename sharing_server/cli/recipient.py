@@ -280,9 +280,10 @@ def show(name: str, config: Path, as_json: bool, server: AdminClient | None = No
     if server:
         print_summary(summary_of_reply(server.call("GET", "recipients", name)), as_json)
         return
+    revision = revision_if_at_hand(config, name)
     shown = store_of(config).read(name)
     with suppress(ConfigError):  # A mistake in the config keeps no file from being shown.
-        shown = with_issued_secrets(open_files(config)).get(name.lower(), shown)
+        shown = with_issued_secrets(open_files(config), revision).get(name.lower(), shown)
     print_summary(summary_of(name, shown), as_json)
 
 
@@ -296,7 +297,12 @@ def list_(config: Path, as_json: bool, server: AdminClient | None = None) -> Non
         print_list([*map(summary_of_reply, server.items("recipients"))], as_json)
         return
     files = open_files(config)
-    print_list([summary_of(*each) for each in with_issued_secrets(files).items()], as_json)
+    revision = revision_if_at_hand(config)
+    print_list(
+        [summary_of(*each) for each in with_issued_secrets(files, revision).items()], as_json
+    )
+    if count := len(revision.recipients):
+        click.echo(f"The database has {count:,} more; list those with --server.", err=True)
     if files.faults:
         raise ConfigError("\n".join(map(str, files.faults.values())))
 

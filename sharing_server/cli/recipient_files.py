@@ -19,7 +19,6 @@ from sharing_server.cli.operator import (
     actor,
     administration_if_at_hand,
     operator_state,
-    revision_if_at_hand,
 )
 from sharing_server.config.document import read_document
 from sharing_server.config.files import ConfigFiles
@@ -28,6 +27,7 @@ from sharing_server.config.recipients import (
     RecipientsFolder,
 )
 from sharing_server.config.settings import Settings
+from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError, SharingError
 
 
@@ -57,9 +57,8 @@ def remove_file(config: Path, name: str) -> None:
         run(administration.apply(actor(), lambda c: invitations.forget_file_recipient(c, name)))
 
 
-def with_issued_secrets(files: ConfigFiles) -> dict[str, RecipientSettings]:
-    assert files.path
-    known = KnownRecipients(files.recipients, revision_if_at_hand(files.path))
+def with_issued_secrets(files: ConfigFiles, revision: Revision) -> dict[str, RecipientSettings]:
+    known = KnownRecipients(files.recipients, revision)
     return {name: known[name] for name in known.files}
 
 

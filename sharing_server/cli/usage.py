@@ -1,10 +1,8 @@
 """`sharing-server usage`"""
 
-import calendar
 import json
 import sys
 from collections.abc import AsyncIterator
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -38,9 +36,7 @@ _FIGURES = {
 @click.option("--share", help="Only of this one.")
 @click.option("--table", help="Only of this one.")
 @click.option("--door", help="Only through this one.")
-@click.option(
-    "--month", type=click.DateTime(["%Y-%m"]), metavar="YYYY-MM", help="One month, in UTC."
-)
+@click.option("--month", metavar="YYYY-MM", help="Only this one, in UTC.")
 @click.option("--since", metavar="DAY", help="The first day, in UTC.")
 @click.option("--until", metavar="DAY", help="The last day, in UTC.")
 @click.option(
@@ -51,7 +47,6 @@ _FIGURES = {
 @config_option
 @server_option
 def usage(
-    month: datetime | None,
     as_csv: bool,
     as_json: bool,
     config: Path,
@@ -60,11 +55,8 @@ def usage(
 ) -> None:
     """Show what recipients have used."""
     values = {key: value for key, value in filters.items() if value}
-    if (as_csv and as_json) or (month and values.keys() & {"since", "until"}):
-        raise click.UsageError("--csv cannot go with --json, nor --month with --since or --until.")
-    if month:
-        last = month.replace(day=calendar.monthrange(month.year, month.month)[1])
-        values |= {"since": month.date().isoformat(), "until": last.date().isoformat()}
+    if as_csv and as_json:
+        raise click.UsageError("Give either --csv or --json.")
     query = UsageQuery.from_values(values, None)
     if as_csv:
         if server:

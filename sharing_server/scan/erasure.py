@@ -3,14 +3,22 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions.file_batch import Kind
 from sharing_server.delta.actions.file_set import FileSet
-from sharing_server.errors import SharingError, Unavailable
+from sharing_server.delta.actions.keys import FOREIGN_MARK, name_of
+from sharing_server.errors import BrokenTable, SharingError, Unavailable
 from sharing_server.rewrite import erasure
 from sharing_server.scan.copy_plans import CopyPlan, tasks_in_parts
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.storage.folder import Folder
+
+_MOST_LOOKS = 1000
+_MOST_KEYS = 500_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,8 @@ class Erasure:
     """The one whose needs were spared. None if the table could not be read, and none were."""
     fault: SharingError | None
     has_deletion_vectors: bool
+    unvacuumed: str | None = None
+    """A removed file or a change file that the store still has."""
 
 
 async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) -> Erasure:
@@ -51,4 +61,26 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
         table.tables.cache.index.purge, folder.location, files, started
     )
     counts.update({"index entries": entries, "bytes": size})
-    return Erasure(counts, version, fault, has_vectors)
+    unvacuumed = None
+    with suppress(BrokenTable):  # A damaged commit keeps nothing from being purged.
+        unvacuumed = None if fault else await table.attempt(lambda: _unvacuumed_file(table))
+    return Erasure(counts, version, fault, has_vectors, unvacuumed)
+
+
+async def _unvacuumed_file(table: GrantedTable) -> str | None:
+    """Looks among the newest. While there is one, its rows can be read and copied again."""
+    latest = await table.whole_history(await table.latest_snapshot())
+    listed, looks = latest.log.listing.commits, 0
+    added: set[str] = set()
+    for version in sorted(listed, reverse=True)[:_MOST_LOOKS]:
+        files = (await latest.log.commit(listed[version])).files
+        if len(added) + len(files) > _MOST_KEYS:
+            break
+        is_added = files.is_kind(Kind.ADD)
+        added.update(files["key"].filter(is_added).to_pylist())  # As with a new deletion vector.
+        for key in files["key"].filter(pc.invert(is_added)).to_pylist():
+            if key in added or FOREIGN_MARK in key or (looks := looks + 1) > _MOST_LOOKS:
+                continue
+            if await latest.log.folder.stat(name_of(key)):
+                return name_of(key)
+    return None

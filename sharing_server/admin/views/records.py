@@ -38,12 +38,19 @@ class _Period(Search):
     """The first day, in UTC."""
     until: _Day | None = None
     """The last day, in UTC."""
+    month: str = Field(default="", pattern=r"^(\d{4}-(0[1-9]|1[0-2]))?$")
+    """Such as 2030-01."""
     format: Literal["json", "csv"] = "json"
     """CSV has all pages."""
 
     @property
     def days(self) -> tuple[str, str]:
-        return (self.since or date.min).isoformat(), (self.until or date.max).isoformat()
+        first, last = (self.since or date.min).isoformat(), (self.until or date.max).isoformat()
+        return (
+            (max(first, f"{self.month}-01"), min(last, f"{self.month}-31"))
+            if self.month
+            else (first, last)
+        )
 
     def among(self, *keys: str) -> dict[str, str]:
         return {key: value for key in keys if (value := getattr(self, key))}
@@ -73,6 +80,7 @@ class TrailQuery(_Period):
 class Usage:
     """Sums of audit records. A key is null if it was summed over, or the requests had none."""
 
+    month: str | None
     day: str | None
     recipient: str | None
     share: str | None
@@ -110,6 +118,7 @@ async def list_usage(database: Database, query: UsageQuery) -> Page[Usage]:
     page = query.page(rows, lambda row: [row[key] for key in by])
     for row in page.items:
         row.update({key: row.get(key) or None for key in USAGE_KEYS})
+        row["month"] = (row["day"] or query.month)[:7] or None
     items = [Usage(**row) for row in page.items]
     return Page(items, page.next_page_token)
 

@@ -147,6 +147,10 @@ def test_the_recipient_commands_on_a_running_server(administered):
     assert "shares: sales, s" in command("grant", "globex", "s").output
     assert json.loads(command("ungrant", "globex", "sales", "--json").output)["shares"] == ["s"]
     assert "Key account" in command("show", "globex").output
+    assert (
+        "--server" in administered.recipient("list").log
+        and "--server" in administered.recipient("show", "globex").log
+    )
     assert len(command("list").output.splitlines()) == 2
     assert requests.get(command("invite", "globex").output.strip()).ok
     assert command("rotate", "globex", "--grace", "0").status == 0

@@ -57,7 +57,8 @@ def test_totals_across_workers_replicas_and_a_kill(administered):
     (month,) = json.loads(
         administered.run("usage", "--month", other["day"][:7], "--by", "recipient", "--json").output
     )
-    assert summed([month]) == summed(items)
+    assert summed([month]) == summed(items) and month["month"] == other["day"][:7]
+    assert admin.items("/usage", month="2020-02") == []
     assert admin.items("/usage", table="sales.eu.orders", door="export") == [exported]
     assert admin.items("/usage", recipient="globex") == []
     assert "sales.eu.orders" in administered.run("usage").output
