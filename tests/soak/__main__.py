@@ -18,7 +18,7 @@ if __name__ == "__main__":
             print(f"The writer: {dict(soak.writer.done)}\nThe admin: {dict(soak.admin.done)}")
             for reader, outcomes in soak.outcomes.items():
                 print(f"{reader}: {dict(outcomes)}")
+            for name, (early, late) in soak.growth().items():
+                print(f"{name}: {early:g} in the second quarter, {late:g} in the last")
     print(f"Every stream and the mirror ended equal to version {soak.writer.published}.")
-    for name, (early, late) in soak.growth().items():
-        print(f"{name}: {early:g} in the second quarter, {late:g} in the last")
     soak.require_flat()

@@ -89,7 +89,8 @@ class Soak:
         """The survivor's medians over the second and the last quarter of the run."""
         quarter = len(self._samples) // 4
         early, late = self._samples[quarter : 2 * quarter], self._samples[-quarter:]
-        return {name: [median(s[name] for s in part) for part in (early, late)] for name in _SLACK}
+        names = _SLACK if quarter else ()
+        return {name: [median(s[name] for s in part) for part in (early, late)] for name in names}
 
     def require_flat(self, *names):
         for name in names or _SLACK:

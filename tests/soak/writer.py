@@ -17,6 +17,7 @@ LOCATION = "s3://lake/soak"
 # Tombstones would otherwise pile up in the checkpoints, and the table itself would grow.
 _PROPERTIES = CHANGE_FEED | {"delta.deletedFileRetentionDuration": "interval 30 seconds"}
 _CHECKPOINT_EVERY = 12
+_LONGEST_LEAD = 100
 _MOST_ROWS = 60
 _MOST_ADDED_COLUMNS = 8
 _STEPS = {"append": 8, "delete": 3, "update": 3, "compact": 3, "vector": 4, "schema": 1}
@@ -49,6 +50,8 @@ class Writer:
         self._publish()
 
     def step(self, oldest_needed):
+        if self.published > oldest_needed + _LONGEST_LEAD:
+            return  # Or nothing could be cleaned up, and the table itself would grow.
         (choice,) = self._random.choices([*_STEPS], [*_STEPS.values()])
         if len(self._rows) > _MOST_ROWS:
             choice = "delete"

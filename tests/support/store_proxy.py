@@ -52,7 +52,7 @@ class StoreProxy:
                 if self.fault == "truncate":
                     writer.write(data[: -len(data) // 4])
                     break
-                while self.fault == "throttle" and len(data) > 200:
+                while self.fault == "throttle" and len(data) > 200 and not writer.is_closing():
                     writer.write(data[:200])
                     data = data[200:]
                     await asyncio.sleep(0.005)
