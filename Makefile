@@ -12,7 +12,7 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## The quick tests, which need only Python
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: test .tools/azurite .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
+test-all: test .tools/azurite .tools/postgresql .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	$(BIN)/pytest -n 3 -m slow
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
@@ -32,7 +32,7 @@ test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
 
 FAULTS ?= 10000
 SEED ?= 1
-soak: .venv/.testable .tools/.installed  ## Readers check every answer through a storm of faults
+soak: .venv/.testable .tools/postgresql  ## Readers check every answer through a storm of faults
 	$(BIN)/python -m tests.soak $(FAULTS) $(SEED)
 
 bench: .venv/.engines .tools/.installed build/bench-tools  ## See docs/performance.md
@@ -78,6 +78,12 @@ MICROMAMBA ?= micromamba
 	rm -rf .tools
 	$(MICROMAMBA) create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge --file $<
 	touch $@
+
+# PostgreSQL does not run as root, and the user that it then runs as may be kept out of the checkout.
+.tools/postgresql: | .tools/.installed
+	place=$$(mktemp -d /tmp/postgresql.XXXXXX) && chmod 755 $$place && \
+	$(MICROMAMBA) create --quiet --yes --prefix $$place/env --channel conda-forge postgresql=18.6 && \
+	ln -sfn $$place/env $@
 
 .tools/azurite: .tools/.installed
 	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $@ azurite@3.35.0

@@ -44,7 +44,7 @@ def test_links_lead_somewhere(page):
 def test_settings_load(tmp_path, monkeypatch):
     texts = [text for page in PAGES for text in examples(page, "yaml")]
     for name in re.findall(r"\$\{env:(\w+)", "".join(texts)):
-        monkeypatch.setenv(name, "a secret" * 4)
+        monkeypatch.setenv(name, name * 8)
     for name in re.findall(r"\$\{file:([\w-]+)", "".join(texts)):
         (tmp_path / name).write_text(name * 8)
     assert len(texts) > 5

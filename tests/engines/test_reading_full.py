@@ -5,6 +5,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import duckdb
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
@@ -126,12 +127,19 @@ def test_a_reader_sees_one_version_while_a_writer_commits(serve, tmp_path, engin
         while not stop.is_set():
             write(DeltaTable(tmp_path / "t").version() + 1)
 
+    def has_seen_enough():
+        try:
+            seen.append(ids(engine, server))
+        except duckdb.Error as error:  # It wants the version from when its transaction began.
+            assert not history and "reachable state" in str(error)
+        return len({each[0] for each in seen}) >= 4
+
     write(0)
     server = serve({"t": {"location": tmp_path / "t", "historyShared": history}})
     stop, seen = threading.Event(), []
     (writer := threading.Thread(target=keep_writing)).start()
     try:
-        eventually(lambda: seen.append(ids(engine, server)) or len({each[0] for each in seen}) >= 4)
+        eventually(has_seen_enough)
     finally:
         stop.set()
         writer.join()

@@ -13,24 +13,21 @@ import psycopg
 from tests.support.minio import free_port
 from tests.support.processes import eventually
 
-_TOOLS = Path(__file__).parents[2] / ".tools"
+_TOOLS = (Path(__file__).parents[2] / ".tools/postgresql").resolve()
 
 
 class Postgres:
     def __init__(self):
-        self._folder, self.port = Path(tempfile.mkdtemp(prefix="postgres-")), free_port()
-        self._numbers, self._tools, self._user = itertools.count(), _TOOLS, {}
-        if os.geteuid() == 0:
-            # PostgreSQL refuses to run as root, and nobody may not be let into the checkout.
+        self._folder, self.port = (
+            Path(tempfile.mkdtemp(prefix="postgres-", dir="/tmp")),
+            free_port(),
+        )
+        self._numbers, self._user = itertools.count(), {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             self._user = {"user": "nobody", "group": 65534, "extra_groups": []}
-            self._tools = self._folder / "tools"
-            for name in ("bin", "lib", "share"):
-                shutil.copytree(
-                    _TOOLS / name, self._tools / name, symlinks=True, copy_function=_link
-                )
             shutil.chown(self._folder, "nobody")
         self._data = self._folder / "data"
-        command = [self._tools / "bin/initdb", "-D", self._data, "-U", "sharing", "-A", "trust"]
+        command = [_TOOLS / "bin/initdb", "-D", self._data, "-U", "sharing", "-A", "trust"]
         options = ["-E", "UTF8", "--locale-provider=icu", "--icu-locale=en-US", "--locale=C"]
         subprocess.run(
             [*command, *options, "--no-sync"], check=True, capture_output=True, **self._run
@@ -55,7 +52,7 @@ class Postgres:
         subprocess.run([_TOOLS / "bin" / name, *map(str, arguments)], check=True)
 
     def start(self):
-        command = [self._tools / "bin/postgres", "-D", self._data, "-p", str(self.port)]
+        command = [_TOOLS / "bin/postgres", "-D", self._data, "-p", str(self.port)]
         options = ["-h", "127.0.0.1", "-k", "", "-F"]
         self._process = subprocess.Popen(
             [*command, *options], stderr=subprocess.DEVNULL, **self._run
@@ -78,10 +75,3 @@ class Postgres:
         except psycopg.OperationalError:
             return False
         return True
-
-
-def _link(source, target):
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy(source, target)
