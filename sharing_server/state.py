@@ -76,8 +76,7 @@ class ServerState:
             keyring = Keyring.from_settings(settings)
         if (settings.storage, settings.catalogs) != (self.settings.storage, self.settings.catalogs):
             tables.wake_waiters()
-            tables.cache.clear()  # The collector may take long to get round to these two.
-            tables.stores.release_threads()
+            tables.cache.clear()  # The collector may take long to get round to it.
             tables = TableRegistry(settings)
         tables.cache.max_bytes = settings.cache_bytes
         if settings != self.settings:

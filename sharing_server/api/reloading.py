@@ -1,6 +1,7 @@
 """Applies edits of the config and recipient files to a running server."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from sharing_server.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.4
+_LAST_REQUESTS_SECONDS = 5
 
 
 async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | None) -> None:
@@ -54,6 +56,9 @@ def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list
             service.state = before.updated(settings, files.recipients)
             break
     after = service.state
+    if after.tables is not before.tables:
+        # The old stores' threads and connections end only with a full collection, which is rare.
+        asyncio.get_running_loop().call_later(_LAST_REQUESTS_SECONDS, gc.collect)
     if (after.settings, after.recipients.files) != (before.settings, before.recipients.files):
         logger.info("Applied new settings.")
     return faults

@@ -50,11 +50,6 @@ class Connection:
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._threads, copy_context().run, blocking)
 
-    def release_threads(self) -> None:
-        """Lets them end once they are idle. A later call starts others."""
-        earlier, self._threads = self._threads, ThreadPoolExecutor(_THREADS, "store")
-        earlier.shutdown(wait=False)
-
     async def bucket(self) -> Bucket:
         return (await self._open())[0]
 

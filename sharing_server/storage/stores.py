@@ -49,10 +49,6 @@ class Stores:
             self._connections[prefix] = self._connect(prefix, None)
         return CloudFolder(location, self._connections[prefix])
 
-    def release_threads(self) -> None:
-        for connection in self._connections.values():
-            connection.release_threads()
-
     def _connect(self, prefix: Location, vended: VendedCredentials | None) -> Connection:
         entry = self._entries.get(prefix) or StorageSettings.model_construct(prefix=str(prefix))
         bucket = _BUCKETS[STORE_KINDS[prefix.scheme]]

@@ -69,6 +69,12 @@ class Replica:
 class Cluster(ExitStack):
     def __init__(self, folder, bug):
         super().__init__()
+        with ExitStack() as unless_started:
+            unless_started.push(self)
+            self._start(folder, bug)
+            unless_started.pop_all()
+
+    def _start(self, folder, bug):
         self.minio = Minio(folder)
         self.callback(self.minio.stop)
         self.proxy = StoreProxy(self.minio.endpoint)

@@ -9,7 +9,7 @@ from tests.soak.run import DOORS, Soak
 def test_answers_stay_right_through_faults(tmp_path):
     soak = Soak(tmp_path, seed=1)
     soak.run(faults=400)
-    soak.require_flat("open files", "tasks")  # The rest takes minutes to level off.
+    soak.require_flat("stateDir (KiB)")  # The rest takes minutes to level off.
     assert soak.faults.keys() >= {"kill", "stopped database", "full disk", "damaged index"}
     assert all(soak.outcomes[door]["right"] for door in (*DOORS, "follow"))
 
