@@ -27,7 +27,7 @@ class Reader:
             return str(refusal.status)
         if refusal.status in (400, 404) and oldest <= self.writer.oldest:
             return "cleaned up"
-        if refusal.status == 404 and any(
+        if (refusal.status == 404 or "is gone" in refusal.text) and any(
             end + _STALE_COPY_SECONDS > start for _, end in self.admin.purges[-9:]
         ):
             return "purged"
