@@ -45,6 +45,7 @@ def test_it_shows_what_the_recipient_then_reads(provider, token):
 
 
 @pytest.mark.parametrize("rows", [0, 1, 2])
+@pytest.mark.slow
 def test_in_words(provider, token, rows):
     text = explain(provider, "--rows", rows).output
     assert text.count('"home":{"city":"Bonn"}') == rows

@@ -73,6 +73,7 @@ def test_a_file_written_by_hand_keeps_its_comments(provider):
     assert column(provider.serve().with_token(token).rows()) == [11, 12]
 
 
+@pytest.mark.slow
 def test_rotation_has_a_grace_period(provider):
     first = provider.add("acme", 1, "--expires", "10d")
     second = provider.issue("rotate", "acme", "--grace", "1h")
@@ -144,6 +145,7 @@ def test_a_copied_token_stands_for_nobody(provider):
     eventually(lambda: "opens every share" in server.log)
 
 
+@pytest.mark.slow
 def test_the_token_endpoint(provider):
     secret, bearer = provider.add("acme", 1, "--oauth"), provider.add("plain", 1)
     server, grant = provider.serve(), {"grant_type": "client_credentials"}
@@ -228,6 +230,7 @@ def test_a_slow_body_does_not_outlast_a_removal(provider):
     assert caller.request("POST", f"{route('t')}/query", data=body()).status == 401
 
 
+@pytest.mark.slow
 def test_a_typo_in_the_config_does_not_keep_a_leaked_secret_alive(provider):
     leaked = provider.add("acme", 1)
     server = provider.serve(publicUrl="https://share.example.com")

@@ -131,6 +131,7 @@ def test_a_renewed_certificate_is_picked_up(provider):
     eventually(lambda: ssl.get_server_certificate(("127.0.0.1", server.port)) != old)
 
 
+@pytest.mark.slow
 def test_the_audit_log_says_who_got_what(provider):
     token = provider.add("acme", 1)
     server = provider.serve()

@@ -84,6 +84,7 @@ def test_a_url_ends_with_the_token_of_the_config(provider):
     assert requests.get(server.with_token("new").query("other.d.t").files[0]["url"]).ok
 
 
+@pytest.mark.slow
 def test_a_url_ends_with_the_secret_that_got_it_and_no_other(provider):
     old = provider.add("acme", 1)
     new = provider.issue("rotate", "acme")

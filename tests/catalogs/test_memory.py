@@ -22,6 +22,7 @@ NOWHERE = "http://127.0.0.1:9"
 
 
 @pytest.mark.parametrize("kind", [AwsBucket, AzureContainer, GcsBucket])
+@pytest.mark.slow
 async def test_a_connection_that_is_let_go_is_freed(kind):
     settings = StorageSettings.model_construct(prefix="s3://lake", endpoint=NOWHERE)
     lease = VendedCredentials({"s3.access-key-id": "id", "s3.secret-access-key": "secret"}, None)

@@ -111,6 +111,7 @@ def test_a_location_needs_credentials_or_permission(serve, catalog, tmp_path):
     assert column(allowed.rows()) == [1]
 
 
+@pytest.mark.slow
 def test_discovery_finds_a_schemas_tables_but_none_configured_elsewhere(provider, catalog):
     schema, lake = catalog.new_schema(), provider.folder / "lake"
     for name in ("one", "named"):
@@ -169,6 +170,7 @@ def test_a_catalog_that_is_down_is_a_503_and_never_a_stale_answer(serve, tmp_pat
 
 
 @pytest.mark.parametrize("is_cleaned_up", [False, True])
+@pytest.mark.slow
 def test_a_managed_table_whose_writers_do_not_tell_the_catalog(serve, tmp_path, is_cleaned_up):
     with CatalogStandIn(tmp_path) as catalog:
         log = Log(catalog.root / "t")

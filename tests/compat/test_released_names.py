@@ -50,6 +50,7 @@ def test_a_name_that_never_was_is_still_an_error(module):
         exec(f"from sharing_server.{module} import Absent")
 
 
+@pytest.mark.slow
 def test_a_program_that_imports_no_moved_name_finds_released_members(tmp_path):
     program = f"""
 import asyncio

@@ -72,6 +72,7 @@ def test_every_page_keeps_text_as_text_and_a_viewer_gets_no_control(administered
     )
 
 
+@pytest.mark.slow
 def test_sessions_hold_across_replicas_and_end_with_the_token(administered):
     first, second = administered.serve(), administered.serve()
     stranger = Visitor(f"{first.admin.origin}/")
@@ -165,6 +166,7 @@ def test_a_refused_form_keeps_what_was_typed_and_nobody_is_overwritten(administe
     assert (saved["comment"], saved["selfRotation"]) == ("mine", False)
 
 
+@pytest.mark.slow
 def test_a_change_says_whom_it_affects_before_it_is_made(administered):
     administered.issue("add", "filed", "--share", "s")
     server, acme = administered.serve_sales(rewriteLocation="copies")

@@ -86,6 +86,7 @@ def test_backup_and_restore_under_a_running_server(administered, database, reque
 AWKWARD = "no\n  007 \t#: ${env:HOME} \x00\x85\u2028é😀 '\" " + "long  words " * 40
 
 
+@pytest.mark.slow
 def test_export_and_import_move_everything(administered, start, tmp_path):
     server, acme = administered.serve_sales()
     admin = server.admin

@@ -89,6 +89,7 @@ def test_no_value_is_rounded(serve, tmp_path, drain):
         assert empty.startswith('{"long":null,"decimal":null,"double":"-Infinity"')
 
 
+@pytest.mark.slow
 def test_it_survives_server_restarts_and_its_own_death(serve, log, tmp_path):
     server = serve({"t": log})
     arguments = ["follow", server.url(), "--checkpoint", "offset.json", "--poll-seconds", 0.1]
@@ -133,6 +134,7 @@ def test_an_interrupted_snapshot_resumes_at_its_own_version(serve, log, drain):
         ("feed off", "not enabled at version 6", [4, 5, 6]),
     ],
 )
+@pytest.mark.slow
 def test_it_stops_rather_than_skip(serve, log, drain, accident, cause, delivered):
     server = serve({"t": log})
     drain(server)
@@ -293,6 +295,7 @@ def at_once_on(terminal):
     os.dup2(os.open(terminal, os.O_WRONLY), 2)
 
 
+@pytest.mark.slow
 def test_progress_shows_only_on_a_terminal(serve, log, drain):
     server, (screen, terminal) = serve({"t": log}), os.openpty()
     shown = drain(server, prepare=partial(at_once_on, os.ttyname(terminal)))

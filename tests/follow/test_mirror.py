@@ -158,6 +158,7 @@ def files_of(mirror):
     return pa.table(DeltaTable(mirror).get_add_actions(flatten=True)).to_pylist()
 
 
+@pytest.mark.slow
 def test_partitions_are_kept_and_only_those_that_change_are_rewritten(
     serve, sync, mirror, tmp_path
 ):
@@ -199,6 +200,7 @@ def with_small_limits():
     mirror_files._FILE_BYTES, mirror_files._ROW_GROUP_BYTES = 100_000, 10_000
 
 
+@pytest.mark.slow
 def test_the_size_of_files_is_its_own(serve, sync, mirror, tmp_path):
     log = Log(tmp_path / "t")
     log.commit(*(log.data(f"{n}", id=range(n, n + 1000)) for n in range(0, 60_000, 1000)))
@@ -209,6 +211,7 @@ def test_the_size_of_files_is_its_own(serve, sync, mirror, tmp_path):
     assert all(file["min.id"] < file["max.id"] for file in files_of(mirror))
 
 
+@pytest.mark.slow
 def test_a_share_or_a_schema(serve, tmp_path):
     def follow(name, *options):
         return Command(["follow", f"{server.profile}#{name}", "--mirror", name, *options], tmp_path)
@@ -239,6 +242,7 @@ def test_a_share_or_a_schema(serve, tmp_path):
 
 
 @pytest.mark.parametrize("schema", ["..", "a/b", "/tmp", "_delta_log", "a%2Fb"])
+@pytest.mark.slow
 def test_a_server_cannot_choose_where_a_mirror_is_written(serve, log, tmp_path, schema):
     def listing(request):
         if request.route.endswith("all-tables"):

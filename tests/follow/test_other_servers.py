@@ -98,6 +98,7 @@ def test_a_server_that_pages_unasked(serve, log, version):
 
 
 @pytest.mark.parametrize("has_history", [True, False])
+@pytest.mark.slow
 def test_urls_that_expire_in_a_long_read_are_renewed(serve, log, monkeypatch, has_history):
     """The table moves on meanwhile, and the snapshot must not."""
     replies = []
@@ -183,6 +184,7 @@ def with_secret(server, tokens):
     return profile(server, type="oauth_client_credentials", **keys)
 
 
+@pytest.mark.slow
 def test_oauth_outlasts_silence_an_outage_and_a_revoked_token(serve, log, monkeypatch):
     monkeypatch.setattr(credentials, "_TIMEOUTS", (5, 0.5))
     with TokenEndpoint("silence", (503, b""), "revoked", TOKEN) as tokens:

@@ -67,6 +67,7 @@ def test_a_copy_is_in_the_calendar_that_every_reader_has(server):
     [STORED["the year 10000"], STORED["far dates"], Stored("string", [b"\xff"], '["\ufffd"]')],
     ids=["time", "dates", "bytes"],
 )
+@pytest.mark.slow
 def test_what_python_cannot_hold_is_printed_and_deleted(
     serve, drain, sync, mirror, tmp_path, stored
 ):

@@ -73,6 +73,7 @@ def test_listing(serve, tmp_path):
             assert len(bucket.get(f"s3://{bucket.name}/{item['Key']}")) == item["Size"]
 
 
+@pytest.mark.slow
 def test_a_key_that_the_scan_did_not_name_does_not_exist(provider):
     (provider.log.root / "stray.parquet").write_text("stray")
     tokens = [provider.add(f"r{tenant}", tenant) for tenant in (1, 2)]
@@ -229,6 +230,7 @@ def test_a_vacuum_ends_the_copies_that_engines_were_given(serve, tmp_path):
     eventually(lambda: bucket.refusal(key) == "NoSuchKey")
 
 
+@pytest.mark.slow
 def test_in_a_large_table_a_file_is_inspected_before_its_bytes_go_out(serve, tmp_path):
     log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("s", "string")))
     log.commit(*(log.data(f"f{n}", id=[n], **{"S" if n == 0 else "s": ["x"]}) for n in range(12)))

@@ -95,6 +95,7 @@ def test_keys_end_with_the_secret_or_the_grant(provider, change, code):
     assert bucket.refusal(file) == code
 
 
+@pytest.mark.slow
 def test_keys_are_held_to_addresses_and_kept_out_of_logs(provider):
     token = provider.add("acme", 1)
     server = provider.serve()

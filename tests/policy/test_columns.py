@@ -86,6 +86,7 @@ def test_a_name_follows_its_column_back_through_renames(serve, tmp_path):
     assert "columns: there is no column b" in server.log
 
 
+@pytest.mark.slow
 def test_a_listed_name_opens_nothing_of_another_shape_in_the_past(serve, tmp_path):
     def replaced(**columns):
         write_deltalake(root, pa.table(columns), mode="overwrite", schema_mode="overwrite")

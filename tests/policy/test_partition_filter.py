@@ -71,6 +71,7 @@ def test_rows_and_changes_are_those_of_the_slice(serve, tmp_path, use_delta_form
         ),
     ],
 )
+@pytest.mark.slow
 def test_values_are_compared_in_the_columns_type(serve, tmp_path, type, wanted, same, different):
     log = Log(tmp_path / "t", protocol(), metadata(field("p", type), partition_by=["p"]))
     log.commit(
@@ -129,6 +130,7 @@ def test_a_table_adds_to_its_schemas_filter(provider):
     assert provider.serve().with_token(token).query().names == ["21", "22"]
 
 
+@pytest.mark.slow
 def test_a_changed_slice_has_a_new_id_and_ends_tokens_and_urls(provider):
     tokens = [provider.add(name, tenant) for name, tenant in (("a", 1), ("b", 1), ("c", 2))]
     server = provider.serve()

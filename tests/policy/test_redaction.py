@@ -78,6 +78,7 @@ def test_a_property_is_a_value_and_never_sql(restricted, tenant):
     assert restricted(tenant).query().files == []
 
 
+@pytest.mark.slow
 def test_purging_leaves_neither_deleted_rows_nor_dropped_columns(serve, tmp_path):
     log, plain = People(tmp_path / "t"), Log(tmp_path / "plain")
     plain.append(1)
@@ -126,6 +127,7 @@ FILTERS = [
 ]
 
 
+@pytest.mark.slow
 def test_filters_keep_the_rows_that_another_engine_keeps(serve, tmp_path):
     columns = {
         "id": [1, 2, 3, 4],
@@ -208,6 +210,7 @@ def test_a_copy_is_not_reused_once_a_filter_means_another_column(serve, tmp_path
 
 
 @pytest.mark.parametrize("tenant", ["inf", "NaN", "1e999999", "1e-999999"])
+@pytest.mark.slow
 def test_a_property_that_no_decimal_can_hold_refuses(provider, tenant):
     log = Log(provider.folder / "costs", protocol(), metadata(field("cost", "decimal(9,2)")))
     provider.table.update(location=str(log), rowFilter="cost < ${recipient.tenant}")

@@ -65,6 +65,7 @@ def ready(server, id, **body):
     return eventually(lambda: (answer := poll(server, id, **body)).all("protocol") and answer)
 
 
+@pytest.mark.slow
 def test_any_replica_answers_with_the_version_that_was_asked(slow, held, log):
     table = {"location": log, "historyShared": False}
     server, other = slow(table), slow(table)

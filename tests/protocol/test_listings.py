@@ -69,6 +69,7 @@ def test_what_is_absent_is_a_404_that_names_it(serve, shares):
     assert "no such route" in server.get("/nope").refusal(404)
 
 
+@pytest.mark.slow
 def test_discovery_finds_new_tables_but_not_those_configured_elsewhere(serve, tmp_path):
     lake = tmp_path / "lake"
     for name in ("a", "nested/b c", "private", ".hidden"):

@@ -26,6 +26,7 @@ def server(serve, log):
 
 
 @pytest.mark.parametrize("use_delta_format", [None, False, True])
+@pytest.mark.slow
 def test_time_travel(server, use_delta_format):
     def ids(**at):
         return column(server.rows(use_delta_format=use_delta_format, **at))
@@ -90,6 +91,7 @@ def test_an_asynchronous_query_is_answered_at_once(server):
 
 
 @both_formats
+@pytest.mark.slow
 def test_pages_hold_every_file_once_and_only_max_files_pages(serve, tmp_path, capabilities):
     log = Log(tmp_path / "big")
     names = sorted(f"file-{n}" for n in range(2500))
@@ -158,6 +160,7 @@ def test_deeply_nested_values_are_refused_or_ignored(serve, log):
         ({"startingVersion": 2, "endingVersion": 4}, "the latest is 3"),
     ],
 )
+@pytest.mark.slow
 def test_impossible_queries_are_refused(server, body, cause):
     assert cause in server.query(**body).refusal()
 

@@ -125,6 +125,7 @@ def test_ids_outlast_the_copies_and_agree_across_replicas_and_pages(serve, vecto
     assert column(first.change_rows(starting_version=2, ending_version=2)) == [2]
 
 
+@pytest.mark.slow
 def test_mapped_names_become_logical_at_every_depth(serve, tmp_path):
     server = serve({"t": (log := People(tmp_path / "t"))})
     for version in range(1, log.version + 1):
@@ -185,6 +186,7 @@ def test_a_type_that_the_format_cannot_carry_is_refused_by_name(serve, tmp_path,
     assert server.rows("hidden", **PLAIN) == [{"id": 1}]
 
 
+@pytest.mark.slow
 def test_a_large_table_is_copied_only_as_far_as_it_is_asked_for(serve, tmp_path):
     settings = {"delta.columnMapping.mode": "name"} | CHANGE_FEED
     about = metadata(

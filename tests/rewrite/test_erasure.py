@@ -79,6 +79,7 @@ def test_no_request_gets_a_copy_once_its_source_is_vacuumed(serve, root, policy,
     assert sorted(requests.get(file["url"]).status_code for file in earlier.files) == [200, 404]
 
 
+@pytest.mark.slow
 def test_purge_leaves_only_what_the_latest_version_needs(serve, root, tmp_path):
     policies = {"t": {"hideColumns": "pin"}, "u": {"rowFilter": "pin = 0"}}
     server = serve(

@@ -62,6 +62,7 @@ def merge(table):
     ],
     ids=["delete", "update", "merge", "compact", "z-order"],
 )
+@pytest.mark.slow
 def test_after_deltalake_has_rewritten_files(serve, tmp_path, change):
     rows = {"id": [1, 2, 3], "city": ["Oslo", "Lima", "Pune"], "pin": ["a", "b", "c"]}
     rows["in"] = [{"tags": ["x", "y"], "raw": b"z"}] * 3
@@ -91,6 +92,7 @@ def test_the_types_that_arrow_notes_in_a_footer_play_no_part(serve, tmp_path):
     ],
     ids=["footer", "page", "text", "list"],
 )
+@pytest.mark.slow
 def test_only_what_cannot_be_decoded_is_corrupt(serve, check, tmp_path, ids, damage, cause):
     log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("pin", "string")))
     log.append(0)

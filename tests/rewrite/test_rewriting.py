@@ -100,6 +100,7 @@ def test_sigkill_in_mid_rewrite_leaves_nothing_wrong(serve, tmp_path):
     assert (len(ids), ids.nunique(), (ids % 100_000 == 0).any()) == (rows, rows, False)
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_how_well_a_file_compresses(serve, tmp_path):
     log = Log(tmp_path / "t", protocol("deletionVectors"), metadata(field("s", "string")))
     texts = pa.DictionaryArray.from_arrays(pa.repeat(0, 130_000), ["x" * 4000])

@@ -48,6 +48,7 @@ def types_of(answer):
     "policy",
     [{"rowFilter": "id = 1"}, {"columns": ["id", "at", "v"]}, {"maskColumns": {"p": "month"}}],
 )
+@pytest.mark.slow
 def test_clients_that_read_the_types_get_them_under_any_policy(serve, log, tmp_path, policy):
     server = serve({"t": {"location": log, **policy}}, rewriteLocation="copies")
     assert "1 files are ready" in run("rewrite", "-c", "config-0.yaml", folder=tmp_path).output

@@ -15,6 +15,7 @@ def log(tmp_path):
 
 
 @pytest.mark.parametrize("where", [("i",), ("u",), ("u", "ab"), ("p",), ("p", "some where")])
+@pytest.mark.slow
 def test_every_kind_of_vector_hides_its_rows(serve, log, where):
     whole = log.append(*range(6))
     once = masked(whole, log.vector([1], *where))

@@ -69,6 +69,7 @@ def outcome(ask, **fields):
     return files, answer.refusal()
 
 
+@pytest.mark.slow
 def test_a_vector_far_into_the_range_is_still_refused_or_applied(serve, tmp_path):
     log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
     first = log.append(1, 2)

@@ -71,6 +71,7 @@ def test_a_merge_that_changed_no_row_has_no_changes(serve, log):
 
 @both_formats
 @pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.slow
 def test_pages_of_a_range_add_up(serve, log, capabilities, size):
     server = serve({"t": log})
 

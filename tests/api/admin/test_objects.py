@@ -167,6 +167,7 @@ def test_locations_stay_inside_those_allowed_and_text_stays_text(administered, m
     assert "has become a link" in acme.query("sales.eu.orders").refusal()
 
 
+@pytest.mark.slow
 def test_roles_and_the_two_kinds_of_token(administered):
     with IdentityProvider() as idp:
         oidc = {"issuer": idp.url, "audience": "admin", "admins": ["ops"], "viewers": ["audit"]}

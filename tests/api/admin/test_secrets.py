@@ -130,6 +130,7 @@ def test_expiring_secrets_and_their_last_use(administered):
     assert acme.get("/shares").status == 401
 
 
+@pytest.mark.slow
 def test_the_recipient_commands_on_a_running_server(administered):
     server, _ = administered.serve_sales()
 
@@ -160,6 +161,7 @@ def test_the_recipient_commands_on_a_running_server(administered):
     server.admin.refusal(404, "GET", "/recipients/globex")
 
 
+@pytest.mark.slow
 def test_a_removed_file_leaves_nothing_to_a_namesake(administered):
     (administered.folder / "recipients").mkdir()
     (file := administered.folder / "recipients/hand.yaml").write_text("version: 1\nshares: [s]")

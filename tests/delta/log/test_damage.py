@@ -166,6 +166,7 @@ async def test_the_machines_trouble_passes(in_process, log, monkeypatch, error):
         "../other/_delta_log",
     ],
 )
+@pytest.mark.slow
 def test_nothing_in_a_log_folder_is_signed(serve, tmp_path, folder):
     log, other = (
         Log(tmp_path / "t", protocol("deletionVectors"), metadata()),

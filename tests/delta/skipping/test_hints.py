@@ -117,6 +117,7 @@ def kept(tmp_path_factory):
         ("absent = 1", spanning("absent", 5, 5), True),
     ],
 )
+@pytest.mark.slow
 def test_sql_hints_against_statistics(kept, sql, stats, expected):
     assert kept(stats, predicateHints=[sql]) is expected
 

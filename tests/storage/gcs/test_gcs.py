@@ -70,6 +70,7 @@ def test_the_key_file_variable_and_its_absence(serve, google, tmp_path):
     assert "no credentials" in serve(tables, storage=storage).query().refusal()
 
 
+@pytest.mark.slow
 def test_a_catalogs_token_reads_the_table_but_reaches_no_recipient(serve, google, tmp_path):
     with CatalogStandIn(tmp_path) as catalog:
         catalog.lease = {"config": {"gcs.oauth-token": ACCESS_TOKEN}}
@@ -80,6 +81,7 @@ def test_a_catalogs_token_reads_the_table_but_reaches_no_recipient(serve, google
         assert ACCESS_TOKEN not in server.query().text
 
 
+@pytest.mark.slow
 def test_urls_equal_googles_with_a_key_and_without(google, keyless, tmp_path):
     entry = StorageSettings.from_values(google.entry("my_lake", endpoint=None), tmp_path)
     for bucket in (GcsBucket("my_lake", entry), keyless[0]):
