@@ -116,8 +116,7 @@ class Authenticator:
         return self._by_secret(secret, "oauth") or self._by_secret(secret, "bearer")
 
     async def authenticate(self, authorization: str) -> Recipient:
-        scheme, _, token = authorization.partition(" ")
-        token = token.strip() if scheme.lower() == "bearer" else ""
+        token = bearer_token(authorization)
         recipient = (
             self._by_secret(token, "bearer")
             or self._by_access_token(token)
@@ -209,6 +208,12 @@ class Authenticator:
             if issuer.is_meant_by(unverified["payload"]):
                 return await issuer.authenticate(token, unverified["header"].get("kid"))
         return None
+
+
+def bearer_token(authorization: str) -> str:
+    """The token in an Authorization header. Empty if that has another scheme."""
+    scheme, _, token = authorization.partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def _binding(recipient: Recipient, token: TokenSettings) -> str:

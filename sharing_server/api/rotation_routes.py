@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from sharing_server.access.authenticator import bearer_token
 from sharing_server.access.profiles import Profile, profile_text
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.edits.secrets import OwnRotation, obstacle_to_own_rotation, rotate_own
@@ -46,8 +47,7 @@ def profile_reply(name: str, profile: Profile) -> web.Response:
 
 def _holder_of_the_secret(request: web.Request) -> Recipient:
     """An access token is not enough, or an hour's access could be made to last."""
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    secret = token.strip() if scheme.lower() == "bearer" else client_of(request, {})[1]
+    secret = bearer_token(request.headers.get("Authorization", "")) or client_of(request, {})[1]
     if (recipient := state_of(request).authenticator.by_secret(secret)) is None:
         raise Unauthenticated(
             "Rotating takes the profile's own secret: its bearer token, or its client id and "

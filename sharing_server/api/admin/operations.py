@@ -10,6 +10,7 @@ import orjson
 from aiohttp import web
 
 from sharing_server.access.admins import Admin
+from sharing_server.access.authenticator import bearer_token
 from sharing_server.admin.administration import Administration, Edit
 from sharing_server.admin.etags import Precondition
 from sharing_server.admin.plain_values import plain
@@ -129,8 +130,7 @@ class Operations(list[Operation]):
 
 
 async def _admin_of(request: web.Request) -> Admin:
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    token = token.strip() if scheme.lower() == "bearer" else ""
+    token = bearer_token(request.headers.get("Authorization", ""))
     admin = await state_of(request).admins.authenticate(token)
     event_of(request).is_admitted = True
     return admin
