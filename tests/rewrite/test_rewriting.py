@@ -30,7 +30,9 @@ def masked_table(root, files, rows):
 
 
 def stored(folder, kind="copies"):
-    return sorted(folder.glob(f"copies/v1/*/{kind}/*"))
+    """A manifest counts only once it is published, and not while it is a draft."""
+    name = "*.json" if kind == "manifests" else "*"
+    return sorted(folder.glob(f"copies/v1/*/{kind}/{name}"))
 
 
 @pytest.fixture
@@ -73,9 +75,9 @@ async def test_many_askers_share_the_work_which_outlasts_their_deadline(
     assert {status for status, _ in answers} == {503}
     may_go_on.set()
     await soon(lambda: len(stored(tmp_path, "manifests")) >= 4)
-    assert len(made) == len(set(made)) == 4
-    assert max(running) == 2
-    assert (await ask())[0] == 200
+    while (status := (await ask())[0]) == 503:
+        pass  # The last manifest is still being read back.
+    assert (status, len(made), len(set(made)), max(running)) == (200, 4, 4, 2)
 
 
 def test_racing_replicas_adopt_one_copy(serve, tmp_path):
