@@ -113,8 +113,7 @@ def _describe(operation: Operation, schemas: _Schemas) -> Document:
             }
             for name, each in keys["properties"].items()
         ]
-    is_of_an_object = operation.function.__name__.startswith(("put_", "delete_"))
-    for header in ("If-Match", "If-None-Match") if is_of_an_object else ():
+    for header in ("If-Match", "If-None-Match") if operation.is_conditional else ():
         parameters.append({"name": header, "in": "header", "schema": _TEXT})
     described = {
         "operationId": to_camel(operation.function.__name__),
@@ -138,12 +137,7 @@ def _successes(operation: Operation, schemas: _Schemas) -> Document:
     success = {"description": "Done.", "content": content | ({"text/csv": {}} if has_csv else {})}
     if isinstance(reply, type) and issubclass(reply, View):
         success["headers"] = {"ETag": {"schema": _TEXT}}
-    may_make = operation.edited_view or operation.path.endswith("/invitations")
-    made = (
-        {"201": success | {"description": "Made."}}
-        if may_make and operation.method != "GET"
-        else {}
-    )
+    made = {"201": success | {"description": "Made."}} if operation.may_create else {}
     return {"200": success} | made
 
 

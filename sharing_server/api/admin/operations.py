@@ -74,6 +74,10 @@ class Operation:
     path: str
     function: Function
     is_for_viewers: bool
+    may_create: bool
+    """Whether it can answer 201."""
+    is_conditional: bool
+    """Whether it heeds If-Match and If-None-Match."""
 
     @cached_property
     def types(self) -> dict[str, Any]:
@@ -119,11 +123,20 @@ class Operation:
 class Operations(list[Operation]):
     """The operations of one module."""
 
-    def add(self, method: str, path: str, *, reads: bool = False) -> Callable[[Function], Function]:
+    def add(
+        self,
+        method: str,
+        path: str,
+        *,
+        reads: bool = False,
+        creates: bool = False,
+        conditional: bool = False,
+    ) -> Callable[[Function], Function]:
         """Viewers may use a GET, and another method only if it `reads` and no more."""
 
         def register(function: Function) -> Function:
-            self.append(Operation(method, path, function, reads or method == "GET"))
+            is_for_viewers = reads or method == "GET"
+            self.append(Operation(method, path, function, is_for_viewers, creates, conditional))
             return function
 
         return register

@@ -49,7 +49,7 @@ async def get_recipient(call: Call, recipient: str) -> RecipientView:
     return await show_recipient(call.administration, recipient)
 
 
-@operations.add("PUT", RECIPIENT)
+@operations.add("PUT", RECIPIENT, creates=True, conditional=True)
 async def put_recipient(
     call: Call, recipient: str, body: Annotated[Document, RecipientView]
 ) -> RecipientView:
@@ -58,7 +58,7 @@ async def put_recipient(
     return await show_recipient(call.administration, recipient)
 
 
-@operations.add("DELETE", RECIPIENT)
+@operations.add("DELETE", RECIPIENT, conditional=True)
 async def delete_recipient(call: Call, recipient: str) -> None:
     """End a recipient's access. Its usage stays."""
     await call.apply(lambda change: edits.delete_recipient(change, recipient, call.precondition))
@@ -104,7 +104,7 @@ async def get_expiring_secrets(call: Call, query: ExpiryListing) -> Page[Expirin
     return await list_expiring(call.administration, query)
 
 
-@operations.add("POST", RECIPIENT + "/invitations")
+@operations.add("POST", RECIPIENT + "/invitations", creates=True)
 async def invite(call: Call, recipient: str, body: InvitationTerms) -> NewInvitation:
     """Make a link that gives a recipient a new secret, once."""
     call.status = 201

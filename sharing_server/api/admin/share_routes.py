@@ -33,14 +33,14 @@ async def get_share(call: Call, share: str) -> ShareView:
     return call.views.share(share)
 
 
-@operations.add("PUT", SHARE)
+@operations.add("PUT", SHARE, creates=True, conditional=True)
 async def put_share(call: Call, share: str, body: Annotated[Document, ShareView]) -> ShareView:
     """Make or replace a share. Without `schemas`, its tables stay, and the reply has none."""
     await call.put(lambda change: edits.put_share(change, share, body, call.precondition))
     return call.views.share(share, whole="schemas" in body)
 
 
-@operations.add("DELETE", SHARE)
+@operations.add("DELETE", SHARE, conditional=True)
 async def delete_share(call: Call, share: str) -> None:
     """Delete a share, its tables and the grants of it. No data is touched."""
     await call.apply(lambda change: edits.delete_share(change, share, call.precondition))
@@ -58,7 +58,7 @@ async def get_schema(call: Call, share: str, schema: str) -> SchemaView:
     return call.views.schema(share, schema)
 
 
-@operations.add("PUT", SCHEMA)
+@operations.add("PUT", SCHEMA, creates=True, conditional=True)
 async def put_schema(
     call: Call, share: str, schema: str, body: Annotated[Document, SchemaView]
 ) -> SchemaView:
@@ -67,7 +67,7 @@ async def put_schema(
     return call.views.schema(share, schema, whole="tables" in body)
 
 
-@operations.add("DELETE", SCHEMA)
+@operations.add("DELETE", SCHEMA, conditional=True)
 async def delete_schema(call: Call, share: str, schema: str) -> None:
     """Delete a schema and its tables. No data is touched."""
     await call.apply(lambda change: edits.delete_schema(change, share, schema, call.precondition))
@@ -92,7 +92,7 @@ async def get_table(call: Call, share: str, schema: str, table: str) -> TableVie
     return views.view_of(await views.table(share, schema, table))
 
 
-@operations.add("PUT", TABLE)
+@operations.add("PUT", TABLE, creates=True, conditional=True)
 async def put_table(
     call: Call, share: str, schema: str, table: str, body: Annotated[Document, TableView]
 ) -> TableView:
@@ -103,7 +103,7 @@ async def put_table(
     return views.view_of(await views.table(share, schema, table))
 
 
-@operations.add("DELETE", TABLE)
+@operations.add("DELETE", TABLE, conditional=True)
 async def delete_table(call: Call, share: str, schema: str, table: str) -> None:
     """Stop sharing a table. No data is touched."""
     only = call.precondition
