@@ -1,4 +1,4 @@
-"""Keeps an admin signed in. Nothing is stored, so a session holds on every replica."""
+"""Keeps an admin signed in. A session is a sealed cookie, so it holds on every replica."""
 
 import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -26,7 +26,7 @@ def seal_admin(keyring: Keyring, admins: Admins, purpose: str, admin: Admin, sec
 def open_admin(
     keyring: Keyring, admins: Admins, purpose: str, text: str
 ) -> tuple[Admin, str] | None:
-    """With an id, by which a link can be used up."""
+    """With an id, by which a link or a session can be used up."""
     encoded, _, sealed = text.partition("~")
     with suppress(ValueError, InvalidRequest):
         name = urlsafe_b64decode(encoded + "==").decode()

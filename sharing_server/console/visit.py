@@ -3,7 +3,9 @@
 import hmac
 import re
 import secrets
+import time
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from functools import wraps
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -16,9 +18,15 @@ from sharing_server.console.rendering import HEADERS, link, render
 from sharing_server.errors import Forbidden, SharingError
 from sharing_server.state import ServerState
 
-SESSION_SECONDS = 12 * 3600
+_SESSION_SECONDS = 12 * 3600
 _PAGE_SIZE = 25
 _SMALL_FORM_BYTES = 65_536
+
+
+def session_seconds(expires: datetime | None) -> int:
+    """How long a session may last, given when the credential that begins it ends."""
+    left = int(expires.timestamp() - time.time()) if expires else _SESSION_SECONDS
+    return max(1, min(_SESSION_SECONDS, left))
 
 
 class SignInNeeded(Exception):

@@ -106,6 +106,22 @@ def test_sessions_hold_across_replicas_and_end_with_the_token(administered):
 
 
 @pytest.mark.slow
+def test_signing_out_ends_a_copy_of_the_session_and_no_other(administered):
+    first, second = administered.serve(), administered.serve()
+    leaving, staying = console_of(first), console_of(first)
+    copied = leaving.session.cookies.get_dict()
+
+    def reached_with_the_copy():
+        return requests.get(f"{second.admin.origin}/shares", cookies=copied).url
+
+    assert reached_with_the_copy().endswith("/shares")
+    leaving.session.post(f"{leaving.root}sign-out", leaving.open("").forms[0][1])
+    assert "/sign-in" in reached_with_the_copy()
+    assert "/sign-in" in leaving.open("shares").url
+    assert staying.open("shares").url.endswith("/shares")
+
+
+@pytest.mark.slow
 def test_signing_in_through_an_identity_provider(administered):
     with IdentityProvider() as idp:
         client = {

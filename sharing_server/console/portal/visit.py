@@ -1,7 +1,6 @@
 """A request for a page of the portal."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 from aiohttp import web
@@ -12,7 +11,7 @@ from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.failures import recorded, throttle
 from sharing_server.config.admin import LOGO_TYPES, PortalSettings
 from sharing_server.console.rendering import HEADERS
-from sharing_server.console.visit import SESSION_SECONDS, SignInNeeded, Visit
+from sharing_server.console.visit import SignInNeeded, Visit, session_seconds
 from sharing_server.errors import InvalidRequest, NotFound
 from sharing_server.gateway.faults import BadSignature
 from sharing_server.gateway.keys import holders_of, issue_keys
@@ -67,9 +66,10 @@ class PortalVisit(Visit):
         return grant
 
     def begin_session(self, recipient: Recipient) -> None:
-        keys, seconds = issue_keys(self.state.keyring, recipient), SESSION_SECONDS
-        if recipient.expires:
-            seconds = max(1, min(seconds, int(recipient.expires.timestamp() - time.time())))
+        keys, seconds = (
+            issue_keys(self.state.keyring, recipient),
+            session_seconds(recipient.expires),
+        )
         sealed = self.state.keyring.seal(_SESSION, keys.secret, {}, seconds)
         self.set_cookie("session", f"{keys.id}~{sealed}", seconds)
 

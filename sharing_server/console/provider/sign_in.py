@@ -1,8 +1,6 @@
 """Signing in to the console: by token, by an identity provider, or by a one-time link."""
 
-import time
 from dataclasses import asdict
-from functools import partial
 
 from aiohttp import web
 
@@ -13,7 +11,7 @@ from sharing_server.api.failures import throttle
 from sharing_server.config.admin import AdminIssuer
 from sharing_server.console.provider.visit import ConsoleVisit
 from sharing_server.console.rendering import HEADERS, link
-from sharing_server.console.visit import SESSION_SECONDS, Pages
+from sharing_server.console.visit import Pages, session_seconds
 from sharing_server.database.used_ids import use_once
 from sharing_server.errors import Gone, NotFound, SharingError, Unauthenticated
 from sharing_server.state import ServerState
@@ -46,7 +44,9 @@ async def sign_in(visit: ConsoleVisit) -> web.Response:
 
 @pages.add("/sign-out", "POST")
 async def sign_out(visit: ConsoleVisit) -> web.Response:
+    """Ends the session itself, so that a copy of its cookie opens nothing either."""
     visit.set_cookie("session", "")
+    await _use_up(visit, visit.session_id)
     return visit.redirect("sign-in")
 
 
@@ -82,23 +82,24 @@ async def oidc_return(visit: ConsoleVisit) -> web.Response:
 
 async def _use_link(visit: ConsoleVisit) -> Admin:
     found = open_admin(visit.state.keyring, visit.state.admins, LINK, visit["link"])
-    database = visit.administration.database
-
-    def use(id: str) -> bool:
-        with database.writing(alone=False) as connection:
-            return use_once(connection, id)
-
-    if found:
-        is_unused: bool = await database.run(partial(use, found[1]))
-        if is_unused:
-            return found[0]
+    if found and await _use_up(visit, found[1]):
+        return found[0]
     raise Gone("This link has been used, or has expired. Sign in with an admin token.")
 
 
+async def _use_up(visit: ConsoleVisit, id: str) -> bool:
+    """False if the link or session of this id had been used up before."""
+    database = visit.administration.database
+
+    def use() -> bool:
+        with database.writing(alone=False) as connection:
+            return use_once(connection, id)
+
+    return await database.run(use)
+
+
 def _begin_session(visit: ConsoleVisit, admin: Admin, wanted: str) -> web.Response:
-    seconds = SESSION_SECONDS
-    if admin.expires:
-        seconds = max(1, min(seconds, int(admin.expires.timestamp() - time.time())))
+    seconds = session_seconds(admin.expires)
     visit.set_cookie(
         "session",
         seal_admin(visit.state.keyring, visit.state.admins, SESSION, admin, seconds),

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -17,6 +18,8 @@ from sharing_server.api.admin.operations import Call
 from sharing_server.api.bodies import LARGEST_BODY_BYTES
 from sharing_server.api.context import administration_of, event_of
 from sharing_server.console.visit import SignInNeeded, Visit
+from sharing_server.database.connection import DatabaseUnavailable
+from sharing_server.database.used_ids import is_used
 from sharing_server.errors import Conflict, PreconditionFailed, SharingError
 
 Show = Callable[[int], Awaitable[web.Response]]
@@ -28,6 +31,7 @@ class ConsoleVisit(Visit):
 
     site = "console"
     admin: Admin | None = None
+    session_id = ""
     rival: View | None = None
     """The object as another admin has just left it, if that kept a form from being saved."""
 
@@ -68,12 +72,20 @@ class ConsoleVisit(Visit):
 
     async def enter(self, *, needs_session: bool) -> None:
         found = open_admin(self.state.keyring, self.state.admins, SESSION, self.cookie("session"))
-        if found:
-            self.admin, event_of(self.request).is_admitted = found[0], True
+        if found and not await self._was_signed_out(found[1]):
+            self.admin, self.session_id = found
+            event_of(self.request).is_admitted = True
         if needs_session:
-            if not found:
+            if not self.admin:
                 raise SignInNeeded
             await self.administration.current_state()
+
+    async def _was_signed_out(self, id: str) -> bool:
+        """False while the database is away: pages must then still show, and can change nothing."""
+        with suppress(DatabaseUnavailable):
+            if self.administration.is_in_touch:
+                return await self.administration.database.query(lambda db: is_used(db, id))
+        return False
 
     def explained(self, failure: Exception) -> tuple[str, int]:
         error, status = for_admins(self.request, failure)
