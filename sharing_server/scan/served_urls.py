@@ -107,7 +107,7 @@ async def served_file(tables: TableRegistry, root: Location, name: str) -> tuple
     folder = await tables.folder(root)
     require_outside_logs(folder.location, name)
     if (file := await folder.stat(name)) is None:
-        raise NotFound("This file is gone, most likely vacuumed. Read a later version.")
+        raise NotFound("This file is gone, as after a vacuum or a purge. Query the table again.")
     return folder, file
 
 
