@@ -13,11 +13,10 @@ test: .venv/.testable  ## The quick tests, which need only Python
 	$(BIN)/pytest -n 2 -m "not slow"
 
 test-all: test .tools/azurite .tools/postgresql .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
-	$(BIN)/pytest -n 3 -m slow
+	RANDOM_HISTORIES=6 $(BIN)/pytest -n 3 -m slow
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
-	RANDOM_HISTORIES=6 $(BIN)/pytest -n 2 tests/scan/test_random_histories.py tests/policy/test_planted_values.py
-	$(BIN)/pytest --timeout 600 tests/spark/test_*.py
+	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/spark/test_*.py
 
 test-versions: .venv/.testable  ## The quick tests on the lowest and the newest dependencies
 	$(BIN)/python -m tests.versions lowest

@@ -1,4 +1,4 @@
-"""One Spark session for all tests. It writes the tables, and reads them directly as the oracle."""
+"""One Spark session for each test process. It writes the tables, and reads them as the oracle."""
 
 import os
 import sys
@@ -17,12 +17,12 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="session")
-def spark(request, tmp_path_factory):
+def spark(request, tmp_path_factory, worker_id):
     folder = tmp_path_factory.mktemp("spark")
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     packages = [f"io.delta:delta-spark_4.1_2.13:{DELTA_VERSION}"]
     settings = {
-        "spark.jars.ivy": str(HERE.parents[1] / ".venv/ivy"),
+        "spark.jars.ivy": str(HERE.parents[1] / ".venv/ivy" / worker_id),  # Ivy takes no locks.
         "spark.jars.ivySettings": str(HERE / "ivysettings.xml"),
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -34,7 +34,10 @@ def spark(request, tmp_path_factory):
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         # The rest only makes tiny tables faster.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m",
+        "spark.driver.extraJavaOptions": (
+            "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:+UseSerialGC"
+        ),
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
         "spark.sql.shuffle.partitions": "1",
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
         "spark.sql.codegen.wholeStage": "false",
