@@ -44,8 +44,9 @@ def test_links_lead_somewhere(page):
 def test_settings_load(tmp_path, monkeypatch):
     texts = [text for page in PAGES for text in examples(page, "yaml")]
     for name in re.findall(r"\$\{env:(\w+)", "".join(texts)):
-        monkeypatch.setenv(name, name * 8)
-    for name in re.findall(r"\$\{file:([\w-]+)", "".join(texts)):
+        monkeypatch.setenv(name, "postgresql:///db" if name == "DATABASE_URL" else name * 8)
+    for name in re.findall(r"\$\{file:([\w./-]+)", "".join(texts)):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name * 8)
     assert len(texts) > 5
     for text in texts:
