@@ -16,6 +16,7 @@ from tests.fuzz.wire import escaped, query_string, raw_reply
 from tests.support.features import HIDES, People
 from tests.support.identity_provider import IdentityProvider
 from tests.support.logs import Log, add, field, metadata, minute, protocol
+from tests.support.processes import eventually
 from tests.support.servers import DELTA, EITHER, PARQUET, TOKEN, Server, config_of, route
 
 TYPES = [
@@ -205,6 +206,4 @@ def test_all_that_has_stayed_text(server):
     port = re.search(r"Metrics are on port (\d+)", server.log)[1]
     labels = re.findall(r'="([^"]*)"', requests.get(f"http://127.0.0.1:{port}/metrics").text)
     assert all(re.fullmatch(r"[a-z_3]*|[\d.]+|\+Inf", label) for label in labels)
-    # Last, since a request's audit line follows its reply.
-    audit = (server.folder / ".sharing-server/audit.jsonl").read_text().splitlines()
-    assert 'a\r\nforged"' in {json.loads(line)["share"] for line in audit}
+    eventually(lambda: 'a\r\nforged"' in {record["share"] for record in server.audit()})

@@ -6,7 +6,7 @@ import yaml
 
 from tests.support.logs import Log, field, metadata, protocol
 from tests.support.processes import run
-from tests.support.servers import config_of
+from tests.support.servers import audit_records, config_of
 
 BY_TENANT = {"tenant": "${recipient.tenant}"}
 
@@ -53,5 +53,4 @@ class Provider:
         return self.issue("add", name, "--share", "s", "--property", f"tenant={tenant}", *flags)
 
     def audit(self):
-        lines = (self.folder / ".sharing-server/audit.jsonl").read_text().splitlines()
-        return [json.loads(line) for line in lines]
+        return audit_records(self.folder)

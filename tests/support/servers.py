@@ -149,6 +149,12 @@ class Caller:
         return rows_of(frame.drop(columns="_commit_timestamp", errors="ignore"))
 
 
+def audit_records(folder):
+    """The records so far. One is written some time after its reply, so wait for it."""
+    *whole_lines, _ = (folder / ".sharing-server/audit.jsonl").read_text().split("\n")
+    return [json.loads(line) for line in whole_lines]
+
+
 class Server(Command, Caller):
     def __init__(self, arguments, folder, env=None, prepare=None):
         Command.__init__(self, arguments, folder, env, prepare)
@@ -156,8 +162,7 @@ class Server(Command, Caller):
         Caller.__init__(self, f"http://127.0.0.1:{self.port}/delta-sharing", TOKEN, folder)
 
     def audit(self):
-        lines = (self.folder / ".sharing-server/audit.jsonl").read_text().splitlines()
-        return [json.loads(line) for line in lines]
+        return audit_records(self.folder)
 
     def audited(self, action):
         return sum(record["action"] == action for record in self.audit())

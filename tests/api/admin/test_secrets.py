@@ -125,7 +125,7 @@ def test_expiring_secrets_and_their_last_use(administered):
     old, new = admin.get("/recipients/acme")["secrets"]
     assert datetime.now(UTC) - datetime.fromisoformat(old["lastUsed"]) < timedelta(minutes=1)
     assert new["lastUsed"] is None
-    assert {record["token"] for record in server.audit() if record["recipient"]} == {old["id"]}
+    eventually(lambda: {r["token"] for r in server.audit() if r["recipient"]} == {old["id"]})
     admin.delete(f"/recipients/acme/secrets/{old['id']}")
     assert acme.get("/shares").status == 401
 
