@@ -40,9 +40,8 @@ def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
         raise ConfigError(f"{path}: two anchors have the same name; rename one") from None
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(
-            f"{path}:{line}: cannot be read: {error.problem or error.context}"
-        ) from None
+        cause = f"{error.problem or error.context}{_hint_at_no_break_space(content)}"
+        raise ConfigError(f"{path}:{line}: cannot be read: {cause}") from None
     except ReaderError as error:
         raise ConfigError(f"{path}: {error.reason}; save the file as UTF-8") from None
 
@@ -52,6 +51,13 @@ def yaml_text(values: Any) -> str:
     yaml.width = 1 << 30  # Folding can change the spaces in a long text.
     yaml.dump(values, text)
     return text.getvalue()
+
+
+def _hint_at_no_break_space(content: bytes) -> str:
+    """Text pasted from a web page often has these. They look like spaces, but YAML differs."""
+    before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    line = before.count(b"\n") + 1
+    return f"; line {line} has a no-break space, which is no space to YAML" if found else ""
 
 
 def _plain(node: Node, place: Place, lines: dict[Place, int]) -> Any:

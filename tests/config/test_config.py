@@ -148,6 +148,10 @@ def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch
         (MINIMAL + "      rowFilter: a = '${tenant}'", ":9: rowFilter: write a property as"),
         (MINIMAL + "      rowFilter: a LIKE '%${recipient.a}%'", ":9: rowFilter: "),
         ("", ':1: the key "version" is required'),
+        (
+            MINIMAL.replace("version: 1", "version:\xa01"),
+            ":2: cannot be read: mapping values are not allowed here; line 1 has a no-break space",
+        ),
     ],
 )
 def test_mistakes_give_file_line_and_fix(load, text, message):
