@@ -16,6 +16,7 @@ from sharing_server.errors import Unavailable
 from sharing_server.protocol.file_lines import FileLines
 from sharing_server.storage.local import LocalFolder
 from tests.support.logs import Log, add, field, masked, metadata, minute, protocol, remove
+from tests.support.processes import eventually
 from tests.support.rows import column
 from tests.support.servers import DELTA, TOKEN, pages, route
 
@@ -171,7 +172,7 @@ class TestRepeatable:
 class TestClosedByDefault:
     def test_no_credentials_no_data(self, serve, log):
         server = serve({"t": log}, authorization=None)
-        assert "every request is refused" in server.log
+        eventually(lambda: "every request is refused" in server.log)
         for token in (None, "", TOKEN):
             assert "token" in server.with_token(token).query().refusal(401)
         assert column(serve({"t": log}, authorization=None, allowAnonymous=True).rows()) == [

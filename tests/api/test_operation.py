@@ -32,7 +32,7 @@ def test_no_row_filter_ends_a_running_server(provider, sql):
     provider.table["rowFilter"] = sql
     provider.save()
     eventually(lambda: "last good settings stay" in server.log)
-    assert "rowFilter" in server.log
+    eventually(lambda: "rowFilter" in server.log)
     assert server.version("other.d.t").status == 200
 
 
@@ -59,7 +59,7 @@ def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
     file.write_text(sound + "sahres: []\n")
     provider.path.write_text("shares: [")
     eventually(lambda: server.metric("sharing_config_broken_files") == 2)
-    assert 'unknown key "sahres"' in server.log
+    eventually(lambda: 'unknown key "sahres"' in server.log)
 
     (provider.folder / "recipients/goes.yaml").unlink()
     eventually(lambda: goes.version().status == 401)
@@ -69,7 +69,7 @@ def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
     provider.save(port=1)
     eventually(lambda: server.metric("sharing_config_broken_files") == 0)
     assert (stays.version().status, stays.version("other.d.t").status) == (404, 200)
-    assert "A change of port needs a restart" in server.log
+    eventually(lambda: "A change of port needs a restart" in server.log)
 
 
 def test_kubernetes_swaps_a_link(provider, start):

@@ -51,7 +51,7 @@ def test_harm_to_it_while_it_runs_and_while_it_does_not(serve, log, index, harm,
         harm(path)
     require_right(restarted := serve(log), log)
     if harm in (truncate, overwrite):
-        assert str(index) in server.log
+        eventually(lambda: str(index) in server.log)
     assert "corrupt" not in server.log + restarted.log
 
 
@@ -84,7 +84,7 @@ def test_damage_on_a_disk_that_has_become_read_only(serve, log, index):
     for path in files_in(index, "????????????????.arrow"):
         overwrite(path)
     require_right(server := serve(log, read_only), log)
-    assert f"Cannot write to the index in {index} (Read-only" in server.log
+    eventually(lambda: f"Cannot write to the index in {index} (Read-only" in server.log)
 
 
 def hold_copies(held, waiting):
@@ -154,7 +154,7 @@ def test_no_usable_folder(serve, log, index):
     index.parent.mkdir()
     index.write_text("in the way")
     require_right(server := serve(log), log)
-    assert f"Cannot write to the index in {index}" in server.log
+    eventually(lambda: f"Cannot write to the index in {index}" in server.log)
 
 
 @pytest.mark.parametrize("most", [0, 100_000, 1_500_000])
