@@ -32,7 +32,7 @@ def test_no_row_filter_ends_a_running_server(provider, sql):
     provider.table["rowFilter"] = sql
     provider.save()
     eventually(lambda: "last good settings stay" in server.log)
-    eventually(lambda: "rowFilter" in server.log)
+    assert "rowFilter" in server.log
     assert server.version("other.d.t").status == 200
 
 

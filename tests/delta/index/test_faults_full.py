@@ -51,7 +51,7 @@ def test_harm_to_it_while_it_runs_and_while_it_does_not(serve, log, index, harm,
         harm(path)
     require_right(restarted := serve(log), log)
     if harm in (truncate, overwrite):
-        eventually(lambda: str(index) in server.log)
+        assert str(index) in server.log
     assert "corrupt" not in server.log + restarted.log
 
 
