@@ -1,5 +1,6 @@
 """What recipients learn from a server and may store: ids, and the files behind them."""
 
+from tests.support.gateway import loaded
 from tests.support.servers import DELTA, PARQUET
 
 TABLES = ("s.d.orders", "s.d.people", "s.d.sliced", "s.d.redacted", "s.found.orders")
@@ -30,6 +31,11 @@ def file_ids(caller, table):
                 ]
     caller.headers = {}
     return found
+
+
+def iceberg_ids(caller, table):
+    metadata = loaded(caller, table)["metadata"]
+    return [metadata["table-uuid"], *(each["snapshot-id"] for each in metadata["snapshots"])]
 
 
 def _line(file):

@@ -18,6 +18,7 @@ from deltalake import DeltaTable, write_deltalake
 import tests.conftest  # noqa: F401  It keeps cloud libraries on loopback.
 from tests.release import surface
 from tests.release.observations import TABLES, file_ids, listed_ids
+from tests.release.record_administered import record_administered
 from tests.support.features import HIDES, People
 from tests.support.logs import CHANGE_FEED
 from tests.support.minio import Minio, free_port
@@ -114,9 +115,12 @@ if __name__ == "__main__":
         store, provider = Minio(Path(scratch)), Path(scratch, "provider")
         try:
             results = {"seen": record(provider, store)}
+            results["administered"] = record_administered(provider / "administered", store)
         finally:
             store.stop()
+        for commit in provider.glob("**/mirror/_delta_log/*.json"):  # Each says where it was made.
+            commit.write_text(commit.read_text().replace(scratch, ""))
         shutil.copytree(provider, target / "stored")
-        results["surface"] = surface.describe(Path(scratch)) | {"python": surface.python_names()}
+        results["surface"] = surface.describe(Path(scratch))
     for name, values in results.items():
         (target / f"{name}.json").write_text(json.dumps(values, indent=1) + "\n")
