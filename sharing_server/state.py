@@ -8,7 +8,7 @@ from sharing_server.access.admins import Admins
 from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.limits import LimitsByRecipient
-from sharing_server.access.offer import Shares, shares_of
+from sharing_server.access.offer import Shares
 from sharing_server.access.recipient import Grant
 from sharing_server.access.shares import SharedTable
 from sharing_server.catalogs.registry import TableRegistry
@@ -48,7 +48,7 @@ class ServerState:
         cls, settings: Settings, recipients: Mapping[str, RecipientSettings], keyring: Keyring
     ) -> Self:
         tables, known = TableRegistry(settings), KnownRecipients(recipients, EMPTY)
-        shares = shares_of(settings, tables)
+        shares = Shares(settings, tables, EMPTY)
         authenticator = Authenticator(settings, known, shares, keyring)
         rewriter, recipient_limits = _rewriter(settings, tables), LimitsByRecipient(settings.limits)
         return cls(
@@ -80,7 +80,7 @@ class ServerState:
             tables = TableRegistry(settings)
         tables.cache.max_bytes = settings.cache_bytes
         if settings != self.settings:
-            shares = shares_of(settings, tables, self.revision)
+            shares = Shares(settings, tables, self.revision)
         known = KnownRecipients(recipients, self.revision)
         authenticator = Authenticator(settings, known, shares, keyring, self.authenticator)
         rewriter = self.rewriter

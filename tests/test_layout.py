@@ -7,7 +7,6 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-from sharing_server.compat.table import RELEASED
 from tests.support.manual import PROJECT
 
 
@@ -120,18 +119,6 @@ def test_routes_and_commands_get_files_only_from_the_planner():
 )
 def test_a_way_around_the_planner_is_noticed(code):
     assert ways_around_the_planner(ast.parse(code))
-
-
-def test_nothing_but_the_package_itself_imports_compat():
-    users = {m for m, names in imports().items() if any(".compat" in name for name in names)}
-    assert {module.split(".")[1] for module in users} == {"compat"}
-
-
-def test_no_released_alias_is_used():
-    moved = {
-        f"sharing_server.{name.replace(':', '.')}" for name, now in RELEASED.items() if now.place
-    }
-    assert {module: names & moved for module, names in imports().items() if names & moved} == {}
 
 
 def test_packages_modules_and_public_classes_have_docstrings():

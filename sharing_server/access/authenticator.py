@@ -12,9 +12,8 @@ from sharing_server.access.key_sets import KeySet
 from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.recipient import Recipient, granted
 from sharing_server.access.shares import Share
-from sharing_server.config.recipients import ANONYMOUS, DEFAULT, RecipientSettings, TokenSettings
+from sharing_server.config.recipients import ANONYMOUS, DEFAULT, TokenSettings
 from sharing_server.config.settings import Settings
-from sharing_server.database.revision import EMPTY
 from sharing_server.errors import InvalidRequest, Unauthenticated
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import secret_hash
@@ -29,17 +28,13 @@ class Authenticator:
     def __init__(
         self,
         settings: Settings,
-        recipients: Mapping[str, RecipientSettings],
+        recipients: KnownRecipients,
         shares: Mapping[str, Share],
         keyring: Keyring,
         earlier: "Authenticator | None" = None,
     ) -> None:
         self._keyring, self._shares, self._admin_issuer = keyring, shares, settings.admin.oidc
-        self._known = (
-            recipients
-            if isinstance(recipients, KnownRecipients)
-            else KnownRecipients(recipients, EMPTY)
-        )
+        self._known = recipients
         self._admin_hashes = {
             secret_hash(a.token.get_secret_value()) for a in settings.admin.tokens
         }

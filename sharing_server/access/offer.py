@@ -7,7 +7,7 @@ from functools import cached_property
 from sharing_server.access.shares import Schema, Share
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
-from sharing_server.database.revision import EMPTY, Revision
+from sharing_server.database.revision import Revision
 from sharing_server.storage.location import Location
 
 
@@ -86,7 +86,3 @@ class Shares(Mapping[str, Share]):
     def __len__(self) -> int:
         stored = self._revision.shares
         return len(stored) + sum(name not in stored for name in self._configured)
-
-
-def shares_of(settings: Settings, tables: TableRegistry, revision: Revision = EMPTY) -> Shares:
-    return Shares(settings, tables, revision)

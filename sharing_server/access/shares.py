@@ -13,7 +13,8 @@ from uuid import UUID, uuid5
 
 from sharing_server.catalogs.discovery import find_tables
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions, TableSettings
+from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
+from sharing_server.config.table_options import TableOptions
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.storage.location import Location

@@ -8,7 +8,6 @@ from typing import Any
 
 from aiohttp import web
 
-from sharing_server.access.limits import RecipientLimits
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.access.unauthenticated import UnauthenticatedLimit
 from sharing_server.admin.administration import Administration
@@ -103,7 +102,3 @@ async def planning(request: web.Request, grant: Grant) -> AsyncIterator[GrantedT
     with request_of(grant.recipient.name):
         async with table.limits.planning(grant.table.location):
             yield table
-
-
-async def limits_of(request: web.Request) -> RecipientLimits:
-    return state_of(request).recipient_limits.of((await recipient_of(request)).name)

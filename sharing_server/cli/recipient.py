@@ -80,8 +80,8 @@ def add(
     profile_out: str | None,
     config: Path,
     as_json: bool,
-    server: AdminClient | None = None,
-    comment: str = "",
+    server: AdminClient | None,
+    comment: str,
 ) -> None:
     """Add a recipient, and write its profile."""
     name = recipient_name(name)
@@ -132,7 +132,7 @@ def invite(
     oauth: bool,
     config: Path,
     as_json: bool,
-    server: AdminClient | None = None,
+    server: AdminClient | None,
 ) -> None:
     """Make a link from which a recipient downloads a new profile, once."""
     body = {
@@ -175,7 +175,7 @@ def rotate(
     profile_out: str | None,
     config: Path,
     as_json: bool,
-    server: AdminClient | None = None,
+    server: AdminClient | None,
 ) -> None:
     """Give a recipient a new secret, and end its old ones."""
     name = recipient_name(name)
@@ -217,7 +217,7 @@ def grant(
     more: Sequence[str],
     config: Path,
     as_json: bool,
-    server: AdminClient | None = None,
+    server: AdminClient | None,
 ) -> None:
     """Give a recipient shares."""
     wanted = _at_least_one(*shares, *more)
@@ -243,7 +243,7 @@ def ungrant(
     more: Sequence[str],
     config: Path,
     as_json: bool,
-    server: AdminClient | None = None,
+    server: AdminClient | None,
 ) -> None:
     """Take shares from a recipient."""
     unwanted = _at_least_one(*shares, *more)
@@ -259,7 +259,7 @@ def ungrant(
 @config_option
 @json_option
 @server_option
-def remove(name: str, config: Path, as_json: bool, server: AdminClient | None = None) -> None:
+def remove(name: str, config: Path, as_json: bool, server: AdminClient | None) -> None:
     """End a recipient's access."""
     if server:
         server.call("DELETE", "recipients", name)
@@ -275,7 +275,7 @@ def remove(name: str, config: Path, as_json: bool, server: AdminClient | None = 
 @config_option
 @json_option
 @server_option
-def show(name: str, config: Path, as_json: bool, server: AdminClient | None = None) -> None:
+def show(name: str, config: Path, as_json: bool, server: AdminClient | None) -> None:
     """Show a recipient's grants, and when its secrets expire."""
     if server:
         print_summary(summary_of_reply(server.call("GET", "recipients", name)), as_json)
@@ -291,7 +291,7 @@ def show(name: str, config: Path, as_json: bool, server: AdminClient | None = No
 @config_option
 @json_option
 @server_option
-def list_(config: Path, as_json: bool, server: AdminClient | None = None) -> None:
+def list_(config: Path, as_json: bool, server: AdminClient | None) -> None:
     """List the recipients."""
     if server:
         print_list([*map(summary_of_reply, server.items("recipients"))], as_json)

@@ -35,7 +35,7 @@ _LOGGED_PROGRESS_SECONDS = 2
 @click.option("--watch", is_flag=True, help="Keep up with new commits until stopped.")
 @click.option("--prune", is_flag=True, help="Mark unused copies, and remove those marked earlier.")
 @click.option("--spark", "master", metavar="MASTER", help="Copy on this Spark cluster's executors.")
-def rewrite(config: Path, watch: bool, prune: bool, master: str | None = None) -> None:
+def rewrite(config: Path, watch: bool, prune: bool, master: str | None) -> None:
     """Make the plain copies that recipients would otherwise have to wait for."""
     if prune and (watch or master):
         raise click.UsageError(f"Give {'--watch' if watch else '--spark'} or --prune, not both.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from sharing_server.access.offer import shares_of
+from sharing_server.access.offer import Shares
 from sharing_server.access.shares import SharedTable
 from sharing_server.api.server import run
 from sharing_server.atomic_files import write_atomically
@@ -19,6 +19,7 @@ from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.config.values import is_url
 from sharing_server.config.yaml_text import yaml_text
+from sharing_server.database.revision import EMPTY
 from sharing_server.errors import ConfigError
 
 _TABLES_TO_LIST = 20
@@ -91,7 +92,7 @@ def _config_for(
 
 
 async def _tables_in(settings: Settings) -> list[SharedTable]:
-    schema = shares_of(settings, TableRegistry(settings))["share"].schemas["default"]
+    schema = Shares(settings, TableRegistry(settings), EMPTY)["share"].schemas["default"]
     tables = await schema.tables()
     if schema.faults:
         raise schema.faults[0]

@@ -19,8 +19,9 @@ from sharing_server.config.admin import AdminSettings, DatabaseUrl, PortalSettin
 from sharing_server.config.document import Section, problem
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.limits import Limits
-from sharing_server.config.shares import ShareSettings, TableOptions
+from sharing_server.config.shares import ShareSettings
 from sharing_server.config.storage import CatalogSettings, StorageSettings
+from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import (
     UNREAD_SECRET,
     LocalPath,

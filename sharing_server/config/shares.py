@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from sharing_server.config.document import Section, problem
-from sharing_server.config.table_options import TableOptions as TableOptions
+from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import (
     Name,
     OneOrMany,

@@ -48,7 +48,7 @@ class Source:
     table: int
     layout: int
     partitioning: int | None = None
-    """None in a mirror of the first release, which has no partitions and stays so."""
+    """None in a mirror that d0c956e began, which has no partitions and stays so."""
     mark: Mark | None = None
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import sqlite3
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,7 +48,7 @@ class Piece:
         return f"{self.version} {self.id} {sorted(f'{kind}:{rows or 0}' for kind, rows in marked)}"
 
 
-class Pieces(Sequence[Piece]):
+class Pieces:
     """In the order of their versions. Within one, the files of a partition are together."""
 
     def __init__(self, definitions: Mapping[int, Definition]) -> None:
@@ -98,10 +98,6 @@ class Pieces(Sequence[Piece]):
 
     def __iter__(self) -> Iterator[Piece]:
         return self._select(_IN_ORDER)
-
-    def __getitem__(self, index: Any) -> Any:
-        """Reads them all. Only programs of the first release index a reply's pieces."""
-        return list(self)[index]
 
     def _one(self, what: str, clause: str = "", *values: object) -> Any:
         return self._database.execute(f"SELECT {what} FROM pieces {clause}", values).fetchone()[0]

@@ -6,7 +6,7 @@ from typing import Self
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.policy.column_names import Path, restricted_by, unlisted_paths
 from sharing_server.policy.masks import Masks
-from sharing_server.policy.refusal import inapplicable as inapplicable
+from sharing_server.policy.refusal import inapplicable
 from sharing_server.policy.row_filter import RowFilter, RowTest
 
 

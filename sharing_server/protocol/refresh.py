@@ -1,12 +1,12 @@
 """Refresh tokens, with which a client gets new URLs for the files of an earlier reply."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from sharing_server.errors import InvalidRequest
 from sharing_server.protocol.request import TableRequest
-from sharing_server.scan.spec import EarlierScan, claims_of
+from sharing_server.scan.spec import EarlierScan
 
 _PURPOSE = "refresh token"
 
@@ -31,6 +31,4 @@ class Refresh(EarlierScan):
 
     def seal(self, request: TableRequest) -> str:
         seconds = request.granted.settings.refresh_token_ttl_ms / 1000
-        return request.keyring.seal(
-            _PURPOSE, request.granted.grant.binding, claims_of(self), seconds
-        )
+        return request.keyring.seal(_PURPOSE, request.granted.grant.binding, asdict(self), seconds)

@@ -1,6 +1,7 @@
 """Answers a query for the files of one version."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from sharing_server.protocol.file_lines import Stamp
 from sharing_server.protocol.hints import hinted_spec
@@ -9,7 +10,7 @@ from sharing_server.protocol.refresh import Refresh
 from sharing_server.protocol.request import Reply, TableRequest
 from sharing_server.protocol.table_lines import end_stream_line, metadata_line, protocol_line
 from sharing_server.scan.planner import plan_snapshot
-from sharing_server.scan.spec import FixedVersions, ScanSpec, SnapshotCursor, claims_of
+from sharing_server.scan.spec import FixedVersions, ScanSpec, SnapshotCursor
 
 
 async def snapshot_reply(
@@ -44,7 +45,7 @@ async def snapshot_reply(
             yield from lines.of_snapshot(batch, shown, stamp)
         page_token = refresh_token = None
         if scan.next_page:
-            page_token = request.seal_page_token(asked, claims_of(scan.next_page))
+            page_token = request.seal_page_token(asked, asdict(scan.next_page))
         if query.wants_refresh_token:
             files = None if scan.next_page or cursor else scan.fingerprint()
             new = Refresh(scan.table_id, scan.version, files, today=scan.today)

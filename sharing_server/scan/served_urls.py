@@ -6,9 +6,6 @@
 `root` is 0 for the table's location, and counts on through auxiliary ones to rewriteLocation.
 `signature` covers the file and the grant. `proof` covers the recipient, the secret that it used and
 the table's name, so it is checked before any table is looked for, and ends with that secret.
-
-URLs of the first format have no proof. A zero before `expires`, which the signature covers, says
-that one is required. Replicas of either format thus accept each other's URLs during an upgrade.
 """
 
 import hmac
@@ -43,7 +40,7 @@ class ServedUrlSigner:
         # URLs have, such as Azure's "sp". Otherwise it looks for the path on its own disk.
         recipient = grant.recipient
         claims = {"claims": recipient.claims} if recipient.claims else {}
-        until = f"0{expires}"
+        until = str(expires)
         named = (table.share, table.schema, table.name)
         proof = _proofs(keyring, recipient, recipient.secret_hash, named, until)[0]
         fields = {
@@ -78,14 +75,11 @@ async def verify_served_url(
         raise _invalid()
     root, expires = route["root"], query.get("expires", "")
     share, schema, table = named = route["share"], route["schema"], route["table"]
+    secrets = ("", *authenticator.live_secret_hashes(recipient.name))
+    proofs = {p: s for s in secrets for p in _proofs(keyring, recipient, s, named, expires)}
+    _require_among(proofs, query.get("proof", ""))
+    recipient = authenticator.holding(recipient, proofs[query["proof"]])
     try:
-        if expires.startswith("0"):
-            secrets = ("", *authenticator.live_secret_hashes(recipient.name))
-            proofs = {p: s for s in secrets for p in _proofs(keyring, recipient, s, named, expires)}
-            _require_among(proofs, query.get("proof", ""))
-            recipient = authenticator.holding(recipient, proofs[query["proof"]])
-        elif not recipient.schema(share, schema).knows(table):
-            raise _invalid()
         grant = await recipient.grant(share, schema, table)
     except (NotFound, Forbidden, BrokenTable):
         raise _invalid() from None

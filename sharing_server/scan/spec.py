@@ -1,9 +1,9 @@
 """What a scan is asked for, as plain values. None of them says anything about access."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
-from typing import Any, Self
+from typing import Self
 
 from sharing_server.delta.skipping.predicate import Predicate
 
@@ -73,11 +73,6 @@ class EarlierScan:
     """The fingerprint of its files; None if it had more than one page."""
     today: str | None = field(default=None, kw_only=True)
     """As in `SnapshotCursor`."""
-
-
-def claims_of(value: SnapshotCursor | EarlierScan) -> dict[str, Any]:
-    """What a token holds of it. Replicas of the first release would fail on a `today`."""
-    return {name: each for name, each in asdict(value).items() if name != "today" or each}
 
 
 @dataclass(frozen=True)

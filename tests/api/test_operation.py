@@ -37,7 +37,7 @@ def test_no_row_filter_ends_a_running_server(provider, sql):
 
 
 @pytest.mark.parametrize(
-    "step", ["sharing_server.config.document.parse_yaml", "sharing_server.state.shares_of"]
+    "step", ["sharing_server.config.document.parse_yaml", "sharing_server.state.Shares"]
 )
 @pytest.mark.slow
 def test_nor_does_whatever_else_a_reload_raises(provider, start, step):

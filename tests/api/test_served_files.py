@@ -53,7 +53,7 @@ def test_a_url_is_good_for_one_file_of_one_table(serve, log):
         ("expires=", "expires=9"),
         ("signature=", "signature=é"),
         ("proof=", "proof=0"),
-        ("expires=0", "expires="),
+        ("proof=", "proved="),
         ("recipient=", "recipient=x"),
     ):
         assert requests.get(url.replace(old, new)).status_code == 403

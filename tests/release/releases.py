@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
+LAST_RELEASE = "816eb24"
 
 
 def recorded(release, name):

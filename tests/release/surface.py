@@ -1,15 +1,35 @@
 """Describes what a program can depend on: commands, config keys, routes and Python names."""
 
 import inspect
-import pkgutil
-from importlib import import_module
-from pathlib import Path
+from pkgutil import resolve_name
 from typing import get_args
 
 import click
 from pydantic import BaseModel
 
-import sharing_server
+import sharing_server.errors
+
+_PUBLIC = (
+    "cli.main:main",
+    "config.files:ConfigFiles.open",
+    "config.settings:Settings.from_values",
+    "state:ServerState.build",
+    "tokens.keyring:Keyring",
+    "tokens.keyring:Keyring.from_settings",
+    "api.app:create_app",
+    "api.context:Service",
+    "telemetry.audit:AuditLog.from_settings",
+    "admin.recipients:add_recipient",
+    "admin.recipients:rotate_secret",
+    "admin.recipients:grant_shares",
+    "admin.recipients:ungrant_shares",
+    "admin.recipients:remove_recipient",
+    "admin.credentials:Credential",
+    "access.recipient_store:RecipientStore",
+    "tokens.secrets:new_secret",
+    "follow:changes",
+    "follow:Batch",
+)
 
 
 def commands(command, path="sharing-server"):
@@ -54,22 +74,13 @@ def routes(*apps):
 
 
 def python_names():
-    """The arguments of each function, class and method whose name has no leading underscore."""
-    found = {}
-    for each in pkgutil.walk_packages(
-        [str(Path(sharing_server.__file__).parent)], "sharing_server."
-    ):
-        if "._" in each.name or ".compat" in each.name:
-            continue
-        for name, value in vars(import_module(each.name)).items():
-            is_own = getattr(value, "__module__", None) == each.name
-            if name.startswith("_") or not (is_own and callable(value)):
-                continue
-            found[f"{each.name}:{name}"] = arguments(value)
-            for member in vars(value) if inspect.isclass(value) else ():
-                if not member.startswith(("_", "model_")):
-                    found[f"{each.name}:{name}.{member}"] = arguments(getattr(value, member))
-    return found
+    """The arguments of each function, class and method that docs/python.md makes public."""
+    errors = [
+        f"errors:{name}"
+        for name, each in vars(sharing_server.errors).items()
+        if inspect.isclass(each) and issubclass(each, Exception)
+    ]
+    return {name: arguments(resolve_name(f"sharing_server.{name}")) for name in (*_PUBLIC, *errors)}
 
 
 def arguments(value):
@@ -88,7 +99,7 @@ def arguments(value):
 
 
 def describe(folder):
-    """All but the Python names, which are looked up one by one since some have moved."""
+    from sharing_server.api.admin.app import create_admin_app
     from sharing_server.api.app import create_app, create_metrics_app
     from sharing_server.api.context import Service
     from sharing_server.cli.main import commands as group
@@ -109,4 +120,6 @@ def describe(folder):
         "config": keys(Settings) | options,
         "recipient": keys(RecipientSettings),
         "routes": routes(create_app(service), create_metrics_app(service)),
+        "adminRoutes": routes(create_admin_app(service)),
+        "python": python_names(),
     }

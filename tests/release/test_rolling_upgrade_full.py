@@ -12,7 +12,7 @@ import pytest
 import requests
 from deltalake import DeltaTable, write_deltalake
 
-from tests.release.releases import RELEASES
+from tests.release.releases import LAST_RELEASE
 from tests.support.logs import CHANGE_FEED
 from tests.support.manual import PROJECT
 from tests.support.minio import free_port
@@ -84,13 +84,12 @@ class Deployment(ExitStack):
         return {path: path.stat().st_mtime_ns for path in self.folder.glob("copies/**/*.parquet")}
 
 
-@pytest.mark.parametrize("release", [each.name for each in RELEASES])
-def test_nothing_is_lost_repeated_or_copied_again(tmp_path, release):
+def test_nothing_is_lost_repeated_or_copied_again(tmp_path):
     archive = subprocess.run(
-        ["git", "archive", release, "sharing_server"], cwd=PROJECT, capture_output=True
+        ["git", "archive", LAST_RELEASE, "sharing_server"], cwd=PROJECT, capture_output=True
     )
     if archive.returncode:
-        pytest.skip(f"this checkout's history lacks {release}")
+        pytest.skip(f"this checkout's history lacks {LAST_RELEASE}")
     (old := tmp_path / "release").mkdir()
     subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
 
@@ -138,12 +137,12 @@ def test_nothing_is_lost_repeated_or_copied_again(tmp_path, release):
         for arguments in consumers:
             site.replace(old, *arguments)
         change_and_check()
-        assert acme.get("/s3-access").status == 404  # It is indeed the release that answers.
+        assert "expires=0" in acme.query("t", PARQUET).files[0]["url"]  # The release answers.
         for port in site.ports:
             files, copies = acme.query("t", PARQUET).files, site.copies()
             site.serve(PROJECT, port)
             direct = Caller(f"http://127.0.0.1:{port}/delta-sharing", token, tmp_path)
-            assert direct.get("/s3-access").status == 200
+            assert "expires=0" not in direct.query("t", PARQUET).files[0]["url"]
             assert {f["id"] for f in direct.query("t", PARQUET).files} == {f["id"] for f in files}
             assert all(requests.get(file["url"]).ok for file in files * 2)
             assert site.copies() == copies

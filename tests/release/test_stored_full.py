@@ -95,8 +95,11 @@ def test_what_the_signing_key_signed_still_holds(upgraded):
         paging = {"maxFiles": 1, "pageToken": issued["changesToken"]}
         assert caller.changes("orders", startingVersion=0, **paging).files[0]["version"] == 1
         file = unquote(urlsplit(issued["url"]).path).rpartition("/")[2]
-        content = requests.get(upgraded.here(issued["url"])).content
-        assert content == (upgraded.folder / "lake/orders" / file).read_bytes()
+        reply = requests.get(upgraded.here(issued["url"]))
+        if "proof=" in issued["url"]:
+            assert reply.content == (upgraded.folder / "lake/orders" / file).read_bytes()
+        else:  # It would outlive the secret that got it.
+            assert reply.status_code == 403
 
 
 def test_the_audit_log_goes_on_with_the_same_fields(upgraded):

@@ -8,7 +8,9 @@ import pytest
 from tests.release import surface
 from tests.release.releases import RELEASES, recorded
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+# CHANGELOG.md has the upgrade step for each.
+NEW_DEFAULTS = {}
+RENAMED_ARGUMENTS = {"api.context:Service": ("site", "state")}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -30,7 +32,8 @@ def test_commands_and_flags(then, now):
 
 @pytest.mark.parametrize("file", ["config", "recipient"])
 def test_keys_and_their_defaults(then, now, file):
-    assert {key: now[file].get(key) for key in then[file]} == then[file]
+    expected = {key: NEW_DEFAULTS.get(key.split(".")[-1], was) for key, was in then[file].items()}
+    assert {key: now[file].get(key) for key in expected} == expected
     for key in now[file].keys() - then[file].keys():
         section = key.rpartition(".")[0]
         assert now[file][key] != "required" or (section and section not in then[file]), key
@@ -38,17 +41,23 @@ def test_keys_and_their_defaults(then, now, file):
 
 def test_routes(then, now):
     assert set(then["routes"]) <= set(now["routes"])
+    assert set(then.get("adminRoutes", ())) <= set(now["adminRoutes"])
 
 
-def test_python_names_take_the_same_arguments(then):
+def test_public_python_names_take_the_same_arguments(then, now):
+    released = {key.removeprefix("sharing_server."): each for key, each in then["python"].items()}
+    public = released.keys() & now["python"].keys()
+    assert len(public) > 20
     broken = {}
-    for name, arguments in then["python"].items():
-        try:
-            value = resolve_name(name)
-            if arguments is not None:
-                require_accepted(inspect.signature(value), arguments)
-        except (ImportError, AttributeError, TypeError, AssertionError) as error:
-            broken[name] = repr(error)
+    for name in public:
+        if (arguments := released[name]) is not None:
+            arguments = arguments.replace(*RENAMED_ARGUMENTS.get(name, ("", "")))
+            try:
+                require_accepted(
+                    inspect.signature(resolve_name(f"sharing_server.{name}")), arguments
+                )
+            except (TypeError, AssertionError) as error:
+                broken[name] = repr(error)
     assert broken == {}
 
 

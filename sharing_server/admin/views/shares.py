@@ -9,7 +9,8 @@ from sharing_server.admin.sources import Sources
 from sharing_server.admin.views.paging import Listing, Page, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
-from sharing_server.config.shares import SchemaSettings, ShareSettings, TableOptions, TableSettings
+from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
+from sharing_server.config.table_options import TableOptions
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import NotFound
 from sharing_server.state import ServerState

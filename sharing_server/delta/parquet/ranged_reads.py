@@ -20,14 +20,6 @@ _GAP_WORTH_READING = 64 << 10
 _PARALLEL_PIECES = 8
 
 
-async def open_columns(
-    folder: Folder, file: FileInfo, wanted: Callable[[str], bool]
-) -> tuple[pq.ParquetFile, list[str]]:
-    """Gives a reader, and the dotted paths of the leaf columns that it can read."""
-    image, leaves = await fetch_columns(folder, file, wanted)
-    return await asyncio.to_thread(open_parquet, image), list(leaves.values())
-
-
 async def read_footer(folder: Folder, file: FileInfo) -> pq.ParquetFile:
     """A reader of nothing but the file's metadata, from as few bytes as will usually do."""
     tail = await folder.read(file, max(0, file.size - _USUAL_FOOTER_BYTES))
