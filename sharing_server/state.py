@@ -6,13 +6,14 @@ from typing import Self
 
 from sharing_server.access.admins import Admins
 from sharing_server.access.authenticator import Authenticator
+from sharing_server.access.holders import Holders
 from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.limits import LimitsByRecipient
 from sharing_server.access.offer import Shares
 from sharing_server.access.recipient import Grant
 from sharing_server.access.shares import SharedTable
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.config.recipients import RecipientSettings
+from sharing_server.config.recipients import DEFAULT, RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.database.revision import EMPTY, Revision
 from sharing_server.errors import BrokenTable
@@ -22,6 +23,7 @@ from sharing_server.storage.location import Location
 from sharing_server.tokens.keyring import Keyring
 
 _SHORTEST_ADMIN_TOKEN = 20
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,19 @@ class ServerState:
             self, revision=revision, shares=shares, recipients=known, authenticator=authenticator
         )
 
+    def with_files(
+        self, settings: Settings, recipients: Mapping[str, RecipientSettings]
+    ) -> "ServerState":
+        """The same state but for who may read what, to compare with. It is not for serving."""
+        shares = self.shares
+        if settings is not self.settings:
+            shares = Shares(settings, self.tables, self.revision)
+        known = KnownRecipients(recipients, self.revision)
+        authenticator = Authenticator(settings, known, shares, self.keyring, self.authenticator)
+        return replace(
+            self, settings=settings, shares=shares, recipients=known, authenticator=authenticator
+        )
+
     def updated(
         self, settings: Settings, recipients: Mapping[str, RecipientSettings]
     ) -> "ServerState":
@@ -95,6 +110,9 @@ class ServerState:
             admins=self.admins,
         )
 
+    def holders_of(self, share: str) -> Holders:
+        return Holders(share, self.shares, self.recipients, self.authenticator)
+
     def granted_table(self, grant: Grant) -> GrantedTable:
         """Joins a grant with what the functions of `scan` need to read its table."""
         if grant.table.is_stored:
@@ -122,14 +140,23 @@ class ServerState:
                 yield f"The admin token of {admin.name} is short. Use: openssl rand -hex 32"
         holders = [(name, recipient.shares) for name, recipient in self.recipients.files.items()]
         holders += (
-            [("authorization", settings.authorization.shares or ())]
-            if settings.authorization
-            else []
+            [(DEFAULT, settings.authorization.shares or ())] if settings.authorization else []
         )
-        for name, shares in (*holders, *((issuer.name, issuer.shares) for issuer in settings.oidc)):
+        for name, shares in (
+            *holders,
+            *((issuer.holder, issuer.shares) for issuer in settings.oidc),
+        ):
             for share in shares:
                 if share.lower() not in self.shares:
                     yield f'{name} is granted "{share}", but there is no such share.'
+        for share in self.shares:
+            if void := sorted(self.shares.void_holders(share)):
+                yield (
+                    f'The share "{share}" was deleted, and this is another of its name. The old '
+                    f"grants do not hold for it: {', '.join(void[:_MOST_NAMED])}. To grant it, "
+                    "use `sharing-server recipient grant`, or take it from `shares` and add it "
+                    "again once that is applied."
+                )
 
 
 def _require_no_links(table: SharedTable) -> None:

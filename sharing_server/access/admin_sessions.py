@@ -6,17 +6,18 @@ from contextlib import suppress
 from typing import Any
 
 from sharing_server.access.admins import Admin, Admins
+from sharing_server.access.sessions import Session
 from sharing_server.errors import InvalidRequest
 from sharing_server.tokens.keyring import Keyring
 
-SESSION, LINK = "admin session", "sign-in link"
+SESSION, LINK = "console session", "sign-in link"
 
 
 def seal_admin(keyring: Keyring, admins: Admins, purpose: str, admin: Admin, seconds: float) -> str:
     """It ends with the admin's token, and with any change of its role."""
     binding, claims = (
         admins.binding_of(admin.name),
-        {"role": admin.role, "id": secrets.token_hex(16)},
+        {"role": admin.role, "id": secrets.token_hex(16), "session": Session.begin(seconds)},
     )
     assert binding
     name = urlsafe_b64encode(admin.name.encode()).decode().rstrip("=")
@@ -25,12 +26,12 @@ def seal_admin(keyring: Keyring, admins: Admins, purpose: str, admin: Admin, sec
 
 def open_admin(
     keyring: Keyring, admins: Admins, purpose: str, text: str
-) -> tuple[Admin, str] | None:
-    """With an id, by which a link or a session can be used up."""
+) -> tuple[Admin, dict[str, Any]] | None:
+    """Gives the admin and the claims: the `id` that uses a link up, and the `session`."""
     encoded, _, sealed = text.partition("~")
     with suppress(ValueError, InvalidRequest):
         name = urlsafe_b64decode(encoded + "==").decode()
         if binding := admins.binding_of(name):
             claims: dict[str, Any] = keyring.open(purpose, name + binding, sealed)
-            return Admin(name, claims["role"]), claims["id"]
+            return Admin(name, claims["role"]), claims
     return None

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,8 +9,8 @@ from sharing_server.access.federation import Issuer
 from sharing_server.access.jwts import is_for, unverified_parts
 from sharing_server.access.key_sets import KeySet
 from sharing_server.access.known_recipients import KnownRecipients
-from sharing_server.access.recipient import Recipient, granted
-from sharing_server.access.shares import Share
+from sharing_server.access.offer import Shares
+from sharing_server.access.recipient import Recipient
 from sharing_server.config.recipients import ANONYMOUS, DEFAULT, TokenSettings
 from sharing_server.config.settings import Settings
 from sharing_server.errors import InvalidRequest, Unauthenticated
@@ -29,7 +28,7 @@ class Authenticator:
         self,
         settings: Settings,
         recipients: KnownRecipients,
-        shares: Mapping[str, Share],
+        shares: Shares,
         keyring: Keyring,
         earlier: "Authenticator | None" = None,
     ) -> None:
@@ -47,7 +46,7 @@ class Authenticator:
             self.add(Recipient(ANONYMOUS, shares))
         self._default_hash = None
         if default := settings.authorization:
-            held = shares if default.shares is None else granted(shares, default.shares)
+            held = shares if default.shares is None else shares.granted_to(DEFAULT, default.shares)
             self._default_hash = secret_hash(default.bearer_token.get_secret_value())
             token = TokenSettings(sha256=self._default_hash)
             self._own[DEFAULT] = Recipient(DEFAULT, held, allowed_ips=default.allowed_ips), (token,)
@@ -60,7 +59,7 @@ class Authenticator:
         self.issuers: list[Issuer] = []
         for each in settings.oidc:
             keys = known.get((each.issuer, each.jwks_url)) or KeySet(each.issuer, each.jwks_url)
-            self.issuers.append(Issuer(each, shares, keys))
+            self.issuers.append(Issuer(each, shares.granted_to(each.holder, each.shares), keys))
 
     @property
     def names(self) -> list[str]:
@@ -141,7 +140,7 @@ class Authenticator:
         if name not in self._by_name and name in self._known:
             file = self._known[name]
             properties = {key: [*filter(None, values)] for key, values in file.properties.items()}
-            shares = granted(self._shares, file.shares)
+            shares = self._shares.granted_to(name, file.shares)
             recipient = Recipient(name, shares, properties, file.allowed_ips, file.id)
             self._by_name[name] = recipient, file.tokens
         return self._own.get(name) or self._by_name.get(name)

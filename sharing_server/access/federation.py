@@ -20,7 +20,8 @@ class Issuer:
     def __init__(self, settings: IssuerSettings, shares: Mapping[str, Share], keys: KeySet) -> None:
         self.settings = settings
         self.keys = keys
-        self._shares = granted(shares, settings.shares)
+        self.shares = shares
+        """Those that it is granted. A token's `sharesClaim` may narrow them."""
 
     def is_meant_by(self, unverified: Mapping[str, Any]) -> bool:
         settings = self.settings
@@ -59,7 +60,7 @@ class Issuer:
             for key, denied in settings.deny_properties.items()
         ):
             raise Unauthenticated("The provider has ended your access.", recipient=name)
-        shares = self._shares
+        shares = self.shares
         if settings.shares_claim:
             shares = granted(shares, " ".join(texts[settings.shares_claim]).split())
         said = json.dumps(texts, sort_keys=True, separators=(",", ":"))

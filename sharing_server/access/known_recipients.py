@@ -37,22 +37,35 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
         names = {*self.file_owners.get(sha256, ()), *(self._revision.owners.get(sha256) or ())}
         return [n for n in names if n in self and any(t.sha256 == sha256 for t in self[n].tokens)]
 
-    def holders_of(self, share: str) -> list[str]:
-        """In no particular order."""
-        stored = self._revision.recipients
-        files = (n for n in self._file_holders.get(share.lower(), ()) if n not in stored)
-        return [*files, *(self._revision.holders.get(share.lower()) or ())]
+    def is_ended(self, sha256: str) -> bool:
+        return self._revision.ledger.end_of_secret(sha256) is not None
 
-    def count_holders(self, share: str) -> int:
+    def naming(self, share: str) -> Iterator[str]:
+        """Those that have a share among their `shares`, in no particular order."""
+        stored = self._revision.recipients
+        yield from (n for n in self._file_holders.get(share.lower(), ()) if n not in stored)
+        yield from self._revision.holders.get(share.lower()) or ()
+
+    def count_naming(self, share: str) -> int:
         stored = self._revision.recipients
         files = sum(name not in stored for name in self._file_holders.get(share.lower(), ()))
         return files + len(self._revision.holders.get(share.lower()) or ())
 
+    def has_property(self, name: str, property: str) -> bool:
+        """It is quick for thousands, as it leaves the rest of a stored recipient unread."""
+        return any(
+            (self._revision.recipients.get(name) or self.files[name]).properties.get(property, ())
+        )
+
     def __getitem__(self, name: str) -> RecipientSettings:
-        if stored := self._revision.recipients.get(name):
-            return stored.settings
-        file, issued = self.files[name], self._revision.secrets.get(name)
-        return file.model_copy(update={"tokens": _all_tokens(file, issued)}) if issued else file
+        stored, ledger = self._revision.recipients.get(name), self._revision.ledger
+        settings = stored.settings if stored else self.files[name]
+        issued = None if stored else self._revision.secrets.get(name)
+        tokens = _all_tokens(settings, issued) if issued else settings.tokens
+        tokens = tuple(replaced_at(token, ledger.end_of_secret(token.sha256)) for token in tokens)
+        if tokens == settings.tokens:
+            return settings
+        return settings.model_copy(update={"tokens": tokens})
 
     def __contains__(self, name: object) -> bool:
         return name in self.files or name in self._revision.recipients

@@ -4,28 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
 
+from sharing_server.access.reserved import Reserved
 from sharing_server.access.shares import Schema, Share
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
+from sharing_server.database.ledger import void_grants
 from sharing_server.database.revision import Revision
-from sharing_server.storage.location import Location
-
-
-class _Reserved:
-    """The places that discovery passes by. A table that is given by name has its own policy."""
-
-    def __init__(self, settings: Settings, revision: Revision) -> None:
-        self._settings, self._revision = settings, revision
-
-    def __iter__(self) -> Iterator[Location]:
-        return iter(self._locations)
-
-    @cached_property
-    def _locations(self) -> list[Location]:
-        schemas = (schema for share in self._settings.shares for schema in share.schemas)
-        texts = [table.location for schema in schemas for table in schema.tables]
-        texts += [*self._revision.locations(), *filter(None, [self._settings.rewrite_location])]
-        return [Location.parse(text) for text in texts]
 
 
 class Shares(Mapping[str, Share]):
@@ -39,15 +23,15 @@ class Shares(Mapping[str, Share]):
         self._settings, self._tables, self._revision = settings, tables, revision
         self._configured = {share.name.lower(): share for share in settings.shares}
         self._places = {name: place for place, name in enumerate(self._configured)}
-        self._reserved = _Reserved(settings, revision)
+        self.reserved = Reserved(settings, revision)
         self._built: dict[str, Share] = {}
 
     def with_revision(self, revision: Revision) -> "Shares":
         shares = copy(self)
         shares._revision, shares._built = revision, dict(self._built)
         vars(shares).pop("discovering", None)
-        if revision.locations_mark is not self._revision.locations_mark:
-            shares._reserved = _Reserved(self._settings, revision)
+        if not self.reserved.holds_for(revision):
+            shares.reserved = Reserved(self._settings, revision)
         return shares
 
     @cached_property
@@ -60,6 +44,22 @@ class Shares(Mapping[str, Share]):
         shares = (self[name] for name in {*self._configured, *names})
         return [(s, each) for s in shares for each in s.schemas.values() if each.settings.discover]
 
+    def granted_to(self, holder: str, names: Iterable[str]) -> dict[str, Share]:
+        """Those of the shares that a holder names which it really has."""
+        return self.among(name for name in names if not self.is_void(holder, name))
+
+    def is_void(self, holder: str, share: str) -> bool:
+        """Whether a grant was for an earlier share of this name, which has been deleted."""
+        name = share.lower()
+        if (digest := self._revision.ledger.get(void_grants(name), holder)) is None:
+            return False
+        is_configured = name in self._configured and name not in self._revision.shares
+        return not (is_configured and self[name].digest == digest)
+
+    def void_holders(self, share: str) -> set[str]:
+        holders = self._revision.ledger.section(void_grants(share))
+        return {holder for holder in holders if self.is_void(holder, share)}
+
     def among(self, names: Iterable[str]) -> dict[str, Share]:
         found = {name for name in map(str.lower, names) if name in self}
         order = sorted(found, key=lambda name: (self._places.get(name, len(self._places)), name))
@@ -69,10 +69,10 @@ class Shares(Mapping[str, Share]):
         stored, built = self._revision.shares.get(name), self._built.get(name)
         settings = stored.settings if stored else self._configured[name]
         is_current = built and built.stored is stored
-        if not (built and is_current) or (built.discovers and built.reserved is not self._reserved):
+        if not (built and is_current) or (built.discovers and built.reserved is not self.reserved):
             key = self._settings.mask_key.get_secret_value() if self._settings.mask_key else ""
             built = self._built[name] = Share(
-                settings, self._tables, self._reserved, key, self._settings.lack_for, stored
+                settings, self._tables, self.reserved, key, self._settings.lack_for, stored
             )
         return built
 

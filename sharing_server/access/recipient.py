@@ -10,7 +10,6 @@ from datetime import datetime
 from functools import cached_property
 
 from sharing_server.access.addresses import is_within
-from sharing_server.access.offer import Shares
 from sharing_server.access.shares import Schema, Share, SharedTable
 from sharing_server.config.recipients import DEFAULT, token_id
 from sharing_server.config.values import Network
@@ -106,8 +105,6 @@ class Recipient:
 
 
 def granted(shares: Mapping[str, Share], names: Iterable[str]) -> dict[str, Share]:
-    if isinstance(shares, Shares):  # There may be thousands.
-        return shares.among(names)
     wanted = {name.lower() for name in names}
     return {name: share for name, share in shares.items() if name in wanted}
 

@@ -1,6 +1,7 @@
 """Changes recipient files: atomically, one command at a time, and keeping their comments."""
 
 import io
+import json
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,21 +23,21 @@ class RecipientStore:
     """The folder of recipient files."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._folder / ".lock"):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
             yield
 
     def paths(self) -> dict[str, Path]:
-        return {path.stem.lower(): path for path in recipient_files(self._folder)}
+        return {path.stem.lower(): path for path in recipient_files(self.folder)}
 
     def path(self, name: str) -> Path:
         path = self.paths().get(recipient_name(name))
         if path is None:
-            raise ConfigError(f'there is no recipient "{name}" in {self._folder}')
+            raise ConfigError(f'there is no recipient "{name}" in {self.folder}')
         return path
 
     def read(self, name: str) -> RecipientSettings:
@@ -46,15 +47,17 @@ class RecipientStore:
         if recipient_name(name) in self.paths():
             raise ConfigError(f'the recipient "{name}" exists already; use grant or rotate')
 
-    def create(self, name: str, document: Document) -> None:
-        self._write(self._folder / f"{recipient_name(name)}.yaml", document)
-
-    @contextmanager
-    def editing(self, name: str) -> Iterator[Document]:
-        path = self.path(name)
-        document: Document = _yaml().load(path.read_bytes())
-        yield document
-        self._write(path.resolve(), document)
+    def save(self, name: str, before: Document | None, after: Document | None) -> None:
+        """Makes or deletes a file, or changes those of its keys that differ."""
+        if after is None:
+            self.remove(name)
+        elif before is None:
+            self._write(self.folder / f"{recipient_name(name)}.yaml", _as_text(after))
+        else:
+            path = self.path(name)
+            document = _yaml().load(path.read_bytes())
+            _change_keys(document, before, after)
+            self._write(path.resolve(), document)
 
     def remove(self, name: str) -> None:
         self.path(name).unlink()
@@ -65,6 +68,36 @@ class RecipientStore:
         text = io.StringIO()
         _yaml().dump(document, text)
         write_atomically(path, text.getvalue(), mode=0o644)
+
+
+def _change_keys(written: Document, before: Document, after: Document) -> None:
+    for key in before.keys() - after.keys():
+        written.pop(key, None)
+    for key, value in after.items():
+        if key == "tokens" and before.get(key):
+            written[key] = _changed_tokens(written[key], before[key], value)
+        elif before.get(key) != value:
+            written[key] = _as_text(value)
+
+
+def _changed_tokens(written: list[Document], before: list[Document], after: list[Document]) -> Any:
+    if before == after:
+        return written
+    earlier = {old["sha256"]: (entry, old) for entry, old in zip(written, before, strict=True)}
+    tokens = []
+    for token in after:
+        entry, old = earlier.get(token["sha256"], ({}, {}))
+        _change_keys(entry, old, token)
+        tokens.append(entry)
+    return tokens
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_text(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_as_text, value)]
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 class _ScalarsAreText(VersionedResolver):

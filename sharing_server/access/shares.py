@@ -5,15 +5,16 @@ import logging
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from uuid import UUID, uuid5
 
+from sharing_server.access.reserved import Reserved
 from sharing_server.catalogs.discovery import find_tables
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
+from sharing_server.config.shares import ANY_TABLE, SchemaSettings, ShareSettings, TableSettings
 from sharing_server.config.table_options import TableOptions
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import BrokenTable, SharingError
@@ -61,12 +62,12 @@ class Schema:
         share: "Share",
         settings: SchemaSettings,
         tables: TableRegistry,
-        reserved: Iterable[Location],
+        reserved: Reserved,
         stored: StoredSchema | None = None,
     ) -> None:
         self.name = settings.name
         self.settings = settings
-        self._share = share
+        self._share, self._stored = share, stored
         self._tables = tables
         self._reserved = reserved
         self.listed: Mapping[str, TableSettings]
@@ -84,6 +85,8 @@ class Schema:
         self._configured: dict[str, SharedTable] = {}
         self.found: dict[Location, dict[Location, Location]] = {}
         """The tables in each `discover` place, and where their files are."""
+        self.passed_by: dict[Location, str] = {}
+        """Those of them that were listed once and are not now, each with the name that it had."""
         self.faults: list[SharingError] = []
         """What kept the last search from being complete."""
         self._discovered: dict[str, SharedTable] = {}
@@ -109,9 +112,9 @@ class Schema:
     def known_table(self, name: str) -> SharedTable | None:
         """By its current name in lower case, without a search."""
         if name not in self._configured and (table := self.listed.get(name)):
-            location, options = Location.parse(table.location), self.settings.options_of(table)
+            location = Location.parse(table.location)
             self._configured[name] = self._shared(
-                table.name, location, options, table.id, table.comment
+                table.name, location, self.options_of(table), table.id, table.comment
             )
         return self._configured.get(name) or self._discovered.get(name)
 
@@ -119,13 +122,20 @@ class Schema:
         """Stands for all the tables that it discovers, as `*`."""
         if not self.settings.discover:
             return None
-        return self._shared(
-            "*", Location.parse(self.settings.discover[0]), self.settings.table_defaults
-        )
+        location = Location.parse(self.settings.discover[0])
+        return self._shared(ANY_TABLE, location, self.options_of(ANY_TABLE))
 
-    @property
-    def uses_properties(self) -> bool:
-        return any(o.properties_used for o in (self.settings.table_defaults, *self.listed.values()))
+    def options_of(self, table: TableSettings | str) -> TableOptions:
+        """The keys in force for a listed table, or for a discovered one of some name."""
+        return self._share.settings.options_of(self.settings, table)
+
+    @cached_property
+    def properties_used(self) -> set[str]:
+        """The names of the properties that its filters and its defaults use."""
+        used = self.options_of(ANY_TABLE).properties_used
+        if self._stored:
+            return used.union(self._stored.property_uses)
+        return used.union(*(table.properties_used for table in self.listed.values()))
 
     def knows(self, name: str) -> bool:
         """Whether a table can be had without a search."""
@@ -159,23 +169,39 @@ class Schema:
         return faults
 
     async def _unreserved(self) -> dict[Location, str]:
-        """Names the discovered tables, but for those whose files a configured table has."""
-        places = [place for place in self._reserved if not place.is_in_catalog]
-        named = [place for place in self._reserved if place.is_in_catalog]
-        for start in range(0, len(named), _PARALLEL_LOOKUPS):
-            some = named[start : start + _PARALLEL_LOOKUPS]
-            places += filter(None, await asyncio.gather(*map(self._stored_at, some)))
+        """Names the discovered tables, but for those that are reserved or excluded."""
+        listed = await self._files_of(self._reserved.listed)
+        unlisted = await self._files_of(self._reserved.unlisted)
 
         def compare() -> dict[Location, str]:
-            reserved = {place.resolved() for place in places}
-            return {
-                location: _name_for(location, root)
-                for root, locations in self.found.items()
-                for location, stored in locations.items()
-                if reserved.isdisjoint(stored.resolved().ancestors())
-            }
+            reserved = {files.resolved() for files in listed.values()}
+            ended = {files.resolved(): self._reserved.unlisted[p] for p, files in unlisted.items()}
+            names, passed_by = {}, {}
+            for root, locations in self.found.items():
+                for location, stored in locations.items():
+                    files = stored.resolved()
+                    if is_excluded(self.settings, location, root):
+                        continue
+                    if not reserved.isdisjoint(files.ancestors()):
+                        continue
+                    if files in ended:
+                        passed_by[location] = ended[files]
+                    else:
+                        names[location] = discovered_name(location, root)
+            self.passed_by = passed_by
+            return names
 
         return await asyncio.to_thread(compare)
+
+    async def _files_of(self, places: Collection[Location]) -> dict[Location, Location]:
+        """Where each table's files are, which for some only a catalog knows."""
+        found = {place: place for place in places if not place.is_in_catalog}
+        named = [place for place in places if place.is_in_catalog]
+        for start in range(0, len(named), _PARALLEL_LOOKUPS):
+            some = named[start : start + _PARALLEL_LOOKUPS]
+            stored = await asyncio.gather(*map(self._stored_at, some))
+            found |= {place: files for place, files in zip(some, stored, strict=True) if files}
+        return found
 
     async def _stored_at(self, place: Location) -> Location | None:
         with suppress(BrokenTable):  # The catalog has no such table.
@@ -191,7 +217,7 @@ class Schema:
             else:
                 known = self._discovered.get(name.lower())
                 if known is None or known.location != location:
-                    known = self._shared(name, location, self.settings.table_defaults)
+                    known = self._shared(name, location, self.options_of(name))
                 tables[name.lower()] = known
         return tables
 
@@ -215,7 +241,7 @@ class Share:
         self,
         settings: ShareSettings,
         tables: TableRegistry,
-        reserved: Iterable[Location],
+        reserved: Reserved,
         mask_key: str = "",
         lack_for: Callable[[str, TableOptions], str | None] = lambda *_: None,
         stored: StoredShare | None = None,
@@ -234,6 +260,16 @@ class Share:
             self.schemas[name] = Schema(self, schema.settings, tables, reserved, schema)
         self.discovers = any(schema.settings.discover for schema in self.schemas.values())
 
+    @cached_property
+    def digest(self) -> str:
+        return (self.stored.whole() if self.stored else self.settings).digest
+
+    @property
+    def properties_used(self) -> set[str]:
+        """The names of the properties that any of its filters and defaults use."""
+        used = self.settings.table_defaults.properties_used
+        return used.union(*(schema.properties_used for schema in self.schemas.values()))
+
     async def tables(self) -> list[SharedTable]:
         return [table for schema in self.schemas.values() for table in await schema.tables()]
 
@@ -242,7 +278,15 @@ def _stable_id(*names: str) -> str:
     return str(uuid5(_ID_NAMESPACE, "/".join(names).lower()))
 
 
-def _name_for(location: Location, root: Location) -> str:
+def discovered_name(location: Location, root: Location) -> str:
+    """The name of a table that is found in a `discover` place."""
+    return re.sub(r"[^\w-]", "_", _path_below(location, root))[:255]
+
+
+def is_excluded(schema: SchemaSettings, location: Location, root: Location) -> bool:
+    return schema.excludes(discovered_name(location, root), _path_below(location, root))
+
+
+def _path_below(location: Location, root: Location) -> str:
     is_alone = location == root or location.is_in_catalog
-    path = location.name if is_alone else location.path.removeprefix(root.prefix)
-    return re.sub(r"[^\w-]", "_", path)[:255]
+    return location.name if is_alone else location.path.removeprefix(root.prefix)

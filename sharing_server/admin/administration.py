@@ -1,30 +1,44 @@
-"""Keeps a process's state in step with the database, and stores changes to it."""
+"""Keeps a process's state in step with the database and the ledger, and stores changes to them."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Protocol, TypeVar
 
+from sharing_server.admin.edits import file_edits
 from sharing_server.admin.edits.change import Change
-from sharing_server.admin.edits.discovery import require_nothing_uncovered
+from sharing_server.admin.edits.outcome import (
+    Edit,
+    Outcome,
+    Review,
+    accept_all,
+    carry_out,
+    refusing_to_widen,
+)
 from sharing_server.admin.sources import Sources
+from sharing_server.admin.transactions import Transactions
 from sharing_server.config.files import ConfigFiles
+from sharing_server.config.recipients import RecipientSettings
+from sharing_server.config.settings import Settings
 from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
-from sharing_server.database.objects import latest_revision, store_revision
+from sharing_server.database.ledger_file import LedgerFile
 from sharing_server.database.revision import Revision
-from sharing_server.database.trail import append_to_trail
 from sharing_server.errors import ConfigError
 from sharing_server.state import ServerState
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Edit = Callable[[Change], T]
 
 POLL_SECONDS = 0.25
 _OUT_OF_TOUCH_SECONDS = 3
+_UNREADY_SECONDS = 5
+_HAND_OVER_SECONDS = 5
 
 
 class StateHolder(Protocol):
@@ -36,15 +50,21 @@ class StateHolder(Protocol):
 class Administration:
     """The files, the database, and the state that follows from both."""
 
-    def __init__(self, holder: StateHolder, files: ConfigFiles) -> None:
+    def __init__(self, holder: StateHolder, files: ConfigFiles, *, serves: bool = False) -> None:
+        """A process that `serves` records what was edited in the files before it answers."""
         self.files, self.database = files, Database(files.settings)
-        self.is_loaded = not self.database.is_in_use
-        """False until the database has been read once. Until then, nobody's access is known."""
+        # Tables that are named on a command line have no past in common with a config's.
+        name = "ledger.json" if files.path or not serves else "ledger-without-config.json"
+        ledger_file = LedgerFile(files.settings.state_dir / name)
+        self.transactions = Transactions(files, self.database, ledger_file)
         self.invitation_queue = asyncio.Semaphore(2)
         """Anybody can ask about an invitation, so such queries wait apart from the others."""
         self._holder = holder
-        self._writes = asyncio.Semaphore()
+        self._writes, self._first_look = asyncio.Semaphore(), asyncio.Lock()
+        self._has_read = not self.database.is_in_use
+        self._has_looked_at_files = not (serves and files.path)
         self._reached_at = -math.inf
+        self._next_hand_over = 0.0
 
     @property
     def state(self) -> ServerState:
@@ -55,21 +75,40 @@ class Administration:
         return Sources(self.files, self.state.revision)
 
     @property
+    def is_loaded(self) -> bool:
+        """False until the database and the ledger are read. Until then, no access is known."""
+        return self._has_read and self._has_looked_at_files
+
+    @property
     def is_in_touch(self) -> bool:
         """Whether a change on another replica would reach this process now."""
-        is_recent = time.monotonic() < self._reached_at + _OUT_OF_TOUCH_SECONDS
-        return is_recent or not self.database.is_in_use
+        return not self.database.is_in_use or self._seconds_away < _OUT_OF_TOUCH_SECONDS
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether requests had better go to another replica, as this one will come to refuse."""
+        grace = self.state.settings.database_grace_seconds
+        return bool(grace) and self._seconds_away > min(grace, _UNREADY_SECONDS)
+
+    @property
+    def is_past_grace(self) -> bool:
+        """Whether it has not read the database for so long that it must refuse recipients."""
+        grace = self.state.settings.database_grace_seconds
+        return bool(grace) and self._seconds_away > max(grace, 4 * POLL_SECONDS)
 
     async def catch_up(self, seconds: float | None = PATIENCE_SECONDS) -> None:
-        if not self.database.is_in_use:
-            return
-        known = self.state.revision
-
-        def read() -> Revision:
-            with self.database.reading() as connection:
-                return latest_revision(connection, known)
-
-        self._adopt(known, await self.database.run(read, seconds=seconds))
+        known, started = self.state.revision, time.monotonic()
+        if self.database.is_in_use:
+            read = partial(self.transactions.latest, known)
+            self._adopt(known, await self.database.run(read, seconds=seconds), started)
+        else:
+            read = partial(self.transactions.with_local_entries, known)
+            self._adopt(known, await self.database.run(read, seconds=None), started)
+        if not self._has_looked_at_files:
+            async with self._first_look:
+                if not self._has_looked_at_files:
+                    await self._notice(self.state, None)
+                    self._has_looked_at_files = True
 
     async def current_state(self) -> ServerState:
         """With all that any replica has stored, or the last known if the database is away."""
@@ -82,10 +121,79 @@ class Administration:
         return self.state
 
     async def keep_current(self) -> None:
+        await asyncio.gather(self._keep_reading(), self._keep_reading_state_dir())
+
+    async def apply(self, actor: str, edit: Edit[T], seconds: float | None = PATIENCE_SECONDS) -> T:
+        """Stores an edit, unless it would lift what it does not name, and gives its result."""
+        return (await self.change(actor, edit, refusing_to_widen(), seconds=seconds)).result
+
+    async def change(
+        self,
+        actor: str,
+        edit: Edit[T],
+        review: Review,
+        *,
+        is_dry: bool = False,
+        seconds: float | None = PATIENCE_SECONDS,
+    ) -> Outcome[T]:
+        """Runs an edit on the latest revision, and stores all that it did or nothing."""
+
+        def write() -> tuple[Revision, float, Outcome[T]]:
+            state, started = self.state, time.monotonic()
+            outcome = self.transactions.in_database(state, actor, edit, review, is_dry=is_dry)
+            return state.revision, started, outcome
+
+        known, started, outcome = await self.database.run(write, self._writes, seconds)
+        if not is_dry:
+            self._adopt(known, outcome.state.revision, started)
+        return outcome
+
+    async def record(
+        self, actor: str, edit: Edit[T], state: ServerState | None = None
+    ) -> Outcome[T]:
+        """Stores an ending that cannot wait. Without the database, stateDir keeps it meanwhile."""
+        state = state or self.state
+        outcome = None
+        if self.database.is_in_use and (self.is_in_touch or not self.is_loaded):
+            seconds = _OUT_OF_TOUCH_SECONDS if self.is_loaded else None
+            write = partial(self.transactions.in_database, state, actor, edit, accept_all)
+            with suppress(DatabaseUnavailable):
+                outcome = await self.database.run(write, self._writes, seconds)
+        if outcome is None:
+            write = partial(self.transactions.in_state_dir, state, actor, edit, accept_all)
+            outcome = await asyncio.to_thread(write)
+        self._adopt(state.revision, outcome.state.revision, self._reached_at)
+        return outcome
+
+    async def notice_edits(
+        self, settings: Settings, recipients: Mapping[str, RecipientSettings]
+    ) -> None:
+        """Records what edited files end and logs what they lift. It comes before they apply."""
+        async with self._first_look:
+            if self._has_looked_at_files:
+                await self._notice(self.state.with_files(settings, recipients), self.state)
+
+    def rehearse(self, edit: Edit[T]) -> Outcome[T]:
+        """What an edit would do to this process's state. Nothing is stored."""
+        return carry_out(Change(self.state, self.files, "", None), edit, accept_all)
+
+    def require_database(self) -> None:
+        if not self.database.is_in_use:
+            raise ConfigError("this server keeps no database; set admin.port or database")
+
+    async def _notice(self, state: ServerState, earlier: ServerState | None) -> None:
+        edit = partial(file_edits.notice_edits, earlier=earlier)
+        outcome = await self.record(file_edits.ACTOR, edit, state)
+        for each in outcome.consequences:
+            level = logging.WARNING if each.kind == "lifted" else logging.INFO
+            logger.log(level, "By an edit of files, %s", each)
+
+    async def _keep_reading(self) -> None:
         reported = None
         while True:
             try:
                 await self.catch_up(seconds=None)
+                await self._hand_over()
             except Exception as error:  # Whatever it is, recipients are served meanwhile.
                 cause = error.detail if isinstance(error, DatabaseUnavailable) else str(error)
                 if cause != reported:
@@ -98,37 +206,39 @@ class Administration:
                 reported = None
             await asyncio.sleep(POLL_SECONDS)
 
-    async def apply(self, actor: str, edit: Edit[T], seconds: float | None = PATIENCE_SECONDS) -> T:
-        """Runs an edit on the latest revision, and stores all that it did or nothing."""
+    async def _keep_reading_state_dir(self) -> None:
+        """While the database hangs, what other workers end must still reach this one."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if not self.is_in_touch:
+                with suppress(ConfigError, OSError):  # The other loop reports it.
+                    number, entries = await asyncio.to_thread(self.transactions.ledger_file.read)
+                    revision = self.state.revision
+                    both = [*revision.ledger.local_entries(), *entries]
+                    self._holder.state = self.state.with_revision(
+                        revision.with_local_entries(number, both)
+                    )
 
-        def write() -> tuple[Revision, Revision, T]:
-            with self.database.writing() as connection:
-                state = self.state
-                latest = state.with_revision(latest_revision(connection, state.revision))
-                change = Change(latest, self.files, actor, connection)
-                result = edit(change)
-                require_nothing_uncovered(latest, change)
-                append_to_trail(connection, change.trail)
-                stored = store_revision(connection, change.revision, change.rows.values())
-            return state.revision, stored, result
+    async def _hand_over(self) -> None:
+        """Moves the entries in stateDir to the database, where other replicas find them."""
+        is_due = self.database.is_in_use and time.monotonic() > self._next_hand_over
+        if is_due and self.state.revision.ledger.local_entries():
+            self._next_hand_over = time.monotonic() + _HAND_OVER_SECONDS
+            with suppress(DatabaseUnavailable):
+                await self.apply(file_edits.ACTOR, lambda change: None)
 
-        known, revision, result = await self.database.run(write, self._writes, seconds)
-        self._adopt(known, revision)
-        return result
+    @property
+    def _seconds_away(self) -> float:
+        return time.monotonic() - self._reached_at if self.database.is_wanted else 0
 
-    def rehearse(self, edit: Edit[object]) -> Change:
-        """What an edit of shares or recipients would do. Nothing is stored."""
-        edit(change := Change(state := self.state, self.files, "", None))
-        require_nothing_uncovered(state, change)
-        return change
-
-    def require_database(self) -> None:
-        if not self.database.is_in_use:
-            raise ConfigError("this server keeps no database; set admin.port or database")
-
-    def _adopt(self, known: Revision, found: Revision) -> None:
-        """A read that a change has overtaken is dropped. Only a restore leads back."""
+    def _adopt(self, known: Revision, found: Revision, read_at: float) -> None:
+        """A read that a change has overtaken is dropped. Only a replaced database leads back."""
         current = self.state.revision
-        if current is known or found.number > current.number:
-            self._holder.state = self.state.with_revision(found)
-        self.is_loaded, self._reached_at = True, time.monotonic()
+        if current is not known:
+            newer = found if found.number > current.number else current
+            local = max(found.ledger, current.ledger, key=lambda ledger: ledger.local_number)
+            found = newer
+            if local.local_number > newer.ledger.local_number:
+                found = replace(newer, ledger=replace(local, stored=newer.ledger.stored))
+        self._holder.state = self.state.with_revision(found)
+        self._has_read, self._reached_at = True, max(self._reached_at, read_at)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sharing_server.access.profiles import Profile, bearer_profile, oauth_profile, with_doors
-from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import TokenSettings, parse_moment, utc_text
 from sharing_server.config.settings import Settings
 from sharing_server.config.values import parse_duration
@@ -69,19 +68,11 @@ class Credential:
     type: str
     expires: datetime | None
 
-    def require_unused(self, files: ConfigFiles) -> None:
-        digest = secret_hash(self.secret)
-        default = files.settings.authorization
-        if default and default.bearer_token.get_secret_value() == self.secret:
-            raise ConfigError("that is authorization.bearerToken; remove it from the config first")
-        for name, recipient in files.recipients.items():
-            if any(token.sha256 == digest for token in recipient.tokens):
-                raise ConfigError(f"{name} has that token already; use a new one")
-
-    def entry(self) -> dict[str, str]:
-        """What the recipient's file keeps of it: never the secret."""
+    def token(self) -> TokenSettings:
+        """What is stored of it: never the secret."""
         entry = {"sha256": secret_hash(self.secret), "type": self.type, "created": utc_text(now())}
-        return entry | {"expires": utc_text(self.expires)} if self.expires else entry
+        ends = {"expires": utc_text(self.expires)} if self.expires else {}
+        return TokenSettings.from_values(entry | ends, None)
 
     def profile(self, endpoint: str) -> Profile:
         if self.type == "oauth":

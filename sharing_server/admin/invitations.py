@@ -26,7 +26,6 @@ INVITATION_ROUTE = "/invitation"
 Status = Literal["open", "used", "withdrawn", "expired"]
 
 _LONGEST_OPEN = timedelta(days=90)
-_MOST_OPEN = 10_000
 _FATES = {
     "used": "This invitation was used at {redeemed}. If that was not you, tell the provider.",
     "withdrawn": "The provider has withdrawn this invitation.",
@@ -82,7 +81,12 @@ def invite(change: Change, name: str, terms: InvitationTerms) -> NewInvitation:
         ends = min(ends, secret_ends)
     code = f"dsi1_{secrets.token_urlsafe(32)}"
     stored = StoredInvitation(
-        *(secrets.token_hex(8), secret_hash(code), name.lower(), recipient.id),
+        *(
+            secrets.token_hex(8),
+            secret_hash(code),
+            change.ledger.label_of(name.lower()),
+            recipient.id,
+        ),
         terms=terms.model_dump_json(by_alias=True),
         created=utc_text(now()),
         created_by=change.actor,
@@ -93,23 +97,24 @@ def invite(change: Change, name: str, terms: InvitationTerms) -> NewInvitation:
     return NewInvitation(**vars(_shown(change.state, stored)), url=url)
 
 
+def warnings_of_invitation(state: ServerState, name: str) -> list[str]:
+    file = None if name.lower() in state.revision.recipients else state.recipients[name.lower()]
+    if file is None or file.id or file.tokens:
+        return []
+    return [
+        f"The file of {name} has no id, so it can be taken for a namesake's when its shares or "
+        "properties change, which ends this secret. Give it an id, and invite it after that."
+    ]
+
+
 def withdraw(change: Change, name: str, id: str) -> None:
-    if not (found := find_invitations(change.connection, id=id, recipient=name.lower())):
+    label = change.ledger.label_of(name.lower())
+    if not (found := find_invitations(change.connection, id=id, recipient=label)):
         raise NotFound(f'{name} has no invitation "{id}".')
     if found[0].redeemed:
         raise Conflict(f"It was used at {found[0].redeemed}. Revoke the secret that it gave.")
     if not found[0].withdrawn:
         _save(change, "withdraw", found[0], replace(found[0], withdrawn=utc_text(now())))
-
-
-def forget_file_recipient(change: Change, name: str) -> None:
-    """For a file that is removed. Without an id, a later namesake could not be told from it."""
-    if issued := change.revision.secrets.get(name):
-        change.store("secrets", (name,), issued.as_values(), None)
-    for each in find_invitations(
-        change.connection, _MOST_OPEN, recipient=name, redeemed=None, withdrawn=None
-    ):
-        withdraw(change, name, each.id)
 
 
 async def list_invitations(
@@ -122,7 +127,7 @@ async def list_invitations(
             find_invitations,
             count=paging.max_results + 1,
             before=(after[0], after[1]) if after else None,
-            recipient=name.lower(),
+            recipient=administration.state.revision.ledger.label_of(name.lower()),
         )
     )
     shown = [_shown(administration.state, each) for each in found]
@@ -182,7 +187,8 @@ def _require_open(
 
 
 def _shown(state: ServerState, stored: StoredInvitation) -> Invitation:
-    recipient = state.recipients.get(stored.recipient)
+    name = state.revision.ledger.name_for(stored.recipient)
+    recipient = state.recipients.get(name)
     status: Status = "open"
     if stored.redeemed:
         status = "used"
@@ -192,7 +198,7 @@ def _shown(state: ServerState, stored: StoredInvitation) -> Invitation:
         status = "expired"
     terms = InvitationTerms.model_validate_json(stored.terms)
     return Invitation(
-        *(stored.id, stored.recipient, status, terms.type, terms.secret_expires),
+        *(stored.id, name, status, terms.type, terms.secret_expires),
         *(stored.created, stored.created_by, stored.expires, stored.redeemed, stored.withdrawn),
     )
 
@@ -202,4 +208,5 @@ def _save(
 ) -> None:
     save_invitation(change.connection, after)
     earlier = plain(_shown(change.state, before)) if before else None
-    change.note(f"invitation.{verb}", after.recipient, earlier, plain(_shown(change.state, after)))
+    later = _shown(change.state, after)
+    change.note(f"invitation.{verb}", later.recipient, earlier, plain(later))

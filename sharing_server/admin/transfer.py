@@ -1,31 +1,42 @@
 """Moves shares and recipients between the database and YAML files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from sharing_server.access.known_recipients import KnownRecipients
+from sharing_server.access.known_recipients import KnownRecipients, ending_by, replaced_at
 from sharing_server.admin.edits.change import Change
-from sharing_server.admin.edits.recipients import store_recipient
-from sharing_server.admin.edits.shares import store_share
-from sharing_server.admin.recipient_documents import existing_shares
+from sharing_server.admin.edits.recipient_stores import save_in_database
+from sharing_server.admin.edits.recipients import delete_recipient
+from sharing_server.admin.edits.shares import delete_share, store_share
+from sharing_server.admin.share_lists import existing_shares
 from sharing_server.admin.sources import Sources
+from sharing_server.admin.views.recipients import shown_keys
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.atomic_files import write_atomically
 from sharing_server.config.document import Section, read_document
-from sharing_server.config.recipients import RecipientSettings, recipient_files, recipient_name
+from sharing_server.config.recipients import (
+    RecipientSettings,
+    TokenSettings,
+    recipient_files,
+    recipient_name,
+    token_id,
+)
 from sharing_server.config.settings import CONFIG_VERSION, Settings
 from sharing_server.config.shares import ShareSettings
 from sharing_server.config.values import LocalPath, format_version, require_distinct
 from sharing_server.config.yaml_text import yaml_text
-from sharing_server.errors import ConfigError, Conflict
+from sharing_server.database.ledger import ENDED_SECRETS, UNLISTED
+from sharing_server.database.ledger_file import LedgerFile
+from sharing_server.errors import ConfigError
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
 _CONFIG = "config.yaml"
 _RECIPIENTS = "recipients"
+_LEDGER = ".sharing-server/ledger.json"  # Where a server of the exported config has its own.
 
 
 class _Importable(Section):
@@ -57,6 +68,9 @@ class Transfer:
 
     shares: list[str]
     recipients: list[str]
+    overwritten: list[str] = field(default_factory=list)
+    """What the database had in another form, in words."""
+    notes: list[str] = field(default_factory=list)
 
 
 def export_to(state: ServerState, sources: Sources, target: Path) -> Transfer:
@@ -70,9 +84,13 @@ def export_to(state: ServerState, sources: Sources, target: Path) -> Transfer:
     shares = [views.share(name).settings for name in sorted(revision.shares)]
     names = sorted({*revision.recipients, *(n for n in revision.secrets if n in state.recipients)})
     for name in names:
-        text = yaml_text(state.recipients[name].as_values())
+        recipient = state.recipients[name]
+        values = recipient.as_values() if recipient.tokens else recipient.as_values("tokens")
+        text = yaml_text(values | shown_keys(state, name, recipient))
         write_atomically(target / _RECIPIENTS / f"{name}.yaml", text)
     write_atomically(target / _CONFIG, yaml_text({"version": CONFIG_VERSION, "shares": shares}))
+    if ended := [e for e in revision.ledger.entries() if e.section in (UNLISTED, ENDED_SECRETS)]:
+        LedgerFile(target / _LEDGER).add(ended)
     return Transfer([share["name"] for share in shares], names)
 
 
@@ -83,39 +101,114 @@ class Import:
         """`source` is a config, or a folder that was exported."""
         self._path = source / _CONFIG if source.is_dir() else source
         config = read_document(self._path, _Importable)
-        self._shares = config.shares
+        self._shares, self._recipients_dir = config.shares, config.recipients_dir
         self._recipients: dict[str, RecipientSettings] = {}
         for path in recipient_files(config.recipients_dir):
             if (name := recipient_name(path.stem)) in self._recipients:
                 raise ConfigError(f"{path}: another file names the same recipient; remove one")
             self._recipients[name] = read_document(path, RecipientSettings)
 
-    def store(self, change: Change, *, replace: bool) -> Transfer:
+    def store(self, change: Change, *, prune: bool = False) -> Transfer:
         """Whoever runs this can read the config, so `allowedLocations` does not apply."""
-        before = change.revision
+        before, change.scope.way = change.revision, "import"
+        if not (before.shares or before.recipients):
+            entries = LedgerFile(self._path.parent / _LEDGER).read()[1]
+            change.record(*(e for e in entries if e.section in (UNLISTED, ENDED_SECRETS)))
+        if prune:
+            self._prune(change)
         for share in self._shares:
             whole = share.model_copy(update={"schemas": share.schemas})
             store_share(change, whole, lambda text, _: Location.parse(text).resolved())
-        # With the secrets that the database has issued to them as files.
-        known = KnownRecipients(self._recipients, before)
-        for name, file in self._recipients.items():
-            try:
-                existing_shares(change.files.settings, change.revision, file.shares)
-            except ConfigError as error:
-                raise ConfigError(f"{name}: {error}") from None
-            store_recipient(
-                change, name, (file if name in before.recipients else known[name]).as_values()
+        notes = [note for name in self._recipients for note in self._store_recipient(change, name)]
+        self._require_own_secrets(change)
+        owners = (
+            ("recipient", before.recipients, key)
+            if kind in ("recipient", "secrets")
+            else ("share", before.shares, key.partition("/")[0])
+            for kind, key in change.rows
+        )
+        overwritten = {f'the {kind} "{name}"' for kind, known, name in owners if name in known}
+        shares = [share.name for share in self._shares]
+        return Transfer(shares, [*self._recipients], sorted(overwritten), notes)
+
+    def _prune(self, change: Change) -> None:
+        stored, kept = change.revision, {share.name.lower() for share in self._shares}
+        if stored.recipients and not self._recipients_dir.is_dir():
+            raise ConfigError(
+                f"there is no folder {self._recipients_dir}, so --prune would remove every "
+                "recipient. If that is meant, make an empty one"
             )
-        for kind, key in change.rows:
-            name = key.partition("/")[0]
-            owner, names = (
-                ("recipient", before.recipients)
-                if kind in ("recipient", "secrets")
-                else ("share", before.shares)
-            )
-            if name in names and not replace:
-                raise Conflict(
-                    f'the {owner} "{name}" from {self._path} differs from the one in the database. '
-                    "Nothing was imported; --replace overwrites it"
-                )
-        return Transfer([share.name for share in self._shares], [*self._recipients])
+        for name in sorted({*stored.recipients} - self._recipients.keys()):
+            delete_recipient(change, name)
+        for name in sorted({*stored.shares} - kept):
+            delete_share(change, name)
+
+    def _store_recipient(self, change: Change, name: str) -> list[str]:
+        """Gives what the operator should know of it."""
+        file, stored = self._recipients[name], change.revision.recipients.get(name)
+        try:
+            existing_shares(change.files.settings, change.revision, file.shares)
+        except ConfigError as error:
+            raise ConfigError(f"{name}: {error}") from None
+        notes = [
+            f"{name}: the secret {token_id(token.sha256)} has been ended, and stays so."
+            for token in file.tokens
+            if replaced_at(token, change.ledger.end_of_secret(token.sha256)).expires
+            != token.expires
+        ]
+        if stored:
+            settings = _with_stored_secrets(change, file, stored.settings)
+        elif file.lineage or name in change.state.recipients.files:
+            # With the secrets that the database has issued to it as a file.
+            settings = KnownRecipients({name: file}, change.revision)[name]
+        else:
+            settings = file
+        own = {token.sha256 for token in file.tokens}
+        for token in settings.tokens if stored and own else ():
+            if token.sha256 not in own and token.is_live():
+                notes.append(f"{name} keeps the secret {token_id(token.sha256)}, which is newer.")
+        save_in_database(change, name, settings)
+        return notes
+
+    def _require_own_secrets(self, change: Change) -> None:
+        """A secret that two recipients have stands for neither."""
+        for name in self._recipients:
+            for token in filter(TokenSettings.is_live, change.state.recipients[name].tokens):
+                if others := {*change.state.authenticator.owners_of(token.sha256)} - {name}:
+                    raise ConfigError(f"{name} has a secret of {min(others)}'s; give it its own")
+
+
+def _with_stored_secrets(
+    change: Change, file: RecipientSettings, stored: RecipientSettings
+) -> RecipientSettings:
+    """A folder may be older than the database. Only a secret that is new shows that it is not."""
+    known = {token.sha256: token for token in stored.tokens}
+    is_ended = change.state.recipients.is_ended
+    is_stale = any(token.sha256 in known or is_ended(token.sha256) for token in file.tokens)
+    has_new = any(token.sha256 not in known and not is_ended(token.sha256) for token in file.tokens)
+    if has_new and not _is_older(file, stored):
+        return file if file.id else file.model_copy(update={"id": stored.id})
+    if file.lineage not in ("", stored.lineage) and stored.lineage and not is_stale:
+        return file  # A namesake.
+    written = {token.sha256: token for token in file.tokens}
+    newest = max((token.created for token in file.tokens if token.created), default=None)
+    tokens = tuple(
+        ending_by(token, written[token.sha256].expires) if token.sha256 in written else token
+        for token in stored.tokens
+        if token.sha256 in written or not (newest and token.created) or token.created >= newest
+    )
+    kept = {key: getattr(stored, key) for key in {"id", "tokens"} & stored.model_fields_set}
+    values = file.as_values("id", "tokens")
+    return RecipientSettings.from_stored(values).model_copy(
+        update=kept | ({"tokens": tokens} if stored.tokens else {})
+    )
+
+
+def _is_older(file: RecipientSettings, stored: RecipientSettings) -> bool:
+    newest = [
+        max((token.created for token in each.tokens if token.created), default=None)
+        for each in (file, stored)
+    ]
+    return (
+        bool(newest[0] and newest[1] and newest[0] < newest[1]) and file.lineage == stored.lineage
+    )

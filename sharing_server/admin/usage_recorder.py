@@ -18,6 +18,7 @@ import orjson
 from sharing_server.atomic_files import drafted
 from sharing_server.config.recipients import utc_text
 from sharing_server.database.connection import Database
+from sharing_server.database.ledger import Ledger
 from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS
 from sharing_server.database.usage import LastRequest, add_usage, forget_old_requests
 from sharing_server.database.used_ids import forget_old_ids
@@ -47,13 +48,13 @@ class UsageRecorder:
         self._saving, self._draining = asyncio.Lock(), asyncio.Semaphore()
         self._next_tidy = 0.0
 
-    def count(self, event: Event) -> None:
+    def count(self, event: Event, ledger: Ledger) -> None:
         if event.recipient is None or not self._database.is_wanted:
             return
         moment, outcome = time.time(), event.outcome
         key = (
             int(moment) // _DAY_SECONDS,
-            event.recipient,
+            ledger.label_of(event.recipient),
             event.granted or _NO_TABLE,
             event.door or "",
         )
@@ -104,7 +105,7 @@ class UsageRecorder:
             }
             for (day, name, table, door), figures in counts.items()
         ]
-        requests = [_last_request(*each) for each in last.values()]
+        requests = [_last_request(str(key[0]), *each) for key, each in last.items()]
         batch = {
             "version": _FORMAT_VERSION,
             "id": uuid4().hex,
@@ -151,10 +152,10 @@ async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
             logger.error("Cannot record usage: %r", error)
 
 
-def _last_request(moment: float, event: Event) -> LastRequest:
+def _last_request(label: str, moment: float, event: Event) -> LastRequest:
     return LastRequest(
         time=utc_text(datetime.fromtimestamp(moment, UTC)),
-        recipient=_storable(event.recipient or ""),
+        recipient=_storable(label),
         token=event.token,
         table=_storable(".".join(event.granted)) if event.granted else None,
         action=event.action,

@@ -13,7 +13,7 @@ from sharing_server.access.unauthenticated import UnauthenticatedLimit
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.api.connections import Connections
-from sharing_server.errors import MalformedRequest, NotFound
+from sharing_server.errors import MalformedRequest, NotFound, Unavailable
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog, Event
@@ -38,6 +38,16 @@ class Service:
     @property
     def is_loaded(self) -> bool:
         return self.administration is None or self.administration.is_loaded
+
+    def require_known_access(self) -> None:
+        """Refuses while the process cannot know whose access has been ended."""
+        if not self.is_loaded:
+            raise Unavailable("The server has not yet read its database. Try again.")
+        if self.administration and self.administration.is_past_grace:
+            raise Unavailable(
+                "The server has lost touch with its database. Try again.",
+                detail="it has not been read for databaseGraceSeconds",
+            )
 
 
 SERVICE = web.AppKey("service", Service)

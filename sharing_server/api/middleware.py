@@ -11,7 +11,6 @@ from sharing_server.access.addresses import caller_address
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE
 from sharing_server.api.doors import DOOR_OF_HANDLER, require_open
 from sharing_server.api.failures import failure_reply, throttle
-from sharing_server.errors import Unavailable
 from sharing_server.telemetry.audit import Event, new_request_id
 from sharing_server.telemetry.logs import request_id
 
@@ -46,8 +45,8 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         try:
             require_open(request)
-            if not service.is_loaded and action not in _UNRECORDED:
-                raise Unavailable("The server has not yet read its database. Try again.")
+            if action not in _UNRECORDED:
+                service.require_known_access()
             response = await handler(request)
         except Exception as error:
             response = failure_reply(request, error)
@@ -65,6 +64,6 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
             if not event.is_throttled:
                 service.audit.write(event)
                 if service.usage:
-                    service.usage.count(event)
+                    service.usage.count(event, service.state.revision.ledger)
             if service.metrics:
                 service.metrics.count(event)

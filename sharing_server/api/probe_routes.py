@@ -16,7 +16,8 @@ async def healthz(request: web.Request) -> web.Response:
 @probes.get("/readyz")
 async def readyz(request: web.Request) -> web.Response:
     """Says whether to send requests here. One broken table must not take every replica out."""
-    if not request.app[SERVICE].is_loaded:
+    administration = request.app[SERVICE].administration
+    if administration and (administration.is_cut_off or not administration.is_loaded):
         return web.Response(text="waiting for the database\n", status=503)
     if request.app[SERVICE].is_ready:
         return web.Response(text="ok\n")

@@ -39,11 +39,11 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
             if service.state.revision is not revision:
                 break
         if is_edited:
-            state_faults = _apply(service, files, tls)
+            state_faults = await _apply(service, files, tls)
 
 
-def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list[ConfigError]:
-    before = service.state
+async def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list[ConfigError]:
+    before, recipients = service.state, files.recipients
     faults: list[ConfigError] = []
     with _noting_failure(faults):
         if tls and files.settings.ssl and not files.settings.ssl.self_signed:
@@ -53,7 +53,9 @@ def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -> list
     # Under the last good settings, changes of recipients still apply.
     for settings in (files.settings, before.settings):
         with _noting_failure(faults):
-            service.state = before.updated(settings, files.recipients)
+            if service.administration:
+                await service.administration.notice_edits(settings, recipients)
+            service.state = service.state.updated(settings, recipients)
             break
     after = service.state
     if after.tables is not before.tables:

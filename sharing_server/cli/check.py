@@ -8,6 +8,7 @@ import click
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.table_check import Finding, check_tables
+from sharing_server.admin.warnings import warnings_of_all
 from sharing_server.api.loopback import on_loopback
 from sharing_server.api.server import run
 from sharing_server.api.tls import tls_context
@@ -31,6 +32,7 @@ def check(config: Path, offline: bool, name: str | None) -> None:
         raise ConfigError("\n".join(map(str, files.faults.values())))
     tls_context(files.settings)
     operator = Operator(files, reads_database=not offline)
+    operator.notice_edits()
     state = operator.state
     if clashes := [*operator.administration.sources.clashes()]:
         raise ConfigError("\n".join(clashes))
@@ -38,7 +40,11 @@ def check(config: Path, offline: bool, name: str | None) -> None:
 
     click.echo(f"{config} is valid.")
     findings = [] if offline else run(_report(state, recipient))
-    warnings = [*state.warnings(), *(finding.warning for finding in findings if finding.warning)]
+    warnings = [
+        *state.warnings(),
+        *warnings_of_all(state),
+        *(finding.warning for finding in findings if finding.warning),
+    ]
     for warning in dict.fromkeys(warnings):
         click.echo(f"{click.style('warning', fg='yellow')}: {warning}")
     if failures := sum(finding.failed for finding in findings):

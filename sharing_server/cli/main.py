@@ -8,6 +8,7 @@ import click
 from sharing_server.cli.check import check
 from sharing_server.cli.database import database, export, import_
 from sharing_server.cli.demo import demo
+from sharing_server.cli.diff import diff
 from sharing_server.cli.explain import explain
 from sharing_server.cli.follow import follow
 from sharing_server.cli.purge import purge
@@ -24,6 +25,7 @@ from sharing_server.telemetry.logs import configure_logging
         demo,
         serve,
         check,
+        diff,
         explain,
         recipient,
         follow,

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from sharing_server.admin.administration import Administration
+from sharing_server.admin.edits import file_edits
 from sharing_server.api.server import run
 from sharing_server.config.files import ConfigFiles
-from sharing_server.database.connection import Database
 from sharing_server.database.revision import EMPTY, Revision
 from sharing_server.errors import ConfigError, SharingError
 from sharing_server.state import ServerState
@@ -23,13 +23,21 @@ class Operator:
     def __init__(self, files: ConfigFiles, *, reads_database: bool = True) -> None:
         self.state = ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
         self.administration = Administration(self, files)
+        transactions = self.administration.transactions
+        self.state = self.state.with_revision(transactions.with_local_entries(EMPTY))
         if reads_database and self.administration.database.is_in_use:
             run(self.administration.catch_up(seconds=None))
+
+    def notice_edits(self) -> None:
+        """Takes on what the files have ended since a server last saw them, and stores nothing."""
+        self.state = self.administration.rehearse(file_edits.notice_edits).state
 
 
 def table_operator(config: Path) -> Operator:
     """For a command that reads tables. It waits for copies however long they take."""
-    return Operator(ConfigFiles.open(config, {"rewriteWaitSeconds": 0}))
+    operator = Operator(ConfigFiles.open(config, {"rewriteWaitSeconds": 0}))
+    operator.notice_edits()
+    return operator
 
 
 def operator_state(config: Path) -> tuple[ConfigFiles, ServerState]:
@@ -42,20 +50,37 @@ def open_administration(config: Path) -> Administration:
     return Operator(ConfigFiles.open_for_database(config)).administration
 
 
-def administration_if_at_hand(config: Path) -> Administration | None:
-    """For a command that writes files, which neither a mistake nor an outage may stop."""
+def operator_if_at_hand(config: Path) -> tuple[Operator | None, bool]:
+    """Opens what it can for a command on files, and says whether that includes the database.
+
+    Neither a mistake in the config nor an outage may stop such a command.
+    """
     try:
-        files = ConfigFiles.open_for_database(config, strict=False)
-        return Operator(files).administration if Database(files.settings).is_in_use else None
+        try:
+            files = ConfigFiles.open(config)  # With the secrets that no recipient may have too.
+        except ConfigError:
+            files = ConfigFiles.open_for_database(config, strict=False)
+        operator = Operator(files, reads_database=False)
     except SharingError as error:
-        click.echo(f"warning: going on without the database: {error.detail or error}", err=True)
-        return None
+        warn_of_outage(error)
+        return None, False
+    try:
+        if has_database := operator.administration.database.is_in_use:
+            run(operator.administration.catch_up(seconds=None))
+    except SharingError as error:
+        warn_of_outage(error)
+        return operator, False
+    return operator, has_database
+
+
+def warn_of_outage(error: SharingError) -> None:
+    click.echo(f"warning: going on without the database: {error.detail or error}", err=True)
 
 
 def revision_if_at_hand(config: Path, file_recipient: str = "") -> Revision:
     """Refuses a `file_recipient` whose file is not in force, as the database has its name."""
-    administration = administration_if_at_hand(config)
-    revision = administration.state.revision if administration else EMPTY
+    operator, _ = operator_if_at_hand(config)
+    revision = operator.state.revision if operator else EMPTY
     if file_recipient.lower() in revision.recipients:
         raise ConfigError(f'the database has the recipient "{file_recipient}"; use --server for it')
     return revision

@@ -9,16 +9,15 @@ import click
 
 from sharing_server.admin import invitations
 from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, duration, expiry
+from sharing_server.admin.edits import recipients as edits
 from sharing_server.admin.invitations import InvitationTerms
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.plain_values import plain
-from sharing_server.admin.recipient_documents import with_shares, without_shares
 from sharing_server.admin.recipients import (
     add_recipient,
-    grant_shares,
     rotate_secret,
-    ungrant_shares,
 )
+from sharing_server.admin.share_lists import with_shares, without_shares
 from sharing_server.api.server import run
 from sharing_server.cli.credentials import Delivery, chosen_secret, issuing_options
 from sharing_server.cli.operator import (
@@ -28,6 +27,7 @@ from sharing_server.cli.operator import (
 )
 from sharing_server.cli.options import config_option, json_option
 from sharing_server.cli.recipient_files import (
+    file_editor,
     open_files,
     remove_file,
     store_of,
@@ -35,8 +35,14 @@ from sharing_server.cli.recipient_files import (
     with_issued_secrets,
 )
 from sharing_server.cli.remote import AdminClient, server_option
-from sharing_server.cli.remote_recipients import regrant_on, rotate_on
-from sharing_server.cli.summaries import print_list, print_summary, summary_of, summary_of_reply
+from sharing_server.cli.remote_recipients import add_on, regrant_on, rotate_on
+from sharing_server.cli.summaries import (
+    print_list,
+    print_summary,
+    print_warnings,
+    summary_of,
+    summary_of_reply,
+)
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import (
     recipient_name,
@@ -93,11 +99,11 @@ def add(
         keys = {"comment": comment, "shares": shares, "properties": _properties(properties)}
         keys |= {"allowedIps": networks} if networks else {}
         delivery.require_possible()
-        server.call("PUT", "recipients", name, body=keys, headers={"If-None-Match": "*"})
         first = {"secret": credential.secret, "type": credential.type, "expires": expires}
-        rotate_on(server, name, first, delivery, as_json)
+        add_on(server, name, keys, first, delivery, as_json)
         return
     files = open_files(config)
+    editor = file_editor(config, files)
     added = add_recipient(
         files,
         credential,
@@ -106,10 +112,10 @@ def add(
         properties=_properties(properties),
         allowed_ips=networks,
         comment=comment,
-        revision=revision_if_at_hand(config),
+        editor=editor,
     )
     delivery.announce(added, files.settings, as_json)
-    warn_of_grants(name, added, files.settings, config)
+    warn_of_grants(name, editor, config)
 
 
 @recipient.command()
@@ -148,6 +154,8 @@ def invite(
         made = plain(
             run(administration.apply(actor(), lambda c: invitations.invite(c, name, terms)))
         )
+        made["warnings"] = invitations.warnings_of_invitation(administration.state, name)
+    print_warnings(made["warnings"])
     if as_json:
         click.echo(json.dumps(made, indent=2))
         return
@@ -190,7 +198,6 @@ def rotate(
         )
         return
     files = ConfigFiles.open_for_rotation(config)
-    revision_if_at_hand(config, name)
     if fault := files.faults.get(config):
         click.echo(f"warning: {fault}\nCheck the endpoint in the new profile.", err=True)
     rotated = rotate_secret(
@@ -200,6 +207,7 @@ def rotate(
         delivery,
         grace=duration(grace),
         expires=expiry(expires) if expires else "as before",
+        editor=file_editor(config, files),
     )
     delivery.announce(rotated, files.settings, as_json)
 
@@ -224,10 +232,10 @@ def grant(
     if server:
         regrant_on(server, name, lambda held: with_shares(held, wanted), as_json)
         return
-    files = open_files(config)
-    changed = grant_shares(files.settings, name, wanted, revision_if_at_hand(config, name))
+    editor = file_editor(config, open_files(config))
+    changed = editor.edit(name, lambda change: edits.grant(change, name, wanted))
     print_summary(summary_of(name, changed), as_json)
-    warn_of_grants(name.lower(), changed, files.settings, config)
+    warn_of_grants(name.lower(), editor, config)
 
 
 @recipient.command()
@@ -250,8 +258,8 @@ def ungrant(
     if server:
         regrant_on(server, name, lambda held: without_shares(name, held, unwanted), as_json)
     else:
-        revision_if_at_hand(config, name)
-        print_summary(summary_of(name, ungrant_shares(store_of(config), name, unwanted)), as_json)
+        changed = file_editor(config).edit(name, lambda c: edits.ungrant(c, name, unwanted))
+        print_summary(summary_of(name, changed), as_json)
 
 
 @recipient.command()

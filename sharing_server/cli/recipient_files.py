@@ -3,30 +3,28 @@
 from contextlib import suppress
 from pathlib import Path
 
-import click
-
 from sharing_server.access.known_recipients import KnownRecipients
-from sharing_server.access.recipient import Recipient
 from sharing_server.access.recipient_store import RecipientStore
-from sharing_server.admin import invitations
-from sharing_server.admin.grant_check import warnings_from_settings, warnings_from_tables
+from sharing_server.admin.file_editor import FileEditor
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.recipients import (
     remove_recipient,
 )
+from sharing_server.admin.warnings import lacks_of, warnings_of_recipient
 from sharing_server.api.server import run
 from sharing_server.cli.operator import (
     actor,
-    administration_if_at_hand,
+    operator_if_at_hand,
     operator_state,
+    warn_of_outage,
 )
+from sharing_server.cli.summaries import print_warnings
 from sharing_server.config.document import read_document
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import (
     RecipientSettings,
     RecipientsFolder,
 )
-from sharing_server.config.settings import Settings
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError, SharingError
 
@@ -43,18 +41,30 @@ def store_of(config: Path) -> RecipientStore:
         raise ConfigError(f"{error}\nTo remove a recipient meanwhile, delete its file.") from None
 
 
-def remove_file(config: Path, name: str) -> None:
+def file_editor(config: Path, files: ConfigFiles | None = None) -> FileEditor:
+    """Edits recipients' files, and tells the ledger and the trail if those are at hand."""
     store = store_of(config)
-    if has_file := name in store.paths():
-        remove_recipient(store, name)
-    administration = administration_if_at_hand(config)
-    if administration and name in administration.state.revision.recipients:
-        done = "its file is removed, but " * has_file
-        raise ConfigError(f'{done}the database has the recipient "{name}"; remove it with --server')
-    if not has_file:
-        store.path(name)  # Says that there is none.
-    if administration:
-        run(administration.apply(actor(), lambda c: invitations.forget_file_recipient(c, name)))
+    operator, has_database = operator_if_at_hand(config)
+    if operator is None:
+        return FileEditor.alone(files) if files else FileEditor.of_store(store)
+    administration = operator.administration
+    return FileEditor(
+        *(store, administration.files, operator.state, administration.transactions),
+        actor=actor(),
+        has_database=has_database,
+        on_outage=warn_of_outage,
+    )
+
+
+def remove_file(config: Path, name: str) -> None:
+    editor = file_editor(config)
+    if name not in editor.state.revision.recipients:
+        editor.remove(name)
+        return
+    if has_file := name in editor.store.paths():
+        remove_recipient(editor.store, name)
+    done = "its file is removed, but " * has_file
+    raise ConfigError(f'{done}the database has the recipient "{name}"; remove it with --server')
 
 
 def with_issued_secrets(files: ConfigFiles, revision: Revision) -> dict[str, RecipientSettings]:
@@ -62,12 +72,10 @@ def with_issued_secrets(files: ConfigFiles, revision: Revision) -> dict[str, Rec
     return {name: known[name] for name in known.files}
 
 
-def warn_of_grants(name: str, saved: RecipientSettings, settings: Settings, config: Path) -> None:
-    properties = {key: [*filter(None, values)] for key, values in saved.properties.items()}
-    warnings = warnings_from_settings(settings, Recipient(name, {}, properties), saved.shares)
-    with suppress(SharingError):  # The server's secrets need not be at hand.
-        state = operator_state(config)[1] if properties else None
-        if state:
-            warnings += run(warnings_from_tables(state, known_recipient(state, name)))
-    for warning in warnings:
-        click.echo(f"warning: {warning}", err=True)
+def warn_of_grants(name: str, editor: FileEditor, config: Path) -> None:
+    recipient = known_recipient(editor.state, name)
+    warnings = [*lacks_of(recipient)]
+    if recipient.properties:
+        with suppress(SharingError):  # The server's secrets need not be at hand.
+            warnings = run(warnings_of_recipient(operator_state(config)[1], name))
+    print_warnings(warnings)

@@ -4,8 +4,28 @@ from collections.abc import Callable
 
 from sharing_server.cli.credentials import Delivery
 from sharing_server.cli.remote import AdminClient
-from sharing_server.cli.summaries import print_summary, summary_of_reply
+from sharing_server.cli.summaries import print_summary, print_warnings, summary_of_reply
 from sharing_server.config.document import Document
+from sharing_server.errors import ConfigError
+
+
+def add_on(
+    server: AdminClient,
+    name: str,
+    keys: Document,
+    first: Document,
+    delivery: Delivery,
+    as_json: bool,
+) -> None:
+    """Makes a recipient with its first secret, or leaves none if that secret is refused."""
+    made = server.call("PUT", "recipients", name, body=keys, headers={"If-None-Match": "*"})
+    try:
+        server.call("POST", "recipients", name, "rotate", body=first, query={"dryRun": "true"})
+    except ConfigError:
+        server.call("DELETE", "recipients", name, headers={"If-Match": made["etag"]})
+        raise
+    rotate_on(server, name, first, delivery, as_json)
+    print_warnings(made["warnings"])
 
 
 def rotate_on(
@@ -24,3 +44,4 @@ def regrant_on(
     body, only = found | {"shares": changed(found["shares"])}, {"If-Match": found["etag"]}
     reply = server.call("PUT", "recipients", name, body=body, headers=only)
     print_summary(summary_of_reply(reply), as_json)
+    print_warnings(reply["warnings"])

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -70,3 +71,8 @@ def print_list(summaries: list[dict[str, Any]], as_json: bool) -> None:
     for summary in () if as_json else summaries:
         newest = _token_text(summary["tokens"][-1]) if summary["tokens"] else "no token"
         click.echo(f"{summary['name']:<20} {newest:<40} {', '.join(summary['shares'])}")
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"warning: {printable(warning)}", err=True)

@@ -9,16 +9,15 @@ from typing import TypeVar
 
 import click
 
+from sharing_server.admin.administration import Administration
 from sharing_server.admin.plain_values import plain
 from sharing_server.admin.views.records import UsageQuery, list_usage, usage_csv
 from sharing_server.api.server import run
-from sharing_server.cli.operator import Operator
+from sharing_server.cli.operator import open_administration
 from sharing_server.cli.options import config_option, json_option
 from sharing_server.cli.remote import AdminClient, server_option
 from sharing_server.cli.summaries import printable
 from sharing_server.config.document import Document
-from sharing_server.config.files import ConfigFiles
-from sharing_server.database.connection import Database
 
 T = TypeVar("T")
 
@@ -62,22 +61,20 @@ def usage(
         if server:
             sys.stdout.buffer.write(server.call("GET", "usage", query=values | {"format": "csv"}))
         else:
-            sys.stdout.buffer.writelines(run(_all(usage_csv(_database(config), query))))
+            sys.stdout.buffer.writelines(run(_all(usage_csv(_administration(config), query))))
         return
     if server:
         items = [*server.items("usage", values)]
     else:
-        pages = run(_all(query.all_pages(partial(list_usage, _database(config)))))
+        pages = run(_all(query.all_pages(partial(list_usage, _administration(config)))))
         items = [plain(item) for page in pages for item in page]
     click.echo(json.dumps(items, indent=2) if as_json else _table(items, query.by.split(",")))
 
 
-def _database(config: Path) -> Database:
-    administration = Operator(
-        ConfigFiles.open_for_database(config), reads_database=False
-    ).administration
+def _administration(config: Path) -> Administration:
+    administration = open_administration(config)
     administration.require_database()
-    return administration.database
+    return administration
 
 
 async def _all(parts: AsyncIterator[T]) -> list[T]:

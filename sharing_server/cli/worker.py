@@ -65,7 +65,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
         ServerState.build(settings, files.recipients, launch.keyring),
         AuditLog.from_settings(settings),
     )
-    administration = service.administration = Administration(service, files)
+    administration = service.administration = Administration(service, files, serves=True)
     usage = service.usage = UsageRecorder(administration.database, settings.state_dir)
     tls = tls_context(settings)
     with suppress(DatabaseUnavailable):  # Then it is not ready, and keeps trying.

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
@@ -32,6 +33,7 @@ _RESTRICTIONS = {
     "shares",
     "allow",
     "requireClaims",
+    "exclude",
 }
 
 
@@ -58,20 +60,28 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, dict):
             return data
-        known = [to_camel(name) for name in cls.model_fields]
         for key in data:
-            # "x-" keys are a place to hang YAML anchors.
-            if key not in known and not key.startswith("x-"):
-                meant = respelled(key, known)
-                fix = f'use "{meant}"' if meant else f"known: {', '.join(known)}"
-                raise problem(f'unknown key "{key}"; {fix}', key)
+            if fault := cls.fault_of_key(key):
+                raise problem(fault, key)
         for key in _RESTRICTIONS.intersection(data):
             if data[key] is None and (key != "shares" or "bearerToken" in data):
-                raise problem(f'"{key}" is empty; give it a value, or remove it to allow all', key)
+                is_sent = isinstance(info.context, Origin) and info.context.folder is None
+                remedy = "PATCH it with null" if is_sent else "remove it"
+                raise problem(f'"{key}" is empty; give it a value, or {remedy} to allow all', key)
         return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def fault_of_key(cls, key: str) -> str | None:
+        """Says why a key is none of this section's, and which was meant."""
+        known = _keys_of(cls)
+        if key in known or key.startswith("x-"):  # "x-" keys are a place to hang YAML anchors.
+            return None
+        meant = respelled(key, known)
+        fix = f'use "{meant}"' if meant else f"known: {', '.join(known) or 'none'}"
+        return f'unknown key "{key}"; {fix}'
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any], folder: Path | None) -> Self:
@@ -82,11 +92,21 @@ class Section(BaseModel):
             places, messages = zip(*islice(_explain(error), _MOST_FAULTS), strict=True)
             raise ConfigError("\n".join(messages), at=places[0]) from None
 
+    @classmethod
+    def from_stored(cls, values: Mapping[str, Any]) -> Self:
+        """Reads back what `as_values` gave of a file's section, whose paths are absolute."""
+        return cls.from_values(values, Path("/"))
+
     def as_values(self, *without: str) -> Document:
         """The keys that were set, as JSON's types. `from_values` reads them back."""
         return self.model_dump(
             mode="json", by_alias=True, exclude_unset=True, exclude_none=True, exclude=set(without)
         )
+
+
+@cache
+def _keys_of(model: type[Section]) -> list[str]:
+    return [to_camel(name) for name in model.model_fields]
 
 
 def read_document(path: Path, model: type[SectionT], origin: Origin | None = None) -> SectionT:

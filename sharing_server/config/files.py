@@ -126,6 +126,17 @@ class ConfigFiles:
     def recipients(self) -> dict[str, RecipientSettings]:
         return {path.stem.lower(): settings for path, settings in self._recipients.items()}
 
+    def is_certain_of(self, name: str, recipient: RecipientSettings | None) -> bool:
+        """Whether a recipient's file says this right now, or is really gone and not just broken."""
+        folder = self.settings.recipients_dir
+        path = self.recipient_paths.get(name) or folder / f"{name}.yaml"
+        if recipient is None:
+            return folder not in self.faults and not os.path.lexists(path)
+        try:
+            return read_document(path, RecipientSettings) == recipient
+        except ConfigError:
+            return False
+
     def refresh(self) -> bool:
         """Reads what has changed and then held still since the last call. True if anything did."""
         if self.path is None:

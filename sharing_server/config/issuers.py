@@ -50,6 +50,11 @@ class IssuerSettings(Section):
     deny_properties: dict[str, Texts] = Field(default_factory=dict)
     allowed_ips: Networks | None = None
 
+    @property
+    def holder(self) -> str:
+        """What its recipients are called together, as holders of its shares."""
+        return f"everybody from {self.name}"
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         for key in self.deny_properties.keys() - self.property_claims.keys():

@@ -73,6 +73,11 @@ class RecipientSettings(Section):
     """Whether it may replace its own secret. Left out, the config's `selfRotation` decides."""
     tokens: tuple[TokenSettings, ...] = ()
 
+    @property
+    def lineage(self) -> str:
+        """The part of its id that a rotation without grace keeps."""
+        return self.id.partition("~")[0]
+
 
 class IssuedSecrets(Section):
     """What invitations and its own rotations have done to the secrets of a file's recipient.

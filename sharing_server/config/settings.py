@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from sharing_server.config.admin import AdminSettings, DatabaseUrl, PortalSettings
+from sharing_server.config.admin import SQLITE, AdminSettings, DatabaseUrl, PortalSettings
 from sharing_server.config.document import Section, problem
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.limits import Limits
@@ -93,6 +93,7 @@ class Settings(Section):
     state_dir: LocalPath = Field(Path(".sharing-server"), validate_default=True)
 
     database: DatabaseUrl | None = None
+    database_grace_seconds: NonNegativeFloat = 300
     admin: AdminSettings = AdminSettings()
     portal: PortalSettings = PortalSettings()
     self_rotation: bool = False
@@ -197,12 +198,9 @@ class Settings(Section):
     def sources(self) -> Iterator[tuple[Place, str, TableOptions]]:
         for share_index, share in enumerate(self.shares):
             for schema_index, schema in enumerate(share.schemas):
-                for place, location, options in schema.sources():
-                    yield (
-                        ("shares", share_index, "schemas", schema_index, *place),
-                        location,
-                        options,
-                    )
+                for place, location, table in share.entries_of(schema):
+                    whole_place = ("shares", share_index, "schemas", schema_index, *place)
+                    yield whole_place, location, share.options_of(schema, table)
 
     def with_flags(self, flags: Mapping[str, object]) -> Self:
         """Overridden by the keys, such as `port`, that a command line gave a value."""
@@ -215,6 +213,15 @@ class Settings(Section):
     def needs_database(self) -> bool:
         """Without it, a server uses the one in stateDir only once something has made that."""
         return self.database is not None or self.admin.port is not None
+
+    @property
+    def keeps_database_in_state_dir(self) -> bool:
+        if self.database is None:
+            return True
+        url = self.database.get_secret_value()
+        return url.startswith(SQLITE) and Path(url.removeprefix(SQLITE)).is_relative_to(
+            self.state_dir
+        )
 
     @property
     def staleness_seconds(self) -> float:

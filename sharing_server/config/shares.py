@@ -1,11 +1,16 @@
 """The `shares` section: what is on offer."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from hashlib import sha256
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+import orjson
+from pydantic import AfterValidator, Field, model_validator
 
 from sharing_server.config.document import Section, problem
+from sharing_server.config.share_defaults import with_share_defaults
 from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import (
     Name,
@@ -13,6 +18,7 @@ from sharing_server.config.values import (
     SearchText,
     ShareName,
     TableText,
+    Texts,
     require_distinct,
 )
 from sharing_server.config.yaml_text import Place
@@ -20,6 +26,18 @@ from sharing_server.config.yaml_text import Place
 # The limits are the protocol's.
 _ShortText = Annotated[str, Field(max_length=255)]
 Comment = Annotated[str, Field(max_length=65_536)]
+
+ANY_TABLE = "*"
+"""Stands in place of a table's name for all of a schema's tables, present and future."""
+
+
+def _exemptions(entries: tuple[str, ...]) -> tuple[str, ...]:
+    for entry in entries:
+        schema, _, table = entry.partition(".")
+        is_pattern = ANY_TABLE in schema or (ANY_TABLE in table and table != ANY_TABLE)
+        if not (schema and table) or "." in table or " " in entry or is_pattern:
+            raise ValueError(f'write "{entry}" as SCHEMA.TABLE, or as SCHEMA.* for a whole schema')
+    return entries
 
 
 class TableSettings(TableOptions):
@@ -38,6 +56,8 @@ class SchemaSettings(Section):
     name: Name
     tables: tuple[TableSettings, ...] = ()
     discover: Annotated[tuple[SearchText, ...], OneOrMany] = ()
+    exclude: Texts = ()
+    """Patterns for the names or folders of tables that `discover` passes by."""
     table_defaults: TableOptions = TableOptions()
 
     @model_validator(mode="after")
@@ -56,28 +76,14 @@ class SchemaSettings(Section):
                 raise problem(str(error), "tables", index) from None
         return self
 
-    @model_validator(mode="after")
-    def _check_options(self) -> Self:
-        for place, location, options in self.sources():
-            if options.window and options.shares_history:
-                raise problem(
-                    "window cannot go with historyShared, as rows leave it without a commit that "
-                    "a stream could be told of. To limit the history, use historyWindow",
-                    *place,
-                )
-            if "dir" in options.access_modes and (
-                obstacle := options.obstacle_to_directory_access(location)
-            ):
-                message = f"accessModes: dir opens the whole log, so it cannot go with {obstacle}"
-                raise problem(message, *place)
-        return self
-
-    def sources(self) -> Iterator[tuple[Place, str, TableOptions]]:
-        """Each table and each place to discover some, after where in the schema it is written."""
-        for index, table in enumerate(self.tables):
-            yield ("tables", index), table.location, self.options_of(table)
-        for index, location in enumerate(self.discover):
-            yield ("discover", index), location, self.table_defaults
+    def excludes(self, name: str, path: str) -> bool:
+        """Whether `exclude` has a table's name, its path below `discover`, or a folder on it."""
+        folders = path.lower().split("/")
+        texts = [name.lower(), *("/".join(folders[: end + 1]) for end in range(len(folders)))]
+        patterns = [pattern.lower().strip("/") for pattern in self.exclude]
+        return any(
+            text == pattern or fnmatchcase(text, pattern) for text in texts for pattern in patterns
+        )
 
     def options_of(self, table: TableSettings) -> TableOptions:
         """The schema's defaults, overridden by what the table itself sets."""
@@ -94,9 +100,70 @@ class ShareSettings(Section):
     properties: dict[_ShortText, Annotated[str, Field(max_length=1000)]] = Field(
         default_factory=dict, max_length=50
     )
+    table_defaults: TableOptions = TableOptions()
+    """They bind every table of the share, and nothing that a schema or a table sets lifts them."""
+    exempt: Annotated[Texts, AfterValidator(_exemptions)] = ()
+    """The tables that `tableDefaults` do not bind, each as SCHEMA.TABLE or SCHEMA.*."""
     schemas: tuple[SchemaSettings, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         require_distinct((schema.name for schema in self.schemas), "schemas")
+        for index, schema in enumerate(self.schemas):
+            for place, location, table in self.entries_of(schema):
+                try:
+                    self.options_of(schema, table).require_consistent(location)
+                except ValueError as error:
+                    raise problem(str(error), "schemas", index, *place) from None
         return self
+
+    @property
+    def digest(self) -> str:
+        """Tells this share from another of its name. The order of schemas and tables is no part."""
+        schemas = {
+            schema.name.lower(): [
+                schema.as_values("tables"),
+                {table.name.lower(): table.as_values() for table in schema.tables},
+            ]
+            for schema in self.schemas
+        }
+        text = orjson.dumps([self.as_values("schemas"), schemas], option=orjson.OPT_SORT_KEYS)
+        return sha256(text).hexdigest()[:32]
+
+    def exempts(self, schema: str, table: str) -> bool:
+        names = {f"{schema}.{table}".lower(), f"{schema}.{ANY_TABLE}".lower()}
+        return not names.isdisjoint(self._exempt_names)
+
+    def options_of(self, schema: SchemaSettings, table: TableSettings | str) -> TableOptions:
+        """The keys in force for a listed table, or for a discovered one of some name."""
+        if isinstance(table, str):
+            name, own = table, schema.table_defaults
+        else:
+            name, own = table.name, schema.options_of(table)
+        if self.exempts(schema.name, name):
+            return own
+        return with_share_defaults(own, self.table_defaults)
+
+    def entries_of(
+        self, schema: SchemaSettings
+    ) -> Iterator[tuple[Place, str, TableSettings | str]]:
+        """Yields where a schema gives a location, that location, and what `options_of` takes."""
+        for index, table in enumerate(schema.tables):
+            yield ("tables", index), table.location, table
+        prefix = f"{schema.name.lower()}."
+        exempt = [
+            name.removeprefix(prefix) for name in self._exempt_names if name.startswith(prefix)
+        ]
+        listed = {table.name.lower() for table in schema.tables}
+        for index, location in enumerate(schema.discover):
+            for name in sorted({ANY_TABLE, *exempt} - listed):
+                yield ("discover", index), location, name
+
+    @property
+    def _exempt_names(self) -> frozenset[str]:
+        return _lowered(self.exempt)
+
+
+@lru_cache(maxsize=256)
+def _lowered(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(name.lower() for name in names)

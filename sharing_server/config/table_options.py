@@ -85,7 +85,8 @@ class TableOptions(Section):
     hide_columns: Texts = ()
     mask_columns: dict[str, Mask] = Field(default_factory=dict)
     row_filter: Annotated[str, AfterValidator(_row_filter)] | None = None
-    purge_deleted_rows: bool = False
+    purge_deleted_rows: bool | None = None
+    """Left out, deleted rows are kept back unless the whole history is shared."""
     simplify_types: bool = False
     inspect_every_file: bool = False
     access_modes: Annotated[tuple[Literal["url", "dir"], ...], OneOrMany, Field(min_length=1)] = (
@@ -103,6 +104,21 @@ class TableOptions(Section):
         return self.cdf_enabled if self.history_shared is None else self.history_shared
 
     @property
+    def shares_whole_history(self) -> bool:
+        return self.shares_history and not self.start_version and self.history_window is None
+
+    @property
+    def sets_history(self) -> bool:
+        """Whether `historyShared` is given, under either of its names."""
+        return self.history_shared is not None or "cdf_enabled" in self.model_fields_set
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether a table must have certain columns for these keys to apply."""
+        keys = (self.partition_filter, self.row_filter, self.window)
+        return any((*keys, self.columns, self.hide_columns, self.mask_columns))
+
+    @property
     def hashes(self) -> bool:
         return "hash" in self.mask_columns.values()
 
@@ -117,6 +133,17 @@ class TableOptions(Section):
     @property
     def key_that_needs_copies(self) -> str | None:
         return self._key_that_redacts or ("simplifyTypes" if self.simplify_types else None)
+
+    def require_consistent(self, location: str) -> None:
+        """Raises ValueError if these keys, as those in force for a table, cannot go together."""
+        if self.window and self.shares_history:
+            raise ValueError(
+                "window cannot go with historyShared, as rows leave it without a commit that "
+                "a stream could be told of. To limit the history, use historyWindow"
+            )
+        if "dir" in self.access_modes and (obstacle := self.obstacle_to_directory_access(location)):
+            message = f"accessModes: dir opens the whole log, so it cannot go with {obstacle}"
+            raise ValueError(message)
 
     def obstacle_to_directory_access(self, location: str) -> str | None:
         """What forbids directory credentials, which open the whole log and all of its files."""
@@ -151,7 +178,7 @@ class TableOptions(Section):
         if self.row_filter and table.row_filter:
             update["row_filter"] = f"({self.row_filter}\n) AND ({table.row_filter}\n)"
         for name in table.columns or ():
-            if self.columns and not any(_covers(listed, name) for listed in self.columns):
+            if self.columns and not any(covers(listed, name) for listed in self.columns):
                 raise ValueError(f"columns: {name} is not among the columns of tableDefaults")
         if (
             self.window
@@ -173,6 +200,7 @@ class TableOptions(Section):
         return next((key for key, value in keys.items() if value), None)
 
 
-def _covers(listed: str, name: str) -> bool:
+def covers(listed: str, name: str) -> bool:
+    """Whether an entry of `columns` shares all that another entry does."""
     listed, name = listed.lower(), name.lower()
     return name == listed or (listed.endswith(ALL_FIELDS) and name.startswith(listed[:-1]))

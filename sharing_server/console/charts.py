@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
+from sharing_server.admin.administration import Administration
 from sharing_server.admin.views.records import UsageQuery, list_usage
 from sharing_server.console.rendering import size_text
-from sharing_server.database.connection import Database
 
 _FIGURES: dict[str, tuple[str, Callable[[int], str]]] = {
     "requests": ("Requests", "{:,}".format),
@@ -36,7 +36,7 @@ class Chart:
     bars: list[Bar]
 
 
-async def usage_charts(database: Database, query: UsageQuery) -> list[Chart]:
+async def usage_charts(administration: Administration, query: UsageQuery) -> list[Chart]:
     """For the query's days, or else the last 30. Of a longer period, only its last year."""
     last = query.until or datetime.now(UTC).date()
     count = (last - query.since).days + 1 if query.since else _USUAL_DAYS
@@ -50,7 +50,7 @@ async def usage_charts(database: Database, query: UsageQuery) -> list[Chart]:
     }
     used = {
         each.day: each
-        for each in (await list_usage(database, query.model_copy(update=daily))).items
+        for each in (await list_usage(administration, query.model_copy(update=daily))).items
     }
     days = [(first + timedelta(days=n)).isoformat() for n in range((last - first).days + 1)]
     charts = []

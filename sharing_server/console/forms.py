@@ -35,18 +35,24 @@ class Form:
         """The values of a group of checkboxes, whose names have a prefix."""
         return [value for name, value in self.fields.items() if name.startswith(prefix) and value]
 
-    def start_from(self, current: Fields) -> None:
+    @property
+    def shown(self) -> Fields:
+        """The values that the fields had before they were edited."""
+        return dict(parse_qsl(self["shown"], keep_blank_values=True))
+
+    def start_from(self, current: Fields, *, keeps_others: bool = False) -> None:
         """Takes the present value for each field that has not been edited since it was shown.
 
-        So whoever saves after another admin overwrites only what both have changed.
+        So whoever saves after another admin overwrites only what both have changed. With
+        `keeps_others`, it also remembers the fields whose present values cannot be told just now.
         """
         current = {name: as_typed(text) for name, text in current.items()}
-        shown = dict(parse_qsl(self["shown"], keep_blank_values=True))
-        is_new = not self.fields
+        shown = self.shown
         for name, text in current.items():
-            if is_new or (name in shown and self.fields.get(name) == shown[name]):
+            if name not in self.fields or self.fields[name] == shown.get(name):
                 self.fields[name] = text
-        self.fields["shown"] = urlencode(current, errors="replace")
+        kept = shown if keeps_others else {}
+        self.fields["shown"] = urlencode(kept | current, errors="replace")
 
     def refuse(self, error: SharingError, aliases: Mapping[str, str] | None = None) -> None:
         """`aliases` has the field for each key of the config that has none of its own name."""
@@ -92,6 +98,30 @@ def text_of(values: str | Iterable[str] | None) -> str:
     return values if isinstance(values, str) else "\n".join(values or ())
 
 
+def pairs_of(text: str, key: str) -> dict[str, list[str]]:
+    """Reads lines of `name = value`. `key` is the field that holds them."""
+    found: dict[str, list[str]] = {}
+    for line in lines_of(text):
+        name, _, value = map(str.strip, line.partition("="))
+        if not (name and value):
+            raise ConfigError(f'Write "{line}" as name = value.', at=[key])
+        found.setdefault(name, []).append(value)
+    return found
+
+
+def text_of_pairs(pairs: Mapping[str, str | Iterable[str]]) -> str:
+    return text_of(
+        f"{name} = {value}"
+        for name, values in pairs.items()
+        for value in ([values] if isinstance(values, str) else values)
+    )
+
+
+def choice_of(value: bool | None) -> str:
+    """The value of a list for a key that may be true, false or left out."""
+    return "" if value is None else "on" if value else "off"
+
+
 def with_changes(
     values: Document, before: Fields, form: Form, readers: Mapping[str, Callable[[str], Any]]
 ) -> Document:
@@ -109,3 +139,11 @@ def with_changes(
 def field_name(kind: str, name: str) -> str:
     """A browser does not send every character of a field's name back as it was."""
     return f"{kind}-{name.encode(errors='replace').hex()}"
+
+
+def name_in(field: str) -> str:
+    """The name that `field_name` was given, or "" for another field."""
+    try:
+        return bytes.fromhex(field.partition("-")[2]).decode(errors="replace")
+    except ValueError:
+        return ""

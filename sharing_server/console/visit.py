@@ -11,7 +11,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from aiohttp import web
 
-from sharing_server.api.context import event_of, state_of
+from sharing_server.access.sessions import Session
+from sharing_server.admin.invitations import until_known_everywhere
+from sharing_server.api.context import SERVICE, event_of, state_of
 from sharing_server.config.document import SectionT
 from sharing_server.console.forms import Form, read_form
 from sharing_server.console.rendering import HEADERS, link, render
@@ -43,6 +45,7 @@ class Visit:
         self.request, self.form = request, Form()
         self.root = ""
         """Leads from the page to the site's folder."""
+        self.session: Session | None = None
         self._cookies: dict[str, tuple[str, int | None]] = {}
 
     @property
@@ -60,6 +63,17 @@ class Visit:
     def explained(self, failure: Exception) -> tuple[str, int]:
         """Records a failure, and gives the message and the status for it."""
         raise NotImplementedError
+
+    async def sign_out(self, visitor: str) -> web.Response:
+        """Ends the session itself, so that a copy of its cookie opens nothing either."""
+        session, administration = self.session, self.request.app[SERVICE].administration
+        self.set_cookie("session", "")
+        if session and administration:
+            await administration.record(
+                visitor, lambda change: change.record(*session.ending(visitor, change.ledger))
+            )
+            await until_known_everywhere()
+        return self.redirect("sign-in")
 
     def __getitem__(self, name: str) -> str:
         """A parameter of the URL."""

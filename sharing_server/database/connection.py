@@ -104,6 +104,9 @@ class Database:
 
         return await self.run(read, queue or self._queries)
 
+    def close(self) -> None:
+        self._engine.dispose()
+
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         with _explained():

@@ -15,6 +15,7 @@ class StoredInvitation:
     id: str
     code_hash: str
     recipient: str
+    """Its label in the ledger, which is its name unless an earlier recipient had that."""
     recipient_id: str
     """It is good only for the recipient that it was made for, and not for a later namesake."""
     terms: str
@@ -44,3 +45,9 @@ def find_invitations(
     if before:
         query = query.where(tuple_(*order) < before)
     return [StoredInvitation(**row) for row in connection.execute(query.limit(count)).mappings()]
+
+
+def withdraw_invitations(connection: Connection, recipient: str, time: str) -> None:
+    """Withdraws all of a recipient's that are still open."""
+    unused = invitations.update().filter_by(recipient=recipient, redeemed=None, withdrawn=None)
+    connection.execute(unused.where(invitations.c.expires > time).values(withdrawn=time))

@@ -6,7 +6,7 @@ objects there are.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -17,6 +17,7 @@ from rpds import HashTrieMap, HashTrieSet
 
 from sharing_server.config.recipients import IssuedSecrets, RecipientSettings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
+from sharing_server.database.ledger import Entry, Ledger
 
 Kind = Literal["share", "schema", "table", "recipient", "secrets"]
 
@@ -41,16 +42,23 @@ class StoredSchema:
     """For each of the tables' `formerNames`."""
     digest: int = 0
     """Of all of its tables, in any order, so that an ETag need not read them."""
+    property_uses: HashTrieMap[str, int] = field(default_factory=HashTrieMap)
+    """How many of its tables' own filters name each property."""
+
+    def whole(self) -> SchemaSettings:
+        tables = tuple(self.tables[name] for name in sorted(self.tables))
+        return self.settings.model_copy(update={"tables": tables})
 
     def with_table(self, name: str, table: TableSettings | None) -> StoredSchema:
         names, earlier = self.current_names, self.tables.get(name)
         for former in map(str.lower, earlier.former_names if earlier else ()):
             names = names.remove(former) if names.get(former) == name else names
         digest = self.digest ^ _digest(earlier) ^ _digest(table)
+        uses = _counted(_counted(self.property_uses, earlier, -1), table, 1)
         if table is None:
-            return StoredSchema(self.settings, self.tables.discard(name), names, digest)
+            return StoredSchema(self.settings, self.tables.discard(name), names, digest, uses)
         names = names.update({former.lower(): name for former in table.former_names})
-        return StoredSchema(self.settings, self.tables.insert(name, table), names, digest)
+        return StoredSchema(self.settings, self.tables.insert(name, table), names, digest, uses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +67,11 @@ class StoredShare:
 
     settings: ShareSettings
     schemas: HashTrieMap[str, StoredSchema] = field(default_factory=HashTrieMap)
+
+    def whole(self) -> ShareSettings:
+        """Gives it as a config would have it, with its schemas and tables."""
+        schemas = tuple(self.schemas[name].whole() for name in sorted(self.schemas))
+        return self.settings.model_copy(update={"schemas": schemas})
 
 
 class StoredRecipient:
@@ -70,6 +83,7 @@ class StoredRecipient:
         self._document = document
         self.comment: str = values.get("comment", "")
         self.shares = tuple(share.lower() for share in values.get("shares", ()))
+        self.properties: Mapping[str, str | list[str]] = values.get("properties", {})
         self.hashes: tuple[str, ...] = tuple(token["sha256"] for token in tokens)
         self.expiries: tuple[str, ...] = tuple(t["expires"] for t in tokens if "expires" in t)
 
@@ -99,6 +113,7 @@ class Revision:
     """The recipients that are granted a share."""
     locations_mark: object = None
     """Another object whenever a table's location has come or gone."""
+    ledger: Ledger = field(default_factory=Ledger)
 
     def locations(self) -> Iterator[str]:
         for share in self.shares.values():
@@ -110,6 +125,15 @@ class Revision:
         for kind, key, document in sorted(rows, key=lambda row: get_args(Kind).index(row.kind)):
             revision = getattr(revision, f"_with_{kind}")(document, *key.split("/"))
         return revision
+
+    def with_entries(self, entries: Iterable[Entry]) -> Revision:
+        return replace(self, ledger=self.ledger.with_entries(entries))
+
+    def with_local_entries(self, number: int, entries: Iterable[Entry]) -> Revision:
+        """Takes the ledger's entries in stateDir, unless those that it has are as new."""
+        if number <= self.ledger.local_number:
+            return self
+        return replace(self, ledger=self.ledger.with_local(number, entries))
 
     def _with_share(self, document: str | None, name: str) -> Revision:
         if document is None:
@@ -172,6 +196,15 @@ _NO_NAMES: HashTrieSet[str] = HashTrieSet()
 
 def _digest(table: TableSettings | None) -> int:
     return int.from_bytes(sha256(orjson.dumps(table.as_values())).digest()) if table else 0
+
+
+def _counted(
+    uses: HashTrieMap[str, int], table: TableSettings | None, step: int
+) -> HashTrieMap[str, int]:
+    for name in table.properties_used if table else ():
+        count = (uses.get(name) or 0) + step
+        uses = uses.insert(name, count) if count else uses.discard(name)
+    return uses
 
 
 def _moved(

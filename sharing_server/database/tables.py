@@ -28,6 +28,16 @@ objects = Table(
     Column("revision", BigInteger, nullable=False, index=True),
 )
 
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("section", Text, nullable=False),
+    Column("key", Text, nullable=False),
+    Column("value", Text),  # Null once it no longer holds.
+    Column("revision", BigInteger, nullable=False, index=True),
+)
+
 trail = Table(
     "trail",
     metadata,
@@ -38,6 +48,7 @@ trail = Table(
     Column("subject", Text, nullable=False),
     Column("before", Text),
     Column("after", Text),
+    Column("consequences", Text),
 )
 
 invitations = Table(

@@ -1,10 +1,10 @@
 """The trail: who changed what, with before and after."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import orjson
-from sqlalchemy import Connection, func, or_, select
+from sqlalchemy import Connection, RowMapping, func, or_, select
 
 from sharing_server.config.document import Document
 from sharing_server.database.tables import trail
@@ -21,12 +21,15 @@ class TrailEntry:
     before: Document | None
     after: Document | None
     id: int = 0
+    consequences: list[Document] = field(default_factory=list)
+    """What it lifted, ended, restarted and began, and for whom."""
 
 
 def append_to_trail(connection: Connection, entries: Sequence[TrailEntry]) -> None:
     rows = [
         {"time": e.time, "actor": e.actor, "action": e.action, "subject": e.subject}
         | {"before": _text(e.before), "after": _text(e.after)}
+        | {"consequences": _text(e.consequences or None)}
         for e in entries
     ]
     if rows:
@@ -52,11 +55,14 @@ def read_trail(
     if before_id is not None:
         query = query.where(trail.c.id < before_id)
     rows = connection.execute(query.order_by(trail.c.id.desc()).limit(count)).mappings()
-    return [
-        TrailEntry(**{**row, **{k: orjson.loads(row[k] or "null") for k in ("before", "after")}})
-        for row in rows
-    ]
+    return [*map(_entry, rows)]
 
 
-def _text(document: Document | None) -> str | None:
+def _entry(row: RowMapping) -> TrailEntry:
+    documents = {key: orjson.loads(row[key] or "null") for key in ("before", "after")}
+    consequences = orjson.loads(row["consequences"] or "[]")
+    return TrailEntry(**{**row, **documents, "consequences": consequences})
+
+
+def _text(document: object) -> str | None:
     return None if document is None else orjson.dumps(document).decode()

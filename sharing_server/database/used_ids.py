@@ -1,6 +1,6 @@
 """Ids that may be used once on all replicas together.
 
-They are those of batches of usage, of sign-in links, and of sessions, which signing out uses up.
+They are those of batches of usage, and of sign-in links.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -18,10 +18,6 @@ def use_once(connection: Connection, id: str) -> bool:
     """False if it has been used before."""
     insert = upsert(connection, used_ids).values(id=id, time=utc_text(datetime.now(UTC)))
     return bool(connection.execute(insert.on_conflict_do_nothing().returning(used_ids.c.id)).all())
-
-
-def is_used(connection: Connection, id: str) -> bool:
-    return bool(connection.execute(used_ids.select().where(used_ids.c.id == id)).all())
 
 
 def forget_old_ids(connection: Connection) -> None:

@@ -41,7 +41,11 @@ def add_partners(change: Change, tables: Path, token: str) -> None:
         ],
     }
     about = {"displayName": "Partner data", "comment": "What the shop shares with its resellers"}
-    put_share(change, "partners", about | {"schemas": [schema]})
+    put_share(
+        change,
+        "partners",
+        about | {"exempt": ["shop.customers", "shop.orders"], "schemas": [schema]},
+    )
     for name, country, comment in (
         ("acme", "DE", "Follows the orders as they come in"),
         ("globex", "JP", "Its secret is about to expire"),

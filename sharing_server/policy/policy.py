@@ -193,7 +193,7 @@ def _redaction(
     )
     masked = tuple(sorted((name.lower(), mask) for name, mask in options.mask_columns.items()))
     masks = Masks(masked, hash_key if options.hashes else b"")
-    return Redaction(hidden, filter, options.purge_deleted_rows, listed, masks)
+    return Redaction(hidden, filter, bool(options.purge_deleted_rows), listed, masks)
 
 
 def _window(options: TableOptions) -> Window | None:

@@ -9,7 +9,7 @@ from tests.release import surface
 from tests.release.releases import RELEASES, recorded
 
 # CHANGELOG.md has the upgrade step for each.
-NEW_DEFAULTS = {}
+NEW_DEFAULTS = {"purgeDeletedRows": "None"}
 RENAMED_ARGUMENTS = {"api.context:Service": ("site", "state")}
 
 

@@ -1,14 +1,18 @@
-"""A draft of the next revision, with its entries for the trail."""
+"""A draft of the next state, with all that must be stored for it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import orjson
 from sqlalchemy import Connection
 
+from sharing_server.access.recipient_store import RecipientStore
+from sharing_server.admin.consequences.scope import Scope
 from sharing_server.admin.sources import Sources
 from sharing_server.config.document import Document
 from sharing_server.config.files import ConfigFiles
-from sharing_server.config.recipients import token_id, utc_text
+from sharing_server.config.recipients import RecipientSettings, token_id, utc_text
+from sharing_server.database.ledger import Entry, Ledger
 from sharing_server.database.revision import Kind, Row
 from sharing_server.database.trail import TrailEntry
 from sharing_server.state import ServerState
@@ -20,10 +24,18 @@ class Change:
     def __init__(
         self, state: ServerState, files: ConfigFiles, actor: str, connection: Connection | None
     ) -> None:
-        """Without a connection it is a rehearsal."""
+        """Without a connection, only files and the ledger's entries can be stored."""
         self.actor, self.files, self.revision = actor, files, state.revision
+        self.before, self.scope = state, Scope()
+        self.recipient_files: RecipientStore | None = None
+        """Where its edits of recipients go, if not to the database."""
+        self.is_watched = False
+        """Whether it is an edit of files that this process saw as it was made."""
         self.rows: dict[tuple[Kind, str], Row] = {}
+        self.entries: dict[tuple[str, str], Entry] = {}
         self.trail: list[TrailEntry] = []
+        self.last_steps: list[Callable[[], None]] = []
+        """What no transaction can undo, such as writing a file. It is done once all else is."""
         self._state, self._connection = state, connection
 
     @property
@@ -32,12 +44,16 @@ class Change:
         return self._state
 
     @property
+    def ledger(self) -> Ledger:
+        return self.revision.ledger
+
+    @property
     def sources(self) -> Sources:
         return Sources(self.files, self.revision)
 
     @property
-    def is_rehearsal(self) -> bool:
-        return self._connection is None
+    def has_connection(self) -> bool:
+        return self._connection is not None
 
     @property
     def connection(self) -> Connection:
@@ -57,19 +73,44 @@ class Change:
             return
         document = None if after is None else orjson.dumps(after).decode()
         self.store_rows([Row(kind, "/".join(names).lower(), document)])
-        verb = verb or ("create" if before is None else "delete" if after is None else "update")
-        self.note(f"{kind}.{verb}", ".".join(names), before, after)
+        if kind in ("recipient", "secrets"):
+            self.scope.recipients.add(names[0].lower())
+        else:
+            self.scope.places.add(tuple(name.lower() for name in names))
+        self.note(f"{kind}.{verb or verb_for(before, after)}", ".".join(names), before, after)
 
     def store_rows(self, rows: list[Row]) -> None:
-        """The caller notes them in the trail."""
+        """The caller notes them in the trail, and adds them to the scope."""
         self.rows.update({(row.kind, row.key): row for row in rows})
         self.revision = self.revision.with_rows(rows)
+
+    def take_file(self, name: str, settings: RecipientSettings | None) -> None:
+        """Makes the draft's state have, or lack, one recipient's file."""
+        state = self.state
+        others = {key: file for key, file in state.recipients.files.items() if key != name}
+        files = others | {name: settings} if settings else others
+        self._state = state.with_files(state.settings, files)
+
+    def take_last_steps(self) -> None:
+        for step in self.last_steps:
+            step()
+
+    def record(self, *entries: Entry) -> None:
+        """Writes to the ledger what it does not say already."""
+        if new := [entry for entry in entries if self.ledger.get(*entry[:2]) != entry.value]:
+            self.entries.update({entry[:2]: entry for entry in new})
+            self.revision = self.revision.with_entries(new)
 
     def note(
         self, action: str, subject: str, before: Document | None, after: Document | None
     ) -> None:
         time, shown = utc_text(datetime.now(UTC)), map(_without_hashes, (before, after))
         self.trail.append(TrailEntry(time, self.actor, action, subject, next(shown), next(shown)))
+
+
+def verb_for(before: object, after: object) -> str:
+    """What the trail calls a step from one form of an object to another. None is no object."""
+    return "create" if before is None else "delete" if after is None else "update"
 
 
 def _without_hashes(document: Document | None) -> Document | None:

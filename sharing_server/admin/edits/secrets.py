@@ -1,7 +1,9 @@
 """Issues and ends recipients' secrets. Each is known once, and only its hash is stored."""
 
 from datetime import datetime, timedelta
+from secrets import token_hex
 from typing import Annotated, Literal
+from uuid import uuid4
 
 from pydantic import BeforeValidator, Field
 
@@ -15,10 +17,9 @@ from sharing_server.admin.credentials import (
     require_strong,
 )
 from sharing_server.admin.edits.change import Change
-from sharing_server.admin.edits.recipients import store_recipient, stored_recipient
-from sharing_server.admin.recipient_documents import replace_secrets
+from sharing_server.admin.edits.recipient_stores import recipients_of
 from sharing_server.config.document import Section
-from sharing_server.config.recipients import IssuedSecrets, TokenSettings, token_id
+from sharing_server.config.recipients import DEFAULT, IssuedSecrets, TokenSettings, token_id
 from sharing_server.config.values import Duration, Secret
 from sharing_server.errors import ConfigError, Conflict, Forbidden, NotFound
 from sharing_server.state import ServerState
@@ -51,21 +52,48 @@ class Rotation(OwnRotation):
 
 def rotate(change: Change, name: str, rotation: Rotation) -> Credential:
     """Gives a recipient a new secret, or its first. Its old ones end after the grace."""
-    earlier = stored_recipient(change, name)
+    last = last_secret(change, name)
     secret = rotation.secret.get_secret_value() if rotation.secret else new_secret()
-    require_strong(secret)
-    if change.state.authenticator.is_taken(secret_hash(secret)):
-        raise ConfigError("somebody has that secret already; use a new one", at=["secret"])
-    last = earlier.tokens[-1] if earlier.tokens else None
     ends = expiry(rotation.expires, "expires") if rotation.expires else renewed_expiry(last)
     type = rotation.type or (last.type if last else "bearer")
-    credential, values = Credential(name.lower(), secret, type, ends), earlier.as_values()
-    replace_secrets(values, earlier.tokens, credential, rotation.grace)
-    _require_room(name, len(values["tokens"]))
-    for entry in values["tokens"][:-1]:
-        entry["replaced"] = True
-    store_recipient(change, name, values, "rotate")
+    replace_secrets(
+        change, credential := Credential(name.lower(), secret, type, ends), rotation.grace
+    )
     return credential
+
+
+def last_secret(change: Change, name: str) -> TokenSettings | None:
+    """The secret whose type and lifetime a new one takes, unless it is given others."""
+    tokens = recipients_of(change).existing(name.lower()).tokens
+    return tokens[-1] if tokens else None
+
+
+def replace_secrets(change: Change, credential: Credential, grace: timedelta) -> None:
+    name, recipients = credential.recipient, recipients_of(change)
+    earlier = recipients.existing(name)
+    require_unused(change, credential)
+    shortened = (replaced_at(token, now() + grace) for token in earlier.tokens)
+    tokens = (*filter(TokenSettings.is_live, shortened), credential.token())
+    _require_room(name, len(tokens))
+    update: dict[str, object] = {"tokens": tokens}
+    if not grace:  # Another id ends what the old secrets have been used to get.
+        update["id"] = f"{earlier.lineage or uuid4()}~{token_hex(4)}"
+    recipients.save(name, earlier.model_copy(update=update), "rotate")
+
+
+def require_unused(change: Change, credential: Credential) -> None:
+    """Refuses a secret that is weak, or that stands or once stood for somebody."""
+    require_strong(credential.secret)
+    digest, authenticator = secret_hash(credential.secret), change.state.authenticator
+    if DEFAULT in (owners := authenticator.owners_of(digest)):
+        fault = "that is authorization.bearerToken; remove it from the config first"
+    elif change.state.recipients.is_ended(digest) and not owners:
+        fault = "that secret has been ended, and stays so; use a new one"
+    elif authenticator.is_taken(digest):
+        fault = f"{min(owners, default='an admin')} has that secret already; use a new one"
+    else:
+        return
+    raise ConfigError(fault, at=["secret"])
 
 
 def revoke_secret(change: Change, name: str, id: str) -> None:
@@ -75,10 +103,10 @@ def revoke_secret(change: Change, name: str, id: str) -> None:
         after = issued.model_copy(update={"tokens": left}).as_values()
         change.store("secrets", (name,), issued.as_values(), after, "revoke")
         return
-    earlier = stored_recipient(change, name)
+    earlier = recipients_of(change).existing(name)
     if len(left := _without(earlier.tokens, id)) == len(earlier.tokens):
         raise NotFound(f'{name} has no secret "{id}".')
-    store_recipient(change, name, earlier.model_copy(update={"tokens": left}).as_values(), "revoke")
+    recipients_of(change).save(name, earlier.model_copy(update={"tokens": left}), "revoke")
 
 
 def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | None:
@@ -90,6 +118,15 @@ def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | 
     live = [token.sha256 for token in known.tokens if token.is_live() and not token.replaced]
     if live[-1:] != [recipient.secret_hash]:
         return "A newer secret has been issued, and only that one can be rotated."
+    is_in_a_file = recipient.name not in state.revision.recipients and (
+        recipient.name in state.recipients.file_owners.get(recipient.secret_hash, ())
+    )
+    if is_in_a_file and state.settings.keeps_database_in_state_dir:
+        return (
+            "This secret is in a file of the provider's, and would work again if the server lost "
+            "its stateDir. Ask the provider to rotate it, to set database to a place outside "
+            "stateDir, or to move you to the database with `sharing-server import`."
+        )
     return None
 
 
@@ -110,11 +147,11 @@ def add_secret(
     name, recipients, ends = credential.recipient, change.state.recipients, ends or {}
     shortened = (replaced_at(token, ends.get(token.sha256)) for token in recipients[name].tokens)
     tokens = [*filter(TokenSettings.is_live, shortened)]
-    tokens.append(TokenSettings.from_values(credential.entry(), None))
+    tokens.append(credential.token())
     _require_room(name, len(tokens))
     if name in change.revision.recipients:
-        values = recipients[name].model_copy(update={"tokens": tuple(tokens)}).as_values()
-        store_recipient(change, name, values, verb)
+        settings = recipients[name].model_copy(update={"tokens": tuple(tokens)})
+        recipients_of(change).save(name, settings, verb)
         return
     file, earlier = recipients.files[name], change.revision.secrets.get(name)
     own = [token.sha256 for token in file.tokens]

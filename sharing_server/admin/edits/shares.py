@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from sharing_server.admin.consequences.offers import discovered_at
 from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.merge_patch import patched
 from sharing_server.admin.edits.recipients import ungrant_from_all
 from sharing_server.admin.etags import ALWAYS, Precondition
 from sharing_server.admin.locations import allowed_location
@@ -41,18 +43,32 @@ def put_share(change: Change, name: str, values: Document, only: Precondition = 
     return stored is None
 
 
+def patch_share(change: Change, name: str, patch: Document, only: Precondition = ALWAYS) -> None:
+    values = _share(change, name).settings.as_values()
+    put_share(change, name, patched(change, (name.lower(),), ShareView, values, patch), only)
+
+
 def store_share(change: Change, share: ShareSettings, resolve: Resolve) -> None:
     if share.name in (".", ".."):
         raise ConfigError(f'name: no URL can name a share "{share.name}"', at=["name"])
     stored = change.revision.shares.get(share.name.lower())
+    if stored is None and (configured := change.state.shares.get(share.name.lower())):
+        change.scope.add_share(configured.settings)  # An import puts the database's in its place.
+    if share.table_defaults.auxiliary_locations:
+        defaults = _with_resolved_auxiliaries(share.table_defaults, resolve)
+        share = share.model_copy(update={"table_defaults": defaults})
+    _require_no_lack(change, "", share.table_defaults)
     before = stored.settings.as_values() if stored else None
-    change.store("share", (share.name,), before, share.as_values("schemas"))
+    change.store("share", (share.name,), before, after := share.as_values("schemas"))
     if "schemas" in share.model_fields_set:
         kept = {schema.name.lower() for schema in share.schemas}
         for name in sorted(set(stored.schemas if stored else ()) - kept):
-            delete_schema(change, share.name, name)
+            _delete_schema(change, share.name, name)
         for schema in share.schemas:
             _store_schema(change, share.name, schema, resolve)
+    elif before and any(before.get(key) != after.get(key) for key in ("tableDefaults", "exempt")):
+        for each in _share(change, share.name).schemas.values():
+            _require_servable(change, share.name, each.whole())
 
 
 def delete_share(change: Change, name: str, only: Precondition = ALWAYS) -> None:
@@ -61,10 +77,9 @@ def delete_share(change: Change, name: str, only: Precondition = ALWAYS) -> None
     only.require(f"The share {name}", share_etag(stored))
     change.sources.require_no_namesake("share", name.lower())
     for schema in sorted(stored.schemas):
-        delete_schema(change, name, schema)
+        _delete_schema(change, name, schema)
     change.store("share", (stored.settings.name,), stored.settings.as_values(), None)
-    if not change.is_rehearsal:  # Its holders lose it either way.
-        ungrant_from_all(change, stored.settings.name)
+    ungrant_from_all(change, stored.settings.name, stored.whole().digest)
 
 
 def put_schema(
@@ -82,13 +97,17 @@ def put_schema(
     return stored is None
 
 
+def patch_schema(
+    change: Change, share: str, name: str, patch: Document, only: Precondition = ALWAYS
+) -> None:
+    values, place = _schema(change, share, name).settings.as_values(), (share.lower(), name.lower())
+    put_schema(change, share, name, patched(change, place, SchemaView, values, patch), only)
+
+
 def delete_schema(change: Change, share: str, name: str, only: Precondition = ALWAYS) -> None:
-    owner, stored = _share(change, share), _schema(change, share, name)
-    only.require(f"The schema {share}.{name}", schema_etag(stored))
-    for table in sorted(stored.tables):
-        delete_table(change, share, name, table)
-    names = owner.settings.name, stored.settings.name
-    change.store("schema", names, stored.settings.as_values(), None)
+    only.require(f"The schema {share}.{name}", schema_etag(_schema(change, share, name)))
+    _delete_schema(change, share, name)
+    _end_exemptions(change, share, lambda entry: entry.startswith(f"{name.lower()}."))
 
 
 def put_table(
@@ -100,6 +119,8 @@ def put_table(
     only: Precondition = ALWAYS,
 ) -> bool:
     """Makes its schema as needed. True if it is new."""
+    if values.get("discovered") is True and _is_as_discovered(change, share, schema, name, values):
+        return False
     if schema.lower() not in _share(change, share).schemas:
         try:
             put_schema(change, share, schema, {})
@@ -116,19 +137,84 @@ def put_table(
         holder = each if each in stored.tables else stored.current_names.get(each)
         if holder not in (None, name.lower()):
             raise Conflict(f'"{each}" is already a name of the table {share}.{schema}.{holder}.')
+    _require_servable(change, share, stored.settings, table)
     _store_table(change, owner.settings.name, stored, table, _allowed(change))
     return earlier is None
+
+
+def patch_table(
+    change: Change, table: TableView, patch: Document, only: Precondition = ALWAYS
+) -> None:
+    """A table that is discovered becomes a listed one, unless the patch gives it no key."""
+    place = (table.share.lower(), table.schema.lower(), table.name.lower())
+    listed = _schema(change, table.share, table.schema).tables.get(place[2])
+    if listed is None and not table.discovered:
+        raise NotFound(f'The schema {table.share}.{table.schema} lists no table "{table.name}".')
+    values = listed.as_values() if listed else table.settings
+    changed = patched(change, place, TableView, values, patch) | {"discovered": listed is None}
+    if listed is None:
+        only.require(f"The table {'.'.join(place)}", table.etag)
+    put_table(change, table.share, table.schema, table.name, changed, only if listed else ALWAYS)
 
 
 def delete_table(
     change: Change, share: str, schema: str, name: str, only: Precondition = ALWAYS
 ) -> None:
-    owner, stored = _share(change, share), _schema(change, share, schema)
-    if (table := stored.tables.get(name.lower())) is None:
-        raise NotFound(f'The schema {share}.{schema} lists no table "{name}".')
+    if (table := _schema(change, share, schema).tables.get(name.lower())) is None:
+        raise NotFound(
+            f'The schema {share}.{schema} lists no table "{name}". '
+            "To stop sharing one that it discovers, put it under the schema's exclude."
+        )
     only.require(f"The table {share}.{schema}.{name}", table_etag(table))
+    _delete_table(change, share, schema, name)
+    _end_exemptions(change, share, lambda entry: entry == f"{schema}.{name}".lower())
+
+
+def set_exemption(change: Change, share: str, schema: str, table: str, *, is_exempt: bool) -> None:
+    settings, entry = _share(change, share).settings, f"{schema}.{table}"
+    others = [each for each in settings.exempt if each.lower() != entry.lower()]
+    patch_share(change, share, {"exempt": [*others, entry] if is_exempt else others})
+    if _share(change, share).settings.exempts(schema, table) != is_exempt:
+        raise ConfigError(f"The share exempts all of {schema}. Change that there.", at=["exempt"])
+
+
+def exclude_table(change: Change, share: str, schema: str, name: str) -> None:
+    """Stops sharing a table that a schema discovers."""
+    patterns = _schema(change, share, schema).settings.exclude
+    patch_schema(change, share, schema, {"exclude": [*patterns, name]})
+
+
+def _delete_schema(change: Change, share: str, name: str) -> None:
+    owner, stored = _share(change, share), _schema(change, share, name)
+    for table in sorted(stored.tables):
+        _delete_table(change, share, name, table)
+    names = owner.settings.name, stored.settings.name
+    change.store("schema", names, stored.settings.as_values(), None)
+
+
+def _delete_table(change: Change, share: str, schema: str, name: str) -> None:
+    owner, stored = _share(change, share), _schema(change, share, schema)
+    table = stored.tables[name.lower()]
     names = owner.settings.name, stored.settings.name, table.name
     change.store("table", names, table.as_values(), None)
+
+
+def _end_exemptions(change: Change, share: str, is_gone: Callable[[str], bool]) -> None:
+    """A later table of the same name must not be exempt without anybody saying so."""
+    settings = _share(change, share).settings
+    left = [entry for entry in settings.exempt if not is_gone(entry.lower())]
+    if len(left) < len(settings.exempt):
+        values = settings.as_values()
+        change.store("share", (settings.name,), values, values | {"exempt": left})
+
+
+def _is_as_discovered(change: Change, share: str, schema: str, name: str, values: Document) -> bool:
+    """Whether a table is sent back as it was read. Listing it would take it from other schemas."""
+    keys = editable_keys(values, TableView, name)
+    if keys.keys() != {"name", "location"} or name.lower() in _schema(change, share, schema).tables:
+        return False
+    offers = discovered_at(change.state, Location.parse(str(keys["location"])).resolved())
+    return any(offer.name.lower() == f"{share}.{schema}.{name}".lower() for offer in offers)
 
 
 def _store_schema(change: Change, share: str, schema: SchemaSettings, resolve: Resolve) -> None:
@@ -138,15 +224,14 @@ def _store_schema(change: Change, share: str, schema: SchemaSettings, resolve: R
         resolved["discover"] = tuple(str(resolve(text, "discover")) for text in schema.discover)
     if schema.table_defaults.auxiliary_locations:
         resolved["table_defaults"] = _with_resolved_auxiliaries(schema.table_defaults, resolve)
-    for text in schema.discover:
-        _require_no_lack(change, text, schema.table_defaults)
+    _require_servable(change, share, schema)
     before = stored.settings.as_values() if stored else None
     after = schema.model_copy(update=resolved).as_values("tables")
     change.store("schema", (share, schema.name), before, after)
 
     kept = {table.name.lower() for table in schema.tables}
     for name in sorted(set(stored.tables if stored else ()) - kept):
-        delete_table(change, share, schema.name, name)
+        _delete_table(change, share, schema.name, name)
     for table in schema.tables:
         _store_table(change, share, _schema(change, share, schema.name), table, resolve)
 
@@ -156,7 +241,6 @@ def _store_table(
 ) -> None:
     table = table.model_copy(update={"location": str(resolve(table.location, "location"))})
     table = _with_resolved_auxiliaries(table, resolve)
-    _require_no_lack(change, table.location, schema.settings.options_of(table))
     earlier = schema.tables.get(table.name.lower())
     names, before = (
         (share, schema.settings.name, table.name),
@@ -168,6 +252,22 @@ def _store_table(
 def _with_resolved_auxiliaries(options: _Options, resolve: Resolve) -> _Options:
     places = tuple(str(resolve(text, "auxiliaryLocations")) for text in options.auxiliary_locations)
     return options.model_copy(update={"auxiliary_locations": places}) if places else options
+
+
+def _require_servable(
+    change: Change, share: str, schema: SchemaSettings, table: TableSettings | None = None
+) -> None:
+    """Checks one table, or all of a schema's, with the defaults that bind them."""
+    settings = _share(change, share).settings
+    entries = [((), table.location, table)] if table else settings.entries_of(schema)
+    for _, location, each in entries:
+        try:
+            options = settings.options_of(schema, each)
+            options.require_consistent(location)
+        except ValueError as error:
+            name = each if isinstance(each, str) else each.name
+            raise ConfigError(f"{error}" if table else f"{schema.name}.{name}: {error}") from None
+        _require_no_lack(change, location, options)
 
 
 def _require_no_lack(change: Change, location: str, options: TableOptions) -> None:

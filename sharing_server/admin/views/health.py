@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import TypeVar
 
 from sharing_server.access.shares import SharedTable
@@ -126,9 +125,8 @@ async def list_requests(
     administration: Administration, name: str, search: Search
 ) -> Page[LastRequest]:
     """A recipient's latest request for each table, action and outcome. The newest come first."""
-    requests = await administration.database.query(
-        partial(read_last_requests, count=_MOST_REQUESTS, recipient=name.lower())
-    )
+    label = administration.state.revision.ledger.label_of(name.lower())
+    requests = await _requests(administration, None, recipient=label)
 
     def key(request: LastRequest) -> list[str]:
         return [request.time, request.request_id]
@@ -141,12 +139,14 @@ async def list_requests(
 
 
 async def _requests(
-    administration: Administration, age: timedelta, **equal: object
+    administration: Administration, age: timedelta | None, **equal: object
 ) -> list[LastRequest]:
-    since = utc_text(datetime.now(UTC) - age)
-    return await administration.database.query(
+    since = utc_text(datetime.now(UTC) - age) if age else ""
+    requests = await administration.database.query(
         lambda connection: read_last_requests(connection, _MOST_REQUESTS, since, **equal)
     )
+    ledger = administration.state.revision.ledger
+    return [replace(each, recipient=ledger.name_for(each.recipient)) for each in requests]
 
 
 async def _find(state: ServerState, name: str) -> SharedTable | None:

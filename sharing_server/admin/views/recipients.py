@@ -15,6 +15,7 @@ from sharing_server.admin.etags import etag_of
 from sharing_server.admin.sources import Source
 from sharing_server.admin.views.paging import Listing, Page, Search
 from sharing_server.admin.views.view import View, source_of
+from sharing_server.config.document import Document
 from sharing_server.config.recipients import RecipientSettings, TokenSettings, token_id, utc_text
 from sharing_server.config.values import Duration
 from sharing_server.database.connection import DatabaseUnavailable
@@ -88,7 +89,7 @@ async def list_recipients(
         return not listing.search or listing.finds(name, (stored.get(name) or known[name]).comment)
 
     def choose() -> Page[str]:
-        names = known.holders_of(listing.share) if listing.share else known
+        names = state.holders_of(listing.share).recipients() if listing.share else known
         return listing.page_of_keys(filter(is_wanted, names))
 
     page = await asyncio.to_thread(choose)
@@ -147,6 +148,12 @@ def recipient_etag(settings: RecipientSettings) -> str:
     return etag_of(settings.as_values("tokens"))
 
 
+def shown_keys(state: ServerState, name: str, settings: RecipientSettings) -> Document:
+    """A recipient's editable keys. Void grants are left out, so sending them back renews none."""
+    shares = [share for share in settings.shares if not state.shares.is_void(name, share)]
+    return settings.as_values("version", "id", "tokens") | {"shares": shares}
+
+
 async def _views(administration: Administration, names: Sequence[str]) -> list[RecipientView]:
     state, sources = administration.state, administration.sources
     uses = await _last_uses(administration, names)
@@ -154,7 +161,7 @@ async def _views(administration: Administration, names: Sequence[str]) -> list[R
     def view(name: str) -> RecipientView:
         settings, file = state.recipients[name], sources.file_of_recipient(name)
         return RecipientView(
-            {"shares": []} | settings.as_values("version", "id", "tokens"),
+            shown_keys(state, name, settings),
             *(name, source_of(file), file, recipient_etag(settings)),
             id=settings.id,
             secrets=[_secret(state, name, token, uses) for token in settings.tokens],
@@ -167,7 +174,9 @@ async def _last_uses(administration: Administration, names: Sequence[str]) -> _L
     """None are known while the database is away, but the rest can still be shown."""
     if names and administration.database.is_in_use and administration.is_in_touch:
         with suppress(DatabaseUnavailable):
-            return await administration.database.query(partial(last_uses, recipients=names))
+            labels = {administration.state.revision.ledger.label_of(name): name for name in names}
+            uses = await administration.database.query(partial(last_uses, recipients=[*labels]))
+            return {(labels[label], secret): time for (label, secret), time in uses.items()}
     return {}
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from pydantic import BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
+from sharing_server.admin.administration import Administration
 from sharing_server.admin.views.paging import Page, Search
 from sharing_server.database.connection import Database
 from sharing_server.database.tables import USAGE_KEYS
@@ -99,16 +100,19 @@ class Usage:
     downloaded_bytes: int
 
 
-async def list_usage(database: Database, query: UsageQuery) -> Page[Usage]:
+async def list_usage(administration: Administration, query: UsageQuery) -> Page[Usage]:
+    ledger = administration.state.revision.ledger
     groups = {c for group in query.by.split(",") for c in _COLUMNS_OF_GROUP.get(group, [group])}
     by = [key for key in USAGE_KEYS if key in groups]
     names = reversed(query.table.rsplit(".", 2)) if query.table else ()
     equal = dict(zip(("table", "schema", "share"), names, strict=False))
-    rows = await database.query(
+    if query.recipient:
+        equal["recipient"] = ledger.label_for(query.recipient)
+    rows = await administration.database.query(
         partial(
             read_usage,
             by=by,
-            equal=equal | query.among("recipient", "share", "door"),
+            equal=equal | query.among("share", "door"),
             search=query.search.strip(),
             days=query.days,
             after=query.after(len(by)),
@@ -118,6 +122,7 @@ async def list_usage(database: Database, query: UsageQuery) -> Page[Usage]:
     page = query.page(rows, lambda row: [row[key] for key in by])
     for row in page.items:
         row.update({key: row.get(key) or None for key in USAGE_KEYS})
+        row["recipient"] = row["recipient"] and ledger.name_for(row["recipient"])
         row["month"] = (row["day"] or query.month)[:7] or None
     items = [Usage(**row) for row in page.items]
     return Page(items, page.next_page_token)
@@ -137,8 +142,8 @@ async def list_trail(database: Database, query: TrailQuery) -> Page[TrailEntry]:
     return query.page(entries, lambda entry: [str(entry.id)])
 
 
-def usage_csv(database: Database, query: UsageQuery) -> AsyncIterator[bytes]:
-    return _csv(Usage, query.all_pages(partial(list_usage, database)))
+def usage_csv(administration: Administration, query: UsageQuery) -> AsyncIterator[bytes]:
+    return _csv(Usage, query.all_pages(partial(list_usage, administration)))
 
 
 def trail_csv(database: Database, query: TrailQuery) -> AsyncIterator[bytes]:
@@ -160,4 +165,4 @@ async def _csv(kind: type[Any], pages: AsyncIterator[Sequence[Any]]) -> AsyncIte
 
 
 def _cell(value: object) -> object:
-    return orjson.dumps(value).decode() if isinstance(value, dict) else value
+    return orjson.dumps(value).decode() if isinstance(value, dict | list) else value

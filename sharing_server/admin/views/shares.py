@@ -75,7 +75,7 @@ class ShareViews:
             *(values, share.name, source_of(file), file),
             etag=share_etag(share.stored) if share.stored else etag_of(share.settings.as_values()),
             table_count=sum(len(schema.listed) for schema in share.schemas.values()),
-            recipient_count=self._state.recipients.count_holders(name),
+            recipient_count=self._state.holders_of(name).count_recipients(),
         )
 
     def schemas(self, share: str, search: Search) -> Page[SchemaView]:

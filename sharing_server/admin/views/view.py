@@ -30,7 +30,9 @@ def source_of(file: str | None) -> Source:
 
 
 def read_only_keys(view: type[View]) -> set[str]:
-    return {to_camel(field.name) for field in fields(view)} - {"settings", "name"}
+    """With those that the reply to a write adds."""
+    keys = {to_camel(field.name) for field in fields(view)} - {"settings", "name"}
+    return keys | {"consequences", "warnings"}
 
 
 def editable_keys(values: Document, view: type[View], name: str) -> Document:

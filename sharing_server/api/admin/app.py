@@ -9,9 +9,12 @@ from functools import cache
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sharing_server.admin.consequences.consequence import WouldWiden
+from sharing_server.admin.plain_values import plain
 from sharing_server.api.admin import recipient_routes, record_routes, share_routes, task_routes
+from sharing_server.api.admin.calls import Call
 from sharing_server.api.admin.openapi import openapi_document
-from sharing_server.api.admin.operations import ROOT, Call, Operation, Operations
+from sharing_server.api.admin.operations import ROOT, Operation, Operations
 from sharing_server.api.connections import Connections
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE, Service, event_of
 from sharing_server.api.failures import FAILURE_HEADERS, explained, throttle
@@ -65,7 +68,8 @@ def for_admins(request: web.Request, failure: Exception) -> tuple[SharingError, 
     if too_many := throttle(request):
         return too_many, too_many.status
     level = logging.WARNING if status >= 500 else logging.INFO
-    logger.log(level, "Admin %s %s: %d %s", request.method, request.rel_url.raw_path, status, error)
+    cause = str(error).replace("\n", " ")
+    logger.log(level, "Admin %s %s: %d %s", request.method, request.rel_url.raw_path, status, cause)
     return error, status
 
 
@@ -85,6 +89,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         # An admin may know what a recipient may not, such as what a store answered.
         message = str(error) if event_of(request).is_admitted else error.message
         body = {"errorCode": error.code, "message": message, "requestId": id}
+        if isinstance(error, WouldWiden):
+            body["consequences"] = plain(error.consequences)
         headers = dict(FAILURE_HEADERS.get(status, {}))
         if isinstance(failure, web.HTTPMethodNotAllowed):
             headers["Allow"] = failure.headers["Allow"]

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.alias_generators import to_camel
 
 from sharing_server.admin.views.view import View, read_only_keys
+from sharing_server.api.admin.calls import DryRun, Report, WriteQuery
 from sharing_server.api.admin.operations import ROOT, Operation
 from sharing_server.config.document import Document
 
@@ -19,14 +20,19 @@ _TEXT = {"type": "string"}
 _ERROR = {
     "type": "object",
     "required": ["errorCode", "message", "requestId"],
-    "properties": {"errorCode": _TEXT, "message": _TEXT, "requestId": _TEXT},
+    "properties": {
+        "errorCode": _TEXT,
+        "message": _TEXT,
+        "requestId": _TEXT,
+        "consequences": {"type": "array", "items": {"$ref": "#/components/schemas/Consequence"}},
+    },
 }
 _FAILURES = {
     400: "The request is not valid. The message names the key at fault.",
     401: "The token is missing or not valid.",
     403: "This takes the role admin, or the recipient may not have the table.",
     404: "There is no such object.",
-    409: "A file defines the object, or it clashes with another.",
+    409: "It would lift a restriction unnamed, a file defines the object, or it has a clash.",
     412: "If-Match or If-None-Match does not hold.",
     413: "The body is over the limit.",
     429: "Too many requests without a valid token.",
@@ -102,8 +108,8 @@ def _describe(operation: Operation, schemas: _Schemas) -> Document:
         {"name": name, "in": "path", "required": True, "schema": _TEXT}
         for name in re.findall(r"\{(\w+)\}", operation.path)
     ]
-    if "query" in types:
-        keys = schemas.keys_of(types["query"])
+    if query := types.get("query") if operation.is_for_viewers else WriteQuery:
+        keys = schemas.keys_of(query)
         parameters += [
             {
                 "name": name,
@@ -125,15 +131,22 @@ def _describe(operation: Operation, schemas: _Schemas) -> Document:
     if "body" in types:
         body = schemas.body_of(view) if view else schemas.of(types["body"])
         described["requestBody"] = {"content": _json(body)}
+    if operation.method == "PATCH":
+        patch = {"type": "object", "description": "A JSON merge patch of the keys that PUT takes."}
+        described["requestBody"] = {"content": _json(patch)}
     return described
 
 
 def _successes(operation: Operation, schemas: _Schemas) -> Document:
     reply = operation.types["return"]
+    dry_run = {"description": "What it would do.", "content": _json(schemas.of(DryRun))}
     if reply is NoneType:
-        return {"204": {"description": "Done."}}
+        return {"200": dry_run, "204": {"description": "Done."}}
     has_csv = web.StreamResponse in get_args(reply)
-    content = _json(schemas.of(get_args(reply)[0] if has_csv else reply))
+    schema = schemas.of(get_args(reply)[0] if has_csv else reply)
+    if not operation.is_for_viewers:
+        schema = {"anyOf": [{"allOf": [schema, schemas.of(Report)]}, schemas.of(DryRun)]}
+    content = _json(schema)
     success = {"description": "Done.", "content": content | ({"text/csv": {}} if has_csv else {})}
     if isinstance(reply, type) and issubclass(reply, View):
         success["headers"] = {"ETag": {"schema": _TEXT}}

@@ -4,62 +4,24 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import orjson
 from aiohttp import web
 
 from sharing_server.access.admins import Admin
 from sharing_server.access.authenticator import bearer_token
-from sharing_server.admin.administration import Administration, Edit
-from sharing_server.admin.etags import Precondition
 from sharing_server.admin.plain_values import plain
-from sharing_server.admin.views.shares import ShareViews
 from sharing_server.admin.views.view import View
+from sharing_server.api.admin.calls import Call, DryRun, NotStored, Report, WriteQuery
 from sharing_server.api.bodies import fields_of
-from sharing_server.api.context import administration_of, event_of, state_of
+from sharing_server.api.context import event_of, state_of
 from sharing_server.config.document import Section
 from sharing_server.errors import InvalidRequest
-from sharing_server.state import ServerState
 
-T = TypeVar("T")
 Function = Callable[..., Awaitable[Any]]
 
 ROOT = "/api/v1"
-
-
-@dataclass
-class Call:
-    """One request by an authenticated admin."""
-
-    request: web.Request
-    admin: Admin
-    status: int = 200
-
-    @property
-    def administration(self) -> Administration:
-        return administration_of(self.request)
-
-    @property
-    def state(self) -> ServerState:
-        return state_of(self.request)
-
-    @property
-    def views(self) -> ShareViews:
-        return ShareViews(self.state, self.administration.sources)
-
-    @property
-    def precondition(self) -> Precondition:
-        headers = self.request.headers
-        return Precondition(headers.get("If-Match"), headers.get("If-None-Match"))
-
-    async def apply(self, edit: Edit[T]) -> T:
-        self.admin.require_admin_role()
-        return await self.administration.apply(self.admin.name, edit)
-
-    async def put(self, edit: Edit[bool]) -> None:
-        """For an edit that says whether it made something new."""
-        self.status = 201 if await self.apply(edit) else 200
 
 
 @dataclass(frozen=True)
@@ -94,30 +56,37 @@ class Operation:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         call = Call(request, await _admin_of(request))
+        query = _single_values(request)
         if not self.is_for_viewers:
             call.admin.require_admin_role()
+            call.how, query = WriteQuery.from_values(query, None), {}
         arguments: dict[str, Any] = dict(request.match_info)
-        if "query" in self.types:
-            arguments["query"] = self.types["query"].from_values(_single_values(request), None)
-        else:
-            Section.from_values(dict(request.query), None)  # Refuses any key.
-        if "body" in self.types:
-            body = await fields_of(request)
-            arguments["body"] = (
-                body if self.edited_view else self.types["body"].from_values(body, None)
-            )
-        if self.method in ("GET", "POST"):
+        for name, values in (("query", query), ("body", await fields_of(request))):
+            if name not in self.types:
+                Section.from_values(values, None)  # Refuses any key.
+            elif name == "body" and self.edited_view:
+                arguments[name] = values
+            else:
+                arguments[name] = self.types[name].from_values(values, None)
+        if self.method in ("GET", "POST", "PATCH"):
             await call.administration.current_state()
 
-        result = await self.function(call, **arguments)
+        try:
+            result = await self.function(call, **arguments)
+        except NotStored:
+            outcome = call.outcome
+            assert outcome
+            dry_run = DryRun(outcome.consequences, call.warnings, outcome.needs_widen)
+            return web.json_response(body=orjson.dumps(plain(dry_run)))
         if isinstance(result, web.StreamResponse):
             return result
         if result is None:
             return web.Response(status=204)
+        body = plain(result)
+        if call.outcome:
+            body |= plain(Report(call.outcome.consequences, call.warnings))
         headers = {"ETag": result.etag} if isinstance(result, View) else None
-        return web.json_response(
-            body=orjson.dumps(plain(result)), status=call.status, headers=headers
-        )
+        return web.json_response(body=orjson.dumps(body), status=call.status, headers=headers)
 
 
 class Operations(list[Operation]):

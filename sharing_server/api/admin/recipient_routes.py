@@ -1,6 +1,7 @@
 """Recipients, with their grants, secrets and invitations."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from sharing_server.access.profiles import Profile
@@ -19,9 +20,12 @@ from sharing_server.admin.views.recipients import (
     list_recipients,
     show_recipient,
 )
-from sharing_server.api.admin.operations import Call, Operations
+from sharing_server.admin.warnings import warnings_of_recipient
+from sharing_server.api.admin.calls import Call
+from sharing_server.api.admin.operations import Operations
 from sharing_server.config.document import Document
 from sharing_server.database.usage import LastRequest
+from sharing_server.state import ServerState
 
 operations = Operations()
 
@@ -54,7 +58,18 @@ async def put_recipient(
     call: Call, recipient: str, body: Annotated[Document, RecipientView]
 ) -> RecipientView:
     """Make or replace a recipient. Its secrets stay; a new one has none until it is invited."""
-    await call.put(lambda change: edits.put_recipient(change, recipient, body, call.precondition))
+    only, warn = call.precondition, partial(warnings_of_recipient, name=recipient)
+    await call.put(lambda change: edits.put_recipient(change, recipient, body, only), warn)
+    return await show_recipient(call.administration, recipient)
+
+
+@operations.add("PATCH", RECIPIENT, conditional=True)
+async def patch_recipient(
+    call: Call, recipient: str, body: Annotated[Document, RecipientView]
+) -> RecipientView:
+    """Change some of a recipient's keys. Null removes one."""
+    only, warn = call.precondition, partial(warnings_of_recipient, name=recipient)
+    await call.apply(lambda change: edits.patch_recipient(change, recipient, body, only), warn)
     return await show_recipient(call.administration, recipient)
 
 
@@ -67,7 +82,8 @@ async def delete_recipient(call: Call, recipient: str) -> None:
 @operations.add("PUT", RECIPIENT + "/shares/{share}")
 async def grant(call: Call, recipient: str, share: str) -> RecipientView:
     """Give a recipient a share."""
-    await call.apply(lambda change: edits.grant(change, recipient, [share]))
+    warn = partial(warnings_of_recipient, name=recipient)
+    await call.apply(lambda change: edits.grant(change, recipient, [share]), warn)
     return await show_recipient(call.administration, recipient)
 
 
@@ -108,7 +124,11 @@ async def get_expiring_secrets(call: Call, query: ExpiryListing) -> Page[Expirin
 async def invite(call: Call, recipient: str, body: InvitationTerms) -> NewInvitation:
     """Make a link that gives a recipient a new secret, once."""
     call.status = 201
-    return await call.apply(lambda change: invitations.invite(change, recipient, body))
+
+    async def warn(state: ServerState) -> list[str]:
+        return invitations.warnings_of_invitation(state, recipient)
+
+    return await call.apply(lambda change: invitations.invite(change, recipient, body), warn)
 
 
 @operations.add("GET", RECIPIENT + "/invitations")

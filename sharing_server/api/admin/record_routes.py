@@ -7,7 +7,8 @@ from aiohttp import web
 from sharing_server.admin.views import records
 from sharing_server.admin.views.paging import Page
 from sharing_server.admin.views.records import TrailQuery, Usage, UsageQuery
-from sharing_server.api.admin.operations import Call, Operations
+from sharing_server.api.admin.calls import Call
+from sharing_server.api.admin.operations import Operations
 from sharing_server.api.context import SERVICE
 from sharing_server.api.streaming import send
 from sharing_server.database.trail import TrailEntry
@@ -18,12 +19,12 @@ operations = Operations()
 @operations.add("GET", "/usage")
 async def get_usage(call: Call, query: UsageQuery) -> Page[Usage] | web.StreamResponse:
     """Sum up what recipients have used. The last few seconds may be missing."""
-    database = call.administration.database
+    administration = call.administration
     if (recorder := call.request.app[SERVICE].usage) and not query.page_token:
         await recorder.flush()
     if query.format == "csv":
-        return await send_csv(call.request, "usage", records.usage_csv(database, query))
-    return await records.list_usage(database, query)
+        return await send_csv(call.request, "usage", records.usage_csv(administration, query))
+    return await records.list_usage(administration, query)
 
 
 @operations.add("GET", "/trail")

@@ -5,14 +5,19 @@ from typing import Annotated
 from sharing_server.admin.edits import shares as edits
 from sharing_server.admin.views.paging import Listing, Page, Search
 from sharing_server.admin.views.shares import SchemaView, ShareView, TableView
-from sharing_server.api.admin.operations import Call, Operations
+from sharing_server.admin.warnings import warnings_of_schemas, warnings_of_tables
+from sharing_server.api.admin.calls import Call, Warn
+from sharing_server.api.admin.operations import Operations
 from sharing_server.config.document import Document
+from sharing_server.state import ServerState
 
 operations = Operations()
 
 SHARE = "/shares/{share}"
 SCHEMA = SHARE + "/schemas/{schema}"
 TABLE = SCHEMA + "/tables/{table}"
+
+_KEYS_OF_POLICIES = {"tableDefaults", "exempt", "schemas", "tables", "discover", "exclude"}
 
 
 class TableListing(Listing):
@@ -36,7 +41,18 @@ async def get_share(call: Call, share: str) -> ShareView:
 @operations.add("PUT", SHARE, creates=True, conditional=True)
 async def put_share(call: Call, share: str, body: Annotated[Document, ShareView]) -> ShareView:
     """Make or replace a share. Without `schemas`, its tables stay, and the reply has none."""
-    await call.put(lambda change: edits.put_share(change, share, body, call.precondition))
+    only = call.precondition
+    await call.put(lambda change: edits.put_share(change, share, body, only), _warn(body, share))
+    return call.views.share(share, whole="schemas" in body)
+
+
+@operations.add("PATCH", SHARE, conditional=True)
+async def patch_share(call: Call, share: str, body: Annotated[Document, ShareView]) -> ShareView:
+    """Change some of a share's keys. Null removes one."""
+    only = call.precondition
+    await call.apply(
+        lambda change: edits.patch_share(change, share, body, only), _warn(body, share)
+    )
     return call.views.share(share, whole="schemas" in body)
 
 
@@ -63,7 +79,18 @@ async def put_schema(
     call: Call, share: str, schema: str, body: Annotated[Document, SchemaView]
 ) -> SchemaView:
     """Make or replace a schema. Without `tables`, they stay, and the reply has none."""
-    await call.put(lambda change: edits.put_schema(change, share, schema, body, call.precondition))
+    only, warn = call.precondition, _warn(body, share, schema)
+    await call.put(lambda change: edits.put_schema(change, share, schema, body, only), warn)
+    return call.views.schema(share, schema, whole="tables" in body)
+
+
+@operations.add("PATCH", SCHEMA, conditional=True)
+async def patch_schema(
+    call: Call, share: str, schema: str, body: Annotated[Document, SchemaView]
+) -> SchemaView:
+    """Change some of a schema's keys. Null removes one."""
+    only, warn = call.precondition, _warn(body, share, schema)
+    await call.apply(lambda change: edits.patch_schema(change, share, schema, body, only), warn)
     return call.views.schema(share, schema, whole="tables" in body)
 
 
@@ -88,8 +115,7 @@ async def list_tables(call: Call, share: str, schema: str, query: Listing) -> Pa
 @operations.add("GET", TABLE)
 async def get_table(call: Call, share: str, schema: str, table: str) -> TableView:
     """Show a table."""
-    views = call.views
-    return views.view_of(await views.table(share, schema, table))
+    return await _view_of_table(call, share, schema, table)
 
 
 @operations.add("PUT", TABLE, creates=True, conditional=True)
@@ -97,10 +123,20 @@ async def put_table(
     call: Call, share: str, schema: str, table: str, body: Annotated[Document, TableView]
 ) -> TableView:
     """Make or replace a table. Its schema is made as needed."""
-    only = call.precondition
-    await call.put(lambda change: edits.put_table(change, share, schema, table, body, only))
-    views = call.views
-    return views.view_of(await views.table(share, schema, table))
+    only, warn = call.precondition, _warn_of_table(share, schema, table)
+    await call.put(lambda change: edits.put_table(change, share, schema, table, body, only), warn)
+    return await _view_of_table(call, share, schema, table)
+
+
+@operations.add("PATCH", TABLE, conditional=True)
+async def patch_table(
+    call: Call, share: str, schema: str, table: str, body: Annotated[Document, TableView]
+) -> TableView:
+    """Change some of a table's keys. Null removes one. A discovered table becomes a listed one."""
+    found, only = await _view_of_table(call, share, schema, table), call.precondition
+    warn = _warn_of_table(share, schema, table)
+    await call.apply(lambda change: edits.patch_table(change, found, body, only), warn)
+    return await _view_of_table(call, share, schema, table)
 
 
 @operations.add("DELETE", TABLE, conditional=True)
@@ -108,3 +144,27 @@ async def delete_table(call: Call, share: str, schema: str, table: str) -> None:
     """Stop sharing a table. No data is touched."""
     only = call.precondition
     await call.apply(lambda change: edits.delete_table(change, share, schema, table, only))
+
+
+async def _view_of_table(call: Call, share: str, schema: str, table: str) -> TableView:
+    views = call.views
+    return views.view_of(await views.table(share, schema, table))
+
+
+def _warn(body: Document, share: str, schema: str = "") -> Warn | None:
+    """Looks at a share's or a schema's tables, if a body can have changed their policies."""
+
+    async def warn(state: ServerState) -> list[str]:
+        found = state.shares[share.lower()]
+        schemas = [found.schemas[schema.lower()]] if schema else found.schemas.values()
+        return await warnings_of_schemas(state, found, *schemas)
+
+    return warn if _KEYS_OF_POLICIES.intersection(body) else None
+
+
+def _warn_of_table(share: str, schema: str, table: str) -> Warn:
+    async def warn(state: ServerState) -> list[str]:
+        found = state.shares[share.lower()].schemas[schema.lower()].known_table(table.lower())
+        return await warnings_of_tables(state, [found] if found else [])
+
+    return warn

@@ -11,7 +11,8 @@ from sharing_server.admin.views.health import Stream, TableHealth, check_health,
 from sharing_server.admin.views.paging import Page, Paging, Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import TableFacts, list_commits, table_facts
-from sharing_server.api.admin.operations import Call, Operations
+from sharing_server.api.admin.calls import Call
+from sharing_server.api.admin.operations import Operations
 from sharing_server.api.admin.share_routes import TABLE
 from sharing_server.api.loopback import on_loopback
 from sharing_server.config.document import Section

@@ -40,8 +40,7 @@ async def portal_sign_in(visit: PortalVisit) -> web.Response:
 
 @pages.add("/sign-out", "POST")
 async def portal_sign_out(visit: PortalVisit) -> web.Response:
-    visit.set_cookie("session", "")
-    return visit.redirect("sign-in")
+    return await visit.sign_out(f"recipient:{visit.caller.name}")
 
 
 @pages.add("/secret", "GET", "POST")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from sharing_server.access.recipient import Grant, Recipient
+from sharing_server.access.sessions import Session
 from sharing_server.admin.lookup import name_parts
 from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.failures import recorded, throttle
@@ -18,13 +19,13 @@ from sharing_server.gateway.keys import holders_of, issue_keys
 
 PORTAL_ROUTE = "/portal"
 
-_SESSION = "portal session"
+_SESSION = "session of the portal"
 
 
 class PortalVisit(Visit):
     """A visit by a recipient, or by somebody who has yet to sign in.
 
-    A session is sealed under a pair of the recipient's S3 keys, so it ends exactly as those do.
+    A session is sealed under a pair of the recipient's S3 keys, so it ends when those do.
     """
 
     site = "portal"
@@ -70,7 +71,9 @@ class PortalVisit(Visit):
             issue_keys(self.state.keyring, recipient),
             session_seconds(recipient.expires),
         )
-        sealed = self.state.keyring.seal(_SESSION, keys.secret, {}, seconds)
+        sealed = self.state.keyring.seal(
+            _SESSION, keys.secret, Session.begin(seconds)._asdict(), seconds
+        )
         self.set_cookie("session", f"{keys.id}~{sealed}", seconds)
 
     def _signed_in(self) -> Recipient | None:
@@ -78,8 +81,11 @@ class PortalVisit(Visit):
         with suppress(BadSignature):
             for holder in holders_of(self.state.keyring, self.state.authenticator, id):
                 with suppress(InvalidRequest):
-                    self.state.keyring.open(_SESSION, holder.secret, sealed)
-                    return holder.recipient
+                    session = Session(**self.state.keyring.open(_SESSION, holder.secret, sealed))
+                    visitor = f"recipient:{holder.recipient.name}"
+                    if not session.is_ended(visitor, self.state.revision.ledger):
+                        self.session = session
+                        return holder.recipient
         return None
 
 

@@ -13,6 +13,8 @@ from sharing_server.policy.masks import masks_for
 
 SHOWN, HIDDEN = "shown", "hidden"
 COLUMN_KEYS = ("columns", "hideColumns", "maskColumns")
+LATER_COLUMNS = "onlyListed"
+"""The field that says whether later columns stay private: "on", "off", or "" to follow the rest."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class ColumnField:
     type: str
     choices: list[str]
     inherited: str
-    """What the schema's defaults make of it."""
+    """What the share's and the schema's defaults make of it."""
 
 
 class ColumnForm:
@@ -35,6 +37,8 @@ class ColumnForm:
         self._fates: dict[str, str] = {}
         self.columns = []
         for name, column in dotted_names(source.schema.columns):
+            if name in self._fates:  # A column a.b beside a struct a. A policy's name means both.
+                continue
             fate = self._fates[name] = self._fate(name, values)
             choices = [*dict.fromkeys([SHOWN, HIDDEN, *masks_for(column), fate])]
             inherited = self._fate(name, defaults)
@@ -51,23 +55,31 @@ class ColumnForm:
 
     def fields(self) -> Fields:
         fields = {column.field: self._fates[column.name] for column in self.columns}
-        return (
-            fields
-            | dict.fromkeys(self.strays, "")
-            | {"onlyListed": "on" * ("columns" in self._values)}
+        return fields | dict.fromkeys(self.strays, "") | {LATER_COLUMNS: "on" * self.has_list}
+
+    @property
+    def has_list(self) -> bool:
+        return "columns" in self._values
+
+    @property
+    def later_choices(self) -> dict[str, str]:
+        undecided = {} if self.has_list else {"": "Stay private if you hide or mask one now"}
+        return undecided | {"on": "Stay private", "off": "Are shared"}
+
+    def lists(self, form: Form) -> bool:
+        """Whether the form keeps later columns private. Hiding or masking one is taken as a yes."""
+        if form[LATER_COLUMNS] or self.has_list:
+            return form[LATER_COLUMNS] == "on"
+        return any(
+            form.fields.get(column.field, SHOWN) not in (SHOWN, self._fates[column.name])
+            for column in self.columns
         )
 
     def values(self, form: Form) -> Document:
         """An entry for a whole struct stays while it still holds, as it covers later fields too."""
-        is_listing = bool(form["onlyListed"])
+        is_listing = self.lists(form)
         dropped = {stray for field, stray in self.strays.items() if form[field]}
-        fates = {
-            # One that the table has gained since the form was shown has no field.
-            column.name: form.fields.get(
-                column.field, HIDDEN if is_listing else self._fates[column.name]
-            )
-            for column in self.columns
-        }
+        fates = {column.name: form[column.field] for column in self.columns}
 
         def entries(
             key: str, earlier: Iterable[str], wanted: set[str], adds: bool = True
@@ -79,7 +91,8 @@ class ColumnForm:
         def having(fate: str) -> set[str]:
             return {name for name in fates if fates[name] == fate}
 
-        if not (visible := fates.keys() - having(HIDDEN)):
+        inherited = {column.name for column in self.columns if column.inherited == HIDDEN}
+        if not (visible := fates.keys() - having(HIDDEN) - inherited):
             raise ConfigError("Leave at least one column to share.", at=["columns"])
         listed, hidden, masks = (self._values.get(key, {}) for key in COLUMN_KEYS)
         return {

@@ -24,7 +24,7 @@ async def overview(visit: ConsoleVisit) -> web.Response:
     )
     return visit.render(
         "overview",
-        charts=await or_message(usage_charts(administration.database, UsageQuery())),
+        charts=await or_message(usage_charts(administration, UsageQuery())),
         expiring=await list_expiring(administration, soon),
         shares=len(visit.state.shares),
         recipients=len(visit.state.recipients),

@@ -6,14 +6,15 @@ from dataclasses import replace
 from aiohttp import web
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.access.shares import SharedTable
+from sharing_server.access.shares import Share, SharedTable
 from sharing_server.admin.edits.change import Change
-from sharing_server.admin.edits.shares import put_table
+from sharing_server.admin.edits.shares import put_table, set_exemption
 from sharing_server.admin.etags import ALWAYS
 from sharing_server.admin.explain import Explanation, explain
 from sharing_server.admin.locations import allowed_location, checked_location
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.views.table_facts import source_configuration
+from sharing_server.config.shares import SchemaSettings
 from sharing_server.config.table_options import TableOptions
 from sharing_server.console.provider.policy_form import FIELD_OF_KEY, PolicyForm
 from sharing_server.console.provider.shares import table_name_for
@@ -38,8 +39,11 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
     visit.require_changeable(current)
     source = await or_message(source_configuration(visit.state, shared))
     values = current.settings if current else {"location": str(shared.location)}
-    schema = visit.state.shares[shared.share.lower()].schemas.get(shared.schema.lower())
-    defaults = schema.settings.table_defaults.as_values() if schema else {}
+    share = visit.state.shares[shared.share.lower()]
+    defaults = _defaults_for(share, shared.schema, shared.name).model_dump(
+        mode="json", by_alias=True, exclude_defaults=True
+    )
+    is_exempt = share.settings.exempts(shared.schema, shared.name)
     editor = PolicyForm(
         values, defaults, None if isinstance(source, str) else source, shared.options.shares_history
     )
@@ -56,25 +60,39 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
             editor=editor,
             unreadable=source if isinstance(source, str) else None,
             defaults=defaults,
-            holders=heapq.nsmallest(_SUGGESTED, visit.state.recipients.holders_of(shared.share)),
+            may_be_exempt=is_exempt
+            or share.properties_used
+            or share.settings.table_defaults.as_values(),
+            holders=heapq.nsmallest(_SUGGESTED, visit.state.holders_of(shared.share).recipients()),
             preview=preview,
         )
 
     def edit(change: Change) -> None:
         only = ALWAYS if is_preview else visit.precondition
-        put_table(change, *names, editor.values(form), only)
+        if form["exempt"] != form["wasExempt"]:
+            set_exemption(change, *names, is_exempt=bool(form["exempt"]))
+        is_discovered = bool(current and current.discovered)
+        put_table(change, *names, editor.values(form) | {"discovered": is_discovered}, only)
         draft = (
             change.state.shares[names[0].lower()]
             .schemas[names[1].lower()]
             .known_table(names[2].lower())
         )
+        wants_history = form["historyShared"] and not shared.options.shares_history
+        if draft and wants_history and not draft.options.shares_history:
+            raise ConfigError("The share's defaults do not share history.", at=["historyShared"])
         if draft and draft.location == shared.location and not isinstance(source, str):
             try:
                 require_fitting(draft.options, source)
             except PolicyDoesNotFit as error:
                 raise ConfigError(error.detail) from None
 
-    form.start_from(editor.fields())
+    form.fields = dict.fromkeys(("exempt", "wasExempt"), "on" * is_exempt) | form.fields
+    try:
+        editor.take(form)
+    except SharingError as error:
+        form.refuse(error, FIELD_OF_KEY)
+        return await show(visit.explained(error)[1])
     if visit.request.method != "POST":
         form.fields |= {"schema": shared.schema, "name": shared.name}
         form.fields["etag"] = current.etag if current and not current.discovered else ""
@@ -101,11 +119,15 @@ def _new_table(visit: ConsoleVisit) -> SharedTable:
     place = allowed_location(visit.state.settings, checked_location(visit["location"]), "location")
     if lack := visit.state.settings.lack_for(str(place), TableOptions()):
         raise ConfigError(lack)
-    schemas = visit.state.shares[share.name.lower()].schemas.values()
-    schema = next((each.name for each in schemas), "default")
-    return SharedTable(
-        share.name, "", schema, table_name_for(str(place)), "", place, TableOptions()
-    )
+    owner, name = visit.state.shares[share.name.lower()], table_name_for(str(place))
+    schema = next((each.name for each in owner.schemas.values()), "default")
+    return SharedTable(share.name, "", schema, name, "", place, _defaults_for(owner, schema, name))
+
+
+def _defaults_for(share: Share, schema: str, table: str) -> TableOptions:
+    found = share.schemas.get(schema.lower())
+    settings = found.settings if found else SchemaSettings.from_values({"name": schema}, None)
+    return share.settings.options_of(settings, table)
 
 
 async def _preview(state: ServerState, names: tuple[str, str, str], name: str) -> Explanation:

@@ -5,15 +5,22 @@ from sharing_server.console.forms import (
     Fields,
     Form,
     as_typed,
+    choice_of,
     field_name,
     lines_of,
+    name_in,
     text_of,
     with_changes,
 )
-from sharing_server.console.provider.column_form import COLUMN_KEYS, ColumnForm
+from sharing_server.console.provider.column_form import (
+    COLUMN_KEYS,
+    HIDDEN,
+    LATER_COLUMNS,
+    ColumnForm,
+)
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.values import TIMESTAMPS
-from sharing_server.errors import ConfigError
+from sharing_server.errors import ConfigError, Unavailable
 
 FIELD_OF_KEY = {
     **dict.fromkeys(COLUMN_KEYS, "columns"),
@@ -22,6 +29,7 @@ FIELD_OF_KEY = {
 }
 
 _TEXTS = dict.fromkeys(("location", "comment", "rowFilter", "historyWindow"), str)
+_COLUMN_FIELDS = ("column-", "partition-", LATER_COLUMNS)
 
 
 class PolicyForm:
@@ -59,8 +67,52 @@ class PolicyForm:
             **{
                 field: text_of(filters.get(name.lower())) for field, name in self.partitions.items()
             },
+            "purgeDeletedRows": choice_of(values.get("purgeDeletedRows")),
             "windowColumn": window.get("column", ""),
             "windowDays": window.get("last", "").removesuffix("d"),
+        }
+
+    def take(self, form: Form) -> None:
+        """Fills in the fields that a form lacks or has left alone.
+
+        Raises if it has edited a column that the table does not show just now.
+        """
+        shown, current = form.shown, self.fields()
+        lost = [
+            field
+            for field, value in form.fields.items()
+            if field.startswith(_COLUMN_FIELDS)
+            and field not in current
+            and value != shown.get(field, "")
+        ]
+        columns = self.columns
+        was_shown = any(field.startswith("column-") for field in shown)
+        unseen = [c.field for c in columns.columns if c.field not in form.fields] if columns else []
+        form.start_from(current, keeps_others=columns is None)
+        if columns and was_shown and (lost or (columns.lists(form) and not columns.has_list)):
+            form.fields |= dict.fromkeys(unseen, HIDDEN)
+        if form["windowColumn"]:
+            self.window_choices.setdefault(form["windowColumn"], form["windowColumn"])
+        if lost and columns is None:
+            raise Unavailable(
+                "Nothing was saved, as the table's columns cannot be read just now. "
+                "Your choices are kept: save again once it opens."
+            )
+        if lost:
+            names = ", ".join(sorted({name_in(field) for field in lost} - {""}))
+            raise ConfigError(
+                f"The table no longer has {names}. Columns that are new to this form have been "
+                "set to hidden. Check them, and save again.",
+                at=["columns"],
+            )
+
+    def unshown_fields(self, form: Form) -> Fields:
+        """The choices for columns that cannot be listed just now, which the form must not lose."""
+        if self.columns:
+            return {}
+        fields = form.fields.items()
+        return {
+            f: v for f, v in fields if f.startswith(_COLUMN_FIELDS) and f not in self.partitions
         }
 
     def values(self, form: Form) -> Document:
@@ -68,6 +120,9 @@ class PolicyForm:
         edited = {name for name in before if form.fields.get(name, before[name]) != before[name]}
         values = with_changes(self._values, before, form, _TEXTS)
         values |= {key: bool(form[key]) for key in edited.intersection(self._switches())}
+        if "purgeDeletedRows" in edited:
+            choices = {"on": True, "off": False}
+            values["purgeDeletedRows"] = choices.get(form["purgeDeletedRows"])
         if self.columns and edited.intersection(self.columns.fields()):
             values |= self.columns.values(form)
         for field in edited.intersection(self.partitions):
@@ -83,8 +138,8 @@ class PolicyForm:
                     "A window needs both a column and a number of days.", at=["window"]
                 )
             values["window"] = {"column": column, "last": f"{days}d"} if column else {}
-        return {key: value for key, value in values.items() if value not in ({}, [])}
+        return {key: value for key, value in values.items() if value not in ({}, [], None)}
 
     def _switches(self) -> dict[str, bool]:
-        own = {key: self._values.get(key, False) for key in ("purgeDeletedRows", "simplifyTypes")}
-        return own | {"historyShared": self._shares_history}
+        simplifies = self._values.get("simplifyTypes", False)
+        return {"simplifyTypes": simplifies, "historyShared": self._shares_history}

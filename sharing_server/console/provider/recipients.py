@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 
 from aiohttp import web
 
@@ -22,11 +23,10 @@ from sharing_server.admin.views.records import UsageQuery, list_usage
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.config.document import Document
 from sharing_server.console.charts import usage_charts
-from sharing_server.console.forms import lines_of, text_of, with_changes
+from sharing_server.console.forms import pairs_of, text_of, text_of_pairs, with_changes
 from sharing_server.console.provider.visit import ConsoleVisit
 from sharing_server.console.rendering import link
 from sharing_server.console.visit import Pages, or_message
-from sharing_server.errors import ConfigError
 
 pages = Pages(ConsoleVisit)
 
@@ -78,12 +78,15 @@ async def recipient_secrets(visit: ConsoleVisit) -> web.Response:
 
 @pages.add("/recipient-usage")
 async def recipient_usage(visit: ConsoleVisit) -> web.Response:
-    found, database = await named_recipient(visit), visit.administration.database
+    found, administration = await named_recipient(visit), visit.administration
     query = visit.query(UsageQuery, recipient=found.name, by="table,door")
-    charts = await usage_charts(database, query)
+    charts = await usage_charts(administration, query)
     query = query.model_copy(update={"since": date.fromisoformat(charts[0].bars[0].day)})
     return visit.render(
-        "recipient_usage", recipient=found, charts=charts, page=await list_usage(database, query)
+        "recipient_usage",
+        recipient=found,
+        charts=charts,
+        page=await list_usage(administration, query),
     )
 
 
@@ -100,14 +103,9 @@ async def edit_recipient(visit: ConsoleVisit) -> web.Response:
     visit.require_changeable(current)
     values: Document = current.settings if current else {"shares": form.ticked("share-")}
     name = current.name if current else form["name"].strip()
-    pairs = [
-        f"{key} = {each}"
-        for key, held in values.get("properties", {}).items()
-        for each in ([held] if isinstance(held, str) else held)
-    ]
     before = {
         "comment": values.get("comment", ""),
-        "properties": text_of(pairs),
+        "properties": text_of_pairs(values.get("properties", {})),
         "allowedIps": text_of(values.get("allowedIps")),
         "selfRotation": str(values.get("selfRotation", "")).lower(),
     }
@@ -125,7 +123,7 @@ async def edit_recipient(visit: ConsoleVisit) -> web.Response:
     def edit(change: Change) -> None:
         readers: dict[str, Callable[[str], object]] = {
             "comment": str,
-            "properties": _properties,
+            "properties": partial(pairs_of, key="properties"),
             "allowedIps": _networks,
             "selfRotation": str,
         }
@@ -168,16 +166,6 @@ async def remove_recipient(visit: ConsoleVisit) -> web.Response:
 
 async def named_recipient(visit: ConsoleVisit) -> RecipientView:
     return await show_recipient(visit.administration, visit["name"])
-
-
-def _properties(text: str) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for line in lines_of(text):
-        key, _, value = map(str.strip, line.partition("="))
-        if not (key and value):
-            raise ConfigError(f'Write "{line}" as name = value.', at=["properties"])
-        found.setdefault(key, []).append(value)
-    return found
 
 
 def _networks(text: str) -> list[str]:

@@ -23,10 +23,11 @@ async def usage(visit: ConsoleVisit) -> web.StreamResponse:
     )
     visit.form.fields |= {key: value for key, value in visit.request.query.items() if value}
     query = visit.query(UsageQuery, by=visit.form["by"], since=visit.form["since"] or None)
-    database = visit.administration.database
+    administration = visit.administration
     if query.format == "csv":
-        return await send_csv(visit.request, "usage", records.usage_csv(database, query))
-    page, charts = await records.list_usage(database, query), await usage_charts(database, query)
+        return await send_csv(visit.request, "usage", records.usage_csv(administration, query))
+    page = await records.list_usage(administration, query)
+    charts = await usage_charts(administration, query)
     return visit.render("usage", page=page, charts=charts, keys=query.by.split(","))
 
 

@@ -1,16 +1,17 @@
 """The pages of shares, and picking their tables from storage."""
 
 import re
+from collections.abc import Callable
 
 from aiohttp import web
 
 from sharing_server.admin.edits import shares as edits
 from sharing_server.admin.edits.change import Change
-from sharing_server.admin.edits.impact import holders_in_the_config
 from sharing_server.admin.etags import IF_NEW
 from sharing_server.admin.locations import StorageQuery, allowed_roots, browse
-from sharing_server.admin.views.paging import Listing
-from sharing_server.console.forms import with_changes
+from sharing_server.admin.views.paging import Listing, Search
+from sharing_server.console.forms import lines_of, text_of, with_changes
+from sharing_server.console.provider.defaults_form import defaults_fields, with_defaults
 from sharing_server.console.provider.visit import ConsoleVisit
 from sharing_server.console.rendering import link
 from sharing_server.console.visit import Pages, or_message
@@ -19,7 +20,10 @@ from sharing_server.storage.location import Location
 
 pages = Pages(ConsoleVisit)
 
-_FIELDS = {"displayName": str, "comment": str}
+_SCHEMAS_SHOWN = Search.from_values({"maxResults": 200}, None)
+_Readers = dict[str, Callable[[str], object]]
+_SHARE_FIELDS: _Readers = {"displayName": str, "comment": str, "exempt": lines_of}
+_SCHEMA_FIELDS: _Readers = {"discover": lines_of, "exclude": lines_of}
 
 
 @pages.add("/shares")
@@ -35,7 +39,8 @@ async def share(visit: ConsoleVisit) -> web.Response:
         "share",
         share=found,
         page=await views.tables(visit.query(Listing), name),
-        others=holders_in_the_config(visit.state, name.lower()),
+        others=visit.state.holders_of(name).in_the_config(),
+        schemas=views.schemas(name, _SCHEMAS_SHOWN).items,
     )
 
 
@@ -44,7 +49,7 @@ async def edit_share(visit: ConsoleVisit) -> web.Response:
     current = visit.views.share(visit["name"], whole=False) if visit["name"] else None
     visit.require_changeable(current)
     values = current.settings if current else {}
-    before = {key: values.get(key, "") for key in _FIELDS}
+    before = {key: text_of(values.get(key)) for key in _SHARE_FIELDS} | defaults_fields(values)
     name = current.name if current else visit.form["name"].strip()
 
     async def show(status: int) -> web.Response:
@@ -54,12 +59,50 @@ async def edit_share(visit: ConsoleVisit) -> web.Response:
     if visit.request.method != "POST":
         visit.form.fields["etag"] = current.etag if current else ""
         return await show(200)
-    changed = with_changes(values, before, visit.form, _FIELDS)
+
+    def edit(change: Change) -> None:
+        changed = with_defaults(with_changes(values, before, visit.form, _SHARE_FIELDS), visit.form)
+        edits.put_share(change, name, changed, visit.precondition)
+
     return await visit.submit(
-        lambda change: edits.put_share(change, name, changed, visit.precondition),
-        show,
-        lambda: visit.redirect("share", name=name, done="saved"),
-        current=current,
+        edit, show, lambda: visit.redirect("share", name=name, done="saved"), current=current
+    )
+
+
+@pages.add("/edit-schema", "GET", "POST")
+async def edit_schema(visit: ConsoleVisit) -> web.Response:
+    share, form = visit.views.share(visit["share"], whole=False), visit.form
+    visit.require_changeable(share)
+    current = visit.views.schema(share.name, visit["name"], whole=False) if visit["name"] else None
+    values = current.settings if current else {}
+    before = {key: text_of(values.get(key)) for key in _SCHEMA_FIELDS} | defaults_fields(values)
+    name = current.name if current else form["name"].strip()
+
+    async def show(status: int) -> web.Response:
+        return visit.render("edit_schema", status, share=share, schema=current)
+
+    def edit(change: Change) -> None:
+        changed = with_defaults(with_changes(values, before, form, _SCHEMA_FIELDS), form)
+        edits.put_schema(change, share.name, name, changed, visit.precondition)
+
+    form.start_from(before)
+    if visit.request.method != "POST":
+        form.fields["etag"] = current.etag if current else ""
+        return await show(200)
+    return await visit.submit(
+        edit, show, lambda: visit.redirect("share", name=share.name, done="saved"), current=current
+    )
+
+
+@pages.add("/delete-schema", "GET", "POST")
+async def delete_schema(visit: ConsoleVisit) -> web.Response:
+    share, name = visit["share"], visit["name"]
+    return await visit.act(
+        lambda change: edits.delete_schema(change, share, name),
+        title=f"Delete the schema {share}.{name}?",
+        verb="Delete schema",
+        back=link("share", name=share),
+        done=lambda: visit.redirect("share", name=share, done="deleted"),
     )
 
 

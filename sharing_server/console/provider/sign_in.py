@@ -44,10 +44,7 @@ async def sign_in(visit: ConsoleVisit) -> web.Response:
 
 @pages.add("/sign-out", "POST")
 async def sign_out(visit: ConsoleVisit) -> web.Response:
-    """Ends the session itself, so that a copy of its cookie opens nothing either."""
-    visit.set_cookie("session", "")
-    await _use_up(visit, visit.session_id)
-    return visit.redirect("sign-in")
+    return await visit.sign_out(f"admin:{visit.call.admin.name}")
 
 
 @pages.add("/oidc-start", needs_session=False)
@@ -82,13 +79,13 @@ async def oidc_return(visit: ConsoleVisit) -> web.Response:
 
 async def _use_link(visit: ConsoleVisit) -> Admin:
     found = open_admin(visit.state.keyring, visit.state.admins, LINK, visit["link"])
-    if found and await _use_up(visit, found[1]):
+    if found and await _use_up(visit, found[1]["id"]):
         return found[0]
     raise Gone("This link has been used, or has expired. Sign in with an admin token.")
 
 
 async def _use_up(visit: ConsoleVisit, id: str) -> bool:
-    """False if the link or session of this id had been used up before."""
+    """False if the link of this id had been used up before."""
     database = visit.administration.database
 
     def use() -> bool:

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from sharing_server.access.shares import SharedTable
-from sharing_server.admin.edits.shares import delete_table
+from sharing_server.admin.edits.shares import delete_table, exclude_table
 from sharing_server.admin.lookup import name_parts
 from sharing_server.admin.views.paging import Listing, Paging
 from sharing_server.admin.views.table_facts import list_commits, table_facts
@@ -43,8 +43,9 @@ async def commits(visit: ConsoleVisit) -> web.Response:
 @pages.add("/remove-table", "GET", "POST")
 async def remove_table(visit: ConsoleVisit) -> web.Response:
     shared = await named_table(visit)
+    end = exclude_table if visit.views.view_of(shared).discovered else delete_table
     return await visit.act(
-        lambda change: delete_table(change, *shared.names),
+        lambda change: end(change, *shared.names),
         title=f"Stop sharing {shared}?",
         verb="Stop sharing",
         back=link("table", name=shared),

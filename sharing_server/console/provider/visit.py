@@ -1,29 +1,42 @@
 """A request for a page of the console, and how a form there becomes a change."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from aiohttp import web
 
 from sharing_server.access.admin_sessions import SESSION, open_admin
 from sharing_server.access.admins import Admin
-from sharing_server.admin.administration import Administration, Edit
-from sharing_server.admin.edits.impact import Consequence, impact_of
+from sharing_server.access.sessions import Session
+from sharing_server.admin.administration import Administration
+from sharing_server.admin.consequences.consequence import Consequence
+from sharing_server.admin.edits.outcome import Edit
 from sharing_server.admin.etags import IF_NEW, Precondition, etag_of
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.admin.views.view import View
 from sharing_server.api.admin.app import for_admins
-from sharing_server.api.admin.operations import Call
+from sharing_server.api.admin.calls import Call
 from sharing_server.api.bodies import LARGEST_BODY_BYTES
 from sharing_server.api.context import administration_of, event_of
 from sharing_server.console.visit import SignInNeeded, Visit
-from sharing_server.database.connection import DatabaseUnavailable
-from sharing_server.database.used_ids import is_used
 from sharing_server.errors import Conflict, PreconditionFailed, SharingError
 
 Show = Callable[[int], Awaitable[web.Response]]
 """Renders a form under some status."""
+
+
+class _Unconfirmed(Exception):
+    """A change has consequences that the admin has not been shown."""
+
+    def __init__(self, consequences: Sequence[Consequence]) -> None:
+        self.consequences = consequences
+        # Of very many recipients, each process may name others.
+        self.digest = etag_of(
+            [
+                (each.text, each.recipient_count, each.recipient_count < 100 and each.recipients)
+                for each in consequences
+            ]
+        )
 
 
 class ConsoleVisit(Visit):
@@ -31,7 +44,6 @@ class ConsoleVisit(Visit):
 
     site = "console"
     admin: Admin | None = None
-    session_id = ""
     rival: View | None = None
     """The object as another admin has just left it, if that kept a form from being saved."""
 
@@ -72,20 +84,14 @@ class ConsoleVisit(Visit):
 
     async def enter(self, *, needs_session: bool) -> None:
         found = open_admin(self.state.keyring, self.state.admins, SESSION, self.cookie("session"))
-        if found and not await self._was_signed_out(found[1]):
-            self.admin, self.session_id = found
-            event_of(self.request).is_admitted = True
-        if needs_session:
-            if not self.admin:
-                raise SignInNeeded
+        if found:
+            admin, session = found[0], Session(*found[1]["session"])
             await self.administration.current_state()
-
-    async def _was_signed_out(self, id: str) -> bool:
-        """False while the database is away: pages must then still show, and can change nothing."""
-        with suppress(DatabaseUnavailable):
-            if self.administration.is_in_touch:
-                return await self.administration.database.query(lambda db: is_used(db, id))
-        return False
+            if not session.is_ended(f"admin:{admin.name}", self.state.revision.ledger):
+                self.admin, self.session = admin, session
+                event_of(self.request).is_admitted = True
+        if needs_session and not self.admin:
+            raise SignInNeeded
 
     def explained(self, failure: Exception) -> tuple[str, int]:
         error, status = for_admins(self.request, failure)
@@ -105,9 +111,9 @@ class ConsoleVisit(Visit):
         if self.form.fields.pop("back", ""):
             return await show(200)
         try:
-            if question := await self.confirmation(edit):
-                return question
-            await self.call.apply(edit)
+            await self._apply(edit, self.form.fields.pop("confirmed", ""))
+        except _Unconfirmed as question:
+            return self.render("confirm", impact=question.consequences, digest=question.digest)
         except SharingError as error:
             self.form.refuse(error, aliases)
             if isinstance(error, PreconditionFailed) and current:
@@ -120,23 +126,6 @@ class ConsoleVisit(Visit):
             return await show(self.explained(error)[1])
         return done()
 
-    async def confirmation(self, edit: Edit[object]) -> web.Response | None:
-        """A page that says whom an edit affects, unless nobody or this form has confirmed that."""
-        confirmed, (impact, digest) = self.form.fields.pop("confirmed", ""), await self.impact(edit)
-        return (
-            self.render("confirm", impact=impact, digest=digest)
-            if impact and digest != confirmed
-            else None
-        )
-
-    async def impact(self, edit: Edit[object]) -> tuple[list[Consequence], str]:
-        """With a digest, so that a confirmation holds only for what was shown."""
-        before = self.state
-        impact = await asyncio.to_thread(
-            lambda: impact_of(before, self.administration.rehearse(edit))
-        )
-        return impact, etag_of(impact)
-
     async def act(
         self,
         edit: Edit[object],
@@ -148,8 +137,27 @@ class ConsoleVisit(Visit):
     ) -> web.Response:
         """For an edit without fields. A GET asks, with the consequences, and a POST makes it."""
         self.require_changeable()
-        impact, digest = await self.impact(edit)
-        if self.form["confirmed"] == digest:
-            await self.call.apply(edit)
-            return done()
-        return self.render("act", title=title, verb=verb, back=back, impact=impact, digest=digest)
+        try:
+            if self.request.method != "POST":
+                outcome = await asyncio.to_thread(self.administration.rehearse, edit)
+                raise _Unconfirmed(outcome.consequences)
+            await self._apply(edit, self.form["confirmed"], always_asks=True)
+        except _Unconfirmed as question:
+            impact, digest = question.consequences, question.digest
+            return self.render(
+                "act", title=title, verb=verb, back=back, impact=impact, digest=digest
+            )
+        return done()
+
+    async def _apply(
+        self, edit: Edit[object], confirmed: str, *, always_asks: bool = False
+    ) -> None:
+        """Stores an edit if its consequences, as its own transaction finds them, were confirmed."""
+
+        def review(consequences: Sequence[Consequence]) -> None:
+            is_only_a_grant = all((c.kind, c.key) == ("begun", "shares") for c in consequences)
+            question = _Unconfirmed(consequences)
+            if (always_asks or not is_only_a_grant) and question.digest != confirmed:
+                raise question
+
+        await self.administration.change(self.call.admin.name, edit, review)

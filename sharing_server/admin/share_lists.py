@@ -1,21 +1,12 @@
-"""Changes the keys of a recipient, alike for its file and for its row in the database."""
+"""Checks and changes the list of a recipient's shares."""
 
-from collections.abc import Mapping, MutableMapping, Sequence
-from datetime import timedelta
-from typing import Any
-from uuid import uuid4
+from collections.abc import Sequence
 
-from sharing_server.admin.credentials import Credential, now
-from sharing_server.config.recipients import RECIPIENT_VERSION, TokenSettings, utc_text
 from sharing_server.config.settings import Settings
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError
 
 _MOST_NAMES_SHOWN = 20
-
-
-def new_document(keys: Mapping[str, Any]) -> dict[str, Any]:
-    return {"version": str(RECIPIENT_VERSION), "id": str(uuid4()), **keys}
 
 
 def existing_shares(settings: Settings, revision: Revision, names: Sequence[str]) -> list[str]:
@@ -43,20 +34,3 @@ def without_shares(name: str, held: Sequence[str], shares: Sequence[str]) -> lis
     if unknown := unwanted.difference(map(str.lower, held)):
         raise ConfigError(f"{name} has no share {min(unknown)}; it has: {', '.join(held)}")
     return [share for share in held if share.lower() not in unwanted]
-
-
-def replace_secrets(
-    document: MutableMapping[str, Any],
-    old: Sequence[TokenSettings],
-    credential: Credential,
-    grace: timedelta,
-) -> None:
-    """Adds a secret, and has the old ones end after the grace."""
-    grace_ends, kept = now() + grace, []
-    for token, entry in zip(old, document.get("tokens") or (), strict=True):
-        if (until := min(token.expires or grace_ends, grace_ends)) > now():
-            entry["expires"] = utc_text(until)
-            kept.append(entry)
-    document["tokens"] = [*kept, credential.entry()]
-    if not grace:
-        document["id"] = str(uuid4())  # Ends what the old secrets have been used to get.

@@ -1,0 +1,61 @@
+"""A table as one state offers it, with the layers of keys that its policy is made of."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pydantic.alias_generators import to_camel
+
+from sharing_server.access.shares import Schema, Share, discovered_name, is_excluded
+from sharing_server.admin.consequences.scope import Place
+from sharing_server.catalogs.discovery import is_searched_from
+from sharing_server.config.table_options import TableOptions
+from sharing_server.policy.policy import Policy
+from sharing_server.state import ServerState
+from sharing_server.storage.location import Location
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A listed table, a discovered one, or the tables that a share or a schema may get later."""
+
+    name: str
+    """Its full name."""
+    location: Location | None
+    """None where it stands for many tables."""
+    options: TableOptions
+    layers: dict[Place, TableOptions]
+    """The keys as they are written: its share's defaults, its schema's, and its own."""
+    mask_key: str = ""
+
+    @property
+    def fingerprint(self) -> str:
+        """It changes when the table id does that recipients are told."""
+        properties = {name: [f"${name}"] for name in self.options.properties_used}
+        return Policy.bind(self.options, properties, self.mask_key.encode() or b"none").fingerprint
+
+
+def offer_of(share: Share, schema: Schema, name: str, location: Location | None = None) -> Offer:
+    """The listed table of a name, or else what one that is discovered under it would get."""
+    table, place = schema.listed.get(name.lower()), (share.name.lower(), schema.name.lower())
+    layers = {place[:1]: share.settings.table_defaults, place: schema.settings.table_defaults}
+    if table:
+        layers[*place, name.lower()] = table
+        name, location = table.name, Location.parse(table.location)
+    full_name = f"{share.name}.{schema.name}.{name}"
+    return Offer(full_name, location, schema.options_of(table or name), layers, share.mask_key)
+
+
+def discovered_at(state: ServerState, location: Location) -> Iterator[Offer]:
+    """The offers that schemas with `discover` make of a table, as far as names can tell."""
+    for share, schema in state.shares.discovering:
+        for root in (Location.parse(text).resolved() for text in schema.settings.discover):
+            if not is_searched_from(root, location) or is_excluded(schema.settings, location, root):
+                continue
+            name = discovered_name(location, root)
+            if name.lower() not in schema.listed and not state.shares.reserved.has(location):
+                yield offer_of(share, schema, name, location)
+
+
+def keys_written_in(options: TableOptions) -> set[str]:
+    keys = {to_camel(name) for name in options.model_fields_set}
+    return keys | {"historyShared"} if "cdfEnabled" in keys else keys

@@ -1,0 +1,206 @@
+"""Compares one share in two states."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from sharing_server.access.shares import Schema, Share
+from sharing_server.admin.consequences.consequence import Effect
+from sharing_server.admin.consequences.offers import Offer, discovered_at, keys_written_in, offer_of
+from sharing_server.admin.consequences.options import endings, lifts
+from sharing_server.admin.consequences.scope import Place, Scope
+from sharing_server.config.shares import ANY_TABLE
+from sharing_server.state import ServerState
+
+
+class ShareEffect(NamedTuple):
+    """An effect on all who hold a share."""
+
+    share: str
+    subject: str
+    effect: Effect
+
+
+class ShareComparison:
+    """Finds what a change does to those who hold one share, or discover its tables elsewhere."""
+
+    def __init__(self, before: ServerState, after: ServerState, scope: Scope, name: str) -> None:
+        self._before, self._scope, self._name = before, scope, name
+        self._old, self._new = before.shares.get(name), after.shares.get(name)
+
+    def effects(self, places: set[Place]) -> Iterator[ShareEffect]:
+        """`places` are the schemas and tables that may differ by keys of their own."""
+        old, new = self._old, self._new
+        if new is None:
+            if old:
+                yield self._on(old.name, Effect("ended", "shares", "access to this share ends"))
+            return
+        if old:
+            yield from self._defaults(old, new)
+        schemas = {place[0] for place in places if len(place) == 1}
+        if old and _binding_keys(old) != _binding_keys(new):
+            schemas |= {*old.schemas, *new.schemas}
+        tables = {(place[0], place[1]) for place in places if len(place) == 2}
+        for name in sorted(schemas):
+            earlier, later = old.schemas.get(name) if old else None, new.schemas.get(name)
+            yield from self._schema(earlier, later)
+            if old and earlier and later and self._has_other_defaults(earlier, later):
+                tables |= {(name, table) for table in later.listed}
+        yield from self._tables(sorted(tables))
+
+    def _defaults(self, old: Share, new: Share) -> Iterator[ShareEffect]:
+        first, second = (
+            Offer(share.name, None, defaults, {(self._name,): defaults})
+            for share, defaults in ((each, each.settings.table_defaults) for each in (old, new))
+        )
+        for effect in self._lifts(first, second):
+            yield self._on(new.name, effect, "in schemas that are added later, ")
+
+    def _schema(self, earlier: Schema | None, later: Schema | None) -> Iterator[ShareEffect]:
+        old, new = self._old, self._new
+        assert new
+        had, has = ({*each.settings.discover} if each else set() for each in (earlier, later))
+        if old and earlier:
+            for place in sorted(had - has):
+                ended = Effect("ended", "discover", f"the tables in {place} are no longer shared")
+                yield self._on(f"{old.name}.{earlier.name}", ended)
+        if later is None:
+            return
+        anything = offer_of(new, later, ANY_TABLE)
+        for place in sorted(has - had):
+            yield self._begun(anything, f"the tables in {place}", "discover")
+        if not (old and earlier):
+            return
+        if had & has:
+            yield from self._exclusions(earlier, later, f"{new.name}.{later.name}")
+            for name in sorted(
+                {ANY_TABLE, *self._exempt_in(later)} - {*earlier.listed, *later.listed}
+            ):
+                yield from self._changed(offer_of(old, earlier, name), offer_of(new, later, name))
+        else:
+            for effect in self._lifts(offer_of(old, earlier, ANY_TABLE), anything):
+                yield self._on(
+                    f"{new.name}.{later.name}", effect, "in tables that are added later, "
+                )
+
+    def _exclusions(self, earlier: Schema, later: Schema, subject: str) -> Iterator[ShareEffect]:
+        had, has = ({p.lower() for p in each.settings.exclude} for each in (earlier, later))
+        is_named = "exclude" in later.settings.model_fields_set or (
+            ((self._name, later.name.lower()), "exclude") in self._scope.removed_by_name
+        )
+        for pattern in sorted(had - has):
+            text = f"the tables that {pattern} excluded are discovered"
+            yield self._on(subject, Effect("lifted", "exclude", text, not is_named))
+        for pattern in sorted(has - had):
+            text = f"the discovered tables that {pattern} excludes are no longer shared"
+            yield self._on(subject, Effect("ended", "exclude", text))
+
+    def _tables(self, names: list[tuple[str, str]]) -> Iterator[ShareEffect]:
+        pairs = [(_listed(self._old, *name), _listed(self._new, *name)) for name in names]
+        left = [old for old, new in pairs if old and (not new or new.location != old.location)]
+        gone = {offer.location: offer for offer in left}
+        for old, new in pairs:
+            if new and (not old or new.location != old.location):
+                yield from self._arrived(old, new, gone.get(new.location))
+            elif old and new:
+                yield from self._changed(old, new)
+            elif old:
+                yield self._on(old.name, Effect("ended", "tables", "access to this table ends"))
+
+    def _arrived(self, old: Offer | None, new: Offer, gone: Offer | None) -> Iterator[ShareEffect]:
+        """For a name that is new, or has moved. `gone` had its location until this change."""
+        assert new.location
+        forerunners = [gone] if gone else []
+        for found in discovered_at(self._before, new.location):
+            if found.name.lower() == new.name.lower():
+                old = old or found
+                continue
+            share = found.name.rsplit(".", 2)[0].lower()
+            forerunners += [found] * (share == self._name)
+            text = f"{found.name}: it is no longer discovered, as {new.name} lists its location."
+            yield ShareEffect(share, found.name, Effect("ended", "discover", text))
+        if old:
+            yield from self._changed(old, new)
+        if old is None or old.location != new.location:
+            yield self._begun(
+                new, f"the table at {new.location}" if old else "this table", "tables"
+            )
+            for forerunner in forerunners[:1]:
+                for effect in self._lifts(forerunner, new):
+                    yield self._on(
+                        new.name, effect, f"unlike {forerunner.name}, which it replaces, "
+                    )
+
+    def _changed(self, old: Offer, new: Offer) -> Iterator[ShareEffect]:
+        for effect in (*self._lifts(old, new), *endings(old.options, new.options)):
+            yield self._on(new.name, effect)
+        has_streams = old.options.shares_history and new.options.shares_history
+        if has_streams and (old.location, old.fingerprint) != (new.location, new.fingerprint):
+            text = "its streams must start again from a snapshot"
+            yield self._on(new.name, Effect("restarted", "id", text))
+
+    def _begun(self, offer: Offer, what: str, key: str) -> ShareEffect:
+        assert self._new
+        _, schema, table = offer.name.rsplit(".", 2)
+        is_restored = self._scope.way == "restore"
+        if is_restored and self._old and offer.location in self._before.shares.reserved.unlisted:
+            text = "it was unlisted, and is shared again"
+            return self._on(offer.name, Effect("lifted", "tables", text, needs_widen=True))
+        if (
+            not offer.options.properties_used
+            and not (is_restored and self._old is None)
+            and not self._new.settings.exempts(schema, table)
+            and self._has_tenants
+        ):
+            text = (
+                f"every recipient gets the same rows of {what}, while other tables of this share "
+                f"have a ${{recipient.…}} filter. Give it one, or put {schema}.{table} under the "
+                "share's exempt"
+            )
+            return self._on(offer.name, Effect("lifted", "rowFilter", text, needs_widen=True))
+        part = "part of" if offer.fingerprint else "all rows and columns of"
+        return self._on(offer.name, Effect("begun", key, f"access to {part} {what} begins"))
+
+    def _lifts(self, old: Offer, new: Offer) -> Iterator[Effect]:
+        for effect in lifts(old.options, new.options):
+            yield effect._replace(needs_widen=not self._names(effect.key, old, new))
+
+    def _names(self, key: str, old: Offer, new: Offer) -> bool:
+        """Whether a change means a lift: no layer has lost the key without saying so."""
+        later_layers = [*new.layers.values()]
+        for depth, (place, layer) in enumerate(old.layers.items()):
+            is_kept = depth < len(later_layers) and key in keys_written_in(later_layers[depth])
+            is_removed = not self._scope.removed_by_name.isdisjoint({(place, key), (place, "*")})
+            if key in keys_written_in(layer) and not (is_kept or is_removed):
+                return False
+        return True
+
+    def _has_other_defaults(self, earlier: Schema, later: Schema) -> bool:
+        assert self._old and self._new
+        return _binding_keys(self._old) != _binding_keys(self._new) or (
+            earlier.settings.table_defaults.as_values() != later.settings.table_defaults.as_values()
+        )
+
+    def _exempt_in(self, schema: Schema) -> set[str]:
+        """The tables of a schema that are exempt in either state."""
+        shares, prefix = filter(None, (self._old, self._new)), f"{schema.name.lower()}."
+        entries = (entry.lower() for share in shares for entry in share.settings.exempt)
+        return {entry.removeprefix(prefix) for entry in entries if entry.startswith(prefix)}
+
+    @cached_property
+    def _has_tenants(self) -> bool:
+        return any(share.properties_used for share in filter(None, (self._old, self._new)))
+
+    def _on(self, subject: str, effect: Effect, lead: str = "") -> ShareEffect:
+        text = f"{subject}: {lead}{effect.text}."
+        return ShareEffect(self._name, subject, effect._replace(text=text))
+
+
+def _listed(share: Share | None, schema: str, table: str) -> Offer | None:
+    if share and (found := share.schemas.get(schema)) and table in found.listed:
+        return offer_of(share, found, table)
+    return None
+
+
+def _binding_keys(share: Share) -> tuple[object, ...]:
+    return share.settings.table_defaults.as_values(), share.settings.exempt

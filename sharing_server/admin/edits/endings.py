@@ -1,0 +1,185 @@
+"""Writes to the ledger what a change ends, so that no later file, import or restore undoes it."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from sharing_server.access.shares import Share
+from sharing_server.admin.consequences.scope import Place
+from sharing_server.admin.credentials import now
+from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.namesakes import is_same_recipient
+from sharing_server.config.recipients import (
+    DEFAULT,
+    RecipientSettings,
+    TokenSettings,
+    token_id,
+    utc_text,
+)
+from sharing_server.config.settings import Settings
+from sharing_server.config.shares import ShareSettings
+from sharing_server.database.invitations import withdraw_invitations
+from sharing_server.database.ledger import (
+    ENDED_SECRETS,
+    RECIPIENTS,
+    SEEN_SHARES,
+    UNLISTED,
+    Entry,
+    RecipientRecord,
+    ended_grants,
+    void_grants,
+)
+from sharing_server.state import ServerState
+from sharing_server.storage.location import Location
+
+
+def record_endings(change: Change) -> None:
+    for name, places in change.scope.by_share().items():
+        old, new = change.before.shares.get(name), change.state.shares.get(name)
+        if old:
+            change.record(*_unlisted(old, new, places))
+        if old and not new:
+            _void_grants(change, name, old.digest)
+        if new and not old:
+            _begin_share(change, new)
+    for name in sorted(change.scope.recipients):
+        _record_recipient(change, name)
+    if change.scope.has_config:
+        had, has = _grants_in(change.before.settings), _grants_in(change.state.settings)
+        change.record(*(Entry(void_grants(share), holder, None) for holder, share in had ^ has))
+
+
+def _unlisted(old: Share, new: Share | None, places: Iterable[Place]) -> Iterable[Entry]:
+    def location_in(share: Share | None, schema: str, table: str) -> str | None:
+        listed = share.schemas[schema].listed if share and schema in share.schemas else {}
+        return listed[table].location if table in listed else None
+
+    for place in (place for place in places if len(place) == 2):
+        if (location := location_in(old, *place)) and location != location_in(new, *place):
+            name = ".".join((old.name, *place))
+            yield Entry(UNLISTED, str(Location.parse(location).resolved()), name)
+
+
+def _void_grants(change: Change, share: str, digest: str) -> None:
+    """For a deleted share that files or the database still name. A namesake is not theirs."""
+    holders = {*change.before.recipients.naming(share)} & {*change.state.recipients.naming(share)}
+    holders |= {holder for holder, name in _grants_in(change.before.settings) if name == share}
+    for name, record in change.ledger.section(RECIPIENTS).items():  # Also files that are missing.
+        if share in map(str.lower, (record["settings"] or {}).get("shares", ())):
+            holders.add(name)
+    holders -= change.before.shares.void_holders(share)
+    change.record(*(Entry(void_grants(share), holder, digest) for holder in holders))
+
+
+def _begin_share(change: Change, share: Share) -> None:
+    name = share.name.lower()
+    if share.stored and (seen := change.ledger.get(SEEN_SHARES, name)):
+        # The config has lost a share of this name, and no server has noticed yet.
+        _void_grants(change, name, ShareSettings.from_stored(seen).digest)
+    void = change.ledger.section(void_grants(name))
+    # The API fills a share step by step, so that one that is empty proves nothing.
+    has_tables = any(each.listed or each.settings.discover for each in share.schemas.values())
+    if void and (has_tables or not share.stored):
+        returned = (holder for holder, digest in void.items() if digest == share.digest)
+        change.record(*(Entry(void_grants(name), holder, None) for holder in returned))
+
+
+def _record_recipient(change: Change, name: str) -> None:
+    record, old = change.ledger.record_of(name), change.before.recipients.get(name)
+    seen = RecipientSettings.from_stored(record.settings) if record.settings else None
+    last, new = _as_written(change.before, name) or seen, _as_written(change.state, name)
+    is_meant = change.scope.way in ("request", "import")
+    if new is None:
+        if last and is_meant:
+            _end_all(change, name, old or last)
+        if last:
+            is_removed = is_meant or record.is_removed
+            _save(
+                change, name, RecipientRecord(record.generation, last.as_values(), True, is_removed)
+            )
+        return
+
+    generation = record.generation
+    if last and not is_same_recipient(change, last, new, was_gone=old is None):
+        _end_issued_secrets(change, name)
+        if old and is_meant:
+            _end_all(change, name, old)
+        generation, last, old = generation + 1, None, None
+    _record_grants(change, name, last, new)
+    if old:
+        _record_secrets(change, old.tokens, change.state.recipients[name].tokens)
+        if old.id != new.id:
+            _withdraw_invitations(change, name)
+    is_stored = name in change.revision.recipients
+    _save(change, name, RecipientRecord(generation, None if is_stored else new.as_values()))
+
+
+def _record_grants(
+    change: Change, name: str, last: RecipientSettings | None, new: RecipientSettings
+) -> None:
+    had, has = (
+        {share.lower() for share in each} for each in (last.shares if last else (), new.shares)
+    )
+    if change.scope.way != "restore":
+        change.record(*(Entry(void_grants(share), name, None) for share in had ^ has))
+    if change.scope.way in ("request", "import"):
+        lost = (share for share in had - has if share in change.state.shares)
+        change.record(*(Entry(ended_grants(share), name, "") for share in lost))
+
+
+def _record_secrets(
+    change: Change, old: Sequence[TokenSettings], new: Sequence[TokenSettings]
+) -> None:
+    """Of edits by hand only a rotation counts, so that a rolled-back file ends nothing for good."""
+    ends, known = {token.sha256: token.expires for token in new}, {token.sha256 for token in old}
+    fresh = [t for t in new if t.sha256 not in known and not change.ledger.end_of_secret(t.sha256)]
+    for token in old:
+        end = ends.get(token.sha256, now())
+        is_replaced = any(
+            not (t.created and token.created) or t.created >= token.created for t in fresh
+        )
+        if end and (change.scope.way != "files" or is_replaced):
+            _end_secret(change, token, end)
+
+
+def _end_all(change: Change, name: str, recipient: RecipientSettings) -> None:
+    for token in recipient.tokens:
+        _end_secret(change, token, now())
+    _end_issued_secrets(change, name)
+    _withdraw_invitations(change, name)
+
+
+def _end_issued_secrets(change: Change, name: str) -> None:
+    if issued := change.revision.secrets.get(name):
+        for token in issued.tokens:
+            _end_secret(change, token, now())
+        change.store("secrets", (name,), issued.as_values(), None)
+
+
+def _end_secret(change: Change, token: TokenSettings, end: datetime) -> None:
+    earlier = (token.expires, change.ledger.end_of_secret(token.sha256))
+    if all(end < moment for moment in earlier if moment):
+        change.record(Entry(ENDED_SECRETS, token_id(token.sha256), utc_text(end)))
+
+
+def _withdraw_invitations(change: Change, name: str) -> None:
+    if change.has_connection:
+        withdraw_invitations(change.connection, change.ledger.label_of(name), utc_text(now()))
+
+
+def _save(change: Change, name: str, record: RecipientRecord) -> None:
+    change.record(
+        Entry(RECIPIENTS, name, None if record == RecipientRecord() else record._asdict())
+    )
+
+
+def _as_written(state: ServerState, name: str) -> RecipientSettings | None:
+    """A recipient without the secrets that the database has issued to its file."""
+    stored = state.revision.recipients.get(name)
+    return stored.settings if stored else state.recipients.files.get(name)
+
+
+def _grants_in(settings: Settings) -> set[tuple[str, str]]:
+    """Each holder that the config itself has, with each share that it names."""
+    holders = {issuer.holder: issuer.shares for issuer in settings.oidc}
+    holders[DEFAULT] = (settings.authorization and settings.authorization.shares) or ()
+    return {(holder, share.lower()) for holder, shares in holders.items() for share in shares}

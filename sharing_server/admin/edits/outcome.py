@@ -1,0 +1,72 @@
+"""Finishes a change: records what it ends, finds its consequences, and has them reviewed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from sharing_server.admin.consequences.compare import consequences_of
+from sharing_server.admin.consequences.consequence import Consequence, WouldWiden
+from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.endings import record_endings
+from sharing_server.admin.plain_values import plain
+from sharing_server.database.trail import TrailEntry
+from sharing_server.state import ServerState
+
+T = TypeVar("T")
+Edit = Callable[[Change], T]
+Review = Callable[[Sequence[Consequence]], None]
+"""Raises to keep a change from being stored."""
+
+_ABOUT_A_RECIPIENT = ("recipient", "secrets", "invitation")
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    """What an edit gave, and what it did or would do."""
+
+    result: T
+    consequences: list[Consequence]
+    state: ServerState
+    """The one that it leads to."""
+
+    @property
+    def needs_widen(self) -> bool:
+        return any(each.needs_widen for each in self.consequences)
+
+
+def refusing_to_widen(remedy: str = "") -> Review:
+    """The review that refuses a change which opens what it does not name."""
+
+    def review(consequences: Sequence[Consequence]) -> None:
+        if any(each.needs_widen for each in consequences):
+            raise WouldWiden(consequences, remedy)
+
+    return review
+
+
+def accept_all(consequences: Sequence[Consequence]) -> None:
+    """The review for a change that was asked to widen, or that files have made already."""
+
+
+def carry_out(change: Change, edit: Edit[T], review: Review) -> Outcome[T]:
+    """Runs an edit on a draft. Every way of changing access goes through here."""
+    result = edit(change)
+    record_endings(change)
+    consequences = consequences_of(change.before, change.state, change.scope)
+    review(consequences)
+    _add_to_trail(change.trail, consequences)
+    return Outcome(result, consequences, change.state)
+
+
+def _add_to_trail(trail: Sequence[TrailEntry], consequences: Sequence[Consequence]) -> None:
+    """Gives each consequence to the entry for its subject, or else for what holds that."""
+    entries = {
+        (entry.action.startswith(_ABOUT_A_RECIPIENT), entry.subject.lower()): entry
+        for entry in reversed(trail)
+    }
+    for consequence in consequences if trail else ():
+        subject = consequence.subject.lower()
+        holders = (subject.rsplit(".", depth)[0] for depth in range(3))
+        keys = [(consequence.about == "recipient", name) for name in holders]
+        entry = next((entries[key] for key in keys if key in entries), trail[0])
+        entry.consequences.append(plain(consequence))

@@ -1,0 +1,84 @@
+"""Stores a change whole or not at all: in the database, or without it in stateDir. All block."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.outcome import Edit, Outcome, Review, carry_out
+from sharing_server.config.files import ConfigFiles
+from sharing_server.database.connection import Database
+from sharing_server.database.ledger import ENDED_SECRETS, Entry
+from sharing_server.database.ledger_file import LedgerFile
+from sharing_server.database.objects import latest_revision, store_revision
+from sharing_server.database.revision import Revision
+from sharing_server.database.trail import append_to_trail
+from sharing_server.state import ServerState
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Transactions:
+    """The two places that a change can be stored in."""
+
+    files: ConfigFiles
+    database: Database
+    ledger_file: LedgerFile
+
+    def latest(self, known: Revision) -> Revision:
+        """Reads stateDir first, since entries move from there to the database."""
+        known = self.with_local_entries(known)
+        with self.database.reading() as connection:
+            return latest_revision(connection, known)
+
+    def with_local_entries(self, known: Revision) -> Revision:
+        return known.with_local_entries(*self.ledger_file.read())
+
+    def in_database(
+        self, state: ServerState, actor: str, edit: Edit[T], review: Review, *, is_dry: bool = False
+    ) -> Outcome[T]:
+        """Runs an edit on the latest revision. It takes stateDir's entries along."""
+        with self.database.writing() as connection:
+            latest = latest_revision(connection, self.with_local_entries(state.revision))
+            local = latest.ledger.local_entries()
+            carried = [entry for entry in local if _is_news(latest, entry)]
+            if local:
+                ledger = latest.ledger.with_local(latest.ledger.local_number, ())
+                latest = replace(latest, ledger=ledger).with_entries(carried)
+            change = Change(state.with_revision(latest), self.files, actor, connection)
+            change.entries.update({entry[:2]: entry for entry in carried})
+            outcome = carry_out(change, edit, review)
+            if is_dry:
+                connection.rollback()
+                return outcome
+            append_to_trail(connection, change.trail)
+            stored = store_revision(
+                connection, change.revision, change.rows.values(), change.entries.values()
+            )
+            change.take_last_steps()
+        if local:
+            with self.ledger_file.locked():
+                self.ledger_file.discard(local)
+        return replace(outcome, state=outcome.state.with_revision(stored))
+
+    def in_state_dir(
+        self, state: ServerState, actor: str, edit: Edit[T], review: Review
+    ) -> Outcome[T]:
+        """Stores only an edit's files and what it ends. The trail and the rows are dropped."""
+        with self.ledger_file.locked():
+            latest = self.with_local_entries(state.revision)
+            change = Change(state.with_revision(latest), self.files, actor, None)
+            outcome = carry_out(change, edit, review)
+            change.take_last_steps()
+            if change.entries:
+                self.ledger_file.add(change.entries.values(), is_all=not self.database.is_in_use)
+            return replace(
+                outcome, state=outcome.state.with_revision(self.with_local_entries(latest))
+            )
+
+
+def _is_news(revision: Revision, entry: Entry) -> bool:
+    """False for a secret that the database ends sooner."""
+    stored = revision.ledger.stored.get(entry.section)
+    sooner = stored.get(entry.key) if stored and entry.section == ENDED_SECRETS else None
+    return sooner is None or bool(entry.value < sooner)

@@ -1,0 +1,173 @@
+"""Warns of policies and grants that cannot work, before a recipient is refused for them."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from itertools import islice
+
+from sharing_server.access.recipient import Recipient
+from sharing_server.access.shares import Schema, Share, SharedTable
+from sharing_server.admin.explain import missing_properties
+from sharing_server.admin.readers import SPARK
+from sharing_server.admin.views.table_facts import require_servable
+from sharing_server.config.shares import ANY_TABLE
+from sharing_server.errors import PolicyDoesNotFit, SharingError
+from sharing_server.scan.planner import shown_configuration
+from sharing_server.state import ServerState
+
+_PATIENCE_SECONDS = 3
+_AT_ONCE = 8
+_MOST_TABLES_OPENED = 100
+_MOST_LOOKED_AT = 1000
+"""Of a change's tables, and of their share's recipients. `check` looks at all."""
+_MOST_NAMED = 20
+
+
+def lacks_of(recipient: Recipient) -> Iterator[str]:
+    """Yields what a recipient cannot read, as far as that can be told without opening a table."""
+    for share in recipient.shares.values():
+        if not any(each.listed or each.settings.discover for each in share.schemas.values()):
+            yield f"The share {share.name} has no tables."
+        if missing_properties(share.properties_used, recipient):
+            found = (_lack(recipient, table) for table in _known_tables(share.schemas.values()))
+            yield from islice(filter(None, found), _MOST_NAMED)
+
+
+async def warnings_of_recipient(state: ServerState, name: str) -> list[str]:
+    """Also tries the recipient's properties on the columns that they are for, for a few seconds."""
+    if (recipient := state.authenticator.defined(name.lower())) is None:
+        return []
+    warnings = [*lacks_of(recipient)]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            shares = (share for share in recipient.shares.values() if share.properties_used)
+            tables = await _first_tables(s for share in shares for s in share.schemas.values())
+            for table in [t for t in tables if t.options.properties_used][:_MOST_TABLES_OPENED]:
+                try:
+                    grant = await recipient.grant(*table.names)
+                    await shown_configuration(state.granted_table(grant), SPARK)
+                except PolicyDoesNotFit as error:
+                    warnings.append(f"{recipient.name} cannot read {table}: {error.detail}.")
+                except SharingError:  # A table that does not open is for `check`.
+                    pass
+    return warnings
+
+
+async def warnings_of_schemas(state: ServerState, share: Share, *schemas: Schema) -> list[str]:
+    tables = [*islice(_known_tables(schemas), _MOST_LOOKED_AT)]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            tables += await _first_tables(each for each in schemas if each.settings.discover)
+    return [
+        *_needless_exemptions(share),
+        *await warnings_of_tables(state, [*dict.fromkeys(tables)]),
+    ]
+
+
+async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) -> list[str]:
+    """Says who lacks a property that they use, and tries their policies for a few seconds."""
+    warnings = [*_holders_lacks(state, tables, _MOST_LOOKED_AT)]
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def try_policy(table: SharedTable) -> None:
+        try:
+            async with slots:
+                await require_servable(state, table)
+        except PolicyDoesNotFit as error:
+            warnings.append(
+                f"Every recipient is refused {table}: {error.detail}.{_remedy(state, table)}"
+            )
+        except SharingError as error:
+            warnings.append(f"{table} does not open, so its policy was not tried: {error}")
+
+    named = [t for t in tables if t.options.names_columns and t.name != ANY_TABLE]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            await asyncio.gather(*map(try_policy, named[:_MOST_TABLES_OPENED]))
+    return sorted(warnings)
+
+
+def warnings_of_all(state: ServerState) -> Iterator[str]:
+    """Yields what `check` warns of in every share. Schemas that have searched say more."""
+    for share in state.shares.values():
+        tables = [*_known_tables(share.schemas.values())]
+        yield from _holders_lacks(state, tables, None)
+        yield from _needless_exemptions(share)
+        for table in tables if share.properties_used else ():
+            if not (table.options.properties_used or share.settings.exempts(*table.names[1:])):
+                yield (
+                    f"Every recipient gets the same rows of {table}, while other tables of its "
+                    "share have a ${recipient.…} filter. Give it one, or put "
+                    f"{table.schema}.{table.name} under the share's exempt."
+                )
+        for schema in share.schemas.values():
+            for location, name in schema.passed_by.items():
+                yield (
+                    f"{share.name}.{schema.name} does not discover {location}, as that was listed "
+                    f"as {name} and then unlisted. List it again to share it, or exclude it."
+                )
+
+
+def _holders_lacks(
+    state: ServerState, tables: Sequence[SharedTable], most: int | None
+) -> Iterator[str]:
+    users: dict[tuple[str, str], list[SharedTable]] = {}
+    for table in tables:
+        for name in sorted(table.options.properties_used):
+            users.setdefault((table.share, name), []).append(table)
+    for (share, name), using in users.items():
+        holders, known = state.holders_of(share), state.recipients
+        lacking = [h for h in islice(holders.recipients(), most) if not known.has_property(h, name)]
+        lacking += [holder for holder, has in holders.in_the_config().items() if name not in has]
+        if lacking:
+            yield f"{_some(lacking)} cannot read {_some(using)}, for lack of the property {name}."
+
+
+def _lack(recipient: Recipient, table: SharedTable) -> str | None:
+    used = table.options.properties_used
+    if not (lacking := missing_properties(used, recipient)):
+        return None
+    unused = recipient.properties.keys() - used
+    near = [match for name in sorted(used) for match in get_close_matches(name, unused, 1)]
+    hint = f' Is "{near[0]}" misspelt?' if near else ""
+    return f"{recipient.name} cannot read {table}: it lacks {lacking}.{hint}"
+
+
+def _needless_exemptions(share: Share) -> Iterator[str]:
+    for entry in share.settings.exempt:
+        schema_name, _, table = entry.lower().partition(".")
+        schema = share.schemas.get(schema_name)
+        if not (
+            schema and (table == ANY_TABLE or table in schema.listed or schema.settings.discover)
+        ):
+            yield f"The share {share.name} exempts {entry}, which it does not have."
+
+
+def _remedy(state: ServerState, table: SharedTable) -> str:
+    share = state.shares[table.share.lower()].settings
+    if not share.table_defaults.names_columns or share.exempts(table.schema, table.name):
+        return ""
+    name = f"{table.schema}.{table.name}"
+    return f" If the share's tableDefaults are not for it, put {name} under exempt."
+
+
+def _known_tables(schemas: Iterable[Schema]) -> Iterator[SharedTable]:
+    """Yields the listed tables, and one that stands for those that each schema discovers."""
+    for schema in schemas:
+        yield from filter(None, map(schema.known_table, schema.listed))
+        yield from filter(None, [schema.any_discovered()])
+
+
+async def _first_tables(schemas: Iterable[Schema]) -> list[SharedTable]:
+    tables: list[SharedTable] = []
+    for schema in schemas:
+        names = (await schema.table_names())[: _MOST_LOOKED_AT - len(tables)]
+        tables += filter(None, map(schema.known_table, names))
+    return tables
+
+
+def _some(items: Sequence[object]) -> str:
+    names = sorted(map(str, items))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
