@@ -72,7 +72,7 @@ class ServerState:
     def with_files(
         self, settings: Settings, recipients: Mapping[str, RecipientSettings]
     ) -> "ServerState":
-        """The same state but for who may read what, to compare with. It is not for serving."""
+        """The same state but for who may read what. Unlike `updated`, it changes nothing else."""
         shares = self.shares
         if settings is not self.settings:
             shares = Shares(settings, self.tables, self.revision)

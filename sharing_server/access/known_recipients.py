@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import copy
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from sharing_server.config.recipients import IssuedSecrets, RecipientSettings, TokenSettings
 from sharing_server.database.revision import Revision
 
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+_UNTIL_FILES_ARE_READ = timedelta(seconds=3)
 
 
 class KnownRecipients(Mapping[str, RecipientSettings]):
@@ -19,6 +20,8 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
 
     def __init__(self, files: Mapping[str, RecipientSettings], revision: Revision) -> None:
         self.files, self._revision = files, revision
+        self._ledger_of_files = revision.ledger
+        """The ledger as it was when the files were read."""
         self.file_owners: dict[str, set[str]] = defaultdict(set)
         """The files that have a secret, by its hash."""
         self._file_holders: dict[str, set[str]] = defaultdict(set)
@@ -58,14 +61,28 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
         )
 
     def __getitem__(self, name: str) -> RecipientSettings:
-        stored, ledger = self._revision.recipients.get(name), self._revision.ledger
+        stored = self._revision.recipients.get(name)
         settings = stored.settings if stored else self.files[name]
         issued = None if stored else self._revision.secrets.get(name)
         tokens = _all_tokens(settings, issued) if issued else settings.tokens
-        tokens = tuple(replaced_at(token, ledger.end_of_secret(token.sha256)) for token in tokens)
+        tokens = tuple(replaced_at(token, self._end_of(name, token.sha256)) for token in tokens)
         if tokens == settings.tokens:
             return settings
         return settings.model_copy(update={"tokens": tokens})
+
+    def _end_of(self, name: str, sha256: str) -> datetime | None:
+        """When the ledger ends a secret.
+
+        A command's rotation reaches the ledger before its file is read. The old secret then lasts
+        until the file brings the new one, or for a few seconds.
+        """
+        end = self._revision.ledger.end_of_secret(sha256)
+        is_in_file = (
+            name in self.file_owners.get(sha256, ()) and name not in self._revision.recipients
+        )
+        if end and is_in_file and end != self._ledger_of_files.end_of_secret(sha256):
+            return end + _UNTIL_FILES_ARE_READ
+        return end
 
     def __contains__(self, name: object) -> bool:
         return name in self.files or name in self._revision.recipients

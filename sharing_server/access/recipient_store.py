@@ -23,21 +23,21 @@ class RecipientStore:
     """The folder of recipient files."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.directory = folder
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".lock"):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.directory / ".lock"):
             yield
 
     def paths(self) -> dict[str, Path]:
-        return {path.stem.lower(): path for path in recipient_files(self.folder)}
+        return {path.stem.lower(): path for path in recipient_files(self.directory)}
 
     def path(self, name: str) -> Path:
         path = self.paths().get(recipient_name(name))
         if path is None:
-            raise ConfigError(f'there is no recipient "{name}" in {self.folder}')
+            raise ConfigError(f'there is no recipient "{name}" in {self.directory}')
         return path
 
     def read(self, name: str) -> RecipientSettings:
@@ -52,7 +52,7 @@ class RecipientStore:
         if after is None:
             self.remove(name)
         elif before is None:
-            self._write(self.folder / f"{recipient_name(name)}.yaml", _as_text(after))
+            self._write(self.directory / f"{recipient_name(name)}.yaml", _as_text(after))
         else:
             path = self.path(name)
             document = _yaml().load(path.read_bytes())

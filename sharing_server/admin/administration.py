@@ -108,6 +108,8 @@ class Administration:
             async with self._first_look:
                 if not self._has_looked_at_files:
                     await self._notice(self.state, None)
+                    state = self.state
+                    self._holder.state = state.with_files(state.settings, state.recipients.files)
                     self._has_looked_at_files = True
 
     async def current_state(self) -> ServerState:

@@ -46,7 +46,7 @@ class FileEditor:
 
     @classmethod
     def of_store(cls, store: RecipientStore) -> Self:
-        keys = {"version": CONFIG_VERSION, "recipientsDir": store.folder.absolute()}
+        keys = {"version": CONFIG_VERSION, "recipientsDir": store.directory.absolute()}
         return cls.alone(ConfigFiles(Settings.from_values(keys, Path.cwd())))
 
     def edit(self, name: str, edit: Edit[object]) -> RecipientSettings:

@@ -191,7 +191,7 @@ def test_a_change_says_whom_it_affects_before_it_is_made(administered):
     for page, expected in (
         (
             console.open("edit-table", name=ORDERS).submit(rowFilter="id > 11"),
-            "streams must start again from a snapshot. For acme.",
+            "streams must start again from a snapshot. For acme, without.",
         ),
         (
             console.open("edit-table", name=ORDERS).submit(historyShared=""),
@@ -203,18 +203,18 @@ def test_a_change_says_whom_it_affects_before_it_is_made(administered):
         ),
         (
             console.open("edit-recipient", name="acme").submit(properties=""),
-            "Access to the table sales.eu.orders ends.",
+            "it loses rows of the share sales",
         ),
         (
             console.open("edit-recipient", name="acme").submit(allowedIps="10.0.0.0/8"),
             "everywhere but 10.0.0.0/8",
         ),
-        (console.open("remove-table", name=ORDERS), "ends. For acme."),
+        (console.open("remove-table", name=ORDERS), "ends. For acme, without."),
         (
             console.open("ungrant", name="acme", share="sales"),
-            "Access to the share sales ends. For acme.",
+            "acme: access to the share sales ends.",
         ),
-        (console.open("remove-recipient", name="acme"), "All access ends"),
+        (console.open("remove-recipient", name="acme"), "all access ends"),
         (deleting := console.open("delete-share", name="sales"), "ends. For acme, without."),
     ):
         assert expected in page.text
@@ -240,7 +240,8 @@ def people(administered):
     server, _ = administered.serve_sales(rewriteLocation="copies", maskKey="k" * 32)
 
     def edit(keys, fields):
-        server.admin.put(path := table_path("sales.eu.people"), location=str(log), **keys)
+        path = table_path("sales.eu.people")
+        server.admin.call("PUT", path, keys | {"location": str(log)}, widen="true")
         page = console_of(server).open("edit-table", name="sales.eu.people").submit(fields)
         asked, page = page.text, page.confirm() if "Confirm the change" in page.text else page
         page.asked = asked
@@ -259,9 +260,9 @@ def test_the_policy_editor_changes_only_what_was_edited(people):
         "formerNames": ["p"],
     }
     assert people(exact, {"comment": "new"})[1] == exact
-    assert people(exact, {column("email"): "last4"})[1] == exact | {
-        "maskColumns": {"email": "last4"}
-    }
+    masked = exact | {"maskColumns": {"email": "last4"}}
+    assert people(exact, {column("email"): "last4", "onlyListed": "off"})[1] == masked
+    assert people(exact, {column("email"): "last4"})[1] == masked | {"columns": ["id", "email"]}
     assert people(exact, {column("address.city"): "shown"})[1]["hideColumns"] == ["address.street"]
     listed = {"columns": ["id", "address.*"]}
     assert people(listed, {column("id"): "hash"})[1] == listed | {"maskColumns": {"id": "hash"}}
@@ -279,7 +280,7 @@ def test_the_policy_editor_changes_only_what_was_edited(people):
     page, saved = people(renamed, {column("id"): "hash"})
     assert saved == renamed and "no column mail" in page.text
     drop = {f"stray-{b'hideColumns mail'.hex()}": "on", column("email"): "hidden"}
-    assert people(renamed, drop)[1] == {"hideColumns": ["email"]}
+    assert people(renamed, drop)[1] == {"columns": ["id", "address.city", "address.street"]}
 
     for wrong in ("id >", "missing = 1"):
         page, saved = people({}, {"rowFilter": wrong, column("email"): "hidden"})
@@ -301,6 +302,7 @@ def test_the_policy_editor_changes_only_what_was_edited(people):
 def test_the_overview_names_what_needs_attention(administered):
     server, acme = administered.serve_sales()
     console = console_of(server)
+    server.admin.patch("/shares/sales", exempt="eu.gone")
     server.admin.put(table_path("sales.eu.gone"), location=str(administered.folder / "lake/gone"))
     server.admin.post("/recipients/acme/rotate", expires="3d")
     acme.query(ORDERS, startingVersion=1, endingVersion=1)
@@ -330,12 +332,12 @@ def test_warnings_cover_discovered_tables_and_columns_go_by_the_schema(administe
     server.admin.put("/recipients/acme", shares=["sales"], properties={"user": "kim"})
     console = console_of(server)
     assert (
-        "sales.found.* ends"
+        "acme: it loses rows of the share sales"
         in console.open("edit-recipient", name="acme").submit(properties="").text
     )
     server.admin.put("/shares/private")
     page = console.open("add-tables", share="private", location=log).submit({"table-1": str(log)})
-    assert "sales.found no longer discovers" in page.text and "For acme" in page.text
+    assert "sales.found.p: it is no longer discovered" in page.text and "For acme" in page.text
     server.admin.put(table_path("private.d.p"), location=str(log), hideColumns="user")
     fields = console.open("edit-table", name="private.d.p").fields
     assert (fields[column("user")], fields[column("user.ssn")]) == ("hidden", "shown")

@@ -22,6 +22,7 @@ def test_a_recipient_sees_its_own_part_and_nothing_else(administered):
         metadata(field(HOSTILE, "string"), field("salary", "long")),
     )
     log.commit(log.data("a", **{HOSTILE: [HOSTILE], "salary": [987654]}))
+    server.admin.patch("/shares/sales", exempt="eu.*")
     server.admin.put(
         table_path("sales.eu.people"), location=str(log), hideColumns="salary", comment=HOSTILE
     )

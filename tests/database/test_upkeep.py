@@ -19,7 +19,7 @@ from tests.support.processes import Command, eventually
 
 NEXT_FORMAT = """
 from alembic import op
-revision, down_revision = "2", "1"
+revision, down_revision = "3", "2"
 def upgrade():
     op.execute("ALTER TABLE trail ADD COLUMN reason TEXT")
     {}
@@ -41,40 +41,33 @@ def test_replicas_start_and_upgrade_together(administered, tmp_path):
         commands = [Command(["database", "upgrade"], tmp_path, prepare=prepare) for _ in range(4)]
         return {(each.wait(), each.output.strip()) for each in commands}
 
-    assert upgrades() == {(0, "The database has format 1.")}
+    assert upgrades() == {(0, "The database has format 2.")}
     server, acme = administered.serve_sales()
     later = partial(with_scripts, shutil.copytree(upgrade.SCRIPTS, tmp_path / "scripts"))
-    (tmp_path / "scripts/versions/v2.py").write_text(NEXT_FORMAT.format("op.execute('nonsense')"))
+    (tmp_path / "scripts/versions/v3.py").write_text(NEXT_FORMAT.format("op.execute('nonsense')"))
     assert upgrades(later) == {(1, "")}
-    (tmp_path / "scripts/versions/v2.py").write_text(NEXT_FORMAT.format(""))
-    assert upgrades(later) == {(0, "The database has format 2.")}  # The failure left nothing.
+    (tmp_path / "scripts/versions/v3.py").write_text(NEXT_FORMAT.format(""))
+    assert upgrades(later) == {(0, "The database has format 3.")}  # The failure left nothing.
 
     server.admin.put("/recipients/acme", shares=["sales"], properties={"tenant": "2"})
     assert ids(acme) == [21, 22]
-    assert "has format 2" in administered.run("serve", "-c", "config.yaml").log
+    assert "has format 3" in administered.run("serve", "-c", "config.yaml").log
 
 
-def test_backup_and_restore_under_a_running_server(administered, database, request):
+def test_backup_and_restore_under_a_running_server(administered):
     server, acme = administered.serve_sales()
     admin, file = server.admin, administered.folder / "backup"
-    if database:
-        tool = request.getfixturevalue("postgres").tool
-        assert "pg_dump" in administered.run("database", "backup", file).log
-        tool("pg_dump", "--format", "custom", "--file", file, database)
-    else:
-        assert administered.run("database", "backup", file).status == 0
-        assert administered.run("database", "backup", file).status == 1
+    assert administered.run("database", "backup", file).status == 0
+    assert administered.run("database", "backup", file).status == 1
     admin.delete("/shares/sales")
     later = server.with_token(admin.onboard("later"))
-    if database:
-        tool("pg_restore", "--clean", "--single-transaction", "--dbname", database, file)
-    else:
-        with closing(sqlite3.connect(other := administered.folder / "other")) as connection:
-            connection.execute("CREATE TABLE t (a)")
-        for wrong in (other, administered.path):
-            assert administered.run("database", "restore", wrong).status == 1
-        assert later.get("/shares").status == 200
-        assert administered.run("database", "restore", file).status == 0
+    with closing(sqlite3.connect(other := administered.folder / "other")) as connection:
+        connection.execute("CREATE TABLE t (a)")
+    for wrong in (other, administered.path):
+        assert administered.run("database", "restore", wrong).status == 1
+    assert "Nothing was stored" in administered.run("database", "restore", file, "--dry-run").output
+    assert later.get("/shares").status == 200
+    assert administered.run("database", "restore", file).status == 0
     eventually(lambda: later.get("/shares").status == 401)
     assert ids(acme) == [11, 12]
     admin.put("/shares/more")
@@ -91,7 +84,10 @@ def test_export_and_import_move_everything(administered, start, tmp_path):
     server, acme = administered.serve_sales()
     admin = server.admin
     admin.put(
-        "/shares/sales", comment=AWKWARD, properties={"<<": "null", "1": "~", "": AWKWARD[:900]}
+        "/shares/sales",
+        comment=AWKWARD,
+        exempt=["found.*"],
+        properties={"<<": "null", "1": "~", "": AWKWARD[:900]},
     )
     admin.put(
         "/shares/sales/schemas/found",

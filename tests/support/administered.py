@@ -35,6 +35,9 @@ class AdminApi:
     def put(self, path, /, **body):
         return self.call("PUT", path, body)
 
+    def patch(self, path, /, **body):
+        return self.call("PATCH", path, body)
+
     def post(self, path, /, **body):
         return self.call("POST", path, body)
 

@@ -90,7 +90,7 @@ def require_unused(change: Change, credential: Credential) -> None:
     elif change.state.recipients.is_ended(digest) and not owners:
         fault = "that secret has been ended, and stays so; use a new one"
     elif authenticator.is_taken(digest):
-        fault = f"{min(owners, default='an admin')} has that secret already; use a new one"
+        fault = f"{min(owners, default='an admin')} has that token already; use a new one"
     else:
         return
     raise ConfigError(fault, at=["secret"])

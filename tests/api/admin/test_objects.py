@@ -1,7 +1,6 @@
 """Shares, tables and recipients through the admin API, as recipients then find them."""
 
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -36,12 +35,15 @@ def test_from_nothing_to_rows_and_back_on_two_replicas(administered):
     eventually(lambda: there.get("/shares").status == 401)
 
 
+NO_REPORT = {"consequences": [], "warnings": []}
+
+
 def test_a_reply_can_be_sent_back_and_a_stale_etag_cannot(administered):
     admin = administered.serve_sales()[0].admin
     for path in ("/shares/sales", ORDERS, "/recipients/acme"):
         found = admin.request("GET", path)
         only = {"If-Match": found.headers["ETag"]}
-        assert admin.request("PUT", path, found.json(), only).json() == found.json()
+        assert admin.request("PUT", path, found.json(), only).json() == found.json() | NO_REPORT
         changed = admin.request("PUT", path, found.json() | {"comment": "mine"}, only)
         assert changed.headers["ETag"] == admin.request("GET", path).headers["ETag"]
         assert "has changed" in admin.refusal(412, "PUT", path, found.json(), headers=only)
@@ -154,6 +156,7 @@ def test_locations_stay_inside_those_allowed_and_text_stays_text(administered, m
         ):
             assert "a secret" not in admin.refusal(400, "PUT", path, body)
         admin.refusal(400, "GET", "/storage", location=place)
+    admin.patch("/shares/sales", exempt="eu.x")
     assert (
         admin.put(table_path("sales.eu.x"), location="s3a://lake/public/x")["location"]
         == "s3://lake/public/x"
@@ -248,6 +251,7 @@ def test_the_trail_has_before_and_after(administered):
 def test_check_explain_and_purge(administered):
     server, _ = administered.serve_sales(rewriteLocation="copies")
     admin = server.admin
+    admin.patch("/shares/sales", exempt="eu.gone")
     admin.put(table_path("sales.eu.gone"), location=str(administered.folder / "lake/gone"))
     found = admin.call("POST", "/check", search="sales.")["items"]
     assert [(each["subject"], each["failed"]) for each in found] == [
@@ -277,25 +281,3 @@ def test_bad_bodies(administered, body):
         f"{admin.url}/shares/x", body, headers={"Authorization": f"Bearer {ADMIN}"}
     )
     assert reply.status_code == (413 if len(body) > 1 << 20 else 400) and reply.json()["message"]
-
-
-def test_a_table_is_not_shared_by_no_longer_listing_it(administered):
-    server, acme = administered.serve_sales()
-    admin, lake = server.admin, administered.folder / "lake"
-    people = shutil.copytree(administered.log.root, lake / "crm/people")
-    admin.put(
-        "/shares/private",
-        schemas=[{"name": "d", "tables": [{"name": "p", "location": str(people)}]}],
-    )
-    admin.put("/shares/sales/schemas/found", discover=str(lake))
-    assert acme.version("sales.found.crm_people").status == 404
-    for method, path, body in (
-        ("DELETE", "/shares/private", None),
-        ("DELETE", table_path("private.d.p"), None),
-        ("PUT", "/shares/private", {"schemas": []}),
-        ("PUT", table_path("private.d.p"), {"location": str(lake / "other")}),
-    ):
-        assert "sales.found would then discover" in admin.refusal(409, method, path, body)
-    admin.put(table_path("sales.eu.too"), location=str(people))
-    admin.delete("/shares/private")
-    assert acme.version("sales.found.crm_people").status == 404

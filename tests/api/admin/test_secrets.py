@@ -82,9 +82,9 @@ def test_a_files_recipient_is_invited_on_a_server_without_a_database(provider, d
 
 
 @pytest.mark.slow
-def test_a_recipient_rotates_its_own_secret_where_allowed(administered):
+def test_a_recipient_rotates_its_own_secret_where_allowed(administered, database):
     filed = administered.add("filed", 2)
-    server, acme = administered.serve_sales()
+    server, acme = administered.serve_sales(database=database or "sqlite:///kept.sqlite")
     assert "not allowed" in acme.request("POST", "/rotate-secret").refusal(403)
     administered.save(selfRotation=True)
     eventually(lambda: "Applied new settings" in server.log)
