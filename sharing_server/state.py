@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 from sharing_server.access.admins import Admins
@@ -18,6 +19,7 @@ from sharing_server.config.settings import Settings
 from sharing_server.database.revision import EMPTY, Revision
 from sharing_server.errors import BrokenTable
 from sharing_server.rewrite.rewriter import Rewriter
+from sharing_server.scan.column_history import Remember, StoredNames
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.storage.location import Location
 from sharing_server.tokens.keyring import Keyring
@@ -33,12 +35,14 @@ class ServerState:
     settings: Settings
     recipients: KnownRecipients
     tables: TableRegistry
-    rewriter: Rewriter | None
+    rewriter: Rewriter
     keyring: Keyring
     shares: Shares
     authenticator: Authenticator
     recipient_limits: LimitsByRecipient
     revision: Revision = EMPTY
+    remember: Remember | None = None
+    """How a serving process writes to the ledger what it has seen of a table."""
     admins: Admins = field(default=None)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
@@ -52,7 +56,7 @@ class ServerState:
         tables, known = TableRegistry(settings), KnownRecipients(recipients, EMPTY)
         shares = Shares(settings, tables, EMPTY)
         authenticator = Authenticator(settings, known, shares, keyring)
-        rewriter, recipient_limits = _rewriter(settings, tables), LimitsByRecipient(settings.limits)
+        rewriter, recipient_limits = Rewriter(settings, tables), LimitsByRecipient(settings.limits)
         return cls(
             settings, known, tables, rewriter, keyring, shares, authenticator, recipient_limits
         )
@@ -75,8 +79,8 @@ class ServerState:
         """The same state but for who may read what. Unlike `updated`, it changes nothing else."""
         shares = self.shares
         if settings is not self.settings:
-            shares = Shares(settings, self.tables, self.revision)
-        known = KnownRecipients(recipients, self.revision)
+            shares = Shares(settings, self.tables, self.revision, self.shares)
+        known = KnownRecipients(recipients, self.revision, self.recipients)
         authenticator = Authenticator(settings, known, shares, self.keyring, self.authenticator)
         return replace(
             self, settings=settings, shares=shares, recipients=known, authenticator=authenticator
@@ -95,18 +99,19 @@ class ServerState:
             tables = TableRegistry(settings)
         tables.cache.max_bytes = settings.cache_bytes
         if settings != self.settings:
-            shares = Shares(settings, tables, self.revision)
-        known = KnownRecipients(recipients, self.revision)
+            shares = Shares(settings, tables, self.revision, self.shares)
+        known = KnownRecipients(recipients, self.revision, self.recipients)
         authenticator = Authenticator(settings, known, shares, keyring, self.authenticator)
         rewriter = self.rewriter
         if tables is not self.tables or _rewriting(settings) != _rewriting(self.settings):
-            rewriter = _rewriter(settings, tables)
+            rewriter = Rewriter(settings, tables)
         recipient_limits = self.recipient_limits
         if settings.limits != self.settings.limits:
             recipient_limits = LimitsByRecipient(settings.limits)
         return ServerState(
             *(settings, known, tables, rewriter, keyring, shares, authenticator, recipient_limits),
             revision=self.revision,
+            remember=self.remember,
             admins=self.admins,
         )
 
@@ -118,7 +123,20 @@ class ServerState:
         if grant.table.is_stored:
             _require_no_links(grant.table)
         limits = self.recipient_limits.of(grant.recipient.name)
-        return GrantedTable(grant, self.settings, self.tables, self.rewriter, limits)
+        return GrantedTable(
+            *(grant, self.settings, self.tables, self.rewriter, limits),
+            names=StoredNames(self.revision.ledger, self.remember),
+            granted_since=partial(self._granted_since, grant),
+        )
+
+    def _granted_since(self, grant: Grant) -> float:
+        """When this process learnt of the last change to a grant. It may have been wider since."""
+        table = grant.table
+        return max(
+            self.shares.learnt_at(*table.names),
+            self.recipients.learnt_at(grant.recipient.name),
+            table.found_after,
+        )
 
     def warnings(self) -> Iterator[str]:
         settings, has_others = self.settings, self.recipients or self.settings.oidc
@@ -169,10 +187,6 @@ def _require_no_links(table: SharedTable) -> None:
             )
 
 
-def _rewriter(settings: Settings, tables: TableRegistry) -> Rewriter | None:
-    return Rewriter(settings, tables) if settings.rewrite_location else None
-
-
 def _rewriting(settings: Settings) -> tuple[object, ...]:
     lifetime = settings.pre_signed_url_timeout_seconds
-    return settings.rewrite_location, settings.rewrite_concurrency, lifetime
+    return settings.rewrite_location, settings.copy_bytes, settings.rewrite_concurrency, lifetime

@@ -1,5 +1,6 @@
 """All recipients that have a name of their own, from files and from the database."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from copy import copy
@@ -18,8 +19,20 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
     Where a file and the database have the same name, the database's stays in force.
     """
 
-    def __init__(self, files: Mapping[str, RecipientSettings], revision: Revision) -> None:
+    def __init__(
+        self,
+        files: Mapping[str, RecipientSettings],
+        revision: Revision,
+        earlier: "KnownRecipients | None" = None,
+    ) -> None:
         self.files, self._revision = files, revision
+        now = time.time()
+        self._read_at: dict[str, float] = {
+            name: earlier._read_at[name]
+            if earlier is not None and earlier.files.get(name) is file
+            else now
+            for name, file in files.items()
+        }
         self._ledger_of_files = revision.ledger
         """The ledger as it was when the files were read."""
         self.file_owners: dict[str, set[str]] = defaultdict(set)
@@ -39,6 +52,11 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
     def owners_of(self, sha256: str) -> list[str]:
         names = {*self.file_owners.get(sha256, ()), *(self._revision.owners.get(sha256) or ())}
         return [n for n in names if n in self and any(t.sha256 == sha256 for t in self[n].tokens)]
+
+    def learnt_at(self, name: str) -> float:
+        """When this process read a recipient's keys as they are now. 0 if it has none."""
+        stored = self._revision.recipients.get(name)
+        return stored.learnt_at if stored else self._read_at.get(name, 0)
 
     def is_ended(self, sha256: str) -> bool:
         return self._revision.ledger.end_of_secret(sha256) is not None

@@ -1,5 +1,6 @@
 """All shares, from the config and from the database."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
@@ -11,6 +12,8 @@ from sharing_server.config.settings import Settings
 from sharing_server.database.ledger import void_grants
 from sharing_server.database.revision import Revision
 
+_KEYS_THAT_GRANT = ("shares", "authorization", "allow_anonymous", "oidc")
+
 
 class Shares(Mapping[str, Share]):
     """By lower-case name: the config's in their order, and then the database's by name.
@@ -19,11 +22,21 @@ class Shares(Mapping[str, Share]):
     for, and lasts through the revisions that leave it alone.
     """
 
-    def __init__(self, settings: Settings, tables: TableRegistry, revision: Revision) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        tables: TableRegistry,
+        revision: Revision,
+        earlier: "Shares | None" = None,
+    ) -> None:
         self._settings, self._tables, self._revision = settings, tables, revision
         self._configured = {share.name.lower(): share for share in settings.shares}
         self._places = {name: place for place, name in enumerate(self._configured)}
         self.reserved = Reserved(settings, revision)
+        is_same = earlier is not None and all(
+            getattr(settings, key) == getattr(earlier._settings, key) for key in _KEYS_THAT_GRANT
+        )
+        self._read_at: float = earlier._read_at if earlier is not None and is_same else time.time()
         self._built: dict[str, Share] = {}
 
     def with_revision(self, revision: Revision) -> "Shares":
@@ -43,6 +56,11 @@ class Shares(Mapping[str, Share]):
         ]
         shares = (self[name] for name in {*self._configured, *names})
         return [(s, each) for s in shares for each in s.schemas.values() if each.settings.discover]
+
+    def learnt_at(self, *names: str) -> float:
+        """When this process learnt of the last change to a table, or to what holds it."""
+        keys = ("/".join(names[:depth]).lower() for depth in (0, 1, 2, 3))
+        return max(self._read_at, *(self._revision.learnt_at.get(key) or 0 for key in keys))
 
     def granted_to(self, holder: str, names: Iterable[str]) -> dict[str, Share]:
         """Those of the shares that a holder names which it really has."""

@@ -40,6 +40,7 @@ class Grant:
                 policy.start_version,
                 policy.fingerprint,
                 *([] if policy.history_window is None else [str(policy.history_window)]),
+                *(["originals"] if self.table.options.purge_deleted_rows is False else []),
             ]
         )
 

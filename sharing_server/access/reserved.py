@@ -26,7 +26,7 @@ class Reserved:
         """The listed tables and the copies. All that lies inside them is passed by too."""
         schemas = (schema for share in self._settings.shares for schema in share.schemas)
         texts = [table.location for schema in schemas for table in schema.tables]
-        texts += [*self._revision.locations(), *filter(None, [self._settings.rewrite_location])]
+        texts += [*self._revision.locations(), self._settings.copies_location]
         return frozenset(map(Location.parse, texts))
 
     @cached_property

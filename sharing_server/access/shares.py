@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from uuid import UUID, uuid5
 
@@ -45,6 +45,8 @@ class SharedTable:
     """Whether the database defines it, and not the config."""
     lack: str | None = None
     """What the config had when this table was stored, and has lost since."""
+    found_after: float = 0
+    """For a discovered table, when a search found it after another had not."""
 
     @cached_property
     def names(self) -> tuple[str, str, str]:
@@ -218,6 +220,7 @@ class Schema:
                 known = self._discovered.get(name.lower())
                 if known is None or known.location != location:
                     known = self._shared(name, location, self.options_of(name))
+                    known = replace(known, found_after=time.time() if self._next_search else 0)
                 tables[name.lower()] = known
         return tables
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
+from sharing_server.database.ledger import Entry, Ledger
 from sharing_server.database.ledger_file import LedgerFile
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError
@@ -65,6 +66,8 @@ class Administration:
         self._has_looked_at_files = not (serves and files.path)
         self._reached_at = -math.inf
         self._next_hand_over = 0.0
+        if serves:
+            holder.state = replace(holder.state, remember=self._remember)
 
     @property
     def state(self) -> ServerState:
@@ -182,6 +185,9 @@ class Administration:
     def require_database(self) -> None:
         if not self.database.is_in_use:
             raise ConfigError("this server keeps no database; set admin.port or database")
+
+    async def _remember(self, entries: Callable[[Ledger], list[Entry]]) -> None:
+        await self.record(file_edits.ACTOR, lambda change: change.record(*entries(change.ledger)))
 
     async def _notice(self, state: ServerState, earlier: ServerState | None) -> None:
         edit = partial(file_edits.notice_edits, earlier=earlier)

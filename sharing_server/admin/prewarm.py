@@ -122,7 +122,6 @@ async def _make(
     """Gives how many files each plan has."""
     table, sources = planned[0][0].table, planned[0][1].sources
     rewriter, shared, counts = table.rewriter, table.grant.table, [0] * len(planned)
-    assert rewriter
 
     async def here(tasks: Sequence[CopyTask]) -> AsyncIterator[int]:
         job = await rewriter.start(tasks, sources)
@@ -155,7 +154,6 @@ async def prewarm_changes(target: CopyTarget, first: int, last: int) -> None:
 async def prune_copies(state: ServerState) -> Pruning:
     """Marks the copies that no latest version needs, and removes those marked long enough ago."""
     rewriter = state.rewriter
-    assert rewriter
     wanted: dict[str, set[str]] = defaultdict(set)
     planned, failures = await plans_of(await copy_targets(state))
     for target, plan in planned:

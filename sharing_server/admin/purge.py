@@ -47,7 +47,7 @@ async def purge(state: ServerState, name: str) -> Purge:
     def may_be_the_same(other: Location) -> bool:
         return other in aliases or other.is_in_catalog or shared.location.is_in_catalog
 
-    targets = await copy_targets(state) if state.rewriter else []
+    targets = await copy_targets(state)
     planned, failures = await plans_of([t for t in targets if may_be_the_same(t.location)])
     counts = Counter[str]()
     for alias in aliases.values():
@@ -84,7 +84,7 @@ async def _table(state: ServerState, name: str) -> SharedTable:
 
 
 def _out_of_reach(state: ServerState, erasure: Erasure) -> list[str]:
-    is_in_a_bucket = state.rewriter and not state.rewriter.location.is_local
+    is_in_a_bucket = not state.rewriter.location.is_local
     conditional = {
         "Rows that the latest version's deletion vectors mark. They stay in the table's own files "
         "until REORG TABLE ... APPLY (PURGE) and VACUUM.": erasure.has_deletion_vectors,

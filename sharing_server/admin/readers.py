@@ -56,7 +56,7 @@ async def _try_sharing(table: GrantedTable, reader: Reader) -> None:
 
 async def _try_engine(table: GrantedTable, engine: Engine) -> None:
     async def load() -> None:
-        await (await PlainTable(table, engine, time.time()).plan()).require_servable()
+        await PlainTable(table, engine, time.time()).plan()
 
     await table.attempt(load)
 

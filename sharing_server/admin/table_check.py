@@ -25,10 +25,6 @@ from sharing_server.state import ServerState
 
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _FETCH_SECONDS = 15
-_RENAMES = (
-    "Its columns can be renamed. If a hidden or masked one is, and a new column takes its name, "
-    "the old one is shared. Add `columns` to rule that out."
-)
 
 
 @dataclass(frozen=True)
@@ -107,8 +103,6 @@ async def _check_table(
         if redaction := policy.on(today(), scan.configuration).redaction:
             spec = copy_spec_for(scan.configuration, scan.configuration, redaction)
             tried = await try_copies(scan, spec, state.settings.state_dir)
-            if scan.configuration.mapped and not policy.redaction.listed_columns:
-                notes += [_RENAMES] if redaction.hidden_columns or redaction.masks else []
             notes.append(
                 f"Its policy needs copies; {tried:,} of {totals.files:,} files were tried."
             )

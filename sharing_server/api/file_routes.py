@@ -5,8 +5,12 @@ from aiohttp import web
 from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.file_sending import send_file
 from sharing_server.delta.actions.keys import name_of
+from sharing_server.errors import NotFound
 from sharing_server.scan.plain.objects import StoredFile
+from sharing_server.scan.recipes import Recipe
+from sharing_server.scan.remaking import remake
 from sharing_server.scan.served_urls import served_file, verify_served_url
+from sharing_server.turns import request_of
 
 routes = web.RouteTableDef()
 
@@ -18,10 +22,19 @@ async def download(request: web.Request) -> web.StreamResponse:
     state = state_of(request)
     route = request.rel_url.raw_path.removeprefix(state.settings.endpoint)
     name = name_of(route.split("/", _SEGMENTS_BEFORE_PATH)[-1])
-    copies = state.rewriter.location if state.rewriter else None
+    copies = state.rewriter.location
     grant, root = await verify_served_url(
         state.keyring, state.authenticator, copies, request.match_info, name, request.query
     )
     admitted(request, grant.recipient)
     event_of(request).granted = grant.table.names
-    return await send_file(request, StoredFile(*await served_file(state.tables, root, name)))
+    try:
+        file = await served_file(state.tables, root, name)
+    except NotFound:
+        if not (recipe := request.query.get("recipe")):
+            raise
+        signed_at = int(request.query["expires"]) - state.settings.pre_signed_url_timeout_seconds
+        with request_of(grant.recipient.name):
+            await remake(state.granted_table(grant), Recipe.parse(recipe), name, signed_at)
+        file = await served_file(state.tables, root, name)
+    return await send_file(request, StoredFile(*file))

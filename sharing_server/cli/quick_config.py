@@ -27,7 +27,6 @@ def quick_config(
         "listen": listen or _LOOPBACK,
         "port": _PORT if port is None else port,
         "stateDir": str(STATE_DIR.absolute()),
-        "rewriteLocation": str(STATE_DIR.absolute() / "copies"),
         "authorization": {"bearerToken": f"${{file:{token_file}}}"},
         "shares": [{"name": share, "schemas": [schema]}],
     }

@@ -41,8 +41,8 @@ def rewrite(config: Path, watch: bool, prune: bool, master: str | None) -> None:
         raise click.UsageError(f"Give {'--watch' if watch else '--spark'} or --prune, not both.")
     operator = table_operator(config)
     state = operator.state
-    if state.rewriter is None:
-        raise ConfigError(f"{config} has no rewriteLocation, so there is nowhere to keep copies")
+    if master and not state.settings.rewrite_location:
+        raise ConfigError(f"--spark needs a rewriteLocation in {config} that its executors reach")
     with closing(Cluster(master)) if master else nullcontext() as cluster:
         preparer = _Preparer(cluster)
         if watch:
@@ -116,7 +116,7 @@ async def _watch(operator: Operator, preparer: _Preparer) -> None:
         while True:
             await preparer.catch_up(operator.state)
             await asyncio.sleep(_WATCH_SECONDS)
-            if files.refresh() and files.settings.rewrite_location:
+            if files.refresh():
                 try:
                     operator.state = operator.state.updated(files.settings, files.recipients)
                 except Exception as error:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sharing_server.admin.administration import Administration
+from sharing_server.admin.column_watch import watch_columns
 from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.api.admin.app import CONNECTIONS, create_admin_app
 from sharing_server.api.app import create_app, create_metrics_app
@@ -95,6 +96,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
         jobs += [
             keep_current(service, files, tls),
             administration.keep_current(),
+            watch_columns(administration),
             usage.keep_recording(),
             sweep(service, server, service.connections),
             _warm_tables(service.state),

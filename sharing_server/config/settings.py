@@ -119,6 +119,7 @@ class Settings(Section):
     refresh_token_ttl_ms: PositiveInt = 3_600_000
 
     rewrite_location: StoreText | None = None
+    copy_bytes: ByteSize = ByteSize(10 << 30)
     rewrite_wait_seconds: NonNegativeFloat = 45
     rewrite_concurrency: PositiveInt = 2
 
@@ -186,8 +187,6 @@ class Settings(Section):
 
     def lack_for(self, location: str, options: TableOptions) -> str | None:
         """What a table needs of the rest of the config, and does not find there."""
-        if (key := options.key_that_needs_copies) and not self.rewrite_location:
-            return f"{key} needs a rewriteLocation to keep its copies in"
         if options.hashes and not self.mask_key:
             return "the mask hash needs a maskKey, at the top of the config"
         name = catalog_named_by(location)
@@ -208,6 +207,10 @@ class Settings(Section):
         return self.model_copy(
             update={key: getattr(parsed, key) for key in parsed.model_fields_set}
         )
+
+    @property
+    def copies_location(self) -> str:
+        return self.rewrite_location or str(self.state_dir / "copies")
 
     @property
     def needs_database(self) -> bool:

@@ -113,10 +113,13 @@ class TableOptions(Section):
         return self.history_shared is not None or "cdf_enabled" in self.model_fields_set
 
     @property
+    def restricts_columns(self) -> bool:
+        return bool(self.columns or self.hide_columns or self.mask_columns)
+
+    @property
     def names_columns(self) -> bool:
         """Whether a table must have certain columns for these keys to apply."""
-        keys = (self.partition_filter, self.row_filter, self.window)
-        return any((*keys, self.columns, self.hide_columns, self.mask_columns))
+        return any((self.partition_filter, self.row_filter, self.window, self.restricts_columns))
 
     @property
     def hashes(self) -> bool:
@@ -131,8 +134,11 @@ class TableOptions(Section):
         }
 
     @property
-    def key_that_needs_copies(self) -> str | None:
-        return self._key_that_redacts or ("simplifyTypes" if self.simplify_types else None)
+    def keeps_the_past(self) -> bool:
+        """Whether files must go out without their deleted rows and dropped columns."""
+        if self.purge_deleted_rows is None:
+            return not self.shares_whole_history
+        return self.purge_deleted_rows
 
     def require_consistent(self, location: str) -> None:
         """Raises ValueError if these keys, as those in force for a table, cannot go together."""

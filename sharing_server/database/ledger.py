@@ -22,6 +22,8 @@ ENDED_SESSIONS = "ended sessions"
 """When a session that was signed out would have expired, in milliseconds."""
 RECIPIENTS = "recipients"
 """A `RecipientRecord`, by name."""
+COLUMN_NAMES = "column names"
+"""Each physical column of a table with all names that it has borne, by the table's id and place."""
 SEEN_SHARES = "seen shares"
 """The keys of each share of the config, by its name."""
 SEEN_CONFIG = "seen config"
@@ -45,6 +47,10 @@ class Entry(NamedTuple):
     key: str
     value: Any
     """With JSON's types. None for a fact that no longer holds."""
+
+
+def is_of_a_void_grant(entry: Entry) -> bool:
+    return entry.section.startswith(void_grants(""))
 
 
 class RecipientRecord(NamedTuple):

@@ -6,6 +6,7 @@ objects there are.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,7 +18,7 @@ from rpds import HashTrieMap, HashTrieSet
 
 from sharing_server.config.recipients import IssuedSecrets, RecipientSettings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
-from sharing_server.database.ledger import Entry, Ledger
+from sharing_server.database.ledger import Entry, Ledger, is_of_a_void_grant
 
 Kind = Literal["share", "schema", "table", "recipient", "secrets"]
 
@@ -80,7 +81,7 @@ class StoredRecipient:
     def __init__(self, document: str) -> None:
         values = orjson.loads(document)
         tokens = values.get("tokens", ())
-        self._document = document
+        self._document, self.learnt_at = document, time.time()
         self.comment: str = values.get("comment", "")
         self.shares = tuple(share.lower() for share in values.get("shares", ()))
         self.properties: Mapping[str, str | list[str]] = values.get("properties", {})
@@ -114,6 +115,8 @@ class Revision:
     locations_mark: object = None
     """Another object whenever a table's location has come or gone."""
     ledger: Ledger = field(default_factory=Ledger)
+    learnt_at: HashTrieMap[str, float] = field(default_factory=HashTrieMap)
+    """When this process read each share, schema and table, by key; under "", a renewed grant."""
 
     def locations(self) -> Iterator[str]:
         for share in self.shares.values():
@@ -121,19 +124,30 @@ class Revision:
                 yield from (table.location for table in schema.tables.values())
 
     def with_rows(self, rows: Iterable[Row]) -> Revision:
-        revision = self
+        revision, learnt = self, list[str]()
         for kind, key, document in sorted(rows, key=lambda row: get_args(Kind).index(row.kind)):
             revision = getattr(revision, f"_with_{kind}")(document, *key.split("/"))
-        return revision
+            learnt += [key] if kind in ("share", "schema", "table") else []
+        return revision._having_learnt(learnt)
 
     def with_entries(self, entries: Iterable[Entry]) -> Revision:
-        return replace(self, ledger=self.ledger.with_entries(entries))
+        entries = [*entries]
+        renews = any(is_of_a_void_grant(entry) and entry.value is None for entry in entries)
+        return replace(self, ledger=self.ledger.with_entries(entries))._having_learnt([""] * renews)
 
     def with_local_entries(self, number: int, entries: Iterable[Entry]) -> Revision:
         """Takes the ledger's entries in stateDir, unless those that it has are as new."""
         if number <= self.ledger.local_number:
             return self
-        return replace(self, ledger=self.ledger.with_local(number, entries))
+        ledger = self.ledger.with_local(number, entries)
+        void = filter(is_of_a_void_grant, (*self.ledger.local_entries(), *ledger.local_entries()))
+        renews = any(self.ledger.get(*entry[:2]) and not ledger.get(*entry[:2]) for entry in void)
+        return replace(self, ledger=ledger)._having_learnt([""] * renews)
+
+    def _having_learnt(self, keys: list[str]) -> Revision:
+        if not keys:
+            return self
+        return replace(self, learnt_at=self.learnt_at.update(dict.fromkeys(keys, time.time())))
 
     def _with_share(self, document: str | None, name: str) -> Revision:
         if document is None:

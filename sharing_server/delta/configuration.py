@@ -1,6 +1,7 @@
 """A table's protocol and metadata at one version."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -83,6 +84,9 @@ class TableConfiguration:
     It cannot be built for a table that this server cannot read.
     """
 
+    former_names: Mapping[tuple[str, ...], frozenset[str]] = {}
+    """By physical path, the dotted names in lower case that columns bore and no longer do."""
+
     def __init__(self, protocol: Action | None, metadata: Action | None, version: int) -> None:
         if protocol is None or metadata is None:
             raise DamagedLog(
@@ -118,6 +122,11 @@ class TableConfiguration:
         return TableConfiguration(
             protocol or self.protocol_action, metadata or self.metadata, version
         )
+
+    def with_former_names(self, names: Mapping[tuple[str, ...], frozenset[str]]) -> Self:
+        knowing = copy(self)
+        knowing.former_names = names
+        return knowing
 
     @property
     def is_catalog_managed(self) -> bool:

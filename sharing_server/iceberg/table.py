@@ -70,7 +70,6 @@ class IcebergTable:
     async def load(self, *, with_history: bool = True) -> tuple[str, Json]:
         """The latest metadata, after the location of its file."""
         snapshot = await self.plain.plan()
-        await snapshot.require_servable()
         name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
         return f"{self._location(snapshot)}/metadata/{name}", metadata
 

@@ -1,12 +1,13 @@
 """Finds the columns and fields that a policy names.
 
 A name means the column that bears it in the latest version. Earlier versions are matched by
-physical path, so that renaming a column does not lift a policy from the past.
+physical path, so that renaming a column does not lift a policy from the past. A name that hides or
+masks also means every column that ever bore it.
 """
 
 from collections.abc import Collection, Iterator, Sequence
 
-from sharing_server.config.table_options import ALL_FIELDS
+from sharing_server.config.table_options import ALL_FIELDS, covers
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
 from sharing_server.policy.refusal import inapplicable
@@ -20,9 +21,10 @@ _MOST_NAMES_SUGGESTED = 20
 def restricted_by(
     key: str, name: str, configuration: TableConfiguration, latest: TableConfiguration
 ) -> list[Column]:
-    """A version's columns that bear a name now, or bore it then. `key` is for error messages."""
+    """A version's columns that bear a name now, or ever bore it. `key` is for error messages."""
     now, then = _existing(key, name, latest), _named(configuration.schema.columns, name)
     paths = {column.physical_path for column in (*now, *then)}
+    paths |= {path for path, names in latest.former_names.items() if name.lower() in names}
     found = [column for column in configuration.schema.walk() if column.physical_path in paths]
     # Before the column was added there was nothing to restrict, unless it had a forerunner.
     if not found and not latest.reads_files_of(configuration, allow_drops=False):
@@ -37,7 +39,10 @@ def unlisted_paths(
     whole: set[Path] = set()
     leaves: set[Path] = set()
     for name in names:
-        found = _existing("columns", bare := name.removesuffix(ALL_FIELDS), latest)
+        if _is_former_name(bare := name.removesuffix(ALL_FIELDS), names, latest):
+            continue
+        found = _existing("columns", bare, latest)
+        _require_no_takeover(bare, found[0], names, latest)
         if len(found) > 1:
             raise inapplicable(f"columns: {bare} could mean {len(found)} columns; rename one")
         if name == bare and _has_fields(found[0]):
@@ -60,6 +65,13 @@ def unlisted_paths(
     return set(unlisted(configuration.schema.columns))
 
 
+def all_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:
+    """Each column and field, structs too, under the name that a policy uses."""
+    for column in columns:
+        yield prefix + column.name, column
+        yield from all_names(fields_in(column), f"{prefix}{column.name}.")
+
+
 def dotted_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:
     """Each column or field that has no fields of its own, under the name that a policy uses."""
     for column in columns:
@@ -80,6 +92,16 @@ def leaves_named_by(entry: str, configuration: TableConfiguration) -> set[str]:
     }
 
 
+def leaves_once_named(entry: str, configuration: TableConfiguration) -> set[str]:
+    """Those of `dotted_names` that bore an entry's name, and stay hidden or masked by it."""
+    paths = [path for path, names in configuration.former_names.items() if entry.lower() in names]
+    return {
+        name
+        for name, leaf in dotted_names(configuration.schema.columns)
+        if any(leaf.physical_path[: len(path)] == path for path in paths)
+    }
+
+
 def fields_in(column: Column) -> Sequence[Column]:
     """A struct's fields, also if it is the element of an array or the value of a map."""
     if column.type == "struct":
@@ -87,6 +109,35 @@ def fields_in(column: Column) -> Sequence[Column]:
     if column.type == "array" or (column.type == "map" and not _has_fields(column.children[0])):
         return fields_in(column.children[-1])
     return ()
+
+
+def _require_no_takeover(
+    name: str, column: Column, listed: Collection[str], latest: TableConfiguration
+) -> None:
+    """Refuses a column that was private, and has since taken the name of one that was listed."""
+    former = latest.former_names
+    others = (names for path, names in former.items() if path != column.physical_path)
+    unlisted = [old for old in former.get(column.physical_path, ()) if not _is_listed(old, listed)]
+    if unlisted and any(name.lower() in names for names in others):
+        raise inapplicable(
+            f"columns: {name} is another column than it was, which was called {min(unlisted)}. "
+            f"If that may be shared, list {min(unlisted)} as well"
+        )
+
+
+def _is_former_name(name: str, listed: Collection[str], latest: TableConfiguration) -> bool:
+    """Whether an entry names no column, and only allows one that is listed under a newer name."""
+    if not latest.former_names or any(_named(latest.schema.columns, name)):
+        return False
+    return any(
+        name.lower() in latest.former_names.get(column.physical_path, ())
+        and _is_listed(now, listed)
+        for now, column in all_names(latest.schema.columns)
+    )
+
+
+def _is_listed(name: str, listed: Collection[str]) -> bool:
+    return any(covers(entry, name) or covers(entry, name + ALL_FIELDS) for entry in listed)
 
 
 def _has_fields(column: Column) -> bool:

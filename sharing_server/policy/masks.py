@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import get_args
 
+from sharing_server.config.share_defaults import stricter_mask
 from sharing_server.config.table_options import Mask
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
@@ -49,8 +50,11 @@ class Masks:
                     raise inapplicable(
                         f"maskColumns: {name} is of type {column.type}, and {mask} takes {in_words}"
                     )
-                if masks.setdefault(column, mask) != mask:
+                if masks.setdefault(column, mask) == mask:
+                    continue
+                if column.physical_path not in latest.former_names:
                     raise inapplicable(f"maskColumns: {column.name} would have two masks")
+                masks[column] = stricter_mask(masks[column], mask)
         return masks
 
 

@@ -36,6 +36,8 @@ class Policy:
     redaction: Redaction = field(default_factory=Redaction)
     window: Window | None = None
     history_window: timedelta | None = None
+    keeps_the_past: bool = False
+    """Whether the files that hold a deleted row or a dropped column go out as copies."""
 
     @classmethod
     def bind(cls, options: TableOptions, properties: Properties, hash_key: bytes = b"") -> Self:
@@ -52,6 +54,7 @@ class Policy:
             _redaction(options, lambda name: property_values(name, properties), hash_key),
             _window(options),
             options.history_window if options.shares_history else None,
+            options.keeps_the_past,
         )
 
     @property
@@ -142,7 +145,8 @@ class Policy:
 def unrestricted(options: TableOptions) -> Policy:
     """A table's policy without its filters and hidden columns, for the operator's own checks."""
     kept = ("history_shared", "cdf_enabled", "start_version", "auxiliary_locations")
-    return Policy.bind(TableOptions().model_copy(update={k: getattr(options, k) for k in kept}), {})
+    keys = {key: getattr(options, key) for key in kept} | {"purge_deleted_rows": False}
+    return Policy.bind(TableOptions().model_copy(update=keys), {})
 
 
 def for_nobody(options: TableOptions) -> Policy:

@@ -16,10 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from sharing_server.delta.schema.arrow_types import arrow_schema
+from sharing_server.delta.schema.arrow_types import arrow_field_with_ids, arrow_schema
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import ORDERED
-from sharing_server.rewrite.tasks import CopyTask
+from sharing_server.rewrite.spec import CopySpec
+from sharing_server.rewrite.statistics import statistics_of
+from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.rows.columns import is_stored_plainly
 from sharing_server.rows.data_file import CHANGE_TYPE, DataFile, positions_among
 
@@ -142,6 +144,15 @@ def write_copy(
     yield from write_copies([Output(task, target, rows)], marked, source)
 
 
+def described(target: BinaryIO, spec: CopySpec) -> Copy:
+    """What the manifest says of a copy that has just been written. It rewinds the file."""
+    size, footer = target.tell(), pq.read_metadata(target)
+    target.seek(0)
+    if not footer.num_rows:
+        return Copy(None, 0, 0, None)
+    return Copy(None, size, footer.num_rows, statistics_of(footer, spec.configuration.schema))
+
+
 def _shared_out(
     batch: pa.RecordBatch, start: int, outputs: Sequence[Output]
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -206,6 +217,8 @@ def _columns(task: CopyTask) -> list[Column]:
 
 
 def _shown_schema(task: CopyTask) -> pa.Schema:
+    if task.spec.keeps_layout:
+        return pa.schema(map(arrow_field_with_ids, _columns(task)))
     return arrow_schema(map(task.spec.presentation.shown, _columns(task)))
 
 

@@ -13,7 +13,6 @@ from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
-import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sharing_server.delta.parquet.ranged_reads import read_footer
@@ -23,6 +22,7 @@ from sharing_server.rewrite.copying import (
     can_stay,
     choose_rows,
     could_stay,
+    described,
     reading_of,
     write_copies,
     write_copy,
@@ -36,7 +36,6 @@ from sharing_server.rewrite.source_files import (
     marked_rows,
     scratch_file,
 )
-from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.rows.faults import decoding
@@ -134,8 +133,9 @@ class _Maker:
         source: BinaryIO,
     ) -> None:
         async def publish(id: str) -> None:
-            content = outputs[id].target if described[id].rows else None
-            self.copies[id] = await self._store.publish(id, content, described[id])
+            content = outputs[id].target if written[id].rows else None
+            original = sha256(outputs[id].task.key.encode()).digest()
+            self.copies[id] = await self._store.publish(id, content, written[id], original)
 
         with ExitStack() as stack:
             outputs = {
@@ -145,8 +145,8 @@ class _Maker:
             if outputs:
                 await _run(write_copies([*outputs.values()], marked, source))
                 await self._require_unchanged()
-                pairs = ((id, _described(output)) for id, output in outputs.items())
-                described = {id: about async for id, about in in_threads(pairs)}
+                pairs = ((id, described(o.target, o.task.spec)) for id, o in outputs.items())
+                written = {id: about async for id, about in in_threads(pairs)}
                 await in_parallel(publish, [*outputs], _PARALLEL)
 
     async def _record(self, copies: Mapping[str, Copy]) -> None:
@@ -174,12 +174,3 @@ def _content_id(task: CopyTask, size: int, rows: BitMap64) -> str:
     return sha256(
         json.dumps([task.spec.content_digest, *source]).encode() + rows.serialize()
     ).hexdigest()
-
-
-def _described(output: Output) -> Copy:
-    size, footer = output.target.tell(), pq.read_metadata(output.target)
-    output.target.seek(0)
-    if not footer.num_rows:
-        return _NO_ROWS
-    schema = output.task.spec.configuration.schema
-    return Copy(None, size, footer.num_rows, statistics_of(footer, schema))

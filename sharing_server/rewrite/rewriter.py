@@ -6,14 +6,19 @@ import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
+from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.together import in_parallel
 from sharing_server.errors import BrokenTable, NotReady
 from sharing_server.rewrite.making import make_copies
+from sharing_server.rewrite.net_changes import Netting
+from sharing_server.rewrite.room import Room
 from sharing_server.rewrite.source_files import Sources
+from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask, by_source
 from sharing_server.storage.location import Location
@@ -42,11 +47,13 @@ class Rewriter:
     """Finds or makes copies, a few at a time."""
 
     def __init__(self, settings: Settings, tables: TableRegistry) -> None:
-        assert settings.rewrite_location
-        self.location = Location.parse(settings.rewrite_location)
+        self.location = Location.parse(settings.copies_location)
+        is_own = settings.rewrite_location is None
+        self._room = Room(Path(settings.copies_location), settings.copy_bytes) if is_own else None
         self._settings, self._tables = settings, tables
         self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
         self._jobs: dict[Hashable, Job] = {}
+        self._nettings: dict[Hashable, asyncio.Task[list[Copy]]] = {}
         self._under_way: dict[Hashable, asyncio.Task[dict[str, Copy]]] = {}
 
     async def copies(
@@ -66,6 +73,19 @@ class Rewriter:
                 "The work goes on; try again."
             ) from None
         return job.copies
+
+    async def net_changes(self, files: FileBatch, spec: CopySpec, sources: Sources) -> FileBatch:
+        """One commit's copies, without the updates that change nothing which they show."""
+        if not files.is_kind(Kind.CDC).true_count:
+            return files
+        store = await self.store(self.store_name(sources))
+        netting = Netting(files, spec, store, self._settings.state_dir)
+        key = (store.folder.location, netting.id)
+        if key not in self._nettings:
+            task = self._nettings[key] = asyncio.create_task(netting.copies())
+            task.add_done_callback(lambda _: self._nettings.pop(key))
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return netting.with_copies(await asyncio.shield(self._nettings[key]))
 
     async def start(self, tasks: Sequence[CopyTask], sources: Sources) -> Job:
         store = await self.store(self.store_name(sources))
@@ -98,10 +118,12 @@ class Rewriter:
         """The folder of a table's copies. It follows from the location, as clones share an id."""
         own = self.location.resolved()
         for place in (folder.location.resolved() for folder in sources):
-            if place.contains(own) or own.contains(place):
+            # Writers and vacuums pass by a hidden folder, as stateDir is unless it is set.
+            is_hidden = self._room is not None and "/." in f"/{own.path.removeprefix(place.prefix)}"
+            if (place.contains(own) and not is_hidden) or own.contains(place):
                 raise BrokenTable(
                     "Copies of this table would be written among its own files. "
-                    "The provider must move rewriteLocation."
+                    "The provider must set rewriteLocation to another place."
                 )
         return sha256(ascii(str(sources[0].location)).encode()).hexdigest()[:32]
 
@@ -111,9 +133,21 @@ class Rewriter:
     async def store(self, name: str) -> CopyStore:
         async def load() -> CopyStore:
             folder = self._tables.stores.folder(self.location / _LAYOUT / name)
-            return CopyStore(folder, self._settings.pre_signed_url_timeout_seconds)
+            lifetime = self._settings.pre_signed_url_timeout_seconds
+            return CopyStore(folder, lifetime, self._take_room if self._room else None)
 
         return await self._tables.cache.get((self, name), load)
+
+    async def _take_room(self, size: int) -> None:
+        """No copy that a request is waiting for gives way, so one that cannot fit is refused."""
+        assert self._room
+        jobs = [*self._jobs.values()]
+
+        def names_in_use() -> set[str]:
+            copies = [copy for job in jobs for copy in [*job.copies.values()]]
+            return {copy.key.rpartition("/")[2] for copy in copies if copy.key}
+
+        await asyncio.to_thread(self._room.take, size, names_in_use)
 
     async def _work(
         self, job: Job, tasks: Sequence[CopyTask], sources: Sources, store: CopyStore

@@ -38,6 +38,27 @@ def edited(
     return {"type": "struct", "fields": fields(json.loads(schema.text), schema.columns)}
 
 
+def under_physical_names(schema: Schema) -> dict[str, Any]:
+    """The schema's JSON, with each field called what the table's files call it."""
+
+    def renamed(kind: Any, column: Column) -> Any:
+        if column.type == "struct":
+            return {"type": "struct", "fields": fields(kind, column.children)}
+        if column.type in ("array", "map"):
+            return kind | {
+                child.name: renamed(kind[child.name], child) for child in column.children
+            }
+        return kind
+
+    def fields(struct: Mapping[str, Any], columns: Sequence[Column]) -> list[Any]:
+        return [
+            field | {"name": column.physical_name, "type": renamed(field["type"], column)}
+            for field, column in zip(struct["fields"], columns, strict=True)
+        ]
+
+    return {"type": "struct", "fields": fields(json.loads(schema.text), schema.columns)}
+
+
 def bare(kind: Any) -> Any:
     """Strips fields' metadata to the comment. The rest is mapping, or can name any column."""
     if isinstance(kind, list):

@@ -13,7 +13,7 @@ from sharing_server.policy.filter_predicate import predicate_of
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.refusal import inapplicable
 from sharing_server.rewrite.presentation import Presentation
-from sharing_server.rewrite.shown_schema import bare, edited
+from sharing_server.rewrite.shown_schema import bare, edited, under_physical_names
 
 FEATURE_OF_TYPE = {"timestamp_ntz": TIMESTAMP_NTZ, "variant": VARIANT}
 WIDE_PARTITIONS = "wide partitions"
@@ -22,6 +22,9 @@ WIDE_PARTITIONS = "wide partitions"
 
 class CopySpec:
     """The columns, masks, row filter and metadata of one version's copies."""
+
+    keeps_layout = False
+    """Whether a copy stands among originals, under the table's own protocol and metadata."""
 
     def __init__(
         self,
@@ -58,6 +61,8 @@ class CopySpec:
         )
 
         self.is_lossy = bool(hidden or self.row_test or redaction.listed_columns or shown.altered)
+        self.hides_values = bool(hidden or shown.masks)
+        """If so, an update can leave a row as it was for the recipient."""
         self.may_leave_originals = not (self.is_lossy or source.maps_by_id) and any(
             column.name == column.physical_name for column in self.columns
         )
@@ -102,7 +107,33 @@ class CopySpec:
         return TableConfiguration(self.source.protocol_action, metadata, version=0)
 
 
+class TrimSpec(CopySpec):
+    """Copies that differ from their originals only by deleted rows and dropped columns.
+
+    They keep physical names and field ids, so recipients' streams see the same table as before.
+    """
+
+    keeps_layout = True
+
+    def __init__(self, logged: TableConfiguration) -> None:
+        metadata = {
+            **logged.metadata,
+            "schemaString": json.dumps(under_physical_names(logged.schema)),
+            "partitionColumns": list(logged.partition_keys),
+        }
+        physical = TableConfiguration(logged.protocol_action, metadata, version=0)
+        super().__init__(physical, physical, Redaction())
+        self._logged = logged
+        self.is_for_every_file = self.may_leave_originals = False
+        field_ids = [column.field_id for column in physical.schema.walk()]
+        self.digest = self.content_digest = _digest("trimmed", self.digest, field_ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrimSpec, (self._logged,)
+
+
 copy_spec_for = lru_cache(maxsize=1024)(CopySpec)
+trim_spec_for = lru_cache(maxsize=1024)(TrimSpec)
 
 
 def _plain_configuration(

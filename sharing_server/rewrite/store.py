@@ -5,13 +5,17 @@ manifests/ID.json          Created once, after its copy. The first writer's stan
                            the copy of another ID only points to the manifest of that.
 marks/ID-RANDOM.parquet    Left by pruning, and removed by whoever uses the copy.
 marks/removal-RANDOM       Tells every process that copies were removed without warning.
+
+In a replica's own folder, a copy's name has digests of its bytes and of its original's key in place
+of RANDOM. So another replica can tell what to make for a name, and that it has made the same.
 """
 
 import asyncio
 import io
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from hashlib import file_digest
 from typing import BinaryIO, Self
 from uuid import uuid4
 
@@ -20,6 +24,7 @@ import orjson
 from sharing_server.delta.actions.keys import foreign_prefix
 from sharing_server.delta.together import in_parallel
 from sharing_server.errors import BrokenTable, FileChanged
+from sharing_server.rewrite.room import EVICTION_MARK
 from sharing_server.rewrite.tasks import Copy
 from sharing_server.storage.folder import FileInfo, StoredFolder
 
@@ -28,7 +33,12 @@ MANIFEST_VERSION = 1
 _BYTES_PER_COPY = 800
 _REMEMBERED_SECONDS = 48 * 3600
 _PARALLEL = 32
+_BYTES_PER_MANIFEST = 200
+_DIGEST_BYTES = 8
 REMOVAL_MARK = "removal-"
+
+TakeRoom = Callable[[int], Awaitable[None]]
+"""Makes room for so many bytes, or raises."""
 
 
 def marks_lag(lifetime_seconds: int) -> float:
@@ -39,9 +49,14 @@ def marks_lag(lifetime_seconds: int) -> float:
 class CopyStore:
     """The folder of one table's copies, with a memory of those that were seen there."""
 
-    def __init__(self, folder: StoredFolder, lifetime_seconds: int) -> None:
-        """Pruning waits one URL lifetime, so a copy that was seen is trusted for that long."""
-        self.folder = folder
+    def __init__(
+        self, folder: StoredFolder, lifetime_seconds: int, take_room: TakeRoom | None = None
+    ) -> None:
+        """Pruning waits one URL lifetime, so a copy that was seen is trusted for that long.
+
+        `take_room` is for a replica's own folder, which is bounded.
+        """
+        self.folder, self._take_room = folder, take_room
         self._lifetime = lifetime_seconds
         self._prefix = foreign_prefix(folder.location)
         self._seen: dict[str, tuple[Copy, float]] = {}
@@ -107,13 +122,17 @@ class CopyStore:
 
         await in_parallel(note, [id for id in ids if manifest_name(id) in manifests], _PARALLEL)
 
-    async def publish(self, id: str, content: BinaryIO | None, about: Copy) -> Copy:
+    async def publish(
+        self, id: str, content: BinaryIO | None, about: Copy, source: bytes = b""
+    ) -> Copy:
         """Gives the copy that stands, which is another process's if that was first.
 
-        Without content, the manifest points to the copy that `about` names, if any.
+        Without content, the manifest points to the copy that `about` names, if any. `source` is
+        the SHA-256 of the original's key.
         """
-        name = f"{id}-{uuid4().hex}.parquet" if content else self._name_of(about) or None
+        name = self._name_of(about) or None
         if content:
+            name = f"{id}-{await self._suffix_for(content, about, source)}.parquet"
             await self.folder.upload(f"copies/{name}", content)
         manifest = {"version": MANIFEST_VERSION, "copy": name, "size": about.size}
         manifest |= {"rows": about.rows, "stats": about.stats}
@@ -124,6 +143,14 @@ class CopyStore:
         if content and name != self._name_of(standing):
             await self.folder.delete(f"copies/{name}")
         return standing
+
+    async def was_purged_since(self, moment: float) -> bool:
+        marks = await self.listed("marks")
+        purges = (m for m in marks if REMOVAL_MARK in m.name and EVICTION_MARK not in m.name)
+        return any(mark.modified_ms >= moment * 1000 for mark in purges)
+
+    def forget(self) -> None:
+        self._seen = {}
 
     async def remove(self, ids: Sequence[str]) -> None:
         """Removes copies at once, whoever may hold a URL of one."""
@@ -170,6 +197,14 @@ class CopyStore:
     def pieces(self) -> Sequence[Self]:
         return (self,)
 
+    async def _suffix_for(self, content: BinaryIO, about: Copy, source: bytes) -> str:
+        if self._take_room is None:
+            return uuid4().hex
+        await self._take_room(about.size + len(about.stats or "") + _BYTES_PER_MANIFEST)
+        digest = await asyncio.to_thread(file_digest, content, "sha256")  # type: ignore[arg-type]
+        content.seek(0)
+        return (digest.digest()[:_DIGEST_BYTES] + source[:_DIGEST_BYTES]).hex()
+
     async def _read(self, file: FileInfo) -> Copy | None:
         try:
             fields = orjson.loads(await self.folder.read(file))
@@ -204,6 +239,11 @@ def manifest_name(id: str) -> str:
 def id_in(name: str) -> str:
     """The id in the name of a copy, a mark or a manifest."""
     return name.partition("-")[0].removesuffix(".json")
+
+
+def source_digest_in(name: str) -> bytes:
+    """The start of the SHA-256 of the original's key, from the name of a replica's own copy."""
+    return bytes.fromhex(name.removesuffix(".parquet")[-2 * _DIGEST_BYTES :])
 
 
 def name_in(file: FileInfo) -> str:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from sharing_server.delta.actions import deletion_vectors
 from sharing_server.delta.actions.bitmaps import DeletionVector
-from sharing_server.delta.actions.file_batch import FileBatch, Kind
+from sharing_server.delta.actions.file_batch import VARIANT_MARK, FileBatch, Kind
 from sharing_server.rewrite.faults import explained
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.text_columns import escape, join, null_unless
@@ -71,6 +71,8 @@ def with_copy_ids(
     )
     if spec.is_strict and spec.may_leave_originals:  # The usual id might stand for the original.
         label = join(label, pc.if_else(files["dv_id"].is_valid(), "", "\nstrict"))
+    if spec.keeps_layout:
+        label = join(files["path"], VARIANT_MARK, label)
     path = pc.if_else(needed, label, files["path"])
     return files.with_columns(path=path, needs_copy=needed, partner=partners)
 
@@ -111,13 +113,14 @@ def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) ->
 
     keys = spread([copy.key for copy in made], pa.string())
     stats = escape(spread([copy.stats for copy in made], pa.string()))
+    stays = pc.and_not(spec.keeps_layout, needed)
     plain = files.with_columns(
         key=pc.coalesce(keys, files["key"]),
         size=pc.coalesce(spread([copy.size for copy in made], pa.int64()), files["size"]),
         stats=pc.if_else(keys.is_valid(), stats, files["stats"]),
-        partition=shown_partitions(files, spec),
+        partition=files["partition"] if spec.keeps_layout else shown_partitions(files, spec),
         needs_copy=pa.repeat(False, len(files)),
-        **{name: pa.nulls(len(files), files[name].type) for name in _OF_THE_ORIGINAL},
+        **{name: pc.if_else(stays, files[name], None) for name in _OF_THE_ORIGINAL},
     )
     has_rows = spread([copy.rows > 0 for copy in made], pa.bool_()).fill_null(True)
     return FileBatch(plain.rows.filter(has_rows))

@@ -62,8 +62,8 @@ class DataFile:
             for batch in self._groups.read(index, stored, self._least_row_bytes(columns)):
                 arrays, count = dict(zip(stored, batch.columns, strict=True)), len(batch)
                 if marked:
-                    is_marked = _mask(marked, start, len(batch))
-                    keep = is_marked if keep_marked else pc.invert(is_marked)
+                    mask = is_marked(marked, start, len(batch))
+                    keep = mask if keep_marked else pc.invert(mask)
                     arrays, count = {k: v.filter(keep) for k, v in arrays.items()}, keep.true_count
                 start += len(batch)
                 values = [
@@ -92,6 +92,7 @@ def positions_among(marked: BitMap64, start: int, count: int) -> pa.Array:
     return pc.subtract(positions, start)
 
 
-def _mask(marked: BitMap64, start: int, count: int) -> pa.Array:
+def is_marked(marked: BitMap64, start: int, count: int) -> pa.Array:
+    """A mask over so many rows from a position on."""
     positions = positions_among(marked, start, count)
     return pc.inverse_permutation(positions, max_index=count - 1).is_valid()

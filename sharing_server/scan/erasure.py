@@ -50,12 +50,11 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
             raise  # It may pass, or only the catalog knows where the table is.
         fault, folder = error, table.tables.stores.folder(location)
 
-    counts = Counter[str]()
-    if rewriter := table.rewriter:
-        own, wanted = [p for p in plans if p.sources[0].location == folder.location], set[str]()
-        async for part in tasks_in_parts(own):
-            wanted.update(task.id for tasks in part for task in tasks)
-        counts = await erasure.purge(await rewriter.store(rewriter.store_name([folder])), wanted)
+    own, wanted = [p for p in plans if p.sources[0].location == folder.location], set[str]()
+    async for part in tasks_in_parts(own):
+        wanted.update(task.id for tasks in part for task in tasks)
+    store = await table.rewriter.store(table.rewriter.store_name([folder]))
+    counts = await erasure.purge(store, wanted)
     has_vectors = files.has_deletion_vectors()
     entries, size = await asyncio.to_thread(
         table.tables.cache.index.purge, folder.location, files, started

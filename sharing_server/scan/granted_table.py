@@ -1,8 +1,9 @@
 """One recipient's view of one table: which of its versions may be read, and where they are."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import cached_property, wraps
 from typing import Concatenate, ParamSpec, TypeVar
@@ -26,8 +27,8 @@ from sharing_server.errors import (
 )
 from sharing_server.policy import window
 from sharing_server.policy.policy import Policy
-from sharing_server.policy.refusal import inapplicable
 from sharing_server.rewrite.rewriter import Rewriter
+from sharing_server.scan.column_history import StoredNames, with_former_names
 from sharing_server.scan.spec import At
 from sharing_server.storage.folder import Folder
 
@@ -46,8 +47,11 @@ class GrantedTable:
     grant: Grant
     settings: Settings
     tables: TableRegistry
-    rewriter: Rewriter | None
+    rewriter: Rewriter
     limits: RecipientLimits
+    names: StoredNames = field(default_factory=StoredNames)
+    granted_since: Callable[[], float] = time.time
+    """Gives a time from which the recipient is known to have had the grant as it is."""
     most_seconds: float | None = None
     """A shorter wait than the settings allow, for a caller that will ask again."""
     today: date | None = None
@@ -64,8 +68,6 @@ class GrantedTable:
             return self
         today = date.fromisoformat(day) if day else window.today()
         policy = self.grant.policy.on(today, snapshot.configuration)
-        if policy.redaction and self.rewriter is None:
-            raise inapplicable("window: on any but a partition column, it needs a rewriteLocation")
         return replace(self, today=today, _policy=policy)
 
     @cached_property
@@ -132,6 +134,8 @@ class GrantedTable:
                 raise
             latest = earlier
         self.policy.require_version(latest.version)
+        if latest.configuration.mapped and self.grant.table.options.restricts_columns:
+            return await with_former_names(self.delta_table, latest, self.names)
         return latest
 
     async def history(self, latest: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
@@ -162,7 +166,7 @@ class GrantedTable:
 
         async def is_inside(latest: LatestSnapshot) -> bool:
             is_listed = first is not None and first in latest.log.listing.commits
-            return is_listed and moment_of(await latest.times.of(first or 0)) > since
+            return is_listed and moment_of(await latest.times.earliest_of(first or 0)) > since
 
         if await is_inside(latest) or await is_inside(latest := await self.whole_history(latest)):
             return policy
@@ -185,7 +189,7 @@ class GrantedTable:
     async def attempt(self, work: Callable[[], Awaitable[T]], *, may_copy: bool = False) -> T:
         """Does work within the request's time, and again if the log has changed under it."""
         seconds = self.settings.request_timeout_seconds
-        if self.rewriter and may_copy and seconds:  # Copies have a deadline of their own.
+        if may_copy and seconds:  # Copies have a deadline of their own.
             for_copies = self.settings.rewrite_wait_seconds
             seconds = for_copies and seconds + for_copies
         if self.most_seconds:

@@ -4,9 +4,11 @@ import asyncio
 from dataclasses import replace
 
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.changes import Change
 from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.policy.confinement import require_confined
+from sharing_server.policy.policy import Policy
 from sharing_server.scan import ranges, redacted
 from sharing_server.scan.granted_table import (
     GrantedTable,
@@ -17,6 +19,7 @@ from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.range_pages import RangePage
 from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Reader, Requirements
+from sharing_server.scan.recipes import Commits, recipe_of
 from sharing_server.scan.results import RangeScan, SnapshotScan, TableDescription
 from sharing_server.scan.snapshot_pages import select_page
 from sharing_server.scan.sources import Copies, Originals, choose_source
@@ -78,6 +81,7 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
         source.requirements,
         ids,
         source.folders,
+        recipe_of(source, snapshot.version, today=today),
         snapshot.version,
         None if spec.at is None else await snapshot.timestamp(),
         source.shown(configuration),
@@ -108,11 +112,10 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
 
     # 3. Keep the files that the recipient may have, and refuse a range that would mislead.
     changes = await ranges.authorised_changes(latest, part.changes, asked, policy)
-    files = FileSet(MaskedBatch(change.files) for change in changes)
-    await asyncio.to_thread(require_confined, files, policy)
+    files = await require_files_confined(changes, policy)
 
     # 4. Choose originals or copies, and the schema that they are read under.
-    source = choose_source(table, latest, part.requirements(files, table, reader), reader)
+    source = choose_source(table, latest, part.requirements(files), reader)
     protocols = [source.shown(change.configuration).protocol for change in changes]
     if only := part.only_configuration(changes, asked.schemas):
         changes = [replace(change, configuration=only) for change in changes]
@@ -120,12 +123,14 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
     # 5. Make any copies. The page is cut out as the files are read.
     changes = await source.of_changes(changes, change_feed=asked.change_feed)
     ids = IdOrder(reader.id_algorithm(source.requirements))
+    commits = Commits(changes[-1].version, asked.change_feed, cursor.last if only else None)
 
     return RangeScan(
         cursor.table,
         source.requirements,
         ids,
         source.folders,
+        recipe_of(source, changes[0].version, commits),
         cursor.first,
         cursor.last,
         source.shown(only or part.first),
@@ -170,6 +175,13 @@ async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
     """The originals in the recipient's partitions, all known to lie in the table's locations."""
     files = await _in_partitions(table, snapshot)
     await asyncio.to_thread(require_confined, files, table.policy)
+    return files
+
+
+async def require_files_confined(changes: list[Change], policy: Policy) -> FileSet:
+    """Gives all files of some changes, once they are known to lie in the table's locations."""
+    files = FileSet(MaskedBatch(change.files) for change in changes)
+    await asyncio.to_thread(require_confined, files, policy)
     return files
 
 

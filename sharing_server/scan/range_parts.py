@@ -9,13 +9,12 @@ from dataclasses import dataclass
 
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.changes import Change, read_changes
-from sharing_server.delta.configuration import DELETION_VECTORS, Protocol, TableConfiguration
+from sharing_server.delta.configuration import Protocol, TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import InvalidRequest
 from sharing_server.policy.policy import Policy
 from sharing_server.scan import ranges
-from sharing_server.scan.granted_table import GrantedTable
-from sharing_server.scan.reader import Reader, Requirements
+from sharing_server.scan.reader import Requirements
 from sharing_server.scan.spec import RangeCursor, Schemas, VersionRange
 
 _LONGEST_RANGE_READ_WHOLE = 100
@@ -30,7 +29,7 @@ class WholeRange:
     changes: list[Change]
     first: TableConfiguration
 
-    def requirements(self, files: FileSet, table: GrantedTable, reader: Reader) -> Requirements:
+    def requirements(self, files: FileSet) -> Requirements:
         configurations = list(dict.fromkeys(change.configuration for change in self.changes))
         return Requirements(configurations, files.has_deletion_vectors())
 
@@ -46,13 +45,9 @@ class PartOfRange(WholeRange):
 
     last: TableConfiguration
 
-    def requirements(self, files: FileSet, table: GrantedTable, reader: Reader) -> Requirements:
+    def requirements(self, files: FileSet) -> Requirements:
         ends = Requirements(list(dict.fromkeys((self.first, self.last))))
-        # Where vectors would do no harm they are assumed, so that all pages choose alike.
-        is_harmless = reader.has(DELETION_VECTORS) or table.rewriter is not None
-        has_vectors = ends.may_get_deletion_vectors and (
-            is_harmless or files.has_deletion_vectors()
-        )
+        has_vectors = ends.may_get_deletion_vectors  # Assumed, so that all pages choose alike.
         announced = Protocol.covering(each.needed_protocol for each in ends.configurations)
         for change in self.changes:
             needed = Protocol.covering([announced, change.configuration.needed_protocol])

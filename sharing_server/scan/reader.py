@@ -1,7 +1,7 @@
 """What a client can read, and what a scan's files demand of it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
 from sharing_server.errors import Unsupported
@@ -41,6 +41,8 @@ class Reader:
     """The Delta reader features that it has, in lower case. None if it reads only plain Parquet."""
     advice: str = "this client cannot read."
     """Ends the sentence "This table uses FEATURE, which ..."."""
+    is_the_server: bool = field(default=False, kw_only=True)
+    """Whether this server reads the files itself, so that none of their bytes go out."""
 
     def has(self, feature: str) -> bool:
         return feature.lower() in (self.features or ())

@@ -55,7 +55,6 @@ async def totals(
         return None
     identified, rewriter = await source.identified(files, configuration), source.table.rewriter
     if not is_little_work(identified):
-        assert rewriter
         tasks = await asyncio.to_thread(
             source.tasks, [(p.batch, configuration) for p in identified]
         )

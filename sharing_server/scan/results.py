@@ -39,6 +39,8 @@ class Scan:
     ids: IdOrder
     folders: Sequence[Folder]
     """Where the files are: the table's folder, its auxiliary ones, and then any of copies."""
+    recipe: str
+    """How another replica can make this scan's copies, if it keeps its own. See `recipes.py`."""
 
 
 @dataclass(frozen=True)

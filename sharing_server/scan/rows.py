@@ -25,7 +25,8 @@ OWN_READER = Reader(
     frozenset(
         {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
         | {"variantshredding", "variantshredding-preview"}
-    )
+    ),
+    is_the_server=True,
 )
 """What `ScanRows` can read: whatever this server can serve."""
 _FILES_AT_ONCE = 1024

@@ -3,7 +3,8 @@
     {endpoint}/files/{share}/{schema}/{table}/{root}/{path}
         ?sp=r&recipient=&expires=&proof=&signature=
 
-`root` is 0 for the table's location, and counts on through auxiliary ones to rewriteLocation.
+`root` is 0 for the table's location, and counts on through auxiliary ones to the copies. Those
+of a replica's own copies also have a `recipe`.
 `signature` covers the file and the grant. `proof` covers the recipient, the secret that it used and
 the table's name, so it is checked before any table is looked for, and ends with that secret.
 """
@@ -33,7 +34,15 @@ class ServedUrlSigner:
     is_quick = True
     reuse_key = None  # Signatures belong to one recipient, so they stay out of the shared cache.
 
-    def __init__(self, keyring: Keyring, grant: Grant, root: int, endpoint: str, expires: int):
+    def __init__(
+        self,
+        keyring: Keyring,
+        grant: Grant,
+        root: int,
+        endpoint: str,
+        expires: int,
+        recipe: str = "",
+    ):
         table = grant.table
         names = "/".join(quote(name, safe="") for name in (table.share, table.schema, table.name))
         # Delta's kernel fetches a URL only if its query has a key that some cloud's presigned
@@ -49,12 +58,13 @@ class ServedUrlSigner:
             **claims,
             "expires": until,
             "proof": proof,
+            **({"recipe": recipe} if recipe else {}),
         }
         query = urlencode(fields, quote_via=quote, errors="replace")
         self.prefix = f"{endpoint}/files/{names}/{root}/"
         self.query = f"?{query}&signature="
         self.expires_ms = expires * 1000
-        self._key = _keys(keyring, grant, str(root), until)[0]
+        self._key = _keys(keyring, grant, str(root), until, recipe)[0]
 
     def signatures(self, paths: pa.Array) -> pa.Array:
         signed = [_signature(self._key, path) for path in as_bytes(paths)]
@@ -64,7 +74,7 @@ class ServedUrlSigner:
 async def verify_served_url(
     keyring: Keyring,
     authenticator: Authenticator,
-    copies: Location | None,
+    copies: Location,
     route: Mapping[str, str],
     name: str,
     query: Mapping[str, str],
@@ -85,15 +95,12 @@ async def verify_served_url(
         raise _invalid() from None
     # Clients and proxies re-escape paths as they like, so the name is escaped afresh.
     path = quote(name, errors="surrogateescape").encode()
-    signatures = (_signature(key, path) for key in _keys(keyring, grant, root, expires))
+    keys = _keys(keyring, grant, root, expires, query.get("recipe", ""))
+    signatures = (_signature(key, path) for key in keys)
     _require_among(signatures, query.get("signature", ""))
     if int(expires) <= time.time():
         raise Forbidden("This file URL has expired. Query the table again for a new one.")
-    if (
-        folder := (grant.table.location, *grant.policy.auxiliary_locations, copies)[int(root)]
-    ) is None:
-        raise _invalid()
-    return grant, folder
+    return grant, (grant.table.location, *grant.policy.auxiliary_locations, copies)[int(root)]
 
 
 async def served_file(tables: TableRegistry, root: Location, name: str) -> tuple[Folder, FileInfo]:
@@ -118,8 +125,10 @@ def _require_among(expected: Iterable[str], given: str) -> None:
         raise _invalid()
 
 
-def _keys(keyring: Keyring, grant: Grant, root: str, expires: str) -> list[bytes]:
-    return keyring.derive("file URL", f"{grant.binding}{[root, expires]}")
+def _keys(keyring: Keyring, grant: Grant, root: str, expires: str, recipe: str) -> list[bytes]:
+    return keyring.derive(
+        "file URL", f"{grant.binding}{[root, expires, *filter(None, [recipe])]!a}"
+    )
 
 
 def _signature(key: bytes, path: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import pyarrow as pa
@@ -16,8 +16,9 @@ from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.skipping.evaluation import skip_files
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.erasure import require_unvacuumed
-from sharing_server.rewrite.spec import FEATURE_OF_TYPE, CopySpec, copy_spec_for
+from sharing_server.rewrite.spec import FEATURE_OF_TYPE, CopySpec, copy_spec_for, trim_spec_for
 from sharing_server.rewrite.tasks import CopyTask, tasks_of, with_copies, with_copy_ids
+from sharing_server.scan.dropped_columns import DroppedColumns
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.reader import Reader, Requirements
 from sharing_server.storage.folder import Folder
@@ -75,95 +76,60 @@ class Originals:
 
 
 @dataclass(frozen=True)
-class Copies(Originals):
-    """Gives a plain table: copies of the files that need one, and metadata to match."""
+class Copying(Originals):
+    """Gives copies in place of some files. Its subclasses say which, and what is in them."""
 
-    simplified: frozenset[str] = frozenset()
-    """The types that are replaced by simpler ones."""
-    are_live: bool = False
+    are_live: bool = field(default=False, kw_only=True)
     """Whether the files are of the table's current version, which no vacuum touches."""
-    is_strict: bool = False
 
     @property
     def folders(self) -> list[Folder]:
-        assert self.table.rewriter
         return [*super().folders, self.table.tables.stores.folder(self.table.rewriter.location)]
 
-    def shown(self, configuration: TableConfiguration) -> TableConfiguration:
-        return self.spec(configuration).configuration
-
     def spec(self, configuration: TableConfiguration) -> CopySpec:
-        latest, redaction = self.latest.configuration, self.table.policy.redaction
-        return copy_spec_for(configuration, latest, redaction, self.simplified, self.is_strict)
-
-    async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
-        """A large table that is only being converted is copied as far as it is asked for.
-
-        For doing that under a redaction, see `redacted.py`.
-        """
-        files = await self.identified(files, configuration)
-        if self.table.policy.redaction or is_little_work(files):
-            return Candidates(await self.ready(files, configuration), self.shown(configuration))
-        return Candidates(files, configuration, are_ready=False)
-
-    async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
-        def in_memory() -> _Batches:
-            """The wait for copies is long, and the index's files could be harmed meanwhile."""
-            return [(FileBatch.concat([p.pick(p.batch.rows)]), configuration) for p in files]
-
-        batches = await asyncio.to_thread(in_memory)
-        return FileSet(map(MaskedBatch, await self._copied(batches)))
-
-    async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
-        def identify(change: Change) -> tuple[FileBatch, TableConfiguration]:
-            spec = self.spec(change.configuration)
-            files = with_copy_ids(change.files, spec, change_feed=change_feed)
-            # Of a changed vector, the copy has rows that the statistics may no longer count.
-            keep = pc.or_(might_pass(change.files, spec), files["partner"].is_valid())
-            return FileBatch(files.rows.filter(keep)), change.configuration
-
-        batches = await self._copied(await asyncio.to_thread(lambda: [*map(identify, changes)]))
-        shown = [self.shown(change.configuration) for change in changes]
-        # A change of what is hidden is none for the recipient.
-        is_news = [True, *(old.metadata != new.metadata for old, new in pairwise(shown))]
-        is_plain = not self.table.policy.redaction
-        return [
-            replace(
-                change,
-                files=batch,
-                configuration=configuration,
-                changes_metadata=change.changes_metadata and (differs or is_plain),
-            )
-            for change, batch, configuration, differs in zip(
-                changes, batches, shown, is_news, strict=True
-            )
-        ]
+        raise NotImplementedError
 
     async def identified(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
-        batches = await asyncio.to_thread(self.with_copy_ids, files, configuration)
-        return FileSet(map(MaskedBatch, batches))
+        """The files with the ids of their copies, but for those that the filter keeps no row of."""
+        batches = await asyncio.to_thread(self.passing, files, configuration)
+        return FileSet([MaskedBatch(await self._with_ids(b, configuration)) for b in batches])
 
-    def with_copy_ids(self, files: FileSet, configuration: TableConfiguration) -> list[FileBatch]:
-        """Leaves out the files that are known to have no row that the filter keeps."""
-        spec = self.spec(configuration)
-        files = (
-            skip_files(files, spec.row_predicate, configuration) if spec.row_predicate else files
-        )
-        batches = (FileBatch(part.pick(part.batch.rows)) for part in files)
-        return [with_copy_ids(batch, spec, change_feed=False) for batch in batches]
+    def passing(self, files: FileSet, configuration: TableConfiguration) -> list[FileBatch]:
+        """Leaves out the files that are known to have no row that the filter keeps. Blocks."""
+        if predicate := self.spec(configuration).row_predicate:
+            files = skip_files(files, predicate, configuration)
+        return [FileBatch(part.pick(part.batch.rows)) for part in files]
+
+    async def with_dropped_columns(
+        self, files: FileBatch, configuration: TableConfiguration
+    ) -> pa.Array:
+        """Which files need a copy only because they hold a dropped column."""
+        if not self.table.policy.keeps_the_past or self.spec(configuration).is_for_every_file:
+            return pa.repeat(False, len(files))
+        dropped = await DroppedColumns.of(self.latest)
+        return await dropped.are_in(files, configuration, self.table.folders(self.latest))
 
     def tasks(self, batches: _Batches) -> list[CopyTask]:
         return [task for files, at in batches for task in tasks_of(files, self.spec(at))]
 
+    async def _with_ids(
+        self, files: FileBatch, configuration: TableConfiguration, change_feed: bool = False
+    ) -> FileBatch:
+        forced = await self.with_dropped_columns(files, configuration)
+        return await asyncio.to_thread(
+            with_copy_ids, files, self.spec(configuration), change_feed=change_feed, forced=forced
+        )
+
     async def _copied(self, batches: _Batches) -> list[FileBatch]:
         rewriter, seconds = self.table.rewriter, self.table.settings.rewrite_wait_seconds
-        assert rewriter
-        tasks = await asyncio.to_thread(self.tasks, batches)
-        sources = self.table.folders(self.latest)
-        if doubtful := await self._possibly_vacuumed(tasks):
-            store = await rewriter.store(rewriter.store_name(sources))
-            await require_unvacuumed(doubtful, sources, store)
-        copies = await rewriter.copies(tasks, sources, seconds or None)
+        if not (tasks := await asyncio.to_thread(self.tasks, batches)):
+            copies = {}
+        else:
+            sources = self.table.folders(self.latest)
+            if doubtful := await self._possibly_vacuumed(tasks):
+                store = await rewriter.store(rewriter.store_name(sources))
+                await require_unvacuumed(doubtful, sources, store)
+            copies = await rewriter.copies(tasks, sources, seconds or None)
         return await asyncio.to_thread(
             lambda: [with_copies(files, self.spec(at), copies) for files, at in batches]
         )
@@ -184,6 +150,132 @@ class Copies(Originals):
         return await asyncio.to_thread(without_live_files)
 
 
+@dataclass(frozen=True)
+class Trimmed(Copying):
+    """Gives the table as it is logged, but copies for the files that hold bytes of its past."""
+
+    def spec(self, configuration: TableConfiguration) -> CopySpec:
+        return trim_spec_for(configuration)
+
+    async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
+        """A copy keeps its original's place among the ids, so only those of a page are made."""
+        if not await self._may_hold_the_past(files, configuration):
+            return Candidates(files, configuration)
+        if len(files) <= _FEW_FILES and files.totals().size <= _FEW_BYTES:
+            return Candidates(await self.ready(files, configuration), configuration)
+        parts = await asyncio.to_thread(lambda: [*map(_without_stats_of_deleted_rows, files)])
+        return Candidates(FileSet(parts), configuration, are_ready=False)
+
+    async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
+        identified = await self.identified(files, configuration)
+        batches = [(part.batch, configuration) for part in identified]
+        return FileSet(
+            map(MaskedBatch, await self._copied(await asyncio.to_thread(_held, batches)))
+        )
+
+    async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
+        wanted = {}
+        for index, change in enumerate(changes):
+            at = change.configuration
+            if await self._may_hold_the_past(FileSet([MaskedBatch(change.files)]), at):
+                wanted[index] = await self._with_ids(change.files, at, change_feed), at
+        made = dict(zip(wanted, await self._copied([*wanted.values()]), strict=True))
+        # Every change needs the same columns, as small commits are sent together.
+        columns = changes[0].files.rows.schema.names
+        return [
+            replace(change, files=FileBatch(made[i].rows.select(columns))) if i in made else change
+            for i, change in enumerate(changes)
+        ]
+
+    async def _may_hold_the_past(self, files: FileSet, configuration: TableConfiguration) -> bool:
+        if files.has_deletion_vectors():
+            return True
+        dropped = await DroppedColumns.of(self.latest)
+        return await asyncio.to_thread(
+            lambda: any(dropped.may_be_in(part.batch, configuration) for part in files)
+        )
+
+
+@dataclass(frozen=True)
+class Copies(Copying):
+    """Gives a plain table: copies of the files that need one, and metadata to match."""
+
+    simplified: frozenset[str] = frozenset()
+    """The types that are replaced by simpler ones."""
+    is_strict: bool = False
+
+    def shown(self, configuration: TableConfiguration) -> TableConfiguration:
+        return self.spec(configuration).configuration
+
+    def spec(self, configuration: TableConfiguration) -> CopySpec:
+        latest, redaction = self.latest.configuration, self.table.policy.redaction
+        return copy_spec_for(configuration, latest, redaction, self.simplified, self.is_strict)
+
+    async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
+        """A large table that is only being converted is copied as far as it is asked for.
+
+        For doing that under a redaction, see `redacted.py`.
+        """
+        files = await self.identified(files, configuration)
+        if self.table.policy.redaction or is_little_work(files):
+            return Candidates(await self.ready(files, configuration), self.shown(configuration))
+        return Candidates(files, configuration, are_ready=False)
+
+    async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
+        def in_memory() -> _Batches:
+            return _held([(FileBatch(part.pick(part.batch.rows)), configuration) for part in files])
+
+        return FileSet(map(MaskedBatch, await self._copied(await asyncio.to_thread(in_memory))))
+
+    async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
+        async def identify(change: Change) -> tuple[FileBatch, TableConfiguration]:
+            files = await self._with_ids(change.files, change.configuration, change_feed)
+            passing = await asyncio.to_thread(might_pass, files, self.spec(change.configuration))
+            # Of a changed vector, the copy has rows that the statistics may no longer count.
+            keep = pc.or_(passing, files["partner"].is_valid())
+            return FileBatch(files.rows.filter(keep)), change.configuration
+
+        batches = await self._copied([await identify(change) for change in changes])
+        for index, change in enumerate(changes):
+            if (spec := self.spec(change.configuration)).hides_values and change_feed:
+                sources = self.table.folders(self.latest)
+                batches[index] = await self.table.rewriter.net_changes(
+                    batches[index], spec, sources
+                )
+        shown = [self.shown(change.configuration) for change in changes]
+        # A change of what is hidden is none for the recipient.
+        is_news = [True, *(old.metadata != new.metadata for old, new in pairwise(shown))]
+        is_plain = not self.table.policy.redaction
+        return [
+            replace(
+                change,
+                files=batch,
+                configuration=configuration,
+                changes_metadata=change.changes_metadata and (differs or is_plain),
+            )
+            for change, batch, configuration, differs in zip(
+                changes, batches, shown, is_news, strict=True
+            )
+        ]
+
+
+def _held(batches: _Batches) -> _Batches:
+    """Copies rows into memory. The wait for copies is long, and the index could be harmed."""
+    return [(FileBatch.concat([files.rows]), configuration) for files, configuration in batches]
+
+
+def _without_stats_of_deleted_rows(part: MaskedBatch) -> MaskedBatch:
+    """Otherwise a recipient could probe deleted values, by which files its hints rule out."""
+
+    def derive() -> FileBatch:
+        stats = pc.if_else(part.batch["dv_id"].is_null(), part.batch["stats"], None)
+        return part.batch.with_columns(stats=stats)
+
+    if not part.has_deletion_vectors:
+        return part
+    return MaskedBatch(part.batch.memo("without stats of deleted rows", derive), part.mask)
+
+
 def is_little_work(identified: FileSet) -> bool:
     work = identified.where(lambda batch: batch["needs_copy"]).totals()
     return work.files <= _FEW_FILES and work.size <= _FEW_BYTES
@@ -198,11 +290,11 @@ def choose_source(
     are_live: bool = False,
 ) -> Originals:
     """Originals for a reader that can read them and may, and otherwise copies, or a refusal."""
-    redaction = table.policy.redaction
-    if not redaction and not (table.rewriter and reader.lacks(needed)):
-        reader.require(needed)
-        return Originals(table, latest, needed)
-    return copies_for(table, latest, needed, reader, are_live=are_live)
+    if table.policy.redaction or reader.lacks(needed):
+        return copies_for(table, latest, needed, reader, are_live=are_live)
+    if table.policy.keeps_the_past and not reader.is_the_server:
+        return Trimmed(table, latest, needed, are_live=are_live)
+    return Originals(table, latest, needed)
 
 
 def copies_for(
@@ -219,7 +311,7 @@ def copies_for(
         for type, feature in FEATURE_OF_TYPE.items()
         if table.grant.table.options.simplify_types and not reader.has(feature)
     )
-    copies = Copies(table, latest, needed, simplified, are_live)
+    copies = Copies(table, latest, needed, simplified, are_live=are_live)
     specs = [*map(copies.spec, needed.configurations)]
     if table.policy.redaction or reader.features is not None:
         for column in (column for spec in specs for column in spec.columns):

@@ -195,7 +195,7 @@ def test_a_change_says_whom_it_affects_before_it_is_made(administered):
         ),
         (
             console.open("edit-table", name=ORDERS).submit(historyShared=""),
-            "Streams of sales.eu.orders stop",
+            "sales.eu.orders: streams stop",
         ),
         (
             console.open("edit-recipient", name="acme").submit(properties="tenant = 2"),
@@ -274,7 +274,7 @@ def test_the_policy_editor_changes_only_what_was_edited(people):
     }
 
     assert (
-        "address is no longer hidden" in people(exact, {column("address.city"): "shown"})[0].asked
+        "Address is no longer hidden" in people(exact, {column("address.city"): "shown"})[0].asked
     )
     renamed = {"hideColumns": ["mail"]}
     page, saved = people(renamed, {column("id"): "hash"})

@@ -8,7 +8,7 @@ from sharing_server.config.document import Document
 from sharing_server.console.forms import Fields, Form, field_name
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.errors import ConfigError
-from sharing_server.policy.column_names import dotted_names, leaves_named_by
+from sharing_server.policy.column_names import dotted_names, leaves_named_by, leaves_once_named
 from sharing_server.policy.masks import masks_for
 
 SHOWN, HIDDEN = "shown", "hidden"
@@ -34,6 +34,7 @@ class ColumnForm:
 
     def __init__(self, values: Document, defaults: Document, source: TableConfiguration) -> None:
         self._values, self._named_by = values, cache(partial(leaves_named_by, configuration=source))
+        self._once_named = cache(partial(leaves_once_named, configuration=source))
         self._fates: dict[str, str] = {}
         self.columns = []
         for name, column in dotted_names(source.schema.columns):
@@ -84,8 +85,8 @@ class ColumnForm:
         def entries(
             key: str, earlier: Iterable[str], wanted: set[str], adds: bool = True
         ) -> list[str]:
-            kept = [e for e in earlier if self._named_by(e) <= wanted and (key, e) not in dropped]
-            covered = set[str]().union(*map(self._named_by, kept))
+            kept = [e for e in earlier if self._meant(key, e) <= wanted and (key, e) not in dropped]
+            covered = set[str]().union(*(self._meant(key, entry) for entry in kept))
             return [*kept, *(name for name in fates if adds and name in wanted - covered)]
 
         def having(fate: str) -> set[str]:
@@ -95,7 +96,7 @@ class ColumnForm:
         if not (visible := fates.keys() - having(HIDDEN) - inherited):
             raise ConfigError("Leave at least one column to share.", at=["columns"])
         listed, hidden, masks = (self._values.get(key, {}) for key in COLUMN_KEYS)
-        return {
+        keys = {
             "columns": entries("columns", listed, visible) if is_listing else [],
             "hideColumns": entries("hideColumns", hidden, having(HIDDEN), adds=not is_listing),
             "maskColumns": {
@@ -106,10 +107,22 @@ class ColumnForm:
                 )
             },
         }
+        for name in sorted(having(SHOWN) - inherited):
+            if self._fate(name, {key: each for key, each in keys.items() if each}) != SHOWN:
+                raise ConfigError(
+                    f"{name} once had the name of a column that is hidden or masked. To share it, "
+                    "hide the other, and keep columns that are added later private.",
+                    at=["columns"],
+                )
+        return keys
+
+    def _meant(self, key: str, entry: str) -> set[str]:
+        named = self._named_by(entry)
+        return named if key == "columns" or not named else named | self._once_named(entry)
 
     def _fate(self, name: str, keys: Document) -> str:
         def naming(key: str) -> list[str]:
-            return [entry for entry in keys.get(key, ()) if name in self._named_by(entry)]
+            return [entry for entry in keys.get(key, ()) if name in self._meant(key, entry)]
 
         if naming("hideColumns") or ("columns" in keys and not naming("columns")):
             return HIDDEN

@@ -29,6 +29,7 @@ BATCH_ROWS = 32_768
 _BATCH_OVERHEAD_BYTES = 8_000
 _SLICE_OVERHEAD_BYTES = 1_000
 _MOST_MEMOS = 64
+VARIANT_MARK = "\0"
 OF_THE_KEY = "key"
 """For `digests`: the SHA-256 of the key, which is the same however a writer spells the path."""
 
@@ -184,14 +185,23 @@ class FileBatch:
         return int(self._rows.get_total_buffer_size()) + _BATCH_OVERHEAD_BYTES
 
     def digests(self, algorithm: str) -> pa.Array:
-        """A hash of each path as the log spells it."""
+        """A hash of each path as the log spells it.
+
+        A path with a `VARIANT_MARK` gets the first half of the hash of what comes before that, so
+        a copy keeps its original's place in the order of ids.
+        """
 
         def derive() -> pa.Array:
             new = getattr(hashlib, "sha256" if algorithm == OF_THE_KEY else algorithm)
-            paths = as_bytes(self["key" if algorithm == OF_THE_KEY else "path"])
-            digests = b"".join([new(path, usedforsecurity=False).digest() for path in paths])
-            kind = pa.binary(new(usedforsecurity=False).digest_size)
-            return pa.Array.from_buffers(kind, len(paths), [None, pa.py_buffer(digests)])
+            texts = self["key" if algorithm == OF_THE_KEY else "path"]
+            paths, size = as_bytes(texts), new(usedforsecurity=False).digest_size
+            digests = [new(path, usedforsecurity=False).digest() for path in paths]
+            if may_contain(texts, VARIANT_MARK):
+                stems = (path.partition(VARIANT_MARK.encode())[0] for path in paths)
+                starts = (new(stem, usedforsecurity=False).digest()[: size // 2] for stem in stems)
+                digests = [a + b[size // 2 :] for a, b in zip(starts, digests, strict=True)]
+            buffers = [None, pa.py_buffer(b"".join(digests))]
+            return pa.Array.from_buffers(pa.binary(size), len(paths), buffers)
 
         return self.derived(("digests", algorithm), derive)
 

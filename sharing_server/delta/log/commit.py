@@ -31,6 +31,8 @@ class Commit:
     in_commit_timestamp: int | None
     is_idle_merge: bool
     """A MERGE that rewrote files without changing a row."""
+    written_at: int | None = None
+    """What its writer gave as the time. Unlike its file's, that survives copying the table."""
 
     def pieces(self) -> Sequence[FileBatch]:
         return self.files.pieces()
@@ -148,8 +150,13 @@ def _commit_of(lines: _Lines, files: FileBatch) -> Commit:
         sidecars=tuple(lines.sidecars),
         operation=operation if info else None,
         in_commit_timestamp=None if timestamp is None else int(timestamp),
+        written_at=_moment_in(info.get("timestamp")),
         is_idle_merge=operation == "MERGE" and all(metrics.get(n) == "0" for n in _MERGE_COUNTS),
     )
+
+
+def _moment_in(value: object) -> int | None:
+    return value if type(value) is int and 0 < value < _YEAR_9999_MS else None
 
 
 def _tidy_remove(action: dict[str, Any]) -> None:

@@ -13,6 +13,8 @@ from sharing_server.errors import InvalidRequest, VersionGone
 
 LOOK_BACK = 100
 """How many earlier commits can raise a commit's time. The reference server uses the same."""
+_LOOK_AHEAD = 10
+"""How many later commits are asked for the time, where one does not note its own."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -48,6 +50,18 @@ class CommitTimes:
         )
         return max((own.modified_ms, *earlier))
 
+    async def earliest_of(self, version: int) -> int:
+        """A time by which a version is known to have been committed.
+
+        Copying a table makes its files' times new, so this also goes by what the writer noted.
+        """
+        committed, listed = await self.of(version), self._log.listing.commits
+        for later in range(version, min(version + _LOOK_AHEAD, self._log.latest) + 1):
+            commit = await self._log.commit(listed[later]) if later in listed else None
+            if commit and (noted := commit.in_commit_timestamp or commit.written_at):
+                return min(committed, noted)
+        return committed
+
     async def first_from(self, moment: datetime) -> int:
         """The first version committed at or after a moment."""
         versions = await self._candidates(moment)
@@ -67,7 +81,14 @@ class CommitTimes:
 
     async def in_force_since(self, moment: datetime) -> int:
         """The earliest version that can be read and was the latest at some time since a moment."""
-        return max(self._earliest, await self._first_after(moment) - 1)
+        low, high = await self._first_after(moment), self._log.latest + 1
+        while low < high:
+            middle = (low + high) // 2
+            if moment_of(await self.earliest_of(middle)) > moment:
+                high = middle
+            else:
+                low = middle + 1
+        return max(self._earliest, low - 1)
 
     async def after_latest(self, moment: datetime) -> InvalidRequest:
         latest = self._log.latest

@@ -67,7 +67,8 @@ def _parsed(lines: bytes, folder: Folder) -> Commit:
 
 def _note(notes: dict[str, Any], piece: Commit) -> None:
     notes["sidecars"] += piece.sidecars
-    for name in ("protocol", "metadata", "operation", "in_commit_timestamp", "is_idle_merge"):
+    times = ("in_commit_timestamp", "written_at")
+    for name in ("protocol", "metadata", "operation", "is_idle_merge", *times):
         value = getattr(piece, name)
         if name not in notes or (value is not None and value is not False):
             notes[name] = value

@@ -41,6 +41,22 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
     return pa.schema([(column.name, arrow_type(column)) for column in columns])
 
 
+def arrow_field_with_ids(column: Column) -> pa.Field:
+    """A column's field, with the Parquet field ids of column mapping at every depth."""
+    inner = [*map(arrow_field_with_ids, column.children)]
+    match column.type:
+        case "struct":
+            kind = pa.struct(inner)
+        case "array":
+            kind = pa.list_(inner[0].type)
+        case "map":
+            kind = pa.map_(inner[0].type, inner[1].type)
+        case _:
+            kind = arrow_type(column)
+    ids = None if column.field_id is None else {"PARQUET:field_id": str(column.field_id)}
+    return pa.field(column.name, kind, metadata=ids)
+
+
 def arrow_type(column: Column) -> pa.DataType:
     """A column's Arrow type, with logical names, and with nulls wherever Arrow allows them."""
     inner = [arrow_type(child) for child in column.children]

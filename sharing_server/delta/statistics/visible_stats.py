@@ -46,6 +46,11 @@ def with_visible_stats(batch: FileBatch, schema: Schema) -> FileBatch:
     return batch if changed is None else changed
 
 
+def has_other_columns(batch: FileBatch, schema: Schema) -> bool:
+    """Whether any of a batch's statistics say more than a schema's columns account for."""
+    return with_visible_stats(batch, schema) is not batch
+
+
 @lru_cache(maxsize=256)
 def _allowed(schema: Schema) -> tuple[Shape, str]:
     columns = _shape_of(schema.columns)

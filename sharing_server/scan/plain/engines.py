@@ -18,8 +18,7 @@ class Engine(Enum):
         features = {"timestampntz", *(["varianttype"] if self is Engine.DELTA else [])}
         return Reader(
             frozenset(features),
-            f"{self.value} cannot be given as it is. The provider must set rewriteLocation, and "
-            "for variants in Iceberg also simplifyTypes.",
+            f"{self.value} cannot be given as it is. The provider must set simplifyTypes.",
         )
 
     def require_types(self, shown: TableConfiguration) -> None:

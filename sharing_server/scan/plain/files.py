@@ -105,13 +105,12 @@ class PlainFiles:
             nothing = pa.nulls(len(files), kind)
             return pc.replace_with_mask(nothing, is_doubtful, pa.array(values, kind))
 
-        if not self._source.table.rewriter and (causes := [i.cause for i in inspected if i.cause]):
-            raise self._misread(causes[0], "set rewriteLocation")
         named = files.with_columns(
             size=pc.coalesce(spread([i.size for i in inspected], pa.int64()), files["size"]),
             records=pc.coalesce(spread([i.rows for i in inspected], pa.int64()), batch.records),
         )
         forced = spread([bool(each.cause) for each in inspected], pa.bool_()).fill_null(False)
+        forced = pc.or_(forced, await self._source.with_dropped_columns(files, self._spec.source))
         named = await compute(lambda: self._named(files, forced, named))
         if named["needs_copy"].true_count:
             if (made := await self._ready(named)) is None:
@@ -132,14 +131,18 @@ class PlainFiles:
         if named["name"][0].as_py() != name:
             return None
         if is_copy:
-            made = await self._ready(named) if self._source.table.rewriter else None
-            if made is None:
+            if (made := await self._ready(named)) is None:
                 return None
             return StoredFile(*await find(made["key"][0].as_py(), self._source.folders))
+        if (await self._source.with_dropped_columns(files, self._spec.source)).true_count:
+            return None
         if cause := (await self._inspected(files))[0].cause:
             if self.inspects_all:
                 return None
-            raise self._misread(cause, "set inspectEveryFile for the table")
+            raise UnsupportedTable(
+                f"A file of this table {cause}, which {self._engine.value} may misread. "
+                "The provider must set inspectEveryFile for the table, so that it is copied."
+            )
         sources = self._source.table.folders(self._source.latest)
         return StoredFile(*await find(files["key"][0].as_py(), sources))
 
@@ -182,12 +185,6 @@ class PlainFiles:
     async def _inspected(self, files: FileBatch) -> list[Inspected]:
         sources = self._source.table.folders(self._source.latest)
         return await self._inspector.inspect(files, sources) if len(files) else []
-
-    def _misread(self, cause: str, remedy: str) -> UnsupportedTable:
-        return UnsupportedTable(
-            f"A file of this table {cause}, which {self._engine.value} may misread. "
-            f"The provider must {remedy}, so that it is copied."
-        )
 
 
 def original_name(name: str) -> str:

@@ -121,7 +121,7 @@ async def _in_version(
 ) -> StoredFile | None:
     table.granted.require_url_access()
     snapshot = await table.granted.snapshot_at(latest, version)
-    for day in readable_days(table.granted):
+    for day in readable_days(table.granted, table.keys_issued):
         if found := await (await (await table.of(snapshot, day)).files()).find(name):
             return found
     return None

@@ -1,7 +1,7 @@
 """Lets an engine finish reading a version of a table whose history is not shared.
 
-It may have any version that was the latest at some time since it got its keys, for one URL
-lifetime. That gives nothing away, as it could have read the version then.
+It may have any version that was the latest at some time since it had both its keys and its
+grant, for one URL lifetime. That gives nothing away, as it could have read the version then.
 """
 
 import time
@@ -35,16 +35,15 @@ class RecentReads:
         return await table.tables.cache.get(("recent reads", table.grant.binding), new)
 
     def note_latest(self, latest: LatestSnapshot, lifetime: int) -> None:
-        key, now = (latest.configuration.id, latest.version), time.monotonic()
+        key, now = (latest.configuration.id, latest.version), time.time()
         self._shown[key] = now
         self._shown.move_to_end(key)
         while next(iter(self._shown.values())) < now - lifetime:
             self._shown.popitem(last=False)
 
-    def covers(self, latest: LatestSnapshot, version: int, lifetime: int) -> bool:
+    def covers(self, latest: LatestSnapshot, version: int, since: float) -> bool:
         """Whether this version or an earlier one was shown as the latest. It needs no clock of the
         store's, but other replicas do not know of it."""
-        since = time.monotonic() - lifetime
         return any(
             table == latest.configuration.id and shown <= version and at > since
             for (table, shown), at in self._shown.items()
@@ -73,17 +72,21 @@ async def is_still_readable(
     table: GrantedTable, latest: LatestSnapshot, version: int, keys_issued: float
 ) -> bool:
     """For a version before the latest."""
-    lifetime = table.settings.pre_signed_url_timeout_seconds
-    if (await RecentReads.of(table)).covers(latest, version, lifetime):
+    since = max(table.granted_since(), time.time() - table.settings.pre_signed_url_timeout_seconds)
+    if (await RecentReads.of(table)).covers(latest, version, since):
         return True
     is_listed = version + 1 in latest.log.listing.commits
-    since = max(keys_issued, time.time() - lifetime)
-    return is_listed and await latest.times.of(version + 1) > since * 1000
+    return (
+        is_listed and await latest.times.earliest_of(version + 1) > max(since, keys_issued) * 1000
+    )
 
 
-def readable_days(table: GrantedTable) -> list[date]:
+def readable_days(table: GrantedTable, keys_issued: float) -> list[date]:
     """Those that a window may go by: today, and yesterday for one URL lifetime after midnight."""
     today, lifetime = window.today(), table.settings.pre_signed_url_timeout_seconds
-    since_midnight = datetime.now(UTC) - datetime.combine(today, datetime.min.time(), UTC)
-    is_early = timedelta() <= since_midnight < timedelta(seconds=lifetime)
-    return [today, *([today - timedelta(days=1)] if is_early and table.grant.policy.window else [])]
+    if table.grant.policy.window is None:
+        return [today]
+    midnight = datetime.combine(today, datetime.min.time(), UTC).timestamp()
+    is_early = midnight <= time.time() < midnight + lifetime
+    had_yesterday = max(keys_issued, table.granted_since()) < midnight
+    return [today, today - timedelta(days=1)] if is_early and had_yesterday else [today]

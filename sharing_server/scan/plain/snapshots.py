@@ -12,7 +12,7 @@ import pyarrow as pa
 from sharing_server.delta.cache import Cacheable
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
-from sharing_server.errors import NotFound, UnsupportedTable
+from sharing_server.errors import NotFound
 from sharing_server.rewrite.presentation import NARROW_KEYS
 from sharing_server.rewrite.spec import WIDE_PARTITIONS, CopySpec
 from sharing_server.scan.granted_table import GrantedTable
@@ -20,7 +20,7 @@ from sharing_server.scan.plain.engines import Engine
 from sharing_server.scan.plain.files import PlainFiles
 from sharing_server.scan.plain.inspection import Inspector
 from sharing_server.scan.plain.recent import RecentReads, is_still_readable, readable_days
-from sharing_server.scan.planner import authorised_files, source_without_files
+from sharing_server.scan.planner import authorised_files
 from sharing_server.scan.reader import Requirements
 from sharing_server.scan.sources import Copies, copies_for
 
@@ -51,7 +51,7 @@ class PlainTable:
             (await RecentReads.of(table)).note_latest(latest, lifetime)
         elif not await self.may_have(latest, version):
             raise NotFound(f"Version {version} of this table does not exist or is not shared.")
-        if day and day not in readable_days(table):
+        if day and day not in readable_days(table, self.keys_issued):
             raise NotFound("The table's window has moved since. Load the table again.")
         return await self.of(await table.snapshot_at(latest, version), day)
 
@@ -71,23 +71,16 @@ class PlainTable:
         table = self.granted.in_the_background().on_one_day(
             snapshot, day.isoformat() if day else None
         )
-        if table.rewriter is None:
-            await source_without_files(table, snapshot, self.engine.reader)  # It may refuse.
         needed = Requirements([snapshot.configuration])
         source = copies_for(
             table, snapshot.latest, needed, self.engine.reader, are_live=snapshot.is_current
         )
-        if self.engine is Engine.ICEBERG and table.rewriter:  # Or else Polars fails on them.
+        if self.engine is Engine.ICEBERG:  # Or else Polars fails on them.
             source = replace(source, simplified=source.simplified | {NARROW_KEYS})
         if self.engine is Engine.DELTA:  # Or else ClickHouse multiplies them by 2^64.
             source = replace(source, simplified=source.simplified | {WIDE_PARTITIONS})
         plain = PlainSnapshot(self, snapshot, replace(source, is_strict=True))
         self.engine.require_types(plain.configuration)
-        if table.rewriter is None and plain._spec.is_for_every_file:
-            raise UnsupportedTable(
-                f"This table has a column that {self.engine.value} may misread, such as a "
-                "partition column of over 18 digits. The provider must set rewriteLocation."
-            )
         return plain
 
 
@@ -133,6 +126,7 @@ class PlainSnapshot:
             schema,
             self.today,
             settings,
+            policy.keeps_the_past,
         )
 
     async def timestamp(self) -> int:
@@ -152,12 +146,6 @@ class PlainSnapshot:
         inspector = await table.tables.cache.get(key, new_inspector)
         originals = await authorised_files(table, self._snapshot)
         return PlainFiles(originals, self._source, self._spec, engine, inspector)
-
-    async def require_servable(self) -> None:
-        """Refuses now what would fail for want of a rewriteLocation once the files are read."""
-        if self._source.table.rewriter is None and (files := await self.files()).inspects_all:
-            for part in range(files.parts):
-                await files.part(part)
 
     async def keys_touched_since(self, version: int) -> pa.Array | None:
         """Those that later commits name, up to this one. None if that is not quickly known."""

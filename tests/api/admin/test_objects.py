@@ -51,6 +51,7 @@ def test_a_reply_can_be_sent_back_and_a_stale_etag_cannot(administered):
         admin.refusal(412, "PUT", path, found.json(), headers={"If-None-Match": "*"})
         assert admin.get(path)["comment"] == "mine"
     share = admin.get("/shares/sales")
+    admin.patch("/shares/sales", exempt="eu.more")
     admin.put(table_path("sales.eu.more"), location=str(administered.log))
     admin.refusal(412, "PUT", "/shares/sales", share, headers={"If-Match": share["etag"]})
     assert admin.put("/shares/sales", comment="no schemas")["tableCount"] == 2

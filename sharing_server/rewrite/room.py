@@ -1,0 +1,81 @@
+"""Keeps a replica's own copies within `copyBytes`, by evicting the oldest."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+from sharing_server.errors import UnsupportedTable
+
+EVICTION_MARK = "removal-x"
+
+_YOUNGEST_SECONDS = 60
+"""A copy that is newer may belong to a reply that another worker is still putting together."""
+_LEAST_RECOUNT_SECONDS = 5
+_FILL_AFTER_EVICTING = 0.8
+
+
+class NoRoomForCopies(UnsupportedTable):
+    """The copies that a read needs do not fit in `copyBytes`."""
+
+    def __init__(self, most_bytes: int) -> None:
+        super().__init__(
+            "This table is shared through copies of its files, and the server has no room for "
+            "them. The provider must raise copyBytes, or set rewriteLocation.",
+            detail=f"copyBytes is {most_bytes:,}",
+        )
+
+
+class Room:
+    """The bytes under one local folder of copies. Its methods block."""
+
+    def __init__(self, folder: Path, most_bytes: int) -> None:
+        self.most_bytes, self._folder = most_bytes, folder
+        self._used, self._next_count = 0, -math.inf
+        self._lock = threading.Lock()
+
+    def take(self, size: int, in_use: Callable[[], Collection[str]] = set) -> None:
+        """Makes room for a new file, or raises. `in_use` gives the names of copies to spare."""
+        with self._lock:
+            if time.monotonic() > self._next_count or self._used + size > self.most_bytes:
+                files = self._count()
+                if size <= self.most_bytes < self._used + size:
+                    self._evict(files, int(self.most_bytes * _FILL_AFTER_EVICTING) - size, in_use())
+            if self._used + size > self.most_bytes:
+                raise NoRoomForCopies(self.most_bytes)
+            self._used += size
+
+    def _count(self) -> list[tuple[float, int, Path]]:
+        """Other workers write here too, so it is counted anew as often as that is cheap."""
+        started, files = time.monotonic(), []
+        for kind in ("copies", "manifests"):
+            for path in self._folder.glob(f"*/*/{kind}/*"):
+                with suppress(FileNotFoundError):
+                    status = os.stat(path)
+                    files.append((status.st_mtime, status.st_size, path))
+        self._used = sum(size for _, size, _ in files)
+        took = time.monotonic() - started
+        self._next_count = time.monotonic() + max(_LEAST_RECOUNT_SECONDS, 20 * took)
+        return files
+
+    def _evict(
+        self, files: list[tuple[float, int, Path]], target: int, in_use: Collection[str]
+    ) -> None:
+        stores, oldest_kept = set(), time.time() - _YOUNGEST_SECONDS
+        for modified, size, path in sorted(files):
+            if self._used <= target or modified > oldest_kept:
+                break
+            if path.name not in in_use:
+                path.unlink(missing_ok=True)
+                self._used -= size
+                stores.add(path.parent.parent)
+        for marks in (store / "marks" for store in stores):  # Every process forgets what it saw.
+            earlier = [*marks.glob(f"{EVICTION_MARK}*")]
+            marks.mkdir(exist_ok=True)
+            (marks / f"{EVICTION_MARK}{uuid4().hex}").touch()
+            for mark in earlier:
+                mark.unlink(missing_ok=True)

@@ -1,0 +1,111 @@
+"""Finds the names that a table's columns once bore, so that no rename lifts a policy.
+
+The log knows them until it is cleaned up, and the ledger from then on.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from sharing_server.database.ledger import COLUMN_NAMES, Entry, Ledger
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.log.schema_history import configurations_between
+from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.delta.table import Table
+from sharing_server.policy.column_names import Path, all_names
+
+Remember = Callable[[Callable[[Ledger], list[Entry]]], Awaitable[None]]
+"""Writes the entries that a function makes of the latest ledger."""
+
+_Bearers = set[tuple[Path, str]]
+"""Each column with each name that it has borne."""
+
+_BYTES_PER_NAME = 300
+
+
+@dataclass(frozen=True)
+class StoredNames:
+    """The ledger's part of the history of names, and the way to add to it."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    remember: Remember | None = None
+
+
+async def with_former_names(
+    table: Table, latest: LatestSnapshot, stored: StoredNames
+) -> LatestSnapshot:
+    """The same snapshot, with a configuration that has its `former_names`."""
+
+    async def new() -> _History:
+        return _History()
+
+    history = await latest.log.cache.get((latest.log.generation, _History), new)
+    key = f"{latest.configuration.id} {latest.log.folder.location}"
+    configuration = await history.told(table, latest, stored, key)
+    return (
+        latest
+        if configuration is latest.configuration
+        else LatestSnapshot(latest.log, configuration)
+    )
+
+
+class _History:
+    """What one process knows of one table's names."""
+
+    def __init__(self) -> None:
+        self._bearers: _Bearers = set()
+        self._version: int | None = None
+        self._stored: object = None
+        self._told: tuple[TableConfiguration, TableConfiguration] | None = None
+        self._reading = asyncio.Lock()
+
+    async def told(
+        self, table: Table, latest: LatestSnapshot, stored: StoredNames, key: str
+    ) -> TableConfiguration:
+        value, logged = stored.ledger.get(COLUMN_NAMES, key), latest.configuration
+        async with self._reading:
+            if not (self._told and self._told[0] is logged and value is self._stored):
+                self._bearers |= await self._in_the_log(table, latest) | _parsed(value)
+                if stored.remember and self._bearers - _parsed(value):
+                    await stored.remember(lambda ledger: [self._entry(ledger, key)])
+                self._told, self._stored = (logged, self._knowing(logged)), value
+            self._version = max(latest.version, self._version or 0)
+            return self._told[1]
+
+    async def _in_the_log(self, table: Table, latest: LatestSnapshot) -> _Bearers:
+        first = min(self._version or 0, latest.version)
+        log = (await table.history(latest, first, latest.version)).log
+        earlier = await configurations_between(log, first, latest.version)
+        return _bearers_in(each for each in (*earlier, latest.configuration))
+
+    def _knowing(self, logged: TableConfiguration) -> TableConfiguration:
+        former: dict[Path, frozenset[str]] = {}
+        for path, name in self._bearers - _bearers_in([logged]):
+            former[path] = former.get(path, frozenset()) | {name}
+        if self._told and self._told[0] is logged and self._told[1].former_names == former:
+            return self._told[1]  # Much is cached under a configuration's identity.
+        return logged.with_former_names(former) if former else logged
+
+    def _entry(self, ledger: Ledger, key: str) -> Entry:
+        bearers = self._bearers | _parsed(ledger.get(COLUMN_NAMES, key))
+        return Entry(COLUMN_NAMES, key, [[name, *path] for path, name in sorted(bearers)])
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_PER_NAME * len(self._bearers)
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+
+def _bearers_in(configurations: Iterable[TableConfiguration]) -> _Bearers:
+    return {
+        (column.physical_path, name.lower())
+        for configuration in configurations
+        for name, column in all_names(configuration.schema.columns)
+    }
+
+
+def _parsed(value: Any) -> _Bearers:
+    return {(tuple(path), name) for name, *path in value or ()}

@@ -1,0 +1,126 @@
+"""Finds the files that still hold a dropped column. Dropping one rewrites no file.
+
+Footers are read only where the log shows that a column has gone.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import pyarrow as pa
+
+from sharing_server.delta.actions.file_batch import FileBatch
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.log.schema_history import configurations_between
+from sharing_server.delta.parquet.ranged_reads import read_footer
+from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.delta.statistics.visible_stats import has_other_columns
+from sharing_server.delta.together import in_parallel
+from sharing_server.rewrite.faults import explained
+from sharing_server.rewrite.source_files import FileGone, Sources, find
+from sharing_server.rows.columns import position_of
+from sharing_server.rows.faults import decoding
+
+# Writers keep these beside a table's own columns, for the change feed and for row tracking.
+_BOOKKEEPING = re.compile(r"_change_type|__is_cdc|_row-id-col-.*|_row-commit-version-col-.*")
+_PARALLEL = 32
+_BYTES_PER_FILE = 300
+
+
+class DroppedColumns:
+    """What one process knows of one table's dropped columns."""
+
+    def __init__(self) -> None:
+        self._paths: set[tuple[str, ...]] = set()
+        """The columns of all schemas that it has come upon."""
+        self._searched: range = range(0)
+        self._footers: dict[tuple[str, str, int], bool] = {}
+
+    @classmethod
+    async def of(cls, latest: LatestSnapshot) -> "DroppedColumns":
+        async def new() -> DroppedColumns:
+            return cls()
+
+        known = await latest.log.cache.get((latest.log.generation, "dropped columns"), new)
+        await known._note_schemas(latest)
+        return known
+
+    def may_be_in(self, files: FileBatch, configuration: TableConfiguration) -> bool:
+        """Whether the log shows that some of these files might hold one. Blocks."""
+        paths = {column.physical_path for column in configuration.schema.walk()}
+        return (
+            not self._paths <= paths
+            or _has_unused_ids(configuration)
+            or has_other_columns(files, configuration.schema)
+        )
+
+    async def are_in(
+        self, files: FileBatch, configuration: TableConfiguration, sources: Sources
+    ) -> pa.Array:
+        """Whether each file holds a column that a configuration lacks."""
+
+        async def holds_one(file: tuple[str, int]) -> bool:
+            if (key := (configuration.schema.text, *file)) not in self._footers:
+                try:
+                    folder, stored = await find(file[0], sources)
+                except FileGone:  # Then nothing of it can go out.
+                    return False
+                with explained(stored.name), decoding():
+                    fields = (await read_footer(folder, stored)).schema_arrow
+                    own = [field for field in fields if not _BOOKKEEPING.fullmatch(field.name)]
+                    columns, by_id = configuration.schema.columns, configuration.maps_by_id
+                    self._footers[key] = _has_others(own, columns, by_id)
+            return self._footers[key]
+
+        if not (len(files) and await asyncio.to_thread(self.may_be_in, files, configuration)):
+            return pa.repeat(False, len(files))
+        return pa.array(await in_parallel(holds_one, files.tuples("key", "size"), _PARALLEL))
+
+    async def _note_schemas(self, latest: LatestSnapshot) -> None:
+        """Without column mapping no writer should leave such a file, so the recent log will do."""
+        if latest.configuration.mapped or latest.version in self._searched:
+            return
+        checkpoint = latest.log.listing.checkpoint_for(latest.version)
+        first = max(self._searched.stop - 1, checkpoint.version if checkpoint else 0)
+        for each in await configurations_between(
+            latest.log, min(first, latest.version), latest.version
+        ):
+            self._paths = self._paths | {column.physical_path for column in each.schema.walk()}
+        self._searched = range(max(self._searched.stop, latest.version + 1))
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_PER_FILE * (len(self._footers) + len(self._paths))
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+
+def _has_unused_ids(configuration: TableConfiguration) -> bool:
+    """Column mapping counts its ids up and never reuses one, so a gap is a dropped column."""
+    highest = configuration.properties.get("delta.columnMapping.maxColumnId")
+    count = sum(column.field_id is not None for column in configuration.schema.walk())
+    return configuration.mapped and str(highest) != str(count)
+
+
+def _has_others(fields: Iterable[pa.Field], columns: Sequence[Column], by_id: bool) -> bool:
+    fields = list(fields)
+    positions = ((position_of(column, fields, by_id), column) for column in columns if fields)
+    owners = {position: column for position, column in positions if position is not None}
+    return any(
+        position not in owners or _holds_others(field.type, owners[position], by_id)
+        for position, field in enumerate(fields)
+    )
+
+
+def _holds_others(kind: pa.DataType, column: Column, by_id: bool) -> bool:
+    if column.type == "struct" and pa.types.is_struct(kind):
+        return _has_others(kind, column.children, by_id)
+    if column.type == "map" and pa.types.is_map(kind):
+        parts = zip((kind.key_type, kind.item_type), column.children, strict=True)
+        return any(_holds_others(part, child, by_id) for part, child in parts)
+    if column.type == "array" and hasattr(kind, "value_type"):
+        return _holds_others(kind.value_type, column.children[0], by_id)
+    return False

@@ -1,0 +1,47 @@
+"""Says in a file URL which scan a copy is of, so that any replica can make the very same file.
+
+That is needed where each replica keeps its own copies, and when one has been evicted.
+"""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from typing import NamedTuple
+
+import orjson
+
+from sharing_server.scan.sources import Copies, Copying, Originals
+
+
+class Commits(NamedTuple):
+    """The rest of a recipe for a range."""
+
+    last: int
+    change_feed: bool
+    schema_version: int | None
+    """The version whose schema all of it is read under, if there is one."""
+
+
+class Recipe(NamedTuple):
+    """With a grant, it decides the bytes of a scan's copies."""
+
+    version: int
+    commits: Commits | None
+    today: str | None
+    simplified: list[str] | None
+    """As `Copies` has it. None for trimmed copies."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Recipe":
+        """Reads one that a signature has shown to be this server's."""
+        version, commits, today, simplified = orjson.loads(urlsafe_b64decode(text + "=="))
+        return cls(version, Commits(*commits) if commits else None, today, simplified)
+
+
+def recipe_of(
+    source: Originals, version: int, commits: Commits | None = None, today: str | None = None
+) -> str:
+    """Gives "" where there are no copies, or all replicas have the same."""
+    if not isinstance(source, Copying) or source.table.settings.rewrite_location:
+        return ""
+    simplified = sorted(source.simplified) if isinstance(source, Copies) else None
+    values = [version, list(commits) if commits else None, today, simplified]
+    return urlsafe_b64encode(orjson.dumps(values)).decode().rstrip("=")

@@ -1,0 +1,72 @@
+"""Makes a copy again for a URL that another replica handed out, or whose file was evicted."""
+
+import asyncio
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
+from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.rewrite.store import source_digest_in
+from sharing_server.scan import ranges
+from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
+from sharing_server.scan.planner import authorised_files, require_files_confined
+from sharing_server.scan.range_parts import read_part
+from sharing_server.scan.reader import Requirements
+from sharing_server.scan.recipes import Commits, Recipe
+from sharing_server.scan.sources import Copies, Copying, Trimmed
+from sharing_server.scan.spec import RangeCursor, VersionRange
+
+
+@with_deadline_and_retry
+async def remake(table: GrantedTable, recipe: Recipe, name: str, signed_at: float) -> None:
+    """Makes the copies of the one original that a name is of. A purge since is not undone."""
+    rewriter, digest = table.rewriter, source_digest_in(name)
+    latest = await table.latest_snapshot(recipe.commits.last if recipe.commits else recipe.version)
+    store = await rewriter.store(rewriter.store_name(table.folders(latest)))
+    if await store.was_purged_since(signed_at):
+        return
+    store.forget()
+    if recipe.commits:
+        await _remake_in_range(table, latest, recipe, recipe.commits, digest)
+        return
+    snapshot = await table.snapshot_at(latest, recipe.version)
+    table, configuration = table.on_one_day(snapshot, recipe.today), snapshot.configuration
+    files = await authorised_files(table, snapshot)
+    files = await asyncio.to_thread(files.where, lambda batch: _is_source(batch, digest))
+    source = _source(table, snapshot.latest, recipe)
+    if isinstance(source, Copies):
+        files = await source.identified(files, configuration)
+    await source.ready(files, configuration)
+
+
+async def _remake_in_range(
+    table: GrantedTable, latest: LatestSnapshot, recipe: Recipe, commits: Commits, digest: bytes
+) -> None:
+    first, last = recipe.version, commits.last
+    latest = await table.history(latest, first, commits.schema_version or last)
+    policy, asked = (
+        await table.policy_from(latest, first),
+        VersionRange(first, last, commits.change_feed),
+    )
+    cursor = RangeCursor(latest.configuration.id, first, last, version=first)
+    part = await read_part(latest, cursor, asked, None, policy)
+    changes = await ranges.authorised_changes(latest, part.changes, asked, policy)
+    if not (changes := [each for each in changes if _is_source(each.files, digest).true_count]):
+        return
+    await require_files_confined(changes, policy)
+    if commits.schema_version is not None:
+        only = (await latest.at(commits.schema_version)).configuration
+        changes = [replace(change, configuration=only) for change in changes]
+    await _source(table, latest, recipe).of_changes(changes, change_feed=commits.change_feed)
+
+
+def _source(table: GrantedTable, latest: LatestSnapshot, recipe: Recipe) -> Copying:
+    if recipe.simplified is None:
+        return Trimmed(table, latest, Requirements([]))
+    return Copies(table, latest, Requirements([]), frozenset(recipe.simplified))
+
+
+def _is_source(files: FileBatch, digest: bytes) -> pa.Array:
+    return pc.starts_with(files.digests(OF_THE_KEY).cast(pa.binary()), digest)
