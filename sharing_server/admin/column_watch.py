@@ -13,6 +13,7 @@ from sharing_server.admin.administration import Administration
 from sharing_server.admin.views.table_facts import whole_table
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import SharingError
+from sharing_server.scan.versions import latest_version
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
@@ -61,8 +62,7 @@ async def _restricted_tables(state: ServerState) -> list[SharedTable]:
 
 async def _open(state: ServerState, table: SharedTable) -> bool:
     try:
-        granted = whole_table(state, table)
-        await granted.attempt(granted.latest_snapshot)
+        await latest_version(whole_table(state, table))
     except SharingError:  # `check` and its recipients' requests report it.
         return False
     except Exception as error:  # It must never end the server.

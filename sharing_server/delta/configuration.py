@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.errors import DamagedLog, UnsupportedTable
@@ -78,14 +78,21 @@ class Protocol:
             )
 
 
+class FormerNames(NamedTuple):
+    """By physical path, the dotted names in lower case that columns bore and no longer do."""
+
+    ever: Mapping[tuple[str, ...], frozenset[str]]
+    under_a_policy: Mapping[tuple[str, ...], frozenset[str]]
+    """Only those that they bore since a server first saw the table under a policy on columns."""
+
+
 class TableConfiguration:
     """A version's protocol, schema, partition columns and properties.
 
     It cannot be built for a table that this server cannot read.
     """
 
-    former_names: Mapping[tuple[str, ...], frozenset[str]] = {}
-    """By physical path, the dotted names in lower case that columns bore and no longer do."""
+    former_names: FormerNames = FormerNames({}, {})
 
     def __init__(self, protocol: Action | None, metadata: Action | None, version: int) -> None:
         if protocol is None or metadata is None:
@@ -123,7 +130,7 @@ class TableConfiguration:
             protocol or self.protocol_action, metadata or self.metadata, version
         )
 
-    def with_former_names(self, names: Mapping[tuple[str, ...], frozenset[str]]) -> Self:
+    def with_former_names(self, names: FormerNames) -> Self:
         knowing = copy(self)
         knowing.former_names = names
         return knowing

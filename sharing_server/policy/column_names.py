@@ -24,7 +24,7 @@ def restricted_by(
     """A version's columns that bear a name now, or ever bore it. `key` is for error messages."""
     now, then = _existing(key, name, latest), _named(configuration.schema.columns, name)
     paths = {column.physical_path for column in (*now, *then)}
-    paths |= {path for path, names in latest.former_names.items() if name.lower() in names}
+    paths |= {path for path, names in latest.former_names.ever.items() if name.lower() in names}
     found = [column for column in configuration.schema.walk() if column.physical_path in paths]
     # Before the column was added there was nothing to restrict, unless it had a forerunner.
     if not found and not latest.reads_files_of(configuration, allow_drops=False):
@@ -94,7 +94,9 @@ def leaves_named_by(entry: str, configuration: TableConfiguration) -> set[str]:
 
 def leaves_once_named(entry: str, configuration: TableConfiguration) -> set[str]:
     """Those of `dotted_names` that bore an entry's name, and stay hidden or masked by it."""
-    paths = [path for path, names in configuration.former_names.items() if entry.lower() in names]
+    paths = [
+        path for path, names in configuration.former_names.ever.items() if entry.lower() in names
+    ]
     return {
         name
         for name, leaf in dotted_names(configuration.schema.columns)
@@ -115,22 +117,22 @@ def _require_no_takeover(
     name: str, column: Column, listed: Collection[str], latest: TableConfiguration
 ) -> None:
     """Refuses a column that was private, and has since taken the name of one that was listed."""
-    former = latest.former_names
+    former = latest.former_names.under_a_policy
     others = (names for path, names in former.items() if path != column.physical_path)
     unlisted = [old for old in former.get(column.physical_path, ()) if not _is_listed(old, listed)]
     if unlisted and any(name.lower() in names for names in others):
         raise inapplicable(
             f"columns: {name} is another column than it was, which was called {min(unlisted)}. "
-            f"If that may be shared, list {min(unlisted)} as well"
+            f"If that may be shared, list {min(unlisted)} as well, or give it a name of its own"
         )
 
 
 def _is_former_name(name: str, listed: Collection[str], latest: TableConfiguration) -> bool:
     """Whether an entry names no column, and only allows one that is listed under a newer name."""
-    if not latest.former_names or any(_named(latest.schema.columns, name)):
+    if not latest.former_names.ever or any(_named(latest.schema.columns, name)):
         return False
     return any(
-        name.lower() in latest.former_names.get(column.physical_path, ())
+        name.lower() in latest.former_names.ever.get(column.physical_path, ())
         and _is_listed(now, listed)
         for now, column in all_names(latest.schema.columns)
     )

@@ -52,7 +52,7 @@ class Masks:
                     )
                 if masks.setdefault(column, mask) == mask:
                     continue
-                if column.physical_path not in latest.former_names:
+                if column.physical_path not in latest.former_names.ever:
                     raise inapplicable(f"maskColumns: {column.name} would have two masks")
                 masks[column] = stricter_mask(masks[column], mask)
         return masks

@@ -123,7 +123,7 @@ class Rewriter:
             if (place.contains(own) and not is_hidden) or own.contains(place):
                 raise BrokenTable(
                     "Copies of this table would be written among its own files. "
-                    "The provider must set rewriteLocation to another place."
+                    "The provider must move rewriteLocation, or set one."
                 )
         return sha256(ascii(str(sources[0].location)).encode()).hexdigest()[:32]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sharing_server.database.ledger import COLUMN_NAMES, Entry, Ledger
-from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.configuration import FormerNames, TableConfiguration
 from sharing_server.delta.log.schema_history import configurations_between
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
@@ -55,7 +55,8 @@ class _History:
 
     def __init__(self) -> None:
         self._bearers: _Bearers = set()
-        self._version: int | None = None
+        self._before_any_policy: _Bearers | None = None
+        self._version = 0
         self._stored: object = None
         self._told: tuple[TableConfiguration, TableConfiguration] | None = None
         self._reading = asyncio.Lock()
@@ -66,30 +67,38 @@ class _History:
         value, logged = stored.ledger.get(COLUMN_NAMES, key), latest.configuration
         async with self._reading:
             if not (self._told and self._told[0] is logged and value is self._stored):
-                self._bearers |= await self._in_the_log(table, latest) | _parsed(value)
-                if stored.remember and self._bearers - _parsed(value):
+                self._bearers |= await self._in_the_log(table, latest)
+                if self._before_any_policy is None:
+                    self._before_any_policy = self._bearers - _bearers_in([logged])
+                if self._merged(value) != value and stored.remember:
                     await stored.remember(lambda ledger: [self._entry(ledger, key)])
                 self._told, self._stored = (logged, self._knowing(logged)), value
-            self._version = max(latest.version, self._version or 0)
+            self._version = max(latest.version, self._version)
             return self._told[1]
 
     async def _in_the_log(self, table: Table, latest: LatestSnapshot) -> _Bearers:
-        first = min(self._version or 0, latest.version)
+        first = min(self._version, latest.version)
         log = (await table.history(latest, first, latest.version)).log
         earlier = await configurations_between(log, first, latest.version)
-        return _bearers_in(each for each in (*earlier, latest.configuration))
+        return _bearers_in([*earlier, latest.configuration])
 
-    def _knowing(self, logged: TableConfiguration) -> TableConfiguration:
-        former: dict[Path, frozenset[str]] = {}
-        for path, name in self._bearers - _bearers_in([logged]):
-            former[path] = former.get(path, frozenset()) | {name}
-        if self._told and self._told[0] is logged and self._told[1].former_names == former:
-            return self._told[1]  # Much is cached under a configuration's identity.
-        return logged.with_former_names(former) if former else logged
+    def _merged(self, value: Any) -> dict[str, list[list[str]]]:
+        """Takes in what the ledger has, and gives what it should have."""
+        if value:
+            self._bearers |= _parsed(value["all"])
+            self._before_any_policy = _parsed(value["beforeAnyPolicy"])
+        before = self._before_any_policy or set()
+        return {"all": _listed(self._bearers), "beforeAnyPolicy": _listed(before)}
 
     def _entry(self, ledger: Ledger, key: str) -> Entry:
-        bearers = self._bearers | _parsed(ledger.get(COLUMN_NAMES, key))
-        return Entry(COLUMN_NAMES, key, [[name, *path] for path, name in sorted(bearers)])
+        return Entry(COLUMN_NAMES, key, self._merged(ledger.get(COLUMN_NAMES, key)))
+
+    def _knowing(self, logged: TableConfiguration) -> TableConfiguration:
+        former = self._bearers - _bearers_in([logged])
+        names = FormerNames(_by_path(former), _by_path(former - (self._before_any_policy or set())))
+        if self._told and self._told[0] is logged and self._told[1].former_names == names:
+            return self._told[1]  # Much is cached under a configuration's identity.
+        return logged.with_former_names(names) if former else logged
 
     @property
     def nbytes(self) -> int:
@@ -107,5 +116,16 @@ def _bearers_in(configurations: Iterable[TableConfiguration]) -> _Bearers:
     }
 
 
-def _parsed(value: Any) -> _Bearers:
-    return {(tuple(path), name) for name, *path in value or ()}
+def _by_path(bearers: _Bearers) -> dict[Path, frozenset[str]]:
+    names: dict[Path, frozenset[str]] = {}
+    for path, name in bearers:
+        names[path] = names.get(path, frozenset()) | {name}
+    return names
+
+
+def _listed(bearers: _Bearers) -> list[list[str]]:
+    return [[name, *path] for path, name in sorted(bearers)]
+
+
+def _parsed(listed: list[list[str]]) -> _Bearers:
+    return {(tuple(path), name) for name, *path in listed}

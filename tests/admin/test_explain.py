@@ -7,6 +7,7 @@ import pytest
 from deltalake import write_deltalake
 
 from tests.support.features import HIDES, SECRET, People
+from tests.support.leaks import copies_in
 from tests.support.processes import run
 from tests.support.rows import rows_of
 
@@ -64,7 +65,7 @@ def test_a_table_without_a_policy_is_read_in_place(provider):
     provider.add("acme", 1)
     found = json.loads(explain(provider, "--json", "--rows", 99).output)
     assert sorted(row["id"] for row in found["sample"]) == [1, 3, 4, 5, 6, 7]
-    assert "columnMapping and deletionVectors" in found["clients"]["parquet-format clients"]
+    assert not found["getsCopies"] and not copies_in(provider.folder / ".sharing-server")
 
 
 def test_values_stay_text(provider):

@@ -140,7 +140,6 @@ def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch
             MINIMAL + "storage: [{prefix: 'gs://b', options: {region: x}}]",
             ':9: unknown option "region"; known: service_account_key',
         ),
-        (MINIMAL + "      hideColumns: a", ":7: hideColumns needs a rewriteLocation"),
         (MINIMAL + "      rowFilter:", ':9: "rowFilter" is empty'),
         (MINIMAL + "      rowFilter: a = ", ":9: rowFilter: not valid SQL"),
         (MINIMAL + "      rowFilter: a; b", ":9: rowFilter: must be one condition"),

@@ -29,12 +29,6 @@ def load(folder, table, defaults=None, **settings):
             ({key: None}, {}, "is empty")
             for key in ("columns", "maskColumns", "window", "historyWindow")
         ),
-        ({"columns": "a"}, {"rewriteLocation": None}, "columns needs a rewriteLocation"),
-        (
-            {"simplifyTypes": True},
-            {"rewriteLocation": None},
-            "simplifyTypes needs a rewriteLocation",
-        ),
         ({"maskColumns": {"a": "md5"}}, {}, "'hash', 'blank', 'last4', 'year' or 'month'"),
         ({"maskColumns": {"a": "blank", "A": "year"}}, {}, "twice"),
         ({"maskColumns": {"a": "hash"}}, {}, "needs a maskKey"),

@@ -250,8 +250,7 @@ def test_renaming_lifts_no_policy_from_earlier_versions(serve, tmp_path):
     log.commit(named("id", "b", "a", "added"))
     policies = {"t": {"hideColumns": ["b", "added"]}, "filtered": {"rowFilter": "b = 2"}}
     server = serve({name: {"location": log, **policy} for name, policy in policies.items()})
-    assert server.rows() == [{"a": 3, "id": 1}]
-    assert server.rows(version=1) == [{"id": 1}]
+    assert server.rows() == server.rows(version=1) == [{"id": 1}]  # Both have been called b.
     assert len(server.rows("filtered")) == 1
     assert server.query("filtered", version=1).refusal(403)
 

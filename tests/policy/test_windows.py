@@ -85,12 +85,8 @@ def test_a_file_whose_rows_all_stay_inside_is_not_copied_again(windowed, today, 
     assert server.query().names == names == [path.name for path in copies_in(tmp_path)]
 
 
-@pytest.mark.parametrize(
-    ("values", "cause"),
-    [(DAYS, "it needs a rewriteLocation"), ([*map(str, DAYS)], "is of type string, not a date")],
-)
-def test_a_window_that_cannot_be_applied_refuses(windowed, tmp_path, values, cause):
-    server = windowed(values)
+def test_a_window_that_cannot_be_applied_refuses(windowed, tmp_path):
+    server, cause = windowed([*map(str, DAYS)]), "is of type string, not a date"
     assert server.query().refusal(403) and server.metadata().refusal(403)
     checked = run("check", "-c", "config-0.yaml", folder=tmp_path)
     assert (checked.status, cause in checked.output, cause in server.log) == (1, True, True)

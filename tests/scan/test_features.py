@@ -49,19 +49,12 @@ def test_a_remove_and_add_share_id_url_and_page_but_not_their_vector(serve, log)
     assert len({added["id"], added["deletionVectorFileId"], removed["deletionVectorFileId"]}) == 3
 
 
-def test_a_client_without_vectors_is_refused_only_while_some_are_live(serve, log):
+def test_a_client_without_vectors_gets_copies_only_while_some_are_live(serve, log):
     whole = log.append(1, 2)
     log.commit(remove(whole), masked(whole, log.vector([0])))
     server = serve({"t": log})
-    for answer in (
-        server.query(),
-        server.metadata(),
-        server.query(startingVersion=1),
-        server.changes(startingVersion=1),
-    ):
-        assert "deletionVectors" in answer.refusal()
-        assert "use_delta_format=True" in answer.refusal()
-    assert "readerfeatures" in server.query(capabilities="responseformat=delta").refusal()
+    assert column(server.rows(use_delta_format=False)) == [2]
+    assert server.query(version=1).names == ["1.parquet"] != server.query().names
     assert column(server.rows(version=1, use_delta_format=False)) == [1, 2]
 
 
@@ -84,8 +77,11 @@ def test_a_feature_is_demanded_only_if_a_column_uses_it(
     used = Log(tmp_path / "used", protocol(feature), metadata(column, configuration=configuration))
     unused = Log(tmp_path / "unused", protocol(feature, "v2Checkpoint"), metadata())
     server = serve({"t": used, "unused": unused})
-    assert feature in server.query().refusal()
-    assert feature in server.query(capabilities="responseformat=delta").refusal()
+    if feature in ("timestampNtz", "variantType"):  # No copy could do without these.
+        assert feature in server.query().refusal() and "use_delta_format" in server.query().text
+        assert feature in server.query(capabilities="responseformat=delta").refusal()
+    else:
+        assert "delta." not in server.query().metadata["schemaString"]
     assert (
         server.query(capabilities=EITHER).headers["delta-sharing-capabilities"]
         == "responseformat=delta"

@@ -6,7 +6,7 @@ from sharing_server.config.settings import Settings
 from sharing_server.delta.skipping.predicate import Comparison
 from sharing_server.errors import InvalidRequest
 from sharing_server.scan.planner import describe, plan_range, plan_snapshot
-from sharing_server.scan.reader import Reader, UnreadableFeatures
+from sharing_server.scan.reader import Reader
 from sharing_server.scan.spec import ScanSpec, VersionRange
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
@@ -32,14 +32,12 @@ def keys_of(scan):
     return [key for part in scan.files() for key in part.pick(part.batch["key"]).to_pylist()]
 
 
-async def test_the_reader_decides_between_originals_copies_and_a_refusal(granted):
+async def test_the_reader_decides_between_originals_and_copies(granted):
     table = await granted(rewriteLocation="copies")
     originals, copies = [await plan_snapshot(table, ScanSpec(), r) for r in (ABLE, Reader())]
     assert [key.startswith(("DE/", "FR-")) for key in keys_of(originals)] == [True] * 3
     assert ["/copies/" in key for key in keys_of(copies)] == [True] * 3
     assert (originals.configuration.mapped, copies.configuration.mapped) == (True, False)
-    with pytest.raises(UnreadableFeatures, match="columnMapping and deletionVectors"):
-        await plan_snapshot(await granted(), ScanSpec(), Reader())
 
 
 async def test_the_policy_binds_snapshots_ranges_and_descriptions(granted):

@@ -78,7 +78,7 @@ def test_a_change_is_refused_whole_and_as_a_file_would_be(administered):
     before, trail = admin.get("/shares/sales"), admin.items("/trail")
     for table, expected in (
         ({"location": "/elsewhere"}, "outside admin.allowedLocations"),
-        ({"hideColumns": ["id"]}, "needs a rewriteLocation"),
+        ({"maskColumns": {"id": "hash"}}, "needs a maskKey"),
         ({"window": {"column": "d", "last": "9d"}, "historyShared": True}, "cannot go with"),
         ({"formerNames": ["A"]}, "already a name"),
         ({"partitionFilter": None}, "is empty"),
@@ -166,7 +166,7 @@ def test_locations_stay_inside_those_allowed_and_text_stays_text(administered, m
     rotated = admin.post("/recipients/acme/rotate", secret="${env:PLANTED}-long-enough")
     assert rotated["profile"]["bearerToken"] == "${env:PLANTED}-long-enough"
 
-    admin.put(ORDERS, location=f"{folder}/lake/later")
+    admin.patch(ORDERS, location=f"{folder}/lake/later")
     (folder / "lake/later").symlink_to(folder / "t")
     assert "has become a link" in acme.query("sales.eu.orders").refusal()
 
