@@ -1,9 +1,10 @@
 """Reads each table as a recipient would, and says what was found."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
+from typing import Self
 
 import aiohttp
 from yarl import URL
@@ -12,6 +13,7 @@ from sharing_server.access.recipient import Recipient
 from sharing_server.access.shares import SharedTable
 from sharing_server.admin.copy_check import try_copies
 from sharing_server.admin.readers import SPARK, in_words, obstacles_by_client
+from sharing_server.admin.warnings import misfits_of_holders
 from sharing_server.config.settings import Settings
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.policy.policy import for_nobody, require_fitting, unrestricted
@@ -35,6 +37,9 @@ class Finding:
     lines: Sequence[str]
     failed: bool = False
     warning: str | None = None
+
+    def warning_of(self, more: Iterable[str]) -> Self:
+        return replace(self, warning="\n".join(filter(None, [self.warning, *more])) or None)
 
 
 async def check_tables(
@@ -60,7 +65,8 @@ async def check_tables(
                 raise inapplicable(each.lack)
             if is_operator:
                 recipient.assume(each, unrestricted(each.options))
-            yield await _check_table(state, recipient, each, endpoint)
+            finding = await _check_table(state, recipient, each, endpoint)
+            yield finding.warning_of(await misfits_of_holders(state, each) if is_operator else ())
         except SharingError as error:
             yield Finding(str(each), [str(error)], failed=True)
 

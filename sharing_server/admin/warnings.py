@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 3
 _AT_ONCE = 8
 _MOST_TABLES_OPENED = 100
 _MOST_LOOKED_AT = 1000
-"""Of a change's tables, and of their share's recipients. `check` looks at all."""
+"""Of a change's tables, and of their share's recipients."""
 _MOST_NAMED = 20
 
 
@@ -44,14 +44,16 @@ async def warnings_of_recipient(state: ServerState, name: str) -> list[str]:
             shares = (share for share in recipient.shares.values() if share.properties_used)
             tables = await _first_tables(s for share in shares for s in share.schemas.values())
             for table in [t for t in tables if t.options.properties_used][:_MOST_TABLES_OPENED]:
-                try:
-                    grant = await recipient.grant(*table.names)
-                    await shown_configuration(state.granted_table(grant), SPARK)
-                except PolicyDoesNotFit as error:
-                    warnings.append(f"{recipient.name} cannot read {table}: {error.detail}.")
-                except SharingError:  # A table that does not open is for `check`.
-                    pass
+                warnings += filter(None, [await _misfit(state, recipient, table)])
     return warnings
+
+
+async def misfits_of_holders(state: ServerState, table: SharedTable) -> list[str]:
+    """Says which recipients have a property that does not fit its column in a table."""
+    holders = state.holders_of(table.share).recipients() if table.options.properties_used else ()
+    recipients = filter(None, map(state.authenticator.defined, islice(holders, _MOST_LOOKED_AT)))
+    found = [await _misfit(state, recipient, table) for recipient in recipients]
+    return sorted(filter(None, found))[:_MOST_NAMED]
 
 
 async def warnings_of_schemas(state: ServerState, share: Share, *schemas: Schema) -> list[str]:
@@ -67,7 +69,7 @@ async def warnings_of_schemas(state: ServerState, share: Share, *schemas: Schema
 
 async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) -> list[str]:
     """Says who lacks a property that they use, and tries their policies for a few seconds."""
-    warnings = [*_holders_lacks(state, tables, _MOST_LOOKED_AT)]
+    warnings = [*lacks_of_holders(state, tables, _MOST_LOOKED_AT)]
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def try_policy(table: SharedTable) -> None:
@@ -92,7 +94,7 @@ def warnings_of_all(state: ServerState) -> Iterator[str]:
     """Yields what `check` warns of in every share. Schemas that have searched say more."""
     for share in state.shares.values():
         tables = [*_known_tables(share.schemas.values())]
-        yield from _holders_lacks(state, tables, None)
+        yield from lacks_of_holders(state, tables, None)
         yield from _needless_exemptions(share)
         for table in tables if share.properties_used else ():
             if not (table.options.properties_used or share.settings.exempts(*table.names[1:])):
@@ -109,9 +111,10 @@ def warnings_of_all(state: ServerState) -> Iterator[str]:
                 )
 
 
-def _holders_lacks(
+def lacks_of_holders(
     state: ServerState, tables: Sequence[SharedTable], most: int | None
 ) -> Iterator[str]:
+    """Yields who lacks a property that some of the tables use, among `most` of each share's."""
     users: dict[tuple[str, str], list[SharedTable]] = {}
     for table in tables:
         for name in sorted(table.options.properties_used):
@@ -122,6 +125,17 @@ def _holders_lacks(
         lacking += [holder for holder, has in holders.in_the_config().items() if name not in has]
         if lacking:
             yield f"{_some(lacking)} cannot read {_some(using)}, for lack of the property {name}."
+
+
+async def _misfit(state: ServerState, recipient: Recipient, table: SharedTable) -> str | None:
+    try:
+        grant = await recipient.grant(*table.names)
+        await shown_configuration(state.granted_table(grant), SPARK)
+    except PolicyDoesNotFit as error:
+        return f"{recipient.name} cannot read {table}: {error.detail}."
+    except SharingError:  # A missing property and a table that does not open are told elsewhere.
+        pass
+    return None
 
 
 def _lack(recipient: Recipient, table: SharedTable) -> str | None:

@@ -43,7 +43,7 @@ def check(config: Path, offline: bool, name: str | None) -> None:
     warnings = [
         *state.warnings(),
         *warnings_of_all(state),
-        *(finding.warning for finding in findings if finding.warning),
+        *(line for finding in findings for line in (finding.warning or "").splitlines()),
     ]
     for warning in dict.fromkeys(warnings):
         click.echo(f"{click.style('warning', fg='yellow')}: {warning}")

@@ -31,7 +31,8 @@ def parse_row_filter(text: str) -> exp.Expr:
     if len(conditions) != 1 or conditions[0] is None:
         raise ValueError("must be one condition, such as country = 'DE'")
     for node in conditions[0].walk():
-        if "${" in node.name and not (node.is_string and property_named_by(node.name)):
+        is_misplaced = "${" in node.name and not (node.is_string and property_named_by(node.name))
+        if is_misplaced and isinstance(node, exp.Literal | exp.Identifier):
             raise ValueError("write a property as a whole value: ${recipient.NAME}")
         if type(node) not in _ALLOWED:
             raise ValueError(

@@ -9,16 +9,12 @@ import requests
 from tests.support.administered import ADMIN, VIEWER, ids, table_path
 from tests.support.identity_provider import IdentityProvider
 from tests.support.logs import Log, field, metadata, protocol
-from tests.support.pages import Visitor, console_of
+from tests.support.pages import Visitor, column_field, console_of
 from tests.support.processes import eventually
 
 HOSTILE = "</textarea><script>alert(1)</script>'\"&amp;{{7*7}}"
 NAME = "<img&src=x>\"'#?%41"
 ORDERS = "sales.eu.orders"
-
-
-def column(name):
-    return f"column-{name.encode().hex()}"
 
 
 @pytest.mark.slow
@@ -199,7 +195,7 @@ def test_a_change_says_whom_it_affects_before_it_is_made(administered):
         ),
         (
             console.open("edit-recipient", name="acme").submit(properties="tenant = 2"),
-            "streams must start again",
+            "its streams of the share sales must start again",
         ),
         (
             console.open("edit-recipient", name="acme").submit(properties=""),
@@ -261,37 +257,48 @@ def test_the_policy_editor_changes_only_what_was_edited(people):
     }
     assert people(exact, {"comment": "new"})[1] == exact
     masked = exact | {"maskColumns": {"email": "last4"}}
-    assert people(exact, {column("email"): "last4", "onlyListed": "off"})[1] == masked
-    assert people(exact, {column("email"): "last4"})[1] == masked | {"columns": ["id", "email"]}
-    assert people(exact, {column("address.city"): "shown"})[1]["hideColumns"] == ["address.street"]
+    assert people(exact, {column_field("email"): "last4", "onlyListed": "off"})[1] == masked
+    assert people(exact, {column_field("email"): "last4"})[1] == masked | {
+        "columns": ["id", "email"]
+    }
+    assert people(exact, {column_field("address.city"): "shown"})[1]["hideColumns"] == [
+        "address.street"
+    ]
     listed = {"columns": ["id", "address.*"]}
-    assert people(listed, {column("id"): "hash"})[1] == listed | {"maskColumns": {"id": "hash"}}
-    assert people(listed, {column("address.city"): "hidden"})[1] == {
+    assert people(listed, {column_field("id"): "hash"})[1] == listed | {
+        "maskColumns": {"id": "hash"}
+    }
+    assert people(listed, {column_field("address.city"): "hidden"})[1] == {
         "columns": ["id", "address.street"]
     }
-    assert people({}, {"onlyListed": "on", column("email"): "hidden"})[1] == {
+    assert people({}, {"onlyListed": "on", column_field("email"): "hidden"})[1] == {
         "columns": ["id", "address.city", "address.street"]
     }
 
     assert (
-        "Address is no longer hidden" in people(exact, {column("address.city"): "shown"})[0].asked
+        "Address is no longer hidden"
+        in people(exact, {column_field("address.city"): "shown"})[0].asked
     )
     renamed = {"hideColumns": ["mail"]}
-    page, saved = people(renamed, {column("id"): "hash"})
+    page, saved = people(renamed, {column_field("id"): "hash"})
     assert saved == renamed and "no column mail" in page.text
-    drop = {f"stray-{b'hideColumns mail'.hex()}": "on", column("email"): "hidden"}
+    drop = {f"stray-{b'hideColumns mail'.hex()}": "on", column_field("email"): "hidden"}
     assert people(renamed, drop)[1] == {"columns": ["id", "address.city", "address.street"]}
 
     for wrong in ("id >", "missing = 1"):
-        page, saved = people({}, {"rowFilter": wrong, column("email"): "hidden"})
-        assert (page.marked, page.fields[column("email")], saved) == (["rowFilter"], "hidden", {})
+        page, saved = people({}, {"rowFilter": wrong, column_field("email"): "hidden"})
+        assert (page.marked, page.fields[column_field("email")], saved) == (
+            ["rowFilter"],
+            "hidden",
+            {},
+        )
     page, saved = people(
         {},
         {
             "preview": "1",
             "recipient": "acme",
-            column("email"): "last4",
-            column("address.street"): "hidden",
+            column_field("email"): "last4",
+            column_field("address.street"): "hidden",
         },
     )
     assert ".com" in page.text and "Ulm" in page.text and saved == {}
@@ -340,4 +347,4 @@ def test_warnings_cover_discovered_tables_and_columns_go_by_the_schema(administe
     assert "sales.found.p: it is no longer discovered" in page.text and "For acme" in page.text
     server.admin.put(table_path("private.d.p"), location=str(log), hideColumns="user")
     fields = console.open("edit-table", name="private.d.p").fields
-    assert (fields[column("user")], fields[column("user.ssn")]) == ("hidden", "shown")
+    assert (fields[column_field("user")], fields[column_field("user.ssn")]) == ("hidden", "shown")

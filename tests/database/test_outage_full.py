@@ -3,8 +3,10 @@
 import requests
 
 from tests.support.administered import AdministeredProvider, ids
+from tests.support.gateway import Bucket
 from tests.support.postgres import Postgres
 from tests.support.processes import eventually
+from tests.support.store_proxy import StoreProxy
 
 
 def test_reading_goes_on_and_usage_catches_up(start, tmp_path, request):
@@ -36,3 +38,33 @@ def test_reading_goes_on_and_usage_catches_up(start, tmp_path, request):
     eventually(agrees)
     first.admin.delete("/recipients/acme")
     eventually(lambda: late.with_token(acme.token).get("/shares").status == 401)
+
+
+def test_a_replica_that_is_cut_off_is_unready_and_then_refuses(start, tmp_path, postgres, request):
+    url = postgres.new_database()
+    provider = AdministeredProvider(tmp_path, start, url)
+    first, acme = provider.serve_sales(databaseGraceSeconds=8)
+    request.addfinalizer((cable := StoreProxy(f"http://127.0.0.1:{postgres.port}")).stop)
+    (tmp_path / "cut-off.yaml").write_text(
+        provider.path.read_text().replace(f"127.0.0.1:{postgres.port}", cable.endpoint[7:])
+    )
+    second = start("serve", "-c", "cut-off.yaml", "--state-dir", "second")
+    caller, bucket = second.with_token(acme.token), Bucket(second.with_token(acme.token))
+    (file, _), key = (
+        caller.query("sales.eu.orders").files,
+        f"{bucket.access['root']}/sales/eu/orders/_delta_log/{2:020}.json",
+    )
+    assert bucket.refusal(key) != "ServiceUnavailable"
+
+    def is_ready(server):
+        return requests.get(f"http://127.0.0.1:{server.port}/readyz").ok
+
+    cable.fault = "drop"
+    first.admin.delete("/recipients/acme")
+    eventually(lambda: not is_ready(second))
+    assert is_ready(first)
+    eventually(lambda: caller.get("/shares").status == 503)
+    assert requests.get(file["url"]).status_code == 503
+    assert bucket.refusal(key) == "ServiceUnavailable"
+    cable.fault = None
+    eventually(lambda: caller.get("/shares").status == 401 and is_ready(second))

@@ -134,13 +134,11 @@ def test_every_version_through_deletes_compactions_and_schemas(serve, tmp_path, 
 @pytest.mark.slow
 def test_renames_and_vectors_reach_readers_as_plain_copies(serve, tmp_path):
     log = People(tmp_path / "t")
-    server = serve({"t": log}, rewriteLocation="copies")
+    server = serve({"t": log})
     for version in range(5):
         assert Bucket(server).rows(version=version) == server.rows(
             version=version, use_delta_format=True
         )
-    with pytest.raises(Exception, match="must set rewriteLocation"):
-        Bucket(serve({"t": log})).rows()
 
 
 def test_time_travel_by_time_and_only_as_far_as_is_shared_and_kept(serve, tmp_path):

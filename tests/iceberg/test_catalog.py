@@ -15,9 +15,9 @@ from sharing_server.iceberg import avro, manifests
 from sharing_server.scan.plain import files
 from tests.support.features import People
 from tests.support.gateway import CATALOG, Bucket, entries_of, loaded, records_in
+from tests.support.leaks import copies_in
 from tests.support.logs import Log, field, metadata, protocol, remove
 from tests.support.pitfalls import PITFALLS
-from tests.support.processes import run
 from tests.support.servers import route
 
 
@@ -172,27 +172,23 @@ def test_history_is_listed_where_it_is_shared(serve, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"),
+    "name",
     [
-        ("foreign_field_ids", "has field ids of its own"),
-        ("a_column_in_another_case", "under another name"),
-        ("far_int96", "INT96"),
-        ("times_in_milliseconds", "another unit than microseconds"),
-        ("second_page_format", "second page format"),
-        ("a_list_of_items", "in a way of its own"),
-        ("a_mapped_array", "uses columnMapping"),
+        "foreign_field_ids",
+        "a_column_in_another_case",
+        "far_int96",
+        "times_in_milliseconds",
+        "second_page_format",
+        "a_list_of_items",
+        "a_mapped_array",
     ],
 )
 @pytest.mark.slow
-def test_without_copies_a_table_that_would_be_misread_is_refused_when_loaded(
-    serve, tmp_path, name, cause
-):
+def test_a_table_that_would_be_misread_is_copied_under_default_settings(serve, tmp_path, name):
     PITFALLS[name](tmp_path / "t")
-    answer = serve({"t": tmp_path / "t"}).get(f"{CATALOG}/d/tables/t")
-    assert error_of(answer) == (400, "BadRequestException")
-    assert cause in answer.text and "must set rewriteLocation" in answer.text
-    checked = run("check", "-c", "config-0.yaml", folder=tmp_path).output
-    assert cause in checked.partition("Not by Iceberg readers: ")[2]
+    server = serve({"t": tmp_path / "t"})
+    assert entries_of(Bucket(server), loaded(server)["metadata"]["snapshots"][-1])
+    assert copies_in(tmp_path / ".sharing-server")
 
 
 def test_originals_are_handed_out_where_they_read_rightly(serve, tmp_path):

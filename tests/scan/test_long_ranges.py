@@ -70,16 +70,11 @@ def outcome(ask, **fields):
 
 
 @pytest.mark.slow
-def test_a_vector_far_into_the_range_is_still_refused_or_applied(serve, tmp_path):
+def test_a_vector_far_into_the_range_is_still_applied(serve, tmp_path):
     log = Log(tmp_path / "t", protocol("deletionVectors"), metadata())
     first = log.append(1, 2)
     grow(log, COMMITS), log.commit(remove(first), masked(first, log.vector([0])))
-    files, refusal = outcome(serve({"t": log}).changes)
-    assert ("deletionVectors" in refusal, max(f["version"] for f in files) < log.version) == (
-        True,
-        True,
-    )
-    paged = pages(serve({"t": log}, rewriteLocation="c").changes, startingVersion=1, maxFiles=30)
+    paged = pages(serve({"t": log}).changes, startingVersion=1, maxFiles=30)
     assert all(page.lines[:2] == paged[0].lines[:2] for page in paged)
     assert paged[-1].files[-1]["kind"] == "remove"
     assert paged[-1].files[-1]["name"] != "1.parquet"

@@ -87,6 +87,11 @@ class Visitor:
         return found
 
 
+def column_field(name):
+    """Of the policy editor."""
+    return f"column-{name.encode().hex()}"
+
+
 def console_of(server, token=None):
     return Visitor(f"{server.admin.origin}/", token or server.admin.token)
 

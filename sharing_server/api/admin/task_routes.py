@@ -1,5 +1,7 @@
 """The operations that read storage: `check`, `explain`, `purge` and their like."""
 
+import asyncio
+
 from pydantic import Field
 
 from sharing_server.admin.explain import MOST_ROWS, Explanation, explain
@@ -11,6 +13,7 @@ from sharing_server.admin.views.health import Stream, TableHealth, check_health,
 from sharing_server.admin.views.paging import Page, Paging, Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import TableFacts, list_commits, table_facts
+from sharing_server.admin.warnings import lacks_of_holders
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.admin.operations import Operations
 from sharing_server.api.admin.share_routes import TABLE
@@ -47,6 +50,9 @@ async def check(call: Call, query: CheckQuery) -> Page[Finding]:
     page = await page_of_tables((recipient or state).shares.values(), query)
     async with on_loopback(state) as endpoint:
         findings = [each async for each in check_tables(state, recipient, endpoint, page.items)]
+    if recipient is None:
+        lacks = (lacks_of_holders(state, [table], None) for table in page.items)
+        findings = await asyncio.to_thread(lambda: [*map(Finding.warning_of, findings, lacks)])
     return Page(findings, page.next_page_token)
 
 
