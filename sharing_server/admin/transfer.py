@@ -184,11 +184,11 @@ def _with_stored_secrets(
     """A folder may be older than the database. Only a secret that is new shows that it is not."""
     known = {token.sha256: token for token in stored.tokens}
     is_ended = change.state.recipients.is_ended
-    is_stale = any(token.sha256 in known or is_ended(token.sha256) for token in file.tokens)
+    has_known = any(token.sha256 in known for token in file.tokens)
     has_new = any(token.sha256 not in known and not is_ended(token.sha256) for token in file.tokens)
     if has_new and not _is_older(file, stored):
         return file if file.id else file.model_copy(update={"id": stored.id})
-    if file.lineage not in ("", stored.lineage) and stored.lineage and not is_stale:
+    if file.lineage not in ("", stored.lineage) and stored.lineage and not has_known:
         return file  # A namesake.
     written = {token.sha256: token for token in file.tokens}
     newest = max((token.created for token in file.tokens if token.created), default=None)

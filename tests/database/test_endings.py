@@ -268,3 +268,14 @@ def test_a_namesake_starts_afresh(administered):
     )
     assert admin.items("/usage", recipient="acme#1", table="sales.eu.orders")
     assert requests.post(link).status_code in (404, 410)
+
+
+def test_an_old_folder_does_not_give_a_namesake_the_old_recipients_rows(administered):
+    server, old = administered.serve_sales()
+    administered.run("export", "out")
+    server.admin.delete("/recipients/acme")
+    new = server.admin.onboard("acme", shares=["sales"], properties={"tenant": "2"})
+    assert "another id takes its place" in administered.run("import", "out", "--replace").log
+    assert ids(server.with_token(new)) == [21, 22]
+    assert administered.run("import", "out", "--widen").status == 0
+    assert statuses(administered.serve(), old.token, new) == [401, 401]

@@ -70,9 +70,14 @@ def _returns(
     before: ServerState, after: ServerState, name: str, gained: set[str]
 ) -> Iterator[Effect]:
     """Yields what a folder would bring back. It may just be older than the end of that."""
-    record = before.revision.ledger.record_of(name)
+    record, lineage = before.revision.ledger.record_of(name), after.recipients[name].lineage
+    stored = before.revision.recipients.get(name)
+    if lineage and stored and stored.settings.lineage not in ("", lineage):
+        text = "one with another id takes its place, which may be one that was removed"
+        yield Effect("lifted", "id", text, needs_widen=True)
+        return
     last_lineage = RecipientSettings.from_values(record.settings or {"version": 1}, None).lineage
-    if last_lineage != (lineage := after.recipients[name].lineage) and record.is_gone and lineage:
+    if lineage and record.is_gone and last_lineage != lineage:
         return  # A namesake.
     if record.is_removed:
         yield Effect("lifted", "name", "it was removed, and comes back", needs_widen=True)

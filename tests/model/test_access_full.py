@@ -1,0 +1,43 @@
+import os
+from functools import partial
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from tests.model import faults
+from tests.model.machine import Provider
+
+RUNS, SEED = int(os.getenv("MODEL_RUNS", "8")), int(os.getenv("MODEL_SEED", "1"))
+
+
+def explore(runs, fault=None):
+    machine = seed(SEED)(partial(Provider, fault))
+    options = settings(
+        max_examples=runs,
+        stateful_step_count=20,
+        phases=[Phase.generate],
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(machine, settings=options)
+
+
+def test_each_recipient_reaches_what_it_was_given_and_no_more():
+    explore(RUNS)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (faults.a_key_that_is_left_out_is_lifted, "opened what it did not name"),
+        (faults.an_ended_secret_comes_back, "is let in"),
+        (faults.deleted_rows_go_out_in_originals, "leaks"),
+        (faults.a_renamed_column_is_no_longer_hidden, "leaks"),
+    ],
+)
+def test_a_planted_fault_is_caught(fault, words):
+    with pytest.raises(AssertionError, match=words):
+        explore(60, fault)
