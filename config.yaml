@@ -5,7 +5,6 @@ listen: 127.0.0.1  # Without this line: all interfaces.
 port: 8080
 # publicUrl: https://share.example.com
 
-rewriteLocation: .sharing-server/copies  # For clients that cannot read deletion vectors.
 
 authorization:
   bearerToken: ${file:.sharing-server/token}  # Or ${env:NAME}, or the token itself.

@@ -1,4 +1,5 @@
-# kubectl create secret generic sharing-server --from-literal=SIGNING_KEY="$(openssl rand -hex 32)"
+# kubectl create secret generic sharing-server --from-literal=SIGNING_KEY="$(openssl rand -hex 32)" \
+#   --from-literal=DATABASE_URL=postgresql://...
 # kubectl create configmap sharing-recipients --from-file=recipients/
 apiVersion: v1
 kind: ConfigMap
@@ -8,6 +9,7 @@ data:
     version: 1
     publicUrl: https://share.example.com
     signingKeys: ${env:SIGNING_KEY}
+    database: ${env:DATABASE_URL}  # It keeps what has been ended, as stateDir goes with its pod.
     recipientsDir: /etc/sharing-recipients
     auditLog: "-"
     metricsPort: 9090

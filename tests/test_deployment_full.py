@@ -130,7 +130,6 @@ def test_the_example_configs_are_valid(tmp_path):
     manifests = yaml.safe_load_all((PROJECT / "deploy/kubernetes.yaml").read_text())
     (tmp_path / "k8s.yaml").write_text(next(manifests)["data"]["config.yaml"])
     for config in (tmp_path / "k8s.yaml", PROJECT / "deploy/config/config.yaml"):
-        checked = run(
-            "check", "--offline", "-c", config, folder=tmp_path, env={"SIGNING_KEY": "k" * 32}
-        )
+        env = {"SIGNING_KEY": "k" * 32, "DATABASE_URL": "postgresql://127.0.0.1:9/unused"}
+        checked = run("check", "--offline", "-c", config, folder=tmp_path, env=env)
         assert checked.status == 0, checked.log
