@@ -129,7 +129,7 @@ def test_packages_modules_and_public_classes_have_docstrings():
 
 
 def test_the_tests_folders_mirror_the_source():
-    across_packages = {"engines", "fuzz", "release", "soak", "spark", "support"}
+    across_packages = {"engines", "fuzz", "model", "release", "soak", "spark", "support"}
     for path in (PROJECT / "tests").rglob("test_*.py"):
         folder = path.parent.relative_to(PROJECT / "tests")
         assert across_packages & set(folder.parts) or (PROJECT / "sharing_server" / folder).is_dir()
