@@ -145,6 +145,12 @@ class ServerState:
                 "No credentials are configured, so every request is refused. Run `sharing-server "
                 "recipient add`, or set authorization.bearerToken or allowAnonymous."
             )
+        earlier = settings.state_dir / "admin.sqlite"
+        if not settings.keeps_database_in_state_dir and earlier.exists():
+            yield (
+                f"{earlier} is no longer read, and nor is what it says has been ended. Run "
+                f"`sharing-server database restore {earlier}`, and then move that file away."
+            )
         if settings.allow_anonymous:
             yield "allowAnonymous is set: whoever can reach this server can read every share."
         if has_others and settings.authorization and settings.authorization.shares is None:

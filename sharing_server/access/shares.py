@@ -178,6 +178,7 @@ class Schema:
         def compare() -> dict[Location, str]:
             reserved = {files.resolved() for files in listed.values()}
             ended = {files.resolved(): self._reserved.unlisted[p] for p, files in unlisted.items()}
+            moved = self._unlisted_elsewhere(ended)
             names, passed_by = {}, {}
             for root, locations in self.found.items():
                 for location, stored in locations.items():
@@ -186,14 +187,26 @@ class Schema:
                         continue
                     if not reserved.isdisjoint(files.ancestors()):
                         continue
-                    if files in ended:
-                        passed_by[location] = ended[files]
+                    if listed_as := ended.get(files) or moved.get(location.name):
+                        passed_by[location] = listed_as
                     else:
                         names[location] = discovered_name(location, root)
             self.passed_by = passed_by
             return names
 
         return await asyncio.to_thread(compare)
+
+    def _unlisted_elsewhere(self, ended: dict[Location, str]) -> dict[str, str]:
+        """Gives this schema's unlisted tables that are not where it searches, by folder name.
+
+        When the whole lake has moved, a folder of such a name is the same table.
+        """
+        prefix = f"{self._share.name}.{self.name}.".lower()
+        own = [place for place, name in ended.items() if name.lower().startswith(prefix)]
+        if not own:
+            return {}
+        found = {files.resolved() for each in self.found.values() for files in each.values()}
+        return {place.name: ended[place] for place in own if place not in found}
 
     async def _files_of(self, places: Collection[Location]) -> dict[Location, Location]:
         """Where each table's files are, which for some only a catalog knows."""

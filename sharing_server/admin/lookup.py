@@ -20,6 +20,10 @@ async def shared_table(state: ServerState, name: str) -> SharedTable:
         found = await Recipient("", state.shares).schema(share, schema).table(table)
     except NotFound:
         found = None
+    if found is None and name.lower() in map(str.lower, state.shares.reserved.unlisted.values()):
+        raise NotFound(
+            f'the table "{name}" was unlisted, and is not shared until it is listed again'
+        )
     if found is None:
         raise NotFound(f'there is no table "{name}"; `sharing-server check` lists them')
     return found

@@ -164,9 +164,12 @@ class Import:
         else:
             settings = file
         own = {token.sha256 for token in file.tokens}
-        for token in settings.tokens if stored and own else ():
+        for token in settings.tokens if stored and "tokens" in file.model_fields_set else ():
             if token.sha256 not in own and token.is_live():
-                notes.append(f"{name} keeps the secret {token_id(token.sha256)}, which is newer.")
+                id = token_id(token.sha256)
+                notes.append(
+                    f"{name} keeps the secret {id}, which its file lacks. Rotating ends it."
+                )
         save_in_database(change, name, settings)
         return notes
 

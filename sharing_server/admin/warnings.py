@@ -1,6 +1,7 @@
 """Warns of policies and grants that cannot work, before a recipient is refused for them."""
 
 import asyncio
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -8,6 +9,8 @@ from itertools import islice
 
 from sharing_server.access.recipient import Recipient
 from sharing_server.access.shares import Schema, Share, SharedTable
+from sharing_server.admin.consequences.consequence import Consequence
+from sharing_server.admin.consequences.options import lifts
 from sharing_server.admin.explain import missing_properties
 from sharing_server.admin.readers import SPARK
 from sharing_server.admin.views.table_facts import require_servable
@@ -70,6 +73,7 @@ async def warnings_of_schemas(state: ServerState, share: Share, *schemas: Schema
 async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) -> list[str]:
     """Says who lacks a property that they use, and tries their policies for a few seconds."""
     warnings = [*lacks_of_holders(state, tables, _MOST_LOOKED_AT)]
+    warnings += _wider_twins(state, tables) if len(tables) == 1 else ()
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def try_policy(table: SharedTable) -> None:
@@ -78,7 +82,7 @@ async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) 
                 await require_servable(state, table)
         except PolicyDoesNotFit as error:
             warnings.append(
-                f"Every recipient is refused {table}: {error.detail}.{_remedy(state, table)}"
+                f"Every recipient is refused {table}: {error.detail}.{_remedy(state, table, error)}"
             )
         except SharingError as error:
             warnings.append(f"{table} does not open, so its policy was not tried: {error}")
@@ -88,6 +92,26 @@ async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) 
         async with asyncio.timeout(_PATIENCE_SECONDS):
             await asyncio.gather(*map(try_policy, named[:_MOST_TABLES_OPENED]))
     return sorted(warnings)
+
+
+async def warnings_of_consequences(
+    state: ServerState, consequences: Sequence[Consequence]
+) -> list[str]:
+    """Looks at the recipients and tables that a change has consequences for."""
+    warnings: list[str] = []
+    tables: list[SharedTable] = []
+    for about, subject in [*dict.fromkeys((c.about, c.subject) for c in consequences)][
+        :_MOST_NAMED
+    ]:
+        if about == "recipient":
+            warnings += await warnings_of_recipient(state, subject)
+        elif subject.count(".") > 1:
+            share, schema, table = subject.lower().rsplit(".", 2)
+            if share in state.shares and (found := state.shares[share].schemas.get(schema)):
+                is_many = table == ANY_TABLE
+                tables += await _first_tables([found]) if is_many else ()
+                tables += filter(None, [found.known_table(table)])
+    return warnings + await warnings_of_tables(state, [*dict.fromkeys(tables)])
 
 
 def warnings_of_all(state: ServerState) -> Iterator[str]:
@@ -148,6 +172,16 @@ def _lack(recipient: Recipient, table: SharedTable) -> str | None:
     return f"{recipient.name} cannot read {table}: it lacks {lacking}.{hint}"
 
 
+def _wider_twins(state: ServerState, tables: Sequence[SharedTable]) -> Iterator[str]:
+    """Warns of a table that shows what another of its schema keeps back of the same files."""
+    for table in tables:
+        schema = state.shares[table.share.lower()].schemas[table.schema.lower()]
+        for other in islice(schema.listed.values(), _MOST_LOOKED_AT):
+            is_twin = other.location == str(table.location) and other.name != table.name
+            if is_twin and (found := lifts(schema.options_of(other), table.options)):
+                yield f"{table} has the location of {other.name}, and there {found[0].text}."
+
+
 def _needless_exemptions(share: Share) -> Iterator[str]:
     for entry in share.settings.exempt:
         schema_name, _, table = entry.lower().partition(".")
@@ -158,9 +192,12 @@ def _needless_exemptions(share: Share) -> Iterator[str]:
             yield f"The share {share.name} exempts {entry}, which it does not have."
 
 
-def _remedy(state: ServerState, table: SharedTable) -> str:
+def _remedy(state: ServerState, table: SharedTable, error: PolicyDoesNotFit) -> str:
+    """Suggests an exemption, if the share's defaults name the column that the table lacks."""
     share = state.shares[table.share.lower()].settings
-    if not share.table_defaults.names_columns or share.exempts(table.schema, table.name):
+    words = set(re.findall(r"\w+", str(share.table_defaults.as_values()).lower()))
+    lacking = re.search(r"no column \W?(\w+)", error.detail.lower())
+    if not (lacking and lacking[1] in words) or share.exempts(table.schema, table.name):
         return ""
     name = f"{table.schema}.{table.name}"
     return f" If the share's tableDefaults are not for it, put {name} under exempt."

@@ -53,7 +53,12 @@ def backup(file: Path, config: Path) -> None:
 def restore(file: Path, dry_run: bool, widen: bool, config: Path) -> None:
     """Bring shares and recipients back to a backup's. What was ended since stays ended."""
     with backups.opened_backup(file) as source:
-        if not dry_run and (damaged := backups.set_aside_if_damaged(_database(config))):
+        if dry_run and backups.is_damaged(_database(config)):
+            click.echo(
+                "The database is damaged. A restore sets it aside, and stores all of this one."
+            )
+            return
+        if damaged := backups.set_aside_if_damaged(_database(config)):
             click.echo(
                 f"warning: the database cannot be read, and is now {damaged}. What was ended "
                 "after the backup is lost, so end it again. Restart the servers.",
@@ -149,6 +154,8 @@ def _report(outcome: Outcome[Any], warnings: Sequence[str]) -> None:
 
 def _end_dry_run(needed_flag: str) -> None:
     click.echo("Nothing was stored." + f" Storing it takes {needed_flag}." * bool(needed_flag))
+    if needed_flag == "--widen":
+        raise SystemExit(1)
 
 
 def _database(config: Path) -> Database:

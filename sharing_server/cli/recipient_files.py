@@ -25,6 +25,7 @@ from sharing_server.config.recipients import (
     RecipientSettings,
     RecipientsFolder,
 )
+from sharing_server.database.ledger import void_grants
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError, SharingError
 
@@ -69,7 +70,12 @@ def remove_file(config: Path, name: str) -> None:
 
 def with_issued_secrets(files: ConfigFiles, revision: Revision) -> dict[str, RecipientSettings]:
     known = KnownRecipients(files.recipients, revision)
-    return {name: known[name] for name in known.files}
+
+    def as_in_force(name: str) -> RecipientSettings:
+        held = (s for s in known[name].shares if not revision.ledger.get(void_grants(s), name))
+        return known[name].model_copy(update={"shares": tuple(held)})
+
+    return {name: as_in_force(name) for name in known.files}
 
 
 def warn_of_grants(name: str, editor: FileEditor, config: Path) -> None:

@@ -104,7 +104,7 @@ def pairs_of(text: str, key: str) -> dict[str, list[str]]:
     for line in lines_of(text):
         name, _, value = map(str.strip, line.partition("="))
         if not (name and value):
-            raise ConfigError(f'Write "{line}" as name = value.', at=[key])
+            raise ConfigError(f'"{line}" needs a name, an equals sign and a value.', at=[key])
         found.setdefault(name, []).append(value)
     return found
 

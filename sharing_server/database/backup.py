@@ -23,6 +23,8 @@ def back_up(database: Database, target: Path) -> None:
     """Copies one moment of the database, also while it is being served."""
     if database.file and not database.file.exists():
         raise ConfigError(f"there is no database at {database.file}")
+    if target.exists():
+        raise ConfigError(f"{target} exists already; back up to a new file")
     target.touch(mode=0o600, exist_ok=False)
     try:
         if database.file:
@@ -51,21 +53,28 @@ def opened_backup(source: Path) -> Iterator[Connection]:
             yield connection
 
 
-def set_aside_if_damaged(database: Database) -> Path | None:
-    """Renames an SQLite database that cannot be read, and gives its new path."""
+def is_damaged(database: Database) -> bool:
+    """Whether it is an SQLite file that cannot be read."""
     if not (database.file and database.file.exists()):
-        return None
+        return False
     try:
         with closing(sqlite3.connect(database.file)) as connection:
             _require_sound(connection)
     except sqlite3.OperationalError:  # It is locked, or not ours to read, and may well be sound.
-        return None
+        return False
     except sqlite3.DatabaseError:
-        for suffix in ("", "-wal", "-shm"):
-            if (path := Path(f"{database.file}{suffix}")).exists():
-                path.replace(f"{database.file}.damaged{suffix}")
-        return Path(f"{database.file}.damaged")
-    return None
+        return True
+    return False
+
+
+def set_aside_if_damaged(database: Database) -> Path | None:
+    """Renames an SQLite database that cannot be read, and gives its new path."""
+    if not is_damaged(database):
+        return None
+    for suffix in ("", "-wal", "-shm"):
+        if (path := Path(f"{database.file}{suffix}")).exists():
+            path.replace(f"{database.file}.damaged{suffix}")
+    return Path(f"{database.file}.damaged")
 
 
 def merge_records(backup: Connection, live: Connection) -> None:
@@ -118,7 +127,9 @@ def _copy_file(source: Path, target: Path) -> None:
             with closing(sqlite3.connect(target)) as writer:
                 reader.backup(writer)
     except sqlite3.Error as error:
-        raise ConfigError(f"cannot copy the admin database {source}: {error}") from None
+        raise ConfigError(
+            f"{source} cannot be read as an admin database or its backup: {error}"
+        ) from None
 
 
 def _require_sound(connection: sqlite3.Connection) -> None:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-from sharing_server.errors import UnsupportedTable
+from sharing_server.errors import SharingError, Unavailable, UnsupportedTable
 
 EVICTION_MARK = "removal-x"
 
@@ -17,17 +17,8 @@ _YOUNGEST_SECONDS = 60
 """A copy that is newer may belong to a reply that another worker is still putting together."""
 _LEAST_RECOUNT_SECONDS = 5
 _FILL_AFTER_EVICTING = 0.8
-
-
-class NoRoomForCopies(UnsupportedTable):
-    """The copies that a read needs do not fit in `copyBytes`."""
-
-    def __init__(self, most_bytes: int) -> None:
-        super().__init__(
-            "This table is shared through copies of its files, and the server has no room for "
-            "them. The provider must raise copyBytes, or set rewriteLocation.",
-            detail=f"copyBytes is {most_bytes:,}",
-        )
+_NO_ROOM = "This table is shared through copies of its files, and the server has no room for them"
+_REMEDY = "The provider must raise copyBytes, or set rewriteLocation."
 
 
 class Room:
@@ -45,9 +36,19 @@ class Room:
                 files = self._count()
                 if size <= self.most_bytes < self._used + size:
                     self._evict(files, int(self.most_bytes * _FILL_AFTER_EVICTING) - size, in_use())
-            if self._used + size > self.most_bytes:
-                raise NoRoomForCopies(self.most_bytes)
+                if self._used + size > self.most_bytes:
+                    raise self._refusal(size, files, in_use())
             self._used += size
+
+    def _refusal(
+        self, size: int, files: list[tuple[float, int, Path]], in_use: Collection[str]
+    ) -> SharingError:
+        """Asks for patience where other reads' copies are in the way, and will soon make room."""
+        needed = size + sum(taken for _, taken, path in files if path.name in in_use)
+        detail = f"copyBytes is {self.most_bytes:,}"
+        if needed > self.most_bytes * _FILL_AFTER_EVICTING or not files:
+            return UnsupportedTable(f"{_NO_ROOM}. {_REMEDY}", detail=detail)
+        return Unavailable(f"{_NO_ROOM} just now. Try again in a minute. {_REMEDY}", detail=detail)
 
     def _count(self) -> list[tuple[float, int, Path]]:
         """Other workers write here too, so it is counted anew as often as that is cheap."""

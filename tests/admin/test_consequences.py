@@ -105,3 +105,43 @@ def test_diff_says_who_gains_and_loses_what_and_needs_no_secret(tmp_path):
         "hideColumns",
         "rowFilter",
     ]
+
+
+SLICED = {"rowFilter": TENANT}
+LISTED = {"name": "d", "tables": [{"name": "t", "location": "lake/t"}]}
+FOUND = {"name": "d", "discover": "lake/gold", "exclude": ["tmp_*"]}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lifted"),
+    [
+        ({"schemas": [FOUND]}, {"schemas": [FOUND]}, []),
+        ({"schemas": [FOUND]}, {"schemas": [FOUND | {"exclude": []}]}, ["exclude"]),
+        ({"schemas": [FOUND]}, {"schemas": [FOUND | {"discover": "lake"}]}, ["exclude"]),
+        *(
+            (
+                {"schemas": [schema], "tableDefaults": SLICED},
+                {"name": "b", "schemas": [schema]} | keys,
+                found,
+            )
+            for schema in (LISTED, FOUND)
+            for keys, found in (({}, ["rowFilter"]), ({"tableDefaults": SLICED}, []))
+        ),
+        (
+            {"schemas": [LISTED], "tableDefaults": SLICED, "exempt": "d.t"},
+            {
+                "schemas": [LISTED | {"tables": [{"name": "t", "location": "lake/people"}]}],
+                "tableDefaults": SLICED,
+                "exempt": "d.t",
+            },
+            ["exempt"],
+        ),
+    ],
+)
+def test_side_effects_are_lifts_also_between_two_checkouts(tmp_path, old, new, lifted):
+    for name, share in (("old", old), ("new", new)):
+        (tmp_path / name).mkdir()
+        config = {"version": 1, "shares": [{"name": "a"} | share]}
+        (tmp_path / name / "config.yaml").write_text(yaml.safe_dump(config))
+    found = consequences_between(tmp_path / "old", tmp_path / "new")
+    assert [each.key for each in found if each.kind == "lifted"] == lifted

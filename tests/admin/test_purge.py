@@ -27,11 +27,11 @@ def test_purge_warns_until_the_change_files_are_gone(serve, tmp_path, monkeypatc
 
     assert warnings() == []
     (table := DeltaTable("lake/people")).update(
-        {"pin": "3", "email": "'ada@example.org'"}, predicate="id = 1"
+        {"pin": "3", "email": "'bo@example.org'"}, predicate="id = 2"
     )
     table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
     assert "_change_data/" in warnings()[0]
-    assert column(server.change_rows(starting_version=1, ending_version=1)) == [1, 1]
+    assert column(server.change_rows(starting_version=1, ending_version=1)) == [2, 2]
 
     search, erase = examples("docs/erasure.md", "python")
     exec(erase)

@@ -149,6 +149,10 @@ def test_defaults_exemptions_and_discover_are_edited_in_forms(editing):
     )
     assert "Saved" in schema.confirm().text and editing.shared_columns() == ["id"]
 
+    assert (
+        "no column tennant"
+        in console.open("edit-share", name="sales").submit(rowFilter="tennant = 1").text
+    )
     question = console.open("edit-table", name=PEOPLE).submit(exempt="on")
     assert "ssn is no longer hidden" in question.text and editing.shared_columns() == ["id"]
     question.confirm()

@@ -279,3 +279,57 @@ def test_an_old_folder_does_not_give_a_namesake_the_old_recipients_rows(administ
     assert ids(server.with_token(new)) == [21, 22]
     assert administered.run("import", "out", "--widen").status == 0
     assert statuses(administered.serve(), old.token, new) == [401, 401]
+
+
+@pytest.mark.parametrize(
+    "command", [("import", "git", "--prune"), ("database", "restore", "saved")]
+)
+def test_an_old_copy_names_no_lift(administered, command):
+    server, _ = administered.serve_sales()
+    admin, orders = server.admin, table_path("sales.eu.orders")
+    admin.patch("/shares/sales", tableDefaults={"hideColumns": "tenant"}, exempt="eu.orders")
+    admin.patch(orders, rowFilter="id > 0")
+    admin.patch("/recipients/acme", properties={"tenant": ["1", "2"]}, allowedIps="127.0.0.0/8")
+    administered.run("export", "git")
+    administered.run("database", "backup", "saved")
+    for path, body in (
+        ("/shares/sales", {"exempt": []}),
+        (orders, {"rowFilter": "id > 0 AND id < 12"}),
+        ("/recipients/acme", {"properties": {"tenant": "1"}}),
+        ("/recipients/acme", {"allowedIps": "127.0.0.1"}),
+    ):
+        admin.patch(path, **body)
+        refused = administered.run(*command)
+        assert refused.status == 1 and "--widen" in refused.log, body
+        assert administered.run(*command, "--dry-run").status == 1
+        assert administered.run(*command, "--widen").status == 0
+
+
+def test_a_folder_lifts_what_an_edit_of_it_names(administered):
+    server, acme = administered.serve_sales()
+    server.admin.patch(table_path("sales.eu.orders"), hideColumns=["tenant"])
+    administered.run("export", "git")
+    config = yaml.safe_load((path := administered.folder / "git/config.yaml").read_text())
+    config["shares"][0]["schemas"][0]["tables"][0]["hideColumns"] = []
+    path.write_text(yaml.safe_dump(config))
+    assert "tenant is no longer hidden" in administered.run("import", "git", "--prune").output
+    eventually(lambda: "tenant" in acme.metadata("sales.eu.orders").metadata["schemaString"])
+
+
+def test_a_secret_that_is_taken_out_of_a_file_stays_ended(provider):
+    token, file = provider.add("acme", 1), provider.folder / "recipients/acme.yaml"
+    server, saved = provider.serve(), file.read_text()
+    file.write_text(yaml.safe_dump(yaml.safe_load(saved) | {"tokens": []}))
+    eventually(lambda: statuses(server, token) == [401])
+    file.write_text(saved)
+    assert statuses(provider.serve(), token) == [401]
+
+
+def test_an_unlisted_table_stays_so_when_the_lake_moves(provider):
+    schema, token = provider.config["shares"][0]["schemas"][0], provider.add("acme", 1)
+    del provider.config["shares"][1]
+    provider.serve().stop()
+    (provider.folder / "moved").mkdir()
+    provider.log.root.rename(provider.folder / "moved/t")
+    schema.update(discover="moved", tables=[])
+    assert provider.serve().with_token(token).query().status == 404

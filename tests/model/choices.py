@@ -1,6 +1,5 @@
 """What the steps choose from. A place is the names of a share, a schema or a table."""
 
-
 from hypothesis import strategies as st
 
 from tests.model.access import BY_TENANT, ELSEWHERE

@@ -1,6 +1,5 @@
 """Steps through the console's forms."""
 
-
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 

@@ -1,5 +1,6 @@
 """Faults to plant, each of which 816eb24 had."""
 
+from sharing_server.admin import transfer
 from sharing_server.admin.consequences import shares
 from sharing_server.admin.edits import endings
 from sharing_server.scan import column_history, sources
@@ -11,6 +12,7 @@ def a_key_that_is_left_out_is_lifted():
 
 def an_ended_secret_comes_back():
     endings._end_secret = lambda *arguments: None
+    transfer._with_stored_secrets = lambda change, file, stored: file
 
 
 def deleted_rows_go_out_in_originals():

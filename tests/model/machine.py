@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
 from tests.model.access import BY_TENANT, ELSEWHERE
-from tests.model.api_steps import ApiSteps
 from tests.model.choices import (
     FILED,
     LAKE,
@@ -21,7 +20,7 @@ from tests.model.lake import TENANTS
 from tests.model.transfer_steps import TransferSteps
 
 
-class Provider(ApiSteps, ConsoleSteps, FileSteps, TransferSteps):
+class Provider(ConsoleSteps, FileSteps, TransferSteps):
     """Fails where the server and the model differ."""
 
     @initialize()

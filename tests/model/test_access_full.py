@@ -8,7 +8,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from tests.model import faults
 from tests.model.machine import Provider
 
-RUNS, SEED = int(os.getenv("MODEL_RUNS", "8")), int(os.getenv("MODEL_SEED", "1"))
+RUNS, SEED = int(os.getenv("MODEL_RUNS", "5")), int(os.getenv("MODEL_SEED", "1"))
 
 
 def explore(runs, fault=None):

@@ -1,20 +1,20 @@
 """Exports and backups, and their return at any later time."""
 
-
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
 from tests.model.access import merged
+from tests.model.api_steps import ApiSteps
 from tests.model.choices import (
     FILED,
     PLACES,
     STORED,
     STORED_PEOPLE,
+    stored_people,
 )
-from tests.model.deployment import Deployment
 
 
-class TransferSteps(Deployment):
+class TransferSteps(ApiSteps):
     @rule()
     def save(self):
         name = f"saved-{next(self.numbers)}"
@@ -56,6 +56,15 @@ class TransferSteps(Deployment):
                 assert person.number not in before.removed, "brought back a recipient"
                 assert self._without_lost(before, name, person) == person.keys["shares"]
             self._require_named(before, saved)
+
+    @rule(name=stored_people, by_import=st.booleans())
+    def go_back_after_a_rotation(self, name, by_import):
+        self.save()
+        self.rotate(name)
+        if by_import:
+            self.import_a_folder(-1, prune=False, widen=False)
+        else:
+            self.restore(-1, widen=False)
 
     @rule(which=st.integers(0, 3), widen=st.booleans())
     def restore(self, which, widen):

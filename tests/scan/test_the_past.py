@@ -166,7 +166,9 @@ def test_the_default_location_is_bounded_and_a_refusal_gives_the_remedy(serve, t
     most = used("roomy") * 3 // 2
     server = serve(tables, stateDir="tight", copyBytes=most)
     earlier = server.query("t", DELTA)
-    assert "raise copyBytes, or set rewriteLocation" in server.query("u", DELTA).refusal()
+    remedy = "raise copyBytes, or set rewriteLocation"
+    assert remedy in server.query("u", DELTA).refusal(503)
+    assert remedy in serve(tables, stateDir="tiny", copyBytes=most // 3).query("u", DELTA).refusal()
 
     def age():
         for file in (tmp_path / "tight/copies").rglob("*"):

@@ -1,6 +1,7 @@
 """The one function that says what a change of access does, whichever way it is made."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import get_args
@@ -26,7 +27,18 @@ def consequences_of(before: ServerState, after: ServerState, scope: Scope) -> li
         found += [consequence_for("recipient", name, effect) for effect in dict.fromkeys(effects)]
     if scope.has_config:
         found += [consequence_for("config", *each) for each in effects_on_callers(before, after)]
+    found = [_unless_stale(each, scope) for each in found]
     return sorted(found, key=lambda each: get_args(Kind).index(each.kind))
+
+
+def _unless_stale(consequence: Consequence, scope: Scope) -> Consequence:
+    """Takes no lift for named that comes of a backup, or of a folder that is out of date."""
+    if consequence.kind != "lifted":
+        return consequence
+    if scope.is_reversed(consequence.about, consequence.subject):
+        text = f"{consequence.text} That undoes a change made through the API or the console."
+        return replace(consequence, text=text, needs_widen=True)
+    return replace(consequence, needs_widen=True) if scope.way == "restore" else consequence
 
 
 def consequence_for(about: About, name: str, effect: Effect) -> Consequence:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
+from sharing_server.admin.consequences.consequence import About
 from sharing_server.config.document import Document
 from sharing_server.config.settings import Settings
 from sharing_server.config.shares import ShareSettings
@@ -27,6 +28,13 @@ class Scope:
     """Whether the config's `access_keys` may differ."""
     removed_by_name: set[tuple[Place | str, str]] = field(default_factory=set)
     """The keys that a request set to null, each after its place or its recipient."""
+    reversed: set[tuple[About, str]] = field(default_factory=set)
+    """The objects to which an import gives a value that a request has replaced, by full name."""
+
+    def is_reversed(self, about: About, subject: str) -> bool:
+        """Whether an object, or the schema or share that holds it, is `reversed`."""
+        holders = (subject.lower().rsplit(".", depth)[0] for depth in range(3))
+        return any((about, name) in self.reversed for name in holders)
 
     @classmethod
     def of_files(cls, before: ServerState, after: ServerState) -> Self:

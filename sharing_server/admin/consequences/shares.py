@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from sharing_server.access.shares import Schema, Share
@@ -11,6 +12,7 @@ from sharing_server.admin.consequences.options import endings, lifts
 from sharing_server.admin.consequences.scope import Place, Scope
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.state import ServerState
+from sharing_server.storage.location import Location
 
 
 class ShareEffect(NamedTuple):
@@ -27,6 +29,9 @@ class ShareComparison:
     def __init__(self, before: ServerState, after: ServerState, scope: Scope, name: str) -> None:
         self._before, self._scope, self._name = before, scope, name
         self._old, self._new = before.shares.get(name), after.shares.get(name)
+        deleted = () if self._old else (n for n in scope.by_share() if n not in after.shares)
+        self._replaced = [*filter(None, map(before.shares.get, deleted))]
+        """The shares that go in the change that makes this one, as when one is renamed."""
 
     def effects(self, places: set[Place]) -> Iterator[ShareEffect]:
         """`places` are the schemas and tables that may differ by keys of their own."""
@@ -69,8 +74,12 @@ class ShareComparison:
         anything = offer_of(new, later, ANY_TABLE)
         for place in sorted(has - had):
             yield self._begun(anything, f"the tables in {place}", "discover")
+            yield from self._unlike(anything, self._discoverers_of(place))
         if not (old and earlier):
             return
+        if _has_moved_within(had - has, has - had) and earlier.settings.exclude:
+            text = "its tables get other names, so exclude may no longer match them"
+            yield self._on(f"{new.name}.{later.name}", Effect("lifted", "exclude", text, True))
         if had & has:
             yield from self._exclusions(earlier, later, f"{new.name}.{later.name}")
             for name in sorted(
@@ -98,6 +107,12 @@ class ShareComparison:
     def _tables(self, names: list[tuple[str, str]]) -> Iterator[ShareEffect]:
         pairs = [(_listed(self._old, *name), _listed(self._new, *name)) for name in names]
         left = [old for old, new in pairs if old and (not new or new.location != old.location)]
+        left += [
+            offer_of(share, schema, table)
+            for share in self._replaced
+            for schema in share.schemas.values()
+            for table in schema.listed
+        ]
         gone = {offer.location: offer for offer in left}
         for old, new in pairs:
             if new and (not old or new.location != old.location):
@@ -116,20 +131,34 @@ class ShareComparison:
                 old = old or found
                 continue
             share = found.name.rsplit(".", 2)[0].lower()
-            forerunners += [found] * (share == self._name)
+            forerunners += [found] * (
+                share == self._name or self._before.shares[share] in self._replaced
+            )
             text = f"{found.name}: it is no longer discovered, as {new.name} lists its location."
             yield ShareEffect(share, found.name, Effect("ended", "discover", text))
         if old:
             yield from self._changed(old, new)
-        if old is None or old.location != new.location:
-            yield self._begun(
-                new, f"the table at {new.location}" if old else "this table", "tables"
-            )
-            for forerunner in forerunners[:1]:
-                for effect in self._lifts(forerunner, new):
-                    yield self._on(
-                        new.name, effect, f"unlike {forerunner.name}, which it replaces, "
-                    )
+        if old is None:
+            yield self._begun(new, "this table", "tables")
+        elif old.location != new.location:
+            yield self._begun(new, f"the table at {new.location}", "tables", is_moved=True)
+        else:
+            return
+        yield from self._unlike(new, forerunners)
+
+    def _discoverers_of(self, place: str) -> list[Offer]:
+        """Gives what the shares that this one replaces made of the tables in a folder."""
+        return [
+            offer_of(share, schema, ANY_TABLE)
+            for share in self._replaced
+            for schema in share.schemas.values()
+            if place in schema.settings.discover
+        ]
+
+    def _unlike(self, new: Offer, forerunners: list[Offer]) -> Iterator[ShareEffect]:
+        for forerunner in forerunners[:1]:
+            for effect in self._lifts(forerunner, new):
+                yield self._on(new.name, effect, f"unlike {forerunner.name}, which it replaces, ")
 
     def _changed(self, old: Offer, new: Offer) -> Iterator[ShareEffect]:
         for effect in (*self._lifts(old, new), *endings(old.options, new.options)):
@@ -139,13 +168,16 @@ class ShareComparison:
             text = "its streams must start again from a snapshot"
             yield self._on(new.name, Effect("restarted", "id", text))
 
-    def _begun(self, offer: Offer, what: str, key: str) -> ShareEffect:
+    def _begun(self, offer: Offer, what: str, key: str, *, is_moved: bool = False) -> ShareEffect:
         assert self._new
         _, schema, table = offer.name.rsplit(".", 2)
         is_restored = self._scope.way == "restore"
         if is_restored and self._old and offer.location in self._before.shares.reserved.unlisted:
             text = "it was unlisted, and is shared again"
             return self._on(offer.name, Effect("lifted", "tables", text, needs_widen=True))
+        if is_moved and self._new.settings.exempts(schema, table):
+            text = f"its exemption from the share's defaults passes to {what}"
+            return self._on(offer.name, Effect("lifted", "exempt", text, needs_widen=True))
         if (
             not offer.options.properties_used
             and not (is_restored and self._old is None)
@@ -200,6 +232,12 @@ def _listed(share: Share | None, schema: str, table: str) -> Offer | None:
     if share and (found := share.schemas.get(schema)) and table in found.listed:
         return offer_of(share, found, table)
     return None
+
+
+def _has_moved_within(earlier: set[str], later: set[str]) -> bool:
+    """Whether one of some folders is replaced by one that holds it, or that it holds."""
+    pairs = product(map(Location.parse, earlier), map(Location.parse, later))
+    return any(old.contains(new) or new.contains(old) for old, new in pairs)
 
 
 def _binding_keys(share: Share) -> tuple[object, ...]:

@@ -106,7 +106,8 @@ def _record_recipient(change: Change, name: str) -> None:
         generation, last, old = generation + 1, None, None
     _record_grants(change, name, last, new)
     if old:
-        _record_secrets(change, old.tokens, change.state.recipients[name].tokens)
+        is_written = "tokens" in new.model_fields_set
+        _record_secrets(change, old.tokens, change.state.recipients[name].tokens, is_written)
         if old.id != new.id:
             _withdraw_invitations(change, name)
     is_stored = name in change.revision.recipients
@@ -127,17 +128,22 @@ def _record_grants(
 
 
 def _record_secrets(
-    change: Change, old: Sequence[TokenSettings], new: Sequence[TokenSettings]
+    change: Change, old: Sequence[TokenSettings], new: Sequence[TokenSettings], is_written: bool
 ) -> None:
-    """Of edits by hand only a rotation counts, so that a rolled-back file ends nothing for good."""
+    """Ends the secrets that a recipient has lost.
+
+    By hand, that takes a rotation or a shorter list. A file that is rolled back to an ended secret,
+    or cut off before its `tokens`, ends none for good.
+    """
     ends, known = {token.sha256: token.expires for token in new}, {token.sha256 for token in old}
     fresh = [t for t in new if t.sha256 not in known and not change.ledger.end_of_secret(t.sha256)]
+    is_shortened = is_written and ends.keys() < known
     for token in old:
         end = ends.get(token.sha256, now())
         is_replaced = any(
             not (t.created and token.created) or t.created >= token.created for t in fresh
         )
-        if end and (change.scope.way != "files" or is_replaced):
+        if end and (change.scope.way != "files" or is_replaced or is_shortened):
             _end_secret(change, token, end)
 
 

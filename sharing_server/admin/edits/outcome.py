@@ -8,6 +8,7 @@ from sharing_server.admin.consequences.compare import consequences_of
 from sharing_server.admin.consequences.consequence import Consequence, WouldWiden
 from sharing_server.admin.edits.change import Change
 from sharing_server.admin.edits.endings import record_endings
+from sharing_server.admin.edits.reversals import track_reversals
 from sharing_server.admin.plain_values import plain
 from sharing_server.database.trail import TrailEntry
 from sharing_server.state import ServerState
@@ -52,6 +53,7 @@ def carry_out(change: Change, edit: Edit[T], review: Review) -> Outcome[T]:
     """Runs an edit on a draft. Every way of changing access goes through here."""
     result = edit(change)
     record_endings(change)
+    track_reversals(change)
     consequences = consequences_of(change.before, change.state, change.scope)
     review(consequences)
     _add_to_trail(change.trail, consequences)

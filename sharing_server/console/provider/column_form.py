@@ -64,7 +64,7 @@ class ColumnForm:
 
     @property
     def later_choices(self) -> dict[str, str]:
-        undecided = {} if self.has_list else {"": "Stay private if you hide or mask one now"}
+        undecided = {} if self.has_list else {"": "Are shared, unless you hide or mask one now"}
         return undecided | {"on": "Stay private", "off": "Are shared"}
 
     def lists(self, form: Form) -> bool:

@@ -43,6 +43,8 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
     defaults = _defaults_for(share, shared.schema, shared.name).model_dump(
         mode="json", by_alias=True, exclude_defaults=True
     )
+    if defaults.get("historyShared") is False:  # As it is where no default says anything.
+        del defaults["historyShared"]
     is_exempt = share.settings.exempts(shared.schema, shared.name)
     editor = PolicyForm(
         values, defaults, None if isinstance(source, str) else source, shared.options.shares_history

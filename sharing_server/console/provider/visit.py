@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -14,6 +15,7 @@ from sharing_server.admin.edits.outcome import Edit
 from sharing_server.admin.etags import IF_NEW, Precondition, etag_of
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.admin.views.view import View
+from sharing_server.admin.warnings import warnings_of_consequences
 from sharing_server.api.admin.app import for_admins
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.bodies import LARGEST_BODY_BYTES
@@ -113,7 +115,9 @@ class ConsoleVisit(Visit):
         try:
             await self._apply(edit, self.form.fields.pop("confirmed", ""))
         except _Unconfirmed as question:
-            return self.render("confirm", impact=question.consequences, digest=question.digest)
+            impact, digest = question.consequences, question.digest
+            warnings = await self._warnings(edit, impact)
+            return self.render("confirm", impact=impact, digest=digest, warnings=warnings)
         except SharingError as error:
             self.form.refuse(error, aliases)
             if isinstance(error, PreconditionFailed) and current:
@@ -148,6 +152,13 @@ class ConsoleVisit(Visit):
                 "act", title=title, verb=verb, back=back, impact=impact, digest=digest
             )
         return done()
+
+    async def _warnings(self, edit: Edit[object], impact: Sequence[Consequence]) -> list[str]:
+        """Says what would not work after an edit."""
+        with suppress(SharingError):  # Saving will tell.
+            outcome = await asyncio.to_thread(self.administration.rehearse, edit)
+            return await warnings_of_consequences(outcome.state, impact)
+        return []
 
     async def _apply(
         self, edit: Edit[object], confirmed: str, *, always_asks: bool = False

@@ -145,7 +145,11 @@ def test_what_cannot_work_is_warned_of_in_the_reply_and_by_check(administered, a
         return words in " ".join(reply["warnings"]) and words in str(admin.post("/check"))
 
     assert admin.patch(table_path(ORDERS), comment="fine")["warnings"] == []
-    assert warned(admin.patch(table_path(ORDERS), hideColumns=["snn"]), "snn")
+    admin.patch(SHARE, tableDefaults=BY_TENANT)
+    assert warned(reply := admin.patch(table_path(ORDERS), hideColumns=["snn"]), "snn")
+    assert "exempt" not in reply["warnings"][0]
+    twin = admin.put(table_path("app.app.twin"), location=str(administered.log))
+    assert "has the location of orders" in twin["warnings"][0]
     admin.patch(table_path(ORDERS), hideColumns=None)
     for properties in ({}, {"tenant": ""}, {"tenant": []}, {"tennant": "1"}, {"tenant": "one"}):
         assert warned(
