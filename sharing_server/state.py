@@ -10,9 +10,7 @@ from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.holders import Holders
 from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.limits import LimitsByRecipient
-from sharing_server.access.offer import Shares
 from sharing_server.access.recipient import Grant
-from sharing_server.access.shares import SharedTable
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.recipients import DEFAULT, RecipientSettings
 from sharing_server.config.settings import Settings
@@ -21,6 +19,8 @@ from sharing_server.errors import BrokenTable
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.column_history import Remember, StoredNames
 from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.shares.share import SharedTable
+from sharing_server.shares.share_index import Shares
 from sharing_server.storage.location import Location
 from sharing_server.tokens.keyring import Keyring
 

@@ -12,8 +12,8 @@ import pytest
 import requests
 from deltalake import DeltaTable, write_deltalake
 
+from sharing_server.doors.sharing.file_lines import FileLines
 from sharing_server.errors import Unavailable
-from sharing_server.protocol.file_lines import FileLines
 from sharing_server.storage.local import LocalFolder
 from tests.support.logs import Log, add, field, masked, metadata, minute, protocol, remove
 from tests.support.processes import eventually

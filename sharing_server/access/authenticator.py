@@ -9,11 +9,11 @@ from sharing_server.access.federation import Issuer
 from sharing_server.access.jwts import is_for, unverified_parts
 from sharing_server.access.key_sets import KeySet
 from sharing_server.access.known_recipients import KnownRecipients
-from sharing_server.access.offer import Shares
 from sharing_server.access.recipient import Recipient
 from sharing_server.config.recipients import ANONYMOUS, DEFAULT, TokenSettings
 from sharing_server.config.settings import Settings
 from sharing_server.errors import InvalidRequest, Unauthenticated
+from sharing_server.shares.share_index import Shares
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import secret_hash
 

@@ -8,10 +8,10 @@ from typing import Any
 from sharing_server.access.jwts import claim_texts, end_of, invalid_token, is_for, verified_claims
 from sharing_server.access.key_sets import KeySet
 from sharing_server.access.recipient import Recipient, granted
-from sharing_server.access.shares import Share
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.delta.schema.values import parse_value
 from sharing_server.errors import Unauthenticated
+from sharing_server.shares.share import Share
 
 
 class Issuer:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.known_recipients import KnownRecipients
-from sharing_server.access.offer import Shares
 from sharing_server.config.recipients import ANONYMOUS, DEFAULT
+from sharing_server.shares.share_index import Shares
 
 
 class Holders:

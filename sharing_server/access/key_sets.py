@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 import jwt
 
+from sharing_server import threads
 from sharing_server.config.issuers import trusted_url
 from sharing_server.errors import Unavailable
 
@@ -36,7 +37,7 @@ class KeySet:
         can_answer = self._matching(key_id) and now < self._fetched + _USABLE_SECONDS
         is_due = not can_answer or now > self._fetched + _FRESH_SECONDS
         if is_due and self._fetching is None and now > self._tried + _SHORTEST_REST_SECONDS:
-            self._fetching = asyncio.create_task(self._fetch())
+            self._fetching = threads.start_shared(self._fetch())
         if self._fetching and not can_answer:
             await asyncio.shield(self._fetching)
         if time.monotonic() > self._fetched + _USABLE_SECONDS:

@@ -2,20 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Hashable
-from concurrent.futures import Executor
+from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
-from contextvars import copy_context
-from typing import TypeVar
 
 from sharing_server.config.limits import Limits
 from sharing_server.errors import TooManyRequests
 
-T = TypeVar("T")
-
 _BURST_SECONDS = 5
 _QUEUE_PER_PLACE = 16
-_THREADS = 2
 _FORGOTTEN_AFTER_SECONDS = 60
 
 
@@ -52,7 +46,7 @@ class Quota:
 
 
 class RecipientLimits:
-    """One recipient's request rate, its quotas, and its share of the threads."""
+    """One recipient's request rate and quotas."""
 
     def __init__(self, limits: Limits) -> None:
         self.queries = Quota("queries", limits.queries, limits.queue_seconds)
@@ -61,8 +55,6 @@ class RecipientLimits:
         self.waiters = Quota("waiters", limits.waiters, 0)
         self._limits = limits
         self._by_table: dict[Hashable, Quota] = {}
-        self._threads = asyncio.Semaphore(_THREADS)
-        self._turns = asyncio.Semaphore(1)
         self._rate = limits.requests_per_second
         self._paid_off_at = time.monotonic()
 
@@ -92,14 +84,6 @@ class RecipientLimits:
             if not quota.claims:
                 del self._by_table[table]
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        """Runs work whose cost the recipient chooses, on one of its few threads."""
-        return await _on_a_thread(self._threads, None, work)
-
-    async def take_turn(self, threads: Executor, step: Callable[[], T]) -> T:
-        """Runs a step of a reply. All of a recipient's replies share one place in the queue."""
-        return await _on_a_thread(self._turns, threads, step)
-
     @property
     def is_idle(self) -> bool:
         claims = self.queries.claims + self.downloads.claims + self.waiters.claims
@@ -123,16 +107,6 @@ class LimitsByRecipient:
                 self._review_at = 2 * len(self._by_name)
             self._by_name[recipient] = RecipientLimits(self._limits)
         return self._by_name[recipient]
-
-
-async def _on_a_thread(
-    places: asyncio.Semaphore, threads: Executor | None, work: Callable[[], T]
-) -> T:
-    """Hanging up does not free the place, or a recipient could take every thread."""
-    await places.acquire()
-    running = asyncio.get_running_loop().run_in_executor(threads, copy_context().run, work)
-    running.add_done_callback(lambda _: places.release())
-    return await asyncio.shield(running)
 
 
 def _over(limit: str, key: str) -> TooManyRequests:

@@ -10,13 +10,13 @@ from datetime import datetime
 from functools import cached_property
 
 from sharing_server.access.addresses import is_within
-from sharing_server.access.shares import Schema, Share, SharedTable
 from sharing_server.config.recipients import DEFAULT, token_id
 from sharing_server.config.values import Network
 from sharing_server.errors import Forbidden, NotFound
 from sharing_server.policy.masks import recipient_key
 from sharing_server.policy.policy import Policy, Properties
 from sharing_server.policy.refusal import inapplicable
+from sharing_server.shares.share import Schema, Share, SharedTable
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol, TypeVar
 
+from sharing_server import threads
 from sharing_server.admin.edits import file_edits
 from sharing_server.admin.edits.change import Change
 from sharing_server.admin.edits.outcome import (
@@ -166,7 +167,7 @@ class Administration:
                 outcome = await self.database.run(write, self._writes, seconds)
         if outcome is None:
             write = partial(self.transactions.in_state_dir, state, actor, edit, accept_all)
-            outcome = await asyncio.to_thread(write)
+            outcome = await threads.blocking(write)
         self._adopt(state.revision, outcome.state.revision, self._reached_at)
         return outcome
 
@@ -220,7 +221,7 @@ class Administration:
             await asyncio.sleep(POLL_SECONDS)
             if not self.is_in_touch:
                 with suppress(ConfigError, OSError):  # The other loop reports it.
-                    number, entries = await asyncio.to_thread(self.transactions.ledger_file.read)
+                    number, entries = await threads.blocking(self.transactions.ledger_file.read)
                     revision = self.state.revision
                     both = [*revision.ledger.local_entries(), *entries]
                     self._holder.state = self.state.with_revision(

@@ -8,12 +8,13 @@ import logging
 import math
 import time
 
-from sharing_server.access.shares import Schema, SharedTable
+from sharing_server import threads
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.views.table_facts import whole_table
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import SharingError
 from sharing_server.scan.versions import latest_version
+from sharing_server.shares.share import Schema, SharedTable
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
@@ -53,7 +54,7 @@ async def _restricted_tables(state: ServerState) -> list[SharedTable]:
         return [(s, names_in(s)) for share in state.shares.values() for s in share.schemas.values()]
 
     tables: list[SharedTable] = []
-    for schema, names in await asyncio.to_thread(choose):
+    for schema, names in await threads.compute(choose):
         tables += (
             await schema.tables() if names is None else filter(None, map(schema.known_table, names))
         )

@@ -1,10 +1,10 @@
 """Tries to copy a sample of a table's files, so that `check` fails where a query would."""
 
-import asyncio
 from pathlib import Path
 
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.rewrite.making import try_copy
 from sharing_server.rewrite.spec import CopySpec
@@ -17,7 +17,7 @@ _MOST_BYTES = 256 << 20
 
 async def try_copies(originals: SnapshotScan, spec: CopySpec, scratch: Path) -> int:
     """Keeps none of the copies. Gives how many files were tried."""
-    sample = await asyncio.to_thread(_sample, originals)
+    sample = await threads.compute(_sample, originals)
     if sample is None:
         return 0
     for task in tasks_of(with_copy_ids(sample, spec, change_feed=False), spec):

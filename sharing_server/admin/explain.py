@@ -1,6 +1,5 @@
 """What one recipient gets of one table, and why. It reads as that recipient would."""
 
-import asyncio
 import io
 import re
 from collections.abc import Sequence
@@ -11,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import WithJsonSchema
 
+from sharing_server import threads
 from sharing_server.access.recipient import Recipient
-from sharing_server.access.shares import SharedTable
 from sharing_server.admin.lookup import shared_table
 from sharing_server.admin.readers import SPARK, obstacles_by_client
 from sharing_server.config.values import PROPERTY, duration_text
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.statistics.json_stats import read_fields
+from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.errors import Forbidden
 from sharing_server.policy.column_names import Path, dotted_names
 from sharing_server.policy.policy import Policy, unrestricted
@@ -29,9 +29,9 @@ from sharing_server.rows.json_lines import write_rows
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import describe, plan_snapshot
 from sharing_server.scan.results import SnapshotScan
-from sharing_server.scan.rows import ScanRows
 from sharing_server.scan.spec import ScanSpec
 from sharing_server.scan.versions import earliest_version
+from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
 
 MOST_ROWS = 1000
@@ -117,8 +117,8 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         await earliest_version(table),
         None if length is None else duration_text(length),
         bool(policy.on(today(), original.configuration).redaction),
-        await asyncio.to_thread(_counts, scan) if about.totals else None,
-        await asyncio.to_thread(_counts, original),
+        await threads.compute(_counts, scan) if about.totals else None,
+        await threads.compute(_counts, original),
         await obstacles_by_client(table),
         await sample_of(ScanRows(scan, table.settings.state_dir), rows),
     )

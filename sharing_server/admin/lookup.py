@@ -1,8 +1,8 @@
 """Finds the table or the recipient that an operator names."""
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.access.shares import SharedTable
 from sharing_server.errors import ConfigError, NotFound
+from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
 
 

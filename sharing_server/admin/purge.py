@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sharing_server.access.recipient import Grant, Recipient
-from sharing_server.access.shares import SharedTable
 from sharing_server.admin.lookup import shared_table
-from sharing_server.admin.prewarm import copy_targets, plans_of
 from sharing_server.config.shares import TableSettings
 from sharing_server.errors import NotFound
+from sharing_server.jobs.erasure import Erasure, erase
+from sharing_server.jobs.preparing import copy_targets, plans_of
 from sharing_server.policy.policy import Policy
-from sharing_server.scan.erasure import Erasure, erase
+from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 

@@ -5,13 +5,13 @@ from functools import partial
 
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.values import ORDERED
+from sharing_server.doors.export.scan_rows import OWN_READER
 from sharing_server.errors import Unsupported
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.plain.engines import Engine
 from sharing_server.scan.plain.snapshots import PlainTable
 from sharing_server.scan.planner import shown_configuration
 from sharing_server.scan.reader import Reader, UnreadableFeatures
-from sharing_server.scan.rows import OWN_READER
 
 SPARK = OWN_READER
 """It reads whatever this server can serve."""

@@ -1,6 +1,5 @@
 """Reads each table as a recipient would, and says what was found."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -9,8 +8,8 @@ from typing import Self
 import aiohttp
 from yarl import URL
 
+from sharing_server import threads
 from sharing_server.access.recipient import Recipient
-from sharing_server.access.shares import SharedTable
 from sharing_server.admin.copy_check import try_copies
 from sharing_server.admin.readers import SPARK, in_words, obstacles_by_client
 from sharing_server.admin.warnings import misfits_of_holders
@@ -22,7 +21,8 @@ from sharing_server.policy.window import today
 from sharing_server.rewrite.spec import copy_spec_for
 from sharing_server.scan.planner import plan_snapshot, shown_configuration
 from sharing_server.scan.spec import ScanSpec
-from sharing_server.scan.table_urls import sign_urls
+from sharing_server.shares.share import SharedTable
+from sharing_server.signing.table_urls import sign_urls
 from sharing_server.state import ServerState
 
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
@@ -116,9 +116,7 @@ async def _check_table(
     warning = None
     if (first := next(scan.files(), None)) is not None:
         urls = await sign_urls(table, scan, state.keyring, endpoint)
-        (url,) = (
-            await asyncio.to_thread(urls.of_keys, first.pick(first.batch["key"])[:1])
-        ).tolist()
+        (url,) = (await threads.blocking(urls.of_keys, first.pick(first.batch["key"])[:1])).tolist()
         await _fetch(url)
         warning = _unreachable_from_outside(url, state.settings, endpoint)
     readers = in_words(await obstacles_by_client(restricted))

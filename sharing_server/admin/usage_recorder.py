@@ -15,6 +15,7 @@ from uuid import uuid4
 
 import orjson
 
+from sharing_server import threads
 from sharing_server.atomic_files import drafted
 from sharing_server.config.recipients import utc_text
 from sharing_server.database.connection import Database
@@ -83,7 +84,7 @@ class UsageRecorder:
                 self._unsaved = self._take_batch()
             if batch := self._unsaved:
                 with suppress(OSError):  # Then it goes to the database from memory.
-                    await asyncio.to_thread(self._write_file, batch)
+                    await threads.blocking(self._write_file, batch)
                     self._unsaved = None
 
     async def _drain(self, seconds: float | None) -> None:

@@ -8,7 +8,6 @@ from difflib import get_close_matches
 from itertools import islice
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.access.shares import Schema, Share, SharedTable
 from sharing_server.admin.consequences.consequence import Consequence
 from sharing_server.admin.consequences.options import lifts
 from sharing_server.admin.explain import missing_properties
@@ -17,6 +16,7 @@ from sharing_server.admin.views.table_facts import require_servable
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
 from sharing_server.scan.planner import shown_configuration
+from sharing_server.shares.share import Schema, Share, SharedTable
 from sharing_server.state import ServerState
 
 _PATIENCE_SECONDS = 3

@@ -16,7 +16,7 @@ from sharing_server.api.context import SERVICE, Service
 from sharing_server.api.doors import DELTA_SHARING, DOOR_OF_HANDLER, EXPORT, ICEBERG, S3
 from sharing_server.api.middleware import record
 from sharing_server.api.probe_routes import metrics, probes
-from sharing_server.gateway.addresses import base_path
+from sharing_server.doors.s3.addresses import base_path
 
 
 def create_app(service: Service) -> web.Application:

@@ -6,8 +6,8 @@ import orjson
 from aiohttp import web
 
 from sharing_server.api.context import state_of
+from sharing_server.doors.sharing.query import Fields
 from sharing_server.errors import BodyTooLarge, BodyTooSlow, MalformedRequest
-from sharing_server.protocol.query import Fields
 
 LARGEST_BODY_BYTES = 4 << 20
 

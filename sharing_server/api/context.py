@@ -18,7 +18,7 @@ from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog, Event
 from sharing_server.telemetry.metrics import Metrics
-from sharing_server.turns import request_of
+from sharing_server.turns import recipient_at_work, request_of
 
 
 @dataclass
@@ -80,6 +80,7 @@ def admitted(request: web.Request, recipient: Recipient) -> Recipient:
     event = event_of(request)
     event.recipient, event.token = recipient.name, recipient.token_id
     recipient.require_address(event.address)
+    recipient_at_work.set(recipient.name)
     if not event.is_admitted:
         event.is_admitted = True
         state_of(request).recipient_limits.of(recipient.name).count_request()

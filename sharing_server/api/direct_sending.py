@@ -9,18 +9,18 @@ import os
 import select
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO
 
 from aiohttp import web
 
+from sharing_server import threads
 from sharing_server.api.context import state_of
 from sharing_server.errors import FileChanged
 
 _TURN_SECONDS = 0.02
 _PATIENCE_MS = 2
-_threads = ThreadPoolExecutor(max_workers=16, thread_name_prefix="downloads")
 
 
 def can_send_directly(request: web.Request) -> bool:
@@ -34,14 +34,15 @@ async def send_directly(request: web.Request, file: BinaryIO, start: int, end: i
         await asyncio.sleep(0.001)
     if transport is None or transport.is_closing():
         raise ConnectionResetError
-    loop, limits = asyncio.get_running_loop(), state_of(request).settings.limits
+    limits = state_of(request).settings.limits
     file.seek(start)
     with transport.get_extra_info("socket").dup() as connection:
         connection.setblocking(False)
         while file.tell() < end:
             async with asyncio.timeout(limits.stalled_seconds):
                 await _writable(connection)
-            turn = loop.run_in_executor(_threads, _send_for_a_turn, connection, file, end)
+            send = partial(_send_for_a_turn, connection, file, end)
+            turn = asyncio.create_task(threads.DOWNLOADS.run(send))
             try:
                 await asyncio.shield(turn)
             finally:

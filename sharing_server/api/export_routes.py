@@ -11,10 +11,10 @@ from sharing_server.access.recipient import Grant
 from sharing_server.api.context import event_of, grant_of, planning, state_of
 from sharing_server.api.streaming import send
 from sharing_server.api.table_routes import TABLE, VERSION_HEADER
+from sharing_server.doors.content import Content
+from sharing_server.doors.export.download import CONTENT_TYPES, Download, ExportQuery
+from sharing_server.doors.sharing.query import integer
 from sharing_server.errors import InvalidRequest
-from sharing_server.export.download import CONTENT_TYPES, Download, ExportQuery
-from sharing_server.protocol.query import integer
-from sharing_server.scan.plain.objects import Content
 
 routes = web.RouteTableDef()
 

@@ -8,6 +8,8 @@ from aiohttp import web
 
 from sharing_server.api.context import SERVICE, event_of
 from sharing_server.api.doors import ICEBERG, S3_ACTION
+from sharing_server.doors.iceberg.catalog import error_body
+from sharing_server.doors.s3.faults import error_xml
 from sharing_server.errors import (
     ConfigError,
     InvalidRequest,
@@ -18,8 +20,6 @@ from sharing_server.errors import (
     TooManyRequests,
     Unauthenticated,
 )
-from sharing_server.gateway.faults import error_xml
-from sharing_server.iceberg.catalog import error_body
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Serves the files of local and proxied tables, under the URLs of scan/served_urls.py."""
+"""Serves the files of local and proxied tables, under the URLs of signing/served_urls.py."""
 
 from aiohttp import web
 
@@ -6,10 +6,10 @@ from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.file_sending import send_file
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.errors import NotFound
-from sharing_server.scan.plain.objects import StoredFile
 from sharing_server.scan.recipes import Recipe
 from sharing_server.scan.remaking import remake
-from sharing_server.scan.served_urls import served_file, verify_served_url
+from sharing_server.signing.served_urls import served_file, verify_served_url
+from sharing_server.storage.folder import StoredFile
 from sharing_server.turns import request_of
 
 routes = web.RouteTableDef()

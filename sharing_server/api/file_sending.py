@@ -8,9 +8,9 @@ from aiohttp import web
 from sharing_server.api.context import event_of, state_of
 from sharing_server.api.direct_sending import can_send_directly, send_directly
 from sharing_server.api.streaming import Chunk, replying, send
-from sharing_server.scan.plain.objects import Content, StoredFile
+from sharing_server.doors.content import Content
 from sharing_server.storage.cloud import CloudFolder
-from sharing_server.storage.folder import FileInfo
+from sharing_server.storage.folder import FileInfo, StoredFile
 from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
 

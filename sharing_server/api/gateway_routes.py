@@ -19,8 +19,9 @@ from sharing_server.api.context import (
 from sharing_server.api.file_sending import send_file
 from sharing_server.config.recipients import utc_text
 from sharing_server.config.settings import Settings
-from sharing_server.errors import InvalidRequest, MalformedRequest, NotFound
-from sharing_server.gateway.addresses import (
+from sharing_server.doors.content import Content
+from sharing_server.doors.iceberg.table import IcebergTable
+from sharing_server.doors.s3.addresses import (
     DELTA_FOLDER,
     ICEBERG_FOLDER,
     REGION,
@@ -28,14 +29,13 @@ from sharing_server.gateway.addresses import (
     base_path,
     names_in,
 )
-from sharing_server.gateway.delta_table import DeltaTable, Listed
-from sharing_server.gateway.faults import BadSignature, ReadOnly, document, element
-from sharing_server.gateway.keys import KeyHolder, holders_of, issue_keys
-from sharing_server.gateway.listing import ListQuery, Tree
-from sharing_server.gateway.signatures import Signature
-from sharing_server.iceberg.table import IcebergTable
+from sharing_server.doors.s3.delta_table import DeltaTable, Listed
+from sharing_server.doors.s3.faults import BadSignature, ReadOnly, document, element
+from sharing_server.doors.s3.keys import KeyHolder, holders_of, issue_keys
+from sharing_server.doors.s3.listing import ListQuery, Tree
+from sharing_server.doors.s3.signatures import Signature
+from sharing_server.errors import InvalidRequest, MalformedRequest, NotFound
 from sharing_server.scan.plain.engines import Engine
-from sharing_server.scan.plain.objects import Content
 from sharing_server.scan.plain.snapshots import PlainTable
 
 routes = web.RouteTableDef()

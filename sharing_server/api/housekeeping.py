@@ -5,6 +5,7 @@ import time
 
 from aiohttp import web
 
+from sharing_server import threads
 from sharing_server.admin.views.recipients import expiries
 from sharing_server.api.connections import Connections
 from sharing_server.api.context import Service
@@ -36,5 +37,5 @@ async def count_expiring_secrets(service: Service) -> None:
 
     while metrics := service.metrics:
         started = time.monotonic()
-        metrics.expiring_secrets.set(await asyncio.to_thread(count))
+        metrics.expiring_secrets.set(await threads.compute(count))
         await asyncio.sleep(max(_REST_SECONDS, 100 * (time.monotonic() - started)))

@@ -9,13 +9,13 @@ from sharing_server.access.recipient import Grant
 from sharing_server.api.context import event_of, grant_of, planning, recipient_of, state_of
 from sharing_server.api.gateway_routes import addresses_of
 from sharing_server.api.oauth_routes import exchange
+from sharing_server.doors.iceberg.catalog import catalog_config, storage_config
+from sharing_server.doors.iceberg.schemas import Json
+from sharing_server.doors.iceberg.table import IcebergTable
+from sharing_server.doors.s3.addresses import REGION
+from sharing_server.doors.s3.faults import ReadOnly
+from sharing_server.doors.s3.keys import issue_keys
 from sharing_server.errors import NotFound
-from sharing_server.gateway.addresses import REGION
-from sharing_server.gateway.faults import ReadOnly
-from sharing_server.gateway.keys import issue_keys
-from sharing_server.iceberg.catalog import catalog_config, storage_config
-from sharing_server.iceberg.schemas import Json
-from sharing_server.iceberg.table import IcebergTable
 from sharing_server.scan.plain.engines import Engine
 from sharing_server.scan.plain.snapshots import PlainTable
 

@@ -5,7 +5,7 @@ from aiohttp import web
 
 from sharing_server.access.recipient import Recipient
 from sharing_server.api.context import recipient_of, state_of
-from sharing_server.protocol.listings import Item, page_of, schema_item, share_item, table_item
+from sharing_server.doors.sharing.listings import Item, page_of, schema_item, share_item, table_item
 
 routes = web.RouteTableDef()
 

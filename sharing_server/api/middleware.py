@@ -13,6 +13,7 @@ from sharing_server.api.doors import DOOR_OF_HANDLER, require_open
 from sharing_server.api.failures import failure_reply, throttle
 from sharing_server.telemetry.audit import Event, new_request_id
 from sharing_server.telemetry.logs import request_id
+from sharing_server.turns import recipient_at_work
 
 _UNRECORDED = ("healthz", "readyz", "asset", "logo")
 
@@ -28,6 +29,7 @@ def address_of(request: web.Request) -> str:
 async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
     request_id.set(id := new_request_id())
+    recipient_at_work.set(None)
     # A route's action is the name of its handler.
     action = "unknown" if names.http_exception else names.handler.__name__
     event = request[EVENT] = Event(

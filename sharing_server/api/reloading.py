@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ssl import SSLContext
 
+from sharing_server import threads
 from sharing_server.admin.sources import Sources
 from sharing_server.api.context import Service
 from sharing_server.api.tls import load_certificate, tls_context
@@ -34,7 +35,7 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
             metrics.broken_files.set(len(faults) + len(clashes))
             metrics.loaded_at.set_to_current_time()
 
-        while not (is_edited := await asyncio.to_thread(files.refresh)):
+        while not (is_edited := await threads.blocking(files.refresh)):
             await asyncio.sleep(LOOK_SECONDS)
             if service.state.revision is not revision:
                 break

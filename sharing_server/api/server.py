@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
 from typing import Any, TypeVar
@@ -19,7 +18,6 @@ T = TypeVar("T")
 
 _BACKLOG = 2048
 _DRAIN_SECONDS = 25
-_THREADS = 32
 _SWITCH_SECONDS = 0.0005  # How long a busy thread may keep the event loop waiting, at each step.
 # At Python's 700, the objects of a few dozen waiting requests set off one collection after another.
 _OBJECTS_PER_COLLECTION = 10_000
@@ -31,7 +29,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.freeze()  # What has been imported stays, and need not be searched for garbage.
     if sys.platform == "win32":
-        return asyncio.run(_with_threads(main))
+        return asyncio.run(main)
     import resource
 
     import uvloop
@@ -39,13 +37,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     with suppress(ValueError):  # The usual 1,024 open files are too few for a crowd of waiters.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    return uvloop.run(_with_threads(main))
-
-
-async def _with_threads(main: Coroutine[Any, Any, T]) -> T:
-    """Runs with enough threads that a few long jobs do not hold up reads of local files."""
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-    return await main
+    return uvloop.run(main)
 
 
 def bind(address: str, port: int) -> socket.socket:

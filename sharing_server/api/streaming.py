@@ -5,18 +5,17 @@ import itertools
 import logging
 import zlib
 from collections.abc import AsyncIterator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, nullcontext, suppress
 from contextvars import Context, copy_context
 from functools import partial
 
 from aiohttp import web
 
-from sharing_server.access.limits import RecipientLimits
-from sharing_server.api.context import REQUEST_ID_HEADER, event_of, state_of
+from sharing_server import threads
+from sharing_server.api.context import REQUEST_ID_HEADER, event_of
 from sharing_server.api.failures import explained
+from sharing_server.doors.sharing.table_lines import error_line
 from sharing_server.errors import SharingError
-from sharing_server.protocol.table_lines import error_line
 from sharing_server.telemetry.audit import Event
 from sharing_server.turns import turn
 
@@ -28,10 +27,6 @@ _CHUNK_BYTES = 256 * 1024
 # Over HTTP/1.0, as from nginx by default, a dropped connection looks like the end of the reply.
 # Half a line makes every client fail instead.
 _BROKEN_LINE = b'\n{"the reply failed midway'
-
-# A recipient has one at a time. More would only take the interpreter from the event loop.
-_encoding = ThreadPoolExecutor(max_workers=2, thread_name_prefix="replies")
-_slow_encoding = ThreadPoolExecutor(max_workers=8, thread_name_prefix="slow replies")
 
 
 async def send_lines(
@@ -55,8 +50,7 @@ async def send_lines(
     if _accepts_gzip(request):
         response.headers["Content-Encoding"] = "gzip"
         chunks = _gzipped(chunks)
-    limits = state_of(request).recipient_limits.of(event_of(request).recipient or "")
-    steps = _in_turns(limits, chunks) if is_quick else _apart(chunks)
+    steps = _in_turns(chunks) if is_quick else _apart(chunks)
     return await send(request, response, steps, trailer=_BROKEN_LINE)
 
 
@@ -119,20 +113,19 @@ def _ending_in_error(chunks: Iterator[bytes], event: Event, request: Context) ->
         yield error_line(f"{error.message} (request {event.request_id})", error.status)
 
 
-async def _in_turns(limits: RecipientLimits, chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _in_turns(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     def step(has_proved_long: bool) -> bytes | None:
         with turn() if has_proved_long else nullcontext():
             return next(chunks, None)
 
     for count in itertools.count():
-        if (chunk := await limits.take_turn(_encoding, partial(step, count > 1))) is None:
+        if (chunk := await threads.REPLIES.run(partial(step, count > 1))) is None:
             return
         yield chunk
 
 
 async def _apart(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    loop = asyncio.get_running_loop()
-    while (chunk := await loop.run_in_executor(_slow_encoding, next, chunks, None)) is not None:
+    while (chunk := await threads.SLOW_REPLIES.run(lambda: next(chunks, None))) is not None:
         yield chunk
 
 

@@ -10,19 +10,19 @@ from sharing_server.api.bodies import fields_of
 from sharing_server.api.context import endpoint_of, event_of, grant_of, planning, state_of
 from sharing_server.api.listing_routes import SCHEMA
 from sharing_server.api.streaming import send_lines
-from sharing_server.protocol.async_queries import query_info_reply, query_reply
-from sharing_server.protocol.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
-from sharing_server.protocol.directories import directory_reply
-from sharing_server.protocol.listings import table_item
-from sharing_server.protocol.metadata import metadata_reply
-from sharing_server.protocol.query import (
+from sharing_server.doors.sharing.async_queries import query_info_reply, query_reply
+from sharing_server.doors.sharing.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
+from sharing_server.doors.sharing.directories import directory_reply
+from sharing_server.doors.sharing.listings import table_item
+from sharing_server.doors.sharing.metadata import metadata_reply
+from sharing_server.doors.sharing.query import (
     moment,
     parse_at,
     parse_changes,
     parse_wait,
 )
-from sharing_server.protocol.ranges import range_reply
-from sharing_server.protocol.request import Reply, TableRequest
+from sharing_server.doors.sharing.ranges import range_reply
+from sharing_server.doors.sharing.request import Reply, TableRequest
 from sharing_server.scan.versions import (
     first_version_from,
     latest_version,

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from sharing_server.catalogs.ratified import RatifiedFolder
 from sharing_server.catalogs.unity import CatalogEntry, UnityCatalog
-from sharing_server.delta.cache import Cache
+from sharing_server.delta.index.table_cache import TableCache
 from sharing_server.delta.log.listing import LogListing, list_log
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
@@ -25,7 +25,7 @@ _LAST_MOMENT = timedelta(seconds=30)
 class CatalogTable(Table):
     """A table whose location, credentials and latest commits come from a catalog."""
 
-    def __init__(self, catalog: UnityCatalog, name: str, stores: Stores, cache: Cache) -> None:
+    def __init__(self, catalog: UnityCatalog, name: str, stores: Stores, cache: TableCache) -> None:
         super().__init__(cache)
         self._catalog, self._name, self._stores = catalog, name, stores
         self._folder: RatifiedFolder | None = None

@@ -3,11 +3,12 @@
 import time
 from collections import OrderedDict
 
+from sharing_server.cache import Cache
 from sharing_server.catalogs.catalog_table import CatalogTable
 from sharing_server.catalogs.unity import UnityCatalog
 from sharing_server.config.settings import Settings
-from sharing_server.delta.cache import Cache
 from sharing_server.delta.index.store import Index
+from sharing_server.delta.index.table_cache import TableCache
 from sharing_server.delta.table import PathTable, Table
 from sharing_server.delta.watcher import Watcher
 from sharing_server.storage.folder import Folder
@@ -28,7 +29,7 @@ class TableRegistry:
 
     def __init__(self, settings: Settings) -> None:
         self.stores = Stores(settings.storage)
-        self.cache = Cache(
+        self.cache = TableCache(
             settings.cache_bytes, Index(settings.state_dir / "index", settings.index_bytes)
         )
         self.rendered = Cache(int(settings.cache_bytes * _SHARE_OF_THE_CACHE))

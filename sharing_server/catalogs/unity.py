@@ -12,6 +12,7 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
+from sharing_server import threads
 from sharing_server.catalogs.oauth import CatalogTokens
 from sharing_server.config.storage import CatalogSettings
 from sharing_server.config.values import decoded_uri
@@ -106,7 +107,7 @@ class UnityCatalog:
     async def _request(self, url: URL) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._session is None:
             self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
-            self._keeper = asyncio.create_task(self._keep_while_used(self._session))
+            self._keeper = threads.start_shared(self._keep_while_used(self._session))
         self._was_used, session, tokens = True, self._session, self._tokens
         if tokens is None:
             fixed = self.settings.token

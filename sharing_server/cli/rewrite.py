@@ -8,7 +8,12 @@ from pathlib import Path
 
 import click
 
-from sharing_server.admin.prewarm import (
+from sharing_server.api.server import run, stop_signal
+from sharing_server.cli.operator import Operator, table_operator
+from sharing_server.cli.options import config_option
+from sharing_server.cli.worker import run_beside
+from sharing_server.errors import ConfigError, SharingError
+from sharing_server.jobs.preparing import (
     CopyTarget,
     Prewarmed,
     copy_targets,
@@ -16,11 +21,6 @@ from sharing_server.admin.prewarm import (
     prewarm_changes,
     prune_copies,
 )
-from sharing_server.api.server import run, stop_signal
-from sharing_server.cli.operator import Operator, table_operator
-from sharing_server.cli.options import config_option
-from sharing_server.cli.worker import run_beside
-from sharing_server.errors import ConfigError, SharingError
 from sharing_server.policy import window
 from sharing_server.rewrite.cluster import Cluster
 from sharing_server.scan.versions import latest_version

@@ -7,8 +7,6 @@ from typing import Any
 
 import click
 
-from sharing_server.access.offer import Shares
-from sharing_server.access.shares import SharedTable
 from sharing_server.api.server import run
 from sharing_server.atomic_files import write_atomically
 from sharing_server.catalogs.registry import TableRegistry
@@ -21,6 +19,8 @@ from sharing_server.config.values import is_url
 from sharing_server.config.yaml_text import yaml_text
 from sharing_server.database.revision import EMPTY
 from sharing_server.errors import ConfigError
+from sharing_server.shares.share import SharedTable
+from sharing_server.shares.share_index import Shares
 
 _TABLES_TO_LIST = 20
 

@@ -23,7 +23,7 @@ from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.console.apps import add_console, add_portal
 from sharing_server.database.connection import DatabaseUnavailable
-from sharing_server.scan.warming import warm
+from sharing_server.jobs.warming import warm
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 from sharing_server.telemetry.audit import AuditLog

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +13,7 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
+from sharing_server import threads
 from sharing_server.config.admin import SQLITE
 from sharing_server.config.settings import Settings
 from sharing_server.database.upgrade import upgrade
@@ -22,7 +22,6 @@ from sharing_server.errors import ConfigError, Unavailable
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 10
-_THREADS = 8
 _QUERIES_AT_ONCE = 3  # The other threads are for polling, changes, usage and invitations.
 _LOCK_SECONDS = 8
 _WRITE_LOCK = 0x64737331
@@ -67,7 +66,7 @@ class Database:
         self._url = url
         self._opening = threading.Lock()
         self._queries = asyncio.Semaphore(_QUERIES_AT_ONCE)
-        self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="database")
+        self._threads = threads.database_pool()
 
     @property
     def is_in_use(self) -> bool:
@@ -85,13 +84,9 @@ class Database:
 
         It first waits for a place in `queue`, which it keeps until the thread is done.
         """
-        queue = queue or asyncio.Semaphore()
         try:
             async with asyncio.timeout(seconds):
-                await queue.acquire()
-                running = asyncio.get_running_loop().run_in_executor(self._threads, work)
-                running.add_done_callback(lambda _: queue.release())
-                return await asyncio.shield(running)
+                return await self._threads.run(work, queue or asyncio.Semaphore())
         except TimeoutError:
             raise DatabaseUnavailable(f"no answer in {seconds} seconds") from None
 

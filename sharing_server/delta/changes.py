@@ -1,11 +1,11 @@
 """The file actions of a range of versions, as a stream or a change feed needs them."""
 
-import asyncio
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.actions.keys import name_of
@@ -36,7 +36,7 @@ async def read_changes(
     log, versions, times = snapshot.log, range(first, last + 1), snapshot.times
     configuration = await log.configuration(first)
     commits = await log.commits([log.listing.commit(version) for version in versions])
-    selected = await asyncio.to_thread(lambda: [_selected(c, change_feed) for c in commits])
+    selected = await threads.compute(lambda: [_selected(c, change_feed) for c in commits])
     changes = []
     for version, commit, files in zip(versions, commits, selected, strict=True):
         if commit.metadata and not commit.metadata.get("schemaString"):
@@ -105,7 +105,7 @@ async def _with_full_removes(
             for key, size in files.tuples("key", "size")
         ]
         return files.with_columns(size=pa.array(sizes, pa.int64()))
-    return await asyncio.to_thread(_completed_from, before, files)
+    return await threads.compute(_completed_from, before, files)
 
 
 def _completed_from(before: FileSet, files: FileBatch) -> FileBatch:

@@ -4,7 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from sharing_server.delta.cache import Cache
+from sharing_server import threads
+from sharing_server.delta.index.table_cache import TableCache
 from sharing_server.delta.log.commit_times import LOOK_BACK
 from sharing_server.delta.log.delta_log import DeltaLog, LogGeneration
 from sharing_server.delta.log.listing import (
@@ -41,7 +42,7 @@ class Table:
     folder: Folder
     """Set by each kind of table before it is checked."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: TableCache) -> None:
         self._cache = cache
         self._is_managed = False
         self._snapshot: LatestSnapshot | None = None
@@ -58,7 +59,7 @@ class Table:
         # A check that is under way may already have missed a commit, so wait for the next.
         self._waiting.append(waiter := asyncio.get_running_loop().create_future())
         if self._checker is None:
-            self._checker = asyncio.create_task(self._check_while_awaited())
+            self._checker = threads.start_shared(self._check_while_awaited())
         snapshot: LatestSnapshot = await waiter
         return snapshot
 
@@ -242,7 +243,7 @@ class Table:
         while not self._covers(listing, first):
             floor = max(0, first - reach)
             files = await list_log(self.folder, floor, ceiling)
-            listing = await asyncio.to_thread(listing.including, files, floor)
+            listing = await threads.compute(listing.including, files, floor)
             ceiling, reach = floor - 1, reach * 10
         if not listing.has_a_start:
             # All of it has been cleaned up. The error should say where the log now starts.
@@ -276,6 +277,6 @@ class Table:
 class PathTable(Table):
     """A table whose log in storage is the whole truth."""
 
-    def __init__(self, folder: Folder, cache: Cache) -> None:
+    def __init__(self, folder: Folder, cache: TableCache) -> None:
         super().__init__(cache)
         self.folder = folder

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from sharing_server import threads
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
 
@@ -19,7 +20,7 @@ class Watcher:
         woken = asyncio.Event()
         self._waiters[woken] = (snapshot.configuration.id, range(snapshot.version, version + 1))
         if self._watching is None or self._watching.done():
-            self._watching = asyncio.create_task(self._watch(interval))
+            self._watching = threads.start_shared(self._watch(interval))
         try:
             await woken.wait()
         finally:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -14,6 +14,7 @@ from typing import BinaryIO
 import requests
 from pyroaring import BitMap64
 
+from sharing_server import threads
 from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.errors import BrokenTable, FollowError
 from sharing_server.follow.definition import Json
@@ -63,7 +64,7 @@ class Downloads:
                     return
                 ahead.append((piece.size, pool.submit(self._download, piece)))
 
-        pool = ThreadPoolExecutor(_FILES_AHEAD)
+        pool = threads.own_threads(_FILES_AHEAD)
         try:
             start_more()
             while ahead:

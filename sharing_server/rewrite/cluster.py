@@ -17,12 +17,13 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from sharing_server import threads
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError, SharingError, Unavailable
 from sharing_server.rewrite.rewriter import Rewriter
-from sharing_server.rewrite.source_files import Sources
 from sharing_server.rewrite.tasks import CopyTask, by_source
+from sharing_server.rows.table_files import TableFolders
 from sharing_server.storage.location import Location
 
 _MOST_SPARK_TASKS = 10_000
@@ -68,7 +69,7 @@ class Cluster:
         self,
         tasks: Sequence[CopyTask],
         location: Location,
-        sources: Sources,
+        sources: TableFolders,
         rewriter: Rewriter,
         settings: Settings,
     ) -> AsyncIterator[int]:
@@ -78,10 +79,10 @@ class Cluster:
             needed = {key: getattr(settings, key) for key in _NEEDED_SETTINGS}
             places = [location, *(folder.location for folder in sources[1:])]
             work, group = _Work(version("sharing-server"), needed, places), uuid4().hex
-            job = asyncio.ensure_future(asyncio.to_thread(self._run, work, files, group))
+            job = asyncio.ensure_future(threads.blocking(self._run, work, files, group))
             try:
                 while not (await asyncio.wait([job], timeout=_POLL_SECONDS))[0]:
-                    done = await asyncio.to_thread(self._share_done, group)
+                    done = await threads.blocking(self._share_done, group)
                     yield len(tasks) - len(missing) + int(done * len(missing))
             finally:
                 self._spark.cancelJobGroup(group)

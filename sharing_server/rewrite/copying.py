@@ -6,7 +6,6 @@ A copy's bytes do not depend on which others were written beside it.
 
 from array import array
 from collections.abc import Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import BinaryIO
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
+from sharing_server import threads
 from sharing_server.delta.schema.arrow_types import arrow_field_with_ids, arrow_schema
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import ORDERED
@@ -111,7 +111,7 @@ def write_copies(outputs: Sequence[Output], marked: BitMap64, source: BinaryIO) 
     file, start = _opened(task := outputs[0].task, source), 0
     with ExitStack() as stack:
         writers = [stack.enter_context(_writer(output, file)) for output in outputs]
-        writing = stack.enter_context(ThreadPoolExecutor(1))
+        writing = stack.enter_context(threads.own_threads(1))
         written = writing.submit(lambda: None)
 
         def write(output: Output, writer: pq.ParquetWriter, least_bytes: int) -> bool:

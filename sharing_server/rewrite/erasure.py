@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from sharing_server.delta.together import in_parallel
-from sharing_server.rewrite.source_files import FileGone, Sources, find
+from sharing_server.concurrency import in_parallel
 from sharing_server.rewrite.store import REMOVAL_MARK, CopyStore, id_in, name_in
 from sharing_server.rewrite.tasks import CopyTask
+from sharing_server.rows.table_files import FileGone, TableFolders, find
 from sharing_server.storage.folder import FileInfo
 
 _PARALLEL = 64
 
 
-async def require_unvacuumed(tasks: Sequence[CopyTask], sources: Sources, store: CopyStore) -> None:
+async def require_unvacuumed(
+    tasks: Sequence[CopyTask], sources: TableFolders, store: CopyStore
+) -> None:
     """Refuses the tasks if a source is gone, and removes the copies of all that are."""
 
     async def absence(key: str) -> FileGone | None:

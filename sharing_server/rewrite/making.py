@@ -15,8 +15,9 @@ from typing import BinaryIO
 
 from pyroaring import BitMap64
 
+from sharing_server import threads
+from sharing_server.concurrency import in_parallel
 from sharing_server.delta.parquet.ranged_reads import read_footer
-from sharing_server.delta.together import in_parallel
 from sharing_server.rewrite.copying import (
     Output,
     can_stay,
@@ -27,18 +28,11 @@ from sharing_server.rewrite.copying import (
     write_copies,
     write_copy,
 )
-from sharing_server.rewrite.faults import explained
-from sharing_server.rewrite.source_files import (
-    Sources,
-    fetched,
-    find,
-    in_threads,
-    marked_rows,
-    scratch_file,
-)
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask
-from sharing_server.rows.faults import decoding
+from sharing_server.rows.faults import decoding, reporting_file_faults
+from sharing_server.rows.table_files import TableFolders, fetched, find, marked_rows
+from sharing_server.storage.scratch import scratch_file
 
 _MOST_OUTPUTS = 128
 """At once. Each takes a scratch file, and holds back up to a row group."""
@@ -47,7 +41,7 @@ _NO_ROWS = Copy(None, 0, 0, None)
 
 
 async def make_copies(
-    tasks: Sequence[CopyTask], sources: Sources, store: CopyStore, scratch: Path
+    tasks: Sequence[CopyTask], sources: TableFolders, store: CopyStore, scratch: Path
 ) -> dict[str, Copy]:
     """Makes the copies of tasks that all have the same `key`, and gives them by id."""
     readings: dict[Hashable, list[CopyTask]] = defaultdict(list)
@@ -61,10 +55,10 @@ async def make_copies(
     return maker.copies
 
 
-async def try_copy(task: CopyTask, sources: Sources, scratch: Path) -> None:
+async def try_copy(task: CopyTask, sources: TableFolders, scratch: Path) -> None:
     """Raises whatever making a snapshot's copy would, but keeps nothing."""
     marked, (folder, file) = await marked_rows(task.without, sources), await find(task.key, sources)
-    with explained(file.name), open(os.devnull, "wb") as nowhere:
+    with reporting_file_faults(file.name), open(os.devnull, "wb") as nowhere:
         async with fetched(folder, file, scratch) as source:
             await _run(write_copy(task, marked, source, nowhere))
 
@@ -73,7 +67,7 @@ class _Maker:
     """Makes copies of one file, which it fetches once, if at all."""
 
     def __init__(
-        self, sources: Sources, store: CopyStore, scratch: Path, stack: AsyncExitStack
+        self, sources: TableFolders, store: CopyStore, scratch: Path, stack: AsyncExitStack
     ) -> None:
         self.copies: dict[str, Copy] = {}
         self._sources, self._store, self._scratch, self._stack = sources, store, scratch, stack
@@ -89,7 +83,7 @@ class _Maker:
                 return await self._record({task.id: _NO_ROWS for task in tasks})
         if self._source is None:
             self._folder, self._file = await find(first.key, self._sources)
-        with explained(self._file.name):
+        with reporting_file_faults(self._file.name):
             if tasks := await self._but_for_plain_originals(tasks):
                 self._source = self._source or await self._stack.enter_async_context(
                     fetched(self._folder, self._file, self._scratch)
@@ -146,7 +140,7 @@ class _Maker:
                 await _run(write_copies([*outputs.values()], marked, source))
                 await self._require_unchanged()
                 pairs = ((id, described(o.target, o.task.spec)) for id, o in outputs.items())
-                written = {id: about async for id, about in in_threads(pairs)}
+                written = {id: about async for id, about in threads.compute_in_steps(pairs)}
                 await in_parallel(publish, [*outputs], _PARALLEL)
 
     async def _record(self, copies: Mapping[str, Copy]) -> None:
@@ -164,7 +158,7 @@ class _Maker:
 
 
 async def _run(steps: Iterator[None]) -> None:
-    async for _ in in_threads(steps):
+    async for _ in threads.compute_in_steps(steps):
         pass
 
 

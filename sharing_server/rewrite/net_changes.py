@@ -18,18 +18,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
+from sharing_server import threads
+from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import VARIANT_MARK, FileBatch
-from sharing_server.delta.together import in_parallel
 from sharing_server.errors import FileChanged
 from sharing_server.rewrite.copying import described
-from sharing_server.rewrite.faults import explained
-from sharing_server.rewrite.source_files import fetched, find, in_threads, scratch_file
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.store import CopyStore, id_in, source_digest_in
 from sharing_server.rewrite.tasks import Copy
 from sharing_server.rows.data_file import CHANGE_TYPE, is_marked
+from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.row_keys import row_keys
+from sharing_server.rows.table_files import fetched, find
 from sharing_server.storage.folder import Folder
+from sharing_server.storage.scratch import scratch_file
 from sharing_server.text_columns import escape
 
 _IMAGE = struct.Struct("16s?IQ")
@@ -60,7 +62,7 @@ class Netting:
         found = await in_parallel(known, self._ids, _PARALLEL)
         if all(found):
             return [*filter(None, found)]
-        with explained("a copy of a change file"):
+        with reporting_file_faults("a copy of a change file"):
             unchanged = await self._unchanged_rows()
             return [copy or await self._publish(i, unchanged[i]) for i, copy in enumerate(found)]
 
@@ -89,9 +91,11 @@ class Netting:
             buckets = [stack.enter_context(scratch_file(self._scratch)) for _ in range(count)]
             for index, key in enumerate(self._keys):
                 async with fetched(*await find(key, self._folders), self._scratch) as source:
-                    async for _ in in_threads(self._sort_images(index, source, buckets)):
+                    async for _ in threads.compute_in_steps(
+                        self._sort_images(index, source, buckets)
+                    ):
                         pass
-            async for _ in in_threads(_pair(buckets, unchanged)):
+            async for _ in threads.compute_in_steps(_pair(buckets, unchanged)):
                 pass
         return unchanged
 
@@ -122,7 +126,7 @@ class Netting:
             return await self._store.publish(id, None, Copy(None, 0, 0, None) if dropped else whole)
         with scratch_file(self._scratch) as target:
             async with fetched(*await find(key, self._folders), self._scratch) as source:
-                async for _ in in_threads(_write_without(source, dropped, target)):
+                async for _ in threads.compute_in_steps(_write_without(source, dropped, target)):
                     pass
             about = described(target, self._spec)
             return await self._store.publish(id, target, about, source_digest_in(key))

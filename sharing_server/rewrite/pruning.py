@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection
 
-from sharing_server.delta.together import in_parallel
+from sharing_server.concurrency import in_parallel
 from sharing_server.rewrite.store import (
     REMOVAL_MARK,
     CopyStore,

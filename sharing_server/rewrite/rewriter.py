@@ -9,18 +9,19 @@ from hashlib import sha256
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from sharing_server import threads
 from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.concurrency import in_parallel
 from sharing_server.config.settings import Settings
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
-from sharing_server.delta.together import in_parallel
 from sharing_server.errors import BrokenTable, NotReady
 from sharing_server.rewrite.making import make_copies
 from sharing_server.rewrite.net_changes import Netting
 from sharing_server.rewrite.room import Room
-from sharing_server.rewrite.source_files import Sources
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask, by_source
+from sharing_server.rows.table_files import TableFolders
 from sharing_server.storage.location import Location
 from sharing_server.turns import recipient_at_work
 
@@ -57,7 +58,7 @@ class Rewriter:
         self._under_way: dict[Hashable, asyncio.Task[dict[str, Copy]]] = {}
 
     async def copies(
-        self, tasks: Sequence[CopyTask], sources: Sources, seconds: float | None
+        self, tasks: Sequence[CopyTask], sources: TableFolders, seconds: float | None
     ) -> dict[str, Copy]:
         asked_at, job = time.monotonic(), None
         try:
@@ -74,7 +75,9 @@ class Rewriter:
             ) from None
         return job.copies
 
-    async def net_changes(self, files: FileBatch, spec: CopySpec, sources: Sources) -> FileBatch:
+    async def net_changes(
+        self, files: FileBatch, spec: CopySpec, sources: TableFolders
+    ) -> FileBatch:
         """One commit's copies, without the updates that change nothing which they show."""
         if not files.is_kind(Kind.CDC).true_count:
             return files
@@ -82,12 +85,12 @@ class Rewriter:
         netting = Netting(files, spec, store, self._settings.state_dir)
         key = (store.folder.location, netting.id)
         if key not in self._nettings:
-            task = self._nettings[key] = asyncio.create_task(netting.copies())
+            task = self._nettings[key] = threads.start_shared(netting.copies())
             task.add_done_callback(lambda _: self._nettings.pop(key))
             task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return netting.with_copies(await asyncio.shield(self._nettings[key]))
 
-    async def start(self, tasks: Sequence[CopyTask], sources: Sources) -> Job:
+    async def start(self, tasks: Sequence[CopyTask], sources: TableFolders) -> Job:
         store = await self.store(self.store_name(sources))
         await store.look()
 
@@ -96,25 +99,25 @@ class Rewriter:
             missing = {task.id: task for task in tasks if task.id not in ready}
             return ready, missing, (store.folder.location, frozenset({*ready, *missing}))
 
-        ready, missing, key = await asyncio.to_thread(sort)
+        ready, missing, key = await threads.compute(sort)
         if key not in self._jobs:
             job = self._jobs[key] = Job(len(ready) + len(missing), ready)
-            job.task = asyncio.create_task(self._work(job, list(missing.values()), sources, store))
+            job.task = threads.start_shared(self._work(job, list(missing.values()), sources, store))
             job.task.add_done_callback(lambda task: self._finish(key, task))
         return self._jobs[key]
 
-    async def missing(self, tasks: Sequence[CopyTask], sources: Sources) -> list[CopyTask]:
+    async def missing(self, tasks: Sequence[CopyTask], sources: TableFolders) -> list[CopyTask]:
         """Those whose copies have not been made. The store can then recall all the others."""
         store = await self.store(self.store_name(sources))
         await store.look()
-        unseen = await asyncio.to_thread(lambda: [t.id for t in tasks if not store.recall(t.id)])
+        unseen = await threads.compute(lambda: [t.id for t in tasks if not store.recall(t.id)])
         if len(unseen) >= _WORTH_A_SURVEY:
             await store.survey(unseen)
         else:
             await in_parallel(store.find, unseen, _PARALLEL)
-        return await asyncio.to_thread(lambda: [t for t in tasks if not store.recall(t.id)])
+        return await threads.compute(lambda: [t for t in tasks if not store.recall(t.id)])
 
-    def store_name(self, sources: Sources) -> str:
+    def store_name(self, sources: TableFolders) -> str:
         """The folder of a table's copies. It follows from the location, as clones share an id."""
         own = self.location.resolved()
         for place in (folder.location.resolved() for folder in sources):
@@ -147,10 +150,10 @@ class Rewriter:
             copies = [copy for job in jobs for copy in [*job.copies.values()]]
             return {copy.key.rpartition("/")[2] for copy in copies if copy.key}
 
-        await asyncio.to_thread(self._room.take, size, names_in_use)
+        await threads.blocking(self._room.take, size, names_in_use)
 
     async def _work(
-        self, job: Job, tasks: Sequence[CopyTask], sources: Sources, store: CopyStore
+        self, job: Job, tasks: Sequence[CopyTask], sources: TableFolders, store: CopyStore
     ) -> None:
         if len(tasks) >= _WORTH_A_SURVEY:
             await store.survey([task.id for task in tasks])
@@ -158,10 +161,10 @@ class Rewriter:
         async def copy(group: Sequence[CopyTask]) -> None:
             job.copies.update(await self._copies_of_a_file(group, sources, store))
 
-        await in_parallel(copy, await asyncio.to_thread(by_source, tasks), _QUEUED_FILES)
+        await in_parallel(copy, await threads.compute(by_source, tasks), _QUEUED_FILES)
 
     async def _copies_of_a_file(
-        self, tasks: Sequence[CopyTask], sources: Sources, store: CopyStore
+        self, tasks: Sequence[CopyTask], sources: TableFolders, store: CopyStore
     ) -> dict[str, Copy]:
         def finish(making: asyncio.Task[dict[str, Copy]]) -> None:
             for task in new:
@@ -171,7 +174,7 @@ class Rewriter:
 
         place, copies = store.folder.location, dict[str, Copy]()
         if new := [task for task in tasks if (place, task.id) not in self._under_way]:
-            making = asyncio.create_task(self._find_or_make(new, sources, store))
+            making = threads.start_shared(self._find_or_make(new, sources, store))
             making.add_done_callback(finish)
             self._under_way |= {(place, task.id): making for task in new}
         for making in {self._under_way[place, task.id] for task in tasks}:
@@ -179,7 +182,7 @@ class Rewriter:
         return {task.id: copies[task.id] for task in tasks}
 
     async def _find_or_make(
-        self, tasks: Sequence[CopyTask], sources: Sources, store: CopyStore
+        self, tasks: Sequence[CopyTask], sources: TableFolders, store: CopyStore
     ) -> dict[str, Copy]:
         copies: dict[str, Copy] = {}
 

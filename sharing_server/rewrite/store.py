@@ -21,8 +21,9 @@ from uuid import uuid4
 
 import orjson
 
+from sharing_server import threads
+from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.keys import foreign_prefix
-from sharing_server.delta.together import in_parallel
 from sharing_server.errors import BrokenTable, FileChanged
 from sharing_server.rewrite.room import EVICTION_MARK
 from sharing_server.rewrite.tasks import Copy
@@ -201,7 +202,7 @@ class CopyStore:
         if self._take_room is None:
             return uuid4().hex
         await self._take_room(about.size + len(about.stats or "") + _BYTES_PER_MANIFEST)
-        digest = await asyncio.to_thread(file_digest, content, "sha256")  # type: ignore[arg-type]
+        digest = await threads.compute(file_digest, content, "sha256")  # type: ignore[arg-type]
         content.seek(0)
         return (digest.digest()[:_DIGEST_BYTES] + source[:_DIGEST_BYTES]).hex()
 

@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions import deletion_vectors
 from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.delta.actions.file_batch import VARIANT_MARK, FileBatch, Kind
-from sharing_server.rewrite.faults import explained
 from sharing_server.rewrite.spec import CopySpec
+from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.text_columns import escape, join, null_unless
 
 _VECTOR = list(deletion_vectors.COLUMNS)
@@ -144,7 +144,7 @@ def shown_partitions(files: FileBatch, spec: CopySpec) -> pa.Array:
     """The `partition` column as the recipient gets it: under logical names, and masked."""
     logged = files.partitions()
     shown = cache(spec.presentation.partition_text)
-    with explained("a partition value"):
+    with reporting_file_faults("a partition value"):
         texts = [
             json.dumps({c.name: shown(values.get(c.physical_name), c) for c in spec.partitions})
             for values in map(orjson.loads, logged.dictionary.to_pylist())

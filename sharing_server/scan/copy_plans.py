@@ -1,6 +1,5 @@
 """The copies that a scan of a table's latest version would need, for making them beforehand."""
 
-import asyncio
 import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
@@ -8,17 +7,18 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.snapshot import Snapshot
-from sharing_server.rewrite.source_files import Sources
+from sharing_server.doors.export.scan_rows import OWN_READER
 from sharing_server.rewrite.spec import FEATURE_OF_TYPE
 from sharing_server.rewrite.tasks import CopyTask, tasks_of, with_copy_ids
+from sharing_server.rows.table_files import TableFolders
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
 from sharing_server.scan.planner import authorised_files
 from sharing_server.scan.reader import Reader, Requirements, UnreadableFeatures
-from sharing_server.scan.rows import OWN_READER
 from sharing_server.scan.sources import Copying, choose_source
 
 _TASKS_AT_ONCE = 200_000
@@ -31,7 +31,7 @@ class CopyPlan:
     """The copies that one version needs, whether or not they exist yet."""
 
     version: int
-    sources: Sources
+    sources: TableFolders
     obstacle: str | None
     """Why the reader could not read copies either, where no policy demands them."""
     _snapshot: Snapshot
@@ -91,7 +91,7 @@ async def _keys_with_dropped_columns(
 ) -> pa.Array:
     keys = [pa.array([], pa.string())]
     for part in files:
-        batch = FileBatch(await asyncio.to_thread(part.pick, part.batch.rows))
+        batch = FileBatch(await threads.compute(part.pick, part.batch.rows))
         keys.append(
             batch["key"].filter(await source.with_dropped_columns(batch, snapshot.configuration))
         )
@@ -102,4 +102,4 @@ async def tasks_in_parts(plans: Sequence[CopyPlan]) -> AsyncIterator[list[list[C
     """Each plan's tasks, for as many files at a time as fit in memory."""
     parts = max(1, math.ceil(sum(len(plan._files) for plan in plans) / _TASKS_AT_ONCE))
     for part in range(parts):
-        yield [await asyncio.to_thread(plan.tasks, part, parts) for plan in plans]
+        yield [await threads.compute(plan.tasks, part, parts) for plan in plans]

@@ -3,13 +3,14 @@
 Footers are read only where the log shows that a column has gone.
 """
 
-import asyncio
 import re
 from collections.abc import Iterable, Sequence
 from typing import Self
 
 import pyarrow as pa
 
+from sharing_server import threads
+from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.log.schema_history import configurations_between
@@ -17,11 +18,9 @@ from sharing_server.delta.parquet.ranged_reads import read_footer
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.statistics.visible_stats import has_other_columns
-from sharing_server.delta.together import in_parallel
-from sharing_server.rewrite.faults import explained
-from sharing_server.rewrite.source_files import FileGone, Sources, find
 from sharing_server.rows.columns import position_of
-from sharing_server.rows.faults import decoding
+from sharing_server.rows.faults import decoding, reporting_file_faults
+from sharing_server.rows.table_files import FileGone, TableFolders, find
 
 # Writers keep these beside a table's own columns, for the change feed and for row tracking.
 _BOOKKEEPING = re.compile(r"_change_type|__is_cdc|_row-id-col-.*|_row-commit-version-col-.*")
@@ -57,7 +56,7 @@ class DroppedColumns:
         )
 
     async def are_in(
-        self, files: FileBatch, configuration: TableConfiguration, sources: Sources
+        self, files: FileBatch, configuration: TableConfiguration, sources: TableFolders
     ) -> pa.Array:
         """Whether each file holds a column that a configuration lacks."""
 
@@ -67,14 +66,14 @@ class DroppedColumns:
                     folder, stored = await find(file[0], sources)
                 except FileGone:  # Then nothing of it can go out.
                     return False
-                with explained(stored.name), decoding():
+                with reporting_file_faults(stored.name), decoding():
                     fields = (await read_footer(folder, stored)).schema_arrow
                     own = [field for field in fields if not _BOOKKEEPING.fullmatch(field.name)]
                     columns, by_id = configuration.schema.columns, configuration.maps_by_id
                     self._footers[key] = _has_others(own, columns, by_id)
             return self._footers[key]
 
-        if not (len(files) and await asyncio.to_thread(self.may_be_in, files, configuration)):
+        if not (len(files) and await threads.compute(self.may_be_in, files, configuration)):
             return pa.repeat(False, len(files))
         return pa.array(await in_parallel(holds_one, files.tuples("key", "size"), _PARALLEL))
 

@@ -1,8 +1,8 @@
 """Plans a scan: the one way from a grant to files. Read `plan_snapshot` from top to bottom."""
 
-import asyncio
 from dataclasses import replace
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.changes import Change
 from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
@@ -66,7 +66,7 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
         candidates = await source.candidates(files, configuration)
 
     # 4. Skip files by the predicate, stop at the limit, and cut out one page.
-    (selected, next_page), totals = await table.limits.compute(
+    (selected, next_page), totals = await threads.compute(
         lambda: (
             select_page(candidates, spec, ids, configuration.id, snapshot.version),
             candidates.totals(),
@@ -174,14 +174,14 @@ async def shown_configuration(table: GrantedTable, reader: Reader) -> TableConfi
 async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
     """The originals in the recipient's partitions, all known to lie in the table's locations."""
     files = await _in_partitions(table, snapshot)
-    await asyncio.to_thread(require_confined, files, table.policy)
+    await threads.compute(require_confined, files, table.policy)
     return files
 
 
 async def require_files_confined(changes: list[Change], policy: Policy) -> FileSet:
     """Gives all files of some changes, once they are known to lie in the table's locations."""
     files = FileSet(MaskedBatch(change.files) for change in changes)
-    await asyncio.to_thread(require_confined, files, policy)
+    await threads.compute(require_confined, files, policy)
     return files
 
 
@@ -202,6 +202,6 @@ async def _in_partitions(table: GrantedTable, snapshot: Snapshot) -> FileSet:
     files, policy = await snapshot.files(), table.policy
     if not policy.limits_partitions:
         return files
-    return await asyncio.to_thread(
+    return await threads.compute(
         files.where, lambda batch: policy.partition_mask(batch, snapshot.configuration)
     )

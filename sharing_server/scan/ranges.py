@@ -1,10 +1,10 @@
 """The rules of a range of versions: where it starts and ends, and when it must be refused."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.changes import Change
 from sharing_server.delta.configuration import TableConfiguration
@@ -50,7 +50,7 @@ async def authorised_changes(
         for change in changes:
             await _require_readable_removes(latest, change)
     if allowed := policy.partition_filter:
-        changes = await asyncio.to_thread(lambda: [_filtered(each, allowed) for each in changes])
+        changes = await threads.compute(lambda: [_filtered(each, allowed) for each in changes])
     _require_nothing_from_before_start(changes[0], policy.start_version)
     return changes
 

@@ -5,11 +5,11 @@ is made, hints meet only what it may see anyway: partition values as shown, and 
 unaltered columns in files that have no hidden row. Pages and limits count only finished copies.
 """
 
-import asyncio
 from dataclasses import replace
 
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, Keep, MaskedBatch, Totals
 from sharing_server.delta.configuration import TableConfiguration
@@ -39,7 +39,7 @@ async def candidates(
     some = await _needed(source, files, configuration, spec, ids)
     if spec.refresh_of and not cursor:  # It gets all files, unless the hints pick the same again.
         fresh, start = replace(spec, refresh_of=None), SnapshotCursor("", 0)
-        selected, _ = await source.table.limits.compute(lambda: all_pages(some, fresh, ids, start))
+        selected, _ = await threads.compute(lambda: all_pages(some, fresh, ids, start))
         fits = len(selected) <= (spec.page_size or len(selected))
         if not (fits and ids.fingerprint(selected) == spec.refresh_of.files):
             return await _needed(source, files, configuration, unhinted, ids)
@@ -55,9 +55,7 @@ async def totals(
         return None
     identified, rewriter = await source.identified(files, configuration), source.table.rewriter
     if not is_little_work(identified):
-        tasks = await asyncio.to_thread(
-            source.tasks, [(p.batch, configuration) for p in identified]
-        )
+        tasks = await threads.compute(source.tasks, [(p.batch, configuration) for p in identified])
         sample, sources = (
             tasks[:: max(1, len(tasks) // _SAMPLE)],
             source.table.folders(source.latest),
@@ -71,12 +69,12 @@ async def _needed(
     source: Copies, files: FileSet, configuration: TableConfiguration, spec: ScanSpec, ids: IdOrder
 ) -> Candidates:
     """Makes copies in the order of their ids, until the page is full and the limit is met."""
-    compute, shown = source.table.limits.compute, source.shown(configuration)
-    files = await compute(lambda: _hinted(files, spec, source.spec(configuration)))
+    shown = source.shown(configuration)
+    files = await threads.compute(lambda: _hinted(files, spec, source.spec(configuration)))
     files = await source.identified(files, configuration)
     cursor = spec.after if isinstance(spec.after, SnapshotCursor) else SnapshotCursor("", 0)
     if (until := cursor.until) is not None:
-        files = await compute(lambda: ids.until(files, until))
+        files = await threads.compute(lambda: ids.until(files, until))
     # One file more than a page tells whether there is another.
     files_wanted = spec.page_size + 1 if spec.page_size else 0
     rows_wanted = None if spec.predicate or spec.partition_predicate else spec.limit
@@ -87,9 +85,9 @@ async def _needed(
     after, count, has_more = cursor.after, 1 if rows_wanted is not None else files_wanted, True
     while has_more and (files_wanted > 0 if rows_wanted is None else rows_wanted > 0):
         count = min(count, rows_that_fit(files))
-        some, has_more = await compute(lambda: ids.page(files, after, count))  # noqa: B023
+        some, has_more = await threads.compute(lambda: ids.page(files, after, count))  # noqa: B023
         ready = Candidates(await source.ready(some, configuration), shown)
-        made += (found := await compute(lambda: matching(ready, spec)))  # noqa: B023
+        made += (found := await threads.compute(lambda: matching(ready, spec)))  # noqa: B023
         if rows_wanted is not None:
             rows_wanted -= sum(pc.sum(p.pick(live_rows(p.batch))).as_py() for p in found)
         files_wanted -= len(found)

@@ -1,11 +1,11 @@
 """Makes a copy again for a URL that another replica handed out, or whose file was evicted."""
 
-import asyncio
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.store import source_digest_in
@@ -34,7 +34,7 @@ async def remake(table: GrantedTable, recipe: Recipe, name: str, signed_at: floa
     snapshot = await table.snapshot_at(latest, recipe.version)
     table, configuration = table.on_one_day(snapshot, recipe.today), snapshot.configuration
     files = await authorised_files(table, snapshot)
-    files = await asyncio.to_thread(files.where, lambda batch: _is_source(batch, digest))
+    files = await threads.compute(files.where, lambda batch: _is_source(batch, digest))
     source = _source(table, snapshot.latest, recipe)
     if isinstance(source, Copies):
         files = await source.identified(files, configuration)

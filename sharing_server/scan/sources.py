@@ -1,6 +1,5 @@
 """Where a scan's files come from: the table itself, or plain copies where that will not do."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -8,6 +7,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals
 from sharing_server.delta.changes import Change
@@ -91,7 +91,7 @@ class Copying(Originals):
 
     async def identified(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
         """The files with the ids of their copies, but for those that the filter keeps no row of."""
-        batches = await asyncio.to_thread(self.passing, files, configuration)
+        batches = await threads.compute(self.passing, files, configuration)
         return FileSet([MaskedBatch(await self._with_ids(b, configuration)) for b in batches])
 
     def passing(self, files: FileSet, configuration: TableConfiguration) -> list[FileBatch]:
@@ -116,13 +116,13 @@ class Copying(Originals):
         self, files: FileBatch, configuration: TableConfiguration, change_feed: bool = False
     ) -> FileBatch:
         forced = await self.with_dropped_columns(files, configuration)
-        return await asyncio.to_thread(
+        return await threads.compute(
             with_copy_ids, files, self.spec(configuration), change_feed=change_feed, forced=forced
         )
 
     async def _copied(self, batches: _Batches) -> list[FileBatch]:
         rewriter, seconds = self.table.rewriter, self.table.settings.rewrite_wait_seconds
-        if not (tasks := await asyncio.to_thread(self.tasks, batches)):
+        if not (tasks := await threads.compute(self.tasks, batches)):
             copies = {}
         else:
             sources = self.table.folders(self.latest)
@@ -130,7 +130,7 @@ class Copying(Originals):
                 store = await rewriter.store(rewriter.store_name(sources))
                 await require_unvacuumed(doubtful, sources, store)
             copies = await rewriter.copies(tasks, sources, seconds or None)
-        return await asyncio.to_thread(
+        return await threads.compute(
             lambda: [with_copies(files, self.spec(at), copies) for files, at in batches]
         )
 
@@ -147,7 +147,7 @@ class Copying(Originals):
             safe = {key for part in both for key in part.pick(part.batch["key"]).to_pylist()}
             return [task for task in tasks if task.key not in safe]
 
-        return await asyncio.to_thread(without_live_files)
+        return await threads.compute(without_live_files)
 
 
 @dataclass(frozen=True)
@@ -163,15 +163,13 @@ class Trimmed(Copying):
             return Candidates(files, configuration)
         if len(files) <= _FEW_FILES and files.totals().size <= _FEW_BYTES:
             return Candidates(await self.ready(files, configuration), configuration)
-        parts = await asyncio.to_thread(lambda: [*map(_without_stats_of_deleted_rows, files)])
+        parts = await threads.compute(lambda: [*map(_without_stats_of_deleted_rows, files)])
         return Candidates(FileSet(parts), configuration, are_ready=False)
 
     async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
         identified = await self.identified(files, configuration)
         batches = [(part.batch, configuration) for part in identified]
-        return FileSet(
-            map(MaskedBatch, await self._copied(await asyncio.to_thread(_held, batches)))
-        )
+        return FileSet(map(MaskedBatch, await self._copied(await threads.compute(_held, batches))))
 
     async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
         wanted = {}
@@ -191,7 +189,7 @@ class Trimmed(Copying):
         if files.has_deletion_vectors():
             return True
         dropped = await DroppedColumns.of(self.latest)
-        return await asyncio.to_thread(
+        return await threads.compute(
             lambda: any(dropped.may_be_in(part.batch, configuration) for part in files)
         )
 
@@ -225,12 +223,12 @@ class Copies(Copying):
         def in_memory() -> _Batches:
             return _held([(FileBatch(part.pick(part.batch.rows)), configuration) for part in files])
 
-        return FileSet(map(MaskedBatch, await self._copied(await asyncio.to_thread(in_memory))))
+        return FileSet(map(MaskedBatch, await self._copied(await threads.compute(in_memory))))
 
     async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
         async def identify(change: Change) -> tuple[FileBatch, TableConfiguration]:
             files = await self._with_ids(change.files, change.configuration, change_feed)
-            passing = await asyncio.to_thread(might_pass, files, self.spec(change.configuration))
+            passing = await threads.compute(might_pass, files, self.spec(change.configuration))
             # Of a changed vector, the copy has rows that the statistics may no longer count.
             keep = pc.or_(passing, files["partner"].is_valid())
             return FileBatch(files.rows.filter(keep)), change.configuration

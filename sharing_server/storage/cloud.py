@@ -3,9 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from contextvars import copy_context
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 import aiohttp
@@ -18,6 +16,7 @@ from obstore.exceptions import (
 from obstore.store import ObjectStore
 from yarl import URL
 
+from sharing_server import threads
 from sharing_server.errors import BrokenTable, FileChanged, Unavailable
 from sharing_server.storage.bucket import Bucket, is_refusal, refused
 from sharing_server.storage.folder import DirectoryKeys, FileInfo, UrlSigner, signing_time
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_THREADS = 4
 _LISTING_PAGE = 1000
 _ASKING_TIMEOUT = aiohttp.ClientTimeout(total=3)
 _STREAMED_BYTES = 1 << 20
@@ -43,12 +41,11 @@ class Connection:
         self._sign_in = sign_in
         self._opened: tuple[Bucket, ObjectStore] | None = None
         self._opening = asyncio.Lock()
-        self._threads = ThreadPoolExecutor(_THREADS, "store")
+        self._threads = threads.store_pool()
 
     async def call(self, blocking: Callable[[], T]) -> T:
         """Runs what may wait for credentials, on threads that no other store needs."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, copy_context().run, blocking)
+        return await self._threads.run(blocking)
 
     async def bucket(self) -> Bucket:
         return (await self._open())[0]

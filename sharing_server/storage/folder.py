@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -100,3 +100,10 @@ def signing_time(now: float, lifetime_seconds: int) -> int:
     """Rounds down to a short window, within which signatures repeat and can be reused."""
     window = max(1, min(60, lifetime_seconds // 60))
     return int(now) // window * window
+
+
+class StoredFile(NamedTuple):
+    """A file, with the folder that it lies in."""
+
+    folder: Folder
+    file: FileInfo

@@ -1,6 +1,5 @@
 """A folder on this machine. Symbolic links may not lead out of it."""
 
-import asyncio
 import errno
 import os
 import shutil
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from sharing_server import threads
 from sharing_server.atomic_files import drafted
 from sharing_server.errors import BrokenTable, FileChanged, Unavailable, Unsupported
 from sharing_server.storage.folder import DirectoryKeys, FileInfo
@@ -41,7 +41,7 @@ class LocalFolder:
                 found = (self._stat(f"{directory}/{n}") for n in names if after < n < before)
                 return [file for file in found if file]
 
-        return await asyncio.to_thread(scan)
+        return await threads.blocking(scan)
 
     async def exists(self) -> bool:
         return os.path.isdir(self._root)
@@ -51,10 +51,10 @@ class LocalFolder:
             with _explained():
                 return [e.name for e in self._entries("") if e.is_dir(follow_symlinks=False)]
 
-        return await asyncio.to_thread(scan)
+        return await threads.blocking(scan)
 
     async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
-        return await asyncio.to_thread(self._read, file, start, file.size if end is None else end)
+        return await threads.blocking(self._read, file, start, file.size if end is None else end)
 
     async def signer(self, lifetime_seconds: int) -> None:
         return None
@@ -71,11 +71,11 @@ class LocalFolder:
             with _explained(), suppress(FileExistsError), drafted(path, replace=False) as stream:
                 shutil.copyfileobj(content, stream, _COPIED_BYTES)
 
-        await asyncio.to_thread(write)
+        await threads.blocking(write)
 
     async def delete(self, name: str) -> None:
         with _explained():
-            await asyncio.to_thread(Path(self._real_path(name)).unlink, missing_ok=True)
+            await threads.blocking(Path(self._real_path(name)).unlink, missing_ok=True)
 
     def open(self, file: FileInfo) -> BinaryIO:
         """Raises FileChanged unless the file is still the one described."""

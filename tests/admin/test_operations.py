@@ -7,8 +7,8 @@ import pytest
 from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin import recipients
 from sharing_server.admin.credentials import Credential
-from sharing_server.admin.prewarm import copy_targets, prewarm, prune_copies
 from sharing_server.config.files import ConfigFiles
+from sharing_server.jobs.preparing import copy_targets, prewarm, prune_copies
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from sharing_server.admin.prewarm import copy_targets, prewarm
 from sharing_server.config.files import ConfigFiles
+from sharing_server.jobs.preparing import copy_targets, prewarm
 from sharing_server.rewrite import making
 from sharing_server.scan import copy_plans
 from sharing_server.state import ServerState

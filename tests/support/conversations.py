@@ -1,7 +1,7 @@
 """Conversations of Spark's connector with the server, in a form that can be replayed.
 
 tests/spark/connector/test_recording.py has the real connector hold them, and
-tests/protocol/test_connector_replay.py replays them where the connector is not to be had.
+tests/doors/sharing/test_connector_replay.py replays them where the connector is not to be had.
 """
 
 import json

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pydantic.alias_generators import to_camel
 
-from sharing_server.access.shares import Schema, Share, discovered_name, is_excluded
 from sharing_server.admin.consequences.scope import Place
 from sharing_server.catalogs.discovery import is_searched_from
 from sharing_server.config.table_options import TableOptions
 from sharing_server.policy.policy import Policy
+from sharing_server.shares.share import Schema, Share, discovered_name, is_excluded
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from ipaddress import collapse_addresses
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.access.shares import Share
 from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.admin.consequences.filters import grows_with
 from sharing_server.admin.consequences.scope import Scope
@@ -13,6 +12,7 @@ from sharing_server.config.shares import ANY_TABLE
 from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import Network
 from sharing_server.database.ledger import ended_grants, void_grants
+from sharing_server.shares.share import Share
 from sharing_server.state import ServerState
 
 

@@ -5,12 +5,12 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from sharing_server.access.shares import Schema, Share
 from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.admin.consequences.offers import Offer, discovered_at, keys_written_in, offer_of
 from sharing_server.admin.consequences.options import endings, lifts
 from sharing_server.admin.consequences.scope import Place, Scope
 from sharing_server.config.shares import ANY_TABLE
+from sharing_server.shares.share import Schema, Share
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from sharing_server.access.shares import Share
 from sharing_server.admin.consequences.scope import Place
 from sharing_server.admin.credentials import now
 from sharing_server.admin.edits.change import Change
@@ -28,6 +27,7 @@ from sharing_server.database.ledger import (
     ended_grants,
     void_grants,
 )
+from sharing_server.shares.share import Share
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from sharing_server.access.shares import SharedTable
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.lookup import shared_table
 from sharing_server.admin.views.paging import Page, Search
@@ -18,6 +17,7 @@ from sharing_server.database.usage import LastRequest, read_last_requests
 from sharing_server.errors import SharingError
 from sharing_server.scan.commits import commits_until
 from sharing_server.scan.versions import latest_version
+from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
 
 T = TypeVar("T")

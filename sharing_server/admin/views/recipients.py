@@ -1,6 +1,5 @@
 """Recipients and their secrets, from files and the database alike. No hash is shown."""
 
-import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from sharing_server import threads
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.etags import etag_of
 from sharing_server.admin.sources import Source
@@ -92,7 +92,7 @@ async def list_recipients(
         names = state.holders_of(listing.share).recipients() if listing.share else known
         return listing.page_of_keys(filter(is_wanted, names))
 
-    page = await asyncio.to_thread(choose)
+    page = await threads.compute(choose)
     return Page(await _views(administration, page.items), page.next_page_token)
 
 
@@ -113,7 +113,7 @@ async def list_expiring(
             {f"{end} {name}" for name, end, _ in found if listing.finds(name)}
         )
 
-    page = await asyncio.to_thread(choose)
+    page = await threads.compute(choose)
     chosen = [key.split() for key in page.items]
     uses = await _last_uses(administration, [name for _, name in chosen])
     items = []

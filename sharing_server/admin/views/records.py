@@ -19,7 +19,7 @@ from sharing_server.database.connection import Database
 from sharing_server.database.tables import USAGE_KEYS
 from sharing_server.database.trail import TrailEntry, read_trail
 from sharing_server.database.usage import read_usage
-from sharing_server.export.csv import CsvWriter
+from sharing_server.doors.export.csv import CsvWriter
 
 _GROUP = "(day|recipient|share|table|door)"
 _COLUMNS_OF_GROUP = {"table": ("share", "schema", "table")}

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sharing_server.access.shares import Schema, Share, SharedTable
 from sharing_server.admin.etags import etag_of
 from sharing_server.admin.sources import Sources
 from sharing_server.admin.views.paging import Listing, Page, Search
@@ -13,6 +12,7 @@ from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSet
 from sharing_server.config.table_options import TableOptions
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import NotFound
+from sharing_server.shares.share import Schema, Share, SharedTable
 from sharing_server.state import ServerState
 
 

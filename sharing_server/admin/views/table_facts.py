@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from sharing_server.access.recipient import Grant, Recipient
-from sharing_server.access.shares import SharedTable
 from sharing_server.admin.explain import ColumnFate, by_url, column_fates
 from sharing_server.admin.readers import SPARK, obstacles_by_client
 from sharing_server.admin.views.paging import Page, Paging
@@ -13,6 +12,7 @@ from sharing_server.policy.refusal import inapplicable
 from sharing_server.scan.commits import CommitSummary, commits_until
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import describe, shown_configuration
+from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
 
 _OPERATOR = "(admin)"

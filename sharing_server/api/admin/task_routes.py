@@ -1,9 +1,8 @@
 """The operations that read storage: `check`, `explain`, `purge` and their like."""
 
-import asyncio
-
 from pydantic import Field
 
+from sharing_server import threads
 from sharing_server.admin.explain import MOST_ROWS, Explanation, explain
 from sharing_server.admin.locations import StorageEntry, StorageQuery, browse
 from sharing_server.admin.lookup import known_recipient
@@ -52,7 +51,7 @@ async def check(call: Call, query: CheckQuery) -> Page[Finding]:
         findings = [each async for each in check_tables(state, recipient, endpoint, page.items)]
     if recipient is None:
         lacks = (lacks_of_holders(state, [table], None) for table in page.items)
-        findings = await asyncio.to_thread(lambda: [*map(Finding.warning_of, findings, lacks)])
+        findings = await threads.compute(lambda: [*map(Finding.warning_of, findings, lacks)])
     return Page(findings, page.next_page_token)
 
 

@@ -11,10 +11,10 @@ from sharing_server.api.export_routes import send_export
 from sharing_server.console.portal.snippets import snippets_for
 from sharing_server.console.portal.visit import PORTAL_ROUTE, PortalVisit
 from sharing_server.console.visit import Pages
-from sharing_server.export.download import ExportQuery
-from sharing_server.protocol.query import integer
+from sharing_server.doors.export.download import ExportQuery
+from sharing_server.doors.export.scan_rows import OWN_READER, ScanRows
+from sharing_server.doors.sharing.query import integer
 from sharing_server.scan.planner import plan_snapshot, shown_configuration
-from sharing_server.scan.rows import OWN_READER, ScanRows
 from sharing_server.scan.spec import ScanSpec
 
 pages = Pages(PortalVisit, PORTAL_ROUTE)

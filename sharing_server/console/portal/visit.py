@@ -1,10 +1,10 @@
 """A request for a page of the portal."""
 
-import asyncio
 from contextlib import suppress
 
 from aiohttp import web
 
+from sharing_server import threads
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.access.sessions import Session
 from sharing_server.admin.lookup import name_parts
@@ -13,9 +13,9 @@ from sharing_server.api.failures import recorded, throttle
 from sharing_server.config.admin import LOGO_TYPES, PortalSettings
 from sharing_server.console.rendering import HEADERS
 from sharing_server.console.visit import SignInNeeded, Visit, session_seconds
+from sharing_server.doors.s3.faults import BadSignature
+from sharing_server.doors.s3.keys import holders_of, issue_keys
 from sharing_server.errors import InvalidRequest, NotFound
-from sharing_server.gateway.faults import BadSignature
-from sharing_server.gateway.keys import holders_of, issue_keys
 
 PORTAL_ROUTE = "/portal"
 
@@ -94,7 +94,7 @@ async def logo(request: web.Request) -> web.Response:
         if path := state_of(request).settings.portal.logo:
             policy = "default-src 'none'; style-src 'unsafe-inline'; sandbox"  # It may be an SVG.
             headers = HEADERS | {"Cache-Control": "max-age=300", "Content-Security-Policy": policy}
-            body = await asyncio.to_thread(path.read_bytes)
+            body = await threads.blocking(path.read_bytes)
             return web.Response(
                 body=body, content_type=LOGO_TYPES[path.suffix.lower()], headers=headers
             )

@@ -6,7 +6,6 @@ from dataclasses import replace
 from aiohttp import web
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.access.shares import Share, SharedTable
 from sharing_server.admin.edits.change import Change
 from sharing_server.admin.edits.shares import put_table, set_exemption
 from sharing_server.admin.etags import ALWAYS
@@ -23,6 +22,7 @@ from sharing_server.console.provider.visit import ConsoleVisit
 from sharing_server.console.visit import Pages, or_message
 from sharing_server.errors import ConfigError, Forbidden, NotFound, PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
+from sharing_server.shares.share import Share, SharedTable
 from sharing_server.state import ServerState
 
 pages = Pages(ConsoleVisit)

@@ -2,7 +2,6 @@
 
 from aiohttp import web
 
-from sharing_server.access.shares import SharedTable
 from sharing_server.admin.edits.shares import delete_table, exclude_table
 from sharing_server.admin.lookup import name_parts
 from sharing_server.admin.views.paging import Listing, Paging
@@ -10,6 +9,7 @@ from sharing_server.admin.views.table_facts import list_commits, table_facts
 from sharing_server.console.provider.visit import ConsoleVisit
 from sharing_server.console.rendering import link
 from sharing_server.console.visit import Pages
+from sharing_server.shares.share import SharedTable
 
 pages = Pages(ConsoleVisit)
 

@@ -1,11 +1,11 @@
 """A request for a page of the console, and how a form there becomes a change."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 
 from aiohttp import web
 
+from sharing_server import threads
 from sharing_server.access.admin_sessions import SESSION, open_admin
 from sharing_server.access.admins import Admin
 from sharing_server.access.sessions import Session
@@ -143,7 +143,7 @@ class ConsoleVisit(Visit):
         self.require_changeable()
         try:
             if self.request.method != "POST":
-                outcome = await asyncio.to_thread(self.administration.rehearse, edit)
+                outcome = await threads.compute(self.administration.rehearse, edit)
                 raise _Unconfirmed(outcome.consequences)
             await self._apply(edit, self.form["confirmed"], always_asks=True)
         except _Unconfirmed as question:
@@ -156,7 +156,7 @@ class ConsoleVisit(Visit):
     async def _warnings(self, edit: Edit[object], impact: Sequence[Consequence]) -> list[str]:
         """Says what would not work after an edit."""
         with suppress(SharingError):  # Saving will tell.
-            outcome = await asyncio.to_thread(self.administration.rehearse, edit)
+            outcome = await threads.compute(self.administration.rehearse, edit)
             return await warnings_of_consequences(outcome.state, impact)
         return []
 

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server.errors import BrokenTable
 from sharing_server.storage.location import Location
 from sharing_server.text_columns import rewrite_unless
 
@@ -56,3 +57,18 @@ def encode_name(name: str) -> str:
 def name_of(key: str) -> str:
     """The file's name in its store."""
     return unquote(key, errors="surrogateescape")
+
+
+def require_outside_logs(folder: Location, name: str) -> None:
+    """Refuses a file that is about to be read, if it is a symbolic link into the log."""
+    if re.search(IN_A_LOG, (folder / name).resolved().path.removeprefix(folder.resolved().path)):
+        raise named_in_a_log(name)
+
+
+def named_in_a_log(key: str) -> BrokenTable:
+    """Gives the error for a data file that lies in a log folder."""
+    return BrokenTable(
+        "This table's log names a file in a log folder as data. The provider must remove that "
+        "file from the table.",
+        detail=key,
+    )

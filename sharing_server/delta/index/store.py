@@ -15,6 +15,7 @@ from typing import Any
 import orjson
 from filelock import FileLock, Timeout
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, Summary
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.index.disk import IndexDisk, use_of
@@ -89,7 +90,7 @@ class Index:
         """For one that rests on further files, which have changed."""
         for batch in entry.batches:
             if self._disk and isinstance(batch, Segment) and batch.path:
-                await asyncio.to_thread(self._disk.discard, batch.path)
+                await threads.blocking(self._disk.discard, batch.path)
 
     def purge(self, table: Location, live: FileSet, since: float) -> tuple[int, int]:
         """Deletes each of a table's entries that tells of any file but the live ones, and gives
@@ -112,9 +113,9 @@ class Index:
         if (disk := self._disk) is None:
             return await build(Draft())
         folder = disk.folder(*sources.names)
-        while not (entry := await asyncio.to_thread(_opened, disk, folder)):
+        while not (entry := await threads.blocking(_opened, disk, folder)):
             try:
-                lock = await asyncio.to_thread(_claimed, disk, folder)
+                lock = await threads.blocking(_claimed, disk, folder)
             except Timeout:  # Another worker is building it.
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
                 continue
@@ -139,17 +140,17 @@ def _claimed(disk: IndexDisk, folder: Path) -> FileLock:
 async def _built(
     disk: IndexDisk, folder: Path, build: Callable[[Draft], Awaitable[Entry]]
 ) -> Entry:
-    if entry := await asyncio.to_thread(_opened, disk, folder):  # Finished just before the claim.
+    if entry := await threads.blocking(_opened, disk, folder):  # Finished just before the claim.
         return entry
     if os.path.exists(folder / _MANIFEST):
         logger.warning("The index in %s is damaged, and is being rebuilt.", folder)
-    await asyncio.to_thread(_emptied, folder)
+    await threads.blocking(_emptied, folder)
     try:
         entry = await build(Draft(disk, folder))
     except Exception:
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        await threads.blocking(shutil.rmtree, folder, ignore_errors=True)
         raise
-    await asyncio.to_thread(_publish, disk, folder, entry)
+    await threads.blocking(_publish, disk, folder, entry)
     return entry
 
 

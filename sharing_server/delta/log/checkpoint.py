@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sharing_server import threads
+from sharing_server.concurrency import all_of
 from sharing_server.delta.actions.file_batch import ACTION_FIELDS, BATCH_ROWS, FileBatch, Kind
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.delta.configuration import Action
@@ -20,7 +22,6 @@ from sharing_server.delta.parquet.batches import BatchReader
 from sharing_server.delta.parquet.ranged_reads import fetch_columns
 from sharing_server.delta.schema.columns import Schema
 from sharing_server.delta.statistics.struct_stats import stats_as_json
-from sharing_server.delta.together import all_of
 from sharing_server.errors import DamagedLog
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.turns import turn
@@ -52,7 +53,7 @@ async def read_configuration(
                 image, leaves = await fetch_columns(
                     folder, file, lambda path: path.startswith(("protocol.", "metaData."))
                 )
-                return await asyncio.to_thread(_lone_actions, image, list(leaves))
+                return await threads.compute(_lone_actions, image, list(leaves))
 
     parts = await all_of(map(read, checkpoint.parts))
     protocol, metadata = (
@@ -132,11 +133,11 @@ class _Reading:
         converting: list[asyncio.Future[FileBatch]] = []
         sidecars = []
         try:
-            while found := await asyncio.to_thread(next, actions, None):
+            while found := await threads.compute(next, actions, None):
                 if found[0] == "sidecar":
                     sidecars += found[1].field("path").to_pylist()
                     continue
-                converting.append(asyncio.ensure_future(asyncio.to_thread(self._kept, found[1])))
+                converting.append(asyncio.ensure_future(threads.compute(self._kept, found[1])))
                 if len(converting) >= _PARALLEL_BATCHES:
                     await converting[-_PARALLEL_BATCHES]
             return _Part(await all_of(converting), sidecars)

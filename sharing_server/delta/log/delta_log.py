@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
-from sharing_server.delta.cache import Cache
 from sharing_server.delta.configuration import Action, TableConfiguration
 from sharing_server.delta.index.store import Sources
+from sharing_server.delta.index.table_cache import TableCache
 from sharing_server.delta.log import checkpoint as checkpoints
 from sharing_server.delta.log.commit import Commit, parse_commit, parse_together
 from sharing_server.delta.log.large_commit import LARGE_COMMIT_BYTES, read_large_commit
@@ -59,7 +60,7 @@ class DeltaLog:
     """Reads versions from the files of one listing, and keeps what it read in the cache."""
 
     folder: Folder
-    cache: Cache
+    cache: TableCache
     generation: LogGeneration
     listing: LogListing
     latest: int
@@ -105,7 +106,7 @@ class DeltaLog:
             nonlocal together
             if file not in small or len(small) == 1:
                 return await self._load_commit(file)
-            together = together or asyncio.create_task(self._load_together(small))
+            together = together or threads.start_shared(self._load_together(small))
             return (await together).get(file.name) or await self._load_commit(file)
 
         keys = ((self.generation, file) for file in files)
@@ -114,14 +115,14 @@ class DeltaLog:
     async def _load_together(self, files: Sequence[FileInfo]) -> dict[str, Commit]:
         contents = await asyncio.gather(*map(self.folder.read, files))
         texts = {file.name: text for file, text in zip(files, contents, strict=True)}
-        return await asyncio.to_thread(parse_together, texts, self.folder.location)
+        return await threads.compute(parse_together, texts, self.folder.location)
 
     async def _load_commit(self, file: FileInfo) -> Commit:
         if file.size > LARGE_COMMIT_BYTES:
             async with self.generation.reading_large_commit:
                 return await read_large_commit(self.folder, file, self.cache.index)
         text = await self.folder.read(file)
-        return await asyncio.to_thread(parse_commit, file.name, text, self.folder.location)
+        return await threads.compute(parse_commit, file.name, text, self.folder.location)
 
     async def _load_configuration(self, segment: LogSegment, version: int) -> TableConfiguration:
         checkpoint, steps = segment
@@ -175,7 +176,7 @@ class DeltaLog:
         for start in range(0, len(steps), _COMMITS_APPLIED_AT_ONCE):
             some = steps[start : start + _COMMITS_APPLIED_AT_ONCE]
             batches = [commit.files for commit in await self.commits([step.file for step in some])]
-            base = await asyncio.to_thread(advance, base, batches, self.cache.index.spilled)
+            base = await threads.compute(advance, base, batches, self.cache.index.spilled)
         return base
 
     async def _from_earlier_index(self, checkpoint: Checkpoint) -> FileSet | None:

@@ -1,9 +1,9 @@
 """Reads a JSON log file a piece at a time. Parsed whole, it would take six times its size."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, JoinedBatch
 from sharing_server.delta.index.store import Entry, Index, Sources
 from sharing_server.delta.log.commit import Commit, decoding_log_file, parse_lines, require_sound
@@ -21,7 +21,7 @@ async def read_large_commit(folder: Folder, file: FileInfo, index: Index) -> Com
     entry = await index.entry(sources, lambda draft: read_in_pieces(folder, file, draft.keep))
     notes: dict[str, Any] = entry.notes | {"sidecars": tuple(entry.notes["sidecars"])}
     commit = Commit(JoinedBatch(entry.batches, index.spilled), **notes)
-    await asyncio.to_thread(require_sound, file.name, commit)
+    await threads.compute(require_sound, file.name, commit)
     return commit
 
 
@@ -45,7 +45,7 @@ async def read_in_pieces(
         if end < file.size:
             text, _, rest = text.rpartition(b"\n")
         if text and not text.isspace():
-            await asyncio.to_thread(take, text)
+            await threads.compute(take, text)
     if not entry.batches:
         with decoding_log_file(file.name):
             raise ValueError("the file is empty")

@@ -9,8 +9,9 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sharing_server import threads
+from sharing_server.concurrency import all_of
 from sharing_server.delta.parquet.opening import open_parquet
-from sharing_server.delta.together import all_of
 from sharing_server.storage.folder import FileInfo, Folder
 
 _TAIL_BYTES = 1 << 20
@@ -25,7 +26,7 @@ async def read_footer(folder: Folder, file: FileInfo) -> pq.ParquetFile:
     tail = await folder.read(file, max(0, file.size - _USUAL_FOOTER_BYTES))
     if len(tail) < (needed := 8 + int.from_bytes(tail[-8:-4], "little")) <= file.size:
         tail = await folder.read(file, file.size - needed)
-    return await asyncio.to_thread(open_parquet, pa.BufferReader(tail))
+    return await threads.compute(open_parquet, pa.BufferReader(tail))
 
 
 async def fetch_columns(
@@ -50,7 +51,7 @@ async def fetch_columns(
 
     async def fetch(start: int, end: int) -> None:
         async with slots:
-            await asyncio.to_thread(put, start, await folder.read(file, start, end))
+            await threads.blocking(put, start, await folder.read(file, start, end))
 
     fetched_from = max(0, file.size - _TAIL_BYTES)
     await fetch(fetched_from, file.size)
@@ -66,7 +67,7 @@ async def fetch_columns(
         return leaves, list(_pieces(footer, list(leaves), fetched_from))
 
     source = pa.BufferReader(pa.py_buffer(image))
-    leaves, pieces = await asyncio.to_thread(plan)
+    leaves, pieces = await threads.compute(plan)
     await all_of(fetch(start, end) for start, end in pieces)
     return source, leaves
 

@@ -12,18 +12,19 @@ from hashlib import sha256
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.skipping.portable_bounds import ColumnBounds, portable_bounds
 from sharing_server.errors import BrokenTable, UnsupportedTable
-from sharing_server.rewrite.source_files import find
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import with_copy_ids
+from sharing_server.rows.table_files import find
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
+from sharing_server.scan.inspection import Inspected, Inspector
 from sharing_server.scan.plain.engines import Engine
-from sharing_server.scan.plain.inspection import Inspected, Inspector
-from sharing_server.scan.plain.objects import StoredFile
 from sharing_server.scan.sources import Copies, might_pass
+from sharing_server.storage.folder import StoredFile
 from sharing_server.text_columns import as_bytes, hex_digits, join
 
 NAME = re.compile(r"([0-9a-f]{32})(-[0-9a-f]{16})?\.parquet")
@@ -66,7 +67,7 @@ class PlainFiles:
         if is_asked or len(self._originals) <= _MOST_FILES_TO_INSPECT:
             return self
         if not self._spec.is_for_every_file:
-            some = await self._source.table.limits.compute(self._sample)
+            some = await threads.compute(self._sample)
             with suppress(BrokenTable):  # Whoever asks for that file will be told.
                 if any(each.cause for each in await self._inspected(some)):
                     return self
@@ -92,11 +93,10 @@ class PlainFiles:
 
     async def part(self, index: int, parts: int | None = None) -> PlainBatch | None:
         """Makes any copies that it takes. None if the part is empty."""
-        compute = self._source.table.limits.compute
         bounds = bounds_of_part(index, parts or self.parts)
-        if (files := await compute(lambda: self._between(*bounds))) is None:
+        if (files := await threads.compute(lambda: self._between(*bounds))) is None:
             return None
-        batch = await compute(lambda: self._described(files))
+        batch = await threads.compute(lambda: self._described(files))
         is_doubtful = pc.or_(batch.records.is_null(), self.inspects_all)
         is_doubtful = pc.and_not(is_doubtful, self._is_copied_anyway(files))
         inspected = await self._inspected(FileBatch(files.rows.filter(is_doubtful)))
@@ -111,11 +111,11 @@ class PlainFiles:
         )
         forced = spread([bool(each.cause) for each in inspected], pa.bool_()).fill_null(False)
         forced = pc.or_(forced, await self._source.with_dropped_columns(files, self._spec.source))
-        named = await compute(lambda: self._named(files, forced, named))
+        named = await threads.compute(lambda: self._named(files, forced, named))
         if named["needs_copy"].true_count:
             if (made := await self._ready(named)) is None:
                 return None
-            batch, named = await compute(lambda: self._described(made)), made
+            batch, named = await threads.compute(lambda: self._described(made)), made
         records = pc.if_else(named["is_copy"], batch.records, named["records"])
         return _without_empty_files(PlainBatch(named, records, batch.bounds))
 
@@ -124,10 +124,11 @@ class PlainFiles:
         found = NAME.fullmatch(name)
         assert found
         digest, is_copy = bytes.fromhex(found[1]), bool(found[2])
-        compute = self._source.table.limits.compute
-        if (files := await compute(lambda: self._between(digest, digest + b"\xff" * 17))) is None:
+        if (
+            files := await threads.compute(lambda: self._between(digest, digest + b"\xff" * 17))
+        ) is None:
             return None
-        named = await compute(lambda: self._named(files, is_copy, files))
+        named = await threads.compute(lambda: self._named(files, is_copy, files))
         if named["name"][0].as_py() != name:
             return None
         if is_copy:

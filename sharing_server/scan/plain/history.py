@@ -8,17 +8,18 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch, Kind
 from sharing_server.delta.actions.keys import FOREIGN_MARK
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.log.commit import Commit
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import BrokenTable, Forbidden, InvalidRequest, NotFound, Unsupported
-from sharing_server.rewrite.source_files import FileGone, find
+from sharing_server.rows.table_files import FileGone, find
 from sharing_server.scan.plain.files import NAME
-from sharing_server.scan.plain.objects import StoredFile
-from sharing_server.scan.plain.recent import RecentReads, readable_days
 from sharing_server.scan.plain.snapshots import PlainSnapshot, PlainTable
+from sharing_server.scan.recent_reads import RecentReads, readable_days
+from sharing_server.storage.folder import StoredFile
 
 MOST_VERSIONS = 500
 # Twice as many, so that a read of the oldest version can outlast some commits.
@@ -88,7 +89,7 @@ async def first_unvacuumed(snapshot: PlainSnapshot, first: int) -> int:
     log = (await table.delta_table.history(latest, first, snapshot.version)).log
     versions = range(first + 1, snapshot.version + 1)
     commits = await log.commits([log.listing.commit(version) for version in versions])
-    dropped = await table.limits.compute(lambda: [*map(_a_dropped_key, commits)])
+    dropped = await threads.compute(lambda: [*map(_a_dropped_key, commits)])
     removals = [(version, key) for version, key in zip(versions, dropped, strict=True) if key]
     low, high = 0, len(removals)
     while low < high:
@@ -141,7 +142,7 @@ async def _in_history(
             v for v in span if v in log.listing.commits and await table.may_have(latest, v - 1)
         ]
         commits = await log.commits([log.listing.commit(version) for version in versions])
-        hits = await granted.limits.compute(lambda: [_concerns(c, digest) for c in commits])  # noqa: B023
+        hits = await threads.compute(lambda: [_concerns(c, digest) for c in commits])  # noqa: B023
         for version in (version for version, hit in zip(versions, hits, strict=True) if hit):
             with suppress(InvalidRequest, Unsupported, Forbidden):
                 if found := await _in_version(table, latest, version - 1, name):

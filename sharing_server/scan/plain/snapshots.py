@@ -9,19 +9,20 @@ from uuid import NAMESPACE_URL, uuid5
 
 import pyarrow as pa
 
-from sharing_server.delta.cache import Cacheable
+from sharing_server import threads
+from sharing_server.cache import Cacheable
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
 from sharing_server.errors import NotFound
 from sharing_server.rewrite.presentation import NARROW_KEYS
 from sharing_server.rewrite.spec import WIDE_PARTITIONS, CopySpec
 from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.inspection import Inspector
 from sharing_server.scan.plain.engines import Engine
 from sharing_server.scan.plain.files import PlainFiles
-from sharing_server.scan.plain.inspection import Inspector
-from sharing_server.scan.plain.recent import RecentReads, is_still_readable, readable_days
 from sharing_server.scan.planner import authorised_files
 from sharing_server.scan.reader import Requirements
+from sharing_server.scan.recent_reads import RecentReads, is_still_readable, readable_days
 from sharing_server.scan.sources import Copies, copies_for
 
 T = TypeVar("T", bound=Cacheable)
@@ -157,7 +158,7 @@ class PlainSnapshot:
             return None
         commits = await log.commits([log.listing.commit(each) for each in versions])
         batches = [batch for commit in commits for batch in commit.files.batches]
-        return await self._source.table.limits.compute(
+        return await threads.compute(
             lambda: pa.concat_arrays([pa.array([], pa.string()), *(b["key"] for b in batches)])
         )
 

@@ -1,16 +1,13 @@
 """Signed Google Cloud Storage GET URLs (version 4), which take an RSA signature each."""
 
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
 import pyarrow as pa
 
+from sharing_server import threads
 from sharing_server.storage.sigv4 import PresignedGet
 from sharing_server.text_columns import as_bytes
-
-# A signature takes a millisecond with a key at hand, and a call to Google without one.
-_signing = ThreadPoolExecutor(max_workers=16, thread_name_prefix="signing")
 
 
 class GcsSigner:
@@ -37,8 +34,7 @@ class GcsSigner:
         self.reuse_key: Hashable = (prefix, self.query)
 
     def signatures(self, paths: pa.Array) -> pa.Array:
-        signed = _signing.map(self._signature, as_bytes(paths))
-        return pa.array(list(signed), pa.string())
+        return pa.array(threads.SIGNING.map(self._signature, [*as_bytes(paths)]), pa.string())
 
     def _signature(self, path: bytes) -> str:
         request = self._request

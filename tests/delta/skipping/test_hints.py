@@ -8,7 +8,7 @@ from functools import reduce
 import pytest
 import yaml
 
-from sharing_server.protocol.sql_hints import parse_sql_hint
+from sharing_server.doors.sharing.sql_hints import parse_sql_hint
 from tests.support.logs import Log, add, field, mapped, masked, metadata, protocol, remove
 from tests.support.servers import DELTA, Server, config_of
 

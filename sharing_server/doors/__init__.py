@@ -1,0 +1,1 @@
+"""The wire formats through which recipients read. None decides anything about access."""

@@ -1,0 +1,49 @@
+"""Bytes that a door has made, such as a manifest or a download."""
+
+import os
+import weakref
+from collections.abc import Sequence
+from hashlib import file_digest, sha256
+from typing import BinaryIO, Self
+
+from sharing_server import threads
+
+_MOST_BYTES_IN_MEMORY = 1 << 20
+_DISK_PER_WEIGHT = 4
+
+
+class Content:
+    """Bytes in memory, or in a scratch file that it closes when it goes."""
+
+    def __init__(self, content: bytes | BinaryIO, modified_ms: int) -> None:
+        """Blocks, if it is given a file."""
+        self.modified_ms = modified_ms
+        if not isinstance(content, bytes) and content.seek(0, os.SEEK_END) <= _MOST_BYTES_IN_MEMORY:
+            with content as file:
+                file.seek(0)
+                content = file.read()
+        self._content = content
+        if isinstance(content, bytes):
+            self.size, digest = len(content), sha256(content)
+        else:
+            self.size, _ = content.tell(), content.seek(0)
+            digest = file_digest(content, sha256)  # type: ignore[call-overload]
+            weakref.finalize(self, content.close)
+        self.tag = digest.hexdigest()[:32]
+
+    async def read(self, start: int, end: int) -> bytes:
+        if isinstance(content := self._content, bytes):
+            return content[start:end]
+        return await threads.blocking(self._read_from_disk, content, start, end)
+
+    @property
+    def nbytes(self) -> int:
+        """A scratch file counts in part, or nothing would bound the disk that they take."""
+        return self.size if isinstance(self._content, bytes) else self.size // _DISK_PER_WEIGHT
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+    def _read_from_disk(self, file: BinaryIO, start: int, end: int) -> bytes:
+        """A method, so that the file stays open for as long as its thread reads."""
+        return os.pread(file.fileno(), end - start, start)

@@ -1,0 +1,175 @@
+"""A request for a download, and its bytes."""
+
+import io
+import sys
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import BinaryIO, Protocol, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sharing_server import threads
+from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.doors.content import Content
+from sharing_server.doors.export import xlsx
+from sharing_server.doors.export.csv import CsvWriter
+from sharing_server.doors.export.scan_rows import OWN_READER, ScanRows
+from sharing_server.errors import InvalidRequest
+from sharing_server.rows.faults import reporting_file_faults
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.planner import plan_snapshot
+from sharing_server.scan.results import SnapshotScan
+from sharing_server.scan.spec import ScanSpec
+from sharing_server.storage.scratch import scratch_file
+from sharing_server.turns import turn
+
+CONTENT_TYPES = {
+    "csv": "text/csv; charset=utf-8",
+    "parquet": "application/vnd.apache.parquet",
+    "xlsx": xlsx.CONTENT_TYPE,
+}
+_TEXT_STEP_BYTES = 512 << 10
+_LEAST_GROUP_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class ExportQuery:
+    """What is to be downloaded."""
+
+    format: str
+    columns: Sequence[str] = ()
+    """Each a name, or several between commas. Without any, all columns."""
+    limit: int | None = None
+    version: int | None = None
+    guards_formulas: bool = True
+
+    def __post_init__(self) -> None:
+        if self.format not in CONTENT_TYPES:
+            raise InvalidRequest(f"format must be one of {', '.join(CONTENT_TYPES)}.")
+
+
+class _Writer(Protocol):
+    def write(self, rows: pa.RecordBatch) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Download:
+    """All that could be refused by the table's log has been checked by the time there is one."""
+
+    _table: GrantedTable
+    _query: ExportQuery
+    _rows: ScanRows
+    scan: SnapshotScan
+
+    @classmethod
+    async def plan(cls, table: GrantedTable, query: ExportQuery) -> Self:
+        is_sheet = query.format == "xlsx"
+        # One row too many is enough to refuse a sheet, so no more need be copied for that.
+        limits = (query.limit, xlsx.MOST_ROWS + 1 if is_sheet else None)
+        limit = min((each for each in limits if each is not None), default=None)
+        limit = limit and min(limit, sys.maxsize)
+        scan = await plan_snapshot(table, ScanSpec(query.version, limit=limit), OWN_READER)
+        rows = ScanRows(
+            scan, table.settings.state_dir, _chosen(query.columns, scan.configuration.schema)
+        )
+        if is_sheet and limit:
+            xlsx.require_rows_fit(min(limit, await threads.compute(rows.at_least)))
+        return cls(table, query, rows, scan)
+
+    async def chunks(self) -> AsyncGenerator[bytes, None]:
+        """For CSV and Parquet."""
+        target = _Drain()
+        async with aclosing(self._written(target)) as steps:
+            async for _ in steps:
+                if chunk := target.drained():
+                    yield chunk
+
+    async def whole(self) -> Content:
+        """In a scratch file, so that any failure comes before the first byte."""
+        with reporting_file_faults("a download"):
+            target = scratch_file(self._table.settings.state_dir)
+            async with aclosing(self._written(target)) as steps:
+                async for _ in steps:
+                    pass
+            return await threads.compute(lambda: Content(target, 0))
+
+    async def _written(self, target: BinaryIO) -> AsyncGenerator[None, None]:
+        is_text = self._query.format != "parquet"
+        with reporting_file_faults("a download"):
+            writer = await threads.compute(lambda: self._writer(target))
+        try:
+            async with aclosing(self._rows.batches(self._query.limit)) as batches:
+                async for batch in batches:
+                    step = (
+                        len(batch) * _TEXT_STEP_BYTES // max(1, batch.nbytes)
+                        if is_text
+                        else len(batch)
+                    )
+                    for start in range(0, len(batch), step := max(1, step)):
+                        await threads.compute(partial(_in_a_turn, writer, batch.slice(start, step)))
+                        yield
+        except Exception:
+            with suppress(Exception):  # What it writes now goes nowhere.
+                writer.close()
+            raise
+        await threads.compute(writer.close)
+        yield
+
+    def _writer(self, target: BinaryIO) -> _Writer:
+        if self._query.format == "csv":
+            return CsvWriter(target, self._rows.schema, guards_formulas=self._query.guards_formulas)
+        kind = xlsx.XlsxWriter if self._query.format == "xlsx" else _ParquetWriter
+        return kind(target, self._rows.schema)
+
+
+class _ParquetWriter:
+    """Gathers the rows of small files into row groups of a useful size."""
+
+    def __init__(self, target: BinaryIO, schema: pa.Schema) -> None:
+        self._writer = pq.ParquetWriter(target, schema, store_schema=False)
+        self._held: list[pa.RecordBatch] = []
+        self._held_bytes = 0
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        self._held.append(rows)
+        self._held_bytes += rows.get_total_buffer_size()
+        if self._held_bytes >= _LEAST_GROUP_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._writer.close()
+
+    def _flush(self) -> None:
+        if self._held:
+            self._writer.write_table(pa.Table.from_batches(self._held))
+        self._held, self._held_bytes = [], 0
+
+
+class _Drain(io.BytesIO):
+    """A target whose bytes are taken out as they come."""
+
+    def drained(self) -> bytes:
+        content = self.getvalue()
+        self.truncate(self.seek(0))
+        return content
+
+
+def _in_a_turn(writer: _Writer, rows: pa.RecordBatch) -> None:
+    with turn():
+        writer.write(rows)
+
+
+def _chosen(texts: Sequence[str], schema: Schema) -> list[Column]:
+    columns = []
+    for text in filter(None, texts):
+        for name in [text] if schema.find([text]) else text.split(","):
+            if (column := schema.find([name]) or schema.find([name.strip()])) is None:
+                raise InvalidRequest(f'There is no column "{name[:200]}". Its metadata lists them.')
+            columns.append(column)
+    return list(dict.fromkeys(columns))

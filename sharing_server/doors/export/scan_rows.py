@@ -1,0 +1,85 @@
+"""Reads the rows of a scan on this server, for whoever is shown values and not files."""
+
+from collections.abc import AsyncGenerator, Collection, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyroaring import BitMap64
+
+from sharing_server import threads
+from sharing_server.delta.actions import deletion_vectors
+from sharing_server.delta.schema.arrow_types import arrow_schema
+from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.statistics.json_stats import live_rows
+from sharing_server.rewrite.presentation import Presentation
+from sharing_server.rewrite.tasks import vector_in
+from sharing_server.rows.data_file import DataFile
+from sharing_server.rows.faults import reporting_file_faults
+from sharing_server.rows.table_files import fetched, find, marked_rows
+from sharing_server.scan.reader import Reader
+from sharing_server.scan.results import SnapshotScan
+
+OWN_READER = Reader(
+    frozenset(
+        {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
+        | {"variantshredding", "variantshredding-preview"}
+    ),
+    is_the_server=True,
+)
+"""What `ScanRows` can read: whatever this server can serve."""
+_FILES_AT_ONCE = 1024
+
+
+class ScanRows:
+    """Some top-level columns of a scan's files, with variants as JSON text."""
+
+    def __init__(self, scan: SnapshotScan, scratch: Path, columns: Collection[Column] = ()) -> None:
+        """Without `columns`, all of them. A cloud's file lies under `scratch` while it is read."""
+        self._scan, self._scratch = scan, scratch
+        shown = scan.configuration
+        self._columns = [*(columns or shown.schema.columns)]
+        self._presentation = Presentation(shown.schema, shown.mapped, {}, b"", {"variant"})
+        self.schema = arrow_schema(map(self._presentation.shown, self._columns))
+
+    def at_least(self) -> int:
+        """How many rows the files' statistics vouch for. Blocks."""
+        return sum(pc.sum(p.pick(live_rows(p.batch))).as_py() for p in self._scan.files())
+
+    async def batches(self, limit: int | None = None) -> AsyncGenerator[pa.RecordBatch, None]:
+        """Each is bounded in bytes, and none is empty."""
+        folders = self._scan.folders
+        async for actions in threads.compute_in_steps(self._actions()):
+            for action in actions:
+                if limit == 0:
+                    return
+                marked = await marked_rows(vector_in(action), folders)
+                folder, file = await find(action["key"], folders)
+                with reporting_file_faults(file.name):
+                    async with fetched(folder, file, self._scratch) as source:
+                        async for batch in threads.compute_in_steps(
+                            self._read(source, action, marked)
+                        ):
+                            yield (batch := batch[: limit and min(limit, len(batch))])
+                            if (limit := limit and limit - len(batch)) == 0:
+                                break
+
+    def _actions(self) -> Iterator[list[dict[str, Any]]]:
+        for part in self._scan.files():
+            rows = part.pick(
+                part.batch.rows.select(["key", "partition", *deletion_vectors.COLUMNS])
+            )
+            for start in range(0, len(rows), _FILES_AT_ONCE):
+                yield rows.slice(start, _FILES_AT_ONCE).to_pylist()
+
+    def _read(
+        self, source: BinaryIO, action: dict[str, Any], marked: BitMap64
+    ) -> Iterator[pa.RecordBatch]:
+        shown, logged = self._scan.configuration, orjson.loads(action["partition"] or "{}")
+        partition = {column: logged.get(column.physical_name) for column in shown.partition_columns}
+        file = DataFile(source, partition, by_id=shown.maps_by_id)
+        for batch in filter(len, file.batches(self._columns, marked)):
+            values = map(self._presentation.values, batch.columns, self._columns)
+            yield pa.record_batch([*values], self.schema)

@@ -1,0 +1,202 @@
+"""The objects of one Iceberg table, each made when it is asked for.
+
+    LOCATION/metadata/VERSION-UUID.metadata.json
+    LOCATION/metadata/snap-VERSION-DAY.avro               A manifest list.
+    LOCATION/metadata/m-VERSION-DAY-PART-DIGEST.avro      A manifest: one part of the files.
+    LOCATION/data/NAME
+
+DAY is for a table with a window, and ends in a letter that says whether there are bounds. A name
+with a digest gives those very bytes, or is not found.
+"""
+
+import json
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from hashlib import sha256
+from typing import Self
+
+import pyarrow.compute as pc
+
+from sharing_server import threads
+from sharing_server.concurrency import in_parallel
+from sharing_server.doors.content import Content
+from sharing_server.doors.iceberg.manifests import ManifestFile, ManifestWriter, manifest_list
+from sharing_server.doors.iceberg.metadata import (
+    day_number,
+    listable,
+    metadata_name,
+    snapshot_id,
+    table_metadata,
+    table_uuid,
+)
+from sharing_server.doors.iceberg.schemas import Json, iceberg_schema
+from sharing_server.errors import NotFound
+from sharing_server.scan.plain.files import PlainFiles
+from sharing_server.scan.plain.history import MOST_VERSIONS, file_named, history_of
+from sharing_server.scan.plain.snapshots import PlainSnapshot, PlainTable
+from sharing_server.storage.folder import StoredFile
+
+_PARTS_AT_ONCE = 2
+_METADATA = re.compile(
+    r"(\d{5,18})-([0-9a-f]{8})-([0-9a-f]{4}-[0-9a-f]{4})-[0-9a-f-]{17}\.metadata\.json", re.ASCII
+)
+_LIST = re.compile(r"snap-(\d{1,18})-(\d{1,7})([bn])\.avro", re.ASCII)
+_MANIFEST = re.compile(r"m-(\d{1,18})-(\d{1,7})([bn])-(\d{1,9})-([0-9a-f]{32})\.avro", re.ASCII)
+
+
+@dataclass
+class _Manifests:
+    """Those of one version, by part. None for an empty part."""
+
+    version: int = -1
+    inspects_all: bool = False
+    parts: list[ManifestFile | None] = field(default_factory=list)
+
+    @property
+    def nbytes(self) -> int:
+        return 300 * len(self.parts)
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+
+@dataclass(frozen=True)
+class IcebergTable:
+    """One recipient's table. Its location is a folder under `root`, named after its UUID."""
+
+    plain: PlainTable
+    root: str
+
+    async def load(self, *, with_history: bool = True) -> tuple[str, Json]:
+        """The latest metadata, after the location of its file."""
+        snapshot = await self.plain.plan()
+        name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
+        return f"{self._location(snapshot)}/metadata/{name}", metadata
+
+    async def object(self, key: str) -> Content | StoredFile:
+        """`key` is the path from `root`."""
+        match key.split("/"):
+            case [uuid, "data", name]:
+                return await file_named(self.plain, name, uuid)
+            case [uuid, "metadata", name] if found := _METADATA.fullmatch(name):
+                snapshot = await self._snapshot(uuid, found[1], int(found[3].replace("-", ""), 16))
+                versions = min(max(1, int(found[2], 16)), MOST_VERSIONS)
+                own_name, _, content = await self._metadata(snapshot, versions)
+                if own_name == name:
+                    return Content(content, await snapshot.timestamp())
+            case [uuid, "metadata", name] if found := _LIST.fullmatch(name):
+                snapshot = await self._snapshot(uuid, found[1], int(found[2]))
+                return Content(await self._list(snapshot, found[3]), await snapshot.timestamp())
+            case [uuid, "metadata", name] if found := _MANIFEST.fullmatch(name):
+                snapshot = await self._snapshot(uuid, found[1], int(found[2]))
+                return await self._manifest(snapshot, found[3], int(found[4]), found[5])
+        raise _no_such_object()
+
+    def _location(self, snapshot: PlainSnapshot) -> str:
+        return f"{self.root}/{table_uuid(snapshot)}"
+
+    async def _snapshot(self, uuid: str, version: str, day: int) -> PlainSnapshot:
+        if day > date.max.toordinal():
+            raise _no_such_object()
+        snapshot = await self.plain.plan(int(version), date.fromordinal(day) if day else None)
+        if (uuid, day) != (table_uuid(snapshot), day_number(snapshot.today)):
+            raise _no_such_object()
+        return snapshot
+
+    async def _metadata(self, snapshot: PlainSnapshot, most: int) -> tuple[str, Json, bytes]:
+        history, location = listable(await history_of(snapshot, most)), self._location(snapshot)
+
+        def write() -> tuple[str, Json, bytes]:
+            content = json.dumps(metadata := table_metadata(snapshot, history, location)).encode()
+            return metadata_name(snapshot, len(history), content), metadata, content
+
+        return await threads.compute(write)
+
+    async def _list(self, snapshot: PlainSnapshot, kind: str) -> bytes:
+        key = ("manifests", self.root, kind, snapshot.configuration.schema.text)
+        manifests = await snapshot.remembered(
+            (key, snapshot.version), lambda: self._written(snapshot, kind, key)
+        )
+        folder, day = f"{self._location(snapshot)}/metadata", day_number(snapshot.today)
+        prefix = f"{folder}/m-{snapshot.version}-{day}{kind}"
+        named = [
+            (f"{prefix}-{n}-{each.digest}.avro", each)
+            for n, each in enumerate(manifests.parts)
+            if each
+        ]
+        spec_id = iceberg_schema(snapshot.configuration).spec_id
+        return manifest_list(named, spec_id, snapshot_id(snapshot.version), snapshot.version + 1)
+
+    async def _written(self, snapshot: PlainSnapshot, kind: str, key: Hashable) -> _Manifests:
+        """Writes again only the parts that commits have touched since the last time."""
+
+        async def nothing() -> _Manifests:
+            return _Manifests()
+
+        files, writer = await snapshot.files(), self._writer(snapshot, kind)
+        last = await snapshot.remembered((key, "last"), nothing)
+        since, parts = last.version, list(last.parts)
+        is_alike = (len(parts), last.inspects_all) == (files.parts, files.inspects_all)
+        if is_alike and (touched := await snapshot.keys_touched_since(since)) is not None:
+            due = await threads.compute(lambda: files.parts_with(touched))
+        else:
+            due, parts = set(range(files.parts)), [None] * files.parts
+
+        async def write(part: int) -> None:
+            parts[part] = None
+            if written := await self._part(files, part, writer):
+                parts[part], content = written
+                await self._remembered(snapshot, written[0].digest, content)
+
+        await in_parallel(write, sorted(due), _PARTS_AT_ONCE)
+        if snapshot.version > last.version:
+            last.version, last.inspects_all, last.parts = (
+                snapshot.version,
+                files.inspects_all,
+                parts,
+            )
+        return _Manifests(snapshot.version, files.inspects_all, parts)
+
+    async def _manifest(
+        self, snapshot: PlainSnapshot, kind: str, part: int, digest: str
+    ) -> Content:
+        async def write() -> Content:
+            files = await snapshot.files()
+            written = part < files.parts and await self._part(
+                files, part, self._writer(snapshot, kind)
+            )
+            if not written or written[0].digest != digest:
+                raise _no_such_object()
+            return Content(written[1], await snapshot.timestamp())
+
+        return await self.plain.granted.tables.rendered.get((snapshot.lineage, digest), write)
+
+    async def _remembered(self, snapshot: PlainSnapshot, digest: str, content: bytes) -> None:
+        async def keep() -> Content:
+            return Content(content, await snapshot.timestamp())
+
+        await self.plain.granted.tables.rendered.get((snapshot.lineage, digest), keep)
+
+    async def _part(
+        self, files: PlainFiles, part: int, writer: ManifestWriter
+    ) -> tuple[ManifestFile, bytes] | None:
+        if (batch := await files.part(part)) is None:
+            return None
+
+        def write() -> tuple[ManifestFile, bytes]:
+            content, rows = writer.manifest(batch), pc.sum(batch.records).as_py()
+            return ManifestFile(
+                sha256(content).hexdigest()[:32], len(content), len(batch), rows
+            ), content
+
+        return await threads.compute(write)
+
+    def _writer(self, snapshot: PlainSnapshot, kind: str) -> ManifestWriter:
+        folder = f"{self._location(snapshot)}/data/"
+        return ManifestWriter(iceberg_schema(snapshot.configuration), folder, kind == "b")
+
+
+def _no_such_object() -> NotFound:
+    return NotFound("This table has no such object, or no longer. Load the table again.")

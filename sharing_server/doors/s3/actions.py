@@ -1,0 +1,120 @@
+"""The actions of the synthetic Delta log, as Arrow structs. Everything here blocks."""
+
+import json
+from functools import lru_cache
+
+import pyarrow as pa
+
+from sharing_server.delta.actions.file_batch import FileBatch
+from sharing_server.delta.configuration import TIMESTAMP_NTZ, VARIANT, TableConfiguration
+from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.statistics.struct_stats import stats_as_json
+from sharing_server.rewrite.shown_schema import bare, edited
+from sharing_server.rows.faults import reporting_file_faults
+from sharing_server.rows.partitions import partition_value
+from sharing_server.scan.plain.files import PlainBatch
+from sharing_server.scan.plain.snapshots import PlainSnapshot
+from sharing_server.text_columns import join
+
+DATA_FOLDER = "data/"
+
+_TEXTS, _MAP = pa.list_(pa.string()), pa.map_(pa.string(), pa.string())
+ACTIONS = pa.schema(
+    {
+        "protocol": pa.struct(
+            {
+                **dict.fromkeys(("minReaderVersion", "minWriterVersion"), pa.int32()),
+                **dict.fromkeys(("readerFeatures", "writerFeatures"), _TEXTS),
+            }
+        ),
+        "metaData": pa.struct(
+            {
+                **dict.fromkeys(("id", "name", "description"), pa.string()),
+                "format": pa.struct({"provider": pa.string(), "options": _MAP}),
+                "schemaString": pa.string(),
+                "partitionColumns": _TEXTS,
+                "configuration": _MAP,
+                "createdTime": pa.int64(),
+            }
+        ),
+        "add": pa.struct(
+            {
+                "path": pa.string(),
+                "partitionValues": _MAP,
+                **dict.fromkeys(("size", "modificationTime"), pa.int64()),
+                "dataChange": pa.bool_(),
+                "stats": pa.string(),
+            }
+        ),
+    }
+)
+
+
+def table_actions(snapshot: PlainSnapshot) -> list[dict[str, object]]:
+    """The protocol and the metadata. Void columns are left out, as readers refuse them."""
+    shown, logged = snapshot.configuration, snapshot.configuration.metadata
+    protocol: dict[str, object] = {"minReaderVersion": 1, "minWriterVersion": 2}
+    if features := sorted(shown.column_features & {TIMESTAMP_NTZ, VARIANT}):
+        protocol = {"minReaderVersion": 3, "minWriterVersion": 7}
+        protocol |= {"readerFeatures": features, "writerFeatures": features}
+    voids = dict.fromkeys(c.physical_path for c in shown.schema.walk() if c.type == "void")
+    description = snapshot.table.granted.grant.table.comment or logged.get("description")
+    texts = {"id": snapshot.table_id, "name": logged.get("name"), "description": description}
+    metadata = {
+        **{key: text for key, text in texts.items() if isinstance(text, str)},
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": json.dumps(bare(edited(shown.schema, voids))),
+        "partitionColumns": [column.name for column in _partition_columns(shown)],
+        "configuration": {},
+        "createdTime": created if isinstance(created := logged.get("createdTime"), int) else 0,
+    }
+    return [{"protocol": protocol}, {"metaData": metadata}]
+
+
+def adds(batch: PlainBatch, shown: TableConfiguration, changes_data: bool) -> pa.StructArray:
+    files, count = batch.files, len(batch)
+    columns = [
+        join(DATA_FOLDER, files["name"]),
+        _partition_values(files, shown),
+        files["size"],
+        files["time"],
+        pa.repeat(changes_data, count),
+        _statistics(batch, shown),
+    ]
+    return pa.StructArray.from_arrays(columns, fields=list(ACTIONS.field("add").type))
+
+
+def _statistics(batch: PlainBatch, shown: TableConfiguration) -> pa.Array:
+    """Written anew, since the log's own text differs between a commit and its checkpoint."""
+    members = {"numRecords": batch.records, "tightBounds": pa.repeat(False, len(batch))}
+    names = [each.column.name for each in batch.bounds]
+    for key, part in (("minValues", "low"), ("maxValues", "high"), ("nullCount", "null_count")):
+        if names:
+            members[key] = pa.StructArray.from_arrays(
+                [getattr(b, part) for b in batch.bounds], names
+            )
+    return stats_as_json(pa.record_batch(members).to_struct_array(), shown.schema)
+
+
+def _partition_values(files: FileBatch, shown: TableConfiguration) -> pa.Array:
+    columns, (partitions, indices) = _partition_columns(shown), files.partition_values()
+    with reporting_file_faults("a partition value"):
+        maps = [
+            [(column.name, _partition_text(values.get(column.name), column)) for column in columns]
+            for values in partitions
+        ]
+    return pa.array(maps, _MAP).take(indices)
+
+
+def _partition_text(text: str | None, column: Column) -> str | None:
+    return _padded(text, column) if text and column.type == "decimal" else text or None
+
+
+@lru_cache(maxsize=4096)
+def _padded(text: str, column: Column) -> str:
+    """Delta's kernel takes a decimal only with all the digits of its scale."""
+    return f"{partition_value(text, column).as_py():f}"
+
+
+def _partition_columns(shown: TableConfiguration) -> list[Column]:
+    return [column for column in shown.partition_columns if column.type != "void"]

@@ -1,0 +1,51 @@
+"""Errors under the codes that S3 gives them, as XML."""
+
+from xml.sax.saxutils import escape
+
+from sharing_server.errors import Forbidden, SharingError, Unauthenticated
+from sharing_server.rows.table_files import FileGone
+
+_BY_STATUS = {
+    401: (403, "AccessDenied"),
+    403: (403, "AccessDenied"),
+    404: (404, "NoSuchKey"),
+    429: (503, "SlowDown"),
+    500: (500, "InternalError"),
+    503: (503, "ServiceUnavailable"),
+}
+
+
+class BadSignature(Unauthenticated):
+    """A request is not signed, or not rightly. `s3_code` says how."""
+
+    def __init__(self, s3_code: str, message: str) -> None:
+        super().__init__(message)
+        self.s3_code = s3_code
+
+
+class ReadOnly(Forbidden):
+    """A request would change something."""
+
+    def __init__(self) -> None:
+        super().__init__("Shared tables are read-only.")
+
+
+def error_xml(error: SharingError, status: int, message: str, request_id: str) -> tuple[int, bytes]:
+    """The status that S3 would give, and its body."""
+    status, code = _BY_STATUS.get(
+        404 if isinstance(error, FileGone) else status, (400, "InvalidRequest")
+    )
+    code = error.s3_code if isinstance(error, BadSignature) else code
+    fields = element("Code", code) + element("Message", message) + element("RequestId", request_id)
+    return status, document("Error", fields)
+
+
+def element(name: str, value: object) -> str:
+    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def document(name: str, content: str, attributes: str = "") -> bytes:
+    return (
+        f'<?xml version="1.0" encoding="UTF-8"?>\n<{name}{attributes}>{content}</{name}>'.encode()
+    )

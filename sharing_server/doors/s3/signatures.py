@@ -1,0 +1,137 @@
+"""Checks AWS Signature Version 4, in the Authorization header or in a presigned URL's query."""
+
+import hmac
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Self
+from urllib.parse import quote, unquote_to_bytes
+
+from multidict import MultiMapping
+
+from sharing_server.doors.s3.addresses import REGION
+from sharing_server.doors.s3.faults import BadSignature
+
+_ALGORITHM = "AWS4-HMAC-SHA256"
+_HEADER = re.compile(
+    rf"{_ALGORITHM} +Credential=([^, ]+), *SignedHeaders=([^, ]+), *Signature=(\w+)", re.ASCII
+)
+_UNSIGNED = "UNSIGNED-PAYLOAD"
+_PAYLOADS = (_UNSIGNED, sha256().hexdigest())
+_SKEW_SECONDS = 900
+_LONGEST_LIFETIME_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A request's signature, with all that it has to cover. All but the signature is checked."""
+
+    key_id: str
+    _given: str
+    _scope: str
+    _texts: Sequence[bytes]
+    """What the client signed, for each way that it may have seen the request's address."""
+
+    @classmethod
+    def of(
+        cls,
+        method: str,
+        raw_paths: Sequence[str],
+        raw_query: str,
+        headers: MultiMapping[str],
+        hosts: Sequence[str],
+    ) -> Self:
+        pairs = [
+            (*map(_encoded, each.partition("=")[::2]),) for each in raw_query.split("&") if each
+        ]
+        query = {key: unquote_to_bytes(value).decode(errors="replace") for key, value in pairs}
+        if "X-Amz-Signature" in query and query.get("X-Amz-Algorithm") == _ALGORITHM:
+            names = ("Credential", "SignedHeaders", "Signature", "Date", "Expires")
+            credential, signed, given, stamp, lifetime = (
+                query.get(f"X-Amz-{n}", "") for n in names
+            )
+            pairs, payload = [pair for pair in pairs if pair[0] != "X-Amz-Signature"], _UNSIGNED
+        elif found := _HEADER.fullmatch(headers.get("Authorization", "").strip()):
+            (credential, signed, given), lifetime = found.groups(), None
+            stamp, payload = (
+                headers.get("X-Amz-Date", ""),
+                headers.get("X-Amz-Content-SHA256", _PAYLOADS[1]),
+            )
+        else:
+            raise BadSignature(
+                "AccessDenied",
+                "The request needs a Signature Version 4, with keys from /s3-access.",
+            )
+        _require_timely(stamp, lifetime)
+        key_id, _, scope = credential.partition("/")
+        if scope != (expected := f"{stamp[:8]}/{REGION}/s3/aws4_request"):
+            raise _malformed(f"The credential's scope must be {expected}; the region is {REGION}.")
+        if payload not in _PAYLOADS:
+            raise BadSignature("XAmzContentSHA256Mismatch", "A request has no payload to sign.")
+        required = {
+            "host",
+            *(name.lower() for name in headers if name.lower().startswith("x-amz-")),
+        }
+        if missing := required.difference(signed.split(";")):
+            raise BadSignature("AccessDenied", f"The header {min(missing)} must be signed.")
+
+        canonical_query = "&".join(f"{key}={value}" for key, value in sorted(pairs))
+        requests = (
+            "\n".join((method, path, canonical_query, lines, signed, payload))
+            for path in dict.fromkeys(_spellings(raw_paths))
+            for lines in dict.fromkeys(_header_lines(headers, signed, host) for host in hosts)
+        )
+        digests = (sha256(text.encode(errors="surrogateescape")).hexdigest() for text in requests)
+        texts = [f"{_ALGORITHM}\n{stamp}\n{scope}\n{digest}".encode() for digest in digests]
+        return cls(key_id, given, scope, texts)
+
+    def is_by(self, secret: str) -> bool:
+        key, given = f"AWS4{secret}".encode(), self._given.encode(errors="replace")
+        for part in self._scope.split("/"):
+            key = hmac.digest(key, part.encode(), "sha256")
+        expected = (hmac.digest(key, text, "sha256").hex().encode() for text in self._texts)
+        return any(hmac.compare_digest(each, given) for each in expected)
+
+
+def _require_timely(stamp: str, lifetime: str | None) -> None:
+    try:
+        if not re.fullmatch(r"\d{8}T\d{6}Z", stamp, re.ASCII):
+            raise ValueError
+        age = time.time() - datetime.fromisoformat(stamp).astimezone(UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise _malformed("X-Amz-Date must be a time like 20260131T120000Z.") from None
+    if lifetime is not None:
+        if not re.fullmatch(r"[0-9]{1,6}", lifetime) or int(lifetime) > _LONGEST_LIFETIME_SECONDS:
+            raise _malformed(f"X-Amz-Expires must be {_LONGEST_LIFETIME_SECONDS} or less.")
+        if age > int(lifetime):
+            raise BadSignature("AccessDenied", "The presigned URL has expired.")
+    if age < -_SKEW_SECONDS or (lifetime is None and age > _SKEW_SECONDS):
+        raise BadSignature("RequestTimeTooSkewed", "The request's time is over 15 minutes off.")
+
+
+def _spellings(raw_paths: Sequence[str]) -> Iterator[str]:
+    """As it was sent, and as S3 would spell it. Clients sign one or the other."""
+    for path in raw_paths:
+        yield from (path, _encoded(path, safe="/"))
+
+
+def _header_lines(headers: MultiMapping[str], signed: str, host: str) -> str:
+    def value(name: str) -> str:
+        return (
+            host
+            if name == "host"
+            else ",".join(" ".join(v.split()) for v in headers.getall(name, ()))
+        )
+
+    return "".join(f"{name}:{value(name)}\n" for name in signed.split(";"))
+
+
+def _encoded(text: str, safe: str = "") -> str:
+    return quote(unquote_to_bytes(text.encode(errors="surrogateescape")), safe=safe)
+
+
+def _malformed(message: str) -> BadSignature:
+    return BadSignature("AuthorizationHeaderMalformed", message)

@@ -1,0 +1,58 @@
+"""Lists of shares, schemas and tables, a page at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sharing_server.doors.sharing.directories import access_fields
+from sharing_server.doors.sharing.query import Fields, integer, text
+from sharing_server.errors import InvalidRequest
+from sharing_server.shares.share import Schema, Share, SharedTable
+from sharing_server.tokens.keyring import Keyring
+
+Item = dict[str, Any]
+
+_PURPOSE = "listing page token"
+_TOKEN_SECONDS = 24 * 3600
+
+
+def share_item(share: Share) -> Item:
+    about = share.settings.model_dump(
+        include={"display_name", "comment", "properties"}, by_alias=True, exclude_defaults=True
+    )
+    return {"name": share.name, "id": share.id, **about}
+
+
+def schema_item(share: Share, schema: Schema) -> Item:
+    return {"name": schema.name, "share": share.name}
+
+
+def table_item(table: SharedTable) -> Item:
+    return {
+        "name": table.name,
+        "schema": table.schema,
+        "share": table.share,
+        "shareId": table.share_id,
+        "id": table.id,
+        **({"comment": table.comment} if table.comment else {}),
+        **access_fields(table),
+    }
+
+
+def page_of(
+    items: Sequence[Item], parameters: Fields, keyring: Keyring, binding: str
+) -> dict[str, Any]:
+    """One page of a list. `binding` names recipient and list, so a token is good for no other."""
+    keys = [f"{item.get('schema', '')}.{item['name']}" for item in items]
+    start = 0
+    if token := text(parameters, "pageToken"):
+        following = keyring.open(_PURPOSE, binding, token)["next"]
+        if following not in keys:
+            raise InvalidRequest("The list has changed since its last page. Start again.")
+        start = keys.index(following)
+
+    size = integer(parameters, "maxResults")
+    end = len(items) if size is None else start + size
+    page: dict[str, Any] = {"items": items[start:end]}
+    if end < len(items):
+        page["nextPageToken"] = keyring.seal(_PURPOSE, binding, {"next": keys[end]}, _TOKEN_SECONDS)
+    return page

@@ -1,0 +1,19 @@
+"""Answers a request for a table's metadata."""
+
+from sharing_server.doors.sharing.client import Format
+from sharing_server.doors.sharing.request import Reply, TableRequest
+from sharing_server.doors.sharing.table_lines import metadata_line, protocol_line
+from sharing_server.scan.planner import describe
+from sharing_server.scan.spec import At
+
+
+async def metadata_reply(request: TableRequest, at: At | None) -> Reply:
+    """In the format that a query for the same version would get."""
+    about = await describe(request.granted, at, request.client.reader)
+    format, shown = request.client.format_for(about.requirements), about.configuration
+    totals, version = about.totals, None if at is None else about.version
+    needs_size = format is Format.DELTA or request.client.is_spark
+    lines = protocol_line(format, shown.needed_protocol) + metadata_line(
+        format, shown, request.granted.grant, version, totals, needs_size=needs_size
+    )
+    return Reply(format, about.version, about.version, iter([lines]))

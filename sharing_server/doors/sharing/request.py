@@ -1,0 +1,59 @@
+"""One Delta Sharing request about one table, and the reply to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sharing_server.doors.sharing.client import Client, Format
+from sharing_server.doors.sharing.file_lines import FileLines
+from sharing_server.doors.sharing.query import Paging
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.results import Scan
+from sharing_server.signing.table_urls import sign_urls
+from sharing_server.tokens.keyring import Keyring
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The lines of a reply, yet to be encoded. That may block, but can no longer be refused."""
+
+    format: Format
+    first_version: int
+    last_version: int
+    chunks: Iterator[bytes]
+    files: FileLines | None = None
+    is_asynchronous: bool = False
+    is_range: bool = False
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    """Who asks about which table, with which client, and how tokens are sealed for them."""
+
+    granted: GrantedTable
+    client: Client
+    keyring: Keyring
+    endpoint: str
+    """Where the recipient reaches this server."""
+
+    async def encoder(self, scan: Scan) -> FileLines:
+        """The encoder of a scan's files, in the format that they call for."""
+        urls = await sign_urls(self.granted, scan, self.keyring, self.endpoint)
+        return FileLines(self.client.format_for(scan.requirements), scan.ids, urls)
+
+    def page_size(self, paging: Paging) -> int | None:
+        """None unless the client sent maxFiles, as no other looks for a next page."""
+        most = self.granted.settings.query_table_page_size_limit
+        return paging.max_files and min(paging.max_files, most)
+
+    def seal_page_token(self, query: object, claims: dict[str, Any]) -> str:
+        seconds = self.granted.settings.query_table_page_token_ttl_ms / 1000
+        return self.keyring.seal("page token", self._page_binding(query), claims, seconds)
+
+    def open_page_token(self, query: object, token: str) -> dict[str, Any]:
+        return self.keyring.open("page token", self._page_binding(query), token)
+
+    def _page_binding(self, query: object) -> str:
+        # A token holds an id, which means something only under the same format and scheme.
+        client, grant = self.client, self.granted.grant
+        return f"{grant.binding}{sorted(client.formats)}{client.file_id_scheme}{query!r}"

@@ -1,0 +1,85 @@
+"""Removes what this server keeps of a table's past: copies, and entries of the index."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow.compute as pc
+
+from sharing_server import threads
+from sharing_server.delta.actions.file_batch import Kind
+from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.actions.keys import FOREIGN_MARK, name_of
+from sharing_server.errors import BrokenTable, SharingError, Unavailable
+from sharing_server.rewrite import erasure
+from sharing_server.scan.copy_plans import CopyPlan, tasks_in_parts
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.storage.folder import Folder
+
+_MOST_LOOKS = 1000
+_MOST_KEYS = 500_000
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """What was removed of one table."""
+
+    counts: Counter[str]
+    version: int | None
+    """The one whose needs were spared. None if the table could not be read, and none were."""
+    fault: SharingError | None
+    has_deletion_vectors: bool
+    unvacuumed: str | None = None
+    """A removed file or a change file that the store still has."""
+
+
+async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) -> Erasure:
+    """Spares the latest version's files, and the copies in those plans that are of this table.
+
+    Planning may itself have built index entries since it `started`. They go, but are not counted.
+    """
+    version, files, fault = None, FileSet(), None
+    try:
+        snapshot = await table.attempt(lambda: table.snapshot(None))
+        files, version = await table.attempt(snapshot.files), snapshot.version
+        folder: Folder = snapshot.latest.log.folder
+    except SharingError as error:
+        location = table.grant.table.location
+        if isinstance(error, Unavailable) or location.is_in_catalog:
+            raise  # It may pass, or only the catalog knows where the table is.
+        fault, folder = error, table.tables.stores.folder(location)
+
+    own, wanted = [p for p in plans if p.sources[0].location == folder.location], set[str]()
+    async for part in tasks_in_parts(own):
+        wanted.update(task.id for tasks in part for task in tasks)
+    store = await table.rewriter.store(table.rewriter.store_name([folder]))
+    counts = await erasure.purge(store, wanted)
+    has_vectors = files.has_deletion_vectors()
+    entries, size = await threads.blocking(
+        table.tables.cache.index.purge, folder.location, files, started
+    )
+    counts.update({"index entries": entries, "bytes": size})
+    unvacuumed = None
+    with suppress(BrokenTable):  # A damaged commit keeps nothing from being purged.
+        unvacuumed = None if fault else await table.attempt(lambda: _unvacuumed_file(table))
+    return Erasure(counts, version, fault, has_vectors, unvacuumed)
+
+
+async def _unvacuumed_file(table: GrantedTable) -> str | None:
+    """Looks among the newest. While there is one, its rows can be read and copied again."""
+    latest = await table.whole_history(await table.latest_snapshot())
+    listed, looks = latest.log.listing.commits, 0
+    added: set[str] = set()
+    for version in sorted(listed, reverse=True)[:_MOST_LOOKS]:
+        files = (await latest.log.commit(listed[version])).files
+        if len(added) + len(files) > _MOST_KEYS:
+            break
+        is_added = files.is_kind(Kind.ADD)
+        added.update(files["key"].filter(is_added).to_pylist())  # As with a new deletion vector.
+        for key in files["key"].filter(pc.invert(is_added)).to_pylist():
+            if key in added or FOREIGN_MARK in key or (looks := looks + 1) > _MOST_LOOKS:
+                continue
+            if await latest.log.folder.stat(name_of(key)):
+                return name_of(key)
+    return None

@@ -1,0 +1,92 @@
+"""Lets an engine finish reading a version of a table whose history is not shared.
+
+It may have any version that was the latest at some time since it had both its keys and its
+grant, for one URL lifetime. That gives nothing away, as it could have read the version then.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta
+from typing import Self
+
+from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.policy import window
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.storage.folder import StoredFile
+
+_MOST_FILES = 256
+_FOUND_SECONDS = 2
+_BYTES_PER_ITEM = 600
+
+
+class RecentReads:
+    """What this process has lately shown to one grant."""
+
+    def __init__(self) -> None:
+        self._shown: OrderedDict[tuple[str, int], float] = OrderedDict()
+        self._found: OrderedDict[object, tuple[float, StoredFile]] = OrderedDict()
+
+    @classmethod
+    async def of(cls, table: GrantedTable) -> Self:
+        async def new() -> Self:
+            return cls()
+
+        return await table.tables.cache.get(("recent reads", table.grant.binding), new)
+
+    def note_latest(self, latest: LatestSnapshot, lifetime: int) -> None:
+        key, now = (latest.configuration.id, latest.version), time.time()
+        self._shown[key] = now
+        self._shown.move_to_end(key)
+        while next(iter(self._shown.values())) < now - lifetime:
+            self._shown.popitem(last=False)
+
+    def covers(self, latest: LatestSnapshot, version: int, since: float) -> bool:
+        """Whether this version or an earlier one was shown as the latest. It needs no clock of the
+        store's, but other replicas do not know of it."""
+        return any(
+            table == latest.configuration.id and shown <= version and at > since
+            for (table, shown), at in self._shown.items()
+        )
+
+    def found(self, key: object) -> StoredFile | None:
+        """A file that was planned a moment ago. Readers ask for many ranges of each."""
+        known = self._found.get(key)
+        return known[1] if known and time.monotonic() < known[0] else None
+
+    def note_found(self, key: object, file: StoredFile) -> None:
+        self._found[key] = time.monotonic() + _FOUND_SECONDS, file
+        self._found.move_to_end(key)
+        if len(self._found) > _MOST_FILES:
+            self._found.popitem(last=False)
+
+    @property
+    def nbytes(self) -> int:
+        return _BYTES_PER_ITEM * (len(self._shown) + len(self._found))
+
+    def pieces(self) -> Sequence[Self]:
+        return (self,)
+
+
+async def is_still_readable(
+    table: GrantedTable, latest: LatestSnapshot, version: int, keys_issued: float
+) -> bool:
+    """For a version before the latest."""
+    since = max(table.granted_since(), time.time() - table.settings.pre_signed_url_timeout_seconds)
+    if (await RecentReads.of(table)).covers(latest, version, since):
+        return True
+    is_listed = version + 1 in latest.log.listing.commits
+    return (
+        is_listed and await latest.times.earliest_of(version + 1) > max(since, keys_issued) * 1000
+    )
+
+
+def readable_days(table: GrantedTable, keys_issued: float) -> list[date]:
+    """Those that a window may go by: today, and yesterday for one URL lifetime after midnight."""
+    today, lifetime = window.today(), table.settings.pre_signed_url_timeout_seconds
+    if table.grant.policy.window is None:
+        return [today]
+    midnight = datetime.combine(today, datetime.min.time(), UTC).timestamp()
+    is_early = midnight <= time.time() < midnight + lifetime
+    had_yesterday = max(keys_issued, table.granted_since()) < midnight
+    return [today, today - timedelta(days=1)] if is_early and had_yesterday else [today]

@@ -1,0 +1,1 @@
+"""The shares, schemas and tables that are on offer, whoever may read them."""
