@@ -18,6 +18,7 @@ from sharing_server.database.revision import EMPTY, Revision
 from sharing_server.errors import BrokenTable
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.column_history import Remember, StoredNames
+from sharing_server.scan.deadline import Deadline
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.shares.share import SharedTable
 from sharing_server.shares.share_index import Shares
@@ -126,6 +127,7 @@ class ServerState:
         return GrantedTable(
             *(grant, self.settings, self.tables, self.rewriter, limits),
             names=StoredNames(self.revision.ledger, self.remember),
+            deadline=Deadline.of_requests(self.settings),
             granted_since=partial(self._granted_since, grant),
         )
 
@@ -145,7 +147,7 @@ class ServerState:
                 "No credentials are configured, so every request is refused. Run `sharing-server "
                 "recipient add`, or set authorization.bearerToken or allowAnonymous."
             )
-        earlier = settings.state_dir / "admin.sqlite"
+        earlier = settings.default_database_file
         if not settings.keeps_database_in_state_dir and earlier.exists():
             yield (
                 f"{earlier} is no longer read, and nor is what it says has been ended. Run "

@@ -1,12 +1,15 @@
 """The code keeps to the table of packages in docs/architecture.md."""
 
 import ast
+import dataclasses
 import re
 from functools import cache
 from graphlib import TopologicalSorter
 
 import pytest
 
+from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.scan.granted_table import GrantedTable
 from tests.support.manual import PROJECT
 
 
@@ -57,47 +60,92 @@ def test_only_the_outer_packages_serve_http():
     assert users == {"api", "console"}
 
 
-ABOVE_THE_PLANNER = ("api", "protocol", "iceberg", "gateway", "export", "admin", "console", "cli")
-# Through these, code could get at a table's files or versions without the planner's checks.
-WAYS_AROUND = {
-    "modules": (
-        "delta.log",
-        "delta.snapshot",
-        "delta.table",
-        "delta.changes",
-        "policy.confinement",
-        "scan.sources",
-        "scan.ranges",
-    ),
-    "attributes": {
-        "delta_table",
-        "latest_snapshot",
-        "last_readable",
-        "snapshot",
-        "snapshot_again",
-        "history",
-        "whole_history",
-        "stores",
-        "folder",
-        "_selected",
-        "_files",
-        "_changes",
-    },
+ABOVE_THE_PLANNER = ("api", "doors", "admin", "console", "cli")
+GUARDED_PACKAGES = ("scan", "delta", "catalogs", "rewrite")
+# All else in those packages could give a table's files or versions without the planner's checks.
+OPEN_MODULES = (
+    "catalogs.discovery",
+    "catalogs.registry",
+    "delta.actions",
+    "delta.actions.file_batch",
+    "delta.actions.file_set",
+    "delta.actions.keys",
+    "delta.configuration",
+    "delta.schema.arrow_types",
+    "delta.schema.columns",
+    "delta.schema.values",
+    "delta.skipping.portable_bounds",
+    "delta.skipping.predicate",
+    "delta.statistics.json_stats",
+    "delta.statistics.struct_stats",
+    "rewrite.cluster",
+    "rewrite.making",
+    "rewrite.presentation",
+    "rewrite.shown_schema",
+    "rewrite.spec",
+    "rewrite.tasks",
+    "scan.commits",
+    "scan.copy_plans",
+    "scan.engines.files",
+    "scan.engines.history",
+    "scan.engines.snapshots",
+    "scan.granted_table",
+    "scan.id_order",
+    "scan.planner",
+    "scan.reader",
+    "scan.recipes",
+    "scan.remaking",
+    "scan.results",
+    "scan.spec",
+    "scan.versions",
+)
+OPEN_ATTRIBUTES = {
+    "grant",
+    "settings",
+    "tables",
+    "limits",
+    "policy",
+    "today",
+    "names",
+    "deadline",
+    "rewriter",
+    "attempt",
+    "within",
+    "without_deadline",
+    "in_the_background",
+    "require_url_access",
+    "folders",
+    "at",
+    "wake_waiters",
+    "catalog",
 }
 
 
+def guarded_attributes():
+    """Those of the two objects from which a table's log can be reached."""
+    fields = {field.name for field in dataclasses.fields(GrantedTable)}
+    names = {*dir(GrantedTable), *dir(TableRegistry), *fields, "stores"}
+    return {name for name in names if not name.startswith("_")} - OPEN_ATTRIBUTES
+
+
 def ways_around_the_planner(tree):
-    found = set()
+    found, guarded = set(), guarded_attributes()
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             for name in (f"{node.module}.{alias.name}." for alias in node.names):
-                found |= {
-                    m for m in WAYS_AROUND["modules"] if name.startswith(f"sharing_server.{m}.")
-                }
-        elif isinstance(node, ast.Attribute) and node.attr in WAYS_AROUND["attributes"]:
-            found.add(node.attr)
-        elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in ("at", "watcher"):
-            found.add(node.func.attr)
+                module = name.removeprefix("sharing_server.")
+                is_open = module.startswith(tuple(f"{each}." for each in OPEN_MODULES))
+                if module.partition(".")[0] in GUARDED_PACKAGES and not is_open:
+                    found.add(module)
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "at":
+            found.update(re.findall(r"tables\.at", ast.unparse(node.func)))
+        elif isinstance(node, ast.Attribute):
+            is_private = node.attr[0] == "_" and ast.unparse(node.value) not in ("self", "cls")
+            if node.attr in guarded or (
+                is_private
+                and node.attr in ("_selected", "_files", "_changes", "_snapshot", "_source")
+            ):
+                found.add(node.attr)
     return found
 
 
@@ -112,6 +160,7 @@ def test_routes_and_commands_get_files_only_from_the_planner():
     [
         "from sharing_server.delta.log.delta_log import DeltaLog",
         "from sharing_server.delta import changes",
+        "from sharing_server.scan.a_new_module import anything",
         "state.tables.at(location)",
         "request.granted.snapshot(None)",
         "state.tables.stores.folder(location)",
@@ -119,6 +168,34 @@ def test_routes_and_commands_get_files_only_from_the_planner():
 )
 def test_a_way_around_the_planner_is_noticed(code):
     assert ways_around_the_planner(ast.parse(code))
+
+
+def users_of(is_use):
+    return {module for module, tree in trees().items() if any(map(is_use, ast.walk(tree)))}
+
+
+def test_only_its_own_package_reaches_into_a_snapshots_log():
+    def is_use(node):
+        return (
+            isinstance(node, ast.Attribute)
+            and node.attr == "log"
+            and ast.unparse(node) != "logger.log"
+        )
+
+    assert {module.split(".")[1] for module in users_of(is_use)} == {"delta"}
+
+
+def test_one_module_owns_the_pools():
+    def is_use(node):
+        name = getattr(node, "attr", None) or getattr(node, "id", None)
+        return name in ("ThreadPoolExecutor", "run_in_executor", "to_thread")
+
+    assert users_of(is_use) == {"sharing_server.threads"}
+
+
+def test_one_module_reads_sql():
+    readers = {module for module, names in imports().items() if "sqlglot" in names}
+    assert readers == {"sharing_server.config.row_filter_sql"}
 
 
 def test_packages_modules_and_public_classes_have_docstrings():

@@ -28,7 +28,7 @@ from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
 from sharing_server.database.ledger import Entry, Ledger
-from sharing_server.database.ledger_file import LedgerFile
+from sharing_server.database.ledger_file import LEDGER_NAME, LedgerFile
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError
 from sharing_server.state import ServerState
@@ -56,7 +56,7 @@ class Administration:
         """A process that `serves` records what was edited in the files before it answers."""
         self.files, self.database = files, Database(files.settings)
         # Tables that are named on a command line have no past in common with a config's.
-        name = "ledger.json" if files.path or not serves else "ledger-without-config.json"
+        name = LEDGER_NAME if files.path or not serves else "ledger-without-config.json"
         ledger_file = LedgerFile(files.settings.state_dir / name)
         self.transactions = Transactions(files, self.database, ledger_file)
         self.invitation_queue = asyncio.Semaphore(2)

@@ -13,11 +13,12 @@ from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, expiry,
 from sharing_server.admin.edits.change import Change
 from sharing_server.admin.edits.secrets import SecretType, add_secret
 from sharing_server.admin.plain_values import plain
-from sharing_server.admin.views.paging import Page, Paging
+from sharing_server.admin.views.paging import Paging
 from sharing_server.config.document import Section
 from sharing_server.config.recipients import utc_text
 from sharing_server.database.invitations import StoredInvitation, find_invitations, save_invitation
 from sharing_server.errors import ConfigError, Conflict, Gone, NotFound
+from sharing_server.paging import Page
 from sharing_server.state import ServerState
 from sharing_server.tokens.secrets import new_secret, secret_hash
 

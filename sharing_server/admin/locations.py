@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from sharing_server.admin.views.paging import Page, Search
+from sharing_server.admin.views.paging import Search
 from sharing_server.catalogs.discovery import entries_in
 from sharing_server.config.document import Section
 from sharing_server.config.settings import Settings
 from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import AllowedText
 from sharing_server.errors import ConfigError
+from sharing_server.paging import Page
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 

@@ -5,13 +5,11 @@ from functools import partial
 
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.values import ORDERED
-from sharing_server.doors.export.scan_rows import OWN_READER
 from sharing_server.errors import Unsupported
+from sharing_server.scan.copy_plans import engines_of
 from sharing_server.scan.granted_table import GrantedTable
-from sharing_server.scan.plain.engines import Engine
-from sharing_server.scan.plain.snapshots import PlainTable
 from sharing_server.scan.planner import shown_configuration
-from sharing_server.scan.reader import Reader, UnreadableFeatures
+from sharing_server.scan.reader import OWN_READER, Engine, Reader, UnreadableFeatures
 
 SPARK = OWN_READER
 """It reads whatever this server can serve."""
@@ -28,8 +26,8 @@ async def obstacles_by_client(table: GrantedTable) -> dict[str, str | None]:
     """Why each kind of client cannot read the latest version, or None if it can."""
     doors = table.settings.doors
     trials = {name: partial(_try_sharing, table, reader) for name, reader in _READERS.items()}
-    for engine, is_on in ((Engine.ICEBERG, doors.iceberg), (Engine.DELTA, doors.s3)):
-        trials |= {engine.value: partial(_try_engine, table, engine)} if is_on else {}
+    for engine in engines_of(table.settings):
+        trials[engine.value] = partial(_try_engine, table, engine)
     trials |= {"downloads": partial(_try_download, table)} if doors.export else {}
     obstacles: dict[str, str | None] = dict.fromkeys(trials)
     for name, trial in trials.items():
@@ -55,10 +53,8 @@ async def _try_sharing(table: GrantedTable, reader: Reader) -> None:
 
 
 async def _try_engine(table: GrantedTable, engine: Engine) -> None:
-    async def load() -> None:
-        await PlainTable(table, engine, time.time()).plan()
-
-    await table.attempt(load)
+    table.require_url_access()
+    await shown_configuration(table, engine.reader(time.time()))
 
 
 async def _try_download(table: GrantedTable) -> None:

@@ -13,9 +13,9 @@ from sharing_server.api import (
     table_routes,
 )
 from sharing_server.api.context import SERVICE, Service
-from sharing_server.api.doors import DELTA_SHARING, DOOR_OF_HANDLER, EXPORT, ICEBERG, S3
 from sharing_server.api.middleware import record
 from sharing_server.api.probe_routes import metrics, probes
+from sharing_server.api.routes import mount
 from sharing_server.doors.s3.addresses import base_path
 
 
@@ -24,26 +24,22 @@ def create_app(service: Service) -> web.Application:
     app[SERVICE] = service
     app.on_shutdown.append(_answer_waiters)
     app.add_routes(probes)
-    app[DOOR_OF_HANDLER] = {}
-    endpoint = service.state.settings.endpoint
-    for door, prefix, routes in (
-        *(
-            (DELTA_SHARING, endpoint, m.routes)
-            for m in (table_routes, listing_routes, file_routes, oauth_routes, rotation_routes)
-        ),
-        (EXPORT, endpoint, export_routes.routes),
-        (ICEBERG, endpoint, iceberg_routes.routes),
-        (ICEBERG, base_path(endpoint), gateway_routes.iceberg_objects),
-        (S3, endpoint, gateway_routes.routes),
-        (S3, base_path(endpoint), gateway_routes.delta_objects),
-        (S3, "", gateway_routes.bucket_routes(service.state.settings)),
+    settings = service.state.settings
+    for routes in (
+        table_routes.routes,
+        listing_routes.routes,
+        file_routes.routes,
+        oauth_routes.routes,
+        rotation_routes.routes,
+        export_routes.routes,
+        iceberg_routes.routes,
+        gateway_routes.routes,
     ):
-        for route in routes:
-            assert isinstance(route, web.RouteDef)
-            app[DOOR_OF_HANDLER][route.handler] = door
-            app.add_routes(
-                [web.route(route.method, prefix + route.path, route.handler, **route.kwargs)]
-            )
+        mount(app, settings.endpoint, routes.declared)
+    for routes in (gateway_routes.iceberg_objects, gateway_routes.delta_objects):
+        mount(app, base_path(settings.endpoint), routes.declared)
+    for path in gateway_routes.bucket_paths(settings):
+        mount(app, path, gateway_routes.bucket.declared)
     return app
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from aiohttp import web
 
+from sharing_server.access.limits import RecipientLimits
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.access.unauthenticated import UnauthenticatedLimit
 from sharing_server.admin.administration import Administration
@@ -71,6 +72,11 @@ def event_of(request: web.Request) -> Event:
     return event
 
 
+def limits_of(request: web.Request) -> RecipientLimits:
+    """Gives the limits of the recipient that has been admitted."""
+    return state_of(request).recipient_limits.of(event_of(request).recipient or "")
+
+
 async def recipient_of(request: web.Request) -> Recipient:
     header = request.headers.get("Authorization", "")
     return admitted(request, await state_of(request).authenticator.authenticate(header))
@@ -113,3 +119,8 @@ async def planning(request: web.Request, grant: Grant) -> AsyncIterator[GrantedT
     with request_of(grant.recipient.name):
         async with table.limits.planning(grant.table.location):
             yield table
+
+
+def exporting(request: web.Request, grant: Grant) -> AbstractAsyncContextManager[None]:
+    """Counts a request among those in which this server decodes a table's rows for a recipient."""
+    return limits_of(request).exports.place()

@@ -7,7 +7,7 @@ import orjson
 from aiohttp import web
 
 from sharing_server.api.context import SERVICE, event_of
-from sharing_server.api.doors import ICEBERG, S3_ACTION
+from sharing_server.api.routes import route_of
 from sharing_server.doors.iceberg.catalog import error_body
 from sharing_server.doors.s3.faults import error_xml
 from sharing_server.errors import (
@@ -31,7 +31,8 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
     more = {} if event.is_throttled else more
     message = error.message.encode(errors="replace").decode()
     message = f"{message} (request {event.request_id})"
-    if event.action.startswith(S3_ACTION):
+    errors = route.errors if (route := route_of(request)) else None
+    if errors == "s3":
         status, xml = error_xml(error, status, message, event.request_id)
         return web.Response(body=xml, status=status, content_type="application/xml")
     body: dict[str, object] = {
@@ -39,7 +40,7 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
         "message": message,
         "requestId": event.request_id,
     }
-    if event.door == ICEBERG:
+    if errors == "iceberg":
         body = error_body(status, message, is_of_a_table=event.table is not None)
         body |= {"error_description": message} if more else {}
     body |= more

@@ -1,24 +1,36 @@
 """Serves the files of local and proxied tables, under the URLs of signing/served_urls.py."""
 
+from typing import NamedTuple
+
 from aiohttp import web
 
+from sharing_server.access.recipient import Grant
 from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.file_sending import send_file
+from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.errors import NotFound
 from sharing_server.scan.recipes import Recipe
 from sharing_server.scan.remaking import remake
 from sharing_server.signing.served_urls import served_file, verify_served_url
 from sharing_server.storage.folder import StoredFile
+from sharing_server.storage.location import Location
 from sharing_server.turns import request_of
 
-routes = web.RouteTableDef()
+routes = Routes(DELTA_SHARING)
 
+_FILE = r"/files/{share:[^/]+}/{schema:[^/]+}/{table:[^/]+}/{root:\d+}/{path:[\s\S]+}"
 _SEGMENTS_BEFORE_PATH = 6
 
 
-@routes.get(r"/files/{share:[^/]+}/{schema:[^/]+}/{table:[^/]+}/{root:\d+}/{path:[\s\S]+}")
-async def download(request: web.Request) -> web.StreamResponse:
+class _SignedFile(NamedTuple):
+    grant: Grant
+    root: Location
+    name: str
+
+
+async def _signed_file(request: web.Request) -> _SignedFile:
+    """Admits the recipient for whom this server has signed a URL."""
     state = state_of(request)
     route = request.rel_url.raw_path.removeprefix(state.settings.endpoint)
     name = name_of(route.split("/", _SEGMENTS_BEFORE_PATH)[-1])
@@ -28,6 +40,12 @@ async def download(request: web.Request) -> web.StreamResponse:
     )
     admitted(request, grant.recipient)
     event_of(request).granted = grant.table.names
+    return _SignedFile(grant, root, name)
+
+
+@routes.add("GET HEAD", _FILE, action="download", admit=_signed_file)
+async def download(request: web.Request, signed: _SignedFile) -> web.StreamResponse:
+    state, (grant, root, name) = state_of(request), signed
     try:
         file = await served_file(state.tables, root, name)
     except NotFound:

@@ -5,7 +5,7 @@ from functools import partial
 
 from aiohttp import web
 
-from sharing_server.api.context import event_of, state_of
+from sharing_server.api.context import event_of, limits_of
 from sharing_server.api.direct_sending import can_send_directly, send_directly
 from sharing_server.api.streaming import Chunk, replying, send
 from sharing_server.doors.content import Content
@@ -41,7 +41,7 @@ async def send_file(
     if request.method == "HEAD":
         return response
     event = event_of(request)
-    async with state_of(request).recipient_limits.of(event.recipient or "").downloads.place():
+    async with limits_of(request).downloads.place():
         event.files, event.is_download = 1, True
         span = range(start, end)
         if isinstance(source, Content):

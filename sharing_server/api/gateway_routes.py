@@ -7,7 +7,7 @@ from hashlib import sha256
 from aiohttp import web
 from yarl import URL
 
-from sharing_server.access.recipient import Grant
+from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.api.context import (
     admitted,
     endpoint_of,
@@ -17,6 +17,7 @@ from sharing_server.api.context import (
     state_of,
 )
 from sharing_server.api.file_sending import send_file
+from sharing_server.api.routes import ICEBERG, S3, Routes
 from sharing_server.config.recipients import utc_text
 from sharing_server.config.settings import Settings
 from sharing_server.doors.content import Content
@@ -35,85 +36,18 @@ from sharing_server.doors.s3.keys import KeyHolder, holders_of, issue_keys
 from sharing_server.doors.s3.listing import ListQuery, Tree
 from sharing_server.doors.s3.signatures import Signature
 from sharing_server.errors import InvalidRequest, MalformedRequest, NotFound
-from sharing_server.scan.plain.engines import Engine
-from sharing_server.scan.plain.snapshots import PlainTable
+from sharing_server.scan.engines.snapshots import EngineTable
+from sharing_server.scan.reader import Engine
 
-routes = web.RouteTableDef()
-delta_objects = web.RouteTableDef()
-iceberg_objects = web.RouteTableDef()
+routes = Routes(S3)
+delta_objects = Routes(S3, errors="s3")
+iceberg_objects = Routes(ICEBERG, errors="s3")
+bucket = Routes(S3, errors="s3")
 
 _OTHER_CALLS = {"acl", "attributes", "partNumber", "tagging", "torrent", "uploadId", "versionId"}
 
 
-@routes.get("/s3-access")
-async def gateway_keys(request: web.Request) -> web.Response:
-    keys = issue_keys(state_of(request).keyring, await recipient_of(request))
-    addresses = addresses_of(request)
-    reply = {
-        "endpoint": addresses.origin,
-        "region": REGION,
-        "root": addresses.delta_root,
-        "accessKeyId": keys.id,
-        "secretAccessKey": keys.secret,
-        "expirationTime": keys.expires and utc_text(keys.expires),
-    }
-    return web.json_response(reply, headers={"Cache-Control": "no-store"})
-
-
-@delta_objects.route("*", f"/{DELTA_FOLDER}" + r"{key:(/[\s\S]*)?}")
-async def s3_delta_object(request: web.Request) -> web.StreamResponse:
-    holder = _authenticated(request)
-    match request.match_info["key"].split("/", 4):
-        case ["", share, schema, table, key]:
-            grant = await _grant(request, holder, (share, schema, table))
-            return await _send_object(request, holder, grant, Engine.DELTA, DeltaTable, key)
-    raise NotFound("There is no such key.")
-
-
-@iceberg_objects.route("*", f"/{ICEBERG_FOLDER}" + r"/{folder}/{key:[\s\S]*}")
-async def s3_iceberg_object(request: web.Request) -> web.StreamResponse:
-    holder, key = _authenticated(request), request.match_info["key"]
-    grant = await _grant(request, holder, names_in(request.match_info["folder"]))
-    root = addresses_of(request).iceberg_root(grant.table)
-    return await _send_object(
-        request, holder, grant, Engine.ICEBERG, lambda t: IcebergTable(t, root), key
-    )
-
-
-async def s3_bucket(request: web.Request) -> web.Response:
-    holder, addresses = _authenticated(request), addresses_of(request)
-    if request.method == "HEAD":
-        return web.Response(headers={"x-amz-bucket-region": REGION})
-    if "location" in request.query:  # For this region, S3 names none.
-        return web.Response(body=document("LocationConstraint", ""), content_type="application/xml")
-
-    async def list_table(
-        names: tuple[str, str, str], prefix: str, after: str, most: int
-    ) -> list[Listed]:
-        async with planning(request, await _grant(request, holder, names)) as table:
-            delta = DeltaTable(PlainTable(table, Engine.DELTA, holder.issued))
-            return await table.attempt(lambda: delta.objects(prefix, after, most), may_copy=True)
-
-    tree = Tree(addresses.delta_prefix, holder.recipient, list_table)
-    body = await tree.listing(addresses.bucket, ListQuery.parse(request.query))
-    return web.Response(body=body, content_type="application/xml")
-
-
-def bucket_routes(settings: Settings) -> list[web.RouteDef]:
-    """Behind a proxy's path prefix, the bucket is that prefix, and arrives here as the root."""
-    own = "/" + base_path(settings.endpoint).split("/")[1]
-    has_prefix = settings.public_url and URL(settings.public_url).path != "/"
-    return [web.route("*", path, s3_bucket) for path in (["/"] if has_prefix else [own, f"{own}/"])]
-
-
-def addresses_of(request: web.Request) -> Addresses:
-    try:
-        return Addresses.of(endpoint_of(request), state_of(request).settings.endpoint)
-    except ValueError:
-        raise MalformedRequest("The Host header is not a host name.") from None
-
-
-def _authenticated(request: web.Request) -> KeyHolder:
+async def _key_holder(request: web.Request) -> KeyHolder:
     """Checks the signature, over the host and path that the client saw, and refuses any write."""
     state, public = state_of(request), URL(state_of(request).settings.public_url or "")
     path, _, query = request.raw_path.partition("?")
@@ -133,6 +67,81 @@ def _authenticated(request: web.Request) -> KeyHolder:
     return holder
 
 
+@routes.add("GET HEAD", "/s3-access", action="gateway_keys", admit=recipient_of)
+async def gateway_keys(request: web.Request, recipient: Recipient) -> web.Response:
+    keys = issue_keys(state_of(request).keyring, recipient)
+    addresses = addresses_of(request)
+    reply = {
+        "endpoint": addresses.origin,
+        "region": REGION,
+        "root": addresses.delta_root,
+        "accessKeyId": keys.id,
+        "secretAccessKey": keys.secret,
+        "expirationTime": keys.expires and utc_text(keys.expires),
+    }
+    return web.json_response(reply, headers={"Cache-Control": "no-store"})
+
+
+@delta_objects.add(
+    "*", f"/{DELTA_FOLDER}" + r"{key:(/[\s\S]*)?}", action="s3_delta_object", admit=_key_holder
+)
+async def s3_delta_object(request: web.Request, holder: KeyHolder) -> web.StreamResponse:
+    match request.match_info["key"].split("/", 4):
+        case ["", share, schema, table, key]:
+            grant = await _grant(request, holder, (share, schema, table))
+            return await _send_object(request, holder, grant, Engine.DELTA, DeltaTable, key)
+    raise NotFound("There is no such key.")
+
+
+@iceberg_objects.add(
+    "*",
+    f"/{ICEBERG_FOLDER}" + r"/{folder}/{key:[\s\S]*}",
+    action="s3_iceberg_object",
+    admit=_key_holder,
+)
+async def s3_iceberg_object(request: web.Request, holder: KeyHolder) -> web.StreamResponse:
+    key = request.match_info["key"]
+    grant = await _grant(request, holder, names_in(request.match_info["folder"]))
+    root = addresses_of(request).iceberg_root(grant.table)
+    return await _send_object(
+        request, holder, grant, Engine.ICEBERG, lambda t: IcebergTable(t, root), key
+    )
+
+
+@bucket.add("*", "", action="s3_bucket", admit=_key_holder)
+async def s3_bucket(request: web.Request, holder: KeyHolder) -> web.Response:
+    addresses = addresses_of(request)
+    if request.method == "HEAD":
+        return web.Response(headers={"x-amz-bucket-region": REGION})
+    if "location" in request.query:  # For this region, S3 names none.
+        return web.Response(body=document("LocationConstraint", ""), content_type="application/xml")
+
+    async def list_table(
+        names: tuple[str, str, str], prefix: str, after: str, most: int
+    ) -> list[Listed]:
+        async with planning(request, await _grant(request, holder, names)) as table:
+            delta = DeltaTable(EngineTable(table, Engine.DELTA.reader(holder.issued)))
+            return await table.attempt(lambda: delta.objects(prefix, after, most), may_copy=True)
+
+    tree = Tree(addresses.delta_prefix, holder.recipient, list_table)
+    body = await tree.listing(addresses.bucket, ListQuery.parse(request.query))
+    return web.Response(body=body, content_type="application/xml")
+
+
+def bucket_paths(settings: Settings) -> list[str]:
+    """Gives the paths of the bucket itself. Behind a proxy's path prefix, that is the root."""
+    own = "/" + base_path(settings.endpoint).split("/")[1]
+    has_prefix = settings.public_url and URL(settings.public_url).path != "/"
+    return ["/"] if has_prefix else [own, f"{own}/"]
+
+
+def addresses_of(request: web.Request) -> Addresses:
+    try:
+        return Addresses.of(endpoint_of(request), state_of(request).settings.endpoint)
+    except ValueError:
+        raise MalformedRequest("The Host header is not a host name.") from None
+
+
 async def _grant(request: web.Request, holder: KeyHolder, names: tuple[str, str, str]) -> Grant:
     event = event_of(request)
     event.share, event.schema, event.table = names
@@ -144,13 +153,13 @@ async def _send_object(
     holder: KeyHolder,
     grant: Grant,
     engine: Engine,
-    opened: Callable[[PlainTable], DeltaTable | IcebergTable],
+    opened: Callable[[EngineTable], DeltaTable | IcebergTable],
     key: str,
 ) -> web.StreamResponse:
     if others := _OTHER_CALLS.intersection(request.query):
         raise InvalidRequest(f"The gateway does not support {min(others)}.")
     async with planning(request, grant) as table:
-        objects = opened(PlainTable(table, engine, holder.issued))
+        objects = opened(EngineTable(table, engine.reader(holder.issued)))
         found = await table.attempt(lambda: objects.object(key), may_copy=True)
     if isinstance(found, Content):
         tag, modified = found.tag, found.modified_ms

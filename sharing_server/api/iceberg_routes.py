@@ -5,10 +5,11 @@ import time
 from aiohttp import web
 
 from sharing_server.access.profiles import ICEBERG_ROUTE
-from sharing_server.access.recipient import Grant
+from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.api.context import event_of, grant_of, planning, recipient_of, state_of
 from sharing_server.api.gateway_routes import addresses_of
-from sharing_server.api.oauth_routes import exchange
+from sharing_server.api.oauth_routes import exchange, token_form
+from sharing_server.api.routes import ICEBERG, Routes
 from sharing_server.doors.iceberg.catalog import catalog_config, storage_config
 from sharing_server.doors.iceberg.schemas import Json
 from sharing_server.doors.iceberg.table import IcebergTable
@@ -16,10 +17,10 @@ from sharing_server.doors.s3.addresses import REGION
 from sharing_server.doors.s3.faults import ReadOnly
 from sharing_server.doors.s3.keys import issue_keys
 from sharing_server.errors import NotFound
-from sharing_server.scan.plain.engines import Engine
-from sharing_server.scan.plain.snapshots import PlainTable
+from sharing_server.scan.engines.snapshots import EngineTable
+from sharing_server.scan.reader import Engine
 
-routes = web.RouteTableDef()
+routes = Routes(ICEBERG, errors="iceberg")
 
 _V1 = f"{ICEBERG_ROUTE}/v1"
 _NAMESPACES = _V1 + "/shares/{share:[^/]+}/namespaces"
@@ -30,21 +31,20 @@ _NO_STORE = {"Cache-Control": "no-store"}
 _GRANT_TYPES = ("client_credentials", "urn:ietf:params:oauth:grant-type:token-exchange")
 
 
-@routes.post(f"{_V1}/oauth/tokens")
-async def iceberg_token(request: web.Request) -> web.Response:
+@routes.add("POST", f"{_V1}/oauth/tokens", action="iceberg_token", admit=token_form)
+async def iceberg_token(request: web.Request, form: dict[str, str]) -> web.Response:
     kind = "urn:ietf:params:oauth:token-type:access_token"
-    return await exchange(request, _GRANT_TYPES, issued_token_type=kind)
+    return await exchange(request, form, _GRANT_TYPES, issued_token_type=kind)
 
 
-@routes.get(f"{_V1}/config")
-async def iceberg_config(request: web.Request) -> web.Response:
-    recipient = await recipient_of(request)
+@routes.add("GET HEAD", f"{_V1}/config", action="iceberg_config", admit=recipient_of)
+async def iceberg_config(request: web.Request, recipient: Recipient) -> web.Response:
     return web.json_response(catalog_config(recipient, request.query.get("warehouse")))
 
 
-@routes.get(_NAMESPACES)
-async def iceberg_namespaces(request: web.Request) -> web.Response:
-    recipient, share = await recipient_of(request), request.match_info["share"]
+@routes.add("GET HEAD", _NAMESPACES, action="iceberg_namespaces", admit=recipient_of)
+async def iceberg_namespaces(request: web.Request, recipient: Recipient) -> web.Response:
+    share = request.match_info["share"]
     if parent := request.query.get("parent"):
         recipient.schema(share, parent)
         return web.json_response({"namespaces": []})
@@ -52,34 +52,33 @@ async def iceberg_namespaces(request: web.Request) -> web.Response:
     return web.json_response({"namespaces": [[schema.name] for schema in schemas]})
 
 
-@routes.get(_NAMESPACE)
-async def iceberg_namespace(request: web.Request) -> web.Response:
+@routes.add("GET HEAD", _NAMESPACE, action="iceberg_namespace", admit=recipient_of)
+async def iceberg_namespace(request: web.Request, recipient: Recipient) -> web.Response:
     names = request.match_info
-    schema = (await recipient_of(request)).schema(names["share"], names["schema"])
+    schema = recipient.schema(names["share"], names["schema"])
     if request.method == "HEAD":
         return web.Response(status=204)
     return web.json_response({"namespace": [schema.name], "properties": {}})
 
 
-@routes.get(_NAMESPACE + "/tables")
-async def iceberg_tables(request: web.Request) -> web.Response:
+@routes.add("GET HEAD", _NAMESPACE + "/tables", action="iceberg_tables", admit=recipient_of)
+async def iceberg_tables(request: web.Request, recipient: Recipient) -> web.Response:
     names = request.match_info
-    schema = (await recipient_of(request)).schema(names["share"], names["schema"])
+    schema = recipient.schema(names["share"], names["schema"])
     tables = [table for table in await schema.tables() if "url" in table.options.access_modes]
     identifiers = [{"namespace": [schema.name], "name": table.name} for table in tables]
     return web.json_response({"identifiers": identifiers})
 
 
-@routes.get(_TABLE)
-async def iceberg_load_table(request: web.Request) -> web.Response:
-    grant = await grant_of(request)
+@routes.add("GET HEAD", _TABLE, action="iceberg_load_table", admit=grant_of)
+async def iceberg_load_table(request: web.Request, grant: Grant) -> web.Response:
     if request.method == "HEAD":
         return web.Response(status=204)
     # The keys come first, so that the version is the latest at some time after their issue.
     credentials, event = _credentials(request, grant), event_of(request)
     async with planning(request, grant) as table:
         iceberg = IcebergTable(
-            PlainTable(table, Engine.ICEBERG, time.time()), credentials["prefix"]
+            EngineTable(table, Engine.ICEBERG.reader(time.time())), credentials["prefix"]
         )
         with_history = request.query.get("snapshots") != "refs"
         location, metadata = await table.attempt(lambda: iceberg.load(with_history=with_history))
@@ -88,21 +87,19 @@ async def iceberg_load_table(request: web.Request) -> web.Response:
     return web.json_response(reply | {"storage-credentials": [credentials]}, headers=_NO_STORE)
 
 
-@routes.get(_TABLE + "/credentials")
-async def iceberg_credentials(request: web.Request) -> web.Response:
-    credentials = _credentials(request, await grant_of(request))
+@routes.add("GET HEAD", _TABLE + "/credentials", action="iceberg_credentials", admit=grant_of)
+async def iceberg_credentials(request: web.Request, grant: Grant) -> web.Response:
+    credentials = _credentials(request, grant)
     return web.json_response({"storage-credentials": [credentials]}, headers=_NO_STORE)
 
 
-@routes.post(_TABLE + "/metrics")
-async def iceberg_metrics(request: web.Request) -> web.Response:
-    await grant_of(request)
+@routes.add("POST", _TABLE + "/metrics", action="iceberg_metrics", admit=grant_of)
+async def iceberg_metrics(request: web.Request, grant: Grant) -> web.Response:
     return web.Response(status=204)
 
 
-@routes.route("*", ICEBERG_ROUTE + r"/{rest:[\s\S]*}")
-async def iceberg_other(request: web.Request) -> web.Response:
-    await recipient_of(request)
+@routes.add("*", ICEBERG_ROUTE + r"/{rest:[\s\S]*}", action="iceberg_other", admit=recipient_of)
+async def iceberg_other(request: web.Request, recipient: Recipient) -> web.Response:
     if request.method in ("GET", "HEAD"):
         raise NotFound("The catalog has no such route. Its config lists those that it has.")
     raise ReadOnly

@@ -5,43 +5,40 @@ from aiohttp import web
 
 from sharing_server.access.recipient import Recipient
 from sharing_server.api.context import recipient_of, state_of
+from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.doors.sharing.listings import Item, page_of, schema_item, share_item, table_item
 
-routes = web.RouteTableDef()
+routes = Routes(DELTA_SHARING)
 
 SHARE = "/shares/{share:[^/]+}"
 SCHEMA = SHARE + "/schemas/{schema:[^/]+}"
 
 
-@routes.get("/shares")
-async def list_shares(request: web.Request) -> web.Response:
-    recipient = await recipient_of(request)
+@routes.add("GET HEAD", "/shares", action="list_shares", admit=recipient_of)
+async def list_shares(request: web.Request, recipient: Recipient) -> web.Response:
     return _page(request, recipient, [share_item(share) for share in recipient.shares.values()])
 
 
-@routes.get(SHARE)
-async def get_share(request: web.Request) -> web.Response:
-    share = (await recipient_of(request)).share(request.match_info["share"])
+@routes.add("GET HEAD", SHARE, action="get_share", admit=recipient_of)
+async def get_share(request: web.Request, recipient: Recipient) -> web.Response:
+    share = recipient.share(request.match_info["share"])
     return web.json_response({"share": share_item(share)})
 
 
-@routes.get(SHARE + "/schemas")
-async def list_schemas(request: web.Request) -> web.Response:
-    recipient = await recipient_of(request)
+@routes.add("GET HEAD", SHARE + "/schemas", action="list_schemas", admit=recipient_of)
+async def list_schemas(request: web.Request, recipient: Recipient) -> web.Response:
     share = recipient.share(request.match_info["share"])
     return _page(request, recipient, [schema_item(share, each) for each in share.schemas.values()])
 
 
-@routes.get(SCHEMA + "/tables")
-async def list_tables(request: web.Request) -> web.Response:
-    recipient = await recipient_of(request)
+@routes.add("GET HEAD", SCHEMA + "/tables", action="list_tables", admit=recipient_of)
+async def list_tables(request: web.Request, recipient: Recipient) -> web.Response:
     schema = recipient.schema(request.match_info["share"], request.match_info["schema"])
     return _page(request, recipient, [table_item(table) for table in await schema.tables()])
 
 
-@routes.get(SHARE + "/all-tables")
-async def list_all_tables(request: web.Request) -> web.Response:
-    recipient = await recipient_of(request)
+@routes.add("GET HEAD", SHARE + "/all-tables", action="list_all_tables", admit=recipient_of)
+async def list_all_tables(request: web.Request, recipient: Recipient) -> web.Response:
     share = recipient.share(request.match_info["share"])
     return _page(request, recipient, [table_item(table) for table in await share.tables()])
 

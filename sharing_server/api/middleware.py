@@ -9,13 +9,13 @@ from aiohttp.typedefs import Handler
 
 from sharing_server.access.addresses import caller_address
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE
-from sharing_server.api.doors import DOOR_OF_HANDLER, require_open
 from sharing_server.api.failures import failure_reply, throttle
+from sharing_server.api.routes import route_of
+from sharing_server.config.settings import Settings
+from sharing_server.errors import NotFound
 from sharing_server.telemetry.audit import Event, new_request_id
 from sharing_server.telemetry.logs import request_id
 from sharing_server.turns import recipient_at_work
-
-_UNRECORDED = ("healthz", "readyz", "asset", "logo")
 
 
 def address_of(request: web.Request) -> str:
@@ -30,24 +30,25 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
     request_id.set(id := new_request_id())
     recipient_at_work.set(None)
-    # A route's action is the name of its handler.
-    action = "unknown" if names.http_exception else names.handler.__name__
+    route = route_of(request)
+    is_recorded = bool(route or names.http_exception)
     event = request[EVENT] = Event(
         id,
-        action,
+        route.action if route else "unknown",
         address_of(request),
         None,
         names.get("share"),
         names.get("schema"),
         names.get("table"),
     )
-    event.door = None if names.http_exception else request.app[DOOR_OF_HANDLER].get(names.handler)
+    event.door = route.door if route else None
     connection = service.connections[request.protocol]
     connection.idle_since = math.inf
     try:
         try:
-            require_open(request)
-            if action not in _UNRECORDED:
+            if route:
+                _require_open(service.state.settings, route.door)
+            if is_recorded:
                 service.require_known_access()
             response = await handler(request)
         except Exception as error:
@@ -61,7 +62,7 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
         return response
     finally:
         connection.idle_since = ended = time.monotonic()
-        if action not in _UNRECORDED:
+        if is_recorded:
             event.seconds = ended - started
             if not event.is_throttled:
                 service.audit.write(event)
@@ -69,3 +70,8 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
                     service.usage.count(event, service.state.revision.ledger)
             if service.metrics:
                 service.metrics.count(event)
+
+
+def _require_open(settings: Settings, door: str) -> None:
+    if not getattr(settings.doors, door, True):
+        raise NotFound(f"The provider has switched this way of reading off (doors.{door}).")

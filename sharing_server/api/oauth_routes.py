@@ -10,21 +10,28 @@ from sharing_server.access.profiles import TOKEN_ROUTE
 from sharing_server.api.bodies import body_of
 from sharing_server.api.context import admitted, state_of
 from sharing_server.api.failures import failure_reply
+from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.errors import Forbidden, InvalidRequest, Unauthenticated
 
-routes = web.RouteTableDef()
+routes = Routes(DELTA_SHARING)
 
 _LARGEST_FORM_BYTES = 16_384
 
 
-@routes.post(TOKEN_ROUTE)
-async def token(request: web.Request) -> web.Response:
-    return await exchange(request, ["client_credentials"])
+async def token_form(request: web.Request) -> dict[str, str]:
+    """Reads the form of a request for a token. `exchange` admits the client that it names."""
+    return dict(parse_qsl((await body_of(request, _LARGEST_FORM_BYTES)).decode(errors="replace")))
 
 
-async def exchange(request: web.Request, grant_types: Collection[str], **more: str) -> web.Response:
+@routes.add("POST", TOKEN_ROUTE, action="token", admit=token_form)
+async def token(request: web.Request, form: dict[str, str]) -> web.Response:
+    return await exchange(request, form, ["client_credentials"])
+
+
+async def exchange(
+    request: web.Request, form: dict[str, str], grant_types: Collection[str], **more: str
+) -> web.Response:
     """Gives an access token for a client's id and secret, with any more fields."""
-    form = dict(parse_qsl((await body_of(request, _LARGEST_FORM_BYTES)).decode(errors="replace")))
     try:
         recipient, issued, seconds = state_of(request).authenticator.exchange(
             *client_of(request, form)

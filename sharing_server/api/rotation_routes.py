@@ -10,14 +10,25 @@ from sharing_server.admin.invitations import until_known_everywhere
 from sharing_server.api.bodies import fields_of
 from sharing_server.api.context import administration_of, admitted, endpoint_of, state_of
 from sharing_server.api.oauth_routes import client_of
+from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.errors import Forbidden, Unauthenticated
 
-routes = web.RouteTableDef()
+routes = Routes(DELTA_SHARING)
 
 
-@routes.post("/rotate-secret")
-async def rotate_secret(request: web.Request) -> web.Response:
-    recipient = admitted(request, _holder_of_the_secret(request))
+async def _holder_of_the_secret(request: web.Request) -> Recipient:
+    """Admits a profile's own secret. With an access token, an hour could be made to last."""
+    secret = bearer_token(request.headers.get("Authorization", "")) or client_of(request, {})[1]
+    if (recipient := state_of(request).authenticator.by_secret(secret)) is None:
+        raise Unauthenticated(
+            "Rotating takes the profile's own secret: its bearer token, or its client id and "
+            "secret as Basic credentials."
+        )
+    return admitted(request, recipient)
+
+
+@routes.add("POST", "/rotate-secret", action="rotate_secret", admit=_holder_of_the_secret)
+async def rotate_secret(request: web.Request, recipient: Recipient) -> web.Response:
     rotation = OwnRotation.from_values(await fields_of(request), None)
     return await rotated_profile(request, recipient, rotation)
 
@@ -43,14 +54,3 @@ def profile_reply(name: str, profile: Profile) -> web.Response:
         "Cache-Control": "no-store",
     }
     return web.json_response(text=profile_text(profile), headers=headers)
-
-
-def _holder_of_the_secret(request: web.Request) -> Recipient:
-    """An access token is not enough, or an hour's access could be made to last."""
-    secret = bearer_token(request.headers.get("Authorization", "")) or client_of(request, {})[1]
-    if (recipient := state_of(request).authenticator.by_secret(secret)) is None:
-        raise Unauthenticated(
-            "Rotating takes the profile's own secret: its bearer token, or its client id and "
-            "secret as Basic credentials."
-        )
-    return recipient

@@ -1,14 +1,19 @@
 """Routes about one table: its version, metadata, files and changes."""
 
-from collections.abc import Awaitable, Callable
-from functools import wraps
-
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
+from sharing_server.access.recipient import Grant
 from sharing_server.api.bodies import fields_of
-from sharing_server.api.context import endpoint_of, event_of, grant_of, planning, state_of
+from sharing_server.api.context import (
+    endpoint_of,
+    event_of,
+    grant_of,
+    limits_of,
+    planning,
+    state_of,
+)
 from sharing_server.api.listing_routes import SCHEMA
+from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.api.streaming import send_lines
 from sharing_server.doors.sharing.async_queries import query_info_reply, query_reply
 from sharing_server.doors.sharing.client import CAPABILITIES_HEADER, FILE_ID_HEADER, Client
@@ -30,108 +35,106 @@ from sharing_server.scan.versions import (
     wait_past,
 )
 
-routes = web.RouteTableDef()
+routes = Routes(DELTA_SHARING)
 
 TABLE = SCHEMA + "/tables/{table:[^/]+}"
 VERSION_HEADER = "Delta-Table-Version"
 
 
-Answer = tuple[Client, Reply] | web.Response
-Plan = Callable[[web.Request], Awaitable[Answer]]
-
-
-def _limited(plan: Plan) -> Handler:
-    """Counts a request against its recipient's `limits.queries`, until its last byte is sent."""
-
-    @wraps(plan)
-    async def in_turn(request: web.Request) -> web.StreamResponse:
-        async with planning(request, await grant_of(request)) as table:
-            answer = await plan(request)
-            if isinstance(answer, web.Response):
-                return answer
-            async with table.limits.queries.place():
-                return await _send(request, *answer)
-
-    return in_turn
-
-
-@routes.head(TABLE)
-@routes.get(TABLE + "/version")
-async def version(request: web.Request) -> web.Response:
-    state, grant, found = state_of(request), await grant_of(request), None
+@routes.add("HEAD", TABLE, action="version", admit=grant_of)
+@routes.add("GET HEAD", TABLE + "/version", action="version", admit=grant_of)
+async def version(request: web.Request, grant: Grant) -> web.Response:
+    state, found = state_of(request), None
     if "?" not in request.raw_path:
         found = await latest_version_if_open(grant, state.tables, state.settings.staleness_seconds)
     if found is None:
-        found = await _asked_version(request)
+        found = await _asked_version(request, grant)
     event = event_of(request)
     event.first_version = event.last_version = found
     return web.Response(headers={VERSION_HEADER: str(found)})
 
 
-@routes.get(TABLE, allow_head=False)
-async def get_table(request: web.Request) -> web.Response:
+@routes.add("GET", TABLE, action="get_table", admit=grant_of)
+async def get_table(request: web.Request, grant: Grant) -> web.Response:
     """OpenSharing's, which says through which protocols a table may be read."""
-    table = (await grant_of(request)).table
+    table = grant.table
     has_iceberg = state_of(request).settings.doors.iceberg and "url" in table.options.access_modes
     return web.json_response(
         table_item(table) | {"format": "delta,iceberg" if has_iceberg else "delta"}
     )
 
 
-async def _asked_version(request: web.Request) -> int:
-    table = (await _table_request(request)).granted
+async def _asked_version(request: web.Request, grant: Grant) -> int:
+    table = _table_request(request, grant).granted
     starting, wait = moment(request.query, "startingTimestamp"), parse_wait(request.query)
     if starting:
         return await first_version_from(table, starting)
     if wait and await wait_past(table, wait.after_version, wait.seconds):
-        table = (await _table_request(request)).granted  # Access may have ended meanwhile.
+        table = (await _admitted_again(request)).granted
     return await latest_version(table)
 
 
-@routes.get(TABLE + "/metadata", allow_head=False)
-@_limited
-async def metadata(request: web.Request) -> Answer:
-    table_request = await _table_request(request)
-    return table_request.client, await metadata_reply(table_request, parse_at(request.query))
+@routes.add("GET", TABLE + "/metadata", action="metadata", admit=grant_of, limit=planning)
+async def metadata(request: web.Request, grant: Grant) -> web.StreamResponse:
+    asked = await _admitted_again(request)
+    return await _send(request, asked.client, await metadata_reply(asked, parse_at(request.query)))
 
 
-@routes.post(TABLE + "/query")
-@_limited
-async def query(request: web.Request) -> Answer:
+@routes.add("POST", TABLE + "/query", action="query", admit=grant_of, limit=planning)
+async def query(request: web.Request, grant: Grant) -> web.StreamResponse:
     body = await fields_of(request)
-    table_request = await _table_request(request)  # Only now: access may have ended meanwhile.
-    return table_request.client, await query_reply(table_request, body)
+    asked = await _admitted_again(request)
+    return await _send(request, asked.client, await query_reply(asked, body))
 
 
-@routes.post(TABLE + "/queries/{query_id}")
-@_limited
-async def query_info(request: web.Request) -> Answer:
-    body, table_request = await fields_of(request), await _table_request(request)
-    return await query_info_reply(table_request, request.match_info["query_id"], body)
+@routes.add(
+    "POST", TABLE + "/queries/{query_id}", action="query_info", admit=grant_of, limit=planning
+)
+async def query_info(request: web.Request, grant: Grant) -> web.StreamResponse:
+    body = await fields_of(request)
+    asked = await _admitted_again(request)
+    client, reply = await query_info_reply(asked, request.match_info["query_id"], body)
+    return await _send(request, client, reply)
 
 
-@routes.get(TABLE + "/changes", allow_head=False)
-@_limited
-async def changes(request: web.Request) -> Answer:
-    table_request, asked = await _table_request(request), parse_changes(request.query)
-    return table_request.client, await range_reply(table_request, asked)
+@routes.add("GET", TABLE + "/changes", action="changes", admit=grant_of, limit=planning)
+async def changes(request: web.Request, grant: Grant) -> web.StreamResponse:
+    asked = await _admitted_again(request)
+    reply = await range_reply(asked, parse_changes(request.query))
+    return await _send(request, asked.client, reply)
 
 
-@routes.post(TABLE + "/temporary-table-credentials")
-@_limited
-async def temporary_credentials(request: web.Request) -> web.Response:
-    body, table_request = await fields_of(request), await _table_request(request)
-    reply = await directory_reply(table_request, body)
+@routes.add(
+    "POST",
+    TABLE + "/temporary-table-credentials",
+    action="temporary_credentials",
+    admit=grant_of,
+    limit=planning,
+)
+async def temporary_credentials(request: web.Request, grant: Grant) -> web.Response:
+    body = await fields_of(request)
+    reply = await directory_reply(await _admitted_again(request), body)
     return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
 
-async def _table_request(request: web.Request) -> TableRequest:
-    state, grant = state_of(request), await grant_of(request)
+async def _admitted_again(request: web.Request) -> TableRequest:
+    """Checks access once more, as it may have ended while the request waited or was being read."""
+    return _table_request(request, await grant_of(request))
+
+
+def _table_request(request: web.Request, grant: Grant) -> TableRequest:
+    state = state_of(request)
     client = Client.from_headers(request.headers)
     return TableRequest(state.granted_table(grant), client, state.keyring, endpoint_of(request))
 
 
 async def _send(request: web.Request, client: Client, reply: Reply) -> web.StreamResponse:
+    """Sends a reply, which counts against `limits.queries` until its last byte."""
+    async with limits_of(request).queries.place():
+        return await _send_lines(request, client, reply)
+
+
+async def _send_lines(request: web.Request, client: Client, reply: Reply) -> web.StreamResponse:
     capabilities = f"responseformat={reply.format}"
     headers = {VERSION_HEADER: str(reply.first_version)}
     if reply.files and client.wants_end_stream:

@@ -69,7 +69,7 @@ class TableRegistry:
     async def folder(self, location: Location) -> Folder:
         """Where the files of a location are, which for some only a catalog can say."""
         if location.is_in_catalog:
-            return (await self.at(location).latest_snapshot()).log.folder
+            return (await self.at(location).latest_snapshot()).folder
         return self.stores.folder(location)
 
     def watcher(self, location: Location) -> Watcher:

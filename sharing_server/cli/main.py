@@ -5,37 +5,30 @@ from collections.abc import Sequence
 
 import click
 
-from sharing_server.cli.check import check
-from sharing_server.cli.database import database, export, import_
-from sharing_server.cli.demo import demo
-from sharing_server.cli.diff import diff
-from sharing_server.cli.explain import explain
-from sharing_server.cli.follow import follow
-from sharing_server.cli.purge import purge
-from sharing_server.cli.recipient import recipient
-from sharing_server.cli.rewrite import rewrite
-from sharing_server.cli.serve import serve
-from sharing_server.cli.usage import usage
+from sharing_server.cli.lazy_group import LazyGroup
 from sharing_server.errors import SharingError
 from sharing_server.telemetry.logs import configure_logging
 
+_COMMANDS = {
+    "check": ("check:check", "Open every table, and say which clients can read it."),
+    "database": ("database:database", "Look after the admin database."),
+    "demo": ("demo:demo", "Make sample tables and recipients, and serve them."),
+    "diff": ("diff:diff", "Say who gains and loses what between two configs."),
+    "explain": ("explain:explain", "Show what one recipient gets of a table, and why."),
+    "export": ("database:export", "Write the database's shares and recipients as YAML."),
+    "follow": ("follow:follow", "Print a shared table's changes, or keep a mirror of it."),
+    "import": ("database:import_", "Store a config's shares and recipients in the database."),
+    "purge": ("purge:purge", "Remove what this server keeps of a table's past."),
+    "recipient": ("recipient:recipient", "Manage who may read which shares."),
+    "rewrite": ("rewrite:rewrite", "Make the copies that recipients would wait for."),
+    "serve": ("serve:serve", "Serve the shares of a config, or the tables in some folders."),
+    "usage": ("usage:usage", "Show what recipients have used."),
+}
+
 
 @click.group(
-    commands=[
-        demo,
-        serve,
-        check,
-        diff,
-        explain,
-        recipient,
-        follow,
-        rewrite,
-        purge,
-        usage,
-        export,
-        import_,
-        database,
-    ],
+    cls=LazyGroup,
+    table=_COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="sharing-server")

@@ -4,13 +4,12 @@ import getpass
 import os
 from pathlib import Path
 
-import click
-
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.edits import file_edits
 from sharing_server.api.server import run
+from sharing_server.cli.summaries import warn_of_outage
 from sharing_server.config.files import ConfigFiles
-from sharing_server.database.revision import EMPTY, Revision
+from sharing_server.database.revision import EMPTY
 from sharing_server.errors import ConfigError, SharingError
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
@@ -71,19 +70,6 @@ def operator_if_at_hand(config: Path) -> tuple[Operator | None, bool]:
         warn_of_outage(error)
         return operator, False
     return operator, has_database
-
-
-def warn_of_outage(error: SharingError) -> None:
-    click.echo(f"warning: going on without the database: {error.detail or error}", err=True)
-
-
-def revision_if_at_hand(config: Path, file_recipient: str = "") -> Revision:
-    """Refuses a `file_recipient` whose file is not in force, as the database has its name."""
-    operator, _ = operator_if_at_hand(config)
-    revision = operator.state.revision if operator else EMPTY
-    if file_recipient.lower() in revision.recipients:
-        raise ConfigError(f'the database has the recipient "{file_recipient}"; use --server for it')
-    return revision
 
 
 def actor() -> str:

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-from sharing_server.access.known_recipients import KnownRecipients
-from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin.file_editor import FileEditor
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.recipients import (
@@ -12,34 +10,11 @@ from sharing_server.admin.recipients import (
 )
 from sharing_server.admin.warnings import lacks_of, warnings_of_recipient
 from sharing_server.api.server import run
-from sharing_server.cli.operator import (
-    actor,
-    operator_if_at_hand,
-    operator_state,
-    warn_of_outage,
-)
-from sharing_server.cli.summaries import print_warnings
-from sharing_server.config.document import read_document
+from sharing_server.cli.config_files import store_of
+from sharing_server.cli.operator import actor, operator_if_at_hand, operator_state
+from sharing_server.cli.summaries import print_warnings, warn_of_outage
 from sharing_server.config.files import ConfigFiles
-from sharing_server.config.recipients import (
-    RecipientSettings,
-    RecipientsFolder,
-)
-from sharing_server.database.ledger import void_grants
-from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError, SharingError
-
-
-def open_files(config: Path) -> ConfigFiles:
-    return ConfigFiles.open(config, with_secrets=False)
-
-
-def store_of(config: Path) -> RecipientStore:
-    """Reads no more of the config than it must, so that a mistake there delays no removal."""
-    try:
-        return RecipientStore(read_document(config, RecipientsFolder).recipients_dir)
-    except ConfigError as error:
-        raise ConfigError(f"{error}\nTo remove a recipient meanwhile, delete its file.") from None
 
 
 def file_editor(config: Path, files: ConfigFiles | None = None) -> FileEditor:
@@ -66,16 +41,6 @@ def remove_file(config: Path, name: str) -> None:
         remove_recipient(editor.store, name)
     done = "its file is removed, but " * has_file
     raise ConfigError(f'{done}the database has the recipient "{name}"; remove it with --server')
-
-
-def with_issued_secrets(files: ConfigFiles, revision: Revision) -> dict[str, RecipientSettings]:
-    known = KnownRecipients(files.recipients, revision)
-
-    def as_in_force(name: str) -> RecipientSettings:
-        held = (s for s in known[name].shares if not revision.ledger.get(void_grants(s), name))
-        return known[name].model_copy(update={"shares": tuple(held)})
-
-    return {name: as_in_force(name) for name in known.files}
 
 
 def warn_of_grants(name: str, editor: FileEditor, config: Path) -> None:

@@ -1,13 +1,11 @@
 """Calls a running server's admin API, for the commands that take `--server`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 import aiohttp
-import click
 import orjson
 from yarl import URL
 
@@ -16,8 +14,6 @@ from sharing_server.api.admin.operations import ROOT
 from sharing_server.api.server import run
 from sharing_server.config.document import Document
 from sharing_server.errors import ConfigError
-
-TOKEN_VARIABLE = "SHARING_SERVER_ADMIN_TOKEN"
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
 
@@ -28,6 +24,11 @@ class AdminClient:
 
     url: str
     token: str
+
+    @classmethod
+    def at(cls, url: str, token: str) -> Self:
+        """Takes the URL of an admin port, with or without the API's path."""
+        return cls(url.rstrip("/").removesuffix(ROOT), token)
 
     def call(
         self,
@@ -71,33 +72,3 @@ class AdminClient:
         except (ValueError, LookupError, TypeError):
             raise ConfigError(f"{self.url} does not answer as a server's admin port does") from None
         return answer
-
-
-def server_option(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command a `server`, which is None if it is to work on the files."""
-
-    @click.option(
-        "--server", metavar="URL", help="Act on a running server, through its admin port."
-    )
-    @click.option(
-        "--admin-token",
-        envvar=TOKEN_VARIABLE,
-        metavar="TOKEN",
-        show_envvar=True,
-        help="For --server.",
-    )
-    @wraps(command)
-    def with_client(
-        *arguments: Any, server: str | None = None, admin_token: str | None = None, **options: Any
-    ) -> None:
-        client = None
-        if server is not None:
-            if not server.startswith(("http://", "https://")):
-                raise click.UsageError("--server takes a URL like http://127.0.0.1:8081.")
-            token = (admin_token or "").strip()
-            if not (token and token.isprintable()):
-                raise click.UsageError(f"--server needs an admin's token in {TOKEN_VARIABLE}.")
-            client = AdminClient(server.rstrip("/").removesuffix(ROOT), token)
-        command(*arguments, server=client, **options)
-
-    return with_client

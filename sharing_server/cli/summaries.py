@@ -9,6 +9,7 @@ import click
 
 from sharing_server.config.document import Document
 from sharing_server.config.recipients import RecipientSettings, utc_text
+from sharing_server.errors import SharingError
 
 
 def summary_of(name: str, settings: RecipientSettings) -> dict[str, Any]:
@@ -76,3 +77,7 @@ def print_list(summaries: list[dict[str, Any]], as_json: bool) -> None:
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
+
+
+def warn_of_outage(error: SharingError) -> None:
+    click.echo(f"warning: going on without the database: {error.detail or error}", err=True)

@@ -213,6 +213,10 @@ class Settings(Section):
         return self.rewrite_location or str(self.state_dir / "copies")
 
     @property
+    def default_database_file(self) -> Path:
+        return self.state_dir / "admin.sqlite"
+
+    @property
     def needs_database(self) -> bool:
         """Without it, a server uses the one in stateDir only once something has made that."""
         return self.database is not None or self.admin.port is not None

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from sqlglot import exp
-
+from sharing_server.config.row_filters import partition_condition
 from sharing_server.config.table_options import Mask, TableOptions, WindowSettings, covers
-from sharing_server.config.values import property_named_by
 
 
 def with_share_defaults(own: TableOptions, share: TableOptions) -> TableOptions:
@@ -43,12 +41,6 @@ def stricter_mask(first: Mask, second: Mask) -> Mask:
     if first == second:
         return first
     return "year" if {first, second} == {"year", "month"} else "blank"
-
-
-def partition_condition(column: str, values: Sequence[str]) -> str:
-    """One column of a `partitionFilter`, as a condition for a `rowFilter`."""
-    literals = (v if property_named_by(v) else exp.Literal.string(v).sql("spark") for v in values)
-    return f"{exp.to_identifier(column, quoted=True).sql('spark')} IN ({', '.join(literals)})"
 
 
 def _partition_filter(

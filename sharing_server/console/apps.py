@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from sharing_server.api.context import SERVICE
-from sharing_server.api.doors import DOOR_OF_HANDLER, EXPORT, PORTAL
+from sharing_server.api.routes import mount
 from sharing_server.console.portal import account, invitation, tables
 from sharing_server.console.portal.visit import PORTAL_ROUTE, logo
 from sharing_server.console.provider import (
@@ -31,7 +31,7 @@ def add_console(app: web.Application) -> web.Application:
         secrets,
         records,
     ):
-        app.add_routes(module.pages.routes)
+        mount(app, "", module.pages.routes)
     return app
 
 
@@ -39,8 +39,6 @@ def add_portal(app: web.Application) -> web.Application:
     endpoint = app[SERVICE].state.settings.endpoint
     app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/assets/{{name}}", asset)
     app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/logo", logo)
-    for route in (*invitation.pages.routes, *account.pages.routes, *tables.pages.routes):
-        is_download = route.handler.__name__ == tables.portal_download.__name__
-        app[DOOR_OF_HANDLER][route.handler] = EXPORT if is_download else PORTAL
-        app.add_routes([web.route(route.method, endpoint + route.path, route.handler)])
+    for module in (invitation, account, tables):
+        mount(app, endpoint, module.pages.routes)
     return app

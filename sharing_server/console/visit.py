@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from functools import wraps
 from typing import Any, ClassVar, Generic, TypeVar
 
 from aiohttp import web
@@ -14,6 +13,7 @@ from aiohttp import web
 from sharing_server.access.sessions import Session
 from sharing_server.admin.invitations import until_known_everywhere
 from sharing_server.api.context import SERVICE, event_of, state_of
+from sharing_server.api.routes import PORTAL, Route
 from sharing_server.config.document import SectionT
 from sharing_server.console.forms import Form, read_form
 from sharing_server.console.rendering import HEADERS, link, render
@@ -163,16 +163,24 @@ class Pages(Generic[V]):
     """The pages of one module. Each gets a visit, and its failures become a page too."""
 
     def __init__(self, kind: type[V], prefix: str = "") -> None:
-        self.routes: list[web.RouteDef] = []
+        self.routes: list[Route] = []
         self._kind, self._prefix = kind, prefix
 
     def add(
-        self, path: str, *methods: str, needs_session: bool = True, checks_form: bool = True
+        self,
+        path: str,
+        *methods: str,
+        action: str = "",
+        door: str = PORTAL,
+        needs_session: bool = True,
+        checks_form: bool = True,
     ) -> Callable[[PageFunction[V]], PageFunction[V]]:
-        """For GET, unless `methods` says otherwise."""
+        """Declares a page, for GET unless `methods` says otherwise.
+
+        `action` and `door` are for the audit log, which has the portal's requests.
+        """
 
         def register(page: PageFunction[V]) -> PageFunction[V]:
-            @wraps(page)
             async def handle(request: web.Request) -> web.StreamResponse:
                 visit = self._kind(request)
                 try:
@@ -189,9 +197,9 @@ class Pages(Generic[V]):
                         visit.render("failure", status, message=message, code=status)
                     )
 
-            self.routes += [
-                web.route(each, self._prefix + path, handle) for each in methods or ["GET"]
-            ]
+            self.routes.append(
+                Route(methods or ("GET",), self._prefix + path, handle, action, door)
+            )
             return page
 
         return register

@@ -56,7 +56,7 @@ class Database:
 
     def __init__(self, settings: Settings) -> None:
         url = settings.database.get_secret_value() if settings.database else None
-        url = url or f"{SQLITE}{settings.state_dir / 'admin.sqlite'}"
+        url = url or f"{SQLITE}{settings.default_database_file}"
         self.file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
         """None for PostgreSQL."""
         self.format_version: str | None = None

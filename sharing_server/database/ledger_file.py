@@ -17,6 +17,7 @@ from sharing_server.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
+LEDGER_NAME = "ledger.json"
 _FORMAT_VERSION = 1
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect
 
 from sharing_server.errors import ConfigError
 
@@ -15,7 +15,16 @@ def upgrade(connection: Connection) -> str:
     The caller holds the write lock, so of replicas that start together one migrates, and the
     others then find nothing to do. A migration that fails leaves nothing behind.
     """
-    # Alembic is slow to import, and most commands open no database.
+    newest = max((path.stem[1:] for path in SCRIPTS.glob("versions/v*.py")), key=int)
+    if inspect(connection).has_table("alembic_version"):
+        stored = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+        if stored == newest:
+            return newest
+    return _migrate(connection)
+
+
+def _migrate(connection: Connection) -> str:
+    # Alembic is slow to import, and is seldom needed.
     from alembic import command
     from alembic.config import Config
     from alembic.migration import MigrationContext

@@ -63,7 +63,7 @@ class Remote:
                 raise
             return latest
 
-    def snapshot_again(self, earlier: Reply) -> Reply:
+    def snapshot_from_token(self, earlier: Reply) -> Reply:
         """The same files, with new URLs."""
         if earlier.refresh_token:
             with suppress(Refused):

@@ -86,7 +86,7 @@ class Window:
 
     def _ask_again(self, earlier: Reply) -> Reply:
         if self.route is None:
-            return self.remote.snapshot_again(earlier)
+            return self.remote.snapshot_from_token(earlier)
         return self.route.ask(self.remote, self.first, self.last)
 
 

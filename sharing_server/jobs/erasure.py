@@ -43,7 +43,7 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
     try:
         snapshot = await table.attempt(lambda: table.snapshot(None))
         files, version = await table.attempt(snapshot.files), snapshot.version
-        folder: Folder = snapshot.latest.log.folder
+        folder: Folder = snapshot.latest.folder
     except SharingError as error:
         location = table.grant.table.location
         if isinstance(error, Unavailable) or location.is_in_catalog:
@@ -69,10 +69,10 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
 async def _unvacuumed_file(table: GrantedTable) -> str | None:
     """Looks among the newest. While there is one, its rows can be read and copied again."""
     latest = await table.whole_history(await table.latest_snapshot())
-    listed, looks = latest.log.listing.commits, 0
+    listed, looks = latest.commit_versions, 0
     added: set[str] = set()
     for version in sorted(listed, reverse=True)[:_MOST_LOOKS]:
-        files = (await latest.log.commit(listed[version])).files
+        files = (await latest.commit(version)).files
         if len(added) + len(files) > _MOST_KEYS:
             break
         is_added = files.is_kind(Kind.ADD)
@@ -80,6 +80,6 @@ async def _unvacuumed_file(table: GrantedTable) -> str | None:
         for key in files["key"].filter(pc.invert(is_added)).to_pylist():
             if key in added or FOREIGN_MARK in key or (looks := looks + 1) > _MOST_LOOKS:
                 continue
-            if await latest.log.folder.stat(name_of(key)):
+            if await latest.folder.stat(name_of(key)):
                 return name_of(key)
     return None

@@ -24,7 +24,7 @@ async def warm(tables: TableRegistry, locations: Iterable[Location]) -> None:
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 latest = await tables.at(location).latest_snapshot()
-            await latest.log.files(latest.version)
+            await latest.files()
             count += 1
         except Exception as error:  # A query will meet it too, and tell more.
             cause = error if isinstance(error, SharingError) else type(error).__name__

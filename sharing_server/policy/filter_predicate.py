@@ -6,18 +6,14 @@ decides about rows.
 
 from collections.abc import Mapping, Sequence
 
-from sqlglot import exp
-
+from sharing_server.config import conditions
 from sharing_server.config.row_filters import parse_row_filter
-from sharing_server.config.values import property_named_by
 from sharing_server.delta.schema.values import ORDERED
 from sharing_server.delta.skipping.predicate import (
-    MIRRORED,
     And,
     Comparison,
     IsNull,
     Not,
-    Operator,
     Or,
     Predicate,
     Unknown,
@@ -25,13 +21,6 @@ from sharing_server.delta.skipping.predicate import (
 from sharing_server.policy.row_filter import RowFilter
 
 _Properties = Mapping[str, Sequence[str]]
-_OPERATORS: dict[type, Operator] = {
-    exp.EQ: "=",
-    exp.LT: "<",
-    exp.LTE: "<=",
-    exp.GT: ">",
-    exp.GTE: ">=",
-}
 
 
 def predicate_of(filter: RowFilter) -> Predicate:
@@ -39,45 +28,17 @@ def predicate_of(filter: RowFilter) -> Predicate:
     return _predicate(parse_row_filter(filter.sql), dict(filter.properties))
 
 
-def _predicate(node: exp.Expr, properties: _Properties) -> Predicate:
-    def compared(operator: Operator, right: exp.Expr) -> Predicate:
-        return _comparison(node.this.unnest(), operator, right.unnest(), properties)
-
-    match node := node.unnest():
-        case exp.And() | exp.Or():
-            operands = tuple(_predicate(part, properties) for part in node.flatten())
-            return And(operands) if isinstance(node, exp.And) else Or(operands)
-        case exp.Not():
-            return Not(_predicate(node.this, properties))
-        case exp.NEQ():
-            return Not(compared("=", node.expression))
-        case exp.In():
-            return Or(tuple(compared("=", item) for item in node.expressions))
-        case exp.Between():
-            return And((compared(">=", node.args["low"]), compared("<=", node.args["high"])))
-        case exp.Is(this=exp.Column() as column):
-            is_null = IsNull(_path(column), ORDERED)
-            return Not(is_null) if node.args.get("negate") else is_null
-    operator = _OPERATORS.get(type(node))
-    return compared(operator, node.expression) if operator else Unknown()
-
-
-def _comparison(
-    left: exp.Expr, operator: Operator, right: exp.Expr, properties: _Properties
-) -> Predicate:
-    if isinstance(right, exp.Column):
-        left, operator, right = right, MIRRORED[operator], left
-    value = right.this if isinstance(right, exp.Cast) else right
-    texts: Sequence[str] = ()
-    if value.is_string:
-        name = property_named_by(value.name)
-        texts = [value.name] if name is None else properties[name]
-    elif value.is_number or isinstance(value, exp.Boolean):
-        texts = [value.sql()]
-    if not (texts and isinstance(left, exp.Column)):
-        return Unknown()
-    return Or(tuple(Comparison(_path(left), operator, text, ORDERED) for text in texts))
-
-
-def _path(column: exp.Column) -> tuple[str, ...]:
-    return tuple(part.name for part in column.parts)
+def _predicate(condition: conditions.Condition, properties: _Properties) -> Predicate:
+    match condition:
+        case conditions.Junction(operator, parts):
+            operands = tuple(_predicate(part, properties) for part in parts)
+            return And(operands) if operator == "and" else Or(operands)
+        case conditions.Negation(part):
+            return Not(_predicate(part, properties))
+        case conditions.NullTest(operand) if not operand.cases:
+            return IsNull(operand.path, ORDERED)
+        case conditions.Comparison(operand, operator, conditions.Value() as value):
+            texts = properties[value.text] if value.kind == "property" else [value.text]
+            if texts and not operand.cases:
+                return Or(tuple(Comparison(operand.path, operator, t, ORDERED) for t in texts))
+    return Unknown()

@@ -10,10 +10,20 @@ from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from sqlglot import exp
 
+from sharing_server.config.conditions import (
+    Comparison,
+    Condition,
+    Junction,
+    Like,
+    Negation,
+    NullTest,
+    Operand,
+    Operator,
+    Unevaluable,
+    Value,
+)
 from sharing_server.config.row_filters import parse_row_filter
-from sharing_server.config.values import property_named_by
 from sharing_server.delta.schema.arrow_types import arrow_type, arrow_value
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.delta.schema.values import FLOATS, NUMBERS, TIMESTAMPS
@@ -23,15 +33,7 @@ Rows = Mapping[str, pa.Array]
 """Top-level columns, by their logical names."""
 _Evaluate = Callable[[Rows], pa.Array]
 
-_MIRRORED: dict[type, type] = {exp.LT: exp.GT, exp.GT: exp.LT, exp.LTE: exp.GTE, exp.GTE: exp.LTE}
-_COMPARE: dict[type, str] = {
-    exp.EQ: "equal",
-    exp.LT: "less",
-    exp.LTE: "less_equal",
-    exp.GT: "greater",
-    exp.GTE: "greater_equal",
-}
-_CASE: dict[type, str] = {exp.Lower: "lower", exp.Upper: "upper"}
+_COMPARE = {"=": "equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 _WILDCARDS = {"%": ".*", "_": "."}
 
 
@@ -71,67 +73,47 @@ class RowTest:
                 read.append(replace(column, children=children))
         return tuple(read)
 
-    def _condition(self, node: exp.Expr) -> _Evaluate:
-        match node := node.unnest():
-            case exp.And() | exp.Or():
-                combine = pc.and_kleene if isinstance(node, exp.And) else pc.or_kleene
-                return _combined(combine, [self._condition(part) for part in node.flatten()])
-            case exp.Not():
-                return _applied("invert", self._condition(node.this))
-            case exp.Is() | exp.Like() if node.args.get("negate"):
-                positive = type(node)(this=node.this.copy(), expression=node.expression.copy())
-                return _applied("invert", self._condition(positive))
-            case exp.NEQ():
-                return _applied("invert", self._comparison(exp.EQ, node.this, node.expression))
-            case exp.In():
-                tests = [self._comparison(exp.EQ, node.this, item) for item in node.expressions]
-                return _combined(pc.or_kleene, tests)
-            case exp.Between() if not node.args.get("symmetric"):
-                bounds = ((exp.GTE, node.args["low"]), (exp.LTE, node.args["high"]))
-                return _combined(
-                    pc.and_kleene, [self._comparison(o, node.this, b) for o, b in bounds]
-                )
-            case exp.Is() if isinstance(node.expression, exp.Null):
-                return _applied("is_null", self._operand(node.this)[1])
-            case exp.Like() if node.expression.is_string and "${" not in node.expression.name:
-                text, pattern = self._operand(node.this)[1], _as_regex(node.expression.name)
-                return lambda rows: pc.match_substring_regex(text(rows), pattern)
-            case exp.Column():
-                return self._comparison(exp.EQ, node, exp.true())
-            case exp.Boolean():
-                return lambda rows: pa.scalar(node.this)
-        if type(node) not in _COMPARE:
-            raise ValueError(f"{node.sql('spark')} is not a condition that can be evaluated")
-        return self._comparison(type(node), node.this, node.expression)
+    def _condition(self, condition: Condition) -> _Evaluate:
+        match condition:
+            case Junction(operator, parts):
+                combine = pc.and_kleene if operator == "and" else pc.or_kleene
+                return _combined(combine, [self._condition(part) for part in parts])
+            case Negation(part):
+                return _applied("invert", self._condition(part))
+            case Comparison(operand, operator, other):
+                return self._comparison(operand, operator, other)
+            case NullTest(operand):
+                return _applied("is_null", self._operand(operand)[1])
+            case Like(operand, pattern):
+                text, regex = self._operand(operand)[1], _as_regex(pattern)
+                return lambda rows: pc.match_substring_regex(text(rows), regex)
+            case Unevaluable(reason):
+                raise ValueError(reason)
+        return _constant(pa.scalar(condition))
 
-    def _comparison(self, operator: type, left: exp.Expr, right: exp.Expr) -> _Evaluate:
-        if not left.find(exp.Column):
-            operator, left, right = _MIRRORED.get(operator, operator), right, left
-        column, values = self._operand(left)
+    def _comparison(
+        self, operand: Operand, operator: Operator, right: Operand | Value
+    ) -> _Evaluate:
+        column, values = self._operand(operand)
         compare = _COMPARE[operator]
-        if right.find(exp.Column):
+        if isinstance(right, Operand):
             other, others = self._operand(right)
             types = {column.type, other.type}
             if types & FLOATS or not (len(types) == 1 or types <= NUMBERS):
                 raise ValueError(f"{column.name} and {other.name} cannot be compared")
             return _applied(compare, values, others)
 
-        literals = self._literals(right.unnest(), column)
-        if len(literals) != 1 and operator is not exp.EQ:
-            raise ValueError(f"{right.name} has several values, so it goes only with = or IN")
+        literals = self._literals(right, column)
+        if len(literals) != 1 and operator != "=":
+            name = f"${{recipient.{right.text}}}"
+            raise ValueError(f"{name} has several values, so it goes only with = or IN")
         tests = [_applied(compare, values, _constant(literal)) for literal in literals]
-        if column.type in FLOATS and operator in (exp.GT, exp.GTE):
+        if column.type in FLOATS and operator in (">", ">="):
             tests.append(_applied("is_nan", values))  # Spark puts NaN above all numbers.
         return _combined(pc.or_kleene, tests)
 
-    def _operand(self, node: exp.Expr) -> tuple[Column, _Evaluate]:
-        node = node.unnest()
-        if type(node) in _CASE:
-            inner, values = self._operand(node.this)
-            return inner, lambda rows: _in_case(_CASE[type(node)], values(rows))
-        if not isinstance(node, exp.Column):
-            raise ValueError(f"{node.sql('spark')} is not a column")
-        path = tuple(part.name.lower() for part in node.parts)
+    def _operand(self, operand: Operand) -> tuple[Column, _Evaluate]:
+        path = operand.path
         steps = [self._schema.find(path[: depth + 1]) for depth in range(len(path))]
         if (column := steps[-1]) is None:
             raise ValueError(f"there is no column {'.'.join(path)}")
@@ -139,27 +121,23 @@ class RowTest:
             raise ValueError(f"{column.name} is collated or padded, and does not compare as text")
         self.columns[path] = column
         top, *inside = (step.name for step in steps if step)
-        return column, lambda rows: reduce(
-            lambda v, name: pc.struct_field(v, [name]), inside, rows[top]
-        )
 
-    def _literals(self, node: exp.Expr, column: Column) -> list[pa.Scalar]:
-        texts: Sequence[str]
-        if isinstance(node, exp.Cast) and _is_cast_to(node, column):  # Such as DATE '2026-01-31'.
-            node = node.this
-        if node.is_string:
-            name = property_named_by(node.name)
-            texts = [node.name] if name is None else self._properties[name]
-        elif node.is_number and column.type in NUMBERS:
-            texts = [node.sql()]
-            if column.type == "float":  # Spark widens the column, and does not round the number.
-                column = replace(column, type="double")
-        elif isinstance(node, exp.Boolean) and column.type == "boolean":
-            texts = [str(node.this)]
-        else:
-            raise ValueError(
-                f"{node.sql('spark')} is not a value of {column.name}, a {column.type}"
-            )
+        def values(rows: Rows) -> pa.Array:
+            found = rows[top]
+            for name in inside:
+                found = pc.struct_field(found, [name])
+            for case in operand.cases:
+                found = _in_case(case, found)
+            return found
+
+        return column, values
+
+    def _literals(self, value: Value, column: Column) -> list[pa.Scalar]:
+        if not _fits(value, column):
+            raise ValueError(f"{value.sql} is not a value of {column.name}, a {column.type}")
+        texts = self._properties[value.text] if value.kind == "property" else (value.text,)
+        if value.kind == "number" and column.type == "float":
+            column = replace(column, type="double")  # Spark widens it, and rounds no number.
         if column.type in FLOATS and "NaN" in texts:
             raise ValueError("NaN cannot be compared")
         # A property has no values only in the operator's checks.
@@ -168,10 +146,16 @@ class RowTest:
         ]
 
 
-def _is_cast_to(cast: exp.Cast, column: Column) -> bool:
-    if cast.to.is_type("date"):
-        return column.type == "date"
-    return column.type in TIMESTAMPS and cast.to.sql().startswith("TIMESTAMP")
+def _fits(value: Value, column: Column) -> bool:
+    """Whether a value is of a kind that a column can be compared with."""
+    types_cast_to = {None: {column.type}, "date": {"date"}, "timestamp": TIMESTAMPS}
+    if column.type not in types_cast_to.get(value.cast, ()):
+        return False
+    if value.kind == "number":
+        return column.type in NUMBERS
+    if value.kind == "boolean":
+        return column.type == "boolean"
+    return value.kind in ("string", "property")
 
 
 def _as_regex(like: str) -> str:
@@ -200,6 +184,4 @@ def _applied(function: str, *operands: _Evaluate) -> _Evaluate:
 
 
 def _combined(combine: Callable[..., pa.Array], tests: Sequence[_Evaluate]) -> _Evaluate:
-    if not tests:
-        raise ValueError("a list of values is empty")
     return lambda rows: reduce(combine, (test(rows) for test in tests))

@@ -65,7 +65,7 @@ class Output:
 def could_stay(task: CopyTask) -> bool:
     """Whether it is worth looking at the file's schema, for `can_stay`."""
     is_whole = not (task.without or task.is_difference)
-    return is_whole and task.spec.may_leave_originals and not task.spec.is_strict
+    return is_whole and task.spec.may_leave_originals and not task.spec.always_copy
 
 
 def can_stay(task: CopyTask, stored: pa.Schema) -> bool:

@@ -32,14 +32,14 @@ class CopySpec:
         latest: TableConfiguration,
         redaction: Redaction,
         simplified: frozenset[str] = frozenset(),
-        is_strict: bool = False,
+        always_copy: bool = False,
     ) -> None:
         """`simplified` has the types that the reader lacks, and is to get simpler ones for.
 
-        With `is_strict`, a file that is to be copied is never let off for looking plain enough.
+        With `always_copy`, a file that is to be copied is never let off for looking plain enough.
         """
-        self._arguments = source, latest, redaction, simplified, is_strict
-        self.is_strict = is_strict
+        self._arguments = source, latest, redaction, simplified, always_copy
+        self.always_copy = always_copy
         self.source = source
         self.row_test = redaction.row_test(source, latest)
         self.row_predicate = predicate_of(redaction.row_filter) if redaction.row_filter else None

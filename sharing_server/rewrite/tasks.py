@@ -69,7 +69,7 @@ def with_copy_ids(
         *(files["key"], "\n", files["size"], "\n", files["dv_id"].fill_null("")),
         pc.if_else(partners.is_valid(), difference, ""),
     )
-    if spec.is_strict and spec.may_leave_originals:  # The usual id might stand for the original.
+    if spec.always_copy and spec.may_leave_originals:  # The usual id might stand for the original.
         label = join(label, pc.if_else(files["dv_id"].is_valid(), "", "\nstrict"))
     if spec.keeps_layout:
         label = join(files["path"], VARIANT_MARK, label)

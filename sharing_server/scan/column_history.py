@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from sharing_server.database.ledger import COLUMN_NAMES, Entry, Ledger
 from sharing_server.delta.configuration import FormerNames, TableConfiguration
-from sharing_server.delta.log.schema_history import configurations_between
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
 from sharing_server.policy.column_names import Path, all_names
@@ -40,13 +39,13 @@ async def with_former_names(
     async def new() -> _History:
         return _History()
 
-    history = await latest.log.cache.get((latest.log.generation, _History), new)
-    key = f"{latest.configuration.id} {latest.log.folder.location}"
+    history = await latest.cached(_History, new)
+    key = f"{latest.configuration.id} {latest.folder.location}"
     configuration = await history.told(table, latest, stored, key)
     return (
         latest
         if configuration is latest.configuration
-        else LatestSnapshot(latest.log, configuration)
+        else latest.with_configuration(configuration)
     )
 
 
@@ -78,8 +77,8 @@ class _History:
 
     async def _in_the_log(self, table: Table, latest: LatestSnapshot) -> _Bearers:
         first = min(self._version, latest.version)
-        log = (await table.history(latest, first, latest.version)).log
-        earlier = await configurations_between(log, first, latest.version)
+        listed = await table.history(latest, first, latest.version)
+        earlier = await listed.configurations_between(first, latest.version)
         return _bearers_in([*earlier, latest.configuration])
 
     def _merged(self, value: Any) -> dict[str, list[list[str]]]:

@@ -25,13 +25,13 @@ async def commits_until(table: GrantedTable, last: int | None, count: int) -> li
 
     async def read() -> list[CommitSummary]:
         latest = await table.whole_history(await table.latest_snapshot())
-        listed, newest = latest.log.listing.commits, latest.version
+        listed, newest = latest.commit_versions, latest.version
         newest = newest if last is None else min(last, newest)
         summaries = []
         for version in range(newest, max(table.policy.start_version - 1, newest - count), -1):
             if version not in listed:
                 break
-            commit = await latest.log.commit(listed[version])
+            commit = await latest.commit(version)
             added, removed = (
                 commit.files.is_kind(kind).true_count for kind in (Kind.ADD, Kind.REMOVE)
             )

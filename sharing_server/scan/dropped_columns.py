@@ -13,7 +13,6 @@ from sharing_server import threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
-from sharing_server.delta.log.schema_history import configurations_between
 from sharing_server.delta.parquet.ranged_reads import read_footer
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.snapshot import LatestSnapshot
@@ -42,7 +41,7 @@ class DroppedColumns:
         async def new() -> DroppedColumns:
             return cls()
 
-        known = await latest.log.cache.get((latest.log.generation, "dropped columns"), new)
+        known = await latest.cached(DroppedColumns, new)
         await known._note_schemas(latest)
         return known
 
@@ -81,11 +80,8 @@ class DroppedColumns:
         """Without column mapping no writer should leave such a file, so the recent log will do."""
         if latest.configuration.mapped or latest.version in self._searched:
             return
-        checkpoint = latest.log.listing.checkpoint_for(latest.version)
-        first = max(self._searched.stop - 1, checkpoint.version if checkpoint else 0)
-        for each in await configurations_between(
-            latest.log, min(first, latest.version), latest.version
-        ):
+        first = min(max(self._searched.stop - 1, latest.checkpoint_version), latest.version)
+        for each in await latest.configurations_between(first, latest.version):
             self._paths = self._paths | {column.physical_path for column in each.schema.walk()}
         self._searched = range(max(self._searched.stop, latest.version + 1))
 

@@ -29,6 +29,7 @@ from sharing_server.policy import window
 from sharing_server.policy.policy import Policy
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.column_history import StoredNames, with_former_names
+from sharing_server.scan.deadline import Deadline
 from sharing_server.scan.spec import At
 from sharing_server.storage.folder import Folder
 
@@ -49,24 +50,23 @@ class GrantedTable:
     tables: TableRegistry
     rewriter: Rewriter
     limits: RecipientLimits
+    deadline: Deadline
     names: StoredNames = field(default_factory=StoredNames)
     granted_since: Callable[[], float] = time.time
     """Gives a time from which the recipient is known to have had the grant as it is."""
-    most_seconds: float | None = None
-    """A shorter wait than the settings allow, for a caller that will ask again."""
     today: date | None = None
-    """Set by `on_one_day`, for a table with a window."""
+    """Set by `with_window_date`, for a table with a window."""
     _policy: Policy | None = None
 
     @property
     def policy(self) -> Policy:
         return self._policy or self.grant.policy
 
-    def on_one_day(self, snapshot: Snapshot, day: str | None = None) -> "GrantedTable":
-        """With its window, if it has one, held still on today or on the day of an earlier scan."""
+    def with_window_date(self, snapshot: Snapshot, day: date | None = None) -> "GrantedTable":
+        """Gives the table with its window, if it has one, fixed on a day or else on today."""
         if self.grant.policy.window is None:
             return self
-        today = date.fromisoformat(day) if day else window.today()
+        today = day or window.today()
         policy = self.grant.policy.on(today, snapshot.configuration)
         return replace(self, today=today, _policy=policy)
 
@@ -76,13 +76,15 @@ class GrantedTable:
 
     def without_deadline(self) -> "GrantedTable":
         """For the operator's work, which waits however long a table takes to load."""
-        patient = self.settings.model_copy(update={"request_timeout_seconds": 0})
-        return replace(self, settings=patient)
+        return replace(self, deadline=replace(self.deadline, for_loading=None))
 
     def in_the_background(self) -> "GrantedTable":
         """For work that outlasts a request which gives up. It waits for copies too."""
-        patient = self.settings.model_copy(update={"rewrite_wait_seconds": 0})
-        return replace(self, settings=patient).without_deadline()
+        return replace(self, deadline=replace(self.deadline, for_loading=None, for_copies=None))
+
+    def within(self, seconds: float) -> "GrantedTable":
+        """Gives the table with a shorter wait, for a caller that will ask again."""
+        return replace(self, deadline=replace(self.deadline, overall=seconds))
 
     def require_url_access(self) -> None:
         if "url" not in self.grant.table.options.access_modes:
@@ -95,10 +97,10 @@ class GrantedTable:
         """The latest version, or an earlier one if history is shared."""
         if at is None:
             latest = await self.latest_snapshot()
-            return self._readable(await latest.at(latest.version))
+            return self.require_readable(await latest.at(latest.version))
         self.policy.require_history()
         if isinstance(at, int):
-            return await self.snapshot_again(at)
+            return await self.snapshot_from_token(at)
         latest = await self.whole_history(await self.latest_snapshot(at))
         await self.require_shared_moment(latest, at)
         # Clients refresh URLs by asking again, so a moment must always mean the same version.
@@ -106,14 +108,14 @@ class GrantedTable:
             raise await latest.times.after_latest(at)
         return await self._earlier(latest, await latest.times.last_until(at))
 
-    async def snapshot_again(self, version: int) -> Snapshot:
+    async def snapshot_from_token(self, version: int) -> Snapshot:
         """A version that the recipient was given before, which needs no shared history."""
         return await self._earlier(await self.latest_snapshot(version), version)
 
     async def snapshot_at(self, latest: LatestSnapshot, version: int | None) -> Snapshot:
         """The same, for a caller that has the latest snapshot already."""
         if version is None or version == latest.version:
-            return self._readable(await latest.at(latest.version))
+            return self.require_readable(await latest.at(latest.version))
         return await self._earlier(latest, version)
 
     async def latest_snapshot(self, *mentioned: At | None) -> LatestSnapshot:
@@ -151,7 +153,11 @@ class GrantedTable:
 
     async def whole_history(self, latest: LatestSnapshot) -> LatestSnapshot:
         """The same snapshot, with all of its log listed, as it takes to look up a moment."""
-        return await self.delta_table.history(latest, 0, latest.version)
+        return await self.listed_between(latest, 0, latest.version)
+
+    async def listed_between(self, latest: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
+        """Lists the log for some versions, whether or not they are shared."""
+        return await self.delta_table.history(latest, first, last)
 
     async def policy_from(self, latest: LatestSnapshot, first: int | None) -> Policy:
         """The policy for a read from a version on, with `historyWindow` as a start version.
@@ -165,7 +171,7 @@ class GrantedTable:
         since = datetime.now(UTC) - policy.history_window
 
         async def is_inside(latest: LatestSnapshot) -> bool:
-            is_listed = first is not None and first in latest.log.listing.commits
+            is_listed = first is not None and first in latest.commit_versions
             return is_listed and moment_of(await latest.times.earliest_of(first or 0)) > since
 
         if await is_inside(latest) or await is_inside(latest := await self.whole_history(latest)):
@@ -184,18 +190,13 @@ class GrantedTable:
 
     def folders(self, latest: LatestSnapshot) -> list[Folder]:
         """Where the table's files may be: its own folder, and then its auxiliary ones."""
-        return [latest.log.folder, *map(self.tables.stores.folder, self.policy.auxiliary_locations)]
+        return [latest.folder, *map(self.tables.stores.folder, self.policy.auxiliary_locations)]
 
     async def attempt(self, work: Callable[[], Awaitable[T]], *, may_copy: bool = False) -> T:
         """Does work within the request's time, and again if the log has changed under it."""
-        seconds = self.settings.request_timeout_seconds
-        if may_copy and seconds:  # Copies have a deadline of their own.
-            for_copies = self.settings.rewrite_wait_seconds
-            seconds = for_copies and seconds + for_copies
-        if self.most_seconds:
-            seconds = min(seconds or self.most_seconds, self.most_seconds)
+        seconds = self.deadline.seconds(may_copy=may_copy)
         try:
-            async with asyncio.timeout(seconds or None):
+            async with asyncio.timeout(seconds):
                 return await self._retrying(work)
         except TimeoutError:
             raise NotReady(
@@ -219,9 +220,10 @@ class GrantedTable:
 
     async def _earlier(self, latest: LatestSnapshot, version: int) -> Snapshot:
         latest = await self.history(latest, version, version)
-        return self._readable(await latest.at(version))
+        return self.require_readable(await latest.at(version))
 
-    def _readable(self, snapshot: Snapshot) -> Snapshot:
+    def require_readable(self, snapshot: Snapshot) -> Snapshot:
+        """Gives a snapshot back, unless the policy refuses its version or does not fit it."""
         self.policy.require_readable(snapshot.version, snapshot.configuration)
         return snapshot
 
@@ -233,7 +235,7 @@ class GrantedTable:
         if (last := await self.delta_table.last_readable()) is None:
             return None
         # A redaction names columns as the latest version does, which may have renamed them.
-        may_be_renamed = last.configuration.mapped or last.log.listing.latest != last.version + 1
+        may_be_renamed = last.configuration.mapped or last.unreadable_commits != 1
         if (self.policy.redaction or self.policy.window) and may_be_renamed:
             return None
         committed = moment_of(await last.times.of(last.version))

@@ -3,32 +3,30 @@
 from dataclasses import replace
 
 from sharing_server import threads
-from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
-from sharing_server.delta.changes import Change
-from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
-from sharing_server.delta.snapshot import Snapshot
-from sharing_server.policy.confinement import require_confined
-from sharing_server.policy.policy import Policy
+from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.scan import ranges, redacted
+from sharing_server.scan.authorised_files import (
+    authorised_files,
+    files_in_partitions,
+    require_files_confined,
+)
+from sharing_server.scan.copy_sources import Copies
+from sharing_server.scan.decisions import choose_snapshot, choose_source, plan_version
 from sharing_server.scan.granted_table import (
     GrantedTable,
-    require_same_table,
     with_deadline_and_retry,
 )
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.range_pages import RangePage
 from sharing_server.scan.range_parts import read_part
-from sharing_server.scan.reader import Reader, Requirements
+from sharing_server.scan.reader import Reader
 from sharing_server.scan.recipes import Commits, recipe_of
 from sharing_server.scan.results import RangeScan, SnapshotScan, TableDescription
 from sharing_server.scan.snapshot_pages import select_page
-from sharing_server.scan.sources import Copies, Originals, choose_source
 from sharing_server.scan.spec import (
     At,
-    EarlierScan,
     RangeCursor,
     ScanSpec,
-    SnapshotCursor,
     VersionRange,
 )
 
@@ -36,29 +34,19 @@ from sharing_server.scan.spec import (
 @with_deadline_and_retry
 async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> SnapshotScan:
     """Plans a query for the live files of one version."""
-    assert not isinstance(spec.at, VersionRange)
     table.require_url_access()
 
     # 1. Fix the version. One that the policy does not share is refused.
-    if earlier := spec.after or spec.refresh_of:
-        snapshot = await table.snapshot_again(earlier.version)
-        require_same_table(earlier.table, snapshot.configuration.id)
-    elif spec.fixed:
-        snapshot = await table.snapshot_again(spec.fixed.first)
-        require_same_table(spec.fixed.table, snapshot.configuration.id)
-    else:
-        snapshot = await table.snapshot(spec.at)
+    snapshot = await choose_snapshot(table, spec, reader)
     configuration = snapshot.configuration
-    day = earlier.today if isinstance(earlier, SnapshotCursor | EarlierScan) else None
-    table = table.on_one_day(snapshot, day)
+    table = table.with_window_date(snapshot, spec.window_date)
     today = table.today.isoformat() if table.today else None
 
     # 2. Replay the log, and keep the files that the recipient may have.
     files = await authorised_files(table, snapshot)
 
     # 3. Choose originals or copies. From here on, hidden columns and rows are out of sight.
-    needed = Requirements([configuration], files.has_deletion_vectors())
-    source = choose_source(table, snapshot.latest, needed, reader, are_live=snapshot.is_current)
+    source = (await plan_version(table, snapshot, reader, table.today, files)).source
     ids = IdOrder(reader.id_algorithm(source.requirements))
     if isinstance(source, Copies) and table.policy.redaction:
         candidates = await redacted.candidates(source, files, configuration, spec, ids)
@@ -145,17 +133,17 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
 @with_deadline_and_retry
 async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableDescription:
     """What a scan of a version would say of the table. Files are loaded only if they matter."""
-    snapshot = await table.snapshot(at)
-    table, configuration = table.on_one_day(snapshot), snapshot.configuration
-    source = await source_without_files(table, snapshot, reader)
+    snapshot = await choose_snapshot(table, ScanSpec(at), reader)
+    plan = await plan_version(table, snapshot, reader)
+    table, source, configuration = plan.table, plan.source, snapshot.configuration
     if isinstance(source, Copies):
-        files = await authorised_files(table, snapshot)
+        files = await plan.originals()
         if table.policy.redaction:
             totals = await redacted.totals(source, files, configuration)
         else:
             totals = (await source.candidates(files, configuration)).totals()
     elif table.policy.limits_partitions:
-        totals = (await _in_partitions(table, snapshot)).totals()
+        totals = (await files_in_partitions(table, snapshot)).totals()
     else:
         totals = await snapshot.totals()
     shown = source.shown(configuration)
@@ -167,41 +155,5 @@ async def shown_configuration(table: GrantedTable, reader: Reader) -> TableConfi
     """The latest version's protocol and metadata as the recipient sees them, or the refusal that
     a scan would meet. It makes no copies."""
     snapshot = await table.snapshot(None)
-    source = await source_without_files(table.on_one_day(snapshot), snapshot, reader)
-    return source.shown(snapshot.configuration)
-
-
-async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
-    """The originals in the recipient's partitions, all known to lie in the table's locations."""
-    files = await _in_partitions(table, snapshot)
-    await threads.compute(require_confined, files, table.policy)
-    return files
-
-
-async def require_files_confined(changes: list[Change], policy: Policy) -> FileSet:
-    """Gives all files of some changes, once they are known to lie in the table's locations."""
-    files = FileSet(MaskedBatch(change.files) for change in changes)
-    await threads.compute(require_confined, files, policy)
-    return files
-
-
-async def source_without_files(
-    table: GrantedTable, snapshot: Snapshot, reader: Reader
-) -> Originals:
-    """Loads the files only if the choice turns on whether one has a deletion vector."""
-    has_vectors = (
-        snapshot.configuration.may_have_deletion_vectors
-        and not reader.has(DELETION_VECTORS)
-        and (await _in_partitions(table, snapshot)).has_deletion_vectors()
-    )
-    needed = Requirements([snapshot.configuration], has_vectors)
-    return choose_source(table, snapshot.latest, needed, reader, are_live=snapshot.is_current)
-
-
-async def _in_partitions(table: GrantedTable, snapshot: Snapshot) -> FileSet:
-    files, policy = await snapshot.files(), table.policy
-    if not policy.limits_partitions:
-        return files
-    return await threads.compute(
-        files.where, lambda batch: policy.partition_mask(batch, snapshot.configuration)
-    )
+    plan = await plan_version(table, snapshot, reader)
+    return plan.source.shown(snapshot.configuration)

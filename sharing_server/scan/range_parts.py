@@ -97,5 +97,5 @@ async def read_part(
         count = max(2, min(_COMMITS_AT_ONCE, page_size - files + 1))
         changes += (more := await read(first, min(end, first + count - 1)))
         files += sum(len(change.files) for change in more if change.version > cursor.version)
-    ends = [await latest.log.configuration(version) for version in (cursor.first, cursor.last)]
+    ends = [await latest.configuration_at(version) for version in (cursor.first, cursor.last)]
     return PartOfRange(changes, *ends)

@@ -109,7 +109,7 @@ async def _require_readable_removes(latest: LatestSnapshot, change: Change) -> N
     ):
         return
     try:
-        before = await latest.log.configuration(change.version - 1)
+        before = await latest.configuration_at(change.version - 1)
     except VersionGone:
         raise VersionGone(
             f"The log no longer has the schema of the rows that version {change.version} removed. "

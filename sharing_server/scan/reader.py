@@ -1,7 +1,9 @@
 """What a client can read, and what a scan's files demand of it."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from enum import Enum
 
 from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
 from sharing_server.errors import Unsupported
@@ -33,9 +35,21 @@ class UnreadableFeatures(Unsupported):
         super().__init__(f"{self.cause}, which {advice}")
 
 
+class Engine(Enum):
+    """A kind of program that reads a plain table by its files' names, as it would from S3."""
+
+    ICEBERG = "Iceberg readers"
+    DELTA = "Delta readers of the S3 gateway"
+
+    def reader(self, keys_issued: float) -> "Reader":
+        features = {"timestampntz", "varianttype"} if self is Engine.DELTA else {"timestampntz"}
+        advice = f"{self.value} cannot be given as it is. The provider must set simplifyTypes."
+        return Reader(frozenset(features), advice, engine=self, keys_issued=keys_issued)
+
+
 @dataclass(frozen=True)
 class Reader:
-    """A client's abilities, from which a scan chooses between original files and copies."""
+    """Who reads a scan's files. With the grant, it decides the versions and the copies."""
 
     features: frozenset[str] | None = None
     """The Delta reader features that it has, in lower case. None if it reads only plain Parquet."""
@@ -43,6 +57,10 @@ class Reader:
     """Ends the sentence "This table uses FEATURE, which ..."."""
     is_the_server: bool = field(default=False, kw_only=True)
     """Whether this server reads the files itself, so that none of their bytes go out."""
+    engine: Engine | None = field(default=None, kw_only=True)
+    """Set if the client is an engine, which can be told of no feature and no token."""
+    keys_issued: float = field(default=math.inf, kw_only=True)
+    """When an engine got the S3 keys that it signs with."""
 
     def has(self, feature: str) -> bool:
         return feature.lower() in (self.features or ())
@@ -64,3 +82,13 @@ class Reader:
     def id_algorithm(self, requirements: Requirements) -> str:
         """The hash that makes a file's id of its path. Pages and limits go by the order of ids."""
         return "sha256"
+
+
+OWN_READER = Reader(
+    frozenset(
+        {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
+        | {"variantshredding", "variantshredding-preview"}
+    ),
+    is_the_server=True,
+)
+"""This server itself, which can read whatever it can serve."""

@@ -5,10 +5,11 @@ grant, for one URL lifetime. That gives nothing away, as it could have read the 
 """
 
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Self
+
+from cachetools import TTLCache
 
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.policy import window
@@ -16,6 +17,7 @@ from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.storage.folder import StoredFile
 
 _MOST_FILES = 256
+_MOST_VERSIONS = 10_000
 _FOUND_SECONDS = 2
 _BYTES_PER_ITEM = 600
 
@@ -23,23 +25,23 @@ _BYTES_PER_ITEM = 600
 class RecentReads:
     """What this process has lately shown to one grant."""
 
-    def __init__(self) -> None:
-        self._shown: OrderedDict[tuple[str, int], float] = OrderedDict()
-        self._found: OrderedDict[object, tuple[float, StoredFile]] = OrderedDict()
+    def __init__(self, lifetime_seconds: int) -> None:
+        self._shown: TTLCache[tuple[str, int], float] = TTLCache(_MOST_VERSIONS, lifetime_seconds)
+        """When each version was last shown as the latest, by the table's id and its number."""
+        self.found: TTLCache[object, StoredFile] = TTLCache(_MOST_FILES, _FOUND_SECONDS)
+        """The files that were planned a moment ago. Readers ask for many ranges of each."""
 
     @classmethod
     async def of(cls, table: GrantedTable) -> Self:
+        lifetime = table.settings.pre_signed_url_timeout_seconds
+
         async def new() -> Self:
-            return cls()
+            return cls(lifetime)
 
-        return await table.tables.cache.get(("recent reads", table.grant.binding), new)
+        return await table.tables.cache.get(("recent reads", table.grant.binding, lifetime), new)
 
-    def note_latest(self, latest: LatestSnapshot, lifetime: int) -> None:
-        key, now = (latest.configuration.id, latest.version), time.time()
-        self._shown[key] = now
-        self._shown.move_to_end(key)
-        while next(iter(self._shown.values())) < now - lifetime:
-            self._shown.popitem(last=False)
+    def note_latest(self, latest: LatestSnapshot) -> None:
+        self._shown[latest.configuration.id, latest.version] = time.time()
 
     def covers(self, latest: LatestSnapshot, version: int, since: float) -> bool:
         """Whether this version or an earlier one was shown as the latest. It needs no clock of the
@@ -49,20 +51,9 @@ class RecentReads:
             for (table, shown), at in self._shown.items()
         )
 
-    def found(self, key: object) -> StoredFile | None:
-        """A file that was planned a moment ago. Readers ask for many ranges of each."""
-        known = self._found.get(key)
-        return known[1] if known and time.monotonic() < known[0] else None
-
-    def note_found(self, key: object, file: StoredFile) -> None:
-        self._found[key] = time.monotonic() + _FOUND_SECONDS, file
-        self._found.move_to_end(key)
-        if len(self._found) > _MOST_FILES:
-            self._found.popitem(last=False)
-
     @property
     def nbytes(self) -> int:
-        return _BYTES_PER_ITEM * (len(self._shown) + len(self._found))
+        return _BYTES_PER_ITEM * (len(self._shown) + len(self.found))
 
     def pieces(self) -> Sequence[Self]:
         return (self,)
@@ -75,7 +66,7 @@ async def is_still_readable(
     since = max(table.granted_since(), time.time() - table.settings.pre_signed_url_timeout_seconds)
     if (await RecentReads.of(table)).covers(latest, version, since):
         return True
-    is_listed = version + 1 in latest.log.listing.commits
+    is_listed = version + 1 in latest.commit_versions
     return (
         is_listed and await latest.times.earliest_of(version + 1) > max(since, keys_issued) * 1000
     )

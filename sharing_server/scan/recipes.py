@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import orjson
 
-from sharing_server.scan.sources import Copies, Copying, Originals
+from sharing_server.scan.copy_sources import Copies, Copying
+from sharing_server.scan.sources import Source
 
 
 class Commits(NamedTuple):
@@ -37,7 +38,7 @@ class Recipe(NamedTuple):
 
 
 def recipe_of(
-    source: Originals, version: int, commits: Commits | None = None, today: str | None = None
+    source: Source, version: int, commits: Commits | None = None, today: str | None = None
 ) -> str:
     """Gives "" where there are no copies, or all replicas have the same."""
     if not isinstance(source, Copying) or source.table.settings.rewrite_location:

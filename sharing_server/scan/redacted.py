@@ -17,9 +17,10 @@ from sharing_server.delta.skipping.predicate import And
 from sharing_server.delta.statistics.json_stats import live_rows
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import shown_partitions
+from sharing_server.scan.copy_sources import Copies, is_little_work
 from sharing_server.scan.id_order import IdOrder, rows_that_fit
 from sharing_server.scan.snapshot_pages import all_pages, matching
-from sharing_server.scan.sources import Candidates, Copies, is_little_work
+from sharing_server.scan.sources import Candidates
 from sharing_server.scan.spec import ScanSpec, SnapshotCursor
 
 _MOST_FILES_TO_ADD_UP = 100_000

@@ -1,6 +1,7 @@
 """Makes a copy again for a URL that another replica handed out, or whose file was evicted."""
 
 from dataclasses import replace
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,12 +11,12 @@ from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.store import source_digest_in
 from sharing_server.scan import ranges
+from sharing_server.scan.authorised_files import authorised_files, require_files_confined
+from sharing_server.scan.copy_sources import Copies, Copying, Trimmed
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
-from sharing_server.scan.planner import authorised_files, require_files_confined
 from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Requirements
 from sharing_server.scan.recipes import Commits, Recipe
-from sharing_server.scan.sources import Copies, Copying, Trimmed
 from sharing_server.scan.spec import RangeCursor, VersionRange
 
 
@@ -32,7 +33,8 @@ async def remake(table: GrantedTable, recipe: Recipe, name: str, signed_at: floa
         await _remake_in_range(table, latest, recipe, recipe.commits, digest)
         return
     snapshot = await table.snapshot_at(latest, recipe.version)
-    table, configuration = table.on_one_day(snapshot, recipe.today), snapshot.configuration
+    day = date.fromisoformat(recipe.today) if recipe.today else None
+    table, configuration = table.with_window_date(snapshot, day), snapshot.configuration
     files = await authorised_files(table, snapshot)
     files = await threads.compute(files.where, lambda batch: _is_source(batch, digest))
     source = _source(table, snapshot.latest, recipe)

@@ -1,7 +1,7 @@
 """What a scan is asked for, as plain values. None of them says anything about access."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from enum import Enum, auto
 from typing import Self
 
@@ -110,3 +110,10 @@ class ScanSpec:
         """Whether it may select fewer than all of a version's files."""
         hints = (self.predicate, self.partition_predicate, self.limit, self.page_size, self.after)
         return any(each is not None for each in hints)
+
+    @property
+    def window_date(self) -> date | None:
+        """The day that a table's window went by in the scan that this one goes on from."""
+        earlier = self.after or self.refresh_of
+        today = earlier.today if isinstance(earlier, SnapshotCursor | EarlierScan) else None
+        return date.fromisoformat(today) if today else None

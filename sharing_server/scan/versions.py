@@ -46,7 +46,7 @@ async def earliest_version(table: GrantedTable) -> int | None:
 
     async def find() -> int:
         latest = await table.whole_history(await table.latest_snapshot())
-        in_the_log = latest.log.listing.unbroken_from(latest.version)
+        in_the_log = latest.unbroken_from(latest.version)
         return max(in_the_log, (await table.policy_from(latest, None)).start_version)
 
     return await table.attempt(find) if table.policy.history_shared else None

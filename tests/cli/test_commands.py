@@ -151,3 +151,17 @@ def test_check_reports_on_every_table(lake, tmp_path):
     ):
         assert expected in checked.output
     assert not (tmp_path / ".sharing-server").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unneeded"),
+    [
+        (["--help"], {"pydantic", "asyncio"}),
+        (["recipient", "list"], {"pyarrow", "aiohttp", "sqlalchemy", "sqlglot", "botocore"}),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(provider, arguments, unneeded):
+    command = [sys.executable, "-X", "importtime", "-m", "sharing_server", *arguments]
+    done = subprocess.run(command, cwd=provider.folder, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "click" in imported and not imported & unneeded

@@ -3,7 +3,7 @@
 from sharing_server.admin import transfer
 from sharing_server.admin.consequences import shares
 from sharing_server.admin.edits import endings
-from sharing_server.scan import column_history, sources
+from sharing_server.scan import column_history, decisions, sources
 
 
 def a_key_that_is_left_out_is_lifted():
@@ -16,7 +16,7 @@ def an_ended_secret_comes_back():
 
 
 def deleted_rows_go_out_in_originals():
-    sources.Trimmed = sources.Originals
+    decisions.Trimmed = lambda *parts, are_live: sources.Originals(*parts)
 
 
 def a_renamed_column_is_no_longer_hidden():

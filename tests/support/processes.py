@@ -8,12 +8,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from pkgutil import resolve_name
+from pkgutil import iter_modules, resolve_name
 
+from sharing_server import cli
 from sharing_server.cli.main import main
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload([__name__, "sharing_server.follow.share_mirror", "alembic.command"])
+_COMMANDS = [f"sharing_server.cli.{module.name}" for module in iter_modules(cli.__path__)]
+_LOADED_LATE = ["sharing_server.follow.share_mirror", "sharing_server.config.row_filter_sql"]
+_forks.set_forkserver_preload([__name__, *_COMMANDS, *_LOADED_LATE, "alembic.command"])
 
 
 def _enter(arguments, folder, env, prepare, output, errors, stdin):

@@ -9,12 +9,13 @@ from typing import TypeVar
 
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.lookup import shared_table
-from sharing_server.admin.views.paging import Page, Search
+from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import require_servable, whole_table
 from sharing_server.config.recipients import utc_text
 from sharing_server.database.usage import LastRequest, read_last_requests
 from sharing_server.errors import SharingError
+from sharing_server.paging import Page
 from sharing_server.scan.commits import commits_until
 from sharing_server.scan.versions import latest_version
 from sharing_server.shares.share import SharedTable

@@ -5,8 +5,7 @@ import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Self, TypeVar
 
 import orjson
 from pydantic import Field
@@ -14,20 +13,12 @@ from pydantic import Field
 from sharing_server.admin.sources import Source
 from sharing_server.config.document import Section
 from sharing_server.errors import InvalidRequest
+from sharing_server.paging import Page, cut_page
 
 T = TypeVar("T")
 
 MOST_RESULTS = 1000
 _FOREIGN_TOKEN = "The pageToken is not of this listing. Start again without it."
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    """Some items of a listing."""
-
-    items: list[T]
-    next_page_token: str | None
-    """None on the last page."""
 
 
 class Paging(Section):
@@ -54,10 +45,11 @@ class Paging(Section):
 
     def page(self, items: Sequence[T], key: Callable[[T], Sequence[str]]) -> Page[T]:
         """Takes the items after the token, and one more than fit if there is one."""
-        shown = [*items[: self.max_results]]
-        if len(items) == len(shown):
-            return Page(shown, None)
-        return Page(shown, urlsafe_b64encode(orjson.dumps(key(shown[-1]))).decode().rstrip("="))
+
+        def token(following: int) -> str:
+            return urlsafe_b64encode(orjson.dumps(key(items[following - 1]))).decode().rstrip("=")
+
+        return cut_page(items, self.max_results, token)
 
     def page_of_keys(self, keys: Iterable[str]) -> Page[str]:
         """Takes all keys, in any order."""

@@ -13,7 +13,7 @@ from sharing_server import threads
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.etags import etag_of
 from sharing_server.admin.sources import Source
-from sharing_server.admin.views.paging import Listing, Page, Search
+from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
 from sharing_server.config.recipients import RecipientSettings, TokenSettings, token_id, utc_text
@@ -21,6 +21,7 @@ from sharing_server.config.values import Duration
 from sharing_server.database.connection import DatabaseUnavailable
 from sharing_server.database.usage import last_uses
 from sharing_server.errors import NotFound
+from sharing_server.paging import Page
 from sharing_server.state import ServerState
 
 SOON = timedelta(days=14)

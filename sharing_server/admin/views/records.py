@@ -14,12 +14,13 @@ from pydantic import BeforeValidator, Field
 from pydantic.alias_generators import to_camel
 
 from sharing_server.admin.administration import Administration
-from sharing_server.admin.views.paging import Page, Search
+from sharing_server.admin.views.paging import Search
 from sharing_server.database.connection import Database
 from sharing_server.database.tables import USAGE_KEYS
 from sharing_server.database.trail import TrailEntry, read_trail
 from sharing_server.database.usage import read_usage
 from sharing_server.doors.export.csv import CsvWriter
+from sharing_server.paging import Page
 
 _GROUP = "(day|recipient|share|table|door)"
 _COLUMNS_OF_GROUP = {"table": ("share", "schema", "table")}

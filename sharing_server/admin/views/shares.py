@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from sharing_server.admin.etags import etag_of
 from sharing_server.admin.sources import Sources
-from sharing_server.admin.views.paging import Listing, Page, Search
+from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
 from sharing_server.config.table_options import TableOptions
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import NotFound
+from sharing_server.paging import Page
 from sharing_server.shares.share import Schema, Share, SharedTable
 from sharing_server.state import ServerState
 

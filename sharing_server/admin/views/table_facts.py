@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.explain import ColumnFate, by_url, column_fates
 from sharing_server.admin.readers import SPARK, obstacles_by_client
-from sharing_server.admin.views.paging import Page, Paging
+from sharing_server.admin.views.paging import Paging
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.paging import Page
 from sharing_server.policy.policy import Policy, for_nobody, require_fitting, unrestricted
 from sharing_server.policy.refusal import inapplicable
 from sharing_server.scan.commits import CommitSummary, commits_until

@@ -10,7 +10,7 @@ from sharing_server.admin.edits import recipients as edits
 from sharing_server.admin.edits import secrets
 from sharing_server.admin.invitations import Invitation, InvitationTerms, NewInvitation
 from sharing_server.admin.views.health import list_requests
-from sharing_server.admin.views.paging import Page, Paging, Search
+from sharing_server.admin.views.paging import Paging, Search
 from sharing_server.admin.views.recipients import (
     ExpiringSecret,
     ExpiryListing,
@@ -25,6 +25,7 @@ from sharing_server.api.admin.calls import Call
 from sharing_server.api.admin.operations import Operations
 from sharing_server.config.document import Document
 from sharing_server.database.usage import LastRequest
+from sharing_server.paging import Page
 from sharing_server.state import ServerState
 
 operations = Operations()

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from sharing_server.admin.views import records
-from sharing_server.admin.views.paging import Page
 from sharing_server.admin.views.records import TrailQuery, Usage, UsageQuery
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.admin.operations import Operations
 from sharing_server.api.context import SERVICE
 from sharing_server.api.streaming import send
 from sharing_server.database.trail import TrailEntry
+from sharing_server.paging import Page
 
 operations = Operations()
 

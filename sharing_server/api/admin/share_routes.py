@@ -3,12 +3,13 @@
 from typing import Annotated
 
 from sharing_server.admin.edits import shares as edits
-from sharing_server.admin.views.paging import Listing, Page, Search
+from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.shares import SchemaView, ShareView, TableView
 from sharing_server.admin.warnings import warnings_of_schemas, warnings_of_tables
 from sharing_server.api.admin.calls import Call, Warn
 from sharing_server.api.admin.operations import Operations
 from sharing_server.config.document import Document
+from sharing_server.paging import Page
 from sharing_server.state import ServerState
 
 operations = Operations()

@@ -9,7 +9,7 @@ from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.purge import Purge, purge
 from sharing_server.admin.table_check import Finding, check_tables
 from sharing_server.admin.views.health import Stream, TableHealth, check_health, list_streams
-from sharing_server.admin.views.paging import Page, Paging, Search
+from sharing_server.admin.views.paging import Paging, Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import TableFacts, list_commits, table_facts
 from sharing_server.admin.warnings import lacks_of_holders
@@ -18,6 +18,7 @@ from sharing_server.api.admin.operations import Operations
 from sharing_server.api.admin.share_routes import TABLE
 from sharing_server.api.loopback import on_loopback
 from sharing_server.config.document import Section
+from sharing_server.paging import Page
 from sharing_server.scan.commits import CommitSummary
 
 operations = Operations()

@@ -17,12 +17,12 @@ from sharing_server.errors import InvalidRequest, SharingError
 pages = Pages(PortalVisit, PORTAL_ROUTE)
 
 
-@pages.add("", needs_session=False)
+@pages.add("", needs_session=False, action="portal")
 async def portal(visit: PortalVisit) -> web.Response:
     return visit.redirect(f"{PORTAL_ROUTE[1:]}/")
 
 
-@pages.add("/sign-in", "GET", "POST", needs_session=False)
+@pages.add("/sign-in", "GET", "POST", needs_session=False, action="portal_sign_in")
 async def portal_sign_in(visit: PortalVisit) -> web.Response:
     form = visit.form
     if visit.request.method != "POST":
@@ -38,12 +38,12 @@ async def portal_sign_in(visit: PortalVisit) -> web.Response:
     return visit.return_to(visit["next"])
 
 
-@pages.add("/sign-out", "POST")
+@pages.add("/sign-out", "POST", action="portal_sign_out")
 async def portal_sign_out(visit: PortalVisit) -> web.Response:
     return await visit.sign_out(f"recipient:{visit.caller.name}")
 
 
-@pages.add("/secret", "GET", "POST")
+@pages.add("/secret", "GET", "POST", action="portal_secret")
 async def portal_secret(visit: PortalVisit) -> web.Response:
     recipient, form, status = visit.caller, visit.form, 200
     if visit.request.method == "POST":

@@ -19,7 +19,8 @@ class _InvitationVisit(PortalVisit):
 pages = Pages(_InvitationVisit)
 
 
-@pages.add(INVITATION_ROUTE, "GET", "POST", checks_form=False)  # The link is itself a secret.
+# The link is itself a secret.
+@pages.add(INVITATION_ROUTE, "GET", "POST", checks_form=False, action="invitation")
 async def invitation(visit: _InvitationVisit) -> web.Response:
     """A GET uses nothing up, as mail scanners follow links. The first POST gets the profile."""
     request, administration = visit.request, administration_of(visit.request)

@@ -6,15 +6,17 @@ from aiohttp import web
 from sharing_server.admin.explain import sample_of
 from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.shares import page_of_tables
-from sharing_server.api.context import event_of, planning
+from sharing_server.api.context import event_of, exporting, planning
 from sharing_server.api.export_routes import send_export
+from sharing_server.api.routes import EXPORT
 from sharing_server.console.portal.snippets import snippets_for
 from sharing_server.console.portal.visit import PORTAL_ROUTE, PortalVisit
 from sharing_server.console.visit import Pages
 from sharing_server.doors.export.download import ExportQuery
-from sharing_server.doors.export.scan_rows import OWN_READER, ScanRows
+from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.doors.sharing.query import integer
 from sharing_server.scan.planner import plan_snapshot, shown_configuration
+from sharing_server.scan.reader import OWN_READER
 from sharing_server.scan.spec import ScanSpec
 
 pages = Pages(PortalVisit, PORTAL_ROUTE)
@@ -22,7 +24,7 @@ pages = Pages(PortalVisit, PORTAL_ROUTE)
 _PREVIEW_ROWS = 20
 
 
-@pages.add("/")
+@pages.add("/", action="portal_tables")
 async def portal_tables(visit: PortalVisit) -> web.Response:
     recipient = visit.caller
     chosen = recipient.share(visit["share"]) if visit["share"] else None
@@ -32,7 +34,7 @@ async def portal_tables(visit: PortalVisit) -> web.Response:
     return visit.render("tables", page=page, chosen=chosen, shares=[*recipient.shares.values()])
 
 
-@pages.add("/table")
+@pages.add("/table", action="portal_table")
 async def portal_table(visit: PortalVisit) -> web.Response:
     table, state = (await visit.grant()).table, visit.state
     known = state.recipients.get(visit.caller.name)
@@ -47,7 +49,7 @@ async def portal_table(visit: PortalVisit) -> web.Response:
     return visit.render("table", table=table, has_urls=has_urls, snippets=snippets)
 
 
-@pages.add("/columns")
+@pages.add("/columns", action="portal_columns")
 async def portal_columns(visit: PortalVisit) -> web.Response:
     async with planning(visit.request, await visit.grant()) as table:
         shown = await shown_configuration(table, OWN_READER)
@@ -56,10 +58,10 @@ async def portal_columns(visit: PortalVisit) -> web.Response:
     return visit.render("columns", columns=shown.schema.columns, comments=comments)
 
 
-@pages.add("/rows")
+@pages.add("/rows", action="portal_rows")
 async def portal_rows(visit: PortalVisit) -> web.Response:
     grant, event = await visit.grant(), event_of(visit.request)
-    async with visit.state.recipient_limits.of(grant.recipient.name).exports.place():
+    async with exporting(visit.request, grant):
         async with planning(visit.request, grant) as table:
             scan = await plan_snapshot(table, ScanSpec(limit=_PREVIEW_ROWS), OWN_READER)
         event.first_version = event.last_version = scan.version
@@ -67,8 +69,9 @@ async def portal_rows(visit: PortalVisit) -> web.Response:
     return visit.render("rows", sample=sample, version=scan.version)
 
 
-@pages.add("/download")
+@pages.add("/download", action="portal_download", door=EXPORT)
 async def portal_download(visit: PortalVisit) -> web.StreamResponse:
     limit = integer({"limit": visit["limit"].strip() or None}, "limit")
     query = ExportQuery(visit["format"] or "csv", [], limit, None, True)
-    return await send_export(visit.request, await visit.grant(), query)
+    async with exporting(visit.request, grant := await visit.grant()):
+        return await send_export(visit.request, grant, query)

@@ -16,11 +16,12 @@ from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.doors.content import Content
 from sharing_server.doors.export import xlsx
 from sharing_server.doors.export.csv import CsvWriter
-from sharing_server.doors.export.scan_rows import OWN_READER, ScanRows
+from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.errors import InvalidRequest
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import plan_snapshot
+from sharing_server.scan.reader import OWN_READER
 from sharing_server.scan.results import SnapshotScan
 from sharing_server.scan.spec import ScanSpec
 from sharing_server.storage.scratch import scratch_file

@@ -19,17 +19,8 @@ from sharing_server.rewrite.tasks import vector_in
 from sharing_server.rows.data_file import DataFile
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.table_files import fetched, find, marked_rows
-from sharing_server.scan.reader import Reader
 from sharing_server.scan.results import SnapshotScan
 
-OWN_READER = Reader(
-    frozenset(
-        {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
-        | {"variantshredding", "variantshredding-preview"}
-    ),
-    is_the_server=True,
-)
-"""What `ScanRows` can read: whatever this server can serve."""
 _FILES_AT_ONCE = 1024
 
 

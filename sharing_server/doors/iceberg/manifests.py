@@ -22,7 +22,7 @@ from sharing_server.doors.iceberg.avro import END, NOT_NULL, NULL
 from sharing_server.doors.iceberg.schemas import IcebergSchema, Json, primitive_type
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.partitions import partition_value
-from sharing_server.scan.plain.files import PlainBatch
+from sharing_server.scan.engines.files import EngineBatch
 from sharing_server.text_columns import concatenated, join
 
 _ADDED, _DATA = avro.long(1), avro.long(0)
@@ -53,7 +53,7 @@ class ManifestWriter:
         self._schema, self._folder, self._with_bounds = schema, data_folder, with_bounds
         self._value = cache(self._encoded_value)
 
-    def manifest(self, batch: PlainBatch) -> bytes:
+    def manifest(self, batch: EngineBatch) -> bytes:
         files, bounds = batch.files, batch.bounds if self._with_bounds else []
         ids = [avro.long(self._schema.ids[each.column.name,]) for each in bounds]
 

@@ -12,8 +12,8 @@ from uuid import UUID
 
 from sharing_server.delta.schema.columns import Column
 from sharing_server.doors.iceberg.schemas import Json, iceberg_schema, name_mapping
-from sharing_server.scan.plain.history import Version
-from sharing_server.scan.plain.snapshots import PlainSnapshot
+from sharing_server.scan.engines.history import Version
+from sharing_server.scan.engines.snapshots import EngineSnapshot
 
 _FIRST_SNAPSHOT_ID = 10**12
 _LAST_UNUSED_PARTITION_ID = 999
@@ -24,7 +24,7 @@ def snapshot_id(version: int) -> int:
     return _FIRST_SNAPSHOT_ID + version
 
 
-def table_uuid(snapshot: PlainSnapshot) -> str:
+def table_uuid(snapshot: EngineSnapshot) -> str:
     return snapshot.table.uuid_of(snapshot.configuration)
 
 
@@ -46,7 +46,7 @@ def listable(history: Sequence[Version]) -> Sequence[Version]:
     return history
 
 
-def table_metadata(snapshot: PlainSnapshot, history: Sequence[Version], location: str) -> Json:
+def table_metadata(snapshot: EngineSnapshot, history: Sequence[Version], location: str) -> Json:
     current, last = iceberg_schema(snapshot.configuration), history[-1]
     schemas = [iceberg_schema(version.configuration) for version in history]
     distinct = list({id(schema): schema for schema in schemas}.values())
@@ -100,7 +100,7 @@ def table_metadata(snapshot: PlainSnapshot, history: Sequence[Version], location
     }
 
 
-def metadata_name(snapshot: PlainSnapshot, versions: int, content: bytes) -> str:
+def metadata_name(snapshot: EngineSnapshot, versions: int, content: bytes) -> str:
     """ClickHouse wants a number and a UUID. This one holds what it takes to write it again."""
     digits = f"{versions:08x}{day_number(snapshot.today):08x}{sha256(content).hexdigest()[:16]}"
     return f"{snapshot.version:05}-{UUID(digits)}.metadata.json"

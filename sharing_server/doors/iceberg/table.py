@@ -33,9 +33,9 @@ from sharing_server.doors.iceberg.metadata import (
 )
 from sharing_server.doors.iceberg.schemas import Json, iceberg_schema
 from sharing_server.errors import NotFound
-from sharing_server.scan.plain.files import PlainFiles
-from sharing_server.scan.plain.history import MOST_VERSIONS, file_named, history_of
-from sharing_server.scan.plain.snapshots import PlainSnapshot, PlainTable
+from sharing_server.scan.engines.files import EngineFiles
+from sharing_server.scan.engines.history import MOST_VERSIONS, file_named, history_of
+from sharing_server.scan.engines.snapshots import EngineSnapshot, EngineTable
 from sharing_server.storage.folder import StoredFile
 
 _PARTS_AT_ONCE = 2
@@ -66,12 +66,12 @@ class _Manifests:
 class IcebergTable:
     """One recipient's table. Its location is a folder under `root`, named after its UUID."""
 
-    plain: PlainTable
+    table: EngineTable
     root: str
 
     async def load(self, *, with_history: bool = True) -> tuple[str, Json]:
         """The latest metadata, after the location of its file."""
-        snapshot = await self.plain.plan()
+        snapshot = await self.table.plan()
         name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
         return f"{self._location(snapshot)}/metadata/{name}", metadata
 
@@ -79,7 +79,7 @@ class IcebergTable:
         """`key` is the path from `root`."""
         match key.split("/"):
             case [uuid, "data", name]:
-                return await file_named(self.plain, name, uuid)
+                return await file_named(self.table, name, uuid)
             case [uuid, "metadata", name] if found := _METADATA.fullmatch(name):
                 snapshot = await self._snapshot(uuid, found[1], int(found[3].replace("-", ""), 16))
                 versions = min(max(1, int(found[2], 16)), MOST_VERSIONS)
@@ -94,18 +94,18 @@ class IcebergTable:
                 return await self._manifest(snapshot, found[3], int(found[4]), found[5])
         raise _no_such_object()
 
-    def _location(self, snapshot: PlainSnapshot) -> str:
+    def _location(self, snapshot: EngineSnapshot) -> str:
         return f"{self.root}/{table_uuid(snapshot)}"
 
-    async def _snapshot(self, uuid: str, version: str, day: int) -> PlainSnapshot:
+    async def _snapshot(self, uuid: str, version: str, day: int) -> EngineSnapshot:
         if day > date.max.toordinal():
             raise _no_such_object()
-        snapshot = await self.plain.plan(int(version), date.fromordinal(day) if day else None)
+        snapshot = await self.table.plan(int(version), date.fromordinal(day) if day else None)
         if (uuid, day) != (table_uuid(snapshot), day_number(snapshot.today)):
             raise _no_such_object()
         return snapshot
 
-    async def _metadata(self, snapshot: PlainSnapshot, most: int) -> tuple[str, Json, bytes]:
+    async def _metadata(self, snapshot: EngineSnapshot, most: int) -> tuple[str, Json, bytes]:
         history, location = listable(await history_of(snapshot, most)), self._location(snapshot)
 
         def write() -> tuple[str, Json, bytes]:
@@ -114,9 +114,9 @@ class IcebergTable:
 
         return await threads.compute(write)
 
-    async def _list(self, snapshot: PlainSnapshot, kind: str) -> bytes:
+    async def _list(self, snapshot: EngineSnapshot, kind: str) -> bytes:
         key = ("manifests", self.root, kind, snapshot.configuration.schema.text)
-        manifests = await snapshot.remembered(
+        manifests = await snapshot.cached(
             (key, snapshot.version), lambda: self._written(snapshot, kind, key)
         )
         folder, day = f"{self._location(snapshot)}/metadata", day_number(snapshot.today)
@@ -129,14 +129,14 @@ class IcebergTable:
         spec_id = iceberg_schema(snapshot.configuration).spec_id
         return manifest_list(named, spec_id, snapshot_id(snapshot.version), snapshot.version + 1)
 
-    async def _written(self, snapshot: PlainSnapshot, kind: str, key: Hashable) -> _Manifests:
+    async def _written(self, snapshot: EngineSnapshot, kind: str, key: Hashable) -> _Manifests:
         """Writes again only the parts that commits have touched since the last time."""
 
         async def nothing() -> _Manifests:
             return _Manifests()
 
         files, writer = await snapshot.files(), self._writer(snapshot, kind)
-        last = await snapshot.remembered((key, "last"), nothing)
+        last = await snapshot.cached((key, "last"), nothing)
         since, parts = last.version, list(last.parts)
         is_alike = (len(parts), last.inspects_all) == (files.parts, files.inspects_all)
         if is_alike and (touched := await snapshot.keys_touched_since(since)) is not None:
@@ -160,7 +160,7 @@ class IcebergTable:
         return _Manifests(snapshot.version, files.inspects_all, parts)
 
     async def _manifest(
-        self, snapshot: PlainSnapshot, kind: str, part: int, digest: str
+        self, snapshot: EngineSnapshot, kind: str, part: int, digest: str
     ) -> Content:
         async def write() -> Content:
             files = await snapshot.files()
@@ -171,16 +171,16 @@ class IcebergTable:
                 raise _no_such_object()
             return Content(written[1], await snapshot.timestamp())
 
-        return await self.plain.granted.tables.rendered.get((snapshot.lineage, digest), write)
+        return await self.table.granted.tables.rendered.get((snapshot.render_key, digest), write)
 
-    async def _remembered(self, snapshot: PlainSnapshot, digest: str, content: bytes) -> None:
+    async def _remembered(self, snapshot: EngineSnapshot, digest: str, content: bytes) -> None:
         async def keep() -> Content:
             return Content(content, await snapshot.timestamp())
 
-        await self.plain.granted.tables.rendered.get((snapshot.lineage, digest), keep)
+        await self.table.granted.tables.rendered.get((snapshot.render_key, digest), keep)
 
     async def _part(
-        self, files: PlainFiles, part: int, writer: ManifestWriter
+        self, files: EngineFiles, part: int, writer: ManifestWriter
     ) -> tuple[ManifestFile, bytes] | None:
         if (batch := await files.part(part)) is None:
             return None
@@ -193,7 +193,7 @@ class IcebergTable:
 
         return await threads.compute(write)
 
-    def _writer(self, snapshot: PlainSnapshot, kind: str) -> ManifestWriter:
+    def _writer(self, snapshot: EngineSnapshot, kind: str) -> ManifestWriter:
         folder = f"{self._location(snapshot)}/data/"
         return ManifestWriter(iceberg_schema(snapshot.configuration), folder, kind == "b")
 

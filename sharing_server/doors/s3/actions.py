@@ -12,8 +12,8 @@ from sharing_server.delta.statistics.struct_stats import stats_as_json
 from sharing_server.rewrite.shown_schema import bare, edited
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.partitions import partition_value
-from sharing_server.scan.plain.files import PlainBatch
-from sharing_server.scan.plain.snapshots import PlainSnapshot
+from sharing_server.scan.engines.files import EngineBatch
+from sharing_server.scan.engines.snapshots import EngineSnapshot
 from sharing_server.text_columns import join
 
 DATA_FOLDER = "data/"
@@ -50,7 +50,7 @@ ACTIONS = pa.schema(
 )
 
 
-def table_actions(snapshot: PlainSnapshot) -> list[dict[str, object]]:
+def table_actions(snapshot: EngineSnapshot) -> list[dict[str, object]]:
     """The protocol and the metadata. Void columns are left out, as readers refuse them."""
     shown, logged = snapshot.configuration, snapshot.configuration.metadata
     protocol: dict[str, object] = {"minReaderVersion": 1, "minWriterVersion": 2}
@@ -71,7 +71,7 @@ def table_actions(snapshot: PlainSnapshot) -> list[dict[str, object]]:
     return [{"protocol": protocol}, {"metaData": metadata}]
 
 
-def adds(batch: PlainBatch, shown: TableConfiguration, changes_data: bool) -> pa.StructArray:
+def adds(batch: EngineBatch, shown: TableConfiguration, changes_data: bool) -> pa.StructArray:
     files, count = batch.files, len(batch)
     columns = [
         join(DATA_FOLDER, files["name"]),
@@ -84,7 +84,7 @@ def adds(batch: PlainBatch, shown: TableConfiguration, changes_data: bool) -> pa
     return pa.StructArray.from_arrays(columns, fields=list(ACTIONS.field("add").type))
 
 
-def _statistics(batch: PlainBatch, shown: TableConfiguration) -> pa.Array:
+def _statistics(batch: EngineBatch, shown: TableConfiguration) -> pa.Array:
     """Written anew, since the log's own text differs between a commit and its checkpoint."""
     members = {"numRecords": batch.records, "tightBounds": pa.repeat(False, len(batch))}
     names = [each.column.name for each in batch.bounds]

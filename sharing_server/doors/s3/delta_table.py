@@ -27,9 +27,9 @@ from sharing_server.doors.s3.actions import ACTIONS, DATA_FOLDER, adds, table_ac
 from sharing_server.errors import InvalidRequest, NotFound
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.json_lines import write_rows
-from sharing_server.scan.plain.files import PlainBatch, original_name
-from sharing_server.scan.plain.history import file_named, first_unvacuumed, history_of
-from sharing_server.scan.plain.snapshots import PlainSnapshot, PlainTable
+from sharing_server.scan.engines.files import EngineBatch, original_name
+from sharing_server.scan.engines.history import file_named, first_unvacuumed, history_of
+from sharing_server.scan.engines.snapshots import EngineSnapshot, EngineTable
 from sharing_server.storage.folder import StoredFile
 from sharing_server.storage.scratch import scratch_file
 
@@ -57,24 +57,24 @@ class _Checkpoint(Content):
 class DeltaTable:
     """One recipient's table. Keys are paths from its folder."""
 
-    plain: PlainTable
+    table: EngineTable
 
     async def object(self, key: str) -> Content | StoredFile:
         if key.startswith(DATA_FOLDER):
-            return await file_named(self.plain, key.removeprefix(DATA_FOLDER))
+            return await file_named(self.table, key.removeprefix(DATA_FOLDER))
         if key == _LAST_CHECKPOINT:
-            return await self._last_checkpoint(await self.plain.plan())
+            return await self._last_checkpoint(await self.table.plan())
         if not (found := _LOG_FILE.fullmatch(key)):
             raise NotFound("There is no such key.")
         try:
-            snapshot = await self.plain.plan(version := int(found[1]))
+            snapshot = await self.table.plan(version := int(found[1]))
             if found[2] != "json":
                 return await self._checkpoint(snapshot)
-            before = await self.plain.plan(version - 1) if version else None
+            before = await self.table.plan(version - 1) if version else None
         except InvalidRequest as error:  # The version is not shared, or no longer in the log.
             raise NotFound(error.message) from None
-        key_of_commit = ("commit", version, before and before.lineage, self._description)
-        return await snapshot.remembered(key_of_commit, lambda: self._commit(before, snapshot))
+        key_of_commit = ("commit", version, before and before.render_key, self._description)
+        return await snapshot.cached(key_of_commit, lambda: self._commit(before, snapshot))
 
     async def objects(self, prefix: str, after: str, most: int) -> list[Listed]:
         """In order, so many of those that start with a prefix and come after a key."""
@@ -88,7 +88,7 @@ class DeltaTable:
         return found
 
     async def _candidates(self, prefix: str, after: str) -> AsyncGenerator[Listed, None]:
-        snapshot, start = await self.plain.plan(), max(prefix, after)
+        snapshot, start = await self.table.plan(), max(prefix, after)
         if _overlap(prefix, LOG_FOLDER) and start < DATA_FOLDER:
             async for listed in self._log(snapshot, prefix, start):
                 yield listed
@@ -104,7 +104,9 @@ class DeltaTable:
                 for name, size, time in batch.files.tuples("name", "size", "time") if batch else ():
                     yield Listed(DATA_FOLDER + name, size, time)
 
-    async def _log(self, snapshot: PlainSnapshot, prefix: str, start: str) -> AsyncIterator[Listed]:
+    async def _log(
+        self, snapshot: EngineSnapshot, prefix: str, start: str
+    ) -> AsyncIterator[Listed]:
         latest = snapshot.version
         wants_history = start < f"{LOG_FOLDER}{latest:020}" and _overlap(prefix, f"{LOG_FOLDER}0")
         history = await (history_of(snapshot) if wants_history else history_of(snapshot, 1))
@@ -114,7 +116,7 @@ class DeltaTable:
             if version.number in (first or latest, latest):
                 key = f"{name}.checkpoint.parquet"
                 if key.startswith(prefix) and key >= start:
-                    own = snapshot if version.number == latest else await self.plain.plan(first)
+                    own = snapshot if version.number == latest else await self.table.plan(first)
                     checkpoint = await self._checkpoint(own)
                     yield Listed(key, checkpoint.size, checkpoint.modified_ms)
             yield Listed(f"{name}.json", _LISTED_COMMIT_BYTES, version.timestamp)
@@ -122,16 +124,16 @@ class DeltaTable:
             content = await self._last_checkpoint(snapshot)
             yield Listed(_LAST_CHECKPOINT, content.size, content.modified_ms)
 
-    async def _last_checkpoint(self, snapshot: PlainSnapshot) -> Content:
+    async def _last_checkpoint(self, snapshot: EngineSnapshot) -> Content:
         checkpoint = await self._checkpoint(snapshot)
         fields = {"version": snapshot.version, "size": checkpoint.actions}
         return Content(json.dumps(fields).encode(), checkpoint.modified_ms)
 
-    async def _checkpoint(self, snapshot: PlainSnapshot) -> _Checkpoint:
+    async def _checkpoint(self, snapshot: EngineSnapshot) -> _Checkpoint:
         async def write() -> _Checkpoint:
             files, shown, count = await snapshot.files(), snapshot.configuration, 2
             with reporting_file_faults("a checkpoint"):
-                target = scratch_file(self.plain.granted.settings.state_dir)
+                target = scratch_file(self.table.granted.settings.state_dir)
                 with pq.ParquetWriter(target, ACTIONS, store_schema=False) as writer:
                     writer.write_table(pa.Table.from_pylist(table_actions(snapshot), ACTIONS))
                     for part in range(files.parts):
@@ -145,9 +147,9 @@ class DeltaTable:
             checkpoint.actions = count
             return checkpoint
 
-        return await snapshot.remembered(("checkpoint", snapshot.version, self._description), write)
+        return await snapshot.cached(("checkpoint", snapshot.version, self._description), write)
 
-    async def _commit(self, before: PlainSnapshot | None, after: PlainSnapshot) -> Content:
+    async def _commit(self, before: EngineSnapshot | None, after: EngineSnapshot) -> Content:
         """The difference between two versions' files, however the real commit came by it.
 
         Whether a file was inspected can differ between checkpoints, so here all of them are, and
@@ -155,9 +157,9 @@ class DeltaTable:
         """
         time = await after.timestamp()
         changes_data = await after.changes_data()
-        new = await after.files_to_inspect()
-        old = await before.files_to_inspect() if before else None
-        is_alike = before and before.lineage == after.lineage
+        new = await after.files(inspects_all=True)
+        old = await before.files(inspects_all=True) if before else None
+        is_alike = before and before.render_key == after.render_key
         if (
             old
             and is_alike
@@ -167,7 +169,7 @@ class DeltaTable:
                 await threads.compute(partial(files.among, touched)) for files in (new, old)
             ]
         with reporting_file_faults("a commit"):
-            target = scratch_file(self.plain.granted.settings.state_dir)
+            target = scratch_file(self.table.granted.settings.state_dir)
             _write(target, [{"commitInfo": {"timestamp": time, "operation": "WRITE"}}])
             if before is None or table_actions(before) != table_actions(after):
                 _write(target, table_actions(after))
@@ -180,14 +182,14 @@ class DeltaTable:
 
     @property
     def _description(self) -> str:
-        return self.plain.granted.grant.table.comment
+        return self.table.granted.grant.table.comment
 
 
 def _write_difference(
     target: BinaryIO,
-    old: PlainBatch | None,
-    new: PlainBatch | None,
-    snapshot: PlainSnapshot,
+    old: EngineBatch | None,
+    new: EngineBatch | None,
+    snapshot: EngineSnapshot,
     time: int,
     changes_data: bool,
 ) -> None:
@@ -213,7 +215,7 @@ def _rows_of(added: pa.StructArray) -> pa.RecordBatch:
     return pa.record_batch([*others, added], ACTIONS)
 
 
-async def _modified(snapshot: PlainSnapshot) -> int:
+async def _modified(snapshot: EngineSnapshot) -> int:
     """A window changes the version's files at midnight."""
     midnight = (
         datetime.combine(snapshot.today, datetime.min.time(), UTC) if snapshot.today else None

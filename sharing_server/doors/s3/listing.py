@@ -13,6 +13,7 @@ from sharing_server.doors.s3.actions import DATA_FOLDER
 from sharing_server.doors.s3.delta_table import LOG_FOLDER, Listed
 from sharing_server.doors.s3.faults import document, element
 from sharing_server.errors import InvalidRequest, NotFound
+from sharing_server.paging import Page, cut_page
 
 ListTable = Callable[[tuple[str, str, str], str, str, int], Awaitable[list[Listed]]]
 """Gives so many of a table's objects that start with a prefix and come after a key."""
@@ -69,7 +70,15 @@ class Tree:
                 items.append(item)
                 if len(items) > query.most:
                     break
-        return _listing_xml(bucket, query, items[: query.most], len(items) > query.most > 0)
+
+        def token(following: int) -> str:
+            last = items[following - 1]
+            return urlsafe_b64encode(
+                (last if isinstance(last, str) else last.key).encode()
+            ).decode()
+
+        page = cut_page(items if query.most else [], query.most, token)
+        return _listing_xml(bucket, query, page)
 
     async def _walk(self, query: ListQuery, folder: str) -> AsyncGenerator[Listed | str, None]:
         """Objects and common prefixes, in order."""
@@ -125,23 +134,24 @@ class Tree:
         return sorted(found, key=lambda name: f"{name}/")
 
 
-def _listing_xml(bucket: str, query: ListQuery, items: list[Listed | str], has_more: bool) -> bytes:
+def _listing_xml(bucket: str, query: ListQuery, page: Page[Listed | str]) -> bytes:
+    items, token = page.items, page.next_page_token
+
     def key(name: str, text: str) -> str:
         is_encoded = query.fields.get("encoding-type") == "url"
         return element(name, quote(text, errors="replace") if is_encoded else text)
 
     parts = [element("Name", bucket), key("Prefix", query.prefix)]
     parts += [element("KeyCount", len(items)), element("MaxKeys", query.most)]
-    parts += [element("IsTruncated", str(has_more).lower())]
+    parts += [element("IsTruncated", str(token is not None).lower())]
     echoed = {
         "delimiter": "Delimiter",
         "encoding-type": "EncodingType",
         "continuation-token": "ContinuationToken",
     }
     parts += [element(name, query.fields[f]) for f, name in echoed.items() if query.fields.get(f)]
-    if has_more:
-        last = items[-1] if isinstance(items[-1], str) else items[-1].key
-        parts.append(element("NextContinuationToken", urlsafe_b64encode(last.encode()).decode()))
+    if token:
+        parts.append(element("NextContinuationToken", token))
     for item in (item for item in items if isinstance(item, Listed)):
         moment = _EPOCH + timedelta(milliseconds=min(max(0, item.modified_ms), 2**47))
         time = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -8,10 +8,11 @@ import json
 import time
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
+
+from cachetools import FIFOCache
 
 from sharing_server.doors.sharing.client import Client, Format
 from sharing_server.doors.sharing.query import Fields, RangeQuery, parse_query
@@ -33,7 +34,7 @@ _KEPT_FIELDS = (
     *("maxFiles", "includeRefreshToken", "refreshToken", *_HINTS),
 )
 
-_ids_by_key: OrderedDict[bytes, str] = OrderedDict()
+_ids_by_key: FIFOCache[bytes, str] = FIFOCache(_REMEMBERED_KEYS)
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,6 @@ async def query_reply(request: TableRequest, body: Fields) -> Reply:
         id = _sealed(request, body, versions)
     if key:
         _ids_by_key[key] = id
-        if len(_ids_by_key) > _REMEMBERED_KEYS:
-            _ids_by_key.popitem(last=False)
     return _pending(request.client, id, versions)
 
 
@@ -112,7 +111,7 @@ async def _reply(request: TableRequest, body: Fields, versions: FixedVersions | 
 
 
 def _waiting(request: TableRequest, seconds: float) -> TableRequest:
-    return replace(request, granted=replace(request.granted, most_seconds=seconds))
+    return replace(request, granted=request.granted.within(seconds))
 
 
 def _sealed(request: TableRequest, body: Fields, versions: FixedVersions) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from sharing_server.doors.sharing.directories import access_fields
 from sharing_server.doors.sharing.query import Fields, integer, text
 from sharing_server.errors import InvalidRequest
+from sharing_server.paging import cut_page
 from sharing_server.shares.share import Schema, Share, SharedTable
 from sharing_server.tokens.keyring import Keyring
 
@@ -50,9 +51,9 @@ def page_of(
             raise InvalidRequest("The list has changed since its last page. Start again.")
         start = keys.index(following)
 
-    size = integer(parameters, "maxResults")
-    end = len(items) if size is None else start + size
-    page: dict[str, Any] = {"items": items[start:end]}
-    if end < len(items):
-        page["nextPageToken"] = keyring.seal(_PURPOSE, binding, {"next": keys[end]}, _TOKEN_SECONDS)
-    return page
+    def next_token(following: int) -> str:
+        return keyring.seal(_PURPOSE, binding, {"next": keys[start + following]}, _TOKEN_SECONDS)
+
+    page = cut_page(items[start:], integer(parameters, "maxResults"), next_token)
+    more = {"nextPageToken": page.next_page_token} if page.next_page_token else {}
+    return {"items": page.items, **more}

@@ -12,7 +12,7 @@ import requests
 from deltalake import write_deltalake
 
 from sharing_server.doors.iceberg import avro, manifests
-from sharing_server.scan.plain import files
+from sharing_server.scan.engines import files
 from tests.support.features import People
 from tests.support.gateway import CATALOG, Bucket, entries_of, loaded, records_in
 from tests.support.leaks import copies_in

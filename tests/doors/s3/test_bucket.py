@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from sharing_server.scan.plain import files
+from sharing_server.scan import inspection
+from sharing_server.scan.engines import files
 from tests.support.features import People
 from tests.support.gateway import Bucket
 from tests.support.logs import Log, field, masked, metadata, protocol, remove
@@ -31,7 +32,7 @@ def in_small_parts():
 
 
 def sampling_two():
-    files._MOST_FILES_TO_INSPECT, files._SAMPLE = 2, 2
+    inspection._MOST_FILES_TO_INSPECT, inspection._SAMPLE = 2, 2
 
 
 def test_objects_ranges_and_conditions(serve, tmp_path):

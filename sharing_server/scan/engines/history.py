@@ -16,8 +16,9 @@ from sharing_server.delta.log.commit import Commit
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import BrokenTable, Forbidden, InvalidRequest, NotFound, Unsupported
 from sharing_server.rows.table_files import FileGone, find
-from sharing_server.scan.plain.files import NAME
-from sharing_server.scan.plain.snapshots import PlainSnapshot, PlainTable
+from sharing_server.scan.decisions import may_ask_for
+from sharing_server.scan.engines.files import NAME
+from sharing_server.scan.engines.snapshots import EngineSnapshot, EngineTable
 from sharing_server.scan.recent_reads import RecentReads, readable_days
 from sharing_server.storage.folder import StoredFile
 
@@ -50,7 +51,7 @@ class _History:
         return (self,)
 
 
-async def history_of(snapshot: PlainSnapshot, most: int = MOST_VERSIONS) -> list[Version]:
+async def history_of(snapshot: EngineSnapshot, most: int = MOST_VERSIONS) -> list[Version]:
     """The unbroken run of versions that ends with this one, as far back as they can be served."""
     table, last = snapshot.table.granted, snapshot.version
     own = Version(last, await snapshot.timestamp(), snapshot.configuration)
@@ -62,14 +63,14 @@ async def history_of(snapshot: PlainSnapshot, most: int = MOST_VERSIONS) -> list
     async def gather() -> _History:
         versions: list[Version] = []
         shown: dict[TableConfiguration, TableConfiguration] = {}
-        listed = await table.delta_table.history(latest, first, last)
-        numbers = range(max(first, listed.log.listing.unbroken_from(last)), last)
+        listed = await table.listed_between(latest, first, last)
+        numbers = range(max(first, listed.unbroken_from(last)), last)
         with suppress(*_REFUSALS):  # At once, where the versions would read them one by one.
-            await listed.log.commits([listed.log.listing.commit(number) for number in numbers])
+            await listed.commits(numbers)
         for number in numbers:
             try:
-                earlier = await listed.at(number)
-                table.policy.require_readable(number, source := earlier.configuration)
+                earlier = table.require_readable(await listed.at(number))
+                source = earlier.configuration
                 if source not in shown:
                     shown[source] = (await snapshot.table.of(earlier, None)).configuration
                 versions.append(Version(number, await earlier.timestamp(), shown[source]))
@@ -77,18 +78,18 @@ async def history_of(snapshot: PlainSnapshot, most: int = MOST_VERSIONS) -> list
                 versions = []
         return _History(versions)
 
-    return [*(await snapshot.remembered(("history", first, last), gather)).versions, own]
+    return [*(await snapshot.cached(("history", first, last), gather)).versions, own]
 
 
-async def first_unvacuumed(snapshot: PlainSnapshot, first: int) -> int:
+async def first_unvacuumed(snapshot: EngineSnapshot, first: int) -> int:
     """Of the versions from `first` to this one, the earliest that still has its files.
 
     A vacuum takes the files that were removed first, so a few of them tell.
     """
     table, latest = snapshot.table.granted, snapshot._snapshot.latest
-    log = (await table.delta_table.history(latest, first, snapshot.version)).log
+    listed = await table.listed_between(latest, first, snapshot.version)
     versions = range(first + 1, snapshot.version + 1)
-    commits = await log.commits([log.listing.commit(version) for version in versions])
+    commits = await listed.commits(versions)
     dropped = await threads.compute(lambda: [*map(_a_dropped_key, commits)])
     removals = [(version, key) for version, key in zip(versions, dropped, strict=True) if key]
     low, high = 0, len(removals)
@@ -102,10 +103,10 @@ async def first_unvacuumed(snapshot: PlainSnapshot, first: int) -> int:
     return first
 
 
-async def file_named(table: PlainTable, name: str, uuid: str | None = None) -> StoredFile:
+async def file_named(table: EngineTable, name: str, uuid: str | None = None) -> StoredFile:
     """The bytes behind a name, if some version that the recipient may have holds it."""
     recent = await RecentReads.of(table.granted)
-    if found := recent.found((table.engine, name, uuid)):
+    if found := recent.found.get((table.reader.engine, name, uuid)):
         return found
     latest = await table.granted.latest_snapshot()
     if (parts := NAME.fullmatch(name)) and uuid in (None, table.uuid_of(latest.configuration)):
@@ -113,35 +114,37 @@ async def file_named(table: PlainTable, name: str, uuid: str | None = None) -> S
         found = found or await _in_history(table, latest, name, bytes.fromhex(parts[1]))
     if found is None:
         raise NotFound("This table has no such file, or no longer. Load the table again.")
-    recent.note_found((table.engine, name, uuid), found)
+    recent.found[table.reader.engine, name, uuid] = found
     return found
 
 
 async def _in_version(
-    table: PlainTable, latest: LatestSnapshot, version: int, name: str
+    table: EngineTable, latest: LatestSnapshot, version: int, name: str
 ) -> StoredFile | None:
     table.granted.require_url_access()
     snapshot = await table.granted.snapshot_at(latest, version)
-    for day in readable_days(table.granted, table.keys_issued):
+    for day in readable_days(table.granted, table.reader.keys_issued):
         if found := await (await (await table.of(snapshot, day)).files()).find(name):
             return found
     return None
 
 
 async def _in_history(
-    table: PlainTable, latest: LatestSnapshot, name: str, digest: bytes
+    table: EngineTable, latest: LatestSnapshot, name: str, digest: bytes
 ) -> StoredFile | None:
     """A name can have gone only with a commit that names its original, or changes the schema."""
     granted, oldest = table.granted, max(0, latest.version - _COMMITS_SEARCHED)
     if granted.policy.history_shared:
-        latest = await granted.delta_table.history(latest, oldest, latest.version)
-    log = latest.log
+        latest = await granted.listed_between(latest, oldest, latest.version)
     for end in range(latest.version, oldest, -_COMMITS_AT_ONCE):
         span = range(end, max(oldest, end - _COMMITS_AT_ONCE), -1)
         versions = [
-            v for v in span if v in log.listing.commits and await table.may_have(latest, v - 1)
+            v
+            for v in span
+            if v in latest.commit_versions
+            and await may_ask_for(granted, latest, v - 1, table.reader)
         ]
-        commits = await log.commits([log.listing.commit(version) for version in versions])
+        commits = await latest.commits(versions)
         hits = await threads.compute(lambda: [_concerns(c, digest) for c in commits])  # noqa: B023
         for version in (version for version, hit in zip(versions, hits, strict=True) if hit):
             with suppress(InvalidRequest, Unsupported, Forbidden):

@@ -5,7 +5,6 @@ An original is named by a digest of its key. A copy has the same name, and then 
 
 import math
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -16,14 +15,13 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.skipping.portable_bounds import ColumnBounds, portable_bounds
-from sharing_server.errors import BrokenTable, UnsupportedTable
+from sharing_server.errors import UnsupportedTable
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import with_copy_ids
 from sharing_server.rows.table_files import find
+from sharing_server.scan.copy_sources import Copies, might_pass
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
-from sharing_server.scan.inspection import Inspected, Inspector
-from sharing_server.scan.plain.engines import Engine
-from sharing_server.scan.sources import Copies, might_pass
+from sharing_server.scan.inspection import Inspection
 from sharing_server.storage.folder import StoredFile
 from sharing_server.text_columns import as_bytes, hex_digits, join
 
@@ -31,12 +29,10 @@ NAME = re.compile(r"([0-9a-f]{32})(-[0-9a-f]{16})?\.parquet")
 
 _ORDER = IdOrder(OF_THE_KEY)
 _FILES_PER_PART = 4096
-_MOST_FILES_TO_INSPECT = 1000
-_SAMPLE = 32
 
 
 @dataclass(frozen=True)
-class PlainBatch:
+class EngineBatch:
     """Some files, in the order of their names. Each has rows, all the recipient's."""
 
     files: FileBatch
@@ -50,28 +46,15 @@ class PlainBatch:
 
 
 @dataclass(frozen=True)
-class PlainFiles:
+class EngineFiles:
     """Comes in parts, which hold the same names in every version that has as many of them."""
 
     _originals: FileSet
     _source: Copies
     _spec: CopySpec
-    _engine: Engine
-    _inspector: Inspector
-    inspects_all: bool = True
+    _inspection: Inspection
+    inspects_all: bool
     """Otherwise a file's footer is looked at only when an engine asks for its bytes."""
-
-    async def sampled(self) -> "PlainFiles":
-        """Stops inspecting all the files of a large table, if a sample of them is harmless."""
-        is_asked = self._source.table.grant.table.options.inspect_every_file
-        if is_asked or len(self._originals) <= _MOST_FILES_TO_INSPECT:
-            return self
-        if not self._spec.is_for_every_file:
-            some = await threads.compute(self._sample)
-            with suppress(BrokenTable):  # Whoever asks for that file will be told.
-                if any(each.cause for each in await self._inspected(some)):
-                    return self
-        return replace(self, inspects_all=False)
 
     @property
     def parts(self) -> int:
@@ -87,19 +70,19 @@ class PlainFiles:
         digests = (sha256(key).digest() for key in as_bytes(keys)) if len(keys) else ()
         return {int.from_bytes(digest[:8]) * self.parts >> 64 for digest in digests}
 
-    def among(self, keys: pa.Array) -> "PlainFiles":
+    def among(self, keys: pa.Array) -> "EngineFiles":
         """Only the files that are made of the originals with these keys. Blocks."""
         return replace(self, _originals=self._originals.where(lambda b: pc.is_in(b["key"], keys)))
 
-    async def part(self, index: int, parts: int | None = None) -> PlainBatch | None:
+    async def part(self, index: int, parts: int | None = None) -> EngineBatch | None:
         """Makes any copies that it takes. None if the part is empty."""
         bounds = bounds_of_part(index, parts or self.parts)
         if (files := await threads.compute(lambda: self._between(*bounds))) is None:
             return None
         batch = await threads.compute(lambda: self._described(files))
         is_doubtful = pc.or_(batch.records.is_null(), self.inspects_all)
-        is_doubtful = pc.and_not(is_doubtful, self._is_copied_anyway(files))
-        inspected = await self._inspected(FileBatch(files.rows.filter(is_doubtful)))
+        is_doubtful = pc.and_not(is_doubtful, self._inspection.is_copied_anyway(files))
+        inspected = await self._inspection.of_files(FileBatch(files.rows.filter(is_doubtful)))
 
         def spread(values: list[object], kind: pa.DataType) -> pa.Array:
             nothing = pa.nulls(len(files), kind)
@@ -117,7 +100,7 @@ class PlainFiles:
                 return None
             batch, named = await threads.compute(lambda: self._described(made)), made
         records = pc.if_else(named["is_copy"], batch.records, named["records"])
-        return _without_empty_files(PlainBatch(named, records, batch.bounds))
+        return _without_empty_files(EngineBatch(named, records, batch.bounds))
 
     async def find(self, name: str) -> StoredFile | None:
         """Where the bytes of a name are. None unless this version has it."""
@@ -137,18 +120,17 @@ class PlainFiles:
             return StoredFile(*await find(made["key"][0].as_py(), self._source.folders))
         if (await self._source.with_dropped_columns(files, self._spec.source)).true_count:
             return None
-        if cause := (await self._inspected(files))[0].cause:
+        if cause := (await self._inspection.of_files(files))[0].cause:
             if self.inspects_all:
                 return None
+            engine = self._source.engine
+            assert engine
             raise UnsupportedTable(
-                f"A file of this table {cause}, which {self._engine.value} may misread. "
+                f"A file of this table {cause}, which {engine.value} may misread. "
                 "The provider must set inspectEveryFile for the table, so that it is copied."
             )
         sources = self._source.table.folders(self._source.latest)
         return StoredFile(*await find(files["key"][0].as_py(), sources))
-
-    def _sample(self) -> FileBatch:
-        return _ORDER.first(self._originals, _SAMPLE).parts[0].batch
 
     def _between(self, after: bytes, until: bytes) -> FileBatch | None:
         """The originals in which the recipient may have rows, each with the `stem` of its name."""
@@ -159,17 +141,14 @@ class PlainFiles:
         rows = rows.filter(might_pass(files, self._spec)) if self._spec.row_predicate else rows
         return FileBatch(rows) if len(rows) else None
 
-    def _is_copied_anyway(self, files: FileBatch) -> pa.Array:
-        return pc.or_(files["dv_id"].is_valid(), self._spec.is_for_every_file)
-
-    def _described(self, files: FileBatch) -> PlainBatch:
+    def _described(self, files: FileBatch) -> EngineBatch:
         shown = self._spec.configuration
         columns = [c for c in shown.schema.columns if c not in shown.partition_columns]
-        return PlainBatch(files, *portable_bounds(files, columns))
+        return EngineBatch(files, *portable_bounds(files, columns))
 
     def _named(self, logged: FileBatch, forced: pa.Array | bool, into: FileBatch) -> FileBatch:
         """`into`, which has the same rows, with names and with the ids of the copies to make."""
-        needed = pc.or_(self._is_copied_anyway(logged), forced)
+        needed = pc.or_(self._inspection.is_copied_anyway(logged), forced)
         if not needed.true_count:
             name = join(logged["stem"], ".parquet")
             return into.with_columns(name=name, needs_copy=needed, is_copy=needed)
@@ -183,17 +162,13 @@ class PlainFiles:
         made = await self._source.ready(FileSet([MaskedBatch(named)]), self._spec.source)
         return made.parts[0].batch if made.parts else None
 
-    async def _inspected(self, files: FileBatch) -> list[Inspected]:
-        sources = self._source.table.folders(self._source.latest)
-        return await self._inspector.inspect(files, sources) if len(files) else []
-
 
 def original_name(name: str) -> str:
     """What a file would be called if it were handed out as it is."""
     return f"{name[:32]}.parquet"
 
 
-def _without_empty_files(batch: PlainBatch) -> PlainBatch | None:
+def _without_empty_files(batch: EngineBatch) -> EngineBatch | None:
     keep = pc.greater(batch.records, 0)
     if keep.true_count in (0, len(batch)):
         return batch if keep.true_count else None
@@ -201,4 +176,4 @@ def _without_empty_files(batch: PlainBatch) -> PlainBatch | None:
         ColumnBounds(each.column, *(a.filter(keep) for a in (each.low, each.high, each.null_count)))
         for each in batch.bounds
     ]
-    return PlainBatch(FileBatch(batch.files.rows.filter(keep)), batch.records.filter(keep), bounds)
+    return EngineBatch(FileBatch(batch.files.rows.filter(keep)), batch.records.filter(keep), bounds)

@@ -1,0 +1,93 @@
+"""A `rowFilter` as a tree of conditions. Testing rows, skipping files and proofs all read this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+Operator = Literal["=", "<", "<=", ">", ">="]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A column, perhaps with its text put into another case."""
+
+    path: tuple[str, ...]
+    """Its names through structs, in lower case."""
+    cases: tuple[Literal["lower", "upper"], ...] = ()
+    """In the order in which they apply."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """What a column is compared with, before the column's type is known."""
+
+    kind: Literal["string", "number", "boolean", "property", "other"]
+    text: str
+    """For a property, its name."""
+    cast: str | None = None
+    """The type that it is cast to, as in DATE '2026-01-31'."""
+    sql: str = field(default="", compare=False)
+    """For messages."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A test of a column against a value or another column."""
+
+    operand: Operand
+    operator: Operator
+    other: Operand | Value
+
+
+@dataclass(frozen=True)
+class NullTest:
+    """IS NULL."""
+
+    operand: Operand
+
+
+@dataclass(frozen=True)
+class Like:
+    """A test of text against a pattern with % and _."""
+
+    operand: Operand
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Junction:
+    """AND or OR. IN and BETWEEN become one too."""
+
+    operator: Literal["and", "or"]
+    parts: tuple["Condition", ...]
+
+
+@dataclass(frozen=True)
+class Negation:
+    """NOT, which leaves a null as it is."""
+
+    part: "Condition"
+
+
+@dataclass(frozen=True)
+class Unevaluable:
+    """SQL that fits no table. A config with it loads, and its table is refused."""
+
+    reason: str
+
+
+Condition = Comparison | NullTest | Like | Junction | Negation | Unevaluable | bool
+
+
+def comparisons_in(
+    condition: Condition, is_negated: bool = False
+) -> Iterator[tuple[Comparison, bool]]:
+    """Yields each comparison, and whether any NOT applies to it."""
+    match condition:
+        case Comparison():
+            yield condition, is_negated
+        case Negation(part):
+            yield from comparisons_in(part, is_negated=True)
+        case Junction(_, parts):
+            for part in parts:
+                yield from comparisons_in(part, is_negated)

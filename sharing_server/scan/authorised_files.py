@@ -1,0 +1,32 @@
+"""Keeps the files that a grant covers, and refuses a log that names files elsewhere."""
+
+from sharing_server import threads
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.changes import Change
+from sharing_server.delta.snapshot import Snapshot
+from sharing_server.policy.confinement import require_confined
+from sharing_server.policy.policy import Policy
+from sharing_server.scan.granted_table import GrantedTable
+
+
+async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
+    """The originals in the recipient's partitions, all known to lie in the table's locations."""
+    files = await files_in_partitions(table, snapshot)
+    await threads.compute(require_confined, files, table.policy)
+    return files
+
+
+async def require_files_confined(changes: list[Change], policy: Policy) -> FileSet:
+    """Gives all files of some changes, once they are known to lie in the table's locations."""
+    files = FileSet(MaskedBatch(change.files) for change in changes)
+    await threads.compute(require_confined, files, policy)
+    return files
+
+
+async def files_in_partitions(table: GrantedTable, snapshot: Snapshot) -> FileSet:
+    files, policy = await snapshot.files(), table.policy
+    if not policy.limits_partitions:
+        return files
+    return await threads.compute(
+        files.where, lambda batch: policy.partition_mask(batch, snapshot.configuration)
+    )

@@ -1,0 +1,143 @@
+"""The two decisions behind every scan: which version is read, and whether from copies.
+
+Each is made here alone, from the grant and the `Reader`, for every door and every command.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import date
+
+from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
+from sharing_server.delta.schema.arrow_types import arrow_type
+from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
+from sharing_server.errors import NotFound, Unsupported
+from sharing_server.rewrite.presentation import NARROW_KEYS
+from sharing_server.rewrite.spec import FEATURE_OF_TYPE, WIDE_PARTITIONS
+from sharing_server.scan.authorised_files import authorised_files, files_in_partitions
+from sharing_server.scan.copy_sources import Copies, Trimmed
+from sharing_server.scan.granted_table import GrantedTable, require_same_table
+from sharing_server.scan.reader import Engine, Reader, Requirements
+from sharing_server.scan.recent_reads import RecentReads, is_still_readable
+from sharing_server.scan.sources import Originals, Source
+from sharing_server.scan.spec import ScanSpec, VersionRange
+
+# Polars fails on maps with narrow keys, and ClickHouse multiplies wide partition values by 2^64.
+_SIMPLIFIED_FOR = {Engine.ICEBERG: NARROW_KEYS, Engine.DELTA: WIDE_PARTITIONS}
+
+
+@dataclass(frozen=True)
+class VersionPlan:
+    """One version that a recipient may read, and where its files are to come from."""
+
+    table: GrantedTable
+    """With its window, if it has one, fixed on one day."""
+    snapshot: Snapshot
+    source: Source
+
+    async def originals(self) -> FileSet:
+        """Loads the files in the recipient's partitions, and checks that all lie in the table."""
+        return await authorised_files(self.table, self.snapshot)
+
+
+async def choose_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Snapshot:
+    """Gives the version that a spec asks for, or refuses one that the reader may not have."""
+    assert not isinstance(spec.at, VersionRange)
+    if earlier := spec.after or spec.refresh_of:
+        snapshot = await table.snapshot_from_token(earlier.version)
+        require_same_table(earlier.table, snapshot.configuration.id)
+        return snapshot
+    if spec.fixed:
+        snapshot = await table.snapshot_from_token(spec.fixed.first)
+        require_same_table(spec.fixed.table, snapshot.configuration.id)
+        return snapshot
+    if reader.engine and isinstance(spec.at, int):
+        latest = await table.latest_snapshot(spec.at)
+        if not await may_ask_for(table, latest, spec.at, reader):
+            raise NotFound(f"Version {spec.at} of this table does not exist or is not shared.")
+        return await table.snapshot_at(latest, spec.at)
+    snapshot = await table.snapshot(spec.at)
+    if reader.engine:
+        (await RecentReads.of(table)).note_latest(snapshot.latest)
+    return snapshot
+
+
+async def may_ask_for(
+    table: GrantedTable, latest: LatestSnapshot, version: int, reader: Reader
+) -> bool:
+    """Whether `historyShared` lets an engine have a version. The policy may still refuse it.
+
+    An engine has no token to show that it was given a version, so it may finish a recent one.
+    """
+    if version >= latest.version or table.policy.history_shared:
+        return version <= latest.version
+    return await is_still_readable(table, latest, version, reader.keys_issued)
+
+
+async def plan_version(
+    table: GrantedTable,
+    snapshot: Snapshot,
+    reader: Reader,
+    day: date | None = None,
+    originals: FileSet | None = None,
+) -> VersionPlan:
+    """Chooses the source of a version's files. A window goes by `day`, or else by today.
+
+    Without the `originals`, it loads them only if the choice turns on their deletion vectors.
+    """
+    table, configuration = table.with_window_date(snapshot, day), snapshot.configuration
+    may_lack_vectors = not (reader.engine or reader.has(DELETION_VECTORS))
+    if originals is None and may_lack_vectors and configuration.may_have_deletion_vectors:
+        originals = await files_in_partitions(table, snapshot)
+    needed = Requirements(
+        [configuration], originals is not None and originals.has_deletion_vectors()
+    )
+    source = choose_source(table, snapshot.latest, needed, reader, are_live=snapshot.is_current)
+    return VersionPlan(table, snapshot, source)
+
+
+def choose_source(
+    table: GrantedTable,
+    latest: LatestSnapshot,
+    needed: Requirements,
+    reader: Reader,
+    *,
+    are_live: bool = False,
+) -> Source:
+    """Gives originals to a reader that can read them and may, and otherwise copies or a refusal."""
+    if table.policy.redaction or reader.engine or reader.lacks(needed):
+        simplified = _types_to_simplify(table, reader)
+        copies = Copies(table, latest, needed, simplified, reader.engine, are_live=are_live)
+        return _readable_copies(copies, reader)
+    if table.policy.keeps_the_past and not reader.is_the_server:
+        return Trimmed(table, latest, needed, are_live=are_live)
+    return Originals(table, latest, needed)
+
+
+def _types_to_simplify(table: GrantedTable, reader: Reader) -> frozenset[str]:
+    types = {_SIMPLIFIED_FOR[reader.engine]} if reader.engine else set()
+    if table.grant.table.options.simplify_types:
+        types |= {type for type, feature in FEATURE_OF_TYPE.items() if not reader.has(feature)}
+    return frozenset(types)
+
+
+def _readable_copies(copies: Copies, reader: Reader) -> Copies:
+    """Gives a source the requirements of its own files, or refuses a reader that lacks those."""
+    specs = [*map(copies.spec, copies.requirements.configurations)]
+    if copies.table.policy.redaction or reader.features is not None:
+        for column in (column for spec in specs for column in spec.columns):
+            arrow_type(column)  # Refuses a type that no copy can hold, for whatever reader.
+    requirements = Requirements([spec.configuration for spec in specs])
+    reader.require(requirements)
+    if reader.engine is Engine.ICEBERG:
+        for spec in specs:
+            _require_no_interval(spec.configuration)
+    return replace(copies, requirements=requirements)
+
+
+def _require_no_interval(shown: TableConfiguration) -> None:
+    for column in shown.schema.walk():
+        if column.type.startswith("interval"):
+            raise Unsupported(
+                f"The column {column.name} is an interval, and Iceberg has no such type. "
+                "Use another door, or ask the provider to hide the column."
+            )

@@ -1,0 +1,146 @@
+"""Plans one version of a table for an engine. Its files are loaded only if they are asked for."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import TypeVar
+from uuid import NAMESPACE_URL, uuid5
+
+import pyarrow as pa
+
+from sharing_server import threads
+from sharing_server.cache import Cacheable
+from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.snapshot import Snapshot
+from sharing_server.errors import NotFound
+from sharing_server.rewrite.spec import CopySpec
+from sharing_server.scan.authorised_files import authorised_files
+from sharing_server.scan.copy_sources import Copies
+from sharing_server.scan.decisions import choose_snapshot, plan_version
+from sharing_server.scan.engines.files import EngineFiles
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.reader import Reader
+from sharing_server.scan.recent_reads import readable_days
+from sharing_server.scan.spec import ScanSpec
+
+T = TypeVar("T", bound=Cacheable)
+
+_MOST_COMMITS_TO_COMPARE = 100
+
+
+@dataclass(frozen=True)
+class EngineTable:
+    """One recipient's table, as one kind of engine reads it.
+
+    Its methods have no deadline, so a door calls them inside `granted.attempt`.
+    """
+
+    granted: GrantedTable
+    reader: Reader
+
+    async def plan(self, version: int | None = None, day: date | None = None) -> "EngineSnapshot":
+        """Plans the latest version, or an earlier one if the recipient may still have it."""
+        self.granted.require_url_access()
+        snapshot = await choose_snapshot(self.granted, ScanSpec(version), self.reader)
+        if day and day not in readable_days(self.granted, self.reader.keys_issued):
+            raise NotFound("The table's window has moved since. Load the table again.")
+        return await self.of(snapshot, day)
+
+    def uuid_of(self, configuration: TableConfiguration) -> str:
+        """Iceberg's name for the table. It changes with the policy, or if it is replaced."""
+        return str(
+            uuid5(NAMESPACE_URL, ascii(self.granted.grant.policy.table_id(configuration.id)))
+        )
+
+    async def of(self, snapshot: Snapshot, day: date | None) -> "EngineSnapshot":
+        """Plans a version that has been chosen already."""
+        plan = await plan_version(self.granted.in_the_background(), snapshot, self.reader, day)
+        assert isinstance(plan.source, Copies)
+        return EngineSnapshot(self, snapshot, plan.source)
+
+
+@dataclass(frozen=True)
+class EngineSnapshot:
+    """One version, with logical names, and without deletion vectors or anything hidden."""
+
+    table: EngineTable
+    _snapshot: Snapshot
+    _source: Copies
+
+    @property
+    def version(self) -> int:
+        return self._snapshot.version
+
+    @property
+    def today(self) -> date | None:
+        """The day that the table's window goes by, if it has one."""
+        return self._source.table.today
+
+    @property
+    def configuration(self) -> TableConfiguration:
+        return self._spec.configuration
+
+    @property
+    def table_id(self) -> str:
+        """As the recipient is told it."""
+        return self.table.granted.grant.policy.table_id(self._snapshot.configuration.id)
+
+    @cached_property
+    def render_key(self) -> Hashable:
+        """Equal for versions in which the same original is handed out in the same way."""
+        granted = self.table.granted
+        policy = granted.grant.policy
+        return (
+            self._snapshot.latest.generation,
+            self._source.engine,
+            self._spec.digest,
+            self._spec.source.partition_keys,
+            self.today,
+            policy.fingerprint,
+            policy.auxiliary_locations,
+            policy.keeps_the_past,
+            granted.grant.table.options.inspect_every_file,
+            granted.rewriter,
+        )
+
+    async def timestamp(self) -> int:
+        return await self._snapshot.timestamp()
+
+    async def files(self, *, inspects_all: bool = False) -> EngineFiles:
+        """Loads the files. With `inspects_all`, every footer is read however large the table."""
+        inspection = await self._source.inspection(self._snapshot.configuration)
+        originals = await authorised_files(self._source.table, self._snapshot)
+        inspects_all = inspects_all or await inspection.covers_all_of(originals)
+        return EngineFiles(originals, self._source, self._spec, inspection, inspects_all)
+
+    async def keys_touched_since(self, version: int) -> pa.Array | None:
+        """Those that later commits name, up to this one. None if that is not quickly known."""
+        latest = self._snapshot.latest
+        versions = range(version + 1, self.version + 1)
+        if not 0 < len(versions) <= _MOST_COMMITS_TO_COMPARE or any(
+            v not in latest.commit_versions for v in versions
+        ):
+            return None
+        commits = await latest.commits(versions)
+        batches = [batch for commit in commits for batch in commit.files.batches]
+        return await threads.compute(
+            lambda: pa.concat_arrays([pa.array([], pa.string()), *(b["key"] for b in batches)])
+        )
+
+    async def changes_data(self) -> bool:
+        """False if its commit only rearranged rows."""
+        commit = await self._snapshot.latest.commit(self.version)
+        return any(batch["data_change"].true_count for batch in commit.files.batches)
+
+    async def cached(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
+        """What a door makes of this version. The work is shared, and outlasts its request."""
+
+        async def load() -> T:
+            return await make()
+
+        return await self._snapshot.latest.cached((self.render_key, key), load)
+
+    @cached_property
+    def _spec(self) -> CopySpec:
+        return self._source.spec(self._snapshot.configuration)
