@@ -21,7 +21,7 @@ class Weighed(Protocol):
 class Cacheable(Protocol):
     """A value that the cache can hold."""
 
-    def pieces(self) -> Sequence[Weighed]:
+    def memory_parts(self) -> Sequence[Weighed]:
         """What takes up memory. A piece that several values share is counted once."""
 
 
@@ -89,7 +89,7 @@ class Cache:
 
     def _weigh(self, value: Cacheable, holders: int) -> None:
         self.nbytes += holders * _ENTRY_OVERHEAD_BYTES
-        for piece in value.pieces():
+        for piece in value.memory_parts():
             charge = self._charges.setdefault(id(piece), _Charge())
             charge.holders += holders
             nbytes = piece.nbytes if charge.holders else 0

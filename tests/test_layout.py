@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import re
+from collections import Counter
 from functools import cache
 from graphlib import TopologicalSorter
 
@@ -182,7 +183,10 @@ def test_only_its_own_package_reaches_into_a_snapshots_log():
             and ast.unparse(node) != "logger.log"
         )
 
-    assert {module.split(".")[1] for module in users_of(is_use)} == {"delta"}
+    assert {module.split(".")[1] for module in users_of(is_use)} == {
+        "delta",
+        "follow",
+    }  # A mirror's own.
 
 
 def test_one_module_owns_the_pools():
@@ -210,3 +214,9 @@ def test_the_tests_folders_mirror_the_source():
     for path in (PROJECT / "tests").rglob("test_*.py"):
         folder = path.parent.relative_to(PROJECT / "tests")
         assert across_packages & set(folder.parts) or (PROJECT / "sharing_server" / folder).is_dir()
+
+
+def test_no_two_classes_have_one_name():
+    nodes = (node for tree in trees().values() for node in tree.body)
+    names = Counter(n.name for n in nodes if isinstance(n, ast.ClassDef) and n.name[0] != "_")
+    assert [name for name, count in names.items() if count > 1] == []

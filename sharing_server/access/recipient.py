@@ -16,7 +16,7 @@ from sharing_server.errors import Forbidden, NotFound
 from sharing_server.policy.masks import recipient_key
 from sharing_server.policy.policy import Policy, Properties
 from sharing_server.policy.refusal import inapplicable
-from sharing_server.shares.share import Schema, Share, SharedTable
+from sharing_server.shares.share import Share, SharedSchema, SharedTable
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Recipient:
             raise _not_found("share", name)
         return self.shares[name.lower()]
 
-    def schema(self, share: str, name: str) -> Schema:
+    def schema(self, share: str, name: str) -> SharedSchema:
         schemas = self.share(share).schemas
         if name.lower() not in schemas:
             raise _not_found("schema", f"{share}.{name}")
@@ -95,8 +95,8 @@ class Recipient:
         if table is None:
             raise _not_found("table", f"{share}.{schema}.{name}")
         if table not in self._grants:
-            if table.lack:
-                raise inapplicable(table.lack)
+            if table.config_error:
+                raise inapplicable(table.config_error)
             hash_key = recipient_key(table.mask_key, self.name) if table.mask_key else b""
             self.assume(table, Policy.bind(table.options, self.properties, hash_key))
         return self._grants[table]

@@ -5,7 +5,7 @@ import time
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from sharing_server.database.ledger import ENDED_SESSIONS, Entry, Ledger
+from sharing_server.database.ledger import ENDED_SESSIONS, Ledger, LedgerEntry
 
 _SLOTS = 4096
 
@@ -28,13 +28,13 @@ class Session(NamedTuple):
     def is_ended(self, visitor: str, ledger: Ledger) -> bool:
         return self.until <= (ledger.get(ENDED_SESSIONS, self._key(visitor)) or 0)
 
-    def ending(self, visitor: str, ledger: Ledger) -> list[Entry]:
+    def ending(self, visitor: str, ledger: Ledger) -> list[LedgerEntry]:
         """The entries that end it, and that forget the sessions which have expired anyway."""
         ended, expired_before = ledger.section(ENDED_SESSIONS), (time.time() - 60) * 1000
         expired = [key for key, until in ended.items() if until < expired_before]
         key = self._key(visitor)
-        own = Entry(ENDED_SESSIONS, key, max(self.until, ended.get(key, 0)))
-        return [*(Entry(ENDED_SESSIONS, each, None) for each in expired if each != key), own]
+        own = LedgerEntry(ENDED_SESSIONS, key, max(self.until, ended.get(key, 0)))
+        return [*(LedgerEntry(ENDED_SESSIONS, each, None) for each in expired if each != key), own]
 
     def _key(self, visitor: str) -> str:
         return f"{sha256(ascii(visitor).encode()).hexdigest()[:16]}/{self.slot}"

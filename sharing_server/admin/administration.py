@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 from sharing_server import threads
 from sharing_server.admin.edits import file_edits
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.outcome import (
     Edit,
     Outcome,
@@ -21,13 +21,13 @@ from sharing_server.admin.edits.outcome import (
     carry_out,
     refusing_to_widen,
 )
-from sharing_server.admin.sources import Sources
+from sharing_server.admin.sources import Definitions
 from sharing_server.admin.transactions import Transactions
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
-from sharing_server.database.ledger import Entry, Ledger
+from sharing_server.database.ledger import Ledger, LedgerEntry
 from sharing_server.database.ledger_file import LEDGER_NAME, LedgerFile
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError
@@ -75,8 +75,8 @@ class Administration:
         return self._holder.state
 
     @property
-    def sources(self) -> Sources:
-        return Sources(self.files, self.state.revision)
+    def sources(self) -> Definitions:
+        return Definitions(self.files, self.state.revision)
 
     @property
     def is_loaded(self) -> bool:
@@ -84,7 +84,7 @@ class Administration:
         return self._has_read and self._has_looked_at_files
 
     @property
-    def is_in_touch(self) -> bool:
+    def is_database_reachable(self) -> bool:
         """Whether a change on another replica would reach this process now."""
         return not self.database.is_in_use or self._seconds_away < _OUT_OF_TOUCH_SECONDS
 
@@ -118,7 +118,7 @@ class Administration:
 
     async def current_state(self) -> ServerState:
         """With all that any replica has stored, or the last known if the database is away."""
-        if self.is_in_touch or not self.is_loaded:
+        if self.is_database_reachable or not self.is_loaded:
             try:
                 await self.catch_up(_OUT_OF_TOUCH_SECONDS)
             except DatabaseUnavailable:
@@ -160,7 +160,7 @@ class Administration:
         """Stores an ending that cannot wait. Without the database, stateDir keeps it meanwhile."""
         state = state or self.state
         outcome = None
-        if self.database.is_in_use and (self.is_in_touch or not self.is_loaded):
+        if self.database.is_in_use and (self.is_database_reachable or not self.is_loaded):
             seconds = _OUT_OF_TOUCH_SECONDS if self.is_loaded else None
             write = partial(self.transactions.in_database, state, actor, edit, accept_all)
             with suppress(DatabaseUnavailable):
@@ -179,15 +179,15 @@ class Administration:
             if self._has_looked_at_files:
                 await self._notice(self.state.with_files(settings, recipients), self.state)
 
-    def rehearse(self, edit: Edit[T]) -> Outcome[T]:
+    def dry_run(self, edit: Edit[T]) -> Outcome[T]:
         """What an edit would do to this process's state. Nothing is stored."""
-        return carry_out(Change(self.state, self.files, "", None), edit, accept_all)
+        return carry_out(AccessChange(self.state, self.files, "", None), edit, accept_all)
 
     def require_database(self) -> None:
         if not self.database.is_in_use:
             raise ConfigError("this server keeps no database; set admin.port or database")
 
-    async def _remember(self, entries: Callable[[Ledger], list[Entry]]) -> None:
+    async def _remember(self, entries: Callable[[Ledger], list[LedgerEntry]]) -> None:
         await self.record(file_edits.ACTOR, lambda change: change.record(*entries(change.ledger)))
 
     async def _notice(self, state: ServerState, earlier: ServerState | None) -> None:
@@ -219,7 +219,7 @@ class Administration:
         """While the database hangs, what other workers end must still reach this one."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            if not self.is_in_touch:
+            if not self.is_database_reachable:
                 with suppress(ConfigError, OSError):  # The other loop reports it.
                     number, entries = await threads.blocking(self.transactions.ledger_file.read)
                     revision = self.state.revision

@@ -14,7 +14,7 @@ from sharing_server.admin.views.table_facts import whole_table
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import SharingError
 from sharing_server.scan.versions import latest_version
-from sharing_server.shares.share import Schema, SharedTable
+from sharing_server.shares.share import SharedSchema, SharedTable
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
@@ -44,13 +44,13 @@ async def watch_columns(administration: Administration) -> None:
 
 
 async def _restricted_tables(state: ServerState) -> list[SharedTable]:
-    def names_in(schema: Schema) -> list[str] | None:
+    def names_in(schema: SharedSchema) -> list[str] | None:
         """None for all of its tables."""
         if schema.options_of(ANY_TABLE).restricts_columns:
             return None
         return [name for name, table in schema.listed.items() if table.restricts_columns]
 
-    def choose() -> list[tuple[Schema, list[str] | None]]:
+    def choose() -> list[tuple[SharedSchema, list[str] | None]]:
         return [(s, names_in(s)) for share in state.shares.values() for s in share.schemas.values()]
 
     tables: list[SharedTable] = []

@@ -20,7 +20,7 @@ from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.statistics.json_stats import read_fields
 from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.errors import Forbidden
-from sharing_server.policy.column_names import Path, dotted_names
+from sharing_server.policy.column_names import PhysicalPath, dotted_names
 from sharing_server.policy.policy import Policy, unrestricted
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.row_filter import RowFilter
@@ -156,7 +156,7 @@ def column_fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]
 
     def fate(name: str, column: Column) -> ColumnFate:
         path = column.physical_path
-        above: list[Path] = [path[: depth + 1] for depth in range(len(path))]
+        above: list[PhysicalPath] = [path[: depth + 1] for depth in range(len(path))]
         if key := next((k for k, paths in hidden.items() if paths.intersection(above)), None):
             return ColumnFate(name, column.type_text, hidden_by=key)
         mask = next(filter(None, map(masks.get, above)), None)

@@ -9,7 +9,7 @@ from typing import Self
 
 from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin.edits import file_edits
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.outcome import Edit, Outcome, accept_all, carry_out
 from sharing_server.admin.edits.recipient_stores import recipients_of
 from sharing_server.admin.transactions import Transactions
@@ -68,7 +68,7 @@ class FileEditor:
             self._edit(name, file, lambda change: recipients_of(change).save(name, None))
 
     def _edit(self, name: str, file: RecipientSettings | None, edit: Edit[object]) -> None:
-        def on_files(change: Change) -> None:
+        def on_files(change: AccessChange) -> None:
             change.recipient_files = self.store
             edit(change)
 
@@ -86,7 +86,7 @@ class FileEditor:
     def _outcome(self, actor: str, edit: Edit[None]) -> Outcome[None]:
         transactions, written = self.transactions, []
 
-        def noting_writes(change: Change) -> None:
+        def noting_writes(change: AccessChange) -> None:
             edit(change)
             change.last_steps.append(lambda: written.append(change))
 
@@ -100,7 +100,7 @@ class FileEditor:
                     return Outcome(None, [], written[0].state)
         if transactions and transactions.ledger_file.path.parent.exists():
             return transactions.in_state_dir(self.state, actor, edit, accept_all)
-        change = Change(self.state, self.files, actor, None)
+        change = AccessChange(self.state, self.files, actor, None)
         outcome = carry_out(change, edit, accept_all)
         change.take_last_steps()
         return outcome

@@ -10,7 +10,7 @@ from typing import Literal
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.administration import POLL_SECONDS, Administration
 from sharing_server.admin.credentials import USUAL_LIFETIME, Credential, expiry, now
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.secrets import SecretType, add_secret
 from sharing_server.admin.plain_values import plain
 from sharing_server.admin.views.paging import Paging
@@ -67,7 +67,7 @@ class NewInvitation(Invitation):
     url: str
 
 
-def invite(change: Change, name: str, terms: InvitationTerms) -> NewInvitation:
+def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvitation:
     """For a recipient of the database or of a file. Its other secrets go on."""
     if (recipient := change.state.recipients.get(name.lower())) is None:
         raise NotFound(f'There is no recipient "{name}".')
@@ -108,7 +108,7 @@ def warnings_of_invitation(state: ServerState, name: str) -> list[str]:
     ]
 
 
-def withdraw(change: Change, name: str, id: str) -> None:
+def withdraw(change: AccessChange, name: str, id: str) -> None:
     label = change.ledger.label_of(name.lower())
     if not (found := find_invitations(change.connection, id=id, recipient=label)):
         raise NotFound(f'{name} has no invitation "{id}".')
@@ -151,7 +151,7 @@ async def open_invitation(
 async def redeem(administration: Administration, invitation: Invitation) -> Credential:
     """Of all who try, on any replica, one gets the secret."""
 
-    def edit(change: Change) -> Credential:
+    def edit(change: AccessChange) -> Credential:
         found = find_invitations(change.connection, id=invitation.id)
         _require_open(change.state, found)
         ends = expiry(invitation.secret_expires, "secretExpires")
@@ -205,7 +205,7 @@ def _shown(state: ServerState, stored: StoredInvitation) -> Invitation:
 
 
 def _save(
-    change: Change, verb: str, before: StoredInvitation | None, after: StoredInvitation
+    change: AccessChange, verb: str, before: StoredInvitation | None, after: StoredInvitation
 ) -> None:
     save_invitation(change.connection, after)
     earlier = plain(_shown(change.state, before)) if before else None

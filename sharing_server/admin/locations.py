@@ -72,8 +72,8 @@ async def browse(state: ServerState, query: StorageQuery) -> Page[StorageEntry]:
     place = allowed_location(state.settings, checked_location(query.location), "location")
     if place.is_in_catalog and place.path.count(".") != 1:
         raise ConfigError("location: name a schema, as in catalog://NAME/catalog.schema")
-    if lack := state.settings.lack_for(str(place), TableOptions()):
-        raise ConfigError(f"location: {lack}")
+    if config_error := state.settings.config_error_for(str(place), TableOptions()):
+        raise ConfigError(f"location: {config_error}")
     found = await entries_in(state.tables, place, choose)
     entries = [StorageEntry(each.name, str(each), is_table) for each, is_table in found.items()]
     return query.page(entries, lambda entry: [entry.name])

@@ -12,7 +12,7 @@ from sharing_server.access.profiles import Profile
 from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin.credentials import Credential, renewed_expiry
 from sharing_server.admin.edits import recipients as edits
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.secrets import last_secret, replace_secrets, require_unused
 from sharing_server.admin.file_editor import FileEditor
 from sharing_server.config.files import ConfigFiles
@@ -45,7 +45,7 @@ def add_recipient(
         **({"allowedIps": list(allowed_ips)} if allowed_ips else {}),
     }
 
-    def edit(change: Change) -> None:
+    def edit(change: AccessChange) -> None:
         editor.store.require_absent(name)
         require_unused(change, credential)
         change.last_steps.append(partial(deliver, credential.full_profile(files.settings)))
@@ -67,7 +67,7 @@ def rotate_secret(
     """Gives a recipient a new secret of the same type. Its old ones end after the grace."""
     name = recipient_name(name)
 
-    def edit(change: Change) -> None:
+    def edit(change: AccessChange) -> None:
         last = last_secret(change, name)
         ends = renewed_expiry(last) if expires == "as before" else expires
         credential = Credential(name, secret, last.type if last else "bearer", ends)

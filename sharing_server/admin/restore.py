@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from sharing_server.admin.consequences.recipients import has_lost
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.recipient_stores import save_in_database
 from sharing_server.admin.edits.shares import delete_share, store_share
 from sharing_server.database.backup import merge_records
@@ -15,7 +15,7 @@ from sharing_server.database.revision import Revision
 from sharing_server.storage.location import Location
 
 
-def restore(change: Change, backup: Connection, file: Path) -> list[str]:
+def restore(change: AccessChange, backup: Connection, file: Path) -> list[str]:
     """An edit like any other, so the trail and usage go on. Gives what it has left as it was."""
     saved, live, change.scope.way = latest_revision(backup), change.revision, "restore"
     change.note("database.restore", file.name, None, {"revision": saved.number})
@@ -35,7 +35,7 @@ def restore(change: Change, backup: Connection, file: Path) -> list[str]:
     return notes
 
 
-def _merge_ledger(change: Change, saved: Ledger, is_other_database: bool) -> None:
+def _merge_ledger(change: AccessChange, saved: Ledger, is_other_database: bool) -> None:
     """Takes what only the backup knows to have ended, as when the database was lost."""
     for entry in saved.entries():
         known = change.ledger.get(entry.section, entry.key)
@@ -47,7 +47,7 @@ def _merge_ledger(change: Change, saved: Ledger, is_other_database: bool) -> Non
             change.record(entry)
 
 
-def _recipient(change: Change, saved: Revision, name: str) -> list[str]:
+def _recipient(change: AccessChange, saved: Revision, name: str) -> list[str]:
     settings, stored = saved.recipients[name].settings, change.revision.recipients.get(name)
     record = change.ledger.record_of(name)
     if record.is_removed and not stored:
@@ -65,7 +65,7 @@ def _recipient(change: Change, saved: Revision, name: str) -> list[str]:
     return [f"{name} has lost the share {share} since, and does not get it back." for share in lost]
 
 
-def _has_lost(change: Change, name: str, share: str) -> bool:
+def _has_lost(change: AccessChange, name: str, share: str) -> bool:
     live = change.revision.recipients.get(name)
     if live and share.lower() in live.shares:
         return False

@@ -9,11 +9,11 @@ from sharing_server.config.files import ConfigFiles
 from sharing_server.database.revision import Revision
 from sharing_server.errors import Conflict
 
-Source = Literal["file", "database"]
+DefinedIn = Literal["file", "database"]
 
 
 @dataclass(frozen=True)
-class Sources:
+class Definitions:
     """Names are in lower case. Where both have one, the database's stays in force."""
 
     files: ConfigFiles

@@ -61,8 +61,8 @@ async def check_tables(
             yield each
             continue
         try:
-            if each.lack:
-                raise inapplicable(each.lack)
+            if each.config_error:
+                raise inapplicable(each.config_error)
             if is_operator:
                 recipient.assume(each, unrestricted(each.options))
             finding = await _check_table(state, recipient, each, endpoint)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.outcome import Edit, Outcome, Review, carry_out
 from sharing_server.config.files import ConfigFiles
 from sharing_server.database.connection import Database
-from sharing_server.database.ledger import ENDED_SECRETS, Entry
+from sharing_server.database.ledger import ENDED_SECRETS, LedgerEntry
 from sharing_server.database.ledger_file import LedgerFile
 from sharing_server.database.objects import latest_revision, store_revision
 from sharing_server.database.revision import Revision
@@ -45,7 +45,7 @@ class Transactions:
             if local:
                 ledger = latest.ledger.with_local(latest.ledger.local_number, ())
                 latest = replace(latest, ledger=ledger).with_entries(carried)
-            change = Change(state.with_revision(latest), self.files, actor, connection)
+            change = AccessChange(state.with_revision(latest), self.files, actor, connection)
             change.entries.update({entry[:2]: entry for entry in carried})
             outcome = carry_out(change, edit, review)
             if is_dry:
@@ -67,7 +67,7 @@ class Transactions:
         """Stores only an edit's files and what it ends. The trail and the rows are dropped."""
         with self.ledger_file.locked():
             latest = self.with_local_entries(state.revision)
-            change = Change(state.with_revision(latest), self.files, actor, None)
+            change = AccessChange(state.with_revision(latest), self.files, actor, None)
             outcome = carry_out(change, edit, review)
             change.take_last_steps()
             if change.entries:
@@ -77,7 +77,7 @@ class Transactions:
             )
 
 
-def _is_news(revision: Revision, entry: Entry) -> bool:
+def _is_news(revision: Revision, entry: LedgerEntry) -> bool:
     """False for a secret that the database ends sooner."""
     stored = revision.ledger.stored.get(entry.section)
     sooner = stored.get(entry.key) if stored and entry.section == ENDED_SECRETS else None

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from sharing_server.access.known_recipients import KnownRecipients, ending_by, replaced_at
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.recipient_stores import save_in_database
 from sharing_server.admin.edits.recipients import delete_recipient
 from sharing_server.admin.edits.shares import delete_share, store_share
 from sharing_server.admin.share_lists import existing_shares
-from sharing_server.admin.sources import Sources
+from sharing_server.admin.sources import Definitions
 from sharing_server.admin.views.recipients import shown_keys
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.atomic_files import write_atomically
@@ -73,7 +73,7 @@ class Transfer:
     notes: list[str] = field(default_factory=list)
 
 
-def export_to(state: ServerState, sources: Sources, target: Path) -> Transfer:
+def export_to(state: ServerState, sources: Definitions, target: Path) -> Transfer:
     """Writes a config and recipients' files, with the hashes of their secrets.
 
     A file's recipient is among them if the database has issued it a secret.
@@ -108,7 +108,7 @@ class Import:
                 raise ConfigError(f"{path}: another file names the same recipient; remove one")
             self._recipients[name] = read_document(path, RecipientSettings)
 
-    def store(self, change: Change, *, prune: bool = False) -> Transfer:
+    def store(self, change: AccessChange, *, prune: bool = False) -> Transfer:
         """Whoever runs this can read the config, so `allowedLocations` does not apply."""
         before, change.scope.way = change.revision, "import"
         if not (before.shares or before.recipients):
@@ -131,7 +131,7 @@ class Import:
         shares = [share.name for share in self._shares]
         return Transfer(shares, [*self._recipients], sorted(overwritten), notes)
 
-    def _prune(self, change: Change) -> None:
+    def _prune(self, change: AccessChange) -> None:
         stored, kept = change.revision, {share.name.lower() for share in self._shares}
         if stored.recipients and not self._recipients_dir.is_dir():
             raise ConfigError(
@@ -143,7 +143,7 @@ class Import:
         for name in sorted({*stored.shares} - kept):
             delete_share(change, name)
 
-    def _store_recipient(self, change: Change, name: str) -> list[str]:
+    def _store_recipient(self, change: AccessChange, name: str) -> list[str]:
         """Gives what the operator should know of it."""
         file, stored = self._recipients[name], change.revision.recipients.get(name)
         try:
@@ -173,7 +173,7 @@ class Import:
         save_in_database(change, name, settings)
         return notes
 
-    def _require_own_secrets(self, change: Change) -> None:
+    def _require_own_secrets(self, change: AccessChange) -> None:
         """A secret that two recipients have stands for neither."""
         for name in self._recipients:
             for token in filter(TokenSettings.is_live, change.state.recipients[name].tokens):
@@ -182,7 +182,7 @@ class Import:
 
 
 def _with_stored_secrets(
-    change: Change, file: RecipientSettings, stored: RecipientSettings
+    change: AccessChange, file: RecipientSettings, stored: RecipientSettings
 ) -> RecipientSettings:
     """A folder may be older than the database. Only a secret that is new shows that it is not."""
     known = {token.sha256: token for token in stored.tokens}

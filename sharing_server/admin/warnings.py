@@ -16,7 +16,7 @@ from sharing_server.admin.views.table_facts import require_servable
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
 from sharing_server.scan.planner import shown_configuration
-from sharing_server.shares.share import Schema, Share, SharedTable
+from sharing_server.shares.share import Share, SharedSchema, SharedTable
 from sharing_server.state import ServerState
 
 _PATIENCE_SECONDS = 3
@@ -59,7 +59,9 @@ async def misfits_of_holders(state: ServerState, table: SharedTable) -> list[str
     return sorted(filter(None, found))[:_MOST_NAMED]
 
 
-async def warnings_of_schemas(state: ServerState, share: Share, *schemas: Schema) -> list[str]:
+async def warnings_of_schemas(
+    state: ServerState, share: Share, *schemas: SharedSchema
+) -> list[str]:
     tables = [*islice(_known_tables(schemas), _MOST_LOOKED_AT)]
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -203,14 +205,14 @@ def _remedy(state: ServerState, table: SharedTable, error: PolicyDoesNotFit) -> 
     return f" If the share's tableDefaults are not for it, put {name} under exempt."
 
 
-def _known_tables(schemas: Iterable[Schema]) -> Iterator[SharedTable]:
+def _known_tables(schemas: Iterable[SharedSchema]) -> Iterator[SharedTable]:
     """Yields the listed tables, and one that stands for those that each schema discovers."""
     for schema in schemas:
         yield from filter(None, map(schema.known_table, schema.listed))
         yield from filter(None, [schema.any_discovered()])
 
 
-async def _first_tables(schemas: Iterable[Schema]) -> list[SharedTable]:
+async def _first_tables(schemas: Iterable[SharedSchema]) -> list[SharedTable]:
     tables: list[SharedTable] = []
     for schema in schemas:
         names = (await schema.table_names())[: _MOST_LOOKED_AT - len(tables)]

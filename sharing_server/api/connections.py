@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Connection:
+class ClientConnection:
     """When one connection last did something, so that it can be held to its limits."""
 
     transport: asyncio.Transport | None
@@ -41,11 +41,11 @@ class Connection:
             self.transport.close()
 
 
-class Connections(dict[RequestHandler, Connection]):
+class Connections(dict[RequestHandler, ClientConnection]):
     """All open connections, by their aiohttp handlers."""
 
-    def __missing__(self, handler: RequestHandler) -> Connection:
-        return self.setdefault(handler, Connection(handler.transport))
+    def __missing__(self, handler: RequestHandler) -> ClientConnection:
+        return self.setdefault(handler, ClientConnection(handler.transport))
 
     def sweep(self, server: Server, limits: Limits) -> None:
         for closed in self.keys() - (handlers := server.connections):

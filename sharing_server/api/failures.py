@@ -51,7 +51,7 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
 
 def recorded(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
     """The error that a recipient is shown, and its status. It is counted, audited and logged."""
-    (error, status), event = explained(failure), event_of(request)
+    (error, status), event = error_for_caller(failure), event_of(request)
     if too_many := throttle(request):
         error, status = too_many, too_many.status
     event.error_code, event.needs_provider = error.code, error.needs_provider
@@ -75,7 +75,7 @@ def throttle(request: web.Request) -> TooManyRequests | None:
     return error
 
 
-def explained(failure: Exception) -> tuple[SharingError, int]:
+def error_for_caller(failure: Exception) -> tuple[SharingError, int]:
     """The error that a caller may be shown, and its status."""
     match failure:
         case ConfigError():  # A body or a form was held to a model of the config.

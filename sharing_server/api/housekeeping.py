@@ -25,7 +25,9 @@ async def measure_process(service: Service) -> None:
         metrics.cache_bytes.set(service.state.tables.cache.nbytes)
         metrics.connections.set(len(service.connections))
         metrics.tasks.set(len(asyncio.all_tasks()))
-        metrics.database_up.set(not service.administration or service.administration.is_in_touch)
+        metrics.database_up.set(
+            not service.administration or service.administration.is_database_reachable
+        )
         await asyncio.sleep(_REST_SECONDS)
 
 

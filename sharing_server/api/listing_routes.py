@@ -6,7 +6,13 @@ from aiohttp import web
 from sharing_server.access.recipient import Recipient
 from sharing_server.api.context import recipient_of, state_of
 from sharing_server.api.routes import DELTA_SHARING, Routes
-from sharing_server.doors.sharing.listings import Item, page_of, schema_item, share_item, table_item
+from sharing_server.doors.sharing.listings import (
+    ListedItem,
+    page_of,
+    schema_item,
+    share_item,
+    table_item,
+)
 
 routes = Routes(DELTA_SHARING)
 
@@ -43,6 +49,6 @@ async def list_all_tables(request: web.Request, recipient: Recipient) -> web.Res
     return _page(request, recipient, [table_item(table) for table in await share.tables()])
 
 
-def _page(request: web.Request, recipient: Recipient, items: list[Item]) -> web.Response:
+def _page(request: web.Request, recipient: Recipient, items: list[ListedItem]) -> web.Response:
     binding = orjson.dumps([recipient.identity, request.rel_url.raw_path.lower()]).decode()
     return web.json_response(page_of(items, request.query, state_of(request).keyring, binding))

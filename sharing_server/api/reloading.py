@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ssl import SSLContext
 
 from sharing_server import threads
-from sharing_server.admin.sources import Sources
+from sharing_server.admin.sources import Definitions
 from sharing_server.api.context import Service
 from sharing_server.api.tls import load_certificate, tls_context
 from sharing_server.config.files import ConfigFiles
@@ -26,7 +26,7 @@ async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | N
     while True:
         faults = [*files.faults.values(), *state_faults]
         problems = {f"{fault}\nThe last good settings stay in force." for fault in faults}
-        clashes = [*Sources(files, revision := service.state.revision).clashes()]
+        clashes = [*Definitions(files, revision := service.state.revision).clashes()]
         problems.update(clashes, service.state.warnings() if service.is_loaded else ())
         for problem in sorted(problems - reported):
             logger.warning("%s", problem.replace("\n", "; "))

@@ -2,15 +2,18 @@
 
 import asyncio
 import gc
+import logging
 import signal
 import socket
 import sys
+import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
 from typing import Any, TypeVar
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from sharing_server.errors import ConfigError
 
@@ -50,6 +53,26 @@ def bind(address: str, port: int) -> socket.socket:
         raise ConfigError(
             f"cannot listen on {address} port {port}: {error}. Choose with --listen and --port."
         ) from None
+
+
+class _MalformedRequests(logging.Filter):
+    """aiohttp quotes the lines that it cannot parse, and they may hold a token or a signature.
+    Anybody can send them, so at most one a second is logged."""
+
+    _quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not (record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError)):
+            return True
+        if time.monotonic() < self._quiet_until:
+            return False
+        self._quiet_until = time.monotonic() + 1
+        record.msg, record.args = "Refused a malformed HTTP request: %s", (type(error).__name__,)
+        record.exc_info = None
+        return True
+
+
+logging.getLogger("aiohttp.server").addFilter(_MalformedRequests())
 
 
 @asynccontextmanager

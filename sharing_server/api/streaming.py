@@ -13,7 +13,7 @@ from aiohttp import web
 
 from sharing_server import threads
 from sharing_server.api.context import REQUEST_ID_HEADER, event_of
-from sharing_server.api.failures import explained
+from sharing_server.api.failures import error_for_caller
 from sharing_server.doors.sharing.table_lines import error_line
 from sharing_server.errors import SharingError
 from sharing_server.telemetry.audit import Event
@@ -98,7 +98,7 @@ async def replying(
 
 
 def _note_failure(event: Event, failure: Exception) -> SharingError:
-    error, _ = explained(failure)
+    error, _ = error_for_caller(failure)
     event.is_complete, event.error_code = False, error.code
     logger.error("A reply failed midway: %s", failure)
     return error

@@ -12,7 +12,7 @@ from sharing_server.admin.warnings import warnings_of_all
 from sharing_server.api.loopback import on_loopback
 from sharing_server.api.server import run
 from sharing_server.api.tls import tls_context
-from sharing_server.cli.operator import Operator
+from sharing_server.cli.operator import CommandState
 from sharing_server.cli.options import config_option
 from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError
@@ -31,7 +31,7 @@ def check(config: Path, offline: bool, name: str | None) -> None:
     if files.faults:
         raise ConfigError("\n".join(map(str, files.faults.values())))
     tls_context(files.settings)
-    operator = Operator(files, reads_database=not offline)
+    operator = CommandState(files, reads_database=not offline)
     operator.notice_edits()
     state = operator.state
     if clashes := [*operator.administration.sources.clashes()]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from sharing_server.admin.consequences.consequence import Consequence
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.outcome import Outcome, accept_all, refusing_to_widen
 from sharing_server.admin.restore import restore as restore_backup
 from sharing_server.admin.transfer import Import, Transfer, export_to
@@ -116,7 +116,7 @@ def import_(
     found, administration = Import(Path(local_path(source))), open_administration(config)
     replace, overwritten = replace or prune or widen, []
 
-    def edit(change: Change) -> Transfer:
+    def edit(change: AccessChange) -> Transfer:
         moved = found.store(change, prune=prune)
         overwritten.extend(moved.overwritten)
         return moved
@@ -131,7 +131,7 @@ def import_(
             )
 
     if dry_run and not administration.database.is_in_use:  # A dry run leaves no database.
-        outcome = administration.rehearse(edit)
+        outcome = administration.dry_run(edit)
     else:
         review_of_run = accept_all if dry_run else review
         outcome = run(

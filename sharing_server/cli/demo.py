@@ -9,13 +9,13 @@ import click
 from sharing_server.access.admins import Admin
 from sharing_server.api.server import run
 from sharing_server.cli.launch import launch
-from sharing_server.cli.operator import Operator
+from sharing_server.cli.operator import CommandState
 from sharing_server.cli.options import listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
 from sharing_server.config.admin import SQLITE
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
-from sharing_server.console.portal.visit import PORTAL_ROUTE
+from sharing_server.console.portal.page_request import PORTAL_ROUTE
 from sharing_server.console.provider.sign_in import sign_in_link
 from sharing_server.demo.sharing import add_partners, follow_orders
 from sharing_server.demo.tables import build_tables, keep_ordering
@@ -55,7 +55,7 @@ def demo(listen: str | None, port: int | None, admin_port: int = 0) -> None:
         ConfigFiles(Settings.from_values(values, Path.cwd())),
         kept_secret(folder / "acme-token"),
     )
-    run(Operator(files).administration.apply("demo", lambda c: add_partners(c, folder, token)))
+    run(CommandState(files).administration.apply("demo", lambda c: add_partners(c, folder, token)))
     launch(
         files,
         _announce,

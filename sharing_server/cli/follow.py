@@ -87,12 +87,12 @@ def _stream(
     url: str, path: Path | None, starting_version: int | None, command: str | None, pace: _Pace
 ) -> None:
     from sharing_server.follow.loader import Loader
-    from sharing_server.follow.offsets import Checkpoint
+    from sharing_server.follow.offsets import StreamCheckpoint
     from sharing_server.follow.remote import Remote
     from sharing_server.follow.stream import Stream
 
     remote = Remote(url, pace.poll_seconds, pace.patience_seconds)
-    with Checkpoint(path, remote.name).locked() as checkpoint:
+    with StreamCheckpoint(path, remote.name).locked() as checkpoint:
         output = Loader(command) if command else sys.stdout.buffer
         stream = Stream(remote, checkpoint, starting_version, output)
         version = stream.catch_up()

@@ -16,7 +16,7 @@ from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
 
 
-class Operator:
+class CommandState:
     """Holds a command's state. What it signs is good nowhere else."""
 
     def __init__(self, files: ConfigFiles, *, reads_database: bool = True) -> None:
@@ -29,12 +29,12 @@ class Operator:
 
     def notice_edits(self) -> None:
         """Takes on what the files have ended since a server last saw them, and stores nothing."""
-        self.state = self.administration.rehearse(file_edits.notice_edits).state
+        self.state = self.administration.dry_run(file_edits.notice_edits).state
 
 
-def table_operator(config: Path) -> Operator:
+def table_operator(config: Path) -> CommandState:
     """For a command that reads tables. It waits for copies however long they take."""
-    operator = Operator(ConfigFiles.open(config, {"rewriteWaitSeconds": 0}))
+    operator = CommandState(ConfigFiles.open(config, {"rewriteWaitSeconds": 0}))
     operator.notice_edits()
     return operator
 
@@ -46,10 +46,10 @@ def operator_state(config: Path) -> tuple[ConfigFiles, ServerState]:
 
 def open_administration(config: Path) -> Administration:
     """For a command that needs the database, and no table."""
-    return Operator(ConfigFiles.open_for_database(config)).administration
+    return CommandState(ConfigFiles.open_for_database(config)).administration
 
 
-def operator_if_at_hand(config: Path) -> tuple[Operator | None, bool]:
+def operator_if_at_hand(config: Path) -> tuple[CommandState | None, bool]:
     """Opens what it can for a command on files, and says whether that includes the database.
 
     Neither a mistake in the config nor an outage may stop such a command.
@@ -59,7 +59,7 @@ def operator_if_at_hand(config: Path) -> tuple[Operator | None, bool]:
             files = ConfigFiles.open(config)  # With the secrets that no recipient may have too.
         except ConfigError:
             files = ConfigFiles.open_for_database(config, strict=False)
-        operator = Operator(files, reads_database=False)
+        operator = CommandState(files, reads_database=False)
     except SharingError as error:
         warn_of_outage(error)
         return None, False

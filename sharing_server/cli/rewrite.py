@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from sharing_server.api.server import run, stop_signal
-from sharing_server.cli.operator import Operator, table_operator
+from sharing_server.cli.operator import CommandState, table_operator
 from sharing_server.cli.options import config_option
 from sharing_server.cli.worker import run_beside
 from sharing_server.errors import ConfigError, SharingError
@@ -109,7 +109,7 @@ def _in_words(work: Prewarmed) -> str:
     return f"{work.files:,} files are ready" if work.files else "no file needs a copy"
 
 
-async def _watch(operator: Operator, preparer: _Preparer) -> None:
+async def _watch(operator: CommandState, preparer: _Preparer) -> None:
     files = operator.administration.files
 
     async def keep_up() -> None:

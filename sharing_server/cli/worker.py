@@ -36,8 +36,8 @@ logger = logging.getLogger(__name__)
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _FIRST_LOAD_SECONDS = 30
 
-Job = Coroutine[Any, Any, Any]
-Companion = Callable[[Settings], Job]
+BackgroundTask = Coroutine[Any, Any, Any]
+Companion = Callable[[Settings], BackgroundTask]
 """Runs beside the server, from when it accepts requests. The settings hold the port it got."""
 
 
@@ -76,7 +76,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
         stack.callback(service.audit.flush)
         stack.callback(service.unauthenticated.report, service.audit)
         stack.push_async_callback(usage.flush)
-        jobs: list[Job] = []
+        jobs: list[BackgroundTask] = []
         if launch.metrics_listener:
             service.metrics = Metrics()
             app = create_metrics_app(service)
@@ -120,7 +120,7 @@ async def _wind_down(service: Service, stop: asyncio.Event) -> None:
     await asyncio.sleep(service.state.settings.shutdown_delay_seconds)
 
 
-async def run_beside(main: Job, jobs: Sequence[Job]) -> None:
+async def run_beside(main: BackgroundTask, jobs: Sequence[BackgroundTask]) -> None:
     """Runs jobs until the main one ends, or any fails."""
     first = asyncio.create_task(main)
     tasks = {first, *map(asyncio.create_task, jobs)}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-Operator = Literal["=", "<", "<=", ">", ">="]
+FilterOperator = Literal["=", "<", "<=", ">", ">="]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Value:
+class FilterValue:
     """What a column is compared with, before the column's type is known."""
 
     kind: Literal["string", "number", "boolean", "property", "other"]
@@ -31,12 +31,12 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FilterComparison:
     """A test of a column against a value or another column."""
 
     operand: Operand
-    operator: Operator
-    other: Operand | Value
+    operator: FilterOperator
+    other: Operand | FilterValue
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,15 @@ class Unevaluable:
     reason: str
 
 
-Condition = Comparison | NullTest | Like | Junction | Negation | Unevaluable | bool
+Condition = FilterComparison | NullTest | Like | Junction | Negation | Unevaluable | bool
 
 
 def comparisons_in(
     condition: Condition, is_negated: bool = False
-) -> Iterator[tuple[Comparison, bool]]:
+) -> Iterator[tuple[FilterComparison, bool]]:
     """Yields each comparison, and whether any NOT applies to it."""
     match condition:
-        case Comparison():
+        case FilterComparison():
             yield condition, is_negated
         case Negation(part):
             yield from comparisons_in(part, is_negated=True)

@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 from sharing_server.config.spelling import respelled
-from sharing_server.config.yaml_text import Place, parse_yaml
+from sharing_server.config.yaml_text import KeyPath, parse_yaml
 from sharing_server.errors import ConfigError
 
 Document = dict[str, Any]
@@ -125,7 +125,7 @@ def read_document(path: Path, model: type[SectionT], origin: Origin | None = Non
         raise ConfigError(f"{path}: cannot be read: {error!r}") from error
 
 
-def _explain(error: ValidationError) -> Iterator[tuple[Place, str]]:
+def _explain(error: ValidationError) -> Iterator[tuple[KeyPath, str]]:
     for item in error.errors():
         place = item["loc"]
         key = next((part for part in reversed(place) if isinstance(part, str)), "the file")
@@ -141,7 +141,7 @@ def _explain(error: ValidationError) -> Iterator[tuple[Place, str]]:
             yield place, f"{key}: {item['msg'].removeprefix('Value error, ')}"
 
 
-def _line(lines: dict[Place, int], place: Place) -> int:
+def _line(lines: dict[KeyPath, int], place: KeyPath) -> int:
     while place not in lines:
         place = place[:-1]
     return lines[place]

@@ -7,27 +7,33 @@ import sqlglot
 from sqlglot import exp
 
 from sharing_server.config.conditions import (
-    Comparison,
     Condition,
+    FilterComparison,
+    FilterOperator,
+    FilterValue,
     Junction,
     Like,
     Negation,
     NullTest,
     Operand,
-    Operator,
     Unevaluable,
-    Value,
 )
 from sharing_server.config.values import PROPERTY, property_named_by
 
-_OPERATORS: dict[type, Operator] = {
+_OPERATORS: dict[type, FilterOperator] = {
     exp.EQ: "=",
     exp.LT: "<",
     exp.LTE: "<=",
     exp.GT: ">",
     exp.GTE: ">=",
 }
-_MIRRORED: dict[Operator, Operator] = {"=": "=", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
+_MIRRORED: dict[FilterOperator, FilterOperator] = {
+    "=": "=",
+    "<": ">",
+    ">": "<",
+    "<=": ">=",
+    ">=": "<=",
+}
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
 _ALLOWED = (
     *(exp.And, exp.Or, exp.Not, exp.Paren, *_COMPARISONS, exp.In, exp.Between, exp.Is, exp.Like),
@@ -111,11 +117,11 @@ def _affirmed(node: exp.Expr) -> Condition:
     return _comparison(node.this, _OPERATORS[type(node)], node.expression)
 
 
-def _comparison(left: exp.Expr, operator: Operator, right: exp.Expr) -> Comparison:
+def _comparison(left: exp.Expr, operator: FilterOperator, right: exp.Expr) -> FilterComparison:
     if not left.find(exp.Column):
         left, operator, right = right, _MIRRORED[operator], left
     other = _operand(right) if right.find(exp.Column) else _value(right.unnest())
-    return Comparison(_operand(left), operator, other)
+    return FilterComparison(_operand(left), operator, other)
 
 
 def _operand(node: exp.Expr) -> Operand:
@@ -130,20 +136,20 @@ def _operand(node: exp.Expr) -> Operand:
     raise ValueError(f"{_quoted(node)} is not a column")
 
 
-def _value(node: exp.Expr) -> Value:
+def _value(node: exp.Expr) -> FilterValue:
     sql, cast = _quoted(node), None
     if isinstance(node, exp.Cast):
         cast = "timestamp" if node.to.sql().startswith("TIMESTAMP") else node.to.sql().lower()
         node = node.this
     if node.is_string and (name := property_named_by(node.name)):
-        return Value("property", name, cast, sql)
+        return FilterValue("property", name, cast, sql)
     if node.is_string:
-        return Value("string", node.name, cast, sql)
+        return FilterValue("string", node.name, cast, sql)
     if node.is_number:
-        return Value("number", node.sql(), cast, sql)
+        return FilterValue("number", node.sql(), cast, sql)
     if isinstance(node, exp.Boolean):
-        return Value("boolean", node.sql(), cast, sql)
-    return Value("other", sql, cast, sql)
+        return FilterValue("boolean", node.sql(), cast, sql)
+    return FilterValue("other", sql, cast, sql)
 
 
 def _quoted(node: exp.Expr) -> str:

@@ -27,7 +27,7 @@ from sharing_server.config.values import (
     LocalPath,
     Networks,
     OneOrMany,
-    Output,
+    PathOrStdout,
     Secret,
     StoreText,
     Texts,
@@ -37,7 +37,7 @@ from sharing_server.config.values import (
     format_version,
     require_distinct,
 )
-from sharing_server.config.yaml_text import Place
+from sharing_server.config.yaml_text import KeyPath
 
 CONFIG_VERSION = 1
 _SHORTEST_KEY = 32
@@ -104,7 +104,7 @@ class Settings(Section):
     endpoint: str = "/delta-sharing"
     public_url: WebUrl | None = None
     ssl: SslSettings | None = None
-    audit_log: Output | None = None
+    audit_log: PathOrStdout | None = None
     metrics_port: int | None = Field(None, ge=0, le=65535)
     metrics_listen: str | None = None
     shutdown_delay_seconds: NonNegativeFloat = 0
@@ -163,8 +163,8 @@ class Settings(Section):
     def _check_sources(self) -> Self:
         require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
         for place, location, options in self.sources():
-            if lack := self.lack_for(location, options):
-                raise problem(lack, *place)
+            if config_error := self.config_error_for(location, options):
+                raise problem(config_error, *place)
         return self
 
     @model_validator(mode="after")
@@ -185,7 +185,7 @@ class Settings(Section):
                 raise problem(message, "admin", "oidc", "audience")
         return self
 
-    def lack_for(self, location: str, options: TableOptions) -> str | None:
+    def config_error_for(self, location: str, options: TableOptions) -> str | None:
         """What a table needs of the rest of the config, and does not find there."""
         if options.hashes and not self.mask_key:
             return "the mask hash needs a maskKey, at the top of the config"
@@ -194,7 +194,7 @@ class Settings(Section):
             return f'there is no catalog "{name}" under catalogs'
         return None
 
-    def sources(self) -> Iterator[tuple[Place, str, TableOptions]]:
+    def sources(self) -> Iterator[tuple[KeyPath, str, TableOptions]]:
         for share_index, share in enumerate(self.shares):
             for schema_index, schema in enumerate(share.schemas):
                 for place, location, table in share.entries_of(schema):

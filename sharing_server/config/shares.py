@@ -21,7 +21,7 @@ from sharing_server.config.values import (
     Texts,
     require_distinct,
 )
-from sharing_server.config.yaml_text import Place
+from sharing_server.config.yaml_text import KeyPath
 
 # The limits are the protocol's.
 _ShortText = Annotated[str, Field(max_length=255)]
@@ -146,7 +146,7 @@ class ShareSettings(Section):
 
     def entries_of(
         self, schema: SchemaSettings
-    ) -> Iterator[tuple[Place, str, TableSettings | str]]:
+    ) -> Iterator[tuple[KeyPath, str, TableSettings | str]]:
         """Yields where a schema gives a location, that location, and what `options_of` takes."""
         for index, table in enumerate(schema.tables):
             yield ("tables", index), table.location, table

@@ -214,7 +214,7 @@ AllowedText = Annotated[str, AfterValidator(_allowed_location)]
 WebUrl = Annotated[str, AfterValidator(_web_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 WatchedPath = Annotated[Path, AfterValidator(_watched_path)]
-Output = Annotated[str, AfterValidator(_output)]
+PathOrStdout = Annotated[str, AfterValidator(_output)]
 Texts = Annotated[tuple[str, ...], OneOrMany]
 Values = Annotated[
     Texts,

@@ -17,7 +17,7 @@ from ruamel.yaml.reader import ReaderError
 
 from sharing_server.errors import ConfigError
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
 
 # YAML allows spaces on these lines, but ruamel takes them for the block's indentation.
@@ -26,9 +26,9 @@ _BLANK_START_OF_BLOCK = re.compile(rb"[|>][+-]?\r?\n(?: *\r?\n)+")
 warnings.filterwarnings("error", category=ReusedAnchorWarning)  # Either could be meant.
 
 
-def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
+def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[KeyPath, int]]:
     """The values, and the line that each is on."""
-    lines: dict[Place, int] = {(): 1}
+    lines: dict[KeyPath, int] = {(): 1}
     try:
         yaml = YAML(typ="safe", pure=True)
         yaml.version = (1, 1)
@@ -60,7 +60,7 @@ def _hint_at_no_break_space(content: bytes) -> str:
     return f"; line {line} has a no-break space, which is no space to YAML" if found else ""
 
 
-def _plain(node: Node, place: Place, lines: dict[Place, int]) -> Any:
+def _plain(node: Node, place: KeyPath, lines: dict[KeyPath, int]) -> Any:
     """Turns nodes into lists, dicts and text, noting the line of each."""
     if isinstance(node, SequenceNode):
         for index, item in enumerate(node.value):

@@ -5,7 +5,7 @@ from aiohttp import web
 from sharing_server.api.context import SERVICE
 from sharing_server.api.routes import mount
 from sharing_server.console.portal import account, invitation, tables
-from sharing_server.console.portal.visit import PORTAL_ROUTE, logo
+from sharing_server.console.portal.page_request import PORTAL_ROUTE, logo
 from sharing_server.console.provider import (
     overview,
     policies,

@@ -15,14 +15,14 @@ from sharing_server.errors import ConfigError, MalformedRequest, SharingError
 
 _MOST_FIELDS = 20_000
 
-Fields = dict[str, str]
+FormFields = dict[str, str]
 
 
 @dataclass
 class Form:
     """The values of a form's fields. One that it does not have is empty."""
 
-    fields: Fields = field(default_factory=dict)
+    fields: FormFields = field(default_factory=dict)
     upload: bytes = b""
     message: str | None = None
     faulty: str | None = None
@@ -36,11 +36,11 @@ class Form:
         return [value for name, value in self.fields.items() if name.startswith(prefix) and value]
 
     @property
-    def shown(self) -> Fields:
+    def shown(self) -> FormFields:
         """The values that the fields had before they were edited."""
         return dict(parse_qsl(self["shown"], keep_blank_values=True))
 
-    def start_from(self, current: Fields, *, keeps_others: bool = False) -> None:
+    def start_from(self, current: FormFields, *, keeps_others: bool = False) -> None:
         """Takes the present value for each field that has not been edited since it was shown.
 
         So whoever saves after another admin overwrites only what both have changed. With
@@ -123,7 +123,7 @@ def choice_of(value: bool | None) -> str:
 
 
 def with_changes(
-    values: Document, before: Fields, form: Form, readers: Mapping[str, Callable[[str], Any]]
+    values: Document, before: FormFields, form: Form, readers: Mapping[str, Callable[[str], Any]]
 ) -> Document:
     """An object's keys, with those whose fields were edited. An empty field removes its key.
 

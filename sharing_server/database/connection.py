@@ -104,7 +104,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with _explained():
+        with _reporting_outages():
             self._open()
             with self._engine.connect() as connection:
                 yield connection
@@ -112,7 +112,7 @@ class Database:
     @contextmanager
     def writing(self, *, alone: bool = True) -> Iterator[Connection]:
         """A transaction. With `alone`, it waits for all others that are, on every replica."""
-        with _explained():
+        with _reporting_outages():
             self._open()
             with self._transaction(alone) as connection:
                 yield connection
@@ -169,7 +169,7 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _reporting_outages() -> Iterator[None]:
     try:
         yield
     except (SQLAlchemyError, OSError) as error:

@@ -42,7 +42,7 @@ def void_grants(share: str) -> str:
     return f"void grants/{share.lower()}"
 
 
-class Entry(NamedTuple):
+class LedgerEntry(NamedTuple):
     """One fact of the ledger."""
 
     section: str
@@ -51,7 +51,7 @@ class Entry(NamedTuple):
     """With JSON's types. None for a fact that no longer holds."""
 
 
-def is_of_a_void_grant(entry: Entry) -> bool:
+def is_of_a_void_grant(entry: LedgerEntry) -> bool:
     return entry.section.startswith(void_grants(""))
 
 
@@ -89,14 +89,16 @@ class Ledger:
         merged = {key: value for layer in layers for key, value in layer.items()}
         return {key: value for key, value in merged.items() if value is not None}
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[LedgerEntry]:
         for name in sorted({*self.stored, *self.local}):
-            yield from (Entry(name, *each) for each in sorted(self.section(name).items()))
+            yield from (LedgerEntry(name, *each) for each in sorted(self.section(name).items()))
 
-    def local_entries(self) -> list[Entry]:
-        return [Entry(name, *each) for name, keys in self.local.items() for each in keys.items()]
+    def local_entries(self) -> list[LedgerEntry]:
+        return [
+            LedgerEntry(name, *each) for name, keys in self.local.items() for each in keys.items()
+        ]
 
-    def with_entries(self, entries: Iterable[Entry]) -> Ledger:
+    def with_entries(self, entries: Iterable[LedgerEntry]) -> Ledger:
         stored, local = self.stored, self.local
         for section, key, value in entries:
             keys = stored.get(section) or _NOTHING
@@ -106,7 +108,7 @@ class Ledger:
                 local = local.insert(section, local[section].discard(key))
         return replace(self, stored=stored, local=local)
 
-    def with_local(self, number: int, entries: Iterable[Entry]) -> Ledger:
+    def with_local(self, number: int, entries: Iterable[LedgerEntry]) -> Ledger:
         sections: dict[str, dict[str, Any]] = {}
         for section, key, value in entries:
             sections.setdefault(section, {})[key] = value

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from sharing_server.atomic_files import drafted
 from sharing_server.config.folder_watch import stamps_of
-from sharing_server.database.ledger import Entry
+from sharing_server.database.ledger import LedgerEntry
 from sharing_server.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -29,11 +29,11 @@ class LedgerFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._content: tuple[int, list[Entry]] = 0, []
+        self._content: tuple[int, list[LedgerEntry]] = 0, []
         self._stamp: Hashable = None
         self._reading, self._writing = threading.Lock(), threading.Lock()
 
-    def read(self) -> tuple[int, list[Entry]]:
+    def read(self) -> tuple[int, list[LedgerEntry]]:
         """Gives a number that grows with each write, and the entries."""
         with self._reading:
             if (stamp := stamps_of([self.path])) != self._stamp:
@@ -50,7 +50,7 @@ class LedgerFile:
                 stack.enter_context(FileLock(self.path.with_suffix(".lock")))
             yield
 
-    def add(self, entries: Iterable[Entry], *, is_all: bool = True) -> None:
+    def add(self, entries: Iterable[LedgerEntry], *, is_all: bool = True) -> None:
         """Stores entries in place of those with their keys. The caller holds the lock.
 
         Unless the file `is_all` of the ledger, it must also say which entries no longer hold.
@@ -58,12 +58,12 @@ class LedgerFile:
         by_key = {entry[:2]: entry for entry in (*self.read()[1], *entries)}
         self._write([entry for entry in by_key.values() if entry.value is not None or not is_all])
 
-    def discard(self, entries: Iterable[Entry]) -> None:
+    def discard(self, entries: Iterable[LedgerEntry]) -> None:
         """Drops those of some entries that have not changed. The caller holds the lock."""
         by_key = {entry[:2]: entry for entry in entries}
         self._write([entry for entry in self.read()[1] if by_key.get(entry[:2]) != entry])
 
-    def _write(self, entries: list[Entry]) -> None:
+    def _write(self, entries: list[LedgerEntry]) -> None:
         number = max(self.read()[0] + 1, time.time_ns())  # Also after the file was deleted.
         content = {"version": _FORMAT_VERSION, "number": number, "entries": [*map(list, entries)]}
         try:
@@ -79,12 +79,12 @@ class LedgerFile:
             self._content = number, entries
 
 
-def _parsed(path: Path) -> tuple[int, list[Entry]]:
+def _parsed(path: Path) -> tuple[int, list[LedgerEntry]]:
     try:
         content = orjson.loads(path.read_bytes())
         if content["version"] != _FORMAT_VERSION:
             raise ValueError(f"it has version {content['version']}; run the release that wrote it")
-        return content["number"], [Entry(*each) for each in content["entries"]]
+        return content["number"], [LedgerEntry(*each) for each in content["entries"]]
     except (ValueError, LookupError, TypeError, PermissionError) as error:
         raise ConfigError(
             f"cannot read {path}: {error}. It says what has been ended, so mend it or bring it "

@@ -9,7 +9,7 @@ import orjson
 from sqlalchemy import Connection, Table, literal, select, union_all
 
 from sharing_server.database.connection import upsert
-from sharing_server.database.ledger import Entry
+from sharing_server.database.ledger import LedgerEntry
 from sharing_server.database.revision import EMPTY, Revision, Row
 from sharing_server.database.tables import ledger, objects, revisions, row_id
 
@@ -35,7 +35,7 @@ def latest_revision(connection: Connection, known: Revision = EMPTY) -> Revision
     changed = connection.execute(union_all(*queries)).all()
     newest = max(changed, key=lambda row: row.number)
     revision = known.with_rows(Row(*row[1:4]) for row in changed if not row[0]).with_entries(
-        Entry(row[1], row[2], orjson.loads(row[3] or "null")) for row in changed if row[0]
+        LedgerEntry(row[1], row[2], orjson.loads(row[3] or "null")) for row in changed if row[0]
     )
     revision = _with_local_entries_of(known, revision)
     return replace(revision, number=newest.number, stamp=newest.stamp)
@@ -48,7 +48,10 @@ def descends_from(connection: Connection, revision: Revision) -> bool:
 
 
 def store_revision(
-    connection: Connection, draft: Revision, rows: Collection[Row], entries: Collection[Entry] = ()
+    connection: Connection,
+    draft: Revision,
+    rows: Collection[Row],
+    entries: Collection[LedgerEntry] = (),
 ) -> Revision:
     """Stores what made a draft of the latest revision. The caller holds the lock."""
     if not (rows or entries):

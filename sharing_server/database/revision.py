@@ -18,15 +18,15 @@ from rpds import HashTrieMap, HashTrieSet
 
 from sharing_server.config.recipients import IssuedSecrets, RecipientSettings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
-from sharing_server.database.ledger import Entry, Ledger, is_of_a_void_grant
+from sharing_server.database.ledger import Ledger, LedgerEntry, is_of_a_void_grant
 
-Kind = Literal["share", "schema", "table", "recipient", "secrets"]
+ObjectKind = Literal["share", "schema", "table", "recipient", "secrets"]
 
 
 class Row(NamedTuple):
     """An object as it is stored: the keys that its file would have, as JSON."""
 
-    kind: Kind
+    kind: ObjectKind
     key: str
     """Its names in lower case, between slashes."""
     document: str | None
@@ -125,17 +125,19 @@ class Revision:
 
     def with_rows(self, rows: Iterable[Row]) -> Revision:
         revision, learnt = self, list[str]()
-        for kind, key, document in sorted(rows, key=lambda row: get_args(Kind).index(row.kind)):
+        for kind, key, document in sorted(
+            rows, key=lambda row: get_args(ObjectKind).index(row.kind)
+        ):
             revision = getattr(revision, f"_with_{kind}")(document, *key.split("/"))
             learnt += [key] if kind in ("share", "schema", "table") else []
         return revision._having_learnt(learnt)
 
-    def with_entries(self, entries: Iterable[Entry]) -> Revision:
+    def with_entries(self, entries: Iterable[LedgerEntry]) -> Revision:
         entries = [*entries]
         renews = any(is_of_a_void_grant(entry) and entry.value is None for entry in entries)
         return replace(self, ledger=self.ledger.with_entries(entries))._having_learnt([""] * renews)
 
-    def with_local_entries(self, number: int, entries: Iterable[Entry]) -> Revision:
+    def with_local_entries(self, number: int, entries: Iterable[LedgerEntry]) -> Revision:
         """Takes the ledger's entries in stateDir, unless those that it has are as new."""
         if number <= self.ledger.local_number:
             return self

@@ -17,7 +17,7 @@ from sharing_server.errors import BrokenTable, VersionGone
 
 
 @dataclass(frozen=True)
-class Change:
+class VersionChange:
     """What one commit did to a table."""
 
     version: int
@@ -31,7 +31,7 @@ class Change:
 
 async def read_changes(
     snapshot: LatestSnapshot, first: int, last: int, *, change_feed: bool, doubt_removes: bool
-) -> list[Change]:
+) -> list[VersionChange]:
     """One Change for every version from `first` to `last`. A missing version is an error."""
     log, versions, times = snapshot.log, range(first, last + 1), snapshot.times
     configuration = await log.configuration(first)
@@ -50,7 +50,7 @@ async def read_changes(
         ):
             files = await _with_full_removes(log, version, configuration, files)
         changes.append(
-            Change(
+            VersionChange(
                 version,
                 await times.of(version),
                 configuration,

@@ -211,7 +211,7 @@ class TableConfiguration:
         """A rough weight, for the cache."""
         return 8 * len(self.schema.text)
 
-    def pieces(self) -> tuple[Self]:
+    def memory_parts(self) -> tuple[Self]:
         return (self,)
 
     def _setting(self, key: str) -> str:

@@ -8,7 +8,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.recipients import put_recipient
 from sharing_server.admin.edits.secrets import Rotation, rotate
 from sharing_server.admin.edits.shares import put_share
@@ -19,7 +19,7 @@ _VERSION = "Delta-Table-Version"
 _POLL_SECONDS = 3
 
 
-def add_partners(change: Change, tables: Path, token: str) -> None:
+def add_partners(change: AccessChange, tables: Path, token: str) -> None:
     """Only to a new database, so that what is changed in the console stays. acme gets `token`."""
     if change.revision.number:
         return

@@ -21,7 +21,7 @@ from sharing_server.atomic_files import write_atomically
 from sharing_server.delta.actions import z85
 from sharing_server.delta.log.listing import commit_name
 
-Action = dict[str, Any]
+DemoAction = dict[str, Any]
 
 _DELTA_TYPES = {"int64": "long", "double": "double", "string": "string", "date32[day]": "date"}
 _VECTOR_MAGIC = 1681511377
@@ -33,12 +33,12 @@ class TableWriter:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.next_version = 0
-        self.files: dict[str, Action] = {}
+        self.files: dict[str, DemoAction] = {}
         """The add action of each live file, oldest first."""
         while (commit := root / commit_name(self.next_version)).exists():
             self._apply(map(json.loads, commit.read_bytes().splitlines()))
 
-    def commit(self, operation: str, *actions: Action) -> None:
+    def commit(self, operation: str, *actions: DemoAction) -> None:
         info = {"commitInfo": {"timestamp": _now(), "operation": operation}}
         text = "".join(json.dumps(action) + "\n" for action in (info, *actions))
         path = self.root / commit_name(self.next_version)
@@ -47,8 +47,8 @@ class TableWriter:
 
     def define(
         self, schema: pa.Schema, partition_by: Sequence[str] = (), *, tracks_changes: bool = False
-    ) -> list[Action]:
-        protocol: Action = {"minReaderVersion": 1, "minWriterVersion": 2}
+    ) -> list[DemoAction]:
+        protocol: DemoAction = {"minReaderVersion": 1, "minWriterVersion": 2}
         configuration = {}
         if tracks_changes:
             protocol = {
@@ -75,7 +75,7 @@ class TableWriter:
         }
         return [{"protocol": protocol}, {"metaData": metadata}]
 
-    def add(self, rows: pa.Table, **partition: str) -> Action:
+    def add(self, rows: pa.Table, **partition: str) -> DemoAction:
         path = "".join(f"{key}={value}/" for key, value in partition.items()) + f"{uuid4()}.parquet"
         file = self.root / path
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -97,12 +97,12 @@ class TableWriter:
             }
         }
 
-    def remove(self, path: str) -> Action:
+    def remove(self, path: str) -> DemoAction:
         kept = ("path", "partitionValues", "size", "dataChange", "deletionVector")
         remove = {key: value for key, value in self.files[path].items() if key in kept}
         return {"remove": {**remove, "deletionTimestamp": _now(), "extendedFileMetadata": True}}
 
-    def mask(self, path: str, positions: Sequence[int]) -> list[Action]:
+    def mask(self, path: str, positions: Sequence[int]) -> list[DemoAction]:
         """Gives a file a deletion vector (Delta protocol, "Deletion Vector Format")."""
         name = uuid4()
         bitmap = struct.pack("<I", _VECTOR_MAGIC) + BitMap64(positions).serialize()
@@ -119,7 +119,7 @@ class TableWriter:
         add = self.files[path] | {"deletionVector": vector, "stats": stats}
         return [self.remove(path), {"add": add}]
 
-    def _apply(self, actions: Iterable[Action]) -> None:
+    def _apply(self, actions: Iterable[DemoAction]) -> None:
         for action in actions:
             if "remove" in action:
                 del self.files[action["remove"]["path"]]

@@ -41,7 +41,7 @@ class Content:
         """A scratch file counts in part, or nothing would bound the disk that they take."""
         return self.size if isinstance(self._content, bytes) else self.size // _DISK_PER_WEIGHT
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
     def _read_from_disk(self, file: BinaryIO, start: int, end: int) -> bytes:

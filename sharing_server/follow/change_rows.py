@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pyroaring import BitMap64
 
 from sharing_server.follow.definition import CHANGE_COLUMNS, TIMESTAMP
-from sharing_server.follow.downloads import Download
+from sharing_server.follow.downloads import FileDownload
 from sharing_server.follow.faults import Refused
 from sharing_server.rows.data_file import CHANGE_TYPE, DataFile
 from sharing_server.rows.faults import FileFault, SchemaMismatch
@@ -20,7 +20,9 @@ _Part = tuple[str | None, BitMap64, bool]
 and whether they are the rows in that set or the others."""
 
 
-def change_rows(downloads: Iterable[Download], *, is_snapshot: bool) -> Iterator[pa.RecordBatch]:
+def change_rows(
+    downloads: Iterable[FileDownload], *, is_snapshot: bool
+) -> Iterator[pa.RecordBatch]:
     """A snapshot's rows are all inserts."""
     for download in downloads:
         try:
@@ -30,7 +32,7 @@ def change_rows(downloads: Iterable[Download], *, is_snapshot: bool) -> Iterator
             raise Refused(f"Cannot read a file of version {version}: {fault}.") from None
 
 
-def _rows(download: Download, is_snapshot: bool) -> Iterator[pa.RecordBatch]:
+def _rows(download: FileDownload, is_snapshot: bool) -> Iterator[pa.RecordBatch]:
     piece = download.piece
     configuration, schema = piece.definition.configuration, piece.definition.row_schema
     logged = next(filter(None, (file.get("partitionValues") for _, file in piece.files)), None)
@@ -52,7 +54,7 @@ def _rows(download: Download, is_snapshot: bool) -> Iterator[pa.RecordBatch]:
             yield pa.record_batch([*batch.columns, *added], schema)
 
 
-def _parts(download: Download, is_snapshot: bool) -> list[_Part]:
+def _parts(download: FileDownload, is_snapshot: bool) -> list[_Part]:
     piece = download.piece
     wanted = piece.files if is_snapshot else piece.changes
     actions = [

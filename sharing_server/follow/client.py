@@ -38,7 +38,7 @@ _NO_ANSWER = (
 )
 
 
-class Client:
+class SharingClient:
     """The server of one profile."""
 
     def __init__(self, profile: str, patience_seconds: float) -> None:

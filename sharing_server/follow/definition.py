@@ -11,7 +11,7 @@ from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.errors import DamagedLog, FollowError, UnsupportedTable
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 
 CHANGE_TYPE, VERSION, TIMESTAMP = "_change_type", "_commit_version", "_commit_timestamp"
 CHANGE_COLUMNS = {
@@ -29,8 +29,8 @@ _CHANGE_FEED_KEYS = ("delta.enableChangeDataFeed", "enableChangeDataFeed")
 class Definition:
     """A protocol and a metadata action, as a server sent them."""
 
-    protocol: Json
-    metadata: Json
+    protocol: JsonObject
+    metadata: JsonObject
 
     @property
     def id(self) -> str:
@@ -73,7 +73,7 @@ class Definition:
         return self._schema(keep=(_PHYSICAL_NAME,))
 
     def _schema(self, keep: tuple[str, ...]) -> str:
-        def stripped(node: Json) -> Json:
+        def stripped(node: JsonObject) -> JsonObject:
             if "name" not in node or not isinstance(metadata := node.get("metadata"), dict):
                 return node
             kept = {key: metadata[key] for key in keep if key in metadata}

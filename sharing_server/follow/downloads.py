@@ -17,7 +17,7 @@ from pyroaring import BitMap64
 from sharing_server import threads
 from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.errors import BrokenTable, FollowError
-from sharing_server.follow.definition import Json
+from sharing_server.follow.definition import JsonObject
 from sharing_server.follow.faults import PassingFault, Refused, is_passing
 from sharing_server.follow.fresh_urls import FreshUrls
 from sharing_server.follow.pieces import Piece
@@ -35,7 +35,7 @@ _PARQUET_MAGIC = b"PAR1"
 
 
 @dataclass(frozen=True)
-class Download:
+class FileDownload:
     """A piece's file, and the rows that each of its actions' vectors marks."""
 
     piece: Piece
@@ -53,9 +53,9 @@ class Downloads:
         self._session = requests.Session()
         self._is_abandoned = threading.Event()
 
-    def of(self, pieces: Iterable[Piece]) -> Iterator[Download]:
+    def of(self, pieces: Iterable[Piece]) -> Iterator[FileDownload]:
         """Each file is closed when the next is asked for."""
-        ahead: deque[tuple[int, Future[Download]]] = deque()
+        ahead: deque[tuple[int, Future[FileDownload]]] = deque()
         pieces = iter(pieces)
 
         def start_more() -> None:
@@ -79,7 +79,7 @@ class Downloads:
             pool.shutdown(wait=False)
             self._session.close()
 
-    def _download(self, piece: Piece) -> Download:
+    def _download(self, piece: Piece) -> FileDownload:
         """A store that is down is outlasted as a server is. A wrong answer gets new URLs."""
         give_up, pause = time.monotonic() + self._patience_seconds, 0.25
         wrong_answers, failed = 0, None
@@ -99,7 +99,7 @@ class Downloads:
             self._is_abandoned.wait(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    def _download_once(self, piece: Piece) -> Download:
+    def _download_once(self, piece: Piece) -> FileDownload:
         marked = [self._marked(file.get("deletionVector")) for _, file in piece.files]
         with ExitStack() as unless_whole:
             content = unless_whole.enter_context(tempfile.TemporaryFile())
@@ -108,9 +108,9 @@ class Downloads:
             if content.read() != _PARQUET_MAGIC:
                 raise Refused("what came is not a whole Parquet file.")
             unless_whole.pop_all()
-        return Download(piece, content, marked)
+        return FileDownload(piece, content, marked)
 
-    def _marked(self, descriptor: Json | None) -> BitMap64:
+    def _marked(self, descriptor: JsonObject | None) -> BitMap64:
         if not descriptor:
             return BitMap64()
         where, offset = descriptor["pathOrInlineDv"], descriptor.get("offset")

@@ -10,9 +10,9 @@ from sharing_server.errors import FollowError
 from sharing_server.follow.faults import Refused
 from sharing_server.follow.offsets import Offset
 from sharing_server.follow.remote import Remote
-from sharing_server.follow.replies import Reply
+from sharing_server.follow.replies import ServerReply
 from sharing_server.follow.rollbacks import RollbackWatch, mark_after
-from sharing_server.follow.windows import Window
+from sharing_server.follow.windows import VersionWindow
 
 PATIENCE_SECONDS = 120
 """How long a run that is to end once caught up outlasts a server that is down."""
@@ -77,20 +77,22 @@ class Feed:
         """It passes a window only when the next is asked for."""
         self._rollbacks = RollbackWatch(remote)
 
-    def available(self) -> Iterator[tuple[Window, Offset]]:
+    def available(self) -> Iterator[tuple[VersionWindow, Offset]]:
         """All that there is now, in windows of one schema, each with the offset after it."""
         latest = self._same_table(self._remote.metadata())
         if self.offset.in_snapshot:
-            yield from self._passed(Window.of_snapshot(self._remote, self.offset.next_version))
+            yield from self._passed(
+                VersionWindow.of_snapshot(self._remote, self.offset.next_version)
+            )
         try:
             self._remote.require_version(self.offset.next_version - 1, latest.version)
             while (first := self.offset.next_version) <= latest.version:
-                yield from self._passed(Window.of_changes(self._remote, first, latest))
+                yield from self._passed(VersionWindow.of_changes(self._remote, first, latest))
             self._rollbacks.require_none_if_due(self.offset.mark, first - 1)
         except Refused as reason:
             raise Refused(f"{reason} {_START_AGAIN}") from None
 
-    def _passed(self, whole: Window) -> Iterator[tuple[Window, Offset]]:
+    def _passed(self, whole: VersionWindow) -> Iterator[tuple[VersionWindow, Offset]]:
         self._same_table(whole.reply)
         # After the reply, so that no rollback can come between the two.
         self._rollbacks.require_none(self.offset.mark, self.offset.next_version - 1)
@@ -100,7 +102,7 @@ class Feed:
             yield window, after
             self.offset = after
 
-    def _same_table(self, reply: Reply) -> Reply:
+    def _same_table(self, reply: ServerReply) -> ServerReply:
         if any(definition.id != self.offset.table_id for definition in reply.definitions):
             raise FollowError(
                 f"{self._remote.name} is no longer the table that this stream began on: it was "

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sharing_server.follow.faults import Refused
 from sharing_server.follow.pieces import Piece
-from sharing_server.follow.replies import Reply
+from sharing_server.follow.replies import ServerReply
 
 # A refresh token may end with the URLs, so it is used before they do.
 _USED_SHARE_OF_LIFETIME = 0.7
@@ -15,12 +15,12 @@ _USED_SHARE_OF_LIFETIME = 0.7
 class FreshUrls:
     """Asks for a reply again when its URLs are about to expire, or one has failed."""
 
-    def __init__(self, reply: Reply, ask_again: Callable[[Reply], Reply]) -> None:
+    def __init__(self, reply: ServerReply, ask_again: Callable[[ServerReply], ServerReply]) -> None:
         self._first = self._reply = reply
         self._ask_again = ask_again
         self._lock = threading.Lock()
 
-    def renewed(self, piece: Piece, failed: Reply | None = None) -> tuple[Piece, Reply]:
+    def renewed(self, piece: Piece, failed: ServerReply | None = None) -> tuple[Piece, ServerReply]:
         """The piece with usable URLs, and the reply that those are from.
 
         Of the threads that have `failed` with one reply, only the first asks again.

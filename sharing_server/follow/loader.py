@@ -8,7 +8,7 @@ import tempfile
 from typing import IO
 
 from sharing_server.errors import FollowError
-from sharing_server.follow.windows import Window
+from sharing_server.follow.windows import VersionWindow
 from sharing_server.rows.json_lines import write_rows
 
 
@@ -18,7 +18,7 @@ class Loader:
     def __init__(self, command: str) -> None:
         self._command = command
 
-    def load(self, window: Window) -> None:
+    def load(self, window: VersionWindow) -> None:
         """The batch is whole before the command starts: a pipe cut short would look complete."""
         with tempfile.TemporaryFile() as lines:
             for rows in window.rows():

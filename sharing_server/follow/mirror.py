@@ -5,11 +5,11 @@ import time
 from typing import NoReturn
 
 from sharing_server.follow.faults import Refused
-from sharing_server.follow.mirror_table import MirrorTable, Source
+from sharing_server.follow.mirror_table import MirrorSource, MirrorTable
 from sharing_server.follow.remote import Remote
-from sharing_server.follow.replies import Reply
+from sharing_server.follow.replies import ServerReply
 from sharing_server.follow.rollbacks import RollbackWatch, mark_after
-from sharing_server.follow.windows import Window
+from sharing_server.follow.windows import VersionWindow
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,9 @@ class Mirror:
             _require_continuity(held, latest)
             self._remote.require_version(held.version, latest.version)
             while held.version < latest.version:
-                held = self._apply(held, Window.of_changes(self._remote, held.version + 1, latest))
+                held = self._apply(
+                    held, VersionWindow.of_changes(self._remote, held.version + 1, latest)
+                )
             self._rollbacks.require_none_if_due(held.mark, held.version)
         except Refused as reason:
             logger.warning("Taking a new snapshot of %s. %s", self._remote.name, reason)
@@ -48,18 +50,18 @@ class Mirror:
                 logger.warning("%s Trying again.", reason)
                 time.sleep(pause_seconds)
 
-    def _apply(self, held: Source, window: Window) -> Source:
+    def _apply(self, held: MirrorSource, window: VersionWindow) -> MirrorSource:
         _require_continuity(held, window.reply)
         # After the reply, so that no rollback can come between the two.
         self._rollbacks.require_none(held.mark, held.version)
-        source = Source.of(window.definition, window.last, mark_after(window, held.mark))
+        source = MirrorSource.of(window.definition, window.last, mark_after(window, held.mark))
         self._table.apply(source, window.definition, window.rows())
         logger.info("The mirror of %s is at version %d.", self._remote.name, window.last)
         return source
 
     def _take_snapshot(self) -> int:
-        window = Window.of_snapshot(self._remote, None)
-        source = Source.of(window.definition, window.last, mark_after(window, None))
+        window = VersionWindow.of_snapshot(self._remote, None)
+        source = MirrorSource.of(window.definition, window.last, mark_after(window, None))
         self._table.replace(source, window.definition, window.rows())
         logger.info(
             "The mirror of %s is at version %d, from a snapshot.", self._remote.name, window.last
@@ -67,9 +69,9 @@ class Mirror:
         return window.last
 
 
-def _require_continuity(held: Source, reply: Reply) -> None:
+def _require_continuity(held: MirrorSource, reply: ServerReply) -> None:
     for definition in reply.definitions:
-        source = Source.of(definition, held.version)
+        source = MirrorSource.of(definition, held.version)
         if source.table != held.table:
             raise Refused("The table was recreated, or your part of it changed.")
         if source.layout != held.layout:

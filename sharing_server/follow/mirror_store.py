@@ -50,7 +50,7 @@ class MirrorStore:
             self._folder.mkdir(parents=True, exist_ok=True)
         # Plain HTTP is used only with an endpoint that says so.
         self.options = {} if self._folder else {"allow_http": "true"}
-        with self.explained():
+        with self.reporting_failures():
             self.files = pyarrow.fs.PyFileSystem(DeltaStorageHandler(self.uri, self.options))
 
     def log(self) -> DeltaTable | None:
@@ -80,7 +80,7 @@ class MirrorStore:
             raise FollowError(f"Another process is keeping the mirror in {self.uri}.") from None
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def reporting_failures(self) -> Iterator[None]:
         try:
             yield
         except CommitFailedError as error:

@@ -31,17 +31,17 @@ from sharing_server.follow.mirror_files import MirrorFile, MirrorFiles
 from sharing_server.follow.mirror_schema import MirrorSchema, partition_text
 from sharing_server.follow.mirror_store import MirrorStore
 from sharing_server.follow.rollbacks import Mark
-from sharing_server.follow.windows import Route
+from sharing_server.follow.windows import WindowRoute
 from sharing_server.rows.faults import FileFault
 
-Rows = Iterable[pa.Table | pa.RecordBatch]
+MirrorRows = Iterable[pa.Table | pa.RecordBatch]
 
 _APPLICATION = "sharing-server.follow.v1"
 _NUMBERS = ("version", "table", "layout", "partitioning", "markRoute", "markFirst", "markDigest")
 
 
 @dataclass(frozen=True)
-class Source:
+class MirrorSource:
     """What a mirror is a copy of. All numbers, which is what Delta keeps for an application."""
 
     version: int
@@ -68,7 +68,7 @@ class MirrorTable:
         """`root` is a folder, or as text a bucket's URL."""
         self._store = MirrorStore(root)
         self._name = name.lower()
-        with self._store.explained():
+        with self._store.reporting_failures():
             if not (self.source() or (self._log is None and self._store.is_empty_or_claimed())):
                 raise FollowError(
                     f"{root} holds something other than a mirror of {name}. Use a new folder."
@@ -76,14 +76,14 @@ class MirrorTable:
             self._store.claim()
         self.source()  # Another process may have committed until the claim.
 
-    def source(self) -> Source | None:
+    def source(self) -> MirrorSource | None:
         """Reads the log anew. The next commit must directly follow what was read here."""
-        with self._store.explained():
+        with self._store.reporting_failures():
             self._log = self._store.log()
             self._held = self._source_in(self._log) if self._log else None
         return self._held
 
-    def replace(self, source: Source, definition: Definition, rows: Rows) -> None:
+    def replace(self, source: MirrorSource, definition: Definition, rows: MirrorRows) -> None:
         held, logged = self.source(), definition.configuration.partition_columns
         if len(logged) == len(definition.configuration.schema.columns):
             logged = ()  # A file without columns could not hold rows.
@@ -91,7 +91,7 @@ class MirrorTable:
         schema = MirrorSchema(
             definition, [c.name for c in logged if source.partitioning is not None]
         )
-        with self._store.explained():
+        with self._store.reporting_failures():
             new = self._staged(schema, lambda files: files.write(map(schema.conformed, rows)))
             if held and (held.layout, held.partitioning) == (source.layout, source.partitioning):
                 self._commit(source, schema, self._files(schema), new)
@@ -107,11 +107,11 @@ class MirrorTable:
             )
         self.source()
 
-    def apply(self, source: Source, definition: Definition, changes: Rows) -> None:
+    def apply(self, source: MirrorSource, definition: Definition, changes: MirrorRows) -> None:
         """Raises Refused, having changed nothing, if a snapshot is needed instead."""
         assert self._log, "changes follow a snapshot"
         schema = MirrorSchema(definition, self._log.metadata().partition_columns)
-        with self._store.explained():
+        with self._store.reporting_failures():
             old = self._files(schema)
             try:
                 new = self._staged(schema, lambda files: files_after(changes, old, files))
@@ -130,7 +130,11 @@ class MirrorTable:
             files.delete_all_but(kept)
 
     def _commit(
-        self, source: Source, schema: MirrorSchema, old: list[MirrorFile], new: list[MirrorFile]
+        self,
+        source: MirrorSource,
+        schema: MirrorSchema,
+        old: list[MirrorFile],
+        new: list[MirrorFile],
     ) -> None:
         assert self._log
         actions: list[AddAction | RemoveAction] = [
@@ -159,19 +163,19 @@ class MirrorTable:
             for path, size, *partition in zip(paths, sizes, *values, strict=True)
         ]
 
-    def _as_held(self, source: Source) -> Source:
+    def _as_held(self, source: MirrorSource) -> MirrorSource:
         is_of_first_release = self._held and self._held.partitioning is None
         return replace(source, partitioning=None) if is_of_first_release else source
 
-    def _source_in(self, log: DeltaTable) -> Source | None:
+    def _source_in(self, log: DeltaTable) -> MirrorSource | None:
         numbers = [log.transaction_version(self._key(name)) for name in _NUMBERS]
         version, table, layout, partitioning, route, first, digest = numbers
         if version is None or table is None or layout is None:
             return None
-        mark = Mark(Route(route), first or 0, digest or 0) if route else None
-        return Source(version, table, layout, partitioning, mark)
+        mark = Mark(WindowRoute(route), first or 0, digest or 0) if route else None
+        return MirrorSource(version, table, layout, partitioning, mark)
 
-    def _note(self, source: Source) -> CommitProperties:
+    def _note(self, source: MirrorSource) -> CommitProperties:
         mark = source.mark
         marked = (int(mark.route), mark.first, mark.digest) if mark else (0, 0, 0)
         numbers = (source.version, source.table, source.layout, source.partitioning, *marked)

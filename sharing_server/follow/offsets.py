@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from sharing_server.atomic_files import write_atomically
 from sharing_server.errors import FollowError
 from sharing_server.follow.rollbacks import Mark
-from sharing_server.follow.windows import Route
+from sharing_server.follow.windows import WindowRoute
 
 _FORMAT_VERSION = 1
 
@@ -41,7 +41,8 @@ class Offset:
                 saved["tableId"],
                 int(saved["nextVersion"]),
                 saved["inSnapshot"] is True,
-                mark and Mark(Route(mark["route"]), int(mark["first"]), int(mark["digest"], 16)),
+                mark
+                and Mark(WindowRoute(mark["route"]), int(mark["first"]), int(mark["digest"], 16)),
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise FollowError(
@@ -62,7 +63,7 @@ class Offset:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class StreamCheckpoint:
     """The file that holds a stream's offset."""
 
     path: Path | None

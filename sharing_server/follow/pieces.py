@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from sharing_server.follow.definition import Definition, Json
+from sharing_server.follow.definition import Definition, JsonObject
 
 _TABLE = """CREATE TABLE pieces (
     version, id, timestamp, size, partition, is_change_file, actions, PRIMARY KEY (version, id))"""
@@ -27,15 +27,15 @@ class Piece:
     timestamp: int | None
     definition: Definition
     size: int
-    actions: list[Json] = field(default_factory=list)
+    actions: list[JsonObject] = field(default_factory=list)
 
     @property
-    def files(self) -> list[tuple[str, Json]]:
+    def files(self) -> list[tuple[str, JsonObject]]:
         """The kind and the body of each action."""
         return [each for action in self.actions for each in action.items()]
 
     @property
-    def changes(self) -> list[tuple[str, Json]]:
+    def changes(self) -> list[tuple[str, JsonObject]]:
         """Those that change rows, which a compaction's do not."""
         return [(k, file) for k, file in self.files if k == "cdc" or file.get("dataChange", True)]
 
@@ -59,7 +59,7 @@ class Pieces:
         weakref.finalize(self, self._database.close)
         self._database.execute(_TABLE)
 
-    def add(self, version: int, id: str, timestamp: int | None, action: Json) -> None:
+    def add(self, version: int, id: str, timestamp: int | None, action: JsonObject) -> None:
         ((kind, file),) = action.items()
         if kind not in ("add", "remove", "cdc") or not isinstance(file["path"], str):
             raise ValueError("it is not a file action")

@@ -18,21 +18,21 @@ from sharing_server.follow.credentials import (
 
 
 @dataclass(frozen=True)
-class Profile:
+class ProfileFile:
     """Where a server is, and how to sign in to it."""
 
     endpoint: str
     credentials: Credentials
 
 
-def read_profile(path: Path) -> Profile:
+def read_profile(path: Path) -> ProfileFile:
     # JSON is YAML, apart from tabs and editors' comments. Read so, a token of digits stays text.
     content = re.sub(rb"(?m)^ *//", b"#", path.read_bytes().replace(b"\t", b" "))
     values, _ = parse_yaml(content, path)
     if not isinstance(values, dict):
         raise ConfigError(f"{path}: not a profile file: it must hold a JSON object")
     try:
-        return Profile(credentials=_credentials(values), endpoint=_url(values, "endpoint"))
+        return ProfileFile(credentials=_credentials(values), endpoint=_url(values, "endpoint"))
     except KeyError as error:
         raise ConfigError(f"{path}: the profile lacks {error}") from None
     except (ValueError, TypeError, AttributeError) as error:

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, suppress
 import requests
 
 from sharing_server.errors import ConfigError, FollowError
-from sharing_server.follow.client import Client, error_of
-from sharing_server.follow.definition import Json
+from sharing_server.follow.client import SharingClient, error_of
+from sharing_server.follow.definition import JsonObject
 from sharing_server.follow.faults import PassingFault, Refused
-from sharing_server.follow.replies import Reply, parse_reply
+from sharing_server.follow.replies import ServerReply, parse_reply
 
 VERSIONS_PER_REQUEST = 100
 
@@ -24,7 +24,11 @@ class Remote:
     """A shared table on any Delta Sharing server. Passing faults are retried."""
 
     def __init__(
-        self, url: str, poll_seconds: float, patience_seconds: float, client: Client | None = None
+        self,
+        url: str,
+        poll_seconds: float,
+        patience_seconds: float,
+        client: SharingClient | None = None,
     ) -> None:
         """`url` is PROFILE#SHARE.SCHEMA.TABLE.
 
@@ -34,12 +38,12 @@ class Remote:
         names = self.name.rsplit(".", 2)
         if not (client or profile) or len(names) != 3 or not all(names):
             raise ConfigError(f"{url!r} must be like profiles/demo.share#share.schema.table")
-        self._client = client or Client(profile, patience_seconds)
+        self._client = client or SharingClient(profile, patience_seconds)
         self._url = self._client.url("shares", names[0], "schemas", names[1], "tables", names[2])
         self._poll_seconds = poll_seconds
         self.patience_seconds = patience_seconds
 
-    def metadata(self) -> Reply:
+    def metadata(self) -> ServerReply:
         return self._ask("metadata", {})
 
     def require_version(self, version: int, latest: int) -> None:
@@ -52,7 +56,7 @@ class Remote:
                     f"The table has gone back from version {version} to {latest}."
                 ) from None
 
-    def snapshot(self, version: int | None) -> Reply:
+    def snapshot(self, version: int | None) -> ServerReply:
         """The files of a version, or of the latest. Only the latest needs no shared history."""
         if version is None:
             return self._ask("query", {"includeRefreshToken": True})
@@ -63,7 +67,7 @@ class Remote:
                 raise
             return latest
 
-    def snapshot_from_token(self, earlier: Reply) -> Reply:
+    def snapshot_from_token(self, earlier: ServerReply) -> ServerReply:
         """The same files, with new URLs."""
         if earlier.refresh_token:
             with suppress(Refused):
@@ -71,12 +75,12 @@ class Remote:
                 return self._ask("query", fields)
         return self.snapshot(earlier.version)
 
-    def changes(self, first: int, last: int) -> Reply:
+    def changes(self, first: int, last: int) -> ServerReply:
         """The change data feed of a range of versions."""
         bounds = {"startingVersion": first, "endingVersion": last}
         return self._ask("changes", bounds | {"includeHistoricalMetadata": "true"})
 
-    def added_and_removed(self, first: int, last: int) -> Reply:
+    def added_and_removed(self, first: int, last: int) -> ServerReply:
         """The files that a range of versions added and removed, which needs no change data feed."""
         return self._ask("query", {"startingVersion": first, "endingVersion": last})
 
@@ -96,10 +100,10 @@ class Remote:
                 return
         time.sleep(max(0, next_poll - time.monotonic()))
 
-    def _ask(self, route: str, fields: Json) -> Reply:
+    def _ask(self, route: str, fields: JsonObject) -> ServerReply:
         return self._client.patiently(lambda: self._ask_once(route, fields))
 
-    def _ask_once(self, route: str, fields: Json) -> Reply:
+    def _ask_once(self, route: str, fields: JsonObject) -> ServerReply:
         with self._request(route, fields) as response:
             lines = self._pages(response, route, fields)
             is_snapshot = route == "query" and "startingVersion" not in fields
@@ -118,16 +122,20 @@ class Remote:
             raise PassingFault(f"A reply about {self.name} was cut short.")
         return reply
 
-    def _pages(self, response: requests.Response, route: str, fields: Json) -> Iterator[Json]:
+    def _pages(
+        self, response: requests.Response, route: str, fields: JsonObject
+    ) -> Iterator[JsonObject]:
         """The lines of a response, and of any pages that follow it."""
         token = yield from self._lines(response, route)
         while token:
             with self._request(route, fields | {"pageToken": token}) as page:
                 token = yield from self._lines(page, route)
 
-    def _lines(self, response: requests.Response, route: str) -> Generator[Json, None, str | None]:
+    def _lines(
+        self, response: requests.Response, route: str
+    ) -> Generator[JsonObject, None, str | None]:
         """Returns the next page's token."""
-        line: Json = {}
+        line: JsonObject = {}
         for text in filter(None, response.iter_lines(_READ_BYTES)):
             yield (line := json.loads(text))
         end = line.get("endStreamAction")
@@ -138,7 +146,7 @@ class Remote:
             raise error_of(end.get("httpStatusErrorCode") or 500, end["errorMessage"])
         return end and end.get("nextPageToken")
 
-    def _request(self, route: str, fields: Json) -> AbstractContextManager[requests.Response]:
+    def _request(self, route: str, fields: JsonObject) -> AbstractContextManager[requests.Response]:
         method, place = ("POST", "json") if route == "query" else ("GET", "params")
         needs_history = "version" in fields or "startingVersion" in fields
         url = f"{self._url}/{route}"

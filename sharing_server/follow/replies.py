@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from sharing_server.follow.definition import Definition, Json
+from sharing_server.follow.definition import Definition, JsonObject
 from sharing_server.follow.pieces import Pieces
 
 _PARQUET_KINDS = {"file": "add", "add": "add", "remove": "remove", "cdf": "cdc"}
@@ -13,7 +13,7 @@ _PLAIN_PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 4}
 
 
 @dataclass
-class Reply:
+class ServerReply:
     """A parsed reply about a table."""
 
     version: int
@@ -29,10 +29,12 @@ class Reply:
     urls_expire: float = math.inf
 
 
-def parse_reply(version: int, lines: Iterable[Json], *, is_snapshot: bool = False) -> Reply:
+def parse_reply(
+    version: int, lines: Iterable[JsonObject], *, is_snapshot: bool = False
+) -> ServerReply:
     protocol = _PLAIN_PROTOCOL
     definitions: dict[int, Definition] = {}
-    reply = Reply(version, [], Pieces(definitions))
+    reply = ServerReply(version, [], Pieces(definitions))
     for line in lines:
         for kind, body in line.items():
             if kind == "protocol":
@@ -55,10 +57,10 @@ def parse_reply(version: int, lines: Iterable[Json], *, is_snapshot: bool = Fals
     return reply
 
 
-def _version_of(line: Json, default: int) -> int:
+def _version_of(line: JsonObject, default: int) -> int:
     return default if line.get("version") is None else int(line["version"])
 
 
-def _delta_action(kind: str, file: Json) -> Json:
+def _delta_action(kind: str, file: JsonObject) -> JsonObject:
     action = {"path": file["url"], "partitionValues": file["partitionValues"], "size": file["size"]}
     return {_PARQUET_KINDS[kind]: action | {"modificationTime": 0, "dataChange": kind != "cdf"}}

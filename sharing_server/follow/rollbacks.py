@@ -13,7 +13,7 @@ from hashlib import sha256
 from sharing_server.follow.faults import Refused
 from sharing_server.follow.pieces import Piece
 from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Remote
-from sharing_server.follow.windows import Route, Window
+from sharing_server.follow.windows import VersionWindow, WindowRoute
 
 _VERSIONS_SEARCHED_FOR_FILES = 5
 _REST_PER_LOOK = 100  # The version may have a million files.
@@ -24,12 +24,12 @@ _DIGEST_BYTES = 7  # It must fit a Delta transaction's version.
 class Mark:
     """What a route said of the versions from `first` to the last one that was consumed."""
 
-    route: Route
+    route: WindowRoute
     first: int
     digest: int
 
 
-def mark_after(window: Window, before: Mark | None) -> Mark | None:
+def mark_after(window: VersionWindow, before: Mark | None) -> Mark | None:
     """None where the server shares no history."""
     if window.route is None:
         return _mark_of_snapshot(window.remote, window.last)
@@ -74,7 +74,7 @@ def _mark_of_snapshot(remote: Remote, version: int) -> Mark | None:
     with suppress(Refused):
         for first in range(version, -1, -1)[:_VERSIONS_SEARCHED_FOR_FILES]:
             pieces = remote.added_and_removed(first, version).pieces
-            mark = Mark(Route.ADDED_FILES, first, _digest(pieces))
+            mark = Mark(WindowRoute.ADDED_FILES, first, _digest(pieces))
             if pieces:
                 break
     return mark

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from sharing_server.errors import ConfigError, FollowError, SharingError
-from sharing_server.follow.client import Client
+from sharing_server.follow.client import SharingClient
 from sharing_server.follow.mirror import Mirror
 from sharing_server.follow.mirror_store import MirrorStore, location_under
 from sharing_server.follow.mirror_table import MirrorTable
@@ -31,12 +31,12 @@ class ShareMirror:
             raise ConfigError(f"{url!r} must be like profiles/demo.share#share or #share.schema")
         self._schema = schema or None
         self._root = root
-        self._listing = Client(profile, patience_seconds)
-        self._tables = Client(profile, _TABLE_PATIENCE_SECONDS)
+        self._listing = SharingClient(profile, patience_seconds)
+        self._tables = SharingClient(profile, _TABLE_PATIENCE_SECONDS)
         self._mirrors: dict[tuple[str, str], Mirror] = {}
         self._listing.tables(self._share, self._schema)  # A mistyped name leaves no folder.
         store = MirrorStore(root)
-        with store.explained():
+        with store.reporting_failures():
             if store.log():
                 raise FollowError(
                     f"{root} holds a table, and so cannot hold others. Use a new folder."

@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from sharing_server.follow.feed import Feed, first_offset
 from sharing_server.follow.loader import Loader
-from sharing_server.follow.offsets import Checkpoint
+from sharing_server.follow.offsets import StreamCheckpoint
 from sharing_server.follow.remote import Remote
 from sharing_server.rows.json_lines import write_rows
 
@@ -15,7 +15,7 @@ class Stream:
     def __init__(
         self,
         remote: Remote,
-        checkpoint: Checkpoint,
+        checkpoint: StreamCheckpoint,
         starting_version: int | None,
         output: BinaryIO | Loader,
     ) -> None:

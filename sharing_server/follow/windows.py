@@ -15,29 +15,30 @@ from sharing_server.follow.faults import Refused
 from sharing_server.follow.fresh_urls import FreshUrls
 from sharing_server.follow.progress import Progress
 from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Remote
-from sharing_server.follow.replies import Reply
+from sharing_server.follow.replies import ServerReply
+from sharing_server.policy.window import VersionWindow
 
 
-class Route(IntEnum):
+class WindowRoute(IntEnum):
     """How a range is asked for. Checkpoints and mirrors store these numbers."""
 
     CHANGES = 1
     ADDED_FILES = 2
 
-    def ask(self, remote: Remote, first: int, last: int) -> Reply:
-        ask = remote.changes if self is Route.CHANGES else remote.added_and_removed
+    def ask(self, remote: Remote, first: int, last: int) -> ServerReply:
+        ask = remote.changes if self is WindowRoute.CHANGES else remote.added_and_removed
         return ask(first, last)
 
 
 @dataclass(frozen=True)
-class Window:
+class VersionWindow:
     """Some versions of a table, and the reply that names their files."""
 
     remote: Remote
     first: int
     last: int
-    reply: Reply
-    route: Route | None = None
+    reply: ServerReply
+    route: WindowRoute | None = None
     """None for a snapshot."""
 
     @classmethod
@@ -46,10 +47,10 @@ class Window:
         return cls(remote, reply.version, reply.version, reply)
 
     @classmethod
-    def of_changes(cls, remote: Remote, first: int, latest: Reply) -> Self:
+    def of_changes(cls, remote: Remote, first: int, latest: ServerReply) -> Self:
         """The next versions from `first` on. If one is refused, those before it come first."""
         last = min(latest.version, first + VERSIONS_PER_REQUEST - 1)
-        routes = sorted(Route, reverse=not latest.definitions[0].has_change_feed)
+        routes = sorted(WindowRoute, reverse=not latest.definitions[0].has_change_feed)
         while True:
             reasons = {}
             for route in routes:
@@ -58,14 +59,14 @@ class Window:
                 except Refused as reason:
                     reasons[route] = reason
             if first == last:
-                raise reasons[Route.CHANGES]
+                raise reasons[WindowRoute.CHANGES]
             last = (first + last) // 2
 
     @property
     def definition(self) -> Definition:
         return self.reply.pieces.definition_at(self.first)
 
-    def by_schema(self) -> Iterator["Window"]:
+    def by_schema(self) -> Iterator["VersionWindow"]:
         """Cut wherever the rows' columns change."""
         versions = range(self.first, self.last + 1)
         schemas = {at: self.reply.pieces.definition_at(at).row_schema for at in versions}
@@ -84,16 +85,16 @@ class Window:
             )
             yield from change_rows(downloads.of(wanted), is_snapshot=is_snapshot)
 
-    def _ask_again(self, earlier: Reply) -> Reply:
+    def _ask_again(self, earlier: ServerReply) -> ServerReply:
         if self.route is None:
             return self.remote.snapshot_from_token(earlier)
         return self.route.ask(self.remote, self.first, self.last)
 
 
-def _changes_by(route: Route, remote: Remote, first: int, last: int) -> Reply:
+def _changes_by(route: WindowRoute, remote: Remote, first: int, last: int) -> ServerReply:
     reply = route.ask(remote, first, last)
     kinds = (kind for piece in reply.pieces for kind, _ in piece.changes)
-    if route is Route.ADDED_FILES and "remove" in kinds:
+    if route is WindowRoute.ADDED_FILES and "remove" in kinds:
         # Most rows of a rewritten file have not changed, and only a change feed tells which have.
         raise Refused("The range has more than appends.")
     return reply

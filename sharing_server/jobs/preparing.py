@@ -18,7 +18,7 @@ from sharing_server.scan.spec import ScanSpec, VersionRange
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
-Progress = Callable[[str, int, int], None]
+ReportProgress = Callable[[str, int, int], None]
 """Is told a table's name, how many of the copies in hand are ready, and how many there are."""
 
 _PROGRESS_SECONDS = 0.2
@@ -91,7 +91,7 @@ async def plans_of(
 
 
 async def prewarm(
-    targets: Sequence[CopyTarget], progress: Progress, cluster: Cluster | None = None
+    targets: Sequence[CopyTarget], progress: ReportProgress, cluster: Cluster | None = None
 ) -> AsyncIterator[tuple[CopyTarget, Prewarmed | SharingError]]:
     """Makes the copies of the latest versions. Each file is read once for all of its targets."""
     tables = defaultdict(list)
@@ -117,7 +117,9 @@ async def prewarm(
 
 
 async def _make(
-    planned: Sequence[tuple[CopyTarget, CopyPlan]], progress: Progress, cluster: Cluster | None
+    planned: Sequence[tuple[CopyTarget, CopyPlan]],
+    progress: ReportProgress,
+    cluster: Cluster | None,
 ) -> list[int]:
     """Gives how many files each plan has."""
     table, sources = planned[0][0].table, planned[0][1].sources

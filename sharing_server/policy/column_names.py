@@ -12,7 +12,7 @@ from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
 from sharing_server.policy.refusal import inapplicable
 
-Path = tuple[str, ...]
+PhysicalPath = tuple[str, ...]
 """A column's `physical_path`."""
 
 _MOST_NAMES_SUGGESTED = 20
@@ -34,10 +34,10 @@ def restricted_by(
 
 def unlisted_paths(
     names: Collection[str], configuration: TableConfiguration, latest: TableConfiguration
-) -> set[Path]:
+) -> set[PhysicalPath]:
     """Of a version's columns and fields, those that an allow-list leaves out."""
-    whole: set[Path] = set()
-    leaves: set[Path] = set()
+    whole: set[PhysicalPath] = set()
+    leaves: set[PhysicalPath] = set()
     for name in names:
         if _is_former_name(bare := name.removesuffix(ALL_FIELDS), names, latest):
             continue
@@ -53,7 +53,7 @@ def unlisted_paths(
             )
         (leaves if name == bare else whole).add(found[0].physical_path)
 
-    def unlisted(columns: Sequence[Column]) -> Iterator[Path]:
+    def unlisted(columns: Sequence[Column]) -> Iterator[PhysicalPath]:
         for column in columns:
             if column.physical_path in whole:
                 continue

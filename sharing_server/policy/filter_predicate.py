@@ -37,7 +37,7 @@ def _predicate(condition: conditions.Condition, properties: _Properties) -> Pred
             return Not(_predicate(part, properties))
         case conditions.NullTest(operand) if not operand.cases:
             return IsNull(operand.path, ORDERED)
-        case conditions.Comparison(operand, operator, conditions.Value() as value):
+        case conditions.FilterComparison(operand, operator, conditions.FilterValue() as value):
             texts = properties[value.text] if value.kind == "property" else [value.text]
             if texts and not operand.cases:
                 return Or(tuple(Comparison(operand.path, operator, t, ORDERED) for t in texts))

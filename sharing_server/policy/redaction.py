@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from sharing_server.delta.configuration import TableConfiguration
-from sharing_server.policy.column_names import Path, restricted_by, unlisted_paths
+from sharing_server.policy.column_names import PhysicalPath, restricted_by, unlisted_paths
 from sharing_server.policy.masks import Masks
 from sharing_server.policy.refusal import inapplicable
 from sharing_server.policy.row_filter import RowFilter, RowTest
@@ -44,7 +44,7 @@ class Redaction:
 
     def hidden_paths(
         self, configuration: TableConfiguration, latest: TableConfiguration
-    ) -> set[Path]:
+    ) -> set[PhysicalPath]:
         """The physical paths of a version's hidden columns."""
         listed = self.listed_columns
         paths = unlisted_paths(listed, configuration, latest) if listed else set()

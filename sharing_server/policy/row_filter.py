@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.config.conditions import (
-    Comparison,
     Condition,
+    FilterComparison,
+    FilterOperator,
+    FilterValue,
     Junction,
     Like,
     Negation,
     NullTest,
     Operand,
-    Operator,
     Unevaluable,
-    Value,
 )
 from sharing_server.config.row_filters import parse_row_filter
 from sharing_server.delta.schema.arrow_types import arrow_type, arrow_value
@@ -80,7 +80,7 @@ class RowTest:
                 return _combined(combine, [self._condition(part) for part in parts])
             case Negation(part):
                 return _applied("invert", self._condition(part))
-            case Comparison(operand, operator, other):
+            case FilterComparison(operand, operator, other):
                 return self._comparison(operand, operator, other)
             case NullTest(operand):
                 return _applied("is_null", self._operand(operand)[1])
@@ -92,7 +92,7 @@ class RowTest:
         return _constant(pa.scalar(condition))
 
     def _comparison(
-        self, operand: Operand, operator: Operator, right: Operand | Value
+        self, operand: Operand, operator: FilterOperator, right: Operand | FilterValue
     ) -> _Evaluate:
         column, values = self._operand(operand)
         compare = _COMPARE[operator]
@@ -132,7 +132,7 @@ class RowTest:
 
         return column, values
 
-    def _literals(self, value: Value, column: Column) -> list[pa.Scalar]:
+    def _literals(self, value: FilterValue, column: Column) -> list[pa.Scalar]:
         if not _fits(value, column):
             raise ValueError(f"{value.sql} is not a value of {column.name}, a {column.type}")
         texts = self._properties[value.text] if value.kind == "property" else (value.text,)
@@ -146,7 +146,7 @@ class RowTest:
         ]
 
 
-def _fits(value: Value, column: Column) -> bool:
+def _fits(value: FilterValue, column: Column) -> bool:
     """Whether a value is of a kind that a column can be compared with."""
     types_cast_to = {None: {column.type}, "date": {"date"}, "timestamp": TIMESTAMPS}
     if column.type not in types_cast_to.get(value.cast, ()):

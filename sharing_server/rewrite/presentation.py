@@ -8,7 +8,7 @@ import pyarrow as pa
 from sharing_server.config.table_options import Mask
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column, Schema
-from sharing_server.policy.column_names import Path
+from sharing_server.policy.column_names import PhysicalPath
 from sharing_server.rewrite.masking import masked
 from sharing_server.rewrite.shown_schema import edited
 from sharing_server.rows.columns import parts_of, with_parts
@@ -27,7 +27,7 @@ class Presentation:
         self,
         visible: Schema,
         is_mapped: bool,
-        masks: Mapping[Path, Mask],
+        masks: Mapping[PhysicalPath, Mask],
         hash_key: bytes,
         simplified: Collection[str],
     ) -> None:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import AsyncIterator, Hashable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -35,7 +36,7 @@ _QUEUED_FILES = 16
 
 
 @dataclass
-class Job:
+class CopyJob:
     """The making of all the copies that one request needs."""
 
     total: int
@@ -53,7 +54,7 @@ class Rewriter:
         self._room = Room(Path(settings.copies_location), settings.copy_bytes) if is_own else None
         self._settings, self._tables = settings, tables
         self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
-        self._jobs: dict[Hashable, Job] = {}
+        self._jobs: dict[Hashable, CopyJob] = {}
         self._nettings: dict[Hashable, asyncio.Task[list[Copy]]] = {}
         self._under_way: dict[Hashable, asyncio.Task[dict[str, Copy]]] = {}
 
@@ -90,7 +91,7 @@ class Rewriter:
             task.add_done_callback(lambda _: task.cancelled() or task.exception())
         return netting.with_copies(await asyncio.shield(self._nettings[key]))
 
-    async def start(self, tasks: Sequence[CopyTask], sources: TableFolders) -> Job:
+    async def start(self, tasks: Sequence[CopyTask], sources: TableFolders) -> CopyJob:
         store = await self.store(self.store_name(sources))
         await store.look()
 
@@ -101,7 +102,7 @@ class Rewriter:
 
         ready, missing, key = await threads.compute(sort)
         if key not in self._jobs:
-            job = self._jobs[key] = Job(len(ready) + len(missing), ready)
+            job = self._jobs[key] = CopyJob(len(ready) + len(missing), ready)
             job.task = threads.start_shared(self._work(job, list(missing.values()), sources, store))
             job.task.add_done_callback(lambda task: self._finish(key, task))
         return self._jobs[key]
@@ -141,7 +142,8 @@ class Rewriter:
 
         return await self._tables.cache.get((self, name), load)
 
-    async def _take_room(self, size: int) -> None:
+    @asynccontextmanager
+    async def _take_room(self, size: int) -> AsyncIterator[None]:
         """No copy that a request is waiting for gives way, so one that cannot fit is refused."""
         assert self._room
         jobs = [*self._jobs.values()]
@@ -151,9 +153,13 @@ class Rewriter:
             return {copy.key.rpartition("/")[2] for copy in copies if copy.key}
 
         await threads.blocking(self._room.take, size, names_in_use)
+        try:
+            yield
+        finally:
+            await threads.blocking(self._room.written, size)
 
     async def _work(
-        self, job: Job, tasks: Sequence[CopyTask], sources: TableFolders, store: CopyStore
+        self, job: CopyJob, tasks: Sequence[CopyTask], sources: TableFolders, store: CopyStore
     ) -> None:
         if len(tasks) >= _WORTH_A_SURVEY:
             await store.survey([task.id for task in tasks])

@@ -27,6 +27,8 @@ class Room:
     def __init__(self, folder: Path, most_bytes: int) -> None:
         self.most_bytes, self._folder = most_bytes, folder
         self._used, self._next_count = 0, -math.inf
+        self._promised = 0
+        """The bytes of files that have room and are still being written."""
         self._lock = threading.Lock()
 
     def take(self, size: int, in_use: Callable[[], Collection[str]] = set) -> None:
@@ -39,6 +41,12 @@ class Room:
                 if self._used + size > self.most_bytes:
                     raise self._refusal(size, files, in_use())
             self._used += size
+            self._promised += size
+
+    def written(self, size: int) -> None:
+        """Notes that a file which has taken room can be counted on disk, or will never be."""
+        with self._lock:
+            self._promised -= size
 
     def _refusal(
         self, size: int, files: list[tuple[float, int, Path]], in_use: Collection[str]
@@ -58,7 +66,7 @@ class Room:
                 with suppress(FileNotFoundError):
                     status = os.stat(path)
                     files.append((status.st_mtime, status.st_size, path))
-        self._used = sum(size for _, size, _ in files)
+        self._used = self._promised + sum(size for _, size, _ in files)
         took = time.monotonic() - started
         self._next_count = time.monotonic() + max(_LEAST_RECOUNT_SECONDS, 20 * took)
         return files

@@ -5,11 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sharing_server.delta.schema.columns import Column, Schema
-from sharing_server.policy.column_names import Path
+from sharing_server.policy.column_names import PhysicalPath
 
 
 def edited(
-    schema: Schema, types: Mapping[Path, str | None], nullable: Collection[Path] = ()
+    schema: Schema,
+    types: Mapping[PhysicalPath, str | None],
+    nullable: Collection[PhysicalPath] = (),
 ) -> dict[str, Any]:
     """The schema's JSON with other types at some paths, where None leaves the column out.
 

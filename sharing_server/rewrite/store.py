@@ -14,7 +14,8 @@ import asyncio
 import io
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
 from hashlib import file_digest
 from typing import BinaryIO, Self
 from uuid import uuid4
@@ -38,8 +39,8 @@ _BYTES_PER_MANIFEST = 200
 _DIGEST_BYTES = 8
 REMOVAL_MARK = "removal-"
 
-TakeRoom = Callable[[int], Awaitable[None]]
-"""Makes room for so many bytes, or raises."""
+TakeRoom = Callable[[int], AbstractAsyncContextManager[None]]
+"""Makes room for so many bytes while they are written, or raises."""
 
 
 def marks_lag(lifetime_seconds: int) -> float:
@@ -131,9 +132,15 @@ class CopyStore:
         Without content, the manifest points to the copy that `about` names, if any. `source` is
         the SHA-256 of the original's key.
         """
+        if not (content and self._take_room):
+            return await self._publish(id, content, about, source)
+        async with self._take_room(about.size + len(about.stats or "") + _BYTES_PER_MANIFEST):
+            return await self._publish(id, content, about, source)
+
+    async def _publish(self, id: str, content: BinaryIO | None, about: Copy, source: bytes) -> Copy:
         name = self._name_of(about) or None
         if content:
-            name = f"{id}-{await self._suffix_for(content, about, source)}.parquet"
+            name = f"{id}-{await self._suffix_for(content, source)}.parquet"
             await self.folder.upload(f"copies/{name}", content)
         manifest = {"version": MANIFEST_VERSION, "copy": name, "size": about.size}
         manifest |= {"rows": about.rows, "stats": about.stats}
@@ -195,13 +202,12 @@ class CopyStore:
     def nbytes(self) -> int:
         return _BYTES_PER_COPY * (len(self._seen) + len(self._marked))
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
-    async def _suffix_for(self, content: BinaryIO, about: Copy, source: bytes) -> str:
+    async def _suffix_for(self, content: BinaryIO, source: bytes) -> str:
         if self._take_room is None:
             return uuid4().hex
-        await self._take_room(about.size + len(about.stats or "") + _BYTES_PER_MANIFEST)
         digest = await threads.compute(file_digest, content, "sha256")  # type: ignore[arg-type]
         content.seek(0)
         return (digest.digest()[:_DIGEST_BYTES] + source[:_DIGEST_BYTES]).hex()

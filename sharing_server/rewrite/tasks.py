@@ -60,26 +60,28 @@ def with_copy_ids(
     `forced` has those that need one for a reason that the log does not show.
     """
     vectors = files.rows.select(_VECTOR).to_struct_array()
-    partners = vectors.take(_partners(files) if change_feed else pa.nulls(len(files), pa.int32()))
-    needed = pc.or_(files["dv_id"].is_valid(), partners.is_valid())
+    other_vectors = vectors.take(
+        _other_vectors(files) if change_feed else pa.nulls(len(files), pa.int32())
+    )
+    needed = pc.or_(files["dv_id"].is_valid(), other_vectors.is_valid())
     needed = pc.or_(pc.or_(needed, forced), spec.is_for_every_file)
-    difference = join("\n", pc.struct_field(partners, "dv_id").fill_null(""))
+    difference = join("\n", pc.struct_field(other_vectors, "dv_id").fill_null(""))
     label = join(
         *(spec.digest, pc.if_else(files.is_kind(Kind.CDC), "\nchanges\n", "\nrows\n")),
         *(files["key"], "\n", files["size"], "\n", files["dv_id"].fill_null("")),
-        pc.if_else(partners.is_valid(), difference, ""),
+        pc.if_else(other_vectors.is_valid(), difference, ""),
     )
     if spec.always_copy and spec.may_leave_originals:  # The usual id might stand for the original.
         label = join(label, pc.if_else(files["dv_id"].is_valid(), "", "\nstrict"))
     if spec.keeps_layout:
         label = join(files["path"], VARIANT_MARK, label)
     path = pc.if_else(needed, label, files["path"])
-    return files.with_columns(path=path, needs_copy=needed, partner=partners)
+    return files.with_columns(path=path, needs_copy=needed, other_vector=other_vectors)
 
 
 def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
     wanted = FileBatch(files.rows.filter(files["needs_copy"]))
-    rows = wanted.rows.select(["key", "kind", "partition", "partner", *_VECTOR]).to_pylist()
+    rows = wanted.rows.select(["key", "kind", "partition", "other_vector", *_VECTOR]).to_pylist()
     return [
         CopyTask(
             id.hex(),
@@ -88,8 +90,8 @@ def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
             orjson.loads(row["partition"] or "{}"),
             is_change_file=row["kind"] == Kind.CDC,
             without=vector_in(row),
-            is_difference=row["partner"] is not None,
-            only=vector_in(row["partner"] or {}),
+            is_difference=row["other_vector"] is not None,
+            only=vector_in(row["other_vector"] or {}),
         )
         for id, row in zip(wanted.digests("sha256").to_pylist(), rows, strict=True)
     ]
@@ -126,13 +128,13 @@ def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) ->
     return FileBatch(plain.rows.filter(has_rows))
 
 
-def _partners(files: FileBatch) -> pa.Array:
+def _other_vectors(files: FileBatch) -> pa.Array:
     """Where a commit has changed a file's vector, the row of its remove's add and vice versa."""
     keys, is_add = files["key"], files.is_kind(Kind.ADD)
     adds, removes = (null_unless(files.is_kind(k), keys) for k in (Kind.ADD, Kind.REMOVE))
-    partners = pc.if_else(is_add, pc.index_in(keys, removes), pc.index_in(keys, adds))
+    other_vectors = pc.if_else(is_add, pc.index_in(keys, removes), pc.index_in(keys, adds))
     has_vector = files["dv_id"].is_valid()
-    return pc.if_else(pc.or_(has_vector, has_vector.take(partners)), partners, None)
+    return pc.if_else(pc.or_(has_vector, has_vector.take(other_vectors)), other_vectors, None)
 
 
 def vector_in(row: Mapping[str, Any]) -> DeletionVector | None:

@@ -14,7 +14,7 @@ from sharing_server.rows.faults import SchemaMismatch
 
 Encoded = bytes | None
 """A value in the binary encoding. None if it is missing."""
-Keys = dict[bytes, int]
+VariantKeys = dict[bytes, int]
 """The field ids of one variant's metadata, by name."""
 
 _Bytes = TypeVar("_Bytes", bytes, memoryview)
@@ -57,7 +57,7 @@ def unshredded(stored: pa.StructArray) -> pa.StructArray:
         raise SchemaMismatch(f"a variant is malformed ({error!r})") from None
 
 
-def _values(group: pa.StructArray, keys: Sequence[Keys]) -> list[Encoded]:
+def _values(group: pa.StructArray, keys: Sequence[VariantKeys]) -> list[Encoded]:
     """Merges the `value` and the `typed_value` of a group."""
     parts = _parts(group)
     rest: list[Encoded] = parts.get("value", pa.nulls(len(group))).to_pylist()
@@ -70,7 +70,9 @@ def _values(group: pa.StructArray, keys: Sequence[Keys]) -> list[Encoded]:
     return [new or old for new, old in zip(made, rest, strict=True)]
 
 
-def _objects(typed: pa.StructArray, rest: list[Encoded], keys: Sequence[Keys]) -> Iterable[Encoded]:
+def _objects(
+    typed: pa.StructArray, rest: list[Encoded], keys: Sequence[VariantKeys]
+) -> Iterable[Encoded]:
     shredded = {name.encode(): _values(group, keys) for name, group in _parts(typed).items()}
     for row, is_object in enumerate(typed.is_valid().to_pylist()):
         if not is_object:
@@ -83,7 +85,7 @@ def _objects(typed: pa.StructArray, rest: list[Encoded], keys: Sequence[Keys]) -
         yield _container([fields[name] for name in names], [ids[name] for name in names])
 
 
-def _arrays(typed: pa.ListArray, keys: Sequence[Keys]) -> Iterable[Encoded]:
+def _arrays(typed: pa.ListArray, keys: Sequence[VariantKeys]) -> Iterable[Encoded]:
     owners = [keys[row] for row in pc.list_parent_indices(typed).to_pylist()]
     elements = iter(_values(typed.flatten(), owners))
     for length in typed.value_lengths().to_pylist():
@@ -130,7 +132,7 @@ def _container(values: Sequence[bytes], field_ids: Sequence[int] | None = None) 
     return b"".join([bytes([header]), count, ids, _packed(offsets, offset_size), *values])
 
 
-def _fields_of(encoded: bytes, keys: Keys) -> dict[bytes, bytes]:
+def _fields_of(encoded: bytes, keys: VariantKeys) -> dict[bytes, bytes]:
     if encoded[0] & 3 != _OBJECT:
         raise TypeError("what is left of an object is not an object")
     header, names = encoded[0] >> 2, {id: name for name, id in keys.items()}
@@ -141,7 +143,7 @@ def _fields_of(encoded: bytes, keys: Keys) -> dict[bytes, bytes]:
     return {names[id]: rest[start : ends[start]] for id, start in zip(ids, offsets, strict=False)}
 
 
-def _keys(metadata: bytes) -> Keys:
+def _keys(metadata: bytes) -> VariantKeys:
     return {name: id for id, name in enumerate(field_names(metadata))}
 
 

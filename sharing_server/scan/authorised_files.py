@@ -2,7 +2,7 @@
 
 from sharing_server import threads
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
-from sharing_server.delta.changes import Change
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.policy.confinement import require_confined
 from sharing_server.policy.policy import Policy
@@ -16,7 +16,7 @@ async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
     return files
 
 
-async def require_files_confined(changes: list[Change], policy: Policy) -> FileSet:
+async def require_files_confined(changes: list[VersionChange], policy: Policy) -> FileSet:
     """Gives all files of some changes, once they are known to lie in the table's locations."""
     files = FileSet(MaskedBatch(change.files) for change in changes)
     await threads.compute(require_confined, files, policy)

@@ -8,16 +8,16 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from sharing_server.database.ledger import COLUMN_NAMES, Entry, Ledger
+from sharing_server.database.ledger import COLUMN_NAMES, Ledger, LedgerEntry
 from sharing_server.delta.configuration import FormerNames, TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
-from sharing_server.policy.column_names import Path, all_names
+from sharing_server.policy.column_names import PhysicalPath, all_names
 
-Remember = Callable[[Callable[[Ledger], list[Entry]]], Awaitable[None]]
+Remember = Callable[[Callable[[Ledger], list[LedgerEntry]]], Awaitable[None]]
 """Writes the entries that a function makes of the latest ledger."""
 
-_Bearers = set[tuple[Path, str]]
+_Bearers = set[tuple[PhysicalPath, str]]
 """Each column with each name that it has borne."""
 
 _BYTES_PER_NAME = 300
@@ -89,8 +89,8 @@ class _History:
         before = self._before_any_policy or set()
         return {"all": _listed(self._bearers), "beforeAnyPolicy": _listed(before)}
 
-    def _entry(self, ledger: Ledger, key: str) -> Entry:
-        return Entry(COLUMN_NAMES, key, self._merged(ledger.get(COLUMN_NAMES, key)))
+    def _entry(self, ledger: Ledger, key: str) -> LedgerEntry:
+        return LedgerEntry(COLUMN_NAMES, key, self._merged(ledger.get(COLUMN_NAMES, key)))
 
     def _knowing(self, logged: TableConfiguration) -> TableConfiguration:
         former = self._bearers - _bearers_in([logged])
@@ -103,7 +103,7 @@ class _History:
     def nbytes(self) -> int:
         return _BYTES_PER_NAME * len(self._bearers)
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
 
@@ -115,8 +115,8 @@ def _bearers_in(configurations: Iterable[TableConfiguration]) -> _Bearers:
     }
 
 
-def _by_path(bearers: _Bearers) -> dict[Path, frozenset[str]]:
-    names: dict[Path, frozenset[str]] = {}
+def _by_path(bearers: _Bearers) -> dict[PhysicalPath, frozenset[str]]:
+    names: dict[PhysicalPath, frozenset[str]] = {}
     for path, name in bearers:
         names[path] = names.get(path, frozenset()) | {name}
     return names

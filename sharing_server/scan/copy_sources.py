@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
-from sharing_server.delta.changes import Change
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.skipping.evaluation import skip_files
 from sharing_server.rewrite.erasure import require_unvacuumed
@@ -136,7 +136,9 @@ class Trimmed(Copying):
         batches = [(part.batch, configuration) for part in identified]
         return FileSet(map(MaskedBatch, await self._copied(await threads.compute(_held, batches))))
 
-    async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
+    async def of_changes(
+        self, changes: list[VersionChange], *, change_feed: bool
+    ) -> list[VersionChange]:
         wanted = {}
         for index, change in enumerate(changes):
             at = change.configuration
@@ -208,12 +210,14 @@ class Copies(Copying):
 
         return FileSet(map(MaskedBatch, await self._copied(await threads.compute(in_memory))))
 
-    async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
-        async def identify(change: Change) -> tuple[FileBatch, TableConfiguration]:
+    async def of_changes(
+        self, changes: list[VersionChange], *, change_feed: bool
+    ) -> list[VersionChange]:
+        async def identify(change: VersionChange) -> tuple[FileBatch, TableConfiguration]:
             files = await self._with_ids(change.files, change.configuration, change_feed)
             passing = await threads.compute(might_pass, files, self.spec(change.configuration))
             # Of a changed vector, the copy has rows that the statistics may no longer count.
-            keep = pc.or_(passing, files["partner"].is_valid())
+            keep = pc.or_(passing, files["other_vector"].is_valid())
             return FileBatch(files.rows.filter(keep)), change.configuration
 
         batches = await self._copied([await identify(change) for change in changes])

@@ -89,7 +89,7 @@ class DroppedColumns:
     def nbytes(self) -> int:
         return _BYTES_PER_FILE * (len(self._footers) + len(self._paths))
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
 

@@ -87,7 +87,7 @@ class _Inspector:
     def nbytes(self) -> int:
         return _BYTES_PER_FILE * len(self._footers)
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import BATCH_ROWS, FileBatch
-from sharing_server.delta.changes import Change
+from sharing_server.delta.changes import VersionChange
 from sharing_server.scan.id_order import BEYOND_EVERY_ID, IdOrder
 from sharing_server.scan.spec import RangeCursor
 
@@ -27,7 +27,9 @@ class RangePage:
         self.following: RangeCursor | None = None
         """Where the next page starts, once `runs` has stopped short of the range's end."""
 
-    def runs(self, changes: Sequence[Change]) -> Iterator[tuple[Change, bool, FileBatch]]:
+    def runs(
+        self, changes: Sequence[VersionChange]
+    ) -> Iterator[tuple[VersionChange, bool, FileBatch]]:
         """Runs of files that share a configuration. With each comes its first version's change,
         and whether that version is one that no line has spoken of yet."""
         cursor, sent = self._cursor, 0
@@ -60,7 +62,7 @@ class RangePage:
             )
 
     def _ordered(
-        self, files: FileBatch, group: Sequence[Change], cursor: RangeCursor
+        self, files: FileBatch, group: Sequence[VersionChange], cursor: RangeCursor
     ) -> pa.RecordBatch:
         """The place of each action that is yet to be sent. The rows are copied only bit by bit."""
         ends = pa.array(accumulate((len(change.files) for change in group), initial=0), pa.int32())
@@ -93,9 +95,9 @@ class RangePage:
         return count
 
 
-def _groups(changes: Sequence[Change]) -> Iterator[list[Change]]:
+def _groups(changes: Sequence[VersionChange]) -> Iterator[list[VersionChange]]:
     """Groups small commits, which is much cheaper than handling one at a time."""
-    group: list[Change] = []
+    group: list[VersionChange] = []
     rows = 0
     for change in changes:
         is_full = rows + len(change.files) > BATCH_ROWS or len(group) >= _MOST_GROUPED

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sharing_server.delta.actions.file_set import FileSet
-from sharing_server.delta.changes import Change, read_changes
+from sharing_server.delta.changes import VersionChange, read_changes
 from sharing_server.delta.configuration import Protocol, TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import InvalidRequest
@@ -26,7 +26,7 @@ _MOST_COMMITS_PER_PAGE = 2000
 class WholeRange:
     """All commits of a range."""
 
-    changes: list[Change]
+    changes: list[VersionChange]
     first: TableConfiguration
 
     def requirements(self, files: FileSet) -> Requirements:
@@ -34,7 +34,7 @@ class WholeRange:
         return Requirements(configurations, files.has_deletion_vectors())
 
     def only_configuration(
-        self, changes: Sequence[Change], schemas: Schemas
+        self, changes: Sequence[VersionChange], schemas: Schemas
     ) -> TableConfiguration | None:
         return ranges.only_configuration(changes, schemas)
 
@@ -67,7 +67,7 @@ class PartOfRange(WholeRange):
         return Requirements(ends.configurations, has_vectors)
 
     def only_configuration(
-        self, changes: Sequence[Change], schemas: Schemas
+        self, changes: Sequence[VersionChange], schemas: Schemas
     ) -> TableConfiguration | None:
         return ranges.only_configuration(changes, schemas, ends=(self.first, self.last))
 
@@ -79,7 +79,7 @@ async def read_part(
     page_size: int | None,
     policy: Policy,
 ) -> WholeRange:
-    async def read(first: int, last: int) -> list[Change]:
+    async def read(first: int, last: int) -> list[VersionChange]:
         # A second remove of a file would expose rows from before the start.
         doubt = policy.start_version > 0 or policy.history_window is not None
         return await read_changes(

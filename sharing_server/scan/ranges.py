@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
-from sharing_server.delta.changes import Change
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import InvalidRequest, VersionGone
@@ -41,8 +41,8 @@ async def resolve(
 
 
 async def authorised_changes(
-    latest: LatestSnapshot, changes: list[Change], asked: VersionRange, policy: Policy
-) -> list[Change]:
+    latest: LatestSnapshot, changes: list[VersionChange], asked: VersionRange, policy: Policy
+) -> list[VersionChange]:
     """The changes in the recipient's partitions, unless they would show rows wrongly."""
     if asked.change_feed:
         _require_change_feed(changes)
@@ -56,7 +56,7 @@ async def authorised_changes(
 
 
 def only_configuration(
-    changes: Sequence[Change],
+    changes: Sequence[VersionChange],
     schemas: Schemas,
     ends: tuple[TableConfiguration, TableConfiguration] | None = None,
 ) -> TableConfiguration | None:
@@ -83,7 +83,7 @@ def only_configuration(
     return None if schemas is Schemas.LAST_IF_CHANGED and unchanged else final
 
 
-def _filtered(change: Change, allowed: PartitionFilter) -> Change:
+def _filtered(change: VersionChange, allowed: PartitionFilter) -> VersionChange:
     """Keeps a commit's files in the allowed partitions.
 
     This comes after choosing between its change files and its adds and removes. Otherwise a
@@ -93,7 +93,7 @@ def _filtered(change: Change, allowed: PartitionFilter) -> Change:
     return replace(change, files=FileBatch(rows))
 
 
-def _require_change_feed(changes: Sequence[Change]) -> None:
+def _require_change_feed(changes: Sequence[VersionChange]) -> None:
     for change in changes:
         if not change.configuration.change_feed_enabled:
             raise InvalidRequest(
@@ -102,7 +102,7 @@ def _require_change_feed(changes: Sequence[Change]) -> None:
             )
 
 
-async def _require_readable_removes(latest: LatestSnapshot, change: Change) -> None:
+async def _require_readable_removes(latest: LatestSnapshot, change: VersionChange) -> None:
     """Refuses a commit whose new schema would read the files that it removes as nulls."""
     if not (
         change.changes_metadata and change.version and change.files.is_kind(Kind.REMOVE).true_count
@@ -119,14 +119,14 @@ async def _require_readable_removes(latest: LatestSnapshot, change: Change) -> N
         raise _schema_replaced(change)
 
 
-def _schema_replaced(change: Change) -> InvalidRequest:
+def _schema_replaced(change: VersionChange) -> InvalidRequest:
     return InvalidRequest(
         f"The table's schema was replaced at version {change.version}. Ask for the changes "
         "before it and those after it separately."
     )
 
 
-def _require_nothing_from_before_start(change: Change, start_version: int) -> None:
+def _require_nothing_from_before_start(change: VersionChange, start_version: int) -> None:
     """Refuses the first shared commit if it removes rows, as those were never shared."""
     if change.version == start_version > 0 and change.files.is_kind(Kind.ADD).false_count:
         raise InvalidRequest(

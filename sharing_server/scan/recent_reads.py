@@ -55,7 +55,7 @@ class RecentReads:
     def nbytes(self) -> int:
         return _BYTES_PER_ITEM * (len(self._shown) + len(self.found))
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
 

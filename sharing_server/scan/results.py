@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch, Totals
-from sharing_server.delta.changes import Change
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import Protocol, TableConfiguration
 from sharing_server.delta.statistics.visible_stats import with_visible_stats
 from sharing_server.scan.id_order import IdOrder
@@ -105,7 +105,7 @@ class RangeScan(Scan):
     """That of each of the changes."""
     has_one_schema: bool
     """Whether the whole range is to be read under its last schema."""
-    _changes: Sequence[Change]
+    _changes: Sequence[VersionChange]
     _page: RangePage
 
     def files(self, *, restating_metadata: bool = False) -> Iterator[RangeBatch]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from sharing_server.delta.actions.file_set import FileSet, Totals
-from sharing_server.delta.changes import Change
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.scan.granted_table import GrantedTable
@@ -54,7 +54,9 @@ class Source(ABC):
         """Turns candidates that were not ready into files that exist."""
 
     @abstractmethod
-    async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
+    async def of_changes(
+        self, changes: list[VersionChange], *, change_feed: bool
+    ) -> list[VersionChange]:
         """Gives the same changes, with files and configurations as the recipient gets them."""
 
 
@@ -68,5 +70,7 @@ class Originals(Source):
     async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
         return files
 
-    async def of_changes(self, changes: list[Change], *, change_feed: bool) -> list[Change]:
+    async def of_changes(
+        self, changes: list[VersionChange], *, change_feed: bool
+    ) -> list[VersionChange]:
         return changes

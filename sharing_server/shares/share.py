@@ -44,7 +44,7 @@ class SharedTable:
     mask_key: str = field(default="", repr=False)
     is_stored: bool = False
     """Whether the database defines it, and not the config."""
-    lack: str | None = None
+    config_error: str | None = None
     """What the config had when this table was stored, and has lost since."""
     found_after: float = 0
     """For a discovered table, when a search found it after another had not."""
@@ -57,7 +57,7 @@ class SharedTable:
         return f"{self.share}.{self.schema}.{self.name}"
 
 
-class Schema:
+class SharedSchema:
     """A schema of a share, with its configured tables and those that it discovers."""
 
     def __init__(
@@ -247,7 +247,7 @@ class Schema:
             *(share.name, share.id, self.name, name, id, location, options, comment),
             mask_key=share.mask_key,
             is_stored=share.stored is not None,
-            lack=share.lack_for(str(location), options),
+            config_error=share.config_error_for(str(location), options),
         )
 
 
@@ -260,21 +260,21 @@ class Share:
         tables: TableRegistry,
         reserved: Reserved,
         mask_key: str = "",
-        lack_for: Callable[[str, TableOptions], str | None] = lambda *_: None,
+        config_error_for: Callable[[str, TableOptions], str | None] = lambda *_: None,
         stored: StoredShare | None = None,
     ) -> None:
         self.name = settings.name
         self.id = settings.id or _stable_id(settings.name)
-        self.settings, self.mask_key, self.lack_for = settings, mask_key, lack_for
+        self.settings, self.mask_key, self.config_error_for = settings, mask_key, config_error_for
         self.stored, self.reserved = stored, reserved
         self.schemas = {
-            schema.name.lower(): Schema(self, schema, tables, reserved)
+            schema.name.lower(): SharedSchema(self, schema, tables, reserved)
             for schema in settings.schemas
         }
         for name in sorted(stored.schemas) if stored else ():
             assert stored
             schema = stored.schemas[name]
-            self.schemas[name] = Schema(self, schema.settings, tables, reserved, schema)
+            self.schemas[name] = SharedSchema(self, schema.settings, tables, reserved, schema)
         self.discovers = any(schema.settings.discover for schema in self.schemas.values())
 
     @cached_property

@@ -10,7 +10,7 @@ from sharing_server.config.settings import Settings
 from sharing_server.database.ledger import void_grants
 from sharing_server.database.revision import Revision
 from sharing_server.shares.reserved import Reserved
-from sharing_server.shares.share import Schema, Share
+from sharing_server.shares.share import Share, SharedSchema
 
 _KEYS_THAT_GRANT = ("shares", "authorization", "allow_anonymous", "oidc")
 
@@ -48,7 +48,7 @@ class Shares(Mapping[str, Share]):
         return shares
 
     @cached_property
-    def discovering(self) -> list[tuple[Share, Schema]]:
+    def discovering(self) -> list[tuple[Share, SharedSchema]]:
         """The schemas that have `discover`."""
         stored = self._revision.shares.items()
         names = [
@@ -90,7 +90,7 @@ class Shares(Mapping[str, Share]):
         if not (built and is_current) or (built.discovers and built.reserved is not self.reserved):
             key = self._settings.mask_key.get_secret_value() if self._settings.mask_key else ""
             built = self._built[name] = Share(
-                settings, self._tables, self.reserved, key, self._settings.lack_for, stored
+                settings, self._tables, self.reserved, key, self._settings.config_error_for, stored
             )
         return built
 

@@ -33,7 +33,7 @@ _STREAMED_BYTES = 1 << 20
 _PART_BYTES = 8 << 20
 
 
-class Connection:
+class BucketConnection:
     """One bucket under one `storage` entry. It signs in on first use."""
 
     def __init__(self, sign_in: Callable[[], Bucket], is_proxied: bool) -> None:
@@ -80,13 +80,13 @@ class Connection:
 class CloudFolder:
     """A `StoredFolder` in an object store."""
 
-    def __init__(self, location: Location, connection: Connection) -> None:
+    def __init__(self, location: Location, connection: BucketConnection) -> None:
         self.location = location
         self._connection = connection
 
     async def stat(self, name: str) -> FileInfo | None:
         store = await self._connection.store()
-        async with self._explained(self.location.prefix + name, is_listing=False):
+        async with self._reporting_store_failures(self.location.prefix + name, is_listing=False):
             try:
                 return self._describe(await obstore.head_async(store, self.location.prefix + name))
             except FileNotFoundError:
@@ -96,7 +96,7 @@ class CloudFolder:
         store = await self._connection.store()
         prefix = f"{self.location.prefix}{directory}/"
         found = []
-        async with self._explained(prefix, is_listing=True):
+        async with self._reporting_store_failures(prefix, is_listing=True):
             pages = obstore.list(store, prefix, offset=prefix + after, chunk_size=_LISTING_PAGE)
             async for page in pages:
                 names = [entry["path"].removeprefix(prefix) for entry in page]
@@ -111,14 +111,14 @@ class CloudFolder:
 
     async def exists(self) -> bool:
         store = await self._connection.store()
-        async with self._explained(self.location.prefix, is_listing=True):
+        async with self._reporting_store_failures(self.location.prefix, is_listing=True):
             async for _page in obstore.list(store, self.location.prefix, chunk_size=1):
                 return True
         return False
 
     async def subfolders(self) -> list[str]:
         store = await self._connection.store()
-        async with self._explained(self.location.prefix, is_listing=True):
+        async with self._reporting_store_failures(self.location.prefix, is_listing=True):
             listing = await obstore.list_with_delimiter_async(store, self.location.path or None)
         return [path.rpartition("/")[2] for path in listing["common_prefixes"]]
 
@@ -126,7 +126,9 @@ class CloudFolder:
         store = await self._connection.store()
         end = file.size if end is None else end
         options: GetOptions = {} if (start, end) == (0, file.size) else {"range": (start, end)}
-        async with self._explained(self.location.prefix + file.name, is_listing=False):
+        async with self._reporting_store_failures(
+            self.location.prefix + file.name, is_listing=False
+        ):
             try:
                 path = self.location.prefix + file.name
                 reply = await obstore.get_async(store, path, options=options)
@@ -139,7 +141,7 @@ class CloudFolder:
     async def stream(self, file: FileInfo, start: int, end: int) -> AsyncIterator[memoryview]:
         """As `read`, but with one request for any length, and without a copy."""
         store, path = await self._connection.store(), self.location.prefix + file.name
-        async with self._explained(path, is_listing=False):
+        async with self._reporting_store_failures(path, is_listing=False):
             with suppress(FileNotFoundError):
                 reply = await obstore.get_async(store, path, options={"range": (start, end)})
                 if file.is_same(self._describe(reply.meta)):
@@ -164,18 +166,18 @@ class CloudFolder:
 
     async def upload(self, name: str, content: BinaryIO) -> None:
         store, path = await self._connection.store(), self.location.prefix + name
-        async with self._explained(path, is_listing=True):
+        async with self._reporting_store_failures(path, is_listing=True):
             await obstore.put_async(store, path, content, chunk_size=_PART_BYTES, max_concurrency=4)
 
     async def create(self, name: str, content: BinaryIO) -> None:
         store, path = await self._connection.store(), self.location.prefix + name
-        async with self._explained(path, is_listing=True):
+        async with self._reporting_store_failures(path, is_listing=True):
             with suppress(AlreadyExistsError):
                 await obstore.put_async(store, path, content, mode="create")
 
     async def delete(self, name: str) -> None:
         store = await self._connection.store()
-        async with self._explained(self.location.prefix, is_listing=True):
+        async with self._reporting_store_failures(self.location.prefix, is_listing=True):
             with suppress(FileNotFoundError):
                 await obstore.delete_async(store, self.location.prefix + name)
 
@@ -188,7 +190,9 @@ class CloudFolder:
         )
 
     @asynccontextmanager
-    async def _explained(self, path: str, *, is_listing: bool) -> AsyncIterator[None]:
+    async def _reporting_store_failures(
+        self, path: str, *, is_listing: bool
+    ) -> AsyncIterator[None]:
         """Tells a store's refusal, which needs the provider, from a failure that may pass."""
         try:
             yield

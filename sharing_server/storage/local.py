@@ -28,7 +28,7 @@ class LocalFolder:
 
     async def stat(self, name: str) -> FileInfo | None:
         # A stat takes less time than handing it to a thread would.
-        with _explained():
+        with _reporting_disk_failures():
             file = self._stat(name)
             if file:
                 self._real_path(name)
@@ -36,7 +36,7 @@ class LocalFolder:
 
     async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
         def scan() -> list[FileInfo]:
-            with _explained():
+            with _reporting_disk_failures():
                 names = (entry.name for entry in self._entries(directory))
                 found = (self._stat(f"{directory}/{n}") for n in names if after < n < before)
                 return [file for file in found if file]
@@ -48,7 +48,7 @@ class LocalFolder:
 
     async def subfolders(self) -> list[str]:
         def scan() -> list[str]:
-            with _explained():
+            with _reporting_disk_failures():
                 return [e.name for e in self._entries("") if e.is_dir(follow_symlinks=False)]
 
         return await threads.blocking(scan)
@@ -68,18 +68,22 @@ class LocalFolder:
     async def create(self, name: str, content: BinaryIO) -> None:
         def write() -> None:
             path = Path(self._real_path(name))
-            with _explained(), suppress(FileExistsError), drafted(path, replace=False) as stream:
+            with (
+                _reporting_disk_failures(),
+                suppress(FileExistsError),
+                drafted(path, replace=False) as stream,
+            ):
                 shutil.copyfileobj(content, stream, _COPIED_BYTES)
 
         await threads.blocking(write)
 
     async def delete(self, name: str) -> None:
-        with _explained():
+        with _reporting_disk_failures():
             await threads.blocking(Path(self._real_path(name)).unlink, missing_ok=True)
 
     def open(self, file: FileInfo) -> BinaryIO:
         """Raises FileChanged unless the file is still the one described."""
-        with _explained(), suppress(*_ABSENT):
+        with _reporting_disk_failures(), suppress(*_ABSENT):
             stream = open(self._real_path(file.name), "rb")  # noqa: SIM115
             if _is_described(stream, file):
                 return stream
@@ -87,7 +91,7 @@ class LocalFolder:
         raise FileChanged(f"{self._root}/{file.name}")
 
     def _read(self, file: FileInfo, start: int, end: int) -> bytes:
-        with _explained(), self.open(file) as stream:
+        with _reporting_disk_failures(), self.open(file) as stream:
             stream.seek(start)
             data = stream.read(end - start)
             if not _is_described(stream, file):
@@ -131,7 +135,7 @@ def _describe(name: str, status: os.stat_result) -> FileInfo:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _reporting_disk_failures() -> Iterator[None]:
     try:
         yield
     except PermissionError as error:

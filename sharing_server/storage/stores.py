@@ -9,7 +9,7 @@ from sharing_server.errors import UnsupportedTable
 from sharing_server.storage.aws.bucket import AwsBucket
 from sharing_server.storage.azure.container import AzureContainer
 from sharing_server.storage.bucket import Bucket, VendedCredentials
-from sharing_server.storage.cloud import CloudFolder, Connection
+from sharing_server.storage.cloud import BucketConnection, CloudFolder
 from sharing_server.storage.folder import StoredFolder
 from sharing_server.storage.gcs.bucket import GcsBucket
 from sharing_server.storage.local import LocalFolder
@@ -27,7 +27,7 @@ class Stores:
 
     def __init__(self, entries: Sequence[StorageSettings] = ()) -> None:
         self._entries = {Location.parse(entry.prefix): entry for entry in entries}
-        self._connections: dict[Location, Connection] = {}
+        self._connections: dict[Location, BucketConnection] = {}
 
     def folder(self, location: Location, vended: VendedCredentials | None = None) -> StoredFolder:
         """The folder at a location. Vended credentials take the place of the server's own."""
@@ -49,7 +49,7 @@ class Stores:
             self._connections[prefix] = self._connect(prefix, None)
         return CloudFolder(location, self._connections[prefix])
 
-    def _connect(self, prefix: Location, vended: VendedCredentials | None) -> Connection:
+    def _connect(self, prefix: Location, vended: VendedCredentials | None) -> BucketConnection:
         entry = self._entries.get(prefix) or StorageSettings.model_construct(prefix=str(prefix))
         bucket = _BUCKETS[STORE_KINDS[prefix.scheme]]
-        return Connection(partial(bucket, prefix.bucket, entry, vended), entry.proxy)
+        return BucketConnection(partial(bucket, prefix.bucket, entry, vended), entry.proxy)

@@ -4,12 +4,9 @@ import logging
 import os
 import re
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-
-from aiohttp.http import HttpProcessingError
 
 from sharing_server.telemetry.line_queue import LineQueue
 
@@ -25,23 +22,6 @@ class _OneLine(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         message = _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], record.message)
         return f"{self.formatTime(record)} {record.levelname} [{request_id.get()}] {message}"
-
-
-class _MalformedRequests(logging.Filter):
-    """aiohttp quotes the lines that it cannot parse, and they may hold a token or a signature.
-    Anybody can send them, so at most one a second is logged."""
-
-    _quiet_until = 0.0
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        if not (record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError)):
-            return True
-        if time.monotonic() < self._quiet_until:
-            return False
-        self._quiet_until = time.monotonic() + 1
-        record.msg, record.args = "Refused a malformed HTTP request: %s", (type(error).__name__,)
-        record.exc_info = None
-        return True
 
 
 class _QueuedHandler(logging.Handler):
@@ -71,7 +51,6 @@ def configure_logging() -> None:
     _log_through(logging.StreamHandler())
     logging.getLogger("sharing_server").setLevel(logging.INFO)
     logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
-    logging.getLogger("aiohttp.server").filters = [_MalformedRequests()]
 
 
 @contextmanager

@@ -81,13 +81,20 @@ def test_the_table_has_every_route():
     def is_tried(definition):
         pattern = re.sub(r"\{\w+(:[^}]*)?\}", "[^/]+", definition.path)
         return any(
-            m == definition.method and re.fullmatch(pattern, p.partition("?")[0])
+            m in definition.methods and re.fullmatch(pattern, p.partition("?")[0])
             for m, p, _ in REQUESTS
         )
 
-    untried = [r.handler for r in (*listing_routes.routes, *table_routes.routes) if not is_tried(r)]
-    assert untried == [table_routes.query_info]  # It needs an id; see test_async_queries.py.
-    assert (len(file_routes.routes), len(oauth_routes.routes)) == (1, 1)  # Tested on their own.
+    untried = [
+        r.action
+        for r in (*listing_routes.routes.declared, *table_routes.routes.declared)
+        if not is_tried(r)
+    ]
+    assert untried == ["query_info"]  # It needs an id; see test_async_queries.py.
+    assert (len(file_routes.routes.declared), len(oauth_routes.routes.declared)) == (
+        1,
+        1,
+    )  # Tested on their own.
 
 
 @every_request

@@ -12,7 +12,7 @@ from sharing_server.config.storage import StorageSettings
 from sharing_server.storage.aws.bucket import AwsBucket
 from sharing_server.storage.azure.container import AzureContainer
 from sharing_server.storage.bucket import VendedCredentials
-from sharing_server.storage.cloud import Connection
+from sharing_server.storage.cloud import BucketConnection
 from sharing_server.storage.gcs.bucket import GcsBucket
 from tests.support.logs import Log
 from tests.support.processes import soon
@@ -27,7 +27,7 @@ async def test_a_connection_that_is_let_go_is_freed(kind):
     settings = StorageSettings.model_construct(prefix="s3://lake", endpoint=NOWHERE)
     lease = VendedCredentials({"s3.access-key-id": "id", "s3.secret-access-key": "secret"}, None)
     name = "lake@account" if kind is AzureContainer else "lake"
-    connection = Connection(partial(kind, name, settings, lease), is_proxied=False)
+    connection = BucketConnection(partial(kind, name, settings, lease), is_proxied=False)
     bucket = weakref.ref(await connection.bucket())
     del connection
     # The thread that made it lets go a moment later.

@@ -6,9 +6,9 @@ from unittest.mock import patch
 import pytest
 
 from sharing_server.errors import FollowError
-from sharing_server.follow.mirror_table import MirrorTable, Source
+from sharing_server.follow.mirror_table import MirrorSource, MirrorTable
 from sharing_server.follow.remote import Remote
-from sharing_server.follow.windows import Window
+from sharing_server.follow.windows import VersionWindow
 from tests.support.logs import masked, remove
 from tests.support.processes import Command, eventually, run
 from tests.support.rows import column, deltalake_rows
@@ -70,8 +70,8 @@ def test_the_loser_of_a_race_is_told(serve, log, tmp_path, minio, monkeypatch):
     run("follow", url, "--mirror", root, "--available-now", folder=tmp_path)
     log.append(4)
     remote, (winner, loser) = Remote(url, 1, 1), (MirrorTable(root, "s.d.t") for _ in range(2))
-    window = Window.of_changes(remote, 2, remote.metadata())
-    source = Source.of(window.definition, 2)
+    window = VersionWindow.of_changes(remote, 2, remote.metadata())
+    source = MirrorSource.of(window.definition, 2)
     winner.apply(source, window.definition, window.rows())
     with pytest.raises(FollowError, match="Another process"):
         loser.apply(source, window.definition, window.rows())

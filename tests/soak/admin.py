@@ -81,7 +81,7 @@ class Admin:
             new := replace(now, **change, sent=time.monotonic(), acknowledged=math.inf)
         )
         if kind == "policy":
-            self._insist("PUT", table_path(TABLE), self._table(new))
+            self._insist("PUT", f"{table_path(TABLE)}?widen=true", self._table(new))
         elif kind == "rotate":
             self._insist("POST", "/recipients/tenant/rotate", {"secret": new.token, "grace": 0})
         else:
@@ -109,7 +109,7 @@ class Admin:
         while True:
             reply = self._ask(self._random.choice(self._cluster.replicas), method, path, body)
             if reply is not None and reply.status_code != 503:
-                assert reply.ok or "has that secret already" in reply.text, reply.text
+                assert reply.ok or "has that token already" in reply.text, reply.text
                 return
             time.sleep(0.1)
 

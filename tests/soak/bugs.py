@@ -3,7 +3,7 @@
 import os
 
 from sharing_server.access.authenticator import Authenticator
-from sharing_server.admin import administration
+from sharing_server.admin import transactions
 from sharing_server.database.objects import latest_revision
 from sharing_server.delta import table
 from sharing_server.delta.log import delta_log
@@ -43,13 +43,17 @@ def remember_secrets_for_ever():
 
 
 def acknowledge_changes_of_policy_without_storing_them():
-    store = administration.store_revision
+    store = transactions.store_revision
 
-    def forgetful(connection, draft, rows):
+    def forgetful(connection, draft, rows, entries):
         kept = [row for row in rows if row.kind != "table" or '"whole"' in row.document]
-        return store(connection, draft, kept) if kept else latest_revision(connection)
+        return (
+            store(connection, draft, kept, entries)
+            if kept or not rows
+            else latest_revision(connection)
+        )
 
-    administration.store_revision = forgetful
+    transactions.store_revision = forgetful
 
 
 def leak_files_with_each_request():

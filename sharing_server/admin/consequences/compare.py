@@ -7,7 +7,12 @@ from itertools import islice
 from typing import get_args
 
 from sharing_server.admin.consequences.callers import effects_on_callers
-from sharing_server.admin.consequences.consequence import About, Consequence, Effect, Kind
+from sharing_server.admin.consequences.consequence import (
+    About,
+    Consequence,
+    ConsequenceKind,
+    Effect,
+)
 from sharing_server.admin.consequences.recipients import effects_on_recipient
 from sharing_server.admin.consequences.scope import Scope
 from sharing_server.admin.consequences.shares import ShareComparison
@@ -28,7 +33,7 @@ def consequences_of(before: ServerState, after: ServerState, scope: Scope) -> li
     if scope.has_config:
         found += [consequence_for("config", *each) for each in effects_on_callers(before, after)]
     found = [_unless_stale(each, scope) for each in found]
-    return sorted(found, key=lambda each: get_args(Kind).index(each.kind))
+    return sorted(found, key=lambda each: get_args(ConsequenceKind).index(each.kind))
 
 
 def _unless_stale(consequence: Consequence, scope: Scope) -> Consequence:

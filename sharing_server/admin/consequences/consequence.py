@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from sharing_server.errors import Conflict
 
-Kind = Literal["lifted", "ended", "restarted", "begun"]
+ConsequenceKind = Literal["lifted", "ended", "restarted", "begun"]
 About = Literal["share", "recipient", "config"]
 
 _MOST_NAMES_IN_WORDS = 5
@@ -16,7 +16,7 @@ _MOST_IN_A_MESSAGE = 20
 class Effect(NamedTuple):
     """A consequence before it is known whom it reaches."""
 
-    kind: Kind
+    kind: ConsequenceKind
     key: str
     text: str
     needs_widen: bool = False
@@ -26,7 +26,7 @@ class Effect(NamedTuple):
 class Consequence:
     """One thing that a change does to some recipients."""
 
-    kind: Kind
+    kind: ConsequenceKind
     """A restriction is lifted, access is ended or begun, or streams are restarted."""
     about: About
     subject: str

@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 
-from sharing_server.config.conditions import Condition, Junction, Value, comparisons_in
+from sharing_server.config.conditions import Condition, FilterValue, Junction, comparisons_in
 from sharing_server.config.row_filters import parse_row_filter, partition_condition
 from sharing_server.config.table_options import TableOptions
 
@@ -42,7 +42,10 @@ def grows_with(options: TableOptions, property: str) -> bool:
     """Whether fewer values of a property are sure to give no other rows, as under = and IN."""
     for comparison, is_negated in comparisons_in(parse_row_filter(options.row_filter or "TRUE")):
         value = comparison.other
-        uses_it = isinstance(value, Value) and (value.kind, value.text) == ("property", property)
+        uses_it = isinstance(value, FilterValue) and (value.kind, value.text) == (
+            "property",
+            property,
+        )
         if uses_it and (is_negated or comparison.operator != "="):
             return False
     return True

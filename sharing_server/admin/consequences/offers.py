@@ -9,7 +9,7 @@ from sharing_server.admin.consequences.scope import Place
 from sharing_server.catalogs.discovery import is_searched_from
 from sharing_server.config.table_options import TableOptions
 from sharing_server.policy.policy import Policy
-from sharing_server.shares.share import Schema, Share, discovered_name, is_excluded
+from sharing_server.shares.share import Share, SharedSchema, discovered_name, is_excluded
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
@@ -34,7 +34,9 @@ class Offer:
         return Policy.bind(self.options, properties, self.mask_key.encode() or b"none").fingerprint
 
 
-def offer_of(share: Share, schema: Schema, name: str, location: Location | None = None) -> Offer:
+def offer_of(
+    share: Share, schema: SharedSchema, name: str, location: Location | None = None
+) -> Offer:
     """The listed table of a name, or else what one that is discovered under it would get."""
     table, place = schema.listed.get(name.lower()), (share.name.lower(), schema.name.lower())
     layers = {place[:1]: share.settings.table_defaults, place: schema.settings.table_defaults}

@@ -10,7 +10,7 @@ from sharing_server.admin.consequences.offers import Offer, discovered_at, keys_
 from sharing_server.admin.consequences.options import endings, lifts
 from sharing_server.admin.consequences.scope import Place, Scope
 from sharing_server.config.shares import ANY_TABLE
-from sharing_server.shares.share import Schema, Share
+from sharing_server.shares.share import Share, SharedSchema
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
@@ -61,7 +61,9 @@ class ShareComparison:
         for effect in self._lifts(first, second):
             yield self._on(new.name, effect, "in schemas that are added later, ")
 
-    def _schema(self, earlier: Schema | None, later: Schema | None) -> Iterator[ShareEffect]:
+    def _schema(
+        self, earlier: SharedSchema | None, later: SharedSchema | None
+    ) -> Iterator[ShareEffect]:
         old, new = self._old, self._new
         assert new
         had, has = ({*each.settings.discover} if each else set() for each in (earlier, later))
@@ -92,7 +94,9 @@ class ShareComparison:
                     f"{new.name}.{later.name}", effect, "in tables that are added later, "
                 )
 
-    def _exclusions(self, earlier: Schema, later: Schema, subject: str) -> Iterator[ShareEffect]:
+    def _exclusions(
+        self, earlier: SharedSchema, later: SharedSchema, subject: str
+    ) -> Iterator[ShareEffect]:
         had, has = ({p.lower() for p in each.settings.exclude} for each in (earlier, later))
         is_named = "exclude" in later.settings.model_fields_set or (
             ((self._name, later.name.lower()), "exclude") in self._scope.removed_by_name
@@ -207,13 +211,13 @@ class ShareComparison:
                 return False
         return True
 
-    def _has_other_defaults(self, earlier: Schema, later: Schema) -> bool:
+    def _has_other_defaults(self, earlier: SharedSchema, later: SharedSchema) -> bool:
         assert self._old and self._new
         return _binding_keys(self._old) != _binding_keys(self._new) or (
             earlier.settings.table_defaults.as_values() != later.settings.table_defaults.as_values()
         )
 
-    def _exempt_in(self, schema: Schema) -> set[str]:
+    def _exempt_in(self, schema: SharedSchema) -> set[str]:
         """The tables of a schema that are exempt in either state."""
         shares, prefix = filter(None, (self._old, self._new)), f"{schema.name.lower()}."
         entries = (entry.lower() for share in shares for entry in share.settings.exempt)

@@ -8,17 +8,17 @@ from sqlalchemy import Connection
 
 from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin.consequences.scope import Scope
-from sharing_server.admin.sources import Sources
+from sharing_server.admin.sources import Definitions
 from sharing_server.config.document import Document
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings, token_id, utc_text
-from sharing_server.database.ledger import Entry, Ledger
-from sharing_server.database.revision import Kind, Row
+from sharing_server.database.ledger import Ledger, LedgerEntry
+from sharing_server.database.revision import ObjectKind, Row
 from sharing_server.database.trail import TrailEntry
 from sharing_server.state import ServerState
 
 
-class Change:
+class AccessChange:
     """What one transaction does. Each step sees the steps before it."""
 
     def __init__(
@@ -31,8 +31,8 @@ class Change:
         """Where its edits of recipients go, if not to the database."""
         self.is_watched = False
         """Whether it is an edit of files that this process saw as it was made."""
-        self.rows: dict[tuple[Kind, str], Row] = {}
-        self.entries: dict[tuple[str, str], Entry] = {}
+        self.rows: dict[tuple[ObjectKind, str], Row] = {}
+        self.entries: dict[tuple[str, str], LedgerEntry] = {}
         self.trail: list[TrailEntry] = []
         self.last_steps: list[Callable[[], None]] = []
         """What no transaction can undo, such as writing a file. It is done once all else is."""
@@ -48,8 +48,8 @@ class Change:
         return self.revision.ledger
 
     @property
-    def sources(self) -> Sources:
-        return Sources(self.files, self.revision)
+    def sources(self) -> Definitions:
+        return Definitions(self.files, self.revision)
 
     @property
     def has_connection(self) -> bool:
@@ -62,7 +62,7 @@ class Change:
 
     def store(
         self,
-        kind: Kind,
+        kind: ObjectKind,
         names: tuple[str, ...],
         before: Document | None,
         after: Document | None,
@@ -95,7 +95,7 @@ class Change:
         for step in self.last_steps:
             step()
 
-    def record(self, *entries: Entry) -> None:
+    def record(self, *entries: LedgerEntry) -> None:
         """Writes to the ledger what it does not say already."""
         if new := [entry for entry in entries if self.ledger.get(*entry[:2]) != entry.value]:
             self.entries.update({entry[:2]: entry for entry in new})

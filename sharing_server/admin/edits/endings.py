@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sharing_server.admin.consequences.scope import Place
 from sharing_server.admin.credentials import now
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.namesakes import is_same_recipient
 from sharing_server.config.recipients import (
     DEFAULT,
@@ -22,7 +22,7 @@ from sharing_server.database.ledger import (
     RECIPIENTS,
     SEEN_SHARES,
     UNLISTED,
-    Entry,
+    LedgerEntry,
     RecipientRecord,
     ended_grants,
     void_grants,
@@ -32,7 +32,7 @@ from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
 
-def record_endings(change: Change) -> None:
+def record_endings(change: AccessChange) -> None:
     for name, places in change.scope.by_share().items():
         old, new = change.before.shares.get(name), change.state.shares.get(name)
         if old:
@@ -45,10 +45,12 @@ def record_endings(change: Change) -> None:
         _record_recipient(change, name)
     if change.scope.has_config:
         had, has = _grants_in(change.before.settings), _grants_in(change.state.settings)
-        change.record(*(Entry(void_grants(share), holder, None) for holder, share in had ^ has))
+        change.record(
+            *(LedgerEntry(void_grants(share), holder, None) for holder, share in had ^ has)
+        )
 
 
-def _unlisted(old: Share, new: Share | None, places: Iterable[Place]) -> Iterable[Entry]:
+def _unlisted(old: Share, new: Share | None, places: Iterable[Place]) -> Iterable[LedgerEntry]:
     def location_in(share: Share | None, schema: str, table: str) -> str | None:
         listed = share.schemas[schema].listed if share and schema in share.schemas else {}
         return listed[table].location if table in listed else None
@@ -56,10 +58,10 @@ def _unlisted(old: Share, new: Share | None, places: Iterable[Place]) -> Iterabl
     for place in (place for place in places if len(place) == 2):
         if (location := location_in(old, *place)) and location != location_in(new, *place):
             name = ".".join((old.name, *place))
-            yield Entry(UNLISTED, str(Location.parse(location).resolved()), name)
+            yield LedgerEntry(UNLISTED, str(Location.parse(location).resolved()), name)
 
 
-def _void_grants(change: Change, share: str, digest: str) -> None:
+def _void_grants(change: AccessChange, share: str, digest: str) -> None:
     """For a deleted share that files or the database still name. A namesake is not theirs."""
     holders = {*change.before.recipients.naming(share)} & {*change.state.recipients.naming(share)}
     holders |= {holder for holder, name in _grants_in(change.before.settings) if name == share}
@@ -67,10 +69,10 @@ def _void_grants(change: Change, share: str, digest: str) -> None:
         if share in map(str.lower, (record["settings"] or {}).get("shares", ())):
             holders.add(name)
     holders -= change.before.shares.void_holders(share)
-    change.record(*(Entry(void_grants(share), holder, digest) for holder in holders))
+    change.record(*(LedgerEntry(void_grants(share), holder, digest) for holder in holders))
 
 
-def _begin_share(change: Change, share: Share) -> None:
+def _begin_share(change: AccessChange, share: Share) -> None:
     name = share.name.lower()
     if share.stored and (seen := change.ledger.get(SEEN_SHARES, name)):
         # The config has lost a share of this name, and no server has noticed yet.
@@ -80,10 +82,10 @@ def _begin_share(change: Change, share: Share) -> None:
     has_tables = any(each.listed or each.settings.discover for each in share.schemas.values())
     if void and (has_tables or not share.stored):
         returned = (holder for holder, digest in void.items() if digest == share.digest)
-        change.record(*(Entry(void_grants(name), holder, None) for holder in returned))
+        change.record(*(LedgerEntry(void_grants(name), holder, None) for holder in returned))
 
 
-def _record_recipient(change: Change, name: str) -> None:
+def _record_recipient(change: AccessChange, name: str) -> None:
     record, old = change.ledger.record_of(name), change.before.recipients.get(name)
     seen = RecipientSettings.from_stored(record.settings) if record.settings else None
     last, new = _as_written(change.before, name) or seen, _as_written(change.state, name)
@@ -115,20 +117,23 @@ def _record_recipient(change: Change, name: str) -> None:
 
 
 def _record_grants(
-    change: Change, name: str, last: RecipientSettings | None, new: RecipientSettings
+    change: AccessChange, name: str, last: RecipientSettings | None, new: RecipientSettings
 ) -> None:
     had, has = (
         {share.lower() for share in each} for each in (last.shares if last else (), new.shares)
     )
     if change.scope.way != "restore":
-        change.record(*(Entry(void_grants(share), name, None) for share in had ^ has))
+        change.record(*(LedgerEntry(void_grants(share), name, None) for share in had ^ has))
     if change.scope.way in ("request", "import"):
         lost = (share for share in had - has if share in change.state.shares)
-        change.record(*(Entry(ended_grants(share), name, "") for share in lost))
+        change.record(*(LedgerEntry(ended_grants(share), name, "") for share in lost))
 
 
 def _record_secrets(
-    change: Change, old: Sequence[TokenSettings], new: Sequence[TokenSettings], is_written: bool
+    change: AccessChange,
+    old: Sequence[TokenSettings],
+    new: Sequence[TokenSettings],
+    is_written: bool,
 ) -> None:
     """Ends the secrets that a recipient has lost.
 
@@ -147,34 +152,34 @@ def _record_secrets(
             _end_secret(change, token, end)
 
 
-def _end_all(change: Change, name: str, recipient: RecipientSettings) -> None:
+def _end_all(change: AccessChange, name: str, recipient: RecipientSettings) -> None:
     for token in recipient.tokens:
         _end_secret(change, token, now())
     _end_issued_secrets(change, name)
     _withdraw_invitations(change, name)
 
 
-def _end_issued_secrets(change: Change, name: str) -> None:
+def _end_issued_secrets(change: AccessChange, name: str) -> None:
     if issued := change.revision.secrets.get(name):
         for token in issued.tokens:
             _end_secret(change, token, now())
         change.store("secrets", (name,), issued.as_values(), None)
 
 
-def _end_secret(change: Change, token: TokenSettings, end: datetime) -> None:
+def _end_secret(change: AccessChange, token: TokenSettings, end: datetime) -> None:
     earlier = (token.expires, change.ledger.end_of_secret(token.sha256))
     if all(end < moment for moment in earlier if moment):
-        change.record(Entry(ENDED_SECRETS, token_id(token.sha256), utc_text(end)))
+        change.record(LedgerEntry(ENDED_SECRETS, token_id(token.sha256), utc_text(end)))
 
 
-def _withdraw_invitations(change: Change, name: str) -> None:
+def _withdraw_invitations(change: AccessChange, name: str) -> None:
     if change.has_connection:
         withdraw_invitations(change.connection, change.ledger.label_of(name), utc_text(now()))
 
 
-def _save(change: Change, name: str, record: RecipientRecord) -> None:
+def _save(change: AccessChange, name: str, record: RecipientRecord) -> None:
     change.record(
-        Entry(RECIPIENTS, name, None if record == RecipientRecord() else record._asdict())
+        LedgerEntry(RECIPIENTS, name, None if record == RecipientRecord() else record._asdict())
     )
 
 

@@ -6,7 +6,7 @@ So an edit has the same endings and consequences whether or not a server ran whi
 from collections.abc import Collection
 
 from sharing_server.admin.consequences.scope import Scope, access_keys
-from sharing_server.admin.edits.change import Change, verb_for
+from sharing_server.admin.edits.change import AccessChange, verb_for
 from sharing_server.config.document import Document
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.recipients import RecipientSettings
@@ -17,7 +17,7 @@ from sharing_server.database.ledger import (
     RECIPIENTS,
     SEEN_CONFIG,
     SEEN_SHARES,
-    Entry,
+    LedgerEntry,
     RecipientRecord,
 )
 from sharing_server.state import ServerState
@@ -28,7 +28,7 @@ ACTOR = "files"
 _ACCESS = "access"
 
 
-def notice_edits(change: Change, earlier: ServerState | None = None) -> None:
+def notice_edits(change: AccessChange, earlier: ServerState | None = None) -> None:
     """Compares all files, or only what differs from those of a process's `earlier` state.
 
     A replica that has yet to get a new file thus does not take its old one for an edit.
@@ -47,18 +47,18 @@ def notice_edits(change: Change, earlier: ServerState | None = None) -> None:
         last["mask_key"] = earlier.settings.mask_key
     if has_config:
         last |= _from_access_keys(seen_access) if seen_access else {}
-        change.record(Entry(SEEN_CONFIG, _ACCESS, access_keys(state.settings)))
+        change.record(LedgerEntry(SEEN_CONFIG, _ACCESS, access_keys(state.settings)))
     change.is_watched = earlier is not None
     files = _last_files(change, recipients, is_first_sight)
     _compare(change, state.settings.model_copy(update=last), files)
 
 
-def notice_file(change: Change, name: str) -> None:
+def notice_file(change: AccessChange, name: str) -> None:
     """Compares one recipient's file, before a command changes it."""
     _compare(change, change.state.settings, _last_files(change, [name], is_first_sight=True))
 
 
-def _compare(change: Change, settings: Settings, files: dict[str, RecipientSettings]) -> None:
+def _compare(change: AccessChange, settings: Settings, files: dict[str, RecipientSettings]) -> None:
     state = change.state
     before = change.before = change.before.with_files(settings, files)
     scope = change.scope = Scope.of_files(before, state)
@@ -75,14 +75,14 @@ def _compare(change: Change, settings: Settings, files: dict[str, RecipientSetti
 
 
 def _last_shares(
-    change: Change, names: Collection[str], is_first_sight: bool
+    change: AccessChange, names: Collection[str], is_first_sight: bool
 ) -> tuple[ShareSettings, ...]:
     """Gives the config's shares, with some as the ledger has them, and updates the ledger's."""
     shares = {share.name.lower(): share for share in change.state.settings.shares}
     for name in names:
         seen = change.ledger.get(SEEN_SHARES, name)
         values = shares[name].as_values() if name in shares else None
-        change.record(Entry(SEEN_SHARES, name, values))
+        change.record(LedgerEntry(SEEN_SHARES, name, values))
         if seen == values or is_first_sight:
             continue
         if seen:
@@ -93,7 +93,7 @@ def _last_shares(
 
 
 def _last_files(
-    change: Change, names: Collection[str], is_first_sight: bool
+    change: AccessChange, names: Collection[str], is_first_sight: bool
 ) -> dict[str, RecipientSettings]:
     """Gives the recipients' files, with some as the ledger has them."""
     files = dict(change.state.recipients.files)
@@ -104,7 +104,7 @@ def _last_files(
             continue
         if file and is_first_sight and record.settings is None:
             first = RecipientRecord(record.generation, file.as_values())
-            change.record(Entry(RECIPIENTS, name, first._asdict()))
+            change.record(LedgerEntry(RECIPIENTS, name, first._asdict()))
         elif not change.files.is_certain_of(name, file):
             continue
         elif seen:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sharing_server.admin.consequences.scope import Place
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.views.view import View, read_only_keys
 from sharing_server.config.document import Document, Section
 from sharing_server.config.table_options import TableOptions
@@ -14,7 +14,7 @@ _DEEPEST = 10
 
 
 def patched(
-    change: Change, subject: Place | str, view: type[View], values: Document, patch: Document
+    change: AccessChange, subject: Place | str, view: type[View], values: Document, patch: Document
 ) -> Document:
     """Gives an object's keys after a patch, and tells the change which were removed by name."""
     patch = {key: value for key, value in patch.items() if key not in read_only_keys(view)}

@@ -1,11 +1,11 @@
 """Tells a recipient that was edited from another one that has taken its name."""
 
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.config.recipients import RecipientSettings
 
 
 def is_same_recipient(
-    change: Change, last: RecipientSettings, new: RecipientSettings, *, was_gone: bool
+    change: AccessChange, last: RecipientSettings, new: RecipientSettings, *, was_gone: bool
 ) -> bool:
     """Goes by a common secret, or else by ids. In doubt it says no, which ends the old secrets."""
     if {token.sha256 for token in last.tokens} & {token.sha256 for token in new.tokens}:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from sharing_server.admin.consequences.compare import consequences_of
 from sharing_server.admin.consequences.consequence import Consequence, WouldWiden
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.endings import record_endings
 from sharing_server.admin.edits.reversals import track_reversals
 from sharing_server.admin.plain_values import plain
@@ -14,7 +14,7 @@ from sharing_server.database.trail import TrailEntry
 from sharing_server.state import ServerState
 
 T = TypeVar("T")
-Edit = Callable[[Change], T]
+Edit = Callable[[AccessChange], T]
 Review = Callable[[Sequence[Consequence]], None]
 """Raises to keep a change from being stored."""
 
@@ -49,7 +49,7 @@ def accept_all(consequences: Sequence[Consequence]) -> None:
     """The review for a change that was asked to widen, or that files have made already."""
 
 
-def carry_out(change: Change, edit: Edit[T], review: Review) -> Outcome[T]:
+def carry_out(change: AccessChange, edit: Edit[T], review: Review) -> Outcome[T]:
     """Runs an edit on a draft. Every way of changing access goes through here."""
     result = edit(change)
     record_endings(change)

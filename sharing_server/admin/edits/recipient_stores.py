@@ -4,7 +4,7 @@ from functools import partial
 from typing import Protocol
 
 from sharing_server.access.recipient_store import RecipientStore
-from sharing_server.admin.edits.change import Change, verb_for
+from sharing_server.admin.edits.change import AccessChange, verb_for
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.errors import ConfigError, NotFound
 
@@ -21,18 +21,18 @@ class Recipients(Protocol):
         """None deletes it."""
 
 
-def recipients_of(change: Change) -> Recipients:
+def recipients_of(change: AccessChange) -> Recipients:
     files = change.recipient_files
     return _InFiles(change, files) if files else _InDatabase(change)
 
 
-def save_in_database(change: Change, name: str, settings: RecipientSettings | None) -> None:
+def save_in_database(change: AccessChange, name: str, settings: RecipientSettings | None) -> None:
     """Stores a recipient as it is, with its id and secrets, also in place of a file's."""
     _InDatabase(change).save(name, settings)
 
 
 class _InDatabase:
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: AccessChange) -> None:
         self._change = change
 
     def find(self, name: str) -> RecipientSettings | None:
@@ -57,7 +57,7 @@ class _InDatabase:
 
 
 class _InFiles:
-    def __init__(self, change: Change, store: RecipientStore) -> None:
+    def __init__(self, change: AccessChange, store: RecipientStore) -> None:
         self._change, self._store = change, store
 
     def find(self, name: str) -> RecipientSettings | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from uuid import uuid4
 
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.merge_patch import patched
 from sharing_server.admin.edits.recipient_stores import recipients_of
 from sharing_server.admin.etags import ALWAYS, Precondition
@@ -17,13 +17,13 @@ from sharing_server.config.recipients import (
     TokenSettings,
     recipient_name,
 )
-from sharing_server.database.ledger import Entry, ended_grants, void_grants
+from sharing_server.database.ledger import LedgerEntry, ended_grants, void_grants
 from sharing_server.database.revision import Row
 from sharing_server.errors import ConfigError
 
 
 def put_recipient(
-    change: Change,
+    change: AccessChange,
     name: str,
     values: Document,
     only: Precondition = ALWAYS,
@@ -56,14 +56,14 @@ def put_recipient(
 
 
 def patch_recipient(
-    change: Change, name: str, patch: Document, only: Precondition = ALWAYS
+    change: AccessChange, name: str, patch: Document, only: Precondition = ALWAYS
 ) -> None:
     name = name.lower()
     values = shown_keys(change.state, name, recipients_of(change).existing(name))
     put_recipient(change, name, patched(change, name, RecipientView, values, patch), only)
 
 
-def grant(change: Change, name: str, shares: Sequence[str]) -> None:
+def grant(change: AccessChange, name: str, shares: Sequence[str]) -> None:
     name, recipients = name.lower(), recipients_of(change)
     earlier = recipients.existing(name)
     wanted = existing_shares(change.files.settings, change.revision, shares)
@@ -72,33 +72,33 @@ def grant(change: Change, name: str, shares: Sequence[str]) -> None:
     _grant_anew(change, name, wanted)
 
 
-def ungrant(change: Change, name: str, shares: Sequence[str]) -> None:
+def ungrant(change: AccessChange, name: str, shares: Sequence[str]) -> None:
     name, recipients = name.lower(), recipients_of(change)
     earlier = recipients.existing(name)
     left = tuple(without_shares(name, earlier.shares, shares))
     recipients.save(name, earlier.model_copy(update={"shares": left}), "ungrant")
 
 
-def delete_recipient(change: Change, name: str, only: Precondition = ALWAYS) -> None:
+def delete_recipient(change: AccessChange, name: str, only: Precondition = ALWAYS) -> None:
     name, recipients = name.lower(), recipients_of(change)
     only.require(f"The recipient {name}", recipient_etag(recipients.existing(name)))
     recipients.save(name, None)
 
 
-def ungrant_from_all(change: Change, share: str, digest: str) -> None:
+def ungrant_from_all(change: AccessChange, share: str, digest: str) -> None:
     """Takes a deleted share from the database's recipients, with one entry in the trail."""
     holders = sorted(change.revision.holders.get(share.lower()) or ())
     documents = ((name, change.revision.recipients[name].without_share(share)) for name in holders)
     change.store_rows([Row("recipient", *each) for each in documents])
-    change.record(*(Entry(ended_grants(share), name, digest) for name in holders))
+    change.record(*(LedgerEntry(ended_grants(share), name, digest) for name in holders))
     if holders:
         change.note("share.ungrant", share, {"recipients": holders}, {"recipients": []})
 
 
-def _grant_anew(change: Change, name: str, shares: Sequence[str]) -> None:
+def _grant_anew(change: AccessChange, name: str, shares: Sequence[str]) -> None:
     """Makes grants hold again that were void, as they were for deleted shares of these names."""
     for share in shares:
         if share.lower() in change.state.shares and change.state.shares.is_void(name, share):
-            change.record(Entry(void_grants(share), name, None))
+            change.record(LedgerEntry(void_grants(share), name, None))
             change.scope.recipients.add(name)
             change.note("recipient.grant", name, None, {"shares": [share]})

@@ -5,17 +5,17 @@ A folder has every key, so an old copy would seem to name each restriction that 
 
 from collections.abc import Iterator
 
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.etags import etag_of
 from sharing_server.config.document import Document
-from sharing_server.database.ledger import REPLACED_VALUES, Entry
+from sharing_server.database.ledger import REPLACED_VALUES, LedgerEntry
 
 _UPDATES = ("share.update", "schema.update", "table.update", "recipient.update")
 _HARMLESS_KEYS = ("name", "id", "comment", "displayName", "secrets", "shares")
 _MOST_PER_OBJECT = 50
 
 
-def track_reversals(change: Change) -> None:
+def track_reversals(change: AccessChange) -> None:
     """Records the values that a request replaces, and finds those that an import brings back."""
     for step in change.trail:
         kind, name = step.action.partition(".")[0], step.subject.lower()
@@ -23,12 +23,12 @@ def track_reversals(change: Change) -> None:
         if change.scope.way == "import" and replaced:
             if not {*replaced}.isdisjoint(_differing(step.after, step.before)):
                 change.scope.reversed.add(("recipient" if kind == "recipient" else "share", name))
-            change.record(Entry(REPLACED_VALUES, key, None))
+            change.record(LedgerEntry(REPLACED_VALUES, key, None))
         elif (
             change.scope.way == "request" and step.action in _UPDATES and not change.recipient_files
         ):
             digests = [*dict.fromkeys([*replaced, *_differing(step.before, step.after)])]
-            change.record(Entry(REPLACED_VALUES, key, digests[-_MOST_PER_OBJECT:] or None))
+            change.record(LedgerEntry(REPLACED_VALUES, key, digests[-_MOST_PER_OBJECT:] or None))
 
 
 def _differing(document: Document | None, other: Document | None) -> Iterator[str]:

@@ -16,7 +16,7 @@ from sharing_server.admin.credentials import (
     renewed_expiry,
     require_strong,
 )
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.recipient_stores import recipients_of
 from sharing_server.config.document import Section
 from sharing_server.config.recipients import DEFAULT, IssuedSecrets, TokenSettings, token_id
@@ -50,7 +50,7 @@ class Rotation(OwnRotation):
     """Left out, the server makes one."""
 
 
-def rotate(change: Change, name: str, rotation: Rotation) -> Credential:
+def rotate(change: AccessChange, name: str, rotation: Rotation) -> Credential:
     """Gives a recipient a new secret, or its first. Its old ones end after the grace."""
     last = last_secret(change, name)
     secret = rotation.secret.get_secret_value() if rotation.secret else new_secret()
@@ -62,13 +62,13 @@ def rotate(change: Change, name: str, rotation: Rotation) -> Credential:
     return credential
 
 
-def last_secret(change: Change, name: str) -> TokenSettings | None:
+def last_secret(change: AccessChange, name: str) -> TokenSettings | None:
     """The secret whose type and lifetime a new one takes, unless it is given others."""
     tokens = recipients_of(change).existing(name.lower()).tokens
     return tokens[-1] if tokens else None
 
 
-def replace_secrets(change: Change, credential: Credential, grace: timedelta) -> None:
+def replace_secrets(change: AccessChange, credential: Credential, grace: timedelta) -> None:
     name, recipients = credential.recipient, recipients_of(change)
     earlier = recipients.existing(name)
     require_unused(change, credential)
@@ -81,7 +81,7 @@ def replace_secrets(change: Change, credential: Credential, grace: timedelta) ->
     recipients.save(name, earlier.model_copy(update=update), "rotate")
 
 
-def require_unused(change: Change, credential: Credential) -> None:
+def require_unused(change: AccessChange, credential: Credential) -> None:
     """Refuses a secret that is weak, or that stands or once stood for somebody."""
     require_strong(credential.secret)
     digest, authenticator = secret_hash(credential.secret), change.state.authenticator
@@ -96,7 +96,7 @@ def require_unused(change: Change, credential: Credential) -> None:
     raise ConfigError(fault, at=["secret"])
 
 
-def revoke_secret(change: Change, name: str, id: str) -> None:
+def revoke_secret(change: AccessChange, name: str, id: str) -> None:
     """Of a file's recipient, only one that the database has issued."""
     issued = change.revision.secrets.get(name := name.lower())
     if issued and len(left := _without(issued.tokens, id)) < len(issued.tokens):
@@ -130,7 +130,7 @@ def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | 
     return None
 
 
-def rotate_own(change: Change, recipient: Recipient, rotation: OwnRotation) -> Credential:
+def rotate_own(change: AccessChange, recipient: Recipient, rotation: OwnRotation) -> Credential:
     if obstacle := obstacle_to_own_rotation(change.state, recipient):
         raise Forbidden(obstacle)
     tokens = change.state.recipients[recipient.name].tokens
@@ -141,7 +141,7 @@ def rotate_own(change: Change, recipient: Recipient, rotation: OwnRotation) -> C
 
 
 def add_secret(
-    change: Change, credential: Credential, verb: str, ends: dict[str, datetime] | None = None
+    change: AccessChange, credential: Credential, verb: str, ends: dict[str, datetime] | None = None
 ) -> None:
     """Also for a file's recipient. `ends` cuts other secrets short, by their hashes."""
     name, recipients, ends = credential.recipient, change.state.recipients, ends or {}

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from sharing_server.admin.consequences.offers import discovered_at
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.merge_patch import patched
 from sharing_server.admin.edits.recipients import ungrant_from_all
 from sharing_server.admin.etags import ALWAYS, Precondition
@@ -32,7 +32,9 @@ Resolve = Callable[[str, str], Location]
 _Options = TypeVar("_Options", bound=TableOptions)
 
 
-def put_share(change: Change, name: str, values: Document, only: Precondition = ALWAYS) -> bool:
+def put_share(
+    change: AccessChange, name: str, values: Document, only: Precondition = ALWAYS
+) -> bool:
     """Without `schemas`, its tables stay as they are. True if it is new."""
     change.sources.require_editable_share(name.lower())
     stored = change.revision.shares.get(name.lower())
@@ -43,12 +45,14 @@ def put_share(change: Change, name: str, values: Document, only: Precondition = 
     return stored is None
 
 
-def patch_share(change: Change, name: str, patch: Document, only: Precondition = ALWAYS) -> None:
+def patch_share(
+    change: AccessChange, name: str, patch: Document, only: Precondition = ALWAYS
+) -> None:
     values = _share(change, name).settings.as_values()
     put_share(change, name, patched(change, (name.lower(),), ShareView, values, patch), only)
 
 
-def store_share(change: Change, share: ShareSettings, resolve: Resolve) -> None:
+def store_share(change: AccessChange, share: ShareSettings, resolve: Resolve) -> None:
     if share.name in (".", ".."):
         raise ConfigError(f'name: no URL can name a share "{share.name}"', at=["name"])
     stored = change.revision.shares.get(share.name.lower())
@@ -57,7 +61,7 @@ def store_share(change: Change, share: ShareSettings, resolve: Resolve) -> None:
     if share.table_defaults.auxiliary_locations:
         defaults = _with_resolved_auxiliaries(share.table_defaults, resolve)
         share = share.model_copy(update={"table_defaults": defaults})
-    _require_no_lack(change, "", share.table_defaults)
+    _require_no_config_error(change, "", share.table_defaults)
     before = stored.settings.as_values() if stored else None
     change.store("share", (share.name,), before, after := share.as_values("schemas"))
     if "schemas" in share.model_fields_set:
@@ -71,7 +75,7 @@ def store_share(change: Change, share: ShareSettings, resolve: Resolve) -> None:
             _require_servable(change, share.name, each.whole())
 
 
-def delete_share(change: Change, name: str, only: Precondition = ALWAYS) -> None:
+def delete_share(change: AccessChange, name: str, only: Precondition = ALWAYS) -> None:
     """Its grants go too, or a later share of that name would go to the same recipients."""
     stored = _share(change, name)
     only.require(f"The share {name}", share_etag(stored))
@@ -83,7 +87,7 @@ def delete_share(change: Change, name: str, only: Precondition = ALWAYS) -> None
 
 
 def put_schema(
-    change: Change, share: str, name: str, values: Document, only: Precondition = ALWAYS
+    change: AccessChange, share: str, name: str, values: Document, only: Precondition = ALWAYS
 ) -> bool:
     """Without `tables`, they stay as they are. True if it is new."""
     owner = _share(change, share)
@@ -98,20 +102,20 @@ def put_schema(
 
 
 def patch_schema(
-    change: Change, share: str, name: str, patch: Document, only: Precondition = ALWAYS
+    change: AccessChange, share: str, name: str, patch: Document, only: Precondition = ALWAYS
 ) -> None:
     values, place = _schema(change, share, name).settings.as_values(), (share.lower(), name.lower())
     put_schema(change, share, name, patched(change, place, SchemaView, values, patch), only)
 
 
-def delete_schema(change: Change, share: str, name: str, only: Precondition = ALWAYS) -> None:
+def delete_schema(change: AccessChange, share: str, name: str, only: Precondition = ALWAYS) -> None:
     only.require(f"The schema {share}.{name}", schema_etag(_schema(change, share, name)))
     _delete_schema(change, share, name)
     _end_exemptions(change, share, lambda entry: entry.startswith(f"{name.lower()}."))
 
 
 def put_table(
-    change: Change,
+    change: AccessChange,
     share: str,
     schema: str,
     name: str,
@@ -143,7 +147,7 @@ def put_table(
 
 
 def patch_table(
-    change: Change, table: TableView, patch: Document, only: Precondition = ALWAYS
+    change: AccessChange, table: TableView, patch: Document, only: Precondition = ALWAYS
 ) -> None:
     """A table that is discovered becomes a listed one, unless the patch gives it no key."""
     place = (table.share.lower(), table.schema.lower(), table.name.lower())
@@ -158,7 +162,7 @@ def patch_table(
 
 
 def delete_table(
-    change: Change, share: str, schema: str, name: str, only: Precondition = ALWAYS
+    change: AccessChange, share: str, schema: str, name: str, only: Precondition = ALWAYS
 ) -> None:
     if (table := _schema(change, share, schema).tables.get(name.lower())) is None:
         raise NotFound(
@@ -170,7 +174,9 @@ def delete_table(
     _end_exemptions(change, share, lambda entry: entry == f"{schema}.{name}".lower())
 
 
-def set_exemption(change: Change, share: str, schema: str, table: str, *, is_exempt: bool) -> None:
+def set_exemption(
+    change: AccessChange, share: str, schema: str, table: str, *, is_exempt: bool
+) -> None:
     settings, entry = _share(change, share).settings, f"{schema}.{table}"
     others = [each for each in settings.exempt if each.lower() != entry.lower()]
     patch_share(change, share, {"exempt": [*others, entry] if is_exempt else others})
@@ -178,13 +184,13 @@ def set_exemption(change: Change, share: str, schema: str, table: str, *, is_exe
         raise ConfigError(f"The share exempts all of {schema}. Change that there.", at=["exempt"])
 
 
-def exclude_table(change: Change, share: str, schema: str, name: str) -> None:
+def exclude_table(change: AccessChange, share: str, schema: str, name: str) -> None:
     """Stops sharing a table that a schema discovers."""
     patterns = _schema(change, share, schema).settings.exclude
     patch_schema(change, share, schema, {"exclude": [*patterns, name]})
 
 
-def _delete_schema(change: Change, share: str, name: str) -> None:
+def _delete_schema(change: AccessChange, share: str, name: str) -> None:
     owner, stored = _share(change, share), _schema(change, share, name)
     for table in sorted(stored.tables):
         _delete_table(change, share, name, table)
@@ -192,14 +198,14 @@ def _delete_schema(change: Change, share: str, name: str) -> None:
     change.store("schema", names, stored.settings.as_values(), None)
 
 
-def _delete_table(change: Change, share: str, schema: str, name: str) -> None:
+def _delete_table(change: AccessChange, share: str, schema: str, name: str) -> None:
     owner, stored = _share(change, share), _schema(change, share, schema)
     table = stored.tables[name.lower()]
     names = owner.settings.name, stored.settings.name, table.name
     change.store("table", names, table.as_values(), None)
 
 
-def _end_exemptions(change: Change, share: str, is_gone: Callable[[str], bool]) -> None:
+def _end_exemptions(change: AccessChange, share: str, is_gone: Callable[[str], bool]) -> None:
     """A later table of the same name must not be exempt without anybody saying so."""
     settings = _share(change, share).settings
     left = [entry for entry in settings.exempt if not is_gone(entry.lower())]
@@ -208,7 +214,9 @@ def _end_exemptions(change: Change, share: str, is_gone: Callable[[str], bool]) 
         change.store("share", (settings.name,), values, values | {"exempt": left})
 
 
-def _is_as_discovered(change: Change, share: str, schema: str, name: str, values: Document) -> bool:
+def _is_as_discovered(
+    change: AccessChange, share: str, schema: str, name: str, values: Document
+) -> bool:
     """Whether a table is sent back as it was read. Listing it would take it from other schemas."""
     keys = editable_keys(values, TableView, name)
     if keys.keys() != {"name", "location"} or name.lower() in _schema(change, share, schema).tables:
@@ -217,7 +225,9 @@ def _is_as_discovered(change: Change, share: str, schema: str, name: str, values
     return any(offer.name.lower() == f"{share}.{schema}.{name}".lower() for offer in offers)
 
 
-def _store_schema(change: Change, share: str, schema: SchemaSettings, resolve: Resolve) -> None:
+def _store_schema(
+    change: AccessChange, share: str, schema: SchemaSettings, resolve: Resolve
+) -> None:
     stored = _share(change, share).schemas.get(schema.name.lower())
     resolved: dict[str, object] = {}
     if schema.discover:
@@ -237,7 +247,7 @@ def _store_schema(change: Change, share: str, schema: SchemaSettings, resolve: R
 
 
 def _store_table(
-    change: Change, share: str, schema: StoredSchema, table: TableSettings, resolve: Resolve
+    change: AccessChange, share: str, schema: StoredSchema, table: TableSettings, resolve: Resolve
 ) -> None:
     table = table.model_copy(update={"location": str(resolve(table.location, "location"))})
     table = _with_resolved_auxiliaries(table, resolve)
@@ -255,7 +265,7 @@ def _with_resolved_auxiliaries(options: _Options, resolve: Resolve) -> _Options:
 
 
 def _require_servable(
-    change: Change, share: str, schema: SchemaSettings, table: TableSettings | None = None
+    change: AccessChange, share: str, schema: SchemaSettings, table: TableSettings | None = None
 ) -> None:
     """Checks one table, or all of a schema's, with the defaults that bind them."""
     settings = _share(change, share).settings
@@ -267,26 +277,26 @@ def _require_servable(
         except ValueError as error:
             name = each if isinstance(each, str) else each.name
             raise ConfigError(f"{error}" if table else f"{schema.name}.{name}: {error}") from None
-        _require_no_lack(change, location, options)
+        _require_no_config_error(change, location, options)
 
 
-def _require_no_lack(change: Change, location: str, options: TableOptions) -> None:
-    if lack := change.files.settings.lack_for(location, options):
-        raise ConfigError(lack)
+def _require_no_config_error(change: AccessChange, location: str, options: TableOptions) -> None:
+    if config_error := change.files.settings.config_error_for(location, options):
+        raise ConfigError(config_error)
 
 
-def _allowed(change: Change) -> Resolve:
+def _allowed(change: AccessChange) -> Resolve:
     return partial(allowed_location, change.files.settings)
 
 
-def _share(change: Change, name: str) -> StoredShare:
+def _share(change: AccessChange, name: str) -> StoredShare:
     if (stored := change.revision.shares.get(name.lower())) is None:
         change.sources.require_editable_share(name.lower())
         raise NotFound(f'There is no share "{name}".')
     return stored
 
 
-def _schema(change: Change, share: str, name: str) -> StoredSchema:
+def _schema(change: AccessChange, share: str, name: str) -> StoredSchema:
     if (stored := _share(change, share).schemas.get(name.lower())) is None:
         raise NotFound(f'The share {share} has no schema "{name}".')
     return stored

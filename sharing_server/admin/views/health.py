@@ -50,7 +50,7 @@ class TableHealth:
 
 
 @dataclass(frozen=True)
-class Stream:
+class StreamStatus:
     """A recipient that has asked for a table's changes in the last 30 days."""
 
     recipient: str
@@ -93,13 +93,13 @@ async def check_health(
     )
 
 
-async def list_streams(administration: Administration, search: Search) -> Page[Stream]:
+async def list_streams(administration: Administration, search: Search) -> Page[StreamStatus]:
     """Those that have been silent for longest come first."""
     state = administration.state
     requests = await _requests(administration, _STREAMS_COUNT_FOR, is_range=True, outcome="ok")
     newest = {(each.recipient, each.table): each for each in reversed(requests)}
     streams = {
-        f"{each.time} {name} {table}": Stream(name, table, each.version, each.time)
+        f"{each.time} {name} {table}": StreamStatus(name, table, each.version, each.time)
         for (name, table), each in newest.items()
         if table
         and each.version is not None
@@ -107,7 +107,7 @@ async def list_streams(administration: Administration, search: Search) -> Page[S
         and _may_read(state, name, table)
     }
 
-    async def compare(stream: Stream) -> Stream:
+    async def compare(stream: StreamStatus) -> StreamStatus:
         with suppress(SharingError):
             table = whole_table(state, await shared_table(state, stream.table))
             stream = replace(stream, latest_version=(latest := await latest_version(table)))

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import orjson
 from pydantic import Field
 
-from sharing_server.admin.sources import Source
+from sharing_server.admin.sources import DefinedIn
 from sharing_server.config.document import Section
 from sharing_server.errors import InvalidRequest
 from sharing_server.paging import Page, cut_page
@@ -81,7 +81,7 @@ class Search(Paging):
 class Listing(Search):
     """A page of shares, schemas, tables or recipients."""
 
-    source: Source | None = None
+    source: DefinedIn | None = None
 
 
 def _is_text(part: object) -> bool:

@@ -12,7 +12,7 @@ from pydantic import Field
 from sharing_server import threads
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.etags import etag_of
-from sharing_server.admin.sources import Source
+from sharing_server.admin.sources import DefinedIn
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
@@ -40,7 +40,7 @@ class SecretView:
     expires: str | None
     live: bool
     last_used: str | None
-    source: Source
+    source: DefinedIn
     """Only one that the database holds can be revoked through the API."""
 
 
@@ -173,7 +173,7 @@ async def _views(administration: Administration, names: Sequence[str]) -> list[R
 
 async def _last_uses(administration: Administration, names: Sequence[str]) -> _LastUses:
     """None are known while the database is away, but the rest can still be shown."""
-    if names and administration.database.is_in_use and administration.is_in_touch:
+    if names and administration.database.is_in_use and administration.is_database_reachable:
         with suppress(DatabaseUnavailable):
             labels = {administration.state.revision.ledger.label_of(name): name for name in names}
             uses = await administration.database.query(partial(last_uses, recipients=[*labels]))
@@ -185,7 +185,7 @@ def _secret(state: ServerState, name: str, token: TokenSettings, uses: _LastUses
     id = token_id(token.sha256)
     created, expires = (utc_text(each) if each else None for each in (token.created, token.expires))
     is_stored = name in (state.revision.owners.get(token.sha256) or ())
-    source: Source = "database" if is_stored else "file"
+    source: DefinedIn = "database" if is_stored else "file"
     return SecretView(
         id, token.type, created, expires, token.is_live(), uses.get((name, id)), source
     )

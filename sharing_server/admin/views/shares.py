@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sharing_server.admin.etags import etag_of
-from sharing_server.admin.sources import Sources
+from sharing_server.admin.sources import Definitions
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
@@ -13,7 +13,7 @@ from sharing_server.config.table_options import TableOptions
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import NotFound
 from sharing_server.paging import Page
-from sharing_server.shares.share import Schema, Share, SharedTable
+from sharing_server.shares.share import Share, SharedSchema, SharedTable
 from sharing_server.state import ServerState
 
 
@@ -52,7 +52,7 @@ class TableView(View):
 class ShareViews:
     """Finds and lists what is on offer in one state."""
 
-    def __init__(self, state: ServerState, sources: Sources) -> None:
+    def __init__(self, state: ServerState, sources: Definitions) -> None:
         self._state, self._sources = state, sources
 
     def shares(self, listing: Listing) -> Page[ShareView]:
@@ -139,7 +139,7 @@ class ShareViews:
             raise NotFound(f'There is no share "{name}".')
         return self._state.shares[name.lower()]
 
-    def _schema(self, share: str, name: str) -> Schema:
+    def _schema(self, share: str, name: str) -> SharedSchema:
         if (schema := self._share(share).schemas.get(name.lower())) is None:
             raise NotFound(f'The share {share} has no schema "{name}".')
         return schema
@@ -149,7 +149,7 @@ async def page_of_tables(
     shares: Iterable[Share], search: Search, only_schema: str = ""
 ) -> Page[SharedTable]:
     """By full name. The search looks at that and at the comment."""
-    found: dict[str, tuple[Schema, str]] = {}
+    found: dict[str, tuple[SharedSchema, str]] = {}
     for share in shares:
         for key, schema in share.schemas.items():
             for name in await schema.table_names() if only_schema.lower() in ("", key) else ():

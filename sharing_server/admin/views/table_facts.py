@@ -62,8 +62,8 @@ async def source_configuration(state: ServerState, shared: SharedTable) -> Table
 
 async def require_servable(state: ServerState, shared: SharedTable) -> TableConfiguration:
     """Opens its log, and tries its policy on its columns. It loads no files."""
-    if shared.lack:
-        raise inapplicable(shared.lack)
+    if shared.config_error:
+        raise inapplicable(shared.config_error)
     require_fitting(shared.options, source := await source_configuration(state, shared))
     return source
 

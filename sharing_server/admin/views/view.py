@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic.alias_generators import to_camel
 
-from sharing_server.admin.sources import Source
+from sharing_server.admin.sources import DefinedIn
 from sharing_server.config.document import Document, Section
 from sharing_server.errors import ConfigError
 
@@ -19,13 +19,13 @@ class View:
 
     settings: Document
     name: str
-    source: Source
+    source: DefinedIn
     file: str | None
     """The one that defines it, and the only place where it can then be changed."""
     etag: str
 
 
-def source_of(file: str | None) -> Source:
+def source_of(file: str | None) -> DefinedIn:
     return "file" if file else "database"
 
 

@@ -17,7 +17,7 @@ from sharing_server.api.admin.openapi import openapi_document
 from sharing_server.api.admin.operations import ROOT, Operation, Operations
 from sharing_server.api.connections import Connections
 from sharing_server.api.context import EVENT, REQUEST_ID_HEADER, SERVICE, Service, event_of
-from sharing_server.api.failures import FAILURE_HEADERS, explained, throttle
+from sharing_server.api.failures import FAILURE_HEADERS, error_for_caller, throttle
 from sharing_server.api.middleware import address_of
 from sharing_server.api.probe_routes import probes
 from sharing_server.config.document import Document
@@ -62,7 +62,7 @@ def _document() -> Document:
 
 def for_admins(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
     """The error that an admin is shown, and its status. It is counted and logged."""
-    error, status = explained(failure)
+    error, status = error_for_caller(failure)
     if isinstance(failure, web.HTTPNotFound):
         error = NotFound(f"There is no such route. {ROOT}/openapi.json lists them.")
     if too_many := throttle(request):

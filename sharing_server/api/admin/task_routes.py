@@ -8,7 +8,7 @@ from sharing_server.admin.locations import StorageEntry, StorageQuery, browse
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.purge import Purge, purge
 from sharing_server.admin.table_check import Finding, check_tables
-from sharing_server.admin.views.health import Stream, TableHealth, check_health, list_streams
+from sharing_server.admin.views.health import StreamStatus, TableHealth, check_health, list_streams
 from sharing_server.admin.views.paging import Paging, Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import TableFacts, list_commits, table_facts
@@ -95,7 +95,7 @@ async def get_health(call: Call, query: Search) -> Page[TableHealth]:
 
 
 @operations.add("GET", "/streams")
-async def get_streams(call: Call, query: Search) -> Page[Stream]:
+async def get_streams(call: Call, query: Search) -> Page[StreamStatus]:
     """List who reads changes, and how far each has got."""
     return await list_streams(call.administration, query)
 

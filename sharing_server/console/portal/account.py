@@ -10,62 +10,68 @@ from sharing_server.admin.edits.secrets import OwnRotation, obstacle_to_own_rota
 from sharing_server.api.context import admitted
 from sharing_server.api.rotation_routes import rotated_profile
 from sharing_server.config.recipients import utc_text
-from sharing_server.console.portal.visit import PORTAL_ROUTE, PortalVisit
-from sharing_server.console.visit import Pages
+from sharing_server.console.page_request import Pages
+from sharing_server.console.portal.page_request import PORTAL_ROUTE, PortalRequest
 from sharing_server.errors import InvalidRequest, SharingError
 
-pages = Pages(PortalVisit, PORTAL_ROUTE)
+pages = Pages(PortalRequest, PORTAL_ROUTE)
 
 
 @pages.add("", needs_session=False, action="portal")
-async def portal(visit: PortalVisit) -> web.Response:
-    return visit.redirect(f"{PORTAL_ROUTE[1:]}/")
+async def portal(page_request: PortalRequest) -> web.Response:
+    return page_request.redirect(f"{PORTAL_ROUTE[1:]}/")
 
 
 @pages.add("/sign-in", "GET", "POST", needs_session=False, action="portal_sign_in")
-async def portal_sign_in(visit: PortalVisit) -> web.Response:
-    form = visit.form
-    if visit.request.method != "POST":
-        return visit.return_to(visit["next"]) if visit.recipient else visit.render("sign_in")
+async def portal_sign_in(page_request: PortalRequest) -> web.Response:
+    form = page_request.form
+    if page_request.request.method != "POST":
+        return (
+            page_request.return_to(page_request["next"])
+            if page_request.recipient
+            else page_request.render("sign_in")
+        )
     try:
-        visit.begin_session(admitted(visit.request, await _recipient_of(visit)))
+        page_request.begin_session(
+            admitted(page_request.request, await _recipient_of(page_request))
+        )
     except SharingError as error:
         (form.message, status), form.faulty = (
-            visit.explained(error),
+            page_request.describe_failure(error),
             "upload" if form.upload else "token",
         )
-        return visit.render("sign_in", status)
-    return visit.return_to(visit["next"])
+        return page_request.render("sign_in", status)
+    return page_request.return_to(page_request["next"])
 
 
 @pages.add("/sign-out", "POST", action="portal_sign_out")
-async def portal_sign_out(visit: PortalVisit) -> web.Response:
-    return await visit.sign_out(f"recipient:{visit.caller.name}")
+async def portal_sign_out(page_request: PortalRequest) -> web.Response:
+    return await page_request.sign_out(f"recipient:{page_request.caller.name}")
 
 
 @pages.add("/secret", "GET", "POST", action="portal_secret")
-async def portal_secret(visit: PortalVisit) -> web.Response:
-    recipient, form, status = visit.caller, visit.form, 200
-    if visit.request.method == "POST":
+async def portal_secret(page_request: PortalRequest) -> web.Response:
+    recipient, form, status = page_request.caller, page_request.form, 200
+    if page_request.request.method == "POST":
         try:
             rotation = OwnRotation.from_values({"grace": form["grace"]}, None)
-            return await rotated_profile(visit.request, recipient, rotation)
+            return await rotated_profile(page_request.request, recipient, rotation)
         except SharingError as error:
-            form.message, status = visit.explained(error)
+            form.message, status = page_request.describe_failure(error)
     form.fields.setdefault("grace", "24h")
-    return visit.render(
+    return page_request.render(
         "secret",
         status,
         expires=recipient.expires and utc_text(recipient.expires),
-        obstacle=obstacle_to_own_rotation(visit.state, recipient),
+        obstacle=obstacle_to_own_rotation(page_request.state, recipient),
     )
 
 
-async def _recipient_of(visit: PortalVisit) -> Recipient:
-    secret, authenticator = visit.form["token"].strip(), visit.state.authenticator
-    if visit.form.upload or secret.startswith("{"):
+async def _recipient_of(page_request: PortalRequest) -> Recipient:
+    secret, authenticator = page_request.form["token"].strip(), page_request.state.authenticator
+    if page_request.form.upload or secret.startswith("{"):
         try:
-            profile = json.loads(visit.form.upload or secret)
+            profile = json.loads(page_request.form.upload or secret)
             secret = (profile.get("bearerToken") or profile["clientSecret"]).strip()
             secret.encode()
         except (ValueError, LookupError, AttributeError, RecursionError):

@@ -9,9 +9,9 @@ from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.api.context import event_of, exporting, planning
 from sharing_server.api.export_routes import send_export
 from sharing_server.api.routes import EXPORT
+from sharing_server.console.page_request import Pages
+from sharing_server.console.portal.page_request import PORTAL_ROUTE, PortalRequest
 from sharing_server.console.portal.snippets import snippets_for
-from sharing_server.console.portal.visit import PORTAL_ROUTE, PortalVisit
-from sharing_server.console.visit import Pages
 from sharing_server.doors.export.download import ExportQuery
 from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.doors.sharing.query import integer
@@ -19,59 +19,64 @@ from sharing_server.scan.planner import plan_snapshot, shown_configuration
 from sharing_server.scan.reader import OWN_READER
 from sharing_server.scan.spec import ScanSpec
 
-pages = Pages(PortalVisit, PORTAL_ROUTE)
+pages = Pages(PortalRequest, PORTAL_ROUTE)
 
 _PREVIEW_ROWS = 20
 
 
 @pages.add("/", action="portal_tables")
-async def portal_tables(visit: PortalVisit) -> web.Response:
-    recipient = visit.caller
-    chosen = recipient.share(visit["share"]) if visit["share"] else None
+async def portal_tables(page_request: PortalRequest) -> web.Response:
+    recipient = page_request.caller
+    chosen = recipient.share(page_request["share"]) if page_request["share"] else None
     page = await page_of_tables(
-        [chosen] if chosen else recipient.shares.values(), visit.query(Search)
+        [chosen] if chosen else recipient.shares.values(), page_request.query(Search)
     )
-    return visit.render("tables", page=page, chosen=chosen, shares=[*recipient.shares.values()])
+    return page_request.render(
+        "tables", page=page, chosen=chosen, shares=[*recipient.shares.values()]
+    )
 
 
 @pages.add("/table", action="portal_table")
-async def portal_table(visit: PortalVisit) -> web.Response:
-    table, state = (await visit.grant()).table, visit.state
-    known = state.recipients.get(visit.caller.name)
+async def portal_table(page_request: PortalRequest) -> web.Response:
+    table, state = (await page_request.grant()).table, page_request.state
+    known = state.recipients.get(page_request.caller.name)
     types = {token.sha256: token.type for token in known.tokens} if known else {}
     is_oauth, has_urls = (
-        types.get(visit.caller.secret_hash) == "oauth",
+        types.get(page_request.caller.secret_hash) == "oauth",
         "url" in table.options.access_modes,
     )
     snippets = snippets_for(
-        table.names, visit.caller.name, is_oauth=is_oauth, has_iceberg=state.settings.doors.iceberg
+        table.names,
+        page_request.caller.name,
+        is_oauth=is_oauth,
+        has_iceberg=state.settings.doors.iceberg,
     )
-    return visit.render("table", table=table, has_urls=has_urls, snippets=snippets)
+    return page_request.render("table", table=table, has_urls=has_urls, snippets=snippets)
 
 
 @pages.add("/columns", action="portal_columns")
-async def portal_columns(visit: PortalVisit) -> web.Response:
-    async with planning(visit.request, await visit.grant()) as table:
+async def portal_columns(page_request: PortalRequest) -> web.Response:
+    async with planning(page_request.request, await page_request.grant()) as table:
         shown = await shown_configuration(table, OWN_READER)
     fields = orjson.loads(shown.schema.text)["fields"]
     comments = {each["name"]: (each.get("metadata") or {}).get("comment", "") for each in fields}
-    return visit.render("columns", columns=shown.schema.columns, comments=comments)
+    return page_request.render("columns", columns=shown.schema.columns, comments=comments)
 
 
 @pages.add("/rows", action="portal_rows")
-async def portal_rows(visit: PortalVisit) -> web.Response:
-    grant, event = await visit.grant(), event_of(visit.request)
-    async with exporting(visit.request, grant):
-        async with planning(visit.request, grant) as table:
+async def portal_rows(page_request: PortalRequest) -> web.Response:
+    grant, event = await page_request.grant(), event_of(page_request.request)
+    async with exporting(page_request.request, grant):
+        async with planning(page_request.request, grant) as table:
             scan = await plan_snapshot(table, ScanSpec(limit=_PREVIEW_ROWS), OWN_READER)
         event.first_version = event.last_version = scan.version
         sample = await sample_of(ScanRows(scan, table.settings.state_dir), _PREVIEW_ROWS)
-    return visit.render("rows", sample=sample, version=scan.version)
+    return page_request.render("rows", sample=sample, version=scan.version)
 
 
 @pages.add("/download", action="portal_download", door=EXPORT)
-async def portal_download(visit: PortalVisit) -> web.StreamResponse:
-    limit = integer({"limit": visit["limit"].strip() or None}, "limit")
-    query = ExportQuery(visit["format"] or "csv", [], limit, None, True)
-    async with exporting(visit.request, grant := await visit.grant()):
-        return await send_export(visit.request, grant, query)
+async def portal_download(page_request: PortalRequest) -> web.StreamResponse:
+    limit = integer({"limit": page_request["limit"].strip() or None}, "limit")
+    query = ExportQuery(page_request["format"] or "csv", [], limit, None, True)
+    async with exporting(page_request.request, grant := await page_request.grant()):
+        return await send_export(page_request.request, grant, query)

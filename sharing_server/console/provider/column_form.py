@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from sharing_server.config.document import Document
-from sharing_server.console.forms import Fields, Form, field_name
+from sharing_server.console.forms import Form, FormFields, field_name
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.errors import ConfigError
 from sharing_server.policy.column_names import dotted_names, leaves_named_by, leaves_once_named
@@ -54,7 +54,7 @@ class ColumnForm:
         }
         """Entries that name no column, as after a rename. Only an admin may drop them."""
 
-    def fields(self) -> Fields:
+    def fields(self) -> FormFields:
         fields = {column.field: self._fates[column.name] for column in self.columns}
         return fields | dict.fromkeys(self.strays, "") | {LATER_COLUMNS: "on" * self.has_list}
 

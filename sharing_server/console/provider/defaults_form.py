@@ -5,8 +5,8 @@ from functools import partial
 
 from sharing_server.config.document import Document
 from sharing_server.console.forms import (
-    Fields,
     Form,
+    FormFields,
     choice_of,
     lines_of,
     pairs_of,
@@ -17,7 +17,7 @@ from sharing_server.console.forms import (
 from sharing_server.errors import ConfigError
 
 
-def defaults_fields(values: Document) -> Fields:
+def defaults_fields(values: Document) -> FormFields:
     """`values` are the share's or the schema's own keys."""
     defaults = values.get("tableDefaults", {})
     return {

@@ -6,7 +6,7 @@ from dataclasses import replace
 from aiohttp import web
 
 from sharing_server.access.recipient import Recipient
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.shares import put_table, set_exemption
 from sharing_server.admin.etags import ALWAYS
 from sharing_server.admin.explain import Explanation, explain
@@ -15,31 +15,34 @@ from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.views.table_facts import source_configuration
 from sharing_server.config.shares import SchemaSettings
 from sharing_server.config.table_options import TableOptions
+from sharing_server.console.page_request import Pages, or_message
+from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.provider.policy_form import FIELD_OF_KEY, PolicyForm
 from sharing_server.console.provider.shares import table_name_for
 from sharing_server.console.provider.tables import named_table
-from sharing_server.console.provider.visit import ConsoleVisit
-from sharing_server.console.visit import Pages, or_message
 from sharing_server.errors import ConfigError, Forbidden, NotFound, PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
 from sharing_server.shares.share import Share, SharedTable
 from sharing_server.state import ServerState
 
-pages = Pages(ConsoleVisit)
+pages = Pages(ConsoleRequest)
 
 _PREVIEW_ROWS = 10
 _SUGGESTED = 200
 
 
 @pages.add("/edit-table", "GET", "POST")
-async def edit_table(visit: ConsoleVisit) -> web.Response:
+async def edit_table(page_request: ConsoleRequest) -> web.Response:
     """For a table with a `name`, or for a new one with a `share` and a `location`."""
-    form, shared = visit.form, await named_table(visit) if visit["name"] else _new_table(visit)
-    current = visit.views.view_of(shared) if visit["name"] else None
-    visit.require_changeable(current)
-    source = await or_message(source_configuration(visit.state, shared))
+    form, shared = (
+        page_request.form,
+        await named_table(page_request) if page_request["name"] else _new_table(page_request),
+    )
+    current = page_request.views.view_of(shared) if page_request["name"] else None
+    page_request.require_changeable(current)
+    source = await or_message(source_configuration(page_request.state, shared))
     values = current.settings if current else {"location": str(shared.location)}
-    share = visit.state.shares[shared.share.lower()]
+    share = page_request.state.shares[shared.share.lower()]
     defaults = _defaults_for(share, shared.schema, shared.name).model_dump(
         mode="json", by_alias=True, exclude_defaults=True
     )
@@ -54,7 +57,7 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
     )
 
     async def show(status: int, preview: Explanation | None = None) -> web.Response:
-        return visit.render(
+        return page_request.render(
             "edit_table",
             status,
             shared=shared,
@@ -65,12 +68,14 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
             may_be_exempt=is_exempt
             or share.properties_used
             or share.settings.table_defaults.as_values(),
-            holders=heapq.nsmallest(_SUGGESTED, visit.state.holders_of(shared.share).recipients()),
+            holders=heapq.nsmallest(
+                _SUGGESTED, page_request.state.holders_of(shared.share).recipients()
+            ),
             preview=preview,
         )
 
-    def edit(change: Change) -> None:
-        only = ALWAYS if is_preview else visit.precondition
+    def edit(change: AccessChange) -> None:
+        only = ALWAYS if is_preview else page_request.precondition
         if form["exempt"] != form["wasExempt"]:
             set_exemption(change, *names, is_exempt=bool(form["exempt"]))
         is_discovered = bool(current and current.discovered)
@@ -94,34 +99,36 @@ async def edit_table(visit: ConsoleVisit) -> web.Response:
         editor.take(form)
     except SharingError as error:
         form.refuse(error, FIELD_OF_KEY)
-        return await show(visit.explained(error)[1])
-    if visit.request.method != "POST":
+        return await show(page_request.describe_failure(error)[1])
+    if page_request.request.method != "POST":
         form.fields |= {"schema": shared.schema, "name": shared.name}
         form.fields["etag"] = current.etag if current and not current.discovered else ""
         return await show(200)
     if is_preview := bool(form.fields.pop("preview", "")):
         try:
-            state = visit.administration.rehearse(edit).state
+            state = page_request.administration.dry_run(edit).state
             return await show(200, await _preview(state, names, form["recipient"].strip()))
         except SharingError as error:
             form.refuse(error, FIELD_OF_KEY)
-            return await show(visit.explained(error)[1])
-    return await visit.submit(
+            return await show(page_request.describe_failure(error)[1])
+    return await page_request.submit(
         edit,
         show,
-        lambda: visit.redirect("table", name=".".join(names), done="saved"),
+        lambda: page_request.redirect("table", name=".".join(names), done="saved"),
         current=current,
         aliases=FIELD_OF_KEY,
     )
 
 
-def _new_table(visit: ConsoleVisit) -> SharedTable:
-    share = visit.views.share(visit["share"], whole=False)
-    visit.require_changeable(share)
-    place = allowed_location(visit.state.settings, checked_location(visit["location"]), "location")
-    if lack := visit.state.settings.lack_for(str(place), TableOptions()):
-        raise ConfigError(lack)
-    owner, name = visit.state.shares[share.name.lower()], table_name_for(str(place))
+def _new_table(page_request: ConsoleRequest) -> SharedTable:
+    share = page_request.views.share(page_request["share"], whole=False)
+    page_request.require_changeable(share)
+    place = allowed_location(
+        page_request.state.settings, checked_location(page_request["location"]), "location"
+    )
+    if config_error := page_request.state.settings.config_error_for(str(place), TableOptions()):
+        raise ConfigError(config_error)
+    owner, name = page_request.state.shares[share.name.lower()], table_name_for(str(place))
     schema = next((each.name for each in owner.schemas.values()), "default")
     return SharedTable(share.name, "", schema, name, "", place, _defaults_for(owner, schema, name))
 

@@ -2,8 +2,8 @@
 
 from sharing_server.config.document import Document
 from sharing_server.console.forms import (
-    Fields,
     Form,
+    FormFields,
     as_typed,
     choice_of,
     field_name,
@@ -57,7 +57,7 @@ class PolicyForm:
         dated += [values["window"]["column"]] if "window" in values else []
         self.window_choices = {"": "No window"} | {name: name for name in dated}
 
-    def fields(self) -> Fields:
+    def fields(self) -> FormFields:
         values, window = self._values, self._values.get("window", {})
         filters = {name.lower(): each for name, each in values.get("partitionFilter", {}).items()}
         return {
@@ -106,7 +106,7 @@ class PolicyForm:
                 at=["columns"],
             )
 
-    def unshown_fields(self, form: Form) -> Fields:
+    def unshown_fields(self, form: Form) -> FormFields:
         """The choices for columns that cannot be listed just now, which the form must not lose."""
         if self.columns:
             return {}

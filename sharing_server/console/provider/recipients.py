@@ -8,7 +8,7 @@ from aiohttp import web
 
 from sharing_server.admin import invitations
 from sharing_server.admin.edits import recipients as edits
-from sharing_server.admin.edits.change import Change
+from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.explain import missing_properties
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.views.health import list_requests
@@ -24,65 +24,67 @@ from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.config.document import Document
 from sharing_server.console.charts import usage_charts
 from sharing_server.console.forms import pairs_of, text_of, text_of_pairs, with_changes
-from sharing_server.console.provider.visit import ConsoleVisit
+from sharing_server.console.page_request import Pages, or_message
+from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.rendering import link
-from sharing_server.console.visit import Pages, or_message
 
-pages = Pages(ConsoleVisit)
+pages = Pages(ConsoleRequest)
 
 _OFFERED = Listing.from_values({"maxResults": 200}, None)
 _TICKABLE = 30
 
 
 @pages.add("/recipients")
-async def recipients(visit: ConsoleVisit) -> web.Response:
-    page = await list_recipients(visit.administration, visit.query(RecipientListing))
-    return visit.render("recipients", page=page)
+async def recipients(page_request: ConsoleRequest) -> web.Response:
+    page = await list_recipients(page_request.administration, page_request.query(RecipientListing))
+    return page_request.render("recipients", page=page)
 
 
 @pages.add("/recipient", "GET", "POST")
-async def recipient(visit: ConsoleVisit) -> web.Response:
+async def recipient(page_request: ConsoleRequest) -> web.Response:
     """Its shares and tables. A POST grants it a share."""
-    found = await named_recipient(visit)
+    found = await named_recipient(page_request)
 
     async def show(status: int) -> web.Response:
-        caller = known_recipient(visit.state, found.name)
-        page = await page_of_tables(caller.shares.values(), visit.query(Search))
+        caller = known_recipient(page_request.state, found.name)
+        page = await page_of_tables(caller.shares.values(), page_request.query(Search))
         lacks = {
             table: missing_properties(table.options.properties_used, caller) for table in page.items
         }
         offered = [
             s.name
-            for s in visit.views.shares(_OFFERED).items
+            for s in page_request.views.shares(_OFFERED).items
             if s.name.lower() not in caller.shares
         ]
-        return visit.render(
+        return page_request.render(
             "recipient", status, recipient=found, page=page, lacks=lacks, offered=offered
         )
 
-    if visit.request.method != "POST":
+    if page_request.request.method != "POST":
         return await show(200)
-    return await visit.submit(
-        lambda change: edits.grant(change, found.name, [visit.form["shares"].strip()]),
+    return await page_request.submit(
+        lambda change: edits.grant(change, found.name, [page_request.form["shares"].strip()]),
         show,
-        lambda: visit.redirect("recipient", name=found.name, done="granted"),
+        lambda: page_request.redirect("recipient", name=found.name, done="granted"),
     )
 
 
 @pages.add("/recipient-secrets")
-async def recipient_secrets(visit: ConsoleVisit) -> web.Response:
-    found = await named_recipient(visit)
-    listing = invitations.list_invitations(visit.administration, found.name, visit.query(Paging))
-    return visit.render("recipient_secrets", recipient=found, page=await or_message(listing))
+async def recipient_secrets(page_request: ConsoleRequest) -> web.Response:
+    found = await named_recipient(page_request)
+    listing = invitations.list_invitations(
+        page_request.administration, found.name, page_request.query(Paging)
+    )
+    return page_request.render("recipient_secrets", recipient=found, page=await or_message(listing))
 
 
 @pages.add("/recipient-usage")
-async def recipient_usage(visit: ConsoleVisit) -> web.Response:
-    found, administration = await named_recipient(visit), visit.administration
-    query = visit.query(UsageQuery, recipient=found.name, by="table,door")
+async def recipient_usage(page_request: ConsoleRequest) -> web.Response:
+    found, administration = await named_recipient(page_request), page_request.administration
+    query = page_request.query(UsageQuery, recipient=found.name, by="table,door")
     charts = await usage_charts(administration, query)
     query = query.model_copy(update={"since": date.fromisoformat(charts[0].bars[0].day)})
-    return visit.render(
+    return page_request.render(
         "recipient_usage",
         recipient=found,
         charts=charts,
@@ -91,16 +93,19 @@ async def recipient_usage(visit: ConsoleVisit) -> web.Response:
 
 
 @pages.add("/recipient-requests")
-async def recipient_requests(visit: ConsoleVisit) -> web.Response:
-    found = await named_recipient(visit)
-    page = await list_requests(visit.administration, found.name, visit.query(Search))
-    return visit.render("recipient_requests", recipient=found, page=page)
+async def recipient_requests(page_request: ConsoleRequest) -> web.Response:
+    found = await named_recipient(page_request)
+    page = await list_requests(page_request.administration, found.name, page_request.query(Search))
+    return page_request.render("recipient_requests", recipient=found, page=page)
 
 
 @pages.add("/edit-recipient", "GET", "POST")
-async def edit_recipient(visit: ConsoleVisit) -> web.Response:
-    current, form = await named_recipient(visit) if visit["name"] else None, visit.form
-    visit.require_changeable(current)
+async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
+    current, form = (
+        await named_recipient(page_request) if page_request["name"] else None,
+        page_request.form,
+    )
+    page_request.require_changeable(current)
     values: Document = current.settings if current else {"shares": form.ticked("share-")}
     name = current.name if current else form["name"].strip()
     before = {
@@ -111,8 +116,8 @@ async def edit_recipient(visit: ConsoleVisit) -> web.Response:
     }
 
     async def show(status: int) -> web.Response:
-        offered = visit.views.shares(_OFFERED).items
-        return visit.render(
+        offered = page_request.views.shares(_OFFERED).items
+        return page_request.render(
             "edit_recipient",
             status,
             recipient=current,
@@ -120,7 +125,7 @@ async def edit_recipient(visit: ConsoleVisit) -> web.Response:
             has_more=bool(offered[_TICKABLE:]),
         )
 
-    def edit(change: Change) -> None:
+    def edit(change: AccessChange) -> None:
         readers: dict[str, Callable[[str], object]] = {
             "comment": str,
             "properties": partial(pairs_of, key="properties"),
@@ -128,44 +133,47 @@ async def edit_recipient(visit: ConsoleVisit) -> web.Response:
             "selfRotation": str,
         }
         edits.put_recipient(
-            change, name, with_changes(values, before, form, readers), visit.precondition
+            change, name, with_changes(values, before, form, readers), page_request.precondition
         )
 
     form.start_from(before)
-    if visit.request.method != "POST":
+    if page_request.request.method != "POST":
         form.fields["etag"] = current.etag if current else ""
         return await show(200)
     done = "saved" if current else "created"
-    return await visit.submit(
-        edit, show, lambda: visit.redirect("recipient", name=name, done=done), current=current
+    return await page_request.submit(
+        edit,
+        show,
+        lambda: page_request.redirect("recipient", name=name, done=done),
+        current=current,
     )
 
 
 @pages.add("/ungrant", "GET", "POST")
-async def ungrant(visit: ConsoleVisit) -> web.Response:
-    name, share = visit["name"], visit["share"]
-    return await visit.act(
+async def ungrant(page_request: ConsoleRequest) -> web.Response:
+    name, share = page_request["name"], page_request["share"]
+    return await page_request.act(
         lambda change: edits.ungrant(change, name, [share]),
         title=f"Take {share} from {name}?",
         verb="Take the share away",
         back=link("recipient", name=name),
-        done=lambda: visit.redirect("recipient", name=name, done="removed"),
+        done=lambda: page_request.redirect("recipient", name=name, done="removed"),
     )
 
 
 @pages.add("/remove-recipient", "GET", "POST")
-async def remove_recipient(visit: ConsoleVisit) -> web.Response:
-    return await visit.act(
-        lambda change: edits.delete_recipient(change, visit["name"]),
-        title=f"Remove {visit['name']}?",
+async def remove_recipient(page_request: ConsoleRequest) -> web.Response:
+    return await page_request.act(
+        lambda change: edits.delete_recipient(change, page_request["name"]),
+        title=f"Remove {page_request['name']}?",
         verb="Remove recipient",
-        back=link("recipient", name=visit["name"]),
-        done=lambda: visit.redirect("recipients", done="removed"),
+        back=link("recipient", name=page_request["name"]),
+        done=lambda: page_request.redirect("recipients", done="removed"),
     )
 
 
-async def named_recipient(visit: ConsoleVisit) -> RecipientView:
-    return await show_recipient(visit.administration, visit["name"])
+async def named_recipient(page_request: ConsoleRequest) -> RecipientView:
+    return await show_recipient(page_request.administration, page_request["name"])
 
 
 def _networks(text: str) -> list[str]:

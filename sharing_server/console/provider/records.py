@@ -8,33 +8,39 @@ from sharing_server.admin.views import records
 from sharing_server.admin.views.records import TrailQuery, UsageQuery
 from sharing_server.api.admin.record_routes import send_csv
 from sharing_server.console.charts import usage_charts
-from sharing_server.console.provider.visit import ConsoleVisit
-from sharing_server.console.visit import Pages
+from sharing_server.console.page_request import Pages
+from sharing_server.console.provider.page_request import ConsoleRequest
 
-pages = Pages(ConsoleVisit)
+pages = Pages(ConsoleRequest)
 
 
 @pages.add("/usage")
-async def usage(visit: ConsoleVisit) -> web.StreamResponse:
+async def usage(page_request: ConsoleRequest) -> web.StreamResponse:
     """This month's, unless other days are asked for."""
     month = datetime.now(UTC).date().replace(day=1).isoformat()
-    visit.form.fields = {"by": "recipient,table"} | (
-        {} if "since" in visit.request.query else {"since": month}
+    page_request.form.fields = {"by": "recipient,table"} | (
+        {} if "since" in page_request.request.query else {"since": month}
     )
-    visit.form.fields |= {key: value for key, value in visit.request.query.items() if value}
-    query = visit.query(UsageQuery, by=visit.form["by"], since=visit.form["since"] or None)
-    administration = visit.administration
+    page_request.form.fields |= {
+        key: value for key, value in page_request.request.query.items() if value
+    }
+    query = page_request.query(
+        UsageQuery, by=page_request.form["by"], since=page_request.form["since"] or None
+    )
+    administration = page_request.administration
     if query.format == "csv":
-        return await send_csv(visit.request, "usage", records.usage_csv(administration, query))
+        return await send_csv(
+            page_request.request, "usage", records.usage_csv(administration, query)
+        )
     page = await records.list_usage(administration, query)
     charts = await usage_charts(administration, query)
-    return visit.render("usage", page=page, charts=charts, keys=query.by.split(","))
+    return page_request.render("usage", page=page, charts=charts, keys=query.by.split(","))
 
 
 @pages.add("/trail")
-async def trail(visit: ConsoleVisit) -> web.StreamResponse:
-    query, database = visit.query(TrailQuery), visit.administration.database
+async def trail(page_request: ConsoleRequest) -> web.StreamResponse:
+    query, database = page_request.query(TrailQuery), page_request.administration.database
     if query.format == "csv":
-        return await send_csv(visit.request, "trail", records.trail_csv(database, query))
-    visit.form.fields = dict(visit.request.query)
-    return visit.render("trail", page=await records.list_trail(database, query))
+        return await send_csv(page_request.request, "trail", records.trail_csv(database, query))
+    page_request.form.fields = dict(page_request.request.query)
+    return page_request.render("trail", page=await records.list_trail(database, query))

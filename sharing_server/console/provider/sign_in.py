@@ -9,14 +9,14 @@ from sharing_server.access.admins import Admin
 from sharing_server.access.authorization_code import Attempt, admin_of_code, authorization_url
 from sharing_server.api.failures import throttle
 from sharing_server.config.admin import AdminIssuer
-from sharing_server.console.provider.visit import ConsoleVisit
+from sharing_server.console.page_request import Pages, session_seconds
+from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.rendering import HEADERS, link
-from sharing_server.console.visit import Pages, session_seconds
 from sharing_server.database.used_ids import use_once
 from sharing_server.errors import Gone, NotFound, SharingError, Unauthenticated
 from sharing_server.state import ServerState
 
-pages = Pages(ConsoleVisit)
+pages = Pages(ConsoleRequest)
 
 _LINK_SECONDS = 24 * 3600
 _ATTEMPT, _ATTEMPT_SECONDS = "attempt to sign in", 600
@@ -28,65 +28,77 @@ def sign_in_link(state: ServerState, admin: Admin) -> str:
 
 
 @pages.add("/sign-in", "GET", "POST", needs_session=False)
-async def sign_in(visit: ConsoleVisit) -> web.Response:
+async def sign_in(page_request: ConsoleRequest) -> web.Response:
     try:
-        if visit.request.method == "POST":
-            admin = await visit.state.admins.authenticate(visit.form["token"].strip())
-            return _begin_session(visit, admin, visit["next"])
-        if visit.admin:
-            return visit.return_to(visit["next"])
-        if visit["link"] and visit.request.method == "GET":
-            return _begin_session(visit, await _use_link(visit), "")
+        if page_request.request.method == "POST":
+            admin = await page_request.state.admins.authenticate(page_request.form["token"].strip())
+            return _begin_session(page_request, admin, page_request["next"])
+        if page_request.admin:
+            return page_request.return_to(page_request["next"])
+        if page_request["link"] and page_request.request.method == "GET":
+            return _begin_session(page_request, await _use_link(page_request), "")
     except SharingError as error:
-        return _refused(visit, error)
-    return visit.render("sign_in")
+        return _refused(page_request, error)
+    return page_request.render("sign_in")
 
 
 @pages.add("/sign-out", "POST")
-async def sign_out(visit: ConsoleVisit) -> web.Response:
-    return await visit.sign_out(f"admin:{visit.call.admin.name}")
+async def sign_out(page_request: ConsoleRequest) -> web.Response:
+    return await page_request.sign_out(f"admin:{page_request.call.admin.name}")
 
 
 @pages.add("/oidc-start", needs_session=False)
-async def oidc_start(visit: ConsoleVisit) -> web.Response:
-    if too_many := throttle(visit.request):  # Each attempt costs the identity provider a request.
+async def oidc_start(page_request: ConsoleRequest) -> web.Response:
+    if too_many := throttle(
+        page_request.request
+    ):  # Each attempt costs the identity provider a request.
         raise too_many
-    url = await authorization_url(_issuer(visit), attempt := Attempt(), _redirect_uri(visit))
-    kept = asdict(attempt) | {"next": visit["next"][:1000]}
-    visit.set_cookie(
-        "attempt", visit.state.keyring.seal(_ATTEMPT, "", kept, _ATTEMPT_SECONDS), _ATTEMPT_SECONDS
+    url = await authorization_url(
+        _issuer(page_request), attempt := Attempt(), _redirect_uri(page_request)
+    )
+    kept = asdict(attempt) | {"next": page_request["next"][:1000]}
+    page_request.set_cookie(
+        "attempt",
+        page_request.state.keyring.seal(_ATTEMPT, "", kept, _ATTEMPT_SECONDS),
+        _ATTEMPT_SECONDS,
     )
     return web.Response(status=303, headers=HEADERS | {"Location": url})
 
 
 @pages.add("/oidc-return", needs_session=False)
-async def oidc_return(visit: ConsoleVisit) -> web.Response:
+async def oidc_return(page_request: ConsoleRequest) -> web.Response:
     try:
-        kept = visit.state.keyring.open(_ATTEMPT, "", visit.cookie("attempt"))
+        kept = page_request.state.keyring.open(_ATTEMPT, "", page_request.cookie("attempt"))
         wanted, attempt = kept.pop("next"), Attempt(**kept)
-        visit.set_cookie("attempt", "")
-        if visit["state"] != attempt.state:
+        page_request.set_cookie("attempt", "")
+        if page_request["state"] != attempt.state:
             raise Unauthenticated("This is the answer to another attempt to sign in. Try again.")
-        if not visit["code"]:
-            raise Unauthenticated(f"The identity provider refused: {visit['error'][:100]}.")
+        if not page_request["code"]:
+            raise Unauthenticated(f"The identity provider refused: {page_request['error'][:100]}.")
         admin = await admin_of_code(
-            visit.state.admins, _issuer(visit), attempt, _redirect_uri(visit), visit["code"]
+            page_request.state.admins,
+            _issuer(page_request),
+            attempt,
+            _redirect_uri(page_request),
+            page_request["code"],
         )
     except SharingError as error:
-        return _refused(visit, error)
-    return _begin_session(visit, admin, wanted)
+        return _refused(page_request, error)
+    return _begin_session(page_request, admin, wanted)
 
 
-async def _use_link(visit: ConsoleVisit) -> Admin:
-    found = open_admin(visit.state.keyring, visit.state.admins, LINK, visit["link"])
-    if found and await _use_up(visit, found[1]["id"]):
+async def _use_link(page_request: ConsoleRequest) -> Admin:
+    found = open_admin(
+        page_request.state.keyring, page_request.state.admins, LINK, page_request["link"]
+    )
+    if found and await _use_up(page_request, found[1]["id"]):
         return found[0]
     raise Gone("This link has been used, or has expired. Sign in with an admin token.")
 
 
-async def _use_up(visit: ConsoleVisit, id: str) -> bool:
+async def _use_up(page_request: ConsoleRequest, id: str) -> bool:
     """False if the link of this id had been used up before."""
-    database = visit.administration.database
+    database = page_request.administration.database
 
     def use() -> bool:
         with database.writing(alone=False) as connection:
@@ -95,28 +107,28 @@ async def _use_up(visit: ConsoleVisit, id: str) -> bool:
     return await database.run(use)
 
 
-def _begin_session(visit: ConsoleVisit, admin: Admin, wanted: str) -> web.Response:
+def _begin_session(page_request: ConsoleRequest, admin: Admin, wanted: str) -> web.Response:
     seconds = session_seconds(admin.expires)
-    visit.set_cookie(
+    page_request.set_cookie(
         "session",
-        seal_admin(visit.state.keyring, visit.state.admins, SESSION, admin, seconds),
+        seal_admin(page_request.state.keyring, page_request.state.admins, SESSION, admin, seconds),
         seconds,
     )
-    return visit.return_to(wanted)
+    return page_request.return_to(wanted)
 
 
-def _refused(visit: ConsoleVisit, error: SharingError) -> web.Response:
-    visit.admin = None
-    visit.form.message, status = visit.explained(error)
-    visit.form.faulty = "token" if "token" in visit.form.fields else None
-    return visit.render("sign_in", status)
+def _refused(page_request: ConsoleRequest, error: SharingError) -> web.Response:
+    page_request.admin = None
+    page_request.form.message, status = page_request.describe_failure(error)
+    page_request.form.faulty = "token" if "token" in page_request.form.fields else None
+    return page_request.render("sign_in", status)
 
 
-def _issuer(visit: ConsoleVisit) -> AdminIssuer:
-    if not ((issuer := visit.state.settings.admin.oidc) and issuer.client_id):
+def _issuer(page_request: ConsoleRequest) -> AdminIssuer:
+    if not ((issuer := page_request.state.settings.admin.oidc) and issuer.client_id):
         raise NotFound("Signing in through an identity provider takes admin.oidc.clientId.")
     return issuer
 
 
-def _redirect_uri(visit: ConsoleVisit) -> str:
-    return f"{visit.state.settings.admin_url}/oidc-return"
+def _redirect_uri(page_request: ConsoleRequest) -> str:
+    return f"{page_request.state.settings.admin_url}/oidc-return"

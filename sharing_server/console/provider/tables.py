@@ -6,52 +6,56 @@ from sharing_server.admin.edits.shares import delete_table, exclude_table
 from sharing_server.admin.lookup import name_parts
 from sharing_server.admin.views.paging import Listing, Paging
 from sharing_server.admin.views.table_facts import list_commits, table_facts
-from sharing_server.console.provider.visit import ConsoleVisit
+from sharing_server.console.page_request import Pages
+from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.rendering import link
-from sharing_server.console.visit import Pages
 from sharing_server.shares.share import SharedTable
 
-pages = Pages(ConsoleVisit)
+pages = Pages(ConsoleRequest)
 
 
 @pages.add("/tables")
-async def tables(visit: ConsoleVisit) -> web.Response:
-    return visit.render("tables", page=await visit.views.tables(visit.query(Listing)))
+async def tables(page_request: ConsoleRequest) -> web.Response:
+    return page_request.render(
+        "tables", page=await page_request.views.tables(page_request.query(Listing))
+    )
 
 
 @pages.add("/table")
-async def table(visit: ConsoleVisit) -> web.Response:
-    shared = await named_table(visit)
-    return visit.render("table", shared=shared, table=visit.views.view_of(shared))
+async def table(page_request: ConsoleRequest) -> web.Response:
+    shared = await named_table(page_request)
+    return page_request.render("table", shared=shared, table=page_request.views.view_of(shared))
 
 
 @pages.add("/table-facts")
-async def facts(visit: ConsoleVisit) -> web.Response:
-    return visit.render(
-        "table_facts", facts=await table_facts(visit.state, await named_table(visit))
+async def facts(page_request: ConsoleRequest) -> web.Response:
+    return page_request.render(
+        "table_facts", facts=await table_facts(page_request.state, await named_table(page_request))
     )
 
 
 @pages.add("/table-history")
-async def commits(visit: ConsoleVisit) -> web.Response:
+async def commits(page_request: ConsoleRequest) -> web.Response:
     page = await list_commits(
-        visit.state, await named_table(visit), visit.query(Paging, maxResults=10)
+        page_request.state,
+        await named_table(page_request),
+        page_request.query(Paging, maxResults=10),
     )
-    return visit.render("table_history", page=page)
+    return page_request.render("table_history", page=page)
 
 
 @pages.add("/remove-table", "GET", "POST")
-async def remove_table(visit: ConsoleVisit) -> web.Response:
-    shared = await named_table(visit)
-    end = exclude_table if visit.views.view_of(shared).discovered else delete_table
-    return await visit.act(
+async def remove_table(page_request: ConsoleRequest) -> web.Response:
+    shared = await named_table(page_request)
+    end = exclude_table if page_request.views.view_of(shared).discovered else delete_table
+    return await page_request.act(
         lambda change: end(change, *shared.names),
         title=f"Stop sharing {shared}?",
         verb="Stop sharing",
         back=link("table", name=shared),
-        done=lambda: visit.redirect("share", name=shared.share, done="removed"),
+        done=lambda: page_request.redirect("share", name=shared.share, done="removed"),
     )
 
 
-async def named_table(visit: ConsoleVisit) -> SharedTable:
-    return await visit.views.table(*name_parts(visit["name"]))
+async def named_table(page_request: ConsoleRequest) -> SharedTable:
+    return await page_request.views.table(*name_parts(page_request["name"]))

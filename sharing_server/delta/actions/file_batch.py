@@ -118,7 +118,7 @@ class FileBatch:
         """Itself, in parts that each fit in memory."""
         return (self,)
 
-    def pieces(self) -> Sequence["FileBatch"]:
+    def memory_parts(self) -> Sequence["FileBatch"]:
         """Itself, and the batches that it keeps in memory."""
         return (self,)
 
@@ -275,7 +275,7 @@ class JoinedBatch(FileBatch):
     def batches(self) -> Sequence[FileBatch]:
         return self._batches
 
-    def pieces(self) -> Sequence[FileBatch]:
+    def memory_parts(self) -> Sequence[FileBatch]:
         return (self, *self._batches)
 
     @property
@@ -308,7 +308,7 @@ class SlicedBatch(FileBatch):
     def rows(self) -> pa.RecordBatch:
         return self._whole.rows.slice(self._start, self._count)
 
-    def pieces(self) -> Sequence[FileBatch]:
+    def memory_parts(self) -> Sequence[FileBatch]:
         return (self, self._whole)
 
     @cached_property

@@ -103,8 +103,8 @@ class FileSet:
         for part in self.parts:
             part.batch.rows  # noqa: B018
 
-    def pieces(self) -> list[Any]:
-        return [*(piece for part in self.parts for piece in part.batch.pieces()), self]
+    def memory_parts(self) -> list[Any]:
+        return [*(piece for part in self.parts for piece in part.batch.memory_parts()), self]
 
     @property
     def nbytes(self) -> int:

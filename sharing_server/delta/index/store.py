@@ -38,7 +38,7 @@ def _name_of(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Sources:
+class IndexedFiles:
     """What an entry is made from. It is named by this, so it cannot be out of date."""
 
     table: Location
@@ -53,7 +53,7 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexEntry:
     """The file actions of some log files, in their order, and what else those say."""
 
     batches: list[FileBatch]
@@ -83,10 +83,10 @@ class Index:
         """Moves a batch that has no lasting identity out of memory. Blocks."""
         return Draft(self._disk).keep(batch)
 
-    def has(self, sources: Sources) -> bool:
+    def has(self, sources: IndexedFiles) -> bool:
         return bool(self._disk and os.path.exists(self._disk.folder(*sources.names) / _MANIFEST))
 
-    async def discard(self, entry: Entry) -> None:
+    async def discard(self, entry: IndexEntry) -> None:
         """For one that rests on further files, which have changed."""
         for batch in entry.batches:
             if self._disk and isinstance(batch, Segment) and batch.path:
@@ -109,7 +109,9 @@ class Index:
                 shutil.rmtree(folder)
         return entries, size
 
-    async def entry(self, sources: Sources, build: Callable[[Draft], Awaitable[Entry]]) -> Entry:
+    async def entry(
+        self, sources: IndexedFiles, build: Callable[[Draft], Awaitable[IndexEntry]]
+    ) -> IndexEntry:
         if (disk := self._disk) is None:
             return await build(Draft())
         folder = disk.folder(*sources.names)
@@ -138,8 +140,8 @@ def _claimed(disk: IndexDisk, folder: Path) -> FileLock:
 
 
 async def _built(
-    disk: IndexDisk, folder: Path, build: Callable[[Draft], Awaitable[Entry]]
-) -> Entry:
+    disk: IndexDisk, folder: Path, build: Callable[[Draft], Awaitable[IndexEntry]]
+) -> IndexEntry:
     if entry := await threads.blocking(_opened, disk, folder):  # Finished just before the claim.
         return entry
     if os.path.exists(folder / _MANIFEST):
@@ -162,7 +164,7 @@ def _emptied(folder: Path) -> None:
                 path.unlink()
 
 
-def _publish(disk: IndexDisk, folder: Path, entry: Entry) -> None:
+def _publish(disk: IndexDisk, folder: Path, entry: IndexEntry) -> None:
     """The manifest comes last, and only if every batch is on disk."""
     with disk.optional():
         paths = [batch.path if isinstance(batch, Segment) else None for batch in entry.batches]
@@ -177,7 +179,7 @@ def _publish(disk: IndexDisk, folder: Path, entry: Entry) -> None:
             draft.replace(folder / _MANIFEST)
 
 
-def _opened(disk: IndexDisk, folder: Path) -> Entry | None:
+def _opened(disk: IndexDisk, folder: Path) -> IndexEntry | None:
     """None unless it is whole. A segment's content is checked when it is first read."""
     with suppress(OSError):
         content = (folder / _MANIFEST).read_bytes()
@@ -192,5 +194,5 @@ def _opened(disk: IndexDisk, folder: Path) -> Entry | None:
             os.utime(folder)  # Entries that were used longest ago are the first to go.
         segments = manifest["segments"]
         batches = [Segment(disk, folder / name, Summary(*summary)) for name, _, summary in segments]
-        return Entry([*batches], manifest["notes"])
+        return IndexEntry([*batches], manifest["notes"])
     return None

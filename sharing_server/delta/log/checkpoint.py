@@ -14,7 +14,7 @@ from sharing_server.concurrency import all_of
 from sharing_server.delta.actions.file_batch import ACTION_FIELDS, BATCH_ROWS, FileBatch, Kind
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.delta.configuration import Action
-from sharing_server.delta.index.store import Draft, Entry, identity_of
+from sharing_server.delta.index.store import Draft, IndexEntry, identity_of
 from sharing_server.delta.log.commit import decoding_log_file
 from sharing_server.delta.log.large_commit import read_in_pieces
 from sharing_server.delta.log.listing import LOG_DIRECTORY, Checkpoint
@@ -63,17 +63,19 @@ async def read_configuration(
     return protocol, metadata
 
 
-async def read_entry(folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft) -> Entry:
+async def read_entry(
+    folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft
+) -> IndexEntry:
     """The files that are live at the checkpoint. Each batch goes to the draft as it is decoded."""
     reading = _Reading(folder, schema, draft)
     parts = await all_of(map(reading.part, checkpoint.parts))
     parts += await all_of(reading.sidecar(path) for part in parts for path in part.sidecars)
     pa.default_memory_pool().release_unused()
     batches = [batch for part in parts for batch in part.batches if len(batch)]
-    return Entry(batches, {"sidecars": reading.sidecars})
+    return IndexEntry(batches, {"sidecars": reading.sidecars})
 
 
-async def has_same_sidecars(folder: Folder, entry: Entry) -> bool:
+async def has_same_sidecars(folder: Folder, entry: IndexEntry) -> bool:
     """An entry is named by the checkpoint's own files, which say nothing of a sidecar's content."""
     slots = asyncio.Semaphore(_PARALLEL_PARTS)
 

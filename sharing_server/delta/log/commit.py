@@ -34,8 +34,8 @@ class Commit:
     written_at: int | None = None
     """What its writer gave as the time. Unlike its file's, that survives copying the table."""
 
-    def pieces(self) -> Sequence[FileBatch]:
-        return self.files.pieces()
+    def memory_parts(self) -> Sequence[FileBatch]:
+        return self.files.memory_parts()
 
 
 @dataclass

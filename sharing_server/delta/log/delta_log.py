@@ -11,7 +11,7 @@ from typing import TypeVar
 from sharing_server import threads
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.configuration import Action, TableConfiguration
-from sharing_server.delta.index.store import Sources
+from sharing_server.delta.index.store import IndexedFiles
 from sharing_server.delta.index.table_cache import TableCache
 from sharing_server.delta.log import checkpoint as checkpoints
 from sharing_server.delta.log.commit import Commit, parse_commit, parse_together
@@ -196,8 +196,8 @@ class DeltaLog:
                     return files
         return None
 
-    def _sources(self, checkpoint: Checkpoint, at: TableConfiguration) -> Sources:
-        return Sources(self.folder.location, checkpoint.parts, at.id + at.schema.text)
+    def _sources(self, checkpoint: Checkpoint, at: TableConfiguration) -> IndexedFiles:
+        return IndexedFiles(self.folder.location, checkpoint.parts, at.id + at.schema.text)
 
     async def _checkpoint_configuration(self, checkpoint: Checkpoint) -> TableConfiguration:
         actions = await checkpoints.read_configuration(self.folder, checkpoint)

@@ -5,7 +5,7 @@ from typing import Any
 
 from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, JoinedBatch
-from sharing_server.delta.index.store import Entry, Index, Sources
+from sharing_server.delta.index.store import Index, IndexedFiles, IndexEntry
 from sharing_server.delta.log.commit import Commit, decoding_log_file, parse_lines, require_sound
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.turns import turn
@@ -17,7 +17,7 @@ _PARSED_BYTES = 512 << 10
 
 
 async def read_large_commit(folder: Folder, file: FileInfo, index: Index) -> Commit:
-    sources = Sources(folder.location, [file])
+    sources = IndexedFiles(folder.location, [file])
     entry = await index.entry(sources, lambda draft: read_in_pieces(folder, file, draft.keep))
     notes: dict[str, Any] = entry.notes | {"sidecars": tuple(entry.notes["sidecars"])}
     commit = Commit(JoinedBatch(entry.batches, index.spilled), **notes)
@@ -27,9 +27,9 @@ async def read_large_commit(folder: Folder, file: FileInfo, index: Index) -> Com
 
 async def read_in_pieces(
     folder: Folder, file: FileInfo, keep: Callable[[FileBatch], FileBatch]
-) -> Entry:
+) -> IndexEntry:
     """The file actions, as `keep` gives them back, and in the notes all else of a `Commit`."""
-    entry, rest = Entry([], {"sidecars": []}), b""
+    entry, rest = IndexEntry([], {"sidecars": []}), b""
 
     def take(text: bytes) -> None:
         with decoding_log_file(file.name):

@@ -11,7 +11,7 @@ import pyarrow.json
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.text_columns import concatenated, join, may_contain, unescape_one
 
-Path = tuple[str, ...]
+StatsPath = tuple[str, ...]
 
 
 class Number(str):
@@ -25,7 +25,7 @@ def live_rows(batch: FileBatch) -> pa.Array:
     return pc.max_element_wise(live.fill_null(0), 0)
 
 
-def read_fields(batch: FileBatch, fields: Mapping[Path, pa.DataType]) -> list[pa.Array]:
+def read_fields(batch: FileBatch, fields: Mapping[StatsPath, pa.DataType]) -> list[pa.Array]:
     """A column for each field. It is null where a file lacks the field, or has another type."""
     stats = batch["stats"]
     if stats.null_count == len(stats):
@@ -66,7 +66,7 @@ def _parse_lines(documents: pa.Array, kind: pa.DataType) -> pa.Array:
     return table["value"].combine_chunks()
 
 
-def _struct_of(fields: Mapping[Path, pa.DataType]) -> pa.DataType:
+def _struct_of(fields: Mapping[StatsPath, pa.DataType]) -> pa.DataType:
     if () in fields:
         return fields[()]
     names = dict.fromkeys(path[0] for path in fields)

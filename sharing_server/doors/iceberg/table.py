@@ -58,7 +58,7 @@ class _Manifests:
     def nbytes(self) -> int:
         return 300 * len(self.parts)
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
 

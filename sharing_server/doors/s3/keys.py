@@ -20,7 +20,7 @@ _LONGEST_ID = 16_384
 
 
 @dataclass(frozen=True)
-class Keys:
+class S3Keys:
     """What a recipient signs with."""
 
     id: str
@@ -37,7 +37,7 @@ class KeyHolder:
     secret: str = field(repr=False)
 
 
-def issue_keys(keyring: Keyring, recipient: Recipient) -> Keys:
+def issue_keys(keyring: Keyring, recipient: Recipient) -> S3Keys:
     # A federated recipient has no secret here, so its keys carry the end of its token.
     ends = (
         [recipient.claims, int(recipient.expires.timestamp())]
@@ -46,7 +46,7 @@ def issue_keys(keyring: Keyring, recipient: Recipient) -> Keys:
     )
     fields = json.dumps([recipient.name, int(time.time() * 1000), *ends], separators=(",", ":"))
     id = _PREFIX + b32encode(fields.encode()).decode().rstrip("=")
-    return Keys(id, _secrets(keyring, id, recipient, recipient.secret_hash)[0], recipient.expires)
+    return S3Keys(id, _secrets(keyring, id, recipient, recipient.secret_hash)[0], recipient.expires)
 
 
 def holders_of(keyring: Keyring, authenticator: Authenticator, id: str) -> Iterator[KeyHolder]:

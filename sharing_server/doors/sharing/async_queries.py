@@ -54,8 +54,8 @@ class _Query:
 async def query_reply(request: TableRequest, body: Fields) -> Reply:
     query, client = parse_query(body), request.client
     # Spark says that it can poll in every request, but does not for a range that is not paged.
-    is_deaf = client.is_spark and isinstance(query, RangeQuery) and not query.paging.max_files
-    if not client.can_poll or is_deaf or query.paging.token:
+    never_polls = client.is_spark and isinstance(query, RangeQuery) and not query.paging.max_files
+    if not client.can_poll or never_polls or query.paging.token:
         return await _reply(request, body, None)
 
     key = _idempotency_key(request, body)

@@ -7,27 +7,27 @@ from sharing_server.doors.sharing.directories import access_fields
 from sharing_server.doors.sharing.query import Fields, integer, text
 from sharing_server.errors import InvalidRequest
 from sharing_server.paging import cut_page
-from sharing_server.shares.share import Schema, Share, SharedTable
+from sharing_server.shares.share import Share, SharedSchema, SharedTable
 from sharing_server.tokens.keyring import Keyring
 
-Item = dict[str, Any]
+ListedItem = dict[str, Any]
 
 _PURPOSE = "listing page token"
 _TOKEN_SECONDS = 24 * 3600
 
 
-def share_item(share: Share) -> Item:
+def share_item(share: Share) -> ListedItem:
     about = share.settings.model_dump(
         include={"display_name", "comment", "properties"}, by_alias=True, exclude_defaults=True
     )
     return {"name": share.name, "id": share.id, **about}
 
 
-def schema_item(share: Share, schema: Schema) -> Item:
+def schema_item(share: Share, schema: SharedSchema) -> ListedItem:
     return {"name": schema.name, "share": share.name}
 
 
-def table_item(table: SharedTable) -> Item:
+def table_item(table: SharedTable) -> ListedItem:
     return {
         "name": table.name,
         "schema": table.schema,
@@ -40,7 +40,7 @@ def table_item(table: SharedTable) -> Item:
 
 
 def page_of(
-    items: Sequence[Item], parameters: Fields, keyring: Keyring, binding: str
+    items: Sequence[ListedItem], parameters: Fields, keyring: Keyring, binding: str
 ) -> dict[str, Any]:
     """One page of a list. `binding` names recipient and list, so a token is good for no other."""
     keys = [f"{item.get('schema', '')}.{item['name']}" for item in items]

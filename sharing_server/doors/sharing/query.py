@@ -21,7 +21,7 @@ _LONGEST_WAIT_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Paging:
+class FilePaging:
     """A request's `maxFiles` and `pageToken`."""
 
     max_files: int | None = None
@@ -43,7 +43,7 @@ class SnapshotQuery:
 
     at: At | None = None
     hints: Hints = field(default_factory=Hints)
-    paging: Paging = field(default_factory=Paging)
+    paging: FilePaging = field(default_factory=FilePaging)
     wants_refresh_token: bool = False
     refresh_token: str | None = None
 
@@ -57,7 +57,7 @@ class RangeQuery:
     change_feed: bool
     historical_metadata: bool
     historical_protocol: bool
-    paging: Paging
+    paging: FilePaging
 
 
 @dataclass(frozen=True)
@@ -170,8 +170,8 @@ def _scalar(value: Any) -> Any:
     return ... if value and isinstance(value, list | dict) else value
 
 
-def _paging(fields: Fields) -> Paging:
-    return Paging(integer(fields, "maxFiles", least=1), text(fields, "pageToken") or None)
+def _paging(fields: Fields) -> FilePaging:
+    return FilePaging(integer(fields, "maxFiles", least=1), text(fields, "pageToken") or None)
 
 
 def _at_most_one(fields: Fields, *names: str) -> None:

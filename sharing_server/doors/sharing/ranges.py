@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from sharing_server.delta.configuration import Protocol
 from sharing_server.doors.sharing.client import Client, Format
-from sharing_server.doors.sharing.query import Paging, RangeQuery
+from sharing_server.doors.sharing.query import FilePaging, RangeQuery
 from sharing_server.doors.sharing.request import Reply, TableRequest
 from sharing_server.doors.sharing.table_lines import end_stream_line, metadata_line, protocol_line
 from sharing_server.scan.planner import plan_range
@@ -16,7 +16,11 @@ async def range_reply(
     request: TableRequest, query: RangeQuery, fixed: FixedVersions | None = None
 ) -> Reply:
     """Plans the query, and gives its lines."""
-    client, grant, asked = request.client, request.granted.grant, replace(query, paging=Paging())
+    client, grant, asked = (
+        request.client,
+        request.granted.grant,
+        replace(query, paging=FilePaging()),
+    )
     token = query.paging.token
     spec = ScanSpec(
         VersionRange(query.start, query.end, query.change_feed, _schemas(query, client)),
@@ -32,7 +36,9 @@ async def range_reply(
     with_protocols = query.historical_protocol and format is Format.DELTA
     # Spark discards the versions that it has processed, and the metadata with them. It then takes
     # the change feed to be off, unless the version that it goes on from says otherwise.
-    is_forgetful = query.change_feed and format is Format.DELTA and client.is_spark_stream
+    needs_metadata_each_version = (
+        query.change_feed and format is Format.DELTA and client.is_spark_stream
+    )
 
     def chunks() -> Iterator[bytes]:
         if with_protocols:
@@ -41,7 +47,7 @@ async def range_reply(
             needed = (each.needed_protocol for each in scan.requirements.configurations)
             yield protocol_line(format, Protocol.covering(needed))
         yield metadata_line(format, scan.configuration, grant, first)
-        for batch in scan.files(restating_metadata=is_forgetful):
+        for batch in scan.files(restating_metadata=needs_metadata_each_version):
             if with_protocols and batch.new_protocol:
                 yield protocol_line(format, batch.new_protocol, batch.version)
             if batch.has_new_metadata:

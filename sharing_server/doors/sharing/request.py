@@ -6,7 +6,7 @@ from typing import Any
 
 from sharing_server.doors.sharing.client import Client, Format
 from sharing_server.doors.sharing.file_lines import FileLines
-from sharing_server.doors.sharing.query import Paging
+from sharing_server.doors.sharing.query import FilePaging
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.results import Scan
 from sharing_server.signing.table_urls import sign_urls
@@ -41,7 +41,7 @@ class TableRequest:
         urls = await sign_urls(self.granted, scan, self.keyring, self.endpoint)
         return FileLines(self.client.format_for(scan.requirements), scan.ids, urls)
 
-    def page_size(self, paging: Paging) -> int | None:
+    def page_size(self, paging: FilePaging) -> int | None:
         """None unless the client sent maxFiles, as no other looks for a next page."""
         most = self.granted.settings.query_table_page_size_limit
         return paging.max_files and min(paging.max_files, most)

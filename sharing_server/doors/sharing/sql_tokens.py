@@ -17,14 +17,14 @@ _TOKEN = re.compile(
 )
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
-Kind = Literal["name", "string", "number", "word", "symbol", "group"]
+TokenKind = Literal["name", "string", "number", "word", "symbol", "group"]
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
     """A word is in upper case, quotes are taken off, and a group's text is its opening bracket."""
 
-    kind: Kind
+    kind: TokenKind
     text: str
     inside: tuple["Token", ...] = ()
 

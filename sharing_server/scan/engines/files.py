@@ -155,7 +155,7 @@ class EngineFiles:
         marked = with_copy_ids(logged, self._spec, change_feed=False, forced=forced)
         ids = pc.binary_replace_slice(hex_digits(marked.digests("sha256")), 16, 64, "")
         name = join(logged["stem"], pc.if_else(needed, join("-", ids), ""), ".parquet")
-        columns = {key: marked[key] for key in ("path", "partner", "needs_copy")}
+        columns = {key: marked[key] for key in ("path", "other_vector", "needs_copy")}
         return into.with_columns(name=name, is_copy=needed, **columns)
 
     async def _ready(self, named: FileBatch) -> FileBatch | None:

@@ -47,7 +47,7 @@ class _History:
     def nbytes(self) -> int:
         return 200 * len(self.versions)
 
-    def pieces(self) -> Sequence[Self]:
+    def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
 

@@ -15,7 +15,7 @@ from botocore.exceptions import (
 from obstore.store import ObjectStore, S3Store
 
 from sharing_server.config.storage import StorageSettings
-from sharing_server.storage.aws.credentials import LOADER, AwsCredentials, explained
+from sharing_server.storage.aws.credentials import LOADER, AwsCredentials, reporting_aws_failures
 from sharing_server.storage.aws.sts import confined_keys
 from sharing_server.storage.bucket import (
     PATIENCE,
@@ -42,7 +42,7 @@ class AwsBucket:
     ) -> None:
         self._name, self._settings = name, settings
         self._credentials = AwsCredentials(settings, vended)
-        with explained():
+        with reporting_aws_failures():
             client = self._client("s3", settings.option("region"), settings.endpoint)
             if _is_aws(client.meta.endpoint_url) and not settings.option("region"):
                 client = self._client("s3", _region_of(name, client), settings.endpoint)
@@ -83,7 +83,7 @@ class AwsBucket:
 
     def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
         role, on_aws = self._settings.option("directory_role_arn"), _is_aws(self._endpoint)
-        with explained():
+        with reporting_aws_failures():
             return confined_keys(self._sts(), role, self._name, path, seconds, on_aws=on_aws)
 
     def _sts(self) -> Any:

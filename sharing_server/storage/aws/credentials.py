@@ -97,7 +97,7 @@ class AwsCredentials:
         self._keys = keys
 
     def _resolve(self) -> AwsKeys | None:
-        with explained():
+        with reporting_aws_failures():
             if (credentials := self.new_session().get_credentials()) is None:
                 return None
             frozen = credentials.get_frozen_credentials()
@@ -115,7 +115,7 @@ def _expiry_of(credentials: Any) -> datetime | None:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def reporting_aws_failures() -> Iterator[None]:
     """Turns botocore's errors into ours."""
     try:
         yield

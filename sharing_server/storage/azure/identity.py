@@ -32,7 +32,7 @@ class AzureIdentity:
         self._is_onelake = is_onelake
         tenant, client = settings.option("tenant_id"), settings.option("client_id")
         self._credential: ClientSecretCredential | DefaultAzureCredential
-        with _explained():
+        with _reporting_azure_failures():
             if tenant and client and (secret := settings.option("client_secret")):
                 self._credential = ClientSecretCredential(tenant, client, secret)
             else:
@@ -52,14 +52,14 @@ class AzureIdentity:
         self._renewing = threading.Lock()
 
     def token(self) -> "AzureBearerToken":
-        with _explained():
+        with _reporting_azure_failures():
             token = self._credential.get_token("https://storage.azure.com/.default")
         return {"token": token.token, "expires_at": datetime.fromtimestamp(token.expires_on, UTC)}
 
     def key(self, seconds: int) -> AzureKey:
         """A key that outlives what it is to sign, as far as the store allows."""
         start, needed, end = self._span(datetime.now(UTC), timedelta(seconds=seconds))
-        with self._renewing, _explained():
+        with self._renewing, _reporting_azure_failures():
             if self._key is None or (self._key.expires or start) < needed:
                 given = self._service.get_user_delegation_key(start, end)
                 fields = {
@@ -86,7 +86,7 @@ class AzureIdentity:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _reporting_azure_failures() -> Iterator[None]:
     try:
         yield
     except (ClientAuthenticationError, ValueError) as error:

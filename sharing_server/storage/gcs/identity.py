@@ -53,7 +53,7 @@ class GoogleIdentity:
     def __init__(self, key: str | None) -> None:
         self._request = _Transport()
         self._renewing = threading.Lock()
-        with self._explained():
+        with self._reporting_google_failures():
             if key:
                 account = service_account.Credentials.from_service_account_info
                 self._credentials: Any = account(json.loads(key), scopes=_SCOPES)
@@ -62,7 +62,7 @@ class GoogleIdentity:
 
     def token(self) -> tuple[str, datetime]:
         credentials = self._credentials
-        with self._renewing, self._explained():
+        with self._renewing, self._reporting_google_failures():
             if not credentials.token or _expiry(credentials) < datetime.now(UTC) + RENEW_WITH:
                 credentials.refresh(self._request)
             return credentials.token, _expiry(credentials)
@@ -77,7 +77,9 @@ class GoogleIdentity:
     def sign(self, text: bytes) -> bytes:
         if "@" not in (self.email or ""):  # GKE names its identity pool: PROJECT.svc.id.goog.
             raise BrokenTable(_REMEDY_FOR_SIGNING, detail=f"{self.email} is no service account")
-        with self._explained(lambda detail: BrokenTable(_REMEDY_FOR_SIGNING, detail=detail)):
+        with self._reporting_google_failures(
+            lambda detail: BrokenTable(_REMEDY_FOR_SIGNING, detail=detail)
+        ):
             if isinstance(self._credentials, Signing):
                 return bytes(self._credentials.sign_bytes(text))
             return bytes(iam.Signer(self._request, self._credentials, self.email).sign(text))
@@ -97,12 +99,14 @@ class GoogleIdentity:
         )
         boundary = downscoped.CredentialAccessBoundary([rule])
         confined = downscoped.Credentials(self._credentials, boundary)
-        with self._renewing, self._explained():
+        with self._renewing, self._reporting_google_failures():
             confined.refresh(self._request)
         return str(confined.token), _expiry(confined)
 
     @contextmanager
-    def _explained(self, refusal: Callable[[str], BrokenTable] = refused) -> Iterator[None]:
+    def _reporting_google_failures(
+        self, refusal: Callable[[str], BrokenTable] = refused
+    ) -> Iterator[None]:
         self._request.status = 0
         try:
             yield

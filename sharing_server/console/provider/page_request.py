@@ -20,7 +20,7 @@ from sharing_server.api.admin.app import for_admins
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.bodies import LARGEST_BODY_BYTES
 from sharing_server.api.context import administration_of, event_of
-from sharing_server.console.visit import SignInNeeded, Visit
+from sharing_server.console.page_request import PageRequest, SignInNeeded
 from sharing_server.errors import Conflict, PreconditionFailed, SharingError
 
 Show = Callable[[int], Awaitable[web.Response]]
@@ -41,7 +41,7 @@ class _Unconfirmed(Exception):
         )
 
 
-class ConsoleVisit(Visit):
+class ConsoleRequest(PageRequest):
     """A visit by an admin or a viewer, or by somebody who has yet to sign in."""
 
     site = "console"
@@ -95,7 +95,7 @@ class ConsoleVisit(Visit):
         if needs_session and not self.admin:
             raise SignInNeeded
 
-    def explained(self, failure: Exception) -> tuple[str, int]:
+    def describe_failure(self, failure: Exception) -> tuple[str, int]:
         error, status = for_admins(self.request, failure)
         return str(error) if self.admin else error.message, status
 
@@ -127,7 +127,7 @@ class ConsoleVisit(Visit):
                 )
             elif isinstance(error, PreconditionFailed):
                 self.form.faulty = "name"
-            return await show(self.explained(error)[1])
+            return await show(self.describe_failure(error)[1])
         return done()
 
     async def act(
@@ -143,7 +143,7 @@ class ConsoleVisit(Visit):
         self.require_changeable()
         try:
             if self.request.method != "POST":
-                outcome = await threads.compute(self.administration.rehearse, edit)
+                outcome = await threads.compute(self.administration.dry_run, edit)
                 raise _Unconfirmed(outcome.consequences)
             await self._apply(edit, self.form["confirmed"], always_asks=True)
         except _Unconfirmed as question:
@@ -156,7 +156,7 @@ class ConsoleVisit(Visit):
     async def _warnings(self, edit: Edit[object], impact: Sequence[Consequence]) -> list[str]:
         """Says what would not work after an edit."""
         with suppress(SharingError):  # Saving will tell.
-            outcome = await threads.compute(self.administration.rehearse, edit)
+            outcome = await threads.compute(self.administration.dry_run, edit)
             return await warnings_of_consequences(outcome.state, impact)
         return []
 

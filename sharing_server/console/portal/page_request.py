@@ -11,8 +11,8 @@ from sharing_server.admin.lookup import name_parts
 from sharing_server.api.context import admitted, event_of, state_of
 from sharing_server.api.failures import recorded, throttle
 from sharing_server.config.admin import LOGO_TYPES, PortalSettings
+from sharing_server.console.page_request import PageRequest, SignInNeeded, session_seconds
 from sharing_server.console.rendering import HEADERS
-from sharing_server.console.visit import SignInNeeded, Visit, session_seconds
 from sharing_server.doors.s3.faults import BadSignature
 from sharing_server.doors.s3.keys import holders_of, issue_keys
 from sharing_server.errors import InvalidRequest, NotFound
@@ -22,7 +22,7 @@ PORTAL_ROUTE = "/portal"
 _SESSION = "session of the portal"
 
 
-class PortalVisit(Visit):
+class PortalRequest(PageRequest):
     """A visit by a recipient, or by somebody who has yet to sign in.
 
     A session is sealed under a pair of the recipient's S3 keys, so it ends when those do.
@@ -54,7 +54,7 @@ class PortalVisit(Visit):
         elif needs_session:
             raise SignInNeeded
 
-    def explained(self, failure: Exception) -> tuple[str, int]:
+    def describe_failure(self, failure: Exception) -> tuple[str, int]:
         error, status = recorded(self.request, failure)
         return error.message, status
 

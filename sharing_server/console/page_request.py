@@ -35,7 +35,7 @@ class SignInNeeded(Exception):
     """The visitor has no session, or it has ended."""
 
 
-class Visit:
+class PageRequest:
     """What the console's and the portal's pages have in common."""
 
     site: ClassVar[str]
@@ -60,7 +60,7 @@ class Visit:
         """Finds out who is visiting."""
         raise NotImplementedError
 
-    def explained(self, failure: Exception) -> tuple[str, int]:
+    def describe_failure(self, failure: Exception) -> tuple[str, int]:
         """Records a failure, and gives the message and the status for it."""
         raise NotImplementedError
 
@@ -92,7 +92,7 @@ class Visit:
 
     def render(self, template: str, /, status: int = 200, **context: Any) -> web.Response:
         context |= {
-            "visit": self,
+            "page_request": self,
             "form": self.form,
             "request_id": event_of(self.request).request_id,
         }
@@ -155,7 +155,7 @@ class Visit:
         return [key.hex() for key in keys]
 
 
-V = TypeVar("V", bound=Visit)
+V = TypeVar("V", bound=PageRequest)
 PageFunction = Callable[[V], Awaitable[web.StreamResponse]]
 
 
@@ -180,26 +180,28 @@ class Pages(Generic[V]):
         `action` and `door` are for the audit log, which has the portal's requests.
         """
 
+        with_head = (*methods, "HEAD") if "GET" in methods else methods or ("GET", "HEAD")
+
         def register(page: PageFunction[V]) -> PageFunction[V]:
             async def handle(request: web.Request) -> web.StreamResponse:
-                visit = self._kind(request)
+                page_request = self._kind(request)
                 try:
-                    await visit.enter(needs_session=needs_session)
+                    await page_request.enter(needs_session=needs_session)
                     if request.method == "POST" and checks_form:
-                        await visit.read_form()
-                    return visit.finish(await page(visit))
+                        await page_request.read_form()
+                    return page_request.finish(await page(page_request))
                 except SignInNeeded:
-                    wanted = visit.here() if request.method == "GET" else ""
-                    return visit.finish(visit.redirect("sign-in", next=wanted.removeprefix("./")))
+                    wanted = page_request.here() if request.method == "GET" else ""
+                    return page_request.finish(
+                        page_request.redirect("sign-in", next=wanted.removeprefix("./"))
+                    )
                 except Exception as failure:
-                    message, status = visit.explained(failure)
-                    return visit.finish(
-                        visit.render("failure", status, message=message, code=status)
+                    message, status = page_request.describe_failure(failure)
+                    return page_request.finish(
+                        page_request.render("failure", status, message=message, code=status)
                     )
 
-            self.routes.append(
-                Route(methods or ("GET",), self._prefix + path, handle, action, door)
-            )
+            self.routes.append(Route(with_head, self._prefix + path, handle, action, door))
             return page
 
         return register
