@@ -16,7 +16,6 @@ from sharing_server.follow.fresh_urls import FreshUrls
 from sharing_server.follow.progress import Progress
 from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Remote
 from sharing_server.follow.replies import ServerReply
-from sharing_server.policy.window import VersionWindow
 
 
 class WindowRoute(IntEnum):
