@@ -1,4 +1,4 @@
-"""`sharing-server check`"""
+"""The command `sharing-server check`, which tests a config and its tables."""
 
 import sys
 from pathlib import Path

@@ -10,11 +10,15 @@ from sharing_server.errors import ConfigError
 
 
 def open_files(config: Path) -> ConfigFiles:
+    """Opens the config and the recipients' files, without reading the server's secrets."""
     return ConfigFiles.open(config, with_secrets=False)
 
 
 def store_of(config: Path) -> RecipientStore:
-    """Reads no more of the config than it must, so that a mistake there delays no removal."""
+    """Opens the folder of recipients' files.
+
+    It reads no more of the config than it must, so that a mistake there delays no removal.
+    """
     try:
         return RecipientStore(read_document(config, RecipientsFolder).recipients_dir)
     except ConfigError as error:

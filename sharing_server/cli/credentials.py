@@ -27,6 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def issuing_options(command: F) -> F:
+    """Adds --token-stdin and --profile-out to a command that issues a secret."""
     for option in (
         click.option("--token-stdin", is_flag=True, help="Take the secret from standard input."),
         click.option(
@@ -40,6 +41,7 @@ def issuing_options(command: F) -> F:
 
 
 def chosen_secret(from_stdin: bool) -> str:
+    """Gives a new secret, or the one on standard input. A weak one is refused."""
     if not from_stdin:
         return new_secret()
     secret = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace").strip()
@@ -84,7 +86,10 @@ class Delivery:
         self.handout = Handout({}, None if out == "-" else path)
 
     def require_possible(self) -> None:
-        """For a secret that is in force before its profile can be saved."""
+        """Refuses a path where the profile cannot be saved.
+
+        Call it early for a secret that is in force before its profile is saved.
+        """
         if (path := self.handout.path) is None:
             return
         if path.is_dir() or (path.exists() and not self._may_replace):

@@ -1,4 +1,4 @@
-"""`sharing-server database`, `export` and `import`"""
+"""The commands `sharing-server database`, `export` and `import`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -153,7 +153,8 @@ def _report(outcome: Outcome[Any], warnings: Sequence[str]) -> None:
 
 
 def _end_dry_run(needed_flag: str) -> None:
-    click.echo("Nothing was stored." + f" Storing it takes {needed_flag}." * bool(needed_flag))
+    remedy = f" Storing it takes {needed_flag}." if needed_flag else ""
+    click.echo(f"Nothing was stored.{remedy}")
     if needed_flag == "--widen":
         raise SystemExit(1)
 
@@ -164,4 +165,6 @@ def _database(config: Path) -> Database:
 
 def _in_words(moved: Transfer) -> str:
     counts = {"share": len(moved.shares), "recipient": len(moved.recipients)}
-    return " and ".join(f"{count:,} {kind}{'s' * (count != 1)}" for kind, count in counts.items())
+    return " and ".join(
+        f"{count:,} {kind}{'' if count == 1 else 's'}" for kind, count in counts.items()
+    )

@@ -1,4 +1,4 @@
-"""`sharing-server demo`"""
+"""The command `sharing-server demo`, which serves sample tables."""
 
 import shlex
 import sys
@@ -51,10 +51,8 @@ def demo(listen: str | None, port: int | None, admin_port: int = 0) -> None:
         "maskKey": kept_secret(folder / "mask-key"),
         "portal": {"name": "Demo shop"},
     }
-    files, token = (
-        ConfigFiles(Settings.from_values(values, Path.cwd())),
-        kept_secret(folder / "acme-token"),
-    )
+    files = ConfigFiles(Settings.from_values(values, Path.cwd()))
+    token = kept_secret(folder / "acme-token")
     run(CommandState(files).administration.apply("demo", lambda c: add_partners(c, folder, token)))
     launch(
         files,

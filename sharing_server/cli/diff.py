@@ -1,4 +1,4 @@
-"""`sharing-server diff`"""
+"""The command `sharing-server diff`, which compares the access that two configs give."""
 
 import sys
 from collections.abc import Sequence

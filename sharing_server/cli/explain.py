@@ -1,4 +1,4 @@
-"""`sharing-server explain`"""
+"""The command `sharing-server explain`, which shows what a recipient gets of a table."""
 
 import json
 from pathlib import Path
@@ -85,4 +85,5 @@ def _size(counts: Counts | None) -> str:
     if counts is None:
         return "not known until `sharing-server rewrite` has run"
     rows = "an unrecorded number of" if counts.rows is None else f"{counts.rows:,}"
-    return f"{rows} rows, {counts.files:,} file{'s' * (counts.files != 1)}, {counts.bytes:,} bytes"
+    noun = "file" if counts.files == 1 else "files"
+    return f"{rows} rows, {counts.files:,} {noun}, {counts.bytes:,} bytes"

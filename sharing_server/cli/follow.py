@@ -1,4 +1,4 @@
-"""`sharing-server follow`"""
+"""The command `sharing-server follow`, which streams or mirrors a shared table."""
 
 import math
 import sys

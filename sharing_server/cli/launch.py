@@ -23,6 +23,7 @@ _MENDED_AIOHTTP = (3, 14, 1)
 
 
 def launch(files: ConfigFiles, *companions: Companion, workers: int = 1) -> None:
+    """Binds the ports and serves until stopped, with the companions running beside."""
     settings = files.settings
     listener, metrics_listener = bind(settings.listen, settings.port), None
     ports = {"port": listener.getsockname()[1]}

@@ -18,7 +18,7 @@ class LazyGroup(click.Group):
     """A group whose own help needs none of its commands."""
 
     def __init__(self, *, table: Mapping[str, tuple[str, str]], **options: Any) -> None:
-        """`table` has each command's `module:function` and its summary, by its name."""
+        """Takes a `table` with each command's `module:function` and its summary, by its name."""
         places = _ImportedOnUse({name: place for name, (place, _) in table.items()})
         super().__init__(commands=places, **options)
         self._summaries = {name: summary for name, (_, summary) in table.items()}

@@ -33,19 +33,23 @@ class CommandState:
 
 
 def table_operator(config: Path) -> CommandState:
-    """For a command that reads tables. It waits for copies however long they take."""
+    """Opens the state for a command that reads tables.
+
+    It waits for copies however long they take.
+    """
     operator = CommandState(ConfigFiles.open(config, {"rewriteWaitSeconds": 0}))
     operator.notice_edits()
     return operator
 
 
 def operator_state(config: Path) -> tuple[ConfigFiles, ServerState]:
+    """Gives the files and the state for a command that reads tables."""
     operator = table_operator(config)
     return operator.administration.files, operator.state
 
 
 def open_administration(config: Path) -> Administration:
-    """For a command that needs the database, and no table."""
+    """Opens the administration for a command that needs the database, and no table."""
     return CommandState(ConfigFiles.open_for_database(config)).administration
 
 
@@ -73,7 +77,7 @@ def operator_if_at_hand(config: Path) -> tuple[CommandState | None, bool]:
 
 
 def actor() -> str:
-    """Who the trail says ran a command."""
+    """Gives the name under which the trail records whoever runs a command."""
     try:
         return f"command:{getpass.getuser()}"
     except (KeyError, OSError):  # A container's user may have no name.

@@ -11,6 +11,7 @@ from sharing_server.config.values import is_url
 
 
 def local_path(text: str) -> str:
+    """Gives an argument that must be a path on this machine, and refuses a URL."""
     if is_url(text):
         raise click.BadParameter(f"{text} is a URL, but this must be a path on this machine.")
     return text

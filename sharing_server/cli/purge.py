@@ -1,4 +1,4 @@
-"""`sharing-server purge`"""
+"""The command `sharing-server purge`, which removes what is kept of a table's past."""
 
 from pathlib import Path
 

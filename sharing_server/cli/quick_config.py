@@ -18,7 +18,7 @@ _PORT = 8080
 def quick_config(
     share: str, schema: dict[str, Any], listen: str | None, port: int | None
 ) -> dict[str, Any]:
-    """One schema, behind a token that survives restarts."""
+    """Gives a config that shares one schema, behind a token that survives restarts."""
     token_file = STATE_DIR.absolute() / "token"
     kept_secret(token_file)
     return {
@@ -33,6 +33,7 @@ def quick_config(
 
 
 def hand_out_profile(settings: Settings, path: Path, table: str) -> None:
+    """Writes the default recipient's profile, and prints how to read a table with it."""
     assert settings.authorization
     token = settings.authorization.bearer_token.get_secret_value()
     write_profile(path, with_doors(bearer_profile(settings.public_endpoint, token), settings.doors))

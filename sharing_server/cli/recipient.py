@@ -1,4 +1,4 @@
-"""`sharing-server recipient`"""
+"""The group of commands `sharing-server recipient`."""
 
 import click
 

@@ -172,10 +172,8 @@ def rotate(
 ) -> None:
     """Give a recipient a new secret, and end its old ones."""
     name = recipient_name(name)
-    secret, delivery = (
-        chosen_secret(token_stdin),
-        Delivery(name, config, profile_out, may_replace=True),
-    )
+    secret = chosen_secret(token_stdin)
+    delivery = Delivery(name, config, profile_out, may_replace=True)
     if server:
         delivery.require_possible()
         rotate_on(

@@ -25,7 +25,10 @@ def file_editor(config: Path, files: ConfigFiles | None = None) -> FileEditor:
         return FileEditor.alone(files) if files else FileEditor.of_store(store)
     administration = operator.administration
     return FileEditor(
-        *(store, administration.files, operator.state, administration.transactions),
+        store,
+        administration.files,
+        operator.state,
+        administration.transactions,
         actor=actor(),
         has_database=has_database,
         on_outage=warn_of_outage,
@@ -33,17 +36,19 @@ def file_editor(config: Path, files: ConfigFiles | None = None) -> FileEditor:
 
 
 def remove_file(config: Path, name: str) -> None:
+    """Removes a recipient's file. Raises if the database has a recipient of that name."""
     editor = file_editor(config)
     if name not in editor.state.revision.recipients:
         editor.remove(name)
         return
     if has_file := name in editor.store.paths():
         remove_recipient(editor.store, name)
-    done = "its file is removed, but " * has_file
+    done = "its file is removed, but " if has_file else ""
     raise ConfigError(f'{done}the database has the recipient "{name}"; remove it with --server')
 
 
 def warn_of_grants(name: str, editor: FileEditor, config: Path) -> None:
+    """Prints why a recipient could not read some of what it is granted."""
     recipient = known_recipient(editor.state, name)
     warnings = [*lacks_of(recipient)]
     if recipient.properties:

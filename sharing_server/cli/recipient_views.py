@@ -1,4 +1,7 @@
-"""`sharing-server recipient list` and `show`. They import little, so that they start at once."""
+"""The commands `sharing-server recipient list` and `show`.
+
+They import little, so that they start at once.
+"""
 
 from contextlib import suppress
 from pathlib import Path

@@ -27,7 +27,7 @@ class AdminClient:
 
     @classmethod
     def at(cls, url: str, token: str) -> Self:
-        """Takes the URL of an admin port, with or without the API's path."""
+        """Makes a client from the URL of an admin port, with or without the API's path."""
         return cls(url.rstrip("/").removesuffix(ROOT), token)
 
     def call(
@@ -38,13 +38,14 @@ class AdminClient:
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
-        """Gives the reply's JSON, or its bytes if it is CSV."""
+        """Sends one request, and gives the reply's JSON, or its bytes if it is CSV."""
         route = "/".join(quote(part, safe="") for part in path)
         url = URL(f"{self.url}{ROOT}/{route}", encoded=True)
         url = url.with_query({key: str(value) for key, value in (query or {}).items()})
         return run(self._send(method, url, body, {**(headers or {})}))
 
     def items(self, listing: str, query: Mapping[str, object] | None = None) -> Iterator[Document]:
+        """Yields the items of all pages of a listing."""
         token = ""
         while token is not None:
             paging = {"maxResults": MOST_RESULTS, "pageToken": token}

@@ -31,6 +31,7 @@ def add_on(
 def rotate_on(
     server: AdminClient, name: str, rotation: Document, delivery: Delivery, as_json: bool
 ) -> None:
+    """Rotates a recipient's secret on a server, and delivers the new profile."""
     reply = server.call("POST", "recipients", name, "rotate", body=rotation)
     delivery(reply["profile"])
     delivery.handout.announce(summary_of_reply(reply["recipient"]), "SHARE.SCHEMA.TABLE", as_json)
@@ -39,7 +40,7 @@ def rotate_on(
 def regrant_on(
     server: AdminClient, name: str, changed: Callable[[list[str]], list[str]], as_json: bool
 ) -> None:
-    """In one change, which is refused if somebody else's has come between."""
+    """Changes a recipient's shares in one step, unless somebody else's change has come between."""
     found = server.call("GET", "recipients", name)
     body, only = found | {"shares": changed(found["shares"])}, {"If-Match": found["etag"]}
     reply = server.call("PUT", "recipients", name, body=body, headers=only)

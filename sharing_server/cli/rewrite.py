@@ -1,4 +1,4 @@
-"""`sharing-server rewrite`"""
+"""The command `sharing-server rewrite`, which makes and prunes copies."""
 
 import asyncio
 import sys
@@ -58,15 +58,16 @@ class _Preparer:
         self._cluster = cluster
         self._reached: dict[str, tuple[int, object] | str] = {}
         """Each target's last version with its window's day, or its last error."""
-        self._next_progress = time.monotonic() + _LOGGED_PROGRESS_SECONDS * (cluster is None)
+        quiet_seconds = _LOGGED_PROGRESS_SECONDS if cluster is None else 0
+        self._next_progress = time.monotonic() + quiet_seconds
         self._last_progress = ""
 
     async def catch_up(self, state: ServerState) -> int:
-        """Gives how many targets failed."""
+        """Makes the copies that are due, and gives how many targets failed."""
         failures, due = 0, {}
         for target in await copy_targets(state):
             try:
-                day = target.table.policy.window and window.today()
+                day = window.today() if target.table.policy.window else None
                 now = await latest_version(target.table), day
                 if now != self._reached.get(target.key):
                     due[target.key] = target, now
@@ -93,7 +94,7 @@ class _Preparer:
         return 1
 
     def _show_progress(self, table: str, ready: int, total: int) -> None:
-        """On one line of a terminal. A log gets a line now and then."""
+        """Shows progress on one line of a terminal. A log gets a line now and then."""
         line = f"{table}: {ready:,} of {total:,} copies ({100 * ready // total}%)"
         if sys.stderr.isatty():
             click.echo(f"\r{line}\x1b[K" if ready < total else "\r\x1b[K", nl=False, err=True)

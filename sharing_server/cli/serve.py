@@ -1,4 +1,4 @@
-"""`sharing-server serve`"""
+"""The command `sharing-server serve`, which runs the server."""
 
 from collections.abc import Sequence
 from functools import partial

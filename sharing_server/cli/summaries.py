@@ -13,6 +13,7 @@ from sharing_server.errors import SharingError
 
 
 def summary_of(name: str, settings: RecipientSettings) -> dict[str, Any]:
+    """Gives what commands print of a recipient, with JSON's types."""
     networks = settings.allowed_ips
     return {
         "name": name.lower(),
@@ -21,14 +22,18 @@ def summary_of(name: str, settings: RecipientSettings) -> dict[str, Any]:
         "properties": {k: v[0] if len(v) == 1 else v for k, v in settings.properties.items()},
         "allowedIps": None if networks is None else list(map(str, networks)),
         "tokens": [
-            {"type": t.type, "expires": t.expires and utc_text(t.expires), "live": t.is_live()}
+            {
+                "type": t.type,
+                "expires": utc_text(t.expires) if t.expires else None,
+                "live": t.is_live(),
+            }
             for t in settings.tokens
         ],
     }
 
 
 def summary_of_reply(reply: Document) -> dict[str, Any]:
-    """The same, from the admin API."""
+    """Gives what commands print of a recipient, from the admin API's reply."""
     return {
         "name": reply["name"],
         **({"comment": reply["comment"]} if reply.get("comment") else {}),
@@ -41,7 +46,7 @@ def summary_of_reply(reply: Document) -> dict[str, Any]:
 
 
 def printable(line: str) -> str:
-    """Names and values may hold a terminal's control characters."""
+    """Escapes a terminal's control characters, which names and values may hold."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], line)
 
 
@@ -69,7 +74,8 @@ def print_summary(summary: dict[str, Any], as_json: bool) -> None:
 def print_list(summaries: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(summaries, indent=2))
-    for summary in () if as_json else summaries:
+        return
+    for summary in summaries:
         newest = _token_text(summary["tokens"][-1]) if summary["tokens"] else "no token"
         click.echo(f"{summary['name']:<20} {newest:<40} {', '.join(summary['shares'])}")
 

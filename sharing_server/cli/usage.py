@@ -1,4 +1,4 @@
-"""`sharing-server usage`"""
+"""The command `sharing-server usage`, which reports what recipients have used."""
 
 import json
 import sys

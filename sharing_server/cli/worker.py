@@ -38,7 +38,10 @@ _FIRST_LOAD_SECONDS = 30
 
 BackgroundTask = Coroutine[Any, Any, Any]
 Companion = Callable[[Settings], BackgroundTask]
-"""Runs beside the server, from when it accepts requests. The settings hold the port it got."""
+"""A task that runs beside the server, from when it accepts requests.
+
+The settings hold the port it got.
+"""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Launch:
 
 
 async def work(launch: Launch, companions: Sequence[Companion]) -> None:
+    """Serves on the bound sockets, with the background jobs, until a signal stops it."""
     # By default the collector runs every few requests, and walks all that was ever imported.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -26,11 +26,15 @@ logger = logging.getLogger(__name__)
 
 
 async def supervise(launch: Launch, count: int, companions: Sequence[Companion]) -> None:
+    """Runs `count` workers until a signal comes, and replaces any that ends."""
     stop, settings = stop_signal(), launch.files.settings
     with _metrics_folder(settings):
         workers = [_start(launch) for _ in range(count)]
         try:
-            jobs = [_replace_the_dead(launch, workers), *(each(settings) for each in companions)]
+            jobs = [
+                _replace_ended_workers(launch, workers),
+                *(each(settings) for each in companions),
+            ]
             await run_beside(stop.wait(), jobs)
         finally:
             for listener in launch.listeners:
@@ -41,7 +45,7 @@ async def supervise(launch: Launch, count: int, companions: Sequence[Companion])
                 worker.join()
 
 
-async def _replace_the_dead(launch: Launch, workers: list[BaseProcess]) -> None:
+async def _replace_ended_workers(launch: Launch, workers: list[BaseProcess]) -> None:
     """Starts a worker for each that ends, with the last good settings."""
     files = launch.files
     while True:
