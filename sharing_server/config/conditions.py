@@ -12,9 +12,9 @@ class Operand:
     """A column, perhaps with its text put into another case."""
 
     path: tuple[str, ...]
-    """Its names through structs, in lower case."""
+    """The column's names through structs, in lower case."""
     cases: tuple[Literal["lower", "upper"], ...] = ()
-    """In the order in which they apply."""
+    """The changes of case, in the order in which they apply."""
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class FilterValue:
 
     kind: Literal["string", "number", "boolean", "property", "other"]
     text: str
-    """For a property, its name."""
+    """The value as text, or the name of a property."""
     cast: str | None = None
     """The type that it is cast to, as in DATE '2026-01-31'."""
     sql: str = field(default="", compare=False)
-    """For messages."""
+    """The value's SQL, for messages."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class FilterComparison:
 
 @dataclass(frozen=True)
 class NullTest:
-    """IS NULL."""
+    """An IS NULL test of a column."""
 
     operand: Operand
 
@@ -56,7 +56,7 @@ class Like:
 
 @dataclass(frozen=True)
 class Junction:
-    """AND or OR. IN and BETWEEN become one too."""
+    """Conditions joined by AND or OR. IN and BETWEEN become one too."""
 
     operator: Literal["and", "or"]
     parts: tuple["Condition", ...]
@@ -64,7 +64,7 @@ class Junction:
 
 @dataclass(frozen=True)
 class Negation:
-    """NOT, which leaves a null as it is."""
+    """The NOT of a condition, which leaves a null as it is."""
 
     part: "Condition"
 

@@ -42,14 +42,17 @@ class Origin:
     """What validators know about the file being read, and which other files it drew on."""
 
     folder: Path | None
-    """None for values that came over HTTP. Those are only text, and refer to nothing here."""
+    """The folder of the file, or None for values that came over HTTP.
+
+    Those are only text, and refer to nothing here.
+    """
     files: list[Path] = field(default_factory=list)
     with_secrets: bool = True
-    """False for commands that need none, and may run where the server's secrets are not."""
+    """Whether secrets are read. Commands that need none may run where the server's are not."""
 
 
 def problem(message: str, *at: str | int) -> PydanticCustomError:
-    """An error for a validator to raise; `at` leads from its section to the offending key."""
+    """Makes an error for a validator to raise. `at` leads from its section to the offending key."""
     return PydanticCustomError("problem", "{message}", {"message": message, "at": at})
 
 
@@ -98,7 +101,7 @@ class Section(BaseModel):
         return cls.from_values(values, Path("/"))
 
     def as_values(self, *without: str) -> Document:
-        """The keys that were set, as JSON's types. `from_values` reads them back."""
+        """Gives the keys that were set, as JSON's types. `from_values` reads them back."""
         return self.model_dump(
             mode="json", by_alias=True, exclude_unset=True, exclude_none=True, exclude=set(without)
         )
@@ -110,6 +113,7 @@ def _keys_of(model: type[Section]) -> list[str]:
 
 
 def read_document(path: Path, model: type[SectionT], origin: Origin | None = None) -> SectionT:
+    """Reads a YAML file into a model, or raises a ConfigError that says where it is wrong."""
     try:
         values, lines = parse_yaml(path.read_bytes(), path)
         return model.model_validate(values, context=origin or Origin(path.absolute().parent))

@@ -67,12 +67,12 @@ class ConfigFiles:
     """Reads the config and recipient files, and reads them again when they change."""
 
     def __init__(self, settings: Settings) -> None:
-        """Settings that have no file, and so never change."""
+        """Starts from settings that have no file, and so never change."""
         self.settings = settings
         self.faults: dict[Path, ConfigError] = {}
         self.path: Path | None = None
         self.recipient_paths: Mapping[str, Path] = {}
-        """By name, broken files too."""
+        """The file of each recipient by its name, broken files too."""
         self._flags: Mapping[str, object] = {}
         self._as_written = settings
         self._drawn_on: list[Path] = []
@@ -85,7 +85,10 @@ class ConfigFiles:
     def open(
         cls, path: Path, flags: Mapping[str, object] | None = None, *, with_secrets: bool = True
     ) -> Self:
-        """Raises if the config is unsound. A recipient's unsound file only goes into `faults`."""
+        """Reads a config and its recipients' files, and raises if the config is unsound.
+
+        A recipient's unsound file only goes into `faults`.
+        """
         origin, stamp = Origin(path.absolute().parent, with_secrets=with_secrets), stamps_of([path])
         files = cls(read_document(path, Settings, origin).with_flags(flags or {}))
         files.path, files._flags, files._drawn_on = path, flags or {}, origin.files
@@ -158,10 +161,9 @@ class ConfigFiles:
         return True
 
     def _without_restart(self, written: Settings) -> Settings:
-        fixed = [
-            *_FIXED_AT_START,
-            *(["ssl"] if bool(written.ssl) != bool(self.settings.ssl) else []),
-        ]
+        fixed = list(_FIXED_AT_START)
+        if bool(written.ssl) != bool(self.settings.ssl):
+            fixed.append("ssl")
         for key in fixed:
             if getattr(written, key) != getattr(self._as_written, key):
                 logger.warning("A change of %s needs a restart.", Settings.model_fields[key].alias)

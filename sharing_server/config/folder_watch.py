@@ -11,7 +11,9 @@ _COARSEST_CLOCK_SECONDS = 2
 
 
 class FolderWatch:
-    """A file that comes, goes or is replaced shows in the folder's own time, and so at once.
+    """A watch for changes to the files of one folder.
+
+    A file that comes, goes or is replaced shows in the folder's own time, and so at once.
 
     One that is edited in place does not. For those, each look checks some of the files, in turn.
     """
@@ -33,6 +35,7 @@ class FolderWatch:
         return False
 
     def begin_reading(self, folder: Path) -> None:
+        """Notes that the folder is about to be read. It counts as changed until it settles."""
         self._is_settled, self._read_at = False, time.monotonic()
         if (now := (folder, _stamp(folder))) != self._folder:
             self._folder, self._since = now, self._read_at
@@ -45,7 +48,7 @@ class FolderWatch:
 
 
 def stamps_of(paths: Sequence[Path]) -> tuple[Hashable, ...]:
-    """Values that change with the files. Links are followed, as Kubernetes swaps those."""
+    """Gives values that change with the files. Links are followed, as Kubernetes swaps those."""
     return tuple(map(_stamp, paths))
 
 

@@ -52,7 +52,7 @@ class IssuerSettings(Section):
 
     @property
     def holder(self) -> str:
-        """What its recipients are called together, as holders of its shares."""
+        """The name for all of its recipients, as holders of its shares."""
         return f"everybody from {self.name}"
 
     @model_validator(mode="after")

@@ -36,7 +36,7 @@ def utc_text(moment: datetime) -> str:
 
 
 def token_id(sha256: str) -> str:
-    """What a secret is called in the audit log and in listings: the start of its hash."""
+    """Gives a secret's id for the audit log and listings: the start of its hash."""
     return sha256[:12]
 
 
@@ -64,7 +64,7 @@ class RecipientSettings(Section):
 
     version: Annotated[int, format_version(RECIPIENT_VERSION)]
     id: str = ""
-    """Tells a recipient from an earlier one of the same name."""
+    """An id that tells a recipient from an earlier one of the same name."""
     comment: Comment = ""
     shares: Texts = ()
     properties: dict[str, Values] = Field(default_factory=dict)
@@ -90,7 +90,7 @@ class IssuedSecrets(Section):
     """The hashes that the file had then."""
     tokens: tuple[TokenSettings, ...]
     ended: dict[str, Moment]
-    """When those of the file's tokens end that a newer secret has replaced."""
+    """The end of each of the file's tokens that a newer secret has replaced."""
 
 
 class RecipientsFolder(Section):
@@ -105,6 +105,7 @@ class RecipientsFolder(Section):
 
 
 def recipient_name(text: str) -> str:
+    """Gives a recipient's name in lower case, and refuses an invalid or reserved one."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", text):
         raise ConfigError(
             f"{text!r} is no recipient name: use letters, digits, '.', '-' and '_', "
@@ -119,7 +120,7 @@ def recipient_name(text: str) -> str:
 
 
 def recipient_files(folder: Path) -> list[Path]:
-    """The YAML files in a folder, but for the hidden ones that editors and Kubernetes keep."""
+    """Lists the YAML files in a folder, except hidden ones, which editors and Kubernetes keep."""
     try:
         return sorted(
             path

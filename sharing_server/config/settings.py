@@ -146,7 +146,8 @@ class Settings(Section):
     def _check(self) -> Self:
         require_distinct((share.name for share in self.shares), "shares")
         names = {share.name.lower() for share in self.shares}
-        for name in (self.authorization and self.authorization.shares) or ():
+        granted = self.authorization.shares if self.authorization else None
+        for name in granted or ():
             if name.lower() not in names and not self.needs_database:
                 raise problem(f'there is no share "{name}"', "authorization", "shares")
         require_distinct((issuer.name for issuer in self.oidc), "oidc")
@@ -174,11 +175,9 @@ class Settings(Section):
             if admin.token.get_secret_value() == default != UNREAD_SECRET:
                 message = "that is authorization.bearerToken too; an admin needs a token of its own"
                 raise problem(message, "admin", "tokens", index)
+        own = self.admin.oidc
         for issuer in self.oidc:
-            if (own := self.admin.oidc) and (own.issuer, own.audience) == (
-                issuer.issuer,
-                issuer.audience,
-            ):
+            if own and (own.issuer, own.audience) == (issuer.issuer, issuer.audience):
                 message = (
                     f'the recipients of "{issuer.name}" have this audience; admins need another'
                 )
@@ -186,7 +185,7 @@ class Settings(Section):
         return self
 
     def config_error_for(self, location: str, options: TableOptions) -> str | None:
-        """What a table needs of the rest of the config, and does not find there."""
+        """Says what a table needs of the rest of the config, and does not find there."""
         if options.hashes and not self.mask_key:
             return "the mask hash needs a maskKey, at the top of the config"
         name = catalog_named_by(location)
@@ -195,6 +194,7 @@ class Settings(Section):
         return None
 
     def sources(self) -> Iterator[tuple[KeyPath, str, TableOptions]]:
+        """Yields each location that the shares name, with its place in the file and its keys."""
         for share_index, share in enumerate(self.shares):
             for schema_index, schema in enumerate(share.schemas):
                 for place, location, table in share.entries_of(schema):
@@ -202,7 +202,7 @@ class Settings(Section):
                     yield whole_place, location, share.options_of(schema, table)
 
     def with_flags(self, flags: Mapping[str, object]) -> Self:
-        """Overridden by the keys, such as `port`, that a command line gave a value."""
+        """Gives these settings with the keys, such as `port`, that a command line gave a value."""
         parsed = self.from_values({"version": CONFIG_VERSION, **flags}, Path.cwd())
         return self.model_copy(
             update={key: getattr(parsed, key) for key in parsed.model_fields_set}
@@ -218,7 +218,10 @@ class Settings(Section):
 
     @property
     def needs_database(self) -> bool:
-        """Without it, a server uses the one in stateDir only once something has made that."""
+        """Whether the config calls for a database.
+
+        If not, a server uses the one in stateDir only once something has made that.
+        """
         return self.database is not None or self.admin.port is not None
 
     @property
@@ -245,7 +248,7 @@ class Settings(Section):
 
     @property
     def admin_url(self) -> str:
-        """Where admins reach the admin port."""
+        """The URL at which admins reach the admin port."""
         host = "localhost" if self.admin.listen in ("0.0.0.0", "::") else self.admin.listen
         host = f"[{host}]" if ":" in host else host
         return (

@@ -37,7 +37,7 @@ def with_share_defaults(own: TableOptions, share: TableOptions) -> TableOptions:
 
 
 def stricter_mask(first: Mask, second: Mask) -> Mask:
-    """The mask that shows no more than either of two."""
+    """Gives the mask that shows no more than either of two."""
     if first == second:
         return first
     return "year" if {first, second} == {"year", "month"} else "blank"
@@ -46,7 +46,10 @@ def stricter_mask(first: Mask, second: Mask) -> Mask:
 def _partition_filter(
     own: Mapping[str, tuple[str, ...]], share: Mapping[str, tuple[str, ...]]
 ) -> tuple[dict[str, tuple[str, ...]], list[str]]:
-    """A column has one list of values. Where both have one, the table's becomes a condition."""
+    """Merges two partition filters, and gives the conditions that are left over.
+
+    A column has one list of values. Where both have one, the table's becomes a condition.
+    """
     combined = {column.lower(): values for column, values in share.items()}
     conditions = []
     for column, values in own.items():

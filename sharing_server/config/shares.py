@@ -28,7 +28,7 @@ _ShortText = Annotated[str, Field(max_length=255)]
 Comment = Annotated[str, Field(max_length=65_536)]
 
 ANY_TABLE = "*"
-"""Stands in place of a table's name for all of a schema's tables, present and future."""
+"""The name that stands for all of a schema's tables, present and future."""
 
 
 def _exemptions(entries: tuple[str, ...]) -> tuple[str, ...]:
@@ -86,7 +86,7 @@ class SchemaSettings(Section):
         )
 
     def options_of(self, table: TableSettings) -> TableOptions:
-        """The schema's defaults, overridden by what the table itself sets."""
+        """Gives the schema's defaults, overridden by what the table itself sets."""
         return self.table_defaults.overridden_by(table)
 
 
@@ -101,7 +101,7 @@ class ShareSettings(Section):
         default_factory=dict, max_length=50
     )
     table_defaults: TableOptions = TableOptions()
-    """They bind every table of the share, and nothing that a schema or a table sets lifts them."""
+    """The keys that bind every table of the share. Nothing in a schema or a table lifts them."""
     exempt: Annotated[Texts, AfterValidator(_exemptions)] = ()
     """The tables that `tableDefaults` do not bind, each as SCHEMA.TABLE or SCHEMA.*."""
     schemas: tuple[SchemaSettings, ...] = ()
@@ -119,7 +119,10 @@ class ShareSettings(Section):
 
     @property
     def digest(self) -> str:
-        """Tells this share from another of its name. The order of schemas and tables is no part."""
+        """A hash that tells this share from another of its name.
+
+        The order of schemas and tables is no part.
+        """
         schemas = {
             schema.name.lower(): [
                 schema.as_values("tables"),
@@ -135,7 +138,7 @@ class ShareSettings(Section):
         return not names.isdisjoint(self._exempt_names)
 
     def options_of(self, schema: SchemaSettings, table: TableSettings | str) -> TableOptions:
-        """The keys in force for a listed table, or for a discovered one of some name."""
+        """Gives the keys in force for a listed table, or for a discovered one of some name."""
         if isinstance(table, str):
             name, own = table, schema.table_defaults
         else:

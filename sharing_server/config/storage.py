@@ -48,7 +48,7 @@ class StorageSettings(Section):
         return self
 
     def choice(self, key: str) -> str | None:
-        """An option that is one of a few words, in any case."""
+        """Gives an option that is one of a few words, in any case."""
         return (self.option(key) or "").lower() or None
 
     def option(self, key: str) -> str | None:

@@ -22,7 +22,7 @@ from sharing_server.config.values import (
 Mask = Literal["hash", "blank", "last4", "year", "month"]
 
 ALL_FIELDS = ".*"
-"""Ends a name under `columns` that stands for all of a struct's fields, present and future."""
+"""The ending of a name under `columns` that means all of a struct's fields, present and future."""
 
 _LONGEST_WINDOW = timedelta(days=36_500)
 _LONGEST_SENT_FILTER = 16_384
@@ -86,7 +86,10 @@ class TableOptions(Section):
     mask_columns: dict[str, Mask] = Field(default_factory=dict)
     row_filter: Annotated[str, AfterValidator(_row_filter)] | None = None
     purge_deleted_rows: bool | None = None
-    """Left out, deleted rows are kept back unless the whole history is shared."""
+    """Whether deleted rows are kept back.
+
+    Left out, they are, unless the whole history is shared.
+    """
     simplify_types: bool = False
     inspect_every_file: bool = False
     access_modes: Annotated[tuple[Literal["url", "dir"], ...], OneOrMany, Field(min_length=1)] = (
@@ -127,7 +130,7 @@ class TableOptions(Section):
 
     @property
     def properties_used(self) -> set[str]:
-        """The names of those that a recipient must have."""
+        """The names of the properties that a recipient must have."""
         values = (text for texts in self.partition_filter.values() for text in texts)
         return {
             name for text in (*values, self.row_filter or "") for name in PROPERTY.findall(text)
@@ -152,7 +155,7 @@ class TableOptions(Section):
             raise ValueError(message)
 
     def obstacle_to_directory_access(self, location: str) -> str | None:
-        """What forbids directory credentials, which open the whole log and all of its files."""
+        """Names what forbids directory credentials, which open the whole log and all files."""
         obstacles = {
             "a catalog, which alone knows the latest commits": catalog_named_by(location),
             "a local folder": any(p[0] == "/" for p in (location, *self.auxiliary_locations)),
@@ -167,7 +170,7 @@ class TableOptions(Section):
         )
 
     def overridden_by(self, table: "TableOptions") -> Self:
-        """These defaults, with what one table itself sets. Raises ValueError if they clash.
+        """Gives these defaults, with what one table itself sets. Raises ValueError if they clash.
 
         Restrictions add up, so that filtering one more column cannot lift the schema's filter.
         """

@@ -30,7 +30,7 @@ STORE_KINDS = {
 }
 CATALOG = "catalog"
 UNREAD_SECRET = "not read" * 8
-"""Stands for a secret that is kept elsewhere, in a command that needs none."""
+"""The placeholder for a secret that is kept elsewhere, in a command that needs none."""
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 PROPERTY = re.compile(r"\$\{recipient\.([\w-]+)\}")
 
@@ -58,6 +58,7 @@ def is_url(text: str) -> bool:
 
 
 def local_path(path: Path | str, info: ValidationInfo) -> Path:
+    """Gives a path as an absolute one, starting from the folder of the file that is being read."""
     if re.search(r"[\x00\ud800-\udbff]", str(path)):
         raise ValueError(f"{str(path)!r} is not a path")
     if is_url(str(path)):
@@ -85,7 +86,7 @@ def _location(text: str, info: ValidationInfo) -> str:
 
 
 def _location_or_catalog(*parts: str) -> AfterValidator:
-    """Also takes a catalog's name for something, which has these parts."""
+    """Makes a validator for a location, or for a name in a catalog that has these parts."""
 
     def check(text: str, info: ValidationInfo) -> str:
         scheme, _, rest = text.strip().rstrip("/").partition("://")
@@ -99,21 +100,23 @@ def _location_or_catalog(*parts: str) -> AfterValidator:
 
 
 def decoded_uri(uri: str) -> str:
-    """Without its percent-encoding, and as a plain path if it names a local file."""
+    """Gives a URI without its percent-encoding, and as a plain path if it names a local file."""
     return unquote(re.sub(r"^file:(//(localhost)?)?", "", uri))
 
 
 def property_named_by(text: str) -> str | None:
+    """Gives NAME if the whole text is ${recipient.NAME}, and else None."""
     found = PROPERTY.fullmatch(text)
     return found[1] if found else None
 
 
 def catalog_named_by(location: str) -> str | None:
+    """Gives NAME if a location is under catalog://NAME, and else None."""
     return location.split("/")[2] if location.startswith(f"{CATALOG}://") else None
 
 
 def _allowed_location(text: str, info: ValidationInfo) -> str:
-    """Also takes a whole catalog server, or a catalog or schema of one."""
+    """Validates a location, a whole catalog server, or a catalog or schema of one."""
     name = text.strip().rstrip("/")
     is_in_catalog = re.fullmatch(rf"{CATALOG}://[^/]+(/[^./]+(\.[^./]+)?)?", name)
     return name if is_in_catalog else _location(text, info)
@@ -160,7 +163,9 @@ def _from_file(name: str, info: ValidationInfo) -> str:
 
 
 def _watched_path(path: Path, info: ValidationInfo) -> Path:
-    _origin(info).files.append(path := local_path(path, info))
+    files = _origin(info).files
+    path = local_path(path, info)
+    files.append(path)
     return path
 
 
@@ -179,12 +184,14 @@ def parse_duration(text: object) -> timedelta:
 
 
 def duration_text(length: timedelta) -> str:
-    """In days, or in the largest smaller unit that it is a whole number of."""
+    """Writes a length of time in days, or in the largest smaller unit that divides it."""
     units = ((unit, timedelta(**{_UNITS[unit]: 1})) for unit in "dhms")
     return next(f"{length // one}{unit}" for unit, one in units if not length % one)
 
 
 def format_version(known: int) -> AfterValidator:
+    """Makes a validator that refuses any version of a format but the known one."""
+
     def check(version: int) -> int:
         if version != known:
             raise ValueError(f"this release reads version {known}, not {version}")

@@ -27,7 +27,7 @@ warnings.filterwarnings("error", category=ReusedAnchorWarning)  # Either could b
 
 
 def parse_yaml(content: bytes, path: Path) -> tuple[Any, dict[KeyPath, int]]:
-    """The values, and the line that each is on."""
+    """Parses YAML, and gives its values and the line that each is on."""
     lines: dict[KeyPath, int] = {(): 1}
     try:
         yaml = YAML(typ="safe", pure=True)
@@ -54,7 +54,10 @@ def yaml_text(values: Any) -> str:
 
 
 def _hint_at_no_break_space(content: bytes) -> str:
-    """Text pasted from a web page often has these. They look like spaces, but YAML differs."""
+    """Gives a hint for an error if the content has a no-break space.
+
+    Text pasted from a web page often has these. They look like spaces, but YAML differs.
+    """
     before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
     line = before.count(b"\n") + 1
     return f"; line {line} has a no-break space, which is no space to YAML" if found else ""
@@ -75,7 +78,7 @@ def _plain(node: Node, place: KeyPath, lines: dict[KeyPath, int]) -> Any:
 
 
 def _members(node: Node) -> dict[str, tuple[Node, Node]]:
-    """Each key and value of a mapping. Its own override those merged in with "<<"."""
+    """Gives each key and value of a mapping. Its own override those merged in with "<<"."""
     if not isinstance(node, MappingNode):
         raise _error(node, 'only "key: value" pairs can be merged in')
     own: dict[str, tuple[Node, Node]] = {}
@@ -88,7 +91,8 @@ def _members(node: Node) -> dict[str, tuple[Node, Node]]:
         own[key.value] = key, value
     if "<<" in own and str(own["<<"][0].tag).endswith(":merge"):
         _, value = own.pop("<<")
-        for source in reversed(value.value) if isinstance(value, SequenceNode) else [value]:
+        sources = value.value if isinstance(value, SequenceNode) else [value]
+        for source in reversed(sources):
             merged |= _members(source)
     return merged | own
 
