@@ -23,7 +23,7 @@ class Bar:
     day: str
     text: str
     height: float
-    """From 0 to 100."""
+    """The bar's height, from 0 to 100."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Chart:
 
 
 async def usage_charts(administration: Administration, query: UsageQuery) -> list[Chart]:
-    """For the query's days, or else the last 30. Of a longer period, only its last year."""
+    """Charts usage over the query's days, or else the last 30, and over the last year at most."""
     last = query.until or datetime.now(UTC).date()
     count = (last - query.since).days + 1 if query.since else _USUAL_DAYS
     first = date.fromordinal(max(1, last.toordinal() - max(1, min(count, _MOST_DAYS)) + 1))
@@ -58,7 +58,7 @@ async def usage_charts(administration: Administration, query: UsageQuery) -> lis
         values = [getattr(used.get(day), figure, 0) for day in days]
         highest = max(values)
         bars = [
-            Bar(day, in_words(value), value and round(max(2, 100 * value / highest), 1))
+            Bar(day, in_words(value), round(max(2, 100 * value / highest), 1) if value else 0)
             for day, value in zip(days, values, strict=True)
         ]
         charts.append(Chart(title, in_words(sum(values)), in_words(highest), bars))

@@ -32,7 +32,7 @@ class Form:
         return self.fields.get(name, "")
 
     def ticked(self, prefix: str) -> list[str]:
-        """The values of a group of checkboxes, whose names have a prefix."""
+        """Gives the values of a group of checkboxes, whose names have a prefix."""
         return [value for name, value in self.fields.items() if name.startswith(prefix) and value]
 
     @property
@@ -55,7 +55,10 @@ class Form:
         self.fields["shown"] = urlencode(kept | current, errors="replace")
 
     def refuse(self, error: SharingError, aliases: Mapping[str, str] | None = None) -> None:
-        """`aliases` has the field for each key of the config that has none of its own name."""
+        """Puts an error on the form, and marks the field that it is about.
+
+        `aliases` has the field for each key of the config that has none of its own name.
+        """
         names = {name: name for name in self.fields} | dict(aliases or {})
         place = error.place if isinstance(error, ConfigError) else ()
         words = (word.strip('":;,') for word in (error.detail or error.message).split()[:2])
@@ -64,7 +67,7 @@ class Form:
 
 
 async def read_form(request: web.Request, largest: int) -> Form:
-    """In memory, as an upload is a profile, and its secret must not reach a disk."""
+    """Reads a posted form in memory, as an uploaded profile's secret must not reach a disk."""
     if request.content_type == "multipart/form-data":
         head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode(errors="replace")
         message = BytesParser(policy=HTTP).parsebytes(head + await body_of(request, largest))
@@ -86,7 +89,7 @@ async def read_form(request: web.Request, largest: int) -> Form:
 
 
 def as_typed(text: str) -> str:
-    """A text as it comes back from a browser, which has its own line ends and no NUL."""
+    """Gives a text as it comes back from a browser, which has its own line ends and no NUL."""
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
 
 
@@ -118,14 +121,14 @@ def text_of_pairs(pairs: Mapping[str, str | Iterable[str]]) -> str:
 
 
 def choice_of(value: bool | None) -> str:
-    """The value of a list for a key that may be true, false or left out."""
+    """Gives the value of a drop-down list for a key that may be true, false or left out."""
     return "" if value is None else "on" if value else "off"
 
 
 def with_changes(
     values: Document, before: FormFields, form: Form, readers: Mapping[str, Callable[[str], Any]]
 ) -> Document:
-    """An object's keys, with those whose fields were edited. An empty field removes its key.
+    """Gives an object's keys, with those whose fields were edited. An empty field removes its key.
 
     The others stay as they are, also where a field cannot express them exactly.
     """
@@ -137,12 +140,15 @@ def with_changes(
 
 
 def field_name(kind: str, name: str) -> str:
-    """A browser does not send every character of a field's name back as it was."""
+    """Makes a field's name that holds another name in hex.
+
+    A browser does not send every character of a field's name back as it was.
+    """
     return f"{kind}-{name.encode(errors='replace').hex()}"
 
 
 def name_in(field: str) -> str:
-    """The name that `field_name` was given, or "" for another field."""
+    """Gives the name that `field_name` was given, or "" for another field."""
     try:
         return bytes.fromhex(field.partition("-")[2]).decode(errors="replace")
     except ValueError:

@@ -26,7 +26,7 @@ _SMALL_FORM_BYTES = 65_536
 
 
 def session_seconds(expires: datetime | None) -> int:
-    """How long a session may last, given when the credential that begins it ends."""
+    """Says how long a session may last, given when the credential that begins it ends."""
     left = int(expires.timestamp() - time.time()) if expires else _SESSION_SECONDS
     return max(1, min(_SESSION_SECONDS, left))
 
@@ -36,15 +36,15 @@ class SignInNeeded(Exception):
 
 
 class PageRequest:
-    """What the console's and the portal's pages have in common."""
+    """A request for a page, with all that the console and the portal have in common."""
 
     site: ClassVar[str]
-    """Names its cookies and its folder of templates."""
+    """The name of the site, which names its cookies and its folder of templates."""
 
     def __init__(self, request: web.Request) -> None:
         self.request, self.form = request, Form()
         self.root = ""
-        """Leads from the page to the site's folder."""
+        """The relative path from the page to the site's folder."""
         self.session: Session | None = None
         self._cookies: dict[str, tuple[str, int | None]] = {}
 
@@ -76,17 +76,17 @@ class PageRequest:
         return self.redirect("sign-in")
 
     def __getitem__(self, name: str) -> str:
-        """A parameter of the URL."""
+        """Gives a parameter of the URL."""
         return self.request.query.get(name, "")
 
     def query(self, model: type[SectionT], **fixed: object) -> SectionT:
-        """A listing's parameters from the URL, which may have others too."""
+        """Reads a listing's parameters from the URL, which may have others too."""
         keys = {str(field.alias) for field in model.model_fields.values()} - {"maxResults"}
         given = {key: self[key].strip() for key in keys if self[key].strip()}
         return model.from_values({"maxResults": _PAGE_SIZE, **given, **fixed}, None)
 
     def here(self, **changes: object) -> str:
-        """This page, with other values for some parameters."""
+        """Gives a link to this page, with other values for some parameters."""
         query: dict[str, object] = {**self.request.query, "done": None, **changes}
         return link(self.request.path.rpartition("/")[2], **query)
 
@@ -102,7 +102,7 @@ class PageRequest:
         return web.Response(status=303, headers=HEADERS | {"Location": link(page, **query)})
 
     def return_to(self, wanted: str) -> web.Response:
-        """After signing in. Only a page of this site will do."""
+        """Redirects to the page that was wanted before signing in, if it is one of this site's."""
         return self.redirect(wanted if re.fullmatch(r"[a-z-]+(\?[!-~]*)?", wanted) else "")
 
     def cookie(self, name: str) -> str:
@@ -121,10 +121,11 @@ class PageRequest:
 
     @property
     def largest_form(self) -> int:
-        """In bytes."""
+        """The size in bytes of the largest form that is read."""
         return _SMALL_FORM_BYTES
 
     async def read_form(self) -> None:
+        """Reads the posted form, and refuses one that is not from this site."""
         self.form = await read_form(self.request, self.largest_form)
         sent = self.form.fields.pop("csrf", "").encode()
         is_own = self.request.headers.get("Sec-Fetch-Site", "same-origin") in (
@@ -135,6 +136,7 @@ class PageRequest:
             raise Forbidden("This form is not from this site, or is out of date. Open it again.")
 
     def finish(self, response: web.StreamResponse) -> web.StreamResponse:
+        """Adds to a response the cookies that were set during the request."""
         is_secure = self.request.secure or (self.public_url or "").startswith("https:")
         for name, (value, seconds) in self._cookies.items():
             # Without a path, a cookie is for the page's folder, whatever a proxy calls that.
@@ -160,7 +162,7 @@ PageFunction = Callable[[V], Awaitable[web.StreamResponse]]
 
 
 class Pages(Generic[V]):
-    """The pages of one module. Each gets a visit, and its failures become a page too."""
+    """The pages of one module. Each gets a `PageRequest`, and its failures become a page too."""
 
     def __init__(self, kind: type[V], prefix: str = "") -> None:
         self.routes: list[Route] = []
@@ -208,7 +210,7 @@ class Pages(Generic[V]):
 
 
 async def or_message(work: Awaitable[Any]) -> Any:
-    """For a part of a page that may fail alone: its value, or else the message as a str."""
+    """Awaits a part of a page that may fail alone, and gives its value or the error's message."""
     try:
         return await work
     except SharingError as error:

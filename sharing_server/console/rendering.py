@@ -53,13 +53,13 @@ async def asset(request: web.Request) -> web.Response:
 
 
 def link(page: str, /, **query: object) -> str:
-    """A relative URL, without the parameters that have no value."""
+    """Makes a relative URL, without the parameters that have no value."""
     given = {key: value for key, value in query.items() if value not in (None, "")}
     return (page or "./") + (f"?{urlencode(given, errors='replace')}" if given else "")
 
 
 def cells_of(sample: Sequence[bytes]) -> list[dict[str, str | None]]:
-    """Rows of JSON as texts. No number is rounded, and a long value is cut."""
+    """Turns rows of JSON into the texts of cells. No number is rounded, and a long value is cut."""
 
     def text(value: object) -> str | None:
         if value is None:
@@ -84,7 +84,8 @@ def size_text(count: float) -> str:
 
 
 def _count_text(count: int, noun: str = "") -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}" if noun else f"{count:,}"
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}" if noun else f"{count:,}"
 
 
 def _length_text(length: str) -> str:

@@ -36,10 +36,8 @@ async def portal_sign_in(page_request: PortalRequest) -> web.Response:
             admitted(page_request.request, await _recipient_of(page_request))
         )
     except SharingError as error:
-        (form.message, status), form.faulty = (
-            page_request.describe_failure(error),
-            "upload" if form.upload else "token",
-        )
+        form.message, status = page_request.describe_failure(error)
+        form.faulty = "upload" if form.upload else "token"
         return page_request.render("sign_in", status)
     return page_request.return_to(page_request["next"])
 
@@ -62,7 +60,7 @@ async def portal_secret(page_request: PortalRequest) -> web.Response:
     return page_request.render(
         "secret",
         status,
-        expires=recipient.expires and utc_text(recipient.expires),
+        expires=utc_text(recipient.expires) if recipient.expires else None,
         obstacle=obstacle_to_own_rotation(page_request.state, recipient),
     )
 

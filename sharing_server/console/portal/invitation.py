@@ -22,7 +22,10 @@ pages = Pages(_InvitationRequest)
 # The link is itself a secret.
 @pages.add(INVITATION_ROUTE, "GET", "POST", checks_form=False, action="invitation")
 async def invitation(page_request: _InvitationRequest) -> web.Response:
-    """A GET uses nothing up, as mail scanners follow links. The first POST gets the profile."""
+    """Shows an invitation, or redeems it.
+
+    A GET uses nothing up, as mail scanners follow links. The first POST gets the profile.
+    """
     request, administration = page_request.request, administration_of(page_request.request)
     try:
         found, recipient = await open_invitation(administration, page_request["code"])

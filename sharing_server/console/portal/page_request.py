@@ -23,7 +23,7 @@ _SESSION = "session of the portal"
 
 
 class PortalRequest(PageRequest):
-    """A visit by a recipient, or by somebody who has yet to sign in.
+    """A request by a recipient, or by somebody who has yet to sign in.
 
     A session is sealed under a pair of the recipient's S3 keys, so it ends when those do.
     """
@@ -59,7 +59,7 @@ class PortalRequest(PageRequest):
         return error.message, status
 
     async def grant(self) -> Grant:
-        """For a page that has a table's `name`."""
+        """Gives the recipient's grant for the table that the URL's `name` says."""
         event, names = event_of(self.request), name_parts(self["name"])
         event.share, event.schema, event.table = names
         grant = await self.caller.grant(*names)
@@ -67,10 +67,8 @@ class PortalRequest(PageRequest):
         return grant
 
     def begin_session(self, recipient: Recipient) -> None:
-        keys, seconds = (
-            issue_keys(self.state.keyring, recipient),
-            session_seconds(recipient.expires),
-        )
+        keys = issue_keys(self.state.keyring, recipient)
+        seconds = session_seconds(recipient.expires)
         sealed = self.state.keyring.seal(
             _SESSION, keys.secret, Session.begin(seconds)._asdict(), seconds
         )

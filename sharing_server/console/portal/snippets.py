@@ -33,6 +33,7 @@ class Snippet:
 def snippets_for(
     names: tuple[str, str, str], recipient: str, *, is_oauth: bool, has_iceberg: bool
 ) -> list[Snippet]:
+    """Gives a program for each tool that reads the table of these names."""
     share, schema, table = names
     file = re.sub(r"[^\w.-]", "_", recipient) + ".share"
     url = f"{file}#{'.'.join(names)}"
@@ -57,9 +58,9 @@ def snippets_for(
         head = ["import json", "", *(["import requests"] if is_oauth else []), imports, ""]
         head += [f"with open({file!r}) as file:", "    profile = json.load(file)"]
         head += [_OAUTH if is_oauth else _BEARER, 'uri = profile["endpoint"] + "/iceberg"']
-        return Snippet(
-            tool, packages + " requests" * is_oauth, "\n".join([*head, *lines, "print(rows)"])
-        )
+        if is_oauth:
+            packages += " requests"
+        return Snippet(tool, packages, "\n".join([*head, *lines, "print(rows)"]))
 
     catalog = "from pyiceberg.catalog.rest import RestCatalog"
     load = (
@@ -78,7 +79,9 @@ def snippets_for(
             "rows = polars.scan_iceberg(table).collect()",
         ),
         snippet(
-            *("DuckDB", "duckdb", "import duckdb"),
+            "DuckDB",
+            "duckdb",
+            "import duckdb",
             "options = f\"(TYPE iceberg, ENDPOINT '{uri}', TOKEN '{token}')\"",
             f"duckdb.sql({attach!r} + options)",
             f"rows = duckdb.sql({query!r})",

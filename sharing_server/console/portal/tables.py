@@ -41,10 +41,8 @@ async def portal_table(page_request: PortalRequest) -> web.Response:
     table, state = (await page_request.grant()).table, page_request.state
     known = state.recipients.get(page_request.caller.name)
     types = {token.sha256: token.type for token in known.tokens} if known else {}
-    is_oauth, has_urls = (
-        types.get(page_request.caller.secret_hash) == "oauth",
-        "url" in table.options.access_modes,
-    )
+    is_oauth = types.get(page_request.caller.secret_hash) == "oauth"
+    has_urls = "url" in table.options.access_modes
     snippets = snippets_for(
         table.names,
         page_request.caller.name,
@@ -78,5 +76,6 @@ async def portal_rows(page_request: PortalRequest) -> web.Response:
 async def portal_download(page_request: PortalRequest) -> web.StreamResponse:
     limit = integer({"limit": page_request["limit"].strip() or None}, "limit")
     query = ExportQuery(page_request["format"] or "csv", [], limit, None, True)
-    async with exporting(page_request.request, grant := await page_request.grant()):
+    grant = await page_request.grant()
+    async with exporting(page_request.request, grant):
         return await send_export(page_request.request, grant, query)

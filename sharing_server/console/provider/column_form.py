@@ -26,7 +26,7 @@ class ColumnField:
     type: str
     choices: list[str]
     inherited: str
-    """What the share's and the schema's defaults make of it."""
+    """The choice that the share's and the schema's defaults make for the column."""
 
 
 class ColumnForm:
@@ -56,7 +56,8 @@ class ColumnForm:
 
     def fields(self) -> FormFields:
         fields = {column.field: self._fates[column.name] for column in self.columns}
-        return fields | dict.fromkeys(self.strays, "") | {LATER_COLUMNS: "on" * self.has_list}
+        later = "on" if self.has_list else ""
+        return fields | dict.fromkeys(self.strays, "") | {LATER_COLUMNS: later}
 
     @property
     def has_list(self) -> bool:
@@ -77,7 +78,10 @@ class ColumnForm:
         )
 
     def values(self, form: Form) -> Document:
-        """An entry for a whole struct stays while it still holds, as it covers later fields too."""
+        """Gives the `columns`, `hideColumns` and `maskColumns` that a form's choices amount to.
+
+        An entry for a whole struct stays while it still holds, as it covers later fields too.
+        """
         is_listing = self.lists(form)
         dropped = {stray for field, stray in self.strays.items() if form[field]}
         fates = {column.name: form[column.field] for column in self.columns}

@@ -18,7 +18,7 @@ from sharing_server.errors import ConfigError
 
 
 def defaults_fields(values: Document) -> FormFields:
-    """`values` are the share's or the schema's own keys."""
+    """Gives the form's fields for the `tableDefaults` among a share's or a schema's own keys."""
     defaults = values.get("tableDefaults", {})
     return {
         **{key: text_of(defaults.get(key)) for key in ("rowFilter", "historyWindow")},

@@ -18,10 +18,8 @@ _CHECKED = Search.from_values({"maxResults": 200}, None)
 
 @pages.add("/")
 async def overview(page_request: ConsoleRequest) -> web.Response:
-    administration, soon = (
-        page_request.administration,
-        ExpiryListing.from_values({"maxResults": _SHOWN}, None),
-    )
+    administration = page_request.administration
+    soon = ExpiryListing.from_values({"maxResults": _SHOWN}, None)
     return page_request.render(
         "overview",
         charts=await or_message(usage_charts(administration, UsageQuery())),

@@ -24,7 +24,7 @@ from sharing_server.console.page_request import PageRequest, SignInNeeded
 from sharing_server.errors import Conflict, PreconditionFailed, SharingError
 
 Show = Callable[[int], Awaitable[web.Response]]
-"""Renders a form under some status."""
+"""A function that renders a form under some status."""
 
 
 class _Unconfirmed(Exception):
@@ -42,7 +42,7 @@ class _Unconfirmed(Exception):
 
 
 class ConsoleRequest(PageRequest):
-    """A visit by an admin or a viewer, or by somebody who has yet to sign in."""
+    """A request by an admin or a viewer, or by somebody who has yet to sign in."""
 
     site = "console"
     admin: Admin | None = None
@@ -55,7 +55,7 @@ class ConsoleRequest(PageRequest):
 
     @property
     def largest_form(self) -> int:
-        """A policy has a field for each column."""
+        """The size in bytes of the largest form. An admin's may have a field for each column."""
         return LARGEST_BODY_BYTES if self.admin else super().largest_form
 
     @property
@@ -73,13 +73,17 @@ class ConsoleRequest(PageRequest):
 
     @property
     def precondition(self) -> Precondition:
-        """A form carries the ETag of what it was filled from, and none if it makes something."""
+        """The condition under which the form may be saved.
+
+        A form carries the ETag of what it was filled from, and none if it makes something.
+        """
         return Precondition(self.form["etag"]) if self.form["etag"] else IF_NEW
 
     def may_change(self, view: View | None = None) -> bool:
         return bool(self.admin and self.admin.may_change and not (view and view.file))
 
     def require_changeable(self, view: View | None = None) -> None:
+        """Refuses a viewer, and a change to an object that a file defines."""
         self.call.admin.require_admin_role()
         if view and view.file:
             raise Conflict(f"{view.name} is defined in {view.file}, and can be changed only there.")
@@ -139,7 +143,10 @@ class ConsoleRequest(PageRequest):
         back: str,
         done: Callable[[], web.Response],
     ) -> web.Response:
-        """For an edit without fields. A GET asks, with the consequences, and a POST makes it."""
+        """Serves the page of an edit without fields.
+
+        A GET asks, with the consequences, and a POST makes it.
+        """
         self.require_changeable()
         try:
             if self.request.method != "POST":

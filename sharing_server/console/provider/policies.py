@@ -33,11 +33,9 @@ _SUGGESTED = 200
 
 @pages.add("/edit-table", "GET", "POST")
 async def edit_table(page_request: ConsoleRequest) -> web.Response:
-    """For a table with a `name`, or for a new one with a `share` and a `location`."""
-    form, shared = (
-        page_request.form,
-        await named_table(page_request) if page_request["name"] else _new_table(page_request),
-    )
+    """Edits a table with a `name`, or a new one with a `share` and a `location`."""
+    form = page_request.form
+    shared = await named_table(page_request) if page_request["name"] else _new_table(page_request)
     current = page_request.views.view_of(shared) if page_request["name"] else None
     page_request.require_changeable(current)
     source = await or_message(source_configuration(page_request.state, shared))
@@ -94,7 +92,7 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
             except PolicyDoesNotFit as error:
                 raise ConfigError(error.detail) from None
 
-    form.fields = dict.fromkeys(("exempt", "wasExempt"), "on" * is_exempt) | form.fields
+    form.fields = dict.fromkeys(("exempt", "wasExempt"), "on" if is_exempt else "") | form.fields
     try:
         editor.take(form)
     except SharingError as error:
@@ -140,7 +138,10 @@ def _defaults_for(share: Share, schema: str, table: str) -> TableOptions:
 
 
 async def _preview(state: ServerState, names: tuple[str, str, str], name: str) -> Explanation:
-    """As if the recipient had the share. Without a name, for one that has no properties."""
+    """Explains a table as if the recipient had its share.
+
+    Without a name, it does so for a recipient that has no properties.
+    """
     try:
         recipient = known_recipient(state, name) if name else Recipient("A recipient", {})
         return await explain(

@@ -33,7 +33,10 @@ _COLUMN_FIELDS = ("column-", "partition-", LATER_COLUMNS)
 
 
 class PolicyForm:
-    """For one table. Without its configuration, what names columns is left as it is."""
+    """The policy editor's fields for one table.
+
+    Without the table's configuration, what names columns is left as it is.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class PolicyForm:
         filters = {name.lower(): each for name, each in values.get("partitionFilter", {}).items()}
         return {
             **{key: values.get(key, "") for key in _TEXTS},
-            **{key: "on" * is_on for key, is_on in self._switches().items()},
+            **{key: "on" if is_on else "" for key, is_on in self._switches().items()},
             **(self.columns.fields() if self.columns else {}),
             **{
                 field: text_of(filters.get(name.lower())) for field, name in self.partitions.items()
@@ -107,7 +110,7 @@ class PolicyForm:
             )
 
     def unshown_fields(self, form: Form) -> FormFields:
-        """The choices for columns that cannot be listed just now, which the form must not lose."""
+        """Gives the choices for columns that cannot be listed just now, so that none is lost."""
         if self.columns:
             return {}
         fields = form.fields.items()
@@ -116,6 +119,7 @@ class PolicyForm:
         }
 
     def values(self, form: Form) -> Document:
+        """Gives the table's keys, with those whose fields were edited."""
         before = {name: as_typed(text) for name, text in self.fields().items()}
         edited = {name for name in before if form.fields.get(name, before[name]) != before[name]}
         values = with_changes(self._values, before, form, _TEXTS)
@@ -128,9 +132,8 @@ class PolicyForm:
         for field in edited.intersection(self.partitions):
             name, filters = self.partitions[field], values.get("partitionFilter", {})
             others = {key: each for key, each in filters.items() if key.lower() != name.lower()}
-            values["partitionFilter"] = others | (
-                {name: lines} if (lines := lines_of(form[field])) else {}
-            )
+            lines = lines_of(form[field])
+            values["partitionFilter"] = others | ({name: lines} if lines else {})
         if edited & {"windowColumn", "windowDays"}:
             column, days = form["windowColumn"], form["windowDays"].strip()
             if bool(column) != days.isdecimal() or (days and not column):

@@ -42,7 +42,7 @@ async def recipients(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/recipient", "GET", "POST")
 async def recipient(page_request: ConsoleRequest) -> web.Response:
-    """Its shares and tables. A POST grants it a share."""
+    """Shows a recipient's shares and tables. A POST grants it a share."""
     found = await named_recipient(page_request)
 
     async def show(status: int) -> web.Response:
@@ -101,10 +101,8 @@ async def recipient_requests(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/edit-recipient", "GET", "POST")
 async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
-    current, form = (
-        await named_recipient(page_request) if page_request["name"] else None,
-        page_request.form,
-    )
+    current = await named_recipient(page_request) if page_request["name"] else None
+    form = page_request.form
     page_request.require_changeable(current)
     values: Document = current.settings if current else {"shares": form.ticked("share-")}
     name = current.name if current else form["name"].strip()
@@ -173,6 +171,7 @@ async def remove_recipient(page_request: ConsoleRequest) -> web.Response:
 
 
 async def named_recipient(page_request: ConsoleRequest) -> RecipientView:
+    """Gives the recipient that the URL's `name` says."""
     return await show_recipient(page_request.administration, page_request["name"])
 
 

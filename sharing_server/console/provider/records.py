@@ -16,7 +16,7 @@ pages = Pages(ConsoleRequest)
 
 @pages.add("/usage")
 async def usage(page_request: ConsoleRequest) -> web.StreamResponse:
-    """This month's, unless other days are asked for."""
+    """Shows this month's usage, unless other days are asked for."""
     month = datetime.now(UTC).date().replace(day=1).isoformat()
     page_request.form.fields = {"by": "recipient,table"} | (
         {} if "since" in page_request.request.query else {"since": month}

@@ -17,7 +17,7 @@ pages = Pages(ConsoleRequest)
 
 @pages.add("/invite", "GET", "POST")
 async def invite(page_request: ConsoleRequest) -> web.Response:
-    """Also for a recipient that a file defines."""
+    """Invites a recipient, even one that a file defines."""
     found, form = await named_recipient(page_request), page_request.form
     page_request.require_changeable()
     if page_request.request.method != "POST":
@@ -46,7 +46,10 @@ async def withdraw(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/rotate", "GET", "POST")
 async def rotate_secrets(page_request: ConsoleRequest) -> web.Response:
-    """The page itself says which secrets end, so the POST can answer with the profile."""
+    """Rotates a recipient's secrets.
+
+    The page itself says which secrets end, so the POST can answer with the profile.
+    """
     found, form = await named_recipient(page_request), page_request.form
     page_request.require_changeable(found)
     if page_request.request.method != "POST":

@@ -136,10 +136,8 @@ async def delete_share(page_request: ConsoleRequest) -> web.Response:
 async def add_tables(page_request: ConsoleRequest) -> web.Response:
     share, form = page_request.views.share(page_request["share"], whole=False), page_request.form
     page_request.require_changeable(share)
-    roots, schemas = (
-        allowed_roots(page_request.state.settings),
-        page_request.state.shares[share.name.lower()].schemas,
-    )
+    roots = allowed_roots(page_request.state.settings)
+    schemas = page_request.state.shares[share.name.lower()].schemas
 
     async def show(status: int) -> web.Response:
         query = page_request.query(StorageQuery)
@@ -173,4 +171,5 @@ async def add_tables(page_request: ConsoleRequest) -> web.Response:
 
 
 def table_name_for(location: str) -> str:
+    """Makes a table's name from the last part of its location."""
     return re.sub(r"[^\w-]", "_", Location.parse(location).name)[:255]

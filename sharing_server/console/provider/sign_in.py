@@ -23,6 +23,7 @@ _ATTEMPT, _ATTEMPT_SECONDS = "attempt to sign in", 600
 
 
 def sign_in_link(state: ServerState, admin: Admin) -> str:
+    """Makes a link that signs an admin in to the console, once."""
     sealed = seal_admin(state.keyring, state.admins, LINK, admin, _LINK_SECONDS)
     return f"{state.settings.admin_url}/{link('sign-in', link=sealed)}"
 
@@ -49,13 +50,12 @@ async def sign_out(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/oidc-start", needs_session=False)
 async def oidc_start(page_request: ConsoleRequest) -> web.Response:
-    if too_many := throttle(
-        page_request.request
-    ):  # Each attempt costs the identity provider a request.
+    # Each attempt costs the identity provider a request.
+    if too_many := throttle(page_request.request):
         raise too_many
-    url = await authorization_url(
-        _issuer(page_request), attempt := Attempt(), _redirect_uri(page_request)
-    )
+    issuer = _issuer(page_request)
+    attempt = Attempt()
+    url = await authorization_url(issuer, attempt, _redirect_uri(page_request))
     kept = asdict(attempt) | {"next": page_request["next"][:1000]}
     page_request.set_cookie(
         "attempt",
@@ -97,7 +97,7 @@ async def _use_link(page_request: ConsoleRequest) -> Admin:
 
 
 async def _use_up(page_request: ConsoleRequest, id: str) -> bool:
-    """False if the link of this id had been used up before."""
+    """Marks the link of this id as used, and says whether this was its first use."""
     database = page_request.administration.database
 
     def use() -> bool:

@@ -58,4 +58,5 @@ async def remove_table(page_request: ConsoleRequest) -> web.Response:
 
 
 async def named_table(page_request: ConsoleRequest) -> SharedTable:
+    """Gives the table that the URL's `name` says."""
     return await page_request.views.table(*name_parts(page_request["name"]))
