@@ -23,7 +23,7 @@ and whether they are the rows in that set or the others."""
 def change_rows(
     downloads: Iterable[FileDownload], *, is_snapshot: bool
 ) -> Iterator[pa.RecordBatch]:
-    """A snapshot's rows are all inserts."""
+    """Yields the rows of downloaded files as changes. A snapshot's rows are all inserts."""
     for download in downloads:
         try:
             yield from filter(len, _rows(download, is_snapshot))

@@ -39,7 +39,7 @@ _NO_ANSWER = (
 
 
 class SharingClient:
-    """The server of one profile."""
+    """A client for the server of one profile."""
 
     def __init__(self, profile: str, patience_seconds: float) -> None:
         self._profile = read_profile(Path(os.path.expanduser(profile)))
@@ -52,12 +52,13 @@ class SharingClient:
         return "/".join([self._profile.endpoint, *(quote(each, safe="") for each in segments)])
 
     def tables(self, share: str, schema: str | None) -> list[tuple[str, str]]:
-        """The schema and name of each table in a share, or in one of its schemas."""
+        """Lists the schema and name of each table in a share, or in one of its schemas."""
         within = ("all-tables",) if schema is None else ("schemas", schema, "tables")
         url = self.url("shares", share, *within)
         return self.patiently(lambda: list(self._listed(url)))
 
     def patiently(self, attempt: Callable[[], T]) -> T:
+        """Repeats an attempt after each `PassingFault`, until `patience_seconds` are over."""
         give_up, pause = time.monotonic() + self._patience_seconds, 0.25
         while True:
             try:
@@ -73,7 +74,10 @@ class SharingClient:
     def request(
         self, method: str, url: str, *, needs_history: bool = False, **options: Any
     ) -> Iterator[requests.Response]:
-        """One successful response. A fault while the block reads its body may pass too."""
+        """Sends a request, and yields its successful response.
+
+        A fault while the block reads its body may pass too.
+        """
         try:
             with self._send(method, url, options) as response:
                 if not response.ok:
@@ -109,7 +113,10 @@ class SharingClient:
 
 
 def error_of(status: int, message: str, needs_history: bool = False) -> FollowError:
-    """Servers differ in whether history that is not shared is a 400 or a 403."""
+    """Gives the error for a server's status.
+
+    Servers differ in whether history that is not shared is a 400 or a 403.
+    """
     if is_passing(status):
         return PassingFault(message)
     is_refusal = status == 400 or (status == 403 and needs_history)

@@ -25,7 +25,7 @@ def is_token(text: str) -> bool:
 
 
 class Credentials(AuthBase):
-    """What `requests` calls on each request to the server."""
+    """A way to sign in, which `requests` calls on each request to the server."""
 
     def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = self._authorization()

@@ -64,12 +64,15 @@ class Definition:
 
     @cached_property
     def plain_schema(self) -> str:
-        """Names and types alone."""
+        """The schema as JSON, with names and types alone."""
         return self._schema(keep=())
 
     @cached_property
     def layout(self) -> str:
-        """Also tells a column from one that was dropped and added again under its name."""
+        """The schema as JSON, with physical names.
+
+        Those tell a column from one that was dropped and added again under its name.
+        """
         return self._schema(keep=(_PHYSICAL_NAME,))
 
     def _schema(self, keep: tuple[str, ...]) -> str:

@@ -54,7 +54,7 @@ class Downloads:
         self._is_abandoned = threading.Event()
 
     def of(self, pieces: Iterable[Piece]) -> Iterator[FileDownload]:
-        """Each file is closed when the next is asked for."""
+        """Yields the download of each piece. Each file is closed when the next is asked for."""
         ahead: deque[tuple[int, Future[FileDownload]]] = deque()
         pieces = iter(pieces)
 
@@ -80,7 +80,10 @@ class Downloads:
             self._session.close()
 
     def _download(self, piece: Piece) -> FileDownload:
-        """A store that is down is outlasted as a server is. A wrong answer gets new URLs."""
+        """Downloads a piece, and tries again after a fault.
+
+        A store that is down is outlasted as a server is. A wrong answer gets new URLs.
+        """
         give_up, pause = time.monotonic() + self._patience_seconds, 0.25
         wrong_answers, failed = 0, None
         while True:
@@ -89,7 +92,9 @@ class Downloads:
                 return self._download_once(piece)
             except (PassingFault, Refused, BrokenTable) as fault:
                 is_down = isinstance(fault, PassingFault)
-                wrong_answers, failed = wrong_answers + (not is_down), None if is_down else reply
+                failed = None if is_down else reply
+                if not is_down:
+                    wrong_answers += 1
                 cause = f"Cannot read the files of version {piece.version}: {fault}"
                 if wrong_answers == _ATTEMPTS:
                     raise Refused(cause) from None
@@ -127,9 +132,8 @@ class Downloads:
         try:
             with self._get(url, span) as response:
                 if not response.ok:
-                    raise (PassingFault if is_passing(response.status_code) else Refused)(
-                        f"{_shown(url)} gave {response.status_code} {response.reason}."
-                    )
+                    kind = PassingFault if is_passing(response.status_code) else Refused
+                    raise kind(f"{_shown(url)} gave {response.status_code} {response.reason}.")
                 file.seek(span.start if span and response.status_code == 206 else 0)
                 for chunk in response.iter_content(_CHUNK_BYTES):
                     if self._is_abandoned.is_set():
@@ -149,5 +153,5 @@ class Downloads:
 
 
 def _shown(url: str) -> str:
-    """Without its signature."""
+    """Gives a URL without its signature."""
     return url.partition("?")[0]

@@ -27,7 +27,7 @@ class Batch:
     rows: pa.RecordBatchReader
     """The table's columns, then `_change_type`, `_commit_version` and `_commit_timestamp`."""
     offset: str
-    """Given to `changes`, it goes on after these rows."""
+    """The offset from which `changes` goes on after these rows."""
 
 
 def changes(
@@ -57,6 +57,7 @@ def changes(
 
 
 def first_offset(remote: Remote, starting_version: int | None) -> Offset:
+    """Gives where a new stream starts: at the latest snapshot, or at a version's changes."""
     latest = remote.metadata()
     table_id = latest.definitions[0].id
     if starting_version is None:
@@ -74,11 +75,11 @@ class Feed:
     def __init__(self, remote: Remote, offset: Offset) -> None:
         self._remote = remote
         self.offset = offset
-        """It passes a window only when the next is asked for."""
+        """The offset reached. It passes a window only when the next is asked for."""
         self._rollbacks = RollbackWatch(remote)
 
     def available(self) -> Iterator[tuple[VersionWindow, Offset]]:
-        """All that there is now, in windows of one schema, each with the offset after it."""
+        """Yields all that there is now, in windows of one schema, each with the offset after it."""
         latest = self._same_table(self._remote.metadata())
         if self.offset.in_snapshot:
             yield from self._passed(

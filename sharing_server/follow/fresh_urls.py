@@ -21,7 +21,7 @@ class FreshUrls:
         self._lock = threading.Lock()
 
     def renewed(self, piece: Piece, failed: ServerReply | None = None) -> tuple[Piece, ServerReply]:
-        """The piece with usable URLs, and the reply that those are from.
+        """Gives the piece with usable URLs, and the reply that those are from.
 
         Of the threads that have `failed` with one reply, only the first asks again.
         """
@@ -36,7 +36,10 @@ class FreshUrls:
             return found, self._reply
 
     def _is_due(self) -> bool:
-        """By a clock that is far ahead, URLs come expired. Only their failure counts then."""
+        """Whether the URLs are about to expire.
+
+        By a clock that is far ahead, URLs come expired. Only their failure counts then.
+        """
         lifetime = self._reply.urls_expire - self._reply.received
         return 0 < _USED_SHARE_OF_LIFETIME * lifetime < time.time() - self._reply.received
 

@@ -19,7 +19,10 @@ class Loader:
         self._command = command
 
     def load(self, window: VersionWindow) -> None:
-        """The batch is whole before the command starts: a pipe cut short would look complete."""
+        """Runs the command on a window's rows, and raises if it fails.
+
+        The batch is whole before the command starts: a pipe cut short would look complete.
+        """
         with tempfile.TemporaryFile() as lines:
             for rows in window.rows():
                 write_rows(rows, lines)
@@ -39,7 +42,10 @@ class Loader:
             )
 
     def _run(self, lines: IO[bytes], env: dict[str, str]) -> int:
-        """SIGTERM ends the command first, or a restart could run a second one beside it."""
+        """Runs the command, and gives its exit status.
+
+        SIGTERM ends the command first, or a restart could run a second one beside it.
+        """
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             with subprocess.Popen(self._command, shell=True, stdin=lines, env=env) as command:

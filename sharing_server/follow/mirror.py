@@ -42,7 +42,10 @@ class Mirror:
         return held.version
 
     def keep_up(self, pause_seconds: float) -> NoReturn:
-        """Outlasts a table that is gone for a while, as between a drop and a create."""
+        """Applies new versions without end.
+
+        It outlasts a table that is gone for a while, as between a drop and a create.
+        """
         while True:
             try:
                 self._remote.wait_past(self.catch_up())

@@ -23,7 +23,7 @@ _MOST_SMALL_FILES = 8
 def files_after(
     changes: Iterable[pa.Table | pa.RecordBatch], old: list[MirrorFile], files: MirrorFiles
 ) -> list[MirrorFile]:
-    """Raises Refused if a snapshot is needed instead.
+    """Gives a mirror's files after some changes, or raises Refused if a snapshot is needed instead.
 
     Rows that arrive are written first, as a later version may remove them again.
     """
@@ -36,7 +36,7 @@ def files_after(
 def _arriving(
     changes: Iterable[pa.Table | pa.RecordBatch], files: MirrorFiles, leaving: list[pa.Table]
 ) -> Iterator[pa.Table]:
-    """Puts the other rows into `leaving`."""
+    """Yields the rows that the changes add, and puts those that they remove into `leaving`."""
     count = size = 0
     for batch in changes:
         rows, arrives = files.schema.conformed(batch), pc.is_in(batch[CHANGE_TYPE], _ARRIVING)
@@ -74,6 +74,6 @@ def _with_small_files_merged(
         is_small = file.size < _SMALL_FILE_BYTES and file.partition in changed
         (small[file.partition] if is_small else result).append(file)
     for some in small.values():
-        is_crowd = len(some) > _MOST_SMALL_FILES
-        result += files.write(r for file in some for r in files.rows_of(file)) if is_crowd else some
+        are_many = len(some) > _MOST_SMALL_FILES
+        result += files.write(r for file in some for r in files.rows_of(file)) if are_many else some
     return result

@@ -33,7 +33,7 @@ class MirrorFile:
     size: int
     partition: Partition
     stats: str = ""
-    """Known only of a new file."""
+    """The file's statistics, which are known only of a new file."""
 
 
 class MirrorFiles:
@@ -56,7 +56,10 @@ class MirrorFiles:
             yield from map(pa.table, data.batches(self.schema.schema.columns, without))
 
     def write(self, rows: Iterable[pa.Table]) -> list[MirrorFile]:
-        """One file is open at a time, so a partition's rows should come together."""
+        """Writes rows to new files.
+
+        One file is open at a time, so a partition's rows should come together.
+        """
         files = []
         parts = (part for some in rows for part in self.schema.by_partition(some))
         for partition, run in groupby(parts, key=lambda part: part[0]):
@@ -72,7 +75,7 @@ class MirrorFiles:
                 self._store.files.delete_file(path)
 
     def _write_file(self, partition: Partition, groups: Iterator[pa.Table]) -> MirrorFile:
-        """Takes row groups until the file is full."""
+        """Writes one file, taking row groups until the file is full."""
         path, decoded = self._new_path(partition), 0
         footers: list[pq.FileMetaData] = []
         self._created.add(path)

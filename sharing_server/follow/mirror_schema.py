@@ -32,7 +32,7 @@ class MirrorSchema:
         self._names_in_rows = definition.row_schema.names[: len(self.arrow)]
 
     def conformed(self, rows: pa.Table | pa.RecordBatch) -> pa.Table:
-        """Without the columns of the change."""
+        """Gives rows in the mirror's names and types, without the columns of the change."""
         own = pa.table(rows).select(self._names_in_rows)
         return own.rename_columns(self.arrow.names).cast(self.arrow)
 
@@ -51,7 +51,7 @@ class MirrorSchema:
 
 
 def partition_text(value: pa.Scalar) -> str | None:
-    """One spelling for each value (Delta protocol, "Partition Value Serialization")."""
+    """Writes a value in its one spelling (Delta protocol, "Partition Value Serialization")."""
     kind = value.type
     if not value.is_valid:
         return None

@@ -21,7 +21,7 @@ _BUCKET_SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss")
 
 
 def mirror_location(text: str) -> Path | str:
-    """A path, or a bucket's URL."""
+    """Reads a mirror's location as a path or a bucket's URL, and refuses any other URL."""
     if not is_url(text):
         return Path(text)
     if not re.match(rf"({'|'.join(_BUCKET_SCHEMES)})://[\w.@-]+(/|$)", text):
@@ -31,7 +31,7 @@ def mirror_location(text: str) -> Path | str:
 
 
 def location_under(root: Path | str, *names: str) -> Path | str:
-    """The names come from a server, and must not lead out of the root."""
+    """Joins names to a root. They come from a server, so any that leads out of it is refused."""
     for name in names:
         if name in ("", ".", "..", "_delta_log") or re.search(r"[/\\\x00-\x1f]", name):
             raise FollowError(f"{name!r} cannot be the name of a folder.")
@@ -54,7 +54,7 @@ class MirrorStore:
             self.files = pyarrow.fs.PyFileSystem(DeltaStorageHandler(self.uri, self.options))
 
     def log(self) -> DeltaTable | None:
-        """The table as it is now."""
+        """Opens the table as it is now, or gives None if there is none."""
         try:
             return DeltaTable(self.uri, storage_options=self.options)
         except TableNotFoundError:
@@ -81,6 +81,7 @@ class MirrorStore:
 
     @contextmanager
     def reporting_failures(self) -> Iterator[None]:
+        """Turns the errors of `deltalake` and of storage into a `FollowError`."""
         try:
             yield
         except CommitFailedError as error:

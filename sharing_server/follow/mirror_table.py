@@ -48,7 +48,10 @@ class MirrorSource:
     table: int
     layout: int
     partitioning: int | None = None
-    """None in a mirror that d0c956e began, which has no partitions and stays so."""
+    """A digest of the partition columns.
+
+    A mirror that stores none has no partitions, and stays so.
+    """
     mark: Mark | None = None
 
     @classmethod
@@ -65,7 +68,7 @@ class MirrorTable:
     """Writes the Delta table of a mirror, which one process at a time may do."""
 
     def __init__(self, root: Path | str, name: str) -> None:
-        """`root` is a folder, or as text a bucket's URL."""
+        """Opens and claims the mirror at `root`, which is a folder, or as text a bucket's URL."""
         self._store = MirrorStore(root)
         self._name = name.lower()
         with self._store.reporting_failures():
@@ -77,13 +80,17 @@ class MirrorTable:
         self.source()  # Another process may have committed until the claim.
 
     def source(self) -> MirrorSource | None:
-        """Reads the log anew. The next commit must directly follow what was read here."""
+        """Reads from the log what the mirror is now a copy of.
+
+        The next commit must directly follow what was read here.
+        """
         with self._store.reporting_failures():
             self._log = self._store.log()
             self._held = self._source_in(self._log) if self._log else None
         return self._held
 
     def replace(self, source: MirrorSource, definition: Definition, rows: MirrorRows) -> None:
+        """Replaces all of the mirror's rows with a snapshot's, in one commit."""
         held, logged = self.source(), definition.configuration.partition_columns
         if len(logged) == len(definition.configuration.schema.columns):
             logged = ()  # A file without columns could not hold rows.
@@ -103,12 +110,15 @@ class MirrorTable:
                 "overwrite",
                 schema.partitioned_by,
                 storage_options=self._store.options,
-                commit_properties=self._note(source),
+                commit_properties=self._commit_properties(source),
             )
         self.source()
 
     def apply(self, source: MirrorSource, definition: Definition, changes: MirrorRows) -> None:
-        """Raises Refused, having changed nothing, if a snapshot is needed instead."""
+        """Applies changes in one commit.
+
+        Raises Refused, having changed nothing, if a snapshot is needed instead.
+        """
         assert self._log, "changes follow a snapshot"
         schema = MirrorSchema(definition, self._log.metadata().partition_columns)
         with self._store.reporting_failures():
@@ -122,10 +132,14 @@ class MirrorTable:
     def _staged(
         self, schema: MirrorSchema, write: Callable[[MirrorFiles], list[MirrorFile]]
     ) -> list[MirrorFile]:
-        """Nothing is deleted after this, as a commit that seems to fail may have been made."""
+        """Writes a commit's files, and deletes those that it does not need.
+
+        Nothing is deleted after this, as a commit that seems to fail may have been made.
+        """
         files, kept = MirrorFiles(self._store, schema), []
         try:
-            return (kept := write(files))
+            kept = write(files)
+            return kept
         finally:
             files.delete_all_but(kept)
 
@@ -146,7 +160,7 @@ class MirrorTable:
             "append",
             Schema.from_json(schema.text),
             schema.partitioned_by,
-            commit_properties=self._note(source),
+            commit_properties=self._commit_properties(source),
         )
         self.source()
 
@@ -154,9 +168,11 @@ class MirrorTable:
         assert self._log
         adds = pa.table(self._log.get_add_actions())
         paths, sizes = adds["path"].to_pylist(), adds["size_bytes"].to_pylist()
+        if not paths:
+            return []
         values = [
             [*map(partition_text, adds["partition"].combine_chunks().field(name))]
-            for name in (schema.partitioned_by if paths else ())
+            for name in schema.partitioned_by
         ]
         return [
             MirrorFile(unquote(path), size, tuple(partition))
@@ -164,8 +180,8 @@ class MirrorTable:
         ]
 
     def _as_held(self, source: MirrorSource) -> MirrorSource:
-        is_of_first_release = self._held and self._held.partitioning is None
-        return replace(source, partitioning=None) if is_of_first_release else source
+        stays_unpartitioned = self._held and self._held.partitioning is None
+        return replace(source, partitioning=None) if stays_unpartitioned else source
 
     def _source_in(self, log: DeltaTable) -> MirrorSource | None:
         numbers = [log.transaction_version(self._key(name)) for name in _NUMBERS]
@@ -175,7 +191,7 @@ class MirrorTable:
         mark = Mark(WindowRoute(route), first or 0, digest or 0) if route else None
         return MirrorSource(version, table, layout, partitioning, mark)
 
-    def _note(self, source: MirrorSource) -> CommitProperties:
+    def _commit_properties(self, source: MirrorSource) -> CommitProperties:
         mark = source.mark
         marked = (int(mark.route), mark.first, mark.digest) if mark else (0, 0, 0)
         numbers = (source.version, source.table, source.layout, source.partitioning, *marked)

@@ -19,7 +19,7 @@ _FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Offset:
-    """Where a stream goes on."""
+    """The place in a table's versions at which a stream goes on."""
 
     table_id: str
     next_version: int
@@ -67,7 +67,7 @@ class StreamCheckpoint:
     """The file that holds a stream's offset."""
 
     path: Path | None
-    """None keeps nothing."""
+    """The file's path. With None, nothing is kept."""
     table: str
 
     @contextmanager

@@ -36,12 +36,12 @@ class Piece:
 
     @property
     def changes(self) -> list[tuple[str, JsonObject]]:
-        """Those that change rows, which a compaction's do not."""
+        """The actions that change rows, which a compaction's do not."""
         return [(k, file) for k, file in self.files if k == "cdc" or file.get("dataChange", True)]
 
     @property
     def fingerprint(self) -> str:
-        """What it does, without the URLs, which change from one reply to the next."""
+        """A text of what the piece does, without the URLs, which differ between replies."""
         marked = [
             (k, (file.get("deletionVector") or {}).get("cardinality")) for k, file in self.files
         ]
@@ -49,10 +49,13 @@ class Piece:
 
 
 class Pieces:
-    """In the order of their versions. Within one, the files of a partition are together."""
+    """The pieces of one reply, in the order of their versions.
+
+    Within one, the files of a partition are together.
+    """
 
     def __init__(self, definitions: Mapping[int, Definition]) -> None:
-        """`definitions` has each under the first version that it holds for."""
+        """Takes the table's definitions, each under the first version that it holds for."""
         self._definitions = definitions
         # Without a name, SQLite spills to a file that is deleted as soon as it is opened.
         self._database = sqlite3.connect("", check_same_thread=False)
@@ -68,7 +71,7 @@ class Pieces:
         self._database.execute(_INSERT, (*about, orjson.dumps(action).decode()))
 
     def prefer_change_files(self) -> None:
-        """Where a version has change files, they stand for its adds and removes."""
+        """Drops the adds and removes of each version that has change files to stand for them."""
         self._database.execute(
             "DELETE FROM pieces WHERE NOT is_change_file "
             "AND version IN (SELECT version FROM pieces WHERE is_change_file)"

@@ -14,7 +14,10 @@ class Progress:
     """Counts the bytes of one task. Work that is done in a moment shows nothing."""
 
     terminal: ClassVar[TextIO | None] = None
-    """The command sets this. A program that calls `changes` is not disturbed."""
+    """The terminal to write to.
+
+    Only the command sets it, so a program that calls `changes` is not disturbed.
+    """
 
     def __init__(self, task: str, total_bytes: int) -> None:
         self._task = "".join(filter(str.isprintable, task))

@@ -30,7 +30,7 @@ class Remote:
         patience_seconds: float,
         client: SharingClient | None = None,
     ) -> None:
-        """`url` is PROFILE#SHARE.SCHEMA.TABLE.
+        """Takes a table's `url`, which is PROFILE#SHARE.SCHEMA.TABLE.
 
         With the `client` of a profile it is only SHARE.SCHEMA.TABLE, and a name may hold a "#".
         """
@@ -47,7 +47,10 @@ class Remote:
         return self._ask("metadata", {})
 
     def require_version(self, version: int, latest: int) -> None:
-        """An earlier latest version is a replica that lags, unless the later one is really gone."""
+        """Refuses a table that has gone back from a version.
+
+        An earlier latest version is a replica that lags, unless the later one is really gone.
+        """
         if latest < version:
             try:
                 self._ask("metadata", {"version": version})
@@ -57,7 +60,10 @@ class Remote:
                 ) from None
 
     def snapshot(self, version: int | None) -> ServerReply:
-        """The files of a version, or of the latest. Only the latest needs no shared history."""
+        """Asks for the files of a version, or of the latest.
+
+        Only the latest needs no shared history.
+        """
         if version is None:
             return self._ask("query", {"includeRefreshToken": True})
         try:
@@ -68,7 +74,7 @@ class Remote:
             return latest
 
     def snapshot_from_token(self, earlier: ServerReply) -> ServerReply:
-        """The same files, with new URLs."""
+        """Asks for the files of an earlier snapshot again, with new URLs."""
         if earlier.refresh_token:
             with suppress(Refused):
                 fields = {"includeRefreshToken": True, "refreshToken": earlier.refresh_token}
@@ -76,16 +82,19 @@ class Remote:
         return self.snapshot(earlier.version)
 
     def changes(self, first: int, last: int) -> ServerReply:
-        """The change data feed of a range of versions."""
+        """Asks for the change data feed of a range of versions."""
         bounds = {"startingVersion": first, "endingVersion": last}
         return self._ask("changes", bounds | {"includeHistoricalMetadata": "true"})
 
     def added_and_removed(self, first: int, last: int) -> ServerReply:
-        """The files that a range of versions added and removed, which needs no change data feed."""
+        """Asks for the files that some versions added and removed, which needs no change feed."""
         return self._ask("query", {"startingVersion": first, "endingVersion": last})
 
     def wait_past(self, version: int) -> None:
-        """Other servers ignore the parameters and answer at once, which makes this a poll."""
+        """Waits for a version after this one, or until the next poll is due.
+
+        Other servers ignore the parameters and answer at once, which makes this a poll.
+        """
         next_poll = time.monotonic() + self._poll_seconds
         wait = {"waitAfterVersion": version, "timeoutSeconds": _WAIT_SECONDS}
 
@@ -125,7 +134,7 @@ class Remote:
     def _pages(
         self, response: requests.Response, route: str, fields: JsonObject
     ) -> Iterator[JsonObject]:
-        """The lines of a response, and of any pages that follow it."""
+        """Yields the lines of a response, and of any pages that follow it."""
         token = yield from self._lines(response, route)
         while token:
             with self._request(route, fields | {"pageToken": token}) as page:
@@ -134,10 +143,11 @@ class Remote:
     def _lines(
         self, response: requests.Response, route: str
     ) -> Generator[JsonObject, None, str | None]:
-        """Returns the next page's token."""
+        """Yields the lines of one page, and returns the next page's token."""
         line: JsonObject = {}
         for text in filter(None, response.iter_lines(_READ_BYTES)):
-            yield (line := json.loads(text))
+            line = json.loads(text)
+            yield line
         end = line.get("endStreamAction")
         capabilities = response.headers.get("delta-sharing-capabilities", "").lower()
         if end is None and route != "metadata" and "includeendstreamaction=true" in capabilities:

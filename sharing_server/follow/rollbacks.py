@@ -30,7 +30,7 @@ class Mark:
 
 
 def mark_after(window: VersionWindow, before: Mark | None) -> Mark | None:
-    """None where the server shares no history."""
+    """Gives the mark to keep after a window, or None where the server shares no history."""
     if window.route is None:
         return _mark_of_snapshot(window.remote, window.last)
     first = window.reply.pieces.last_version(up_to=window.last)
@@ -49,11 +49,15 @@ class RollbackWatch:
         self._next_look = 0.0
 
     def require_none_if_due(self, mark: Mark | None, last: int) -> None:
+        """Refuses a rollback as `require_none` does, unless the last check was too recent."""
         if time.monotonic() >= self._next_look:
             self.require_none(mark, last)
 
     def require_none(self, mark: Mark | None, last: int) -> None:
-        """Passes where nothing can be told, as when the log has been cleaned up."""
+        """Refuses a table whose versions up to `last` no longer match a mark.
+
+        It passes where nothing can be told, as when the log has been cleaned up.
+        """
         if mark is None:
             return
         started = time.monotonic()
@@ -81,6 +85,6 @@ def _mark_of_snapshot(remote: Remote, version: int) -> Mark | None:
 
 
 def _digest(pieces: Iterable[Piece]) -> int:
-    """The same in any order."""
+    """Gives a digest of the pieces that change rows, which is the same in any order."""
     digests = (sha256(piece.fingerprint.encode()).digest() for piece in pieces if piece.changes)
     return sum(map(int.from_bytes, digests)) % (1 << 8 * _DIGEST_BYTES)

@@ -35,30 +35,35 @@ class RowBag:
 
     def take_from_file(self, file: DataFile, columns: Sequence[Column]) -> BitMap64:
         """Takes out of the bag the rows that a file has, and gives their positions in it."""
-        suspects, found = self._sieved(file, columns), BitMap64()
-        positions = iter(suspects)
-        for batch in file.batches(columns, suspects, keep_marked=True):
+        candidates, found = self._sieved(file, columns), BitMap64()
+        positions = iter(candidates)
+        for batch in file.batches(columns, candidates, keep_marked=True):
             here = list(islice(positions, len(batch)))
             found.update(compress(here, self.take(batch).to_pylist()))
         return found
 
     def take(self, rows: pa.RecordBatch) -> pa.Array:
         """Takes these rows out of the bag, and tells for each whether it was there."""
-        suspects = self._might_hold(rows)
-        found = pa.array(map(self._take_one, _digests(rows.filter(suspects))), pa.bool_())
-        return pc.replace_with_mask(suspects, suspects, found)
+        candidates = self._might_hold(rows)
+        found = pa.array(map(self._take_one, _digests(rows.filter(candidates))), pa.bool_())
+        return pc.replace_with_mask(candidates, candidates, found)
 
     def _sieved(self, file: DataFile, columns: Sequence[Column]) -> BitMap64:
-        """A few small columns of many values rule most rows out before the others are read."""
+        """Gives the positions of a file's rows that may be in the bag.
+
+        A few small columns of many values rule most rows out before the others are read.
+        """
         telling = sorted(
             (column for column in columns if column.name in self._values),
             key=lambda c: (-len(self._values[c.name]), self._values[c.name].nbytes),
         )
-        suspects, start = BitMap64(), 0
+        candidates, start = BitMap64(), 0
         for batch in file.batches(telling[:_SIEVE_COLUMNS] or columns[:1]):
-            suspects.update(pc.add(pc.indices_nonzero(self._might_hold(batch)), start).to_pylist())
+            candidates.update(
+                pc.add(pc.indices_nonzero(self._might_hold(batch)), start).to_pylist()
+            )
             start += len(batch)
-        return suspects
+        return candidates
 
     def _might_hold(self, rows: pa.RecordBatch) -> pa.Array:
         mask = pa.repeat(True, len(rows))

@@ -18,13 +18,13 @@ _TABLE_PATIENCE_SECONDS = 5
 
 
 class ShareMirror:
-    """Mirrors at ROOT/schema/table, brought up to date in turn.
+    """The mirrors of a share's tables, at ROOT/schema/table, brought up to date in turn.
 
     A table that is no longer shared keeps its mirror as it was.
     """
 
     def __init__(self, url: str, root: Path | str, patience_seconds: float) -> None:
-        """`url` is PROFILE#SHARE or PROFILE#SHARE.SCHEMA."""
+        """Takes a `url` that is PROFILE#SHARE or PROFILE#SHARE.SCHEMA."""
         profile, _, name = url.rpartition("#")
         self._share, _, schema = name.partition(".")
         if not (profile and all(name.split("."))):

@@ -38,7 +38,7 @@ class VersionWindow:
     last: int
     reply: ServerReply
     route: WindowRoute | None = None
-    """None for a snapshot."""
+    """The route by which the versions were asked for, or None for a snapshot."""
 
     @classmethod
     def of_snapshot(cls, remote: Remote, version: int | None) -> Self:
@@ -47,7 +47,10 @@ class VersionWindow:
 
     @classmethod
     def of_changes(cls, remote: Remote, first: int, latest: ServerReply) -> Self:
-        """The next versions from `first` on. If one is refused, those before it come first."""
+        """Asks for the next versions from `first` on.
+
+        If one is refused, those before it come first.
+        """
         last = min(latest.version, first + VERSIONS_PER_REQUEST - 1)
         routes = sorted(WindowRoute, reverse=not latest.definitions[0].has_change_feed)
         while True:
@@ -66,7 +69,7 @@ class VersionWindow:
         return self.reply.pieces.definition_at(self.first)
 
     def by_schema(self) -> Iterator["VersionWindow"]:
-        """Cut wherever the rows' columns change."""
+        """Yields the window in parts, cut wherever the rows' columns change."""
         versions = range(self.first, self.last + 1)
         schemas = {at: self.reply.pieces.definition_at(at).row_schema for at in versions}
         cuts = [at for at in versions[1:] if schemas[at] != schemas[at - 1]]
@@ -74,7 +77,7 @@ class VersionWindow:
             yield replace(self, first=first, last=end - 1)
 
     def rows(self) -> Iterator[pa.RecordBatch]:
-        """Every row once. Nothing is downloaded until the first is asked for."""
+        """Yields every row once. Nothing is downloaded until the first is asked for."""
         pieces, is_snapshot = self.reply.pieces, self.route is None
         wanted = (p for p in pieces.between(self.first, self.last) if is_snapshot or p.changes)
         task = f"Reading {self.remote.name} up to version {self.last}"
