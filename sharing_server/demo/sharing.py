@@ -20,7 +20,11 @@ _POLL_SECONDS = 3
 
 
 def add_partners(change: AccessChange, tables: Path, token: str) -> None:
-    """Only to a new database, so that what is changed in the console stays. acme gets `token`."""
+    """Adds the share `partners` and its recipients.
+
+    It adds them only to a new database, so that what is changed in the console stays. acme gets
+    `token`.
+    """
     if change.revision.number:
         return
     listed: dict[str, Document] = {
@@ -77,8 +81,8 @@ async def _read_versions(
     session: aiohttp.ClientSession, endpoint: str, first: int, last: int
 ) -> None:
     body = {"startingVersion": first, "endingVersion": last}
-    able = {"delta-sharing-capabilities": "responseformat=delta;readerfeatures=deletionvectors"}
-    async with session.post(f"{endpoint}{_ORDERS}/query", json=body, headers=able) as reply:
+    headers = {"delta-sharing-capabilities": "responseformat=delta;readerfeatures=deletionvectors"}
+    async with session.post(f"{endpoint}{_ORDERS}/query", json=body, headers=headers) as reply:
         lines = [orjson.loads(line) for line in (await reply.read()).splitlines()]
     for line in lines:
         if add := line.get("file", {}).get("deltaSingleAction", {}).get("add"):

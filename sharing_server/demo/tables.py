@@ -19,7 +19,7 @@ _ORDER = pa.schema({"id": pa.int64(), "product": pa.string(), "quantity": pa.int
 
 
 def build_tables(folder: Path) -> list[Path]:
-    """Makes those that are not there yet."""
+    """Makes the sample tables that are not there yet, and gives the folders of all."""
     return [
         _built(folder / "sales", _sales),
         _built(folder / "customers", _customers),
@@ -48,7 +48,7 @@ def _built(root: Path, write: Callable[[TableWriter], None]) -> Path:
 
 
 def _sales(table: TableWriter) -> None:
-    """Partitioned by country, with a commit per week. Every client can read it."""
+    """Writes the sales by country, with a commit per week. Every client can read it."""
     random = Random(1)
     for week in range(3):
         days = [date(2026, 1, 5) + timedelta(weeks=week, days=day) for day in range(7)]
@@ -66,7 +66,10 @@ def _sales(table: TableWriter) -> None:
 
 
 def _customers(table: TableWriter) -> None:
-    """Has a change feed. Two customers leave, by deletion vector, and three join."""
+    """Writes the customers, with a change feed.
+
+    Two customers leave, by deletion vector, and three join.
+    """
 
     def rows(ids: range) -> pa.Table:
         countries = [_COUNTRIES[id % len(_COUNTRIES)] for id in ids]
@@ -84,7 +87,7 @@ def _orders(table: TableWriter) -> None:
 
 
 def _next_orders(table: TableWriter) -> None:
-    """Two orders come in. Now and then one is cancelled, and the oldest are shipped."""
+    """Commits two new orders. Now and then one is cancelled, and the oldest are shipped."""
     version, files = table.next_version, list(table.files)
     random = Random(version)
     ids, quantities = [2 * version - 1, 2 * version], random.choices(range(1, 6), k=2)

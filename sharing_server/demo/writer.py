@@ -28,7 +28,7 @@ _VECTOR_MAGIC = 1681511377
 
 
 class TableWriter:
-    """Its methods write data files and give the actions to commit."""
+    """A writer of one table, whose methods write data files and give the actions to commit."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -48,6 +48,7 @@ class TableWriter:
     def define(
         self, schema: pa.Schema, partition_by: Sequence[str] = (), *, tracks_changes: bool = False
     ) -> list[DemoAction]:
+        """Gives the protocol and metadata actions of a new table."""
         protocol: DemoAction = {"minReaderVersion": 1, "minWriterVersion": 2}
         configuration = {}
         if tracks_changes:
