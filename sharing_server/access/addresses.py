@@ -9,6 +9,7 @@ UNKNOWN = "an unknown address"
 
 
 def is_within(text: str, networks: Sequence[Network]) -> bool:
+    """Whether a text is an IP address in one of some networks."""
     try:
         address = ip_address(text)
     except ValueError:
@@ -18,7 +19,7 @@ def is_within(text: str, networks: Sequence[Network]) -> bool:
 
 
 def caller_address(peer: str, forwarded_for: Sequence[str], proxies: Sequence[Network]) -> str:
-    """The nearest hop that is not a trusted proxy. Anything before it may be made up."""
+    """Gives the nearest hop that is not a trusted proxy. Anything before it may be made up."""
     hops = [hop.strip() for header in forwarded_for for hop in header.split(",")]
     address = peer
     while hops and is_within(address, proxies):
@@ -27,7 +28,7 @@ def caller_address(peer: str, forwarded_for: Sequence[str], proxies: Sequence[Ne
 
 
 def _without_port(hop: str) -> str:
-    """An address without the port that some load balancers add, as in [2001:db8::1]:4711."""
+    """Gives an address without the port that some load balancers add, as in [2001:db8::1]:4711."""
     if hop.startswith("[") or hop.count(":") == 1:
         hop = hop[1:].partition("]")[0] if hop.startswith("[") else hop.partition(":")[0]
     try:

@@ -14,11 +14,12 @@ SESSION, LINK = "console session", "sign-in link"
 
 
 def seal_admin(keyring: Keyring, admins: Admins, purpose: str, admin: Admin, seconds: float) -> str:
-    """It ends with the admin's token, and with any change of its role."""
-    binding, claims = (
-        admins.binding_of(admin.name),
-        {"role": admin.role, "id": secrets.token_hex(16), "session": Session.begin(seconds)},
-    )
+    """Seals an admin into a cookie or a sign-in link.
+
+    It ends with the admin's token, and with any change of its role.
+    """
+    binding = admins.binding_of(admin.name)
+    claims = {"role": admin.role, "id": secrets.token_hex(16), "session": Session.begin(seconds)}
     assert binding
     name = urlsafe_b64encode(admin.name.encode()).decode().rstrip("=")
     return f"{name}~{keyring.seal(purpose, admin.name + binding, claims, seconds)}"
@@ -27,7 +28,10 @@ def seal_admin(keyring: Keyring, admins: Admins, purpose: str, admin: Admin, sec
 def open_admin(
     keyring: Keyring, admins: Admins, purpose: str, text: str
 ) -> tuple[Admin, dict[str, Any]] | None:
-    """Gives the admin and the claims: the `id` that uses a link up, and the `session`."""
+    """Gives the admin and the claims in a sealed text, or None if it is not valid.
+
+    The claims have the `id` that uses a link up, and the `session`.
+    """
     encoded, _, sealed = text.partition("~")
     with suppress(ValueError, InvalidRequest):
         name = urlsafe_b64decode(encoded + "==").decode()

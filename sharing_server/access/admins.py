@@ -65,6 +65,7 @@ class Admins:
         raise Unauthenticated("The admin token is missing or not valid. See admin.tokens.")
 
     async def verified(self, token: str, audience: str) -> Claims:
+        """Verifies a JWT that is meant for admins and for no recipient, and gives its claims."""
         issuer, parts = self._settings.oidc, unverified_parts(token)
         if not (
             issuer and self._keys and parts and is_for(parts["payload"], issuer.issuer, audience)
@@ -76,6 +77,7 @@ class Admins:
         return await verified_claims(token, key_id, self._keys, issuer.issuer, issuer.algorithms)
 
     def of_claims(self, claims: Claims) -> Admin:
+        """Gives the admin that verified claims name, and refuses one that has no role."""
         issuer = self._settings.oidc
         assert issuer
         names, held = (claim_texts(claims.get(c)) for c in (issuer.name_claim, issuer.role_claim))
@@ -88,7 +90,10 @@ class Admins:
         raise Forbidden(f'{names[0]} has no value of "{issuer.role_claim}" that gives a role here.')
 
     def binding_of(self, name: str) -> str | None:
-        """Changes when an admin's credentials or role do, and so ends its sessions."""
+        """Gives the text that an admin's sessions are bound to, or None if there is no such admin.
+
+        It changes when the admin's credentials or role do, and so ends the sessions.
+        """
         if name.startswith(_FEDERATED):
             return self._settings.oidc.model_dump_json() if self._settings.oidc else None
         found = (f"{key} {admin}" for key, admin in self._by_hash.items() if admin.name == name)

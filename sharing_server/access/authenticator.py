@@ -38,7 +38,7 @@ class Authenticator:
             secret_hash(a.token.get_secret_value()) for a in settings.admin.tokens
         }
         self._own: dict[str, tuple[Recipient, tuple[TokenSettings, ...]]] = {}
-        """Those of the config itself."""
+        """The recipients that the config itself defines, with their tokens."""
         # These fill as recipients call, so that a new revision costs nothing for those who do not.
         self._by_name: dict[str, tuple[Recipient, tuple[TokenSettings, ...]]] = {}
         self._by_hash: dict[str, tuple[Recipient, TokenSettings]] = {}
@@ -67,24 +67,37 @@ class Authenticator:
 
     @property
     def sharing_a_token(self) -> list[str]:
-        """A copied file would make one token stand for two callers, so it stands for neither."""
+        """The names of the callers that have a token in common with another.
+
+        A copied file would make one token stand for two callers, so it stands for neither.
+        """
         hashes = [*self._known.file_owners, *filter(None, [self._default_hash])]
-        groups = (
-            self.owners_of(each) + ["an admin"] * (each in self._admin_hashes) for each in hashes
-        )
-        return sorted({name for group in groups if group[1:] for name in group})
+        names: set[str] = set()
+        for each in hashes:
+            callers = self.owners_of(each)
+            if each in self._admin_hashes:
+                callers = [*callers, "an admin"]
+            if len(callers) > 1:
+                names.update(callers)
+        return sorted(names)
 
     def owners_of(self, sha256: str) -> list[str]:
-        return self._known.owners_of(sha256) + [DEFAULT] * (sha256 == self._default_hash)
+        """Gives the names of the recipients that have a secret with this hash."""
+        owners = self._known.owners_of(sha256)
+        return [*owners, DEFAULT] if sha256 == self._default_hash else owners
 
     def is_taken(self, sha256: str) -> bool:
+        """Whether a recipient or an admin has a secret with this hash."""
         return bool(self.owners_of(sha256)) or sha256 in self._admin_hashes
 
     def add(self, recipient: Recipient) -> None:
         self._own[recipient.name] = recipient, self._tokens(recipient.name)
 
     def named(self, name: str, claims: str = "") -> Recipient | None:
-        """A recipient who still has access. The caller must verify name and claims."""
+        """Gives a recipient by name, if it still has access.
+
+        The caller must verify name and claims.
+        """
         for issuer in self.issuers:
             if name.startswith(f"{issuer.settings.name}:"):
                 with suppress(ValueError, AttributeError, RecursionError, Unauthenticated):
@@ -94,19 +107,22 @@ class Authenticator:
         return self.defined(name)
 
     def defined(self, name: str) -> Recipient | None:
-        """A recipient with or without a live secret, for an operator to look at."""
+        """Gives a recipient with or without a live secret, for an operator to look at."""
         return found[0] if (found := self._with_tokens(name)) else None
 
     def live_secret_hashes(self, name: str) -> list[str]:
         return [token.sha256 for token in self._tokens(name) if token.is_live()]
 
     def holding(self, recipient: Recipient, sha256: str) -> Recipient:
-        """The same recipient, once it is known which of its secrets a request goes back to."""
+        """Gives the recipient as the holder of one of its secrets, which a request goes back to."""
         found = self._with_secret(sha256) if sha256 else None
         return found[0] if found and found[0].name == recipient.name else recipient
 
     def by_secret(self, secret: str) -> Recipient | None:
-        """For the portal, where an OAuth client signs in with its secret as it is."""
+        """Finds the recipient that has a bearer token or an OAuth client secret.
+
+        It is for the portal, where an OAuth client signs in with its secret as it is.
+        """
         return self._by_secret(secret, "oauth") or self._by_secret(secret, "bearer")
 
     async def authenticate(self, authorization: str) -> Recipient:
@@ -125,7 +141,10 @@ class Authenticator:
         return recipient
 
     def exchange(self, client_id: str, secret: str) -> tuple[Recipient, str, int]:
-        """OAuth client credentials: gives an access token and its life in seconds."""
+        """Exchanges OAuth client credentials for an access token.
+
+        It gives the recipient, the token and its life in seconds.
+        """
         recipient = self._by_secret(secret, "oauth")
         if recipient is None or recipient.name != client_id.lower():
             raise Unauthenticated("The client id or secret is not valid.")
@@ -174,7 +193,7 @@ class Authenticator:
         return recipient
 
     def _by_access_token(self, text: str) -> Recipient | None:
-        """The recipient of an OAuth access token, which ends with the secret that got it."""
+        """Finds the recipient of an OAuth access token, which ends with the secret that got it."""
         if not text.startswith(ACCESS_PREFIX):
             return None
         name, _, sealed = text.removeprefix(ACCESS_PREFIX).partition("~")
@@ -205,7 +224,7 @@ class Authenticator:
 
 
 def bearer_token(authorization: str) -> str:
-    """The token in an Authorization header. Empty if that has another scheme."""
+    """Gives the token in an Authorization header, or an empty text if that has another scheme."""
     scheme, _, token = authorization.partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 

@@ -46,6 +46,7 @@ async def authorization_url(issuer: AdminIssuer, attempt: Attempt, redirect_uri:
 async def admin_of_code(
     admins: Admins, issuer: AdminIssuer, attempt: Attempt, redirect_uri: str, code: str
 ) -> Admin:
+    """Redeems an authorization code for an ID token, and gives the admin that it names."""
     client = issuer.client_id or ""
     form = {"grant_type": "authorization_code", "code": code, "redirect_uri": redirect_uri}
     form |= {"code_verifier": attempt.verifier, "client_id": client}

@@ -21,9 +21,10 @@ class Issuer:
         self.settings = settings
         self.keys = keys
         self.shares = shares
-        """Those that it is granted. A token's `sharesClaim` may narrow them."""
+        """The shares that the issuer is granted. A token's `sharesClaim` may narrow them."""
 
     def is_meant_by(self, unverified: Mapping[str, Any]) -> bool:
+        """Whether a token's claims name this issuer and its audience."""
         settings = self.settings
         return is_for(unverified, settings.issuer, settings.audience, settings.audience_claim)
 
@@ -37,6 +38,7 @@ class Issuer:
         return replace(self.recipient(claims), expires=end_of(claims))
 
     def recipient(self, claims: Mapping[str, Any]) -> Recipient:
+        """Gives the recipient that verified claims name, and refuses one that is not admitted."""
         settings = self.settings
         used = (settings.recipient_claim, settings.shares_claim, *settings.property_claims.values())
         texts = {claim: claim_texts(claims.get(claim)) for claim in used if claim}
@@ -68,14 +70,18 @@ class Issuer:
 
 
 def _required_values(name: str, claim: object) -> list[str]:
-    """Also a truth value, as of `email_verified`, and each scope of a list between spaces."""
+    """Gives a claim's values, to compare with those that the provider requires.
+
+    A truth value counts too, as of `email_verified`, and so does each scope of a list between
+    spaces.
+    """
     if isinstance(claim, bool):
         return [json.dumps(claim)]
     return " ".join(claim_texts(claim)).split() if name in ("scope", "scp") else claim_texts(claim)
 
 
 def _loosely(text: str) -> object:
-    """A value in a form in which 02 equals 2, as it does for a filter on an integer column."""
+    """Gives a value in a form in which 02 equals 2, as for a filter on an integer column."""
     try:
         return parse_value(text, "decimal")
     except ValueError:

@@ -9,7 +9,7 @@ from sharing_server.shares.share_index import Shares
 
 
 class Holders:
-    """Those who have one share. A grant that is void counts for nothing."""
+    """The recipients and issuers that have one share. A grant that is void counts for nothing."""
 
     def __init__(
         self, share: str, shares: Shares, known: KnownRecipients, authenticator: Authenticator
@@ -18,7 +18,7 @@ class Holders:
         self._void = shares.void_holders(share)
 
     def recipients(self) -> Iterator[str]:
-        """Those with a file or a row of their own, in no particular order."""
+        """Yields the holders that have a file or a row of their own, in no particular order."""
         return (name for name in self._known.naming(self._share) if name not in self._void)
 
     def count_recipients(self) -> int:
@@ -27,7 +27,7 @@ class Holders:
         return self._known.count_naming(self._share)
 
     def in_the_config(self) -> dict[str, frozenset[str]]:
-        """The others, each with the names of the properties that it has."""
+        """Gives the holders that the config itself defines, each with its properties' names."""
         own = filter(None, map(self._authenticator.defined, (DEFAULT, ANONYMOUS)))
         holders = {each.name: frozenset[str]() for each in own if self._share in each.shares}
         return holders | {

@@ -16,7 +16,7 @@ _CLOCK_SLACK_SECONDS = 30
 
 
 def unverified_parts(token: str) -> dict[str, Any] | None:
-    """The `header` and `payload`, or None if this is no JWT."""
+    """Gives a token's `header` and `payload`, unverified, or None if it is no JWT."""
     try:
         return jwt.decode_complete(token, options={"verify_signature": False})
     except (jwt.PyJWTError, UnicodeError, RecursionError):
@@ -24,13 +24,14 @@ def unverified_parts(token: str) -> dict[str, Any] | None:
 
 
 def is_for(claims: Claims, issuer: str, audience: str, audience_claim: str = "aud") -> bool:
+    """Whether a token's claims name an issuer and an audience."""
     return claims.get("iss") == issuer and audience in claim_texts(claims.get(audience_claim))
 
 
 async def verified_claims(
     token: str, key_id: object, keys: KeySet, issuer: str, algorithms: Sequence[str]
 ) -> Claims:
-    """Checks the signature, the issuer and the times, but not the audience."""
+    """Gives a token's claims, after checking its signature, issuer and times but not audience."""
     fault = "no key of the issuer signed it"
     for key in await keys.find(key_id):
         try:
@@ -52,10 +53,11 @@ def invalid_token(fault: str) -> Unauthenticated:
 
 
 def end_of(claims: Claims) -> datetime:
+    """Gives the time at which a token expires."""
     return datetime.fromtimestamp(min(int(claims["exp"]), _END_OF_TIME), UTC)
 
 
 def claim_texts(claim: object) -> list[str]:
-    """A claim's values. What is neither text nor a whole number counts as absent."""
+    """Gives a claim's values. What is neither text nor a whole number counts as absent."""
     values = claim if isinstance(claim, list) else [claim]
     return sorted({str(value) for value in values if type(value) in (str, int) and value != ""})

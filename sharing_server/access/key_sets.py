@@ -32,7 +32,7 @@ class KeySet:
         self._fetching: asyncio.Task[None] | None = None
 
     async def find(self, key_id: object) -> list[jwt.PyJWK]:
-        """The keys that may have signed a token. Made-up ids cannot flood the provider."""
+        """Gives the keys that may have signed a token. Made-up ids cannot flood the provider."""
         now = time.monotonic()
         can_answer = self._matching(key_id) and now < self._fetched + _USABLE_SECONDS
         is_due = not can_answer or now > self._fetched + _FRESH_SECONDS
@@ -56,8 +56,13 @@ class KeySet:
             self._keys = [key for key in keys if key.public_key_use in (None, "sig")]
             self._fetched = time.monotonic()
         except (
-            *(aiohttp.ClientError, TimeoutError, jwt.PyJWTError),
-            *(ValueError, LookupError, TypeError, AttributeError),
+            aiohttp.ClientError,
+            TimeoutError,
+            jwt.PyJWTError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
         ) as error:
             logger.warning("Cannot get the keys of %s: %r", self._issuer, error)
         finally:

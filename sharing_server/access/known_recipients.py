@@ -14,7 +14,7 @@ _UNTIL_FILES_ARE_READ = timedelta(seconds=3)
 
 
 class KnownRecipients(Mapping[str, RecipientSettings]):
-    """By name, each with all of its secrets, the newest last.
+    """The recipients' settings by name, each with all of its secrets, the newest last.
 
     Where a file and the database have the same name, the database's stays in force.
     """
@@ -36,7 +36,7 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
         self._ledger_of_files = revision.ledger
         """The ledger as it was when the files were read."""
         self.file_owners: dict[str, set[str]] = defaultdict(set)
-        """The files that have a secret, by its hash."""
+        """The names of the recipients whose files have a secret, by its hash."""
         self._file_holders: dict[str, set[str]] = defaultdict(set)
         for name, file in files.items():
             for token in file.tokens:
@@ -50,19 +50,21 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
         return recipients
 
     def owners_of(self, sha256: str) -> list[str]:
+        """Gives the names of the recipients that have a secret with this hash."""
         names = {*self.file_owners.get(sha256, ()), *(self._revision.owners.get(sha256) or ())}
         return [n for n in names if n in self and any(t.sha256 == sha256 for t in self[n].tokens)]
 
     def learnt_at(self, name: str) -> float:
-        """When this process read a recipient's keys as they are now. 0 if it has none."""
+        """Gives when this process read a recipient's keys as they are now, or 0 if it has none."""
         stored = self._revision.recipients.get(name)
         return stored.learnt_at if stored else self._read_at.get(name, 0)
 
     def is_ended(self, sha256: str) -> bool:
+        """Whether the ledger has an end for the secret with this hash."""
         return self._revision.ledger.end_of_secret(sha256) is not None
 
     def naming(self, share: str) -> Iterator[str]:
-        """Those that have a share among their `shares`, in no particular order."""
+        """Yields the recipients that have a share among their `shares`, in no particular order."""
         stored = self._revision.recipients
         yield from (n for n in self._file_holders.get(share.lower(), ()) if n not in stored)
         yield from self._revision.holders.get(share.lower()) or ()
@@ -73,7 +75,10 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
         return files + len(self._revision.holders.get(share.lower()) or ())
 
     def has_property(self, name: str, property: str) -> bool:
-        """It is quick for thousands, as it leaves the rest of a stored recipient unread."""
+        """Whether a recipient has a value for a property.
+
+        It is quick for thousands, as it leaves the rest of a stored recipient unread.
+        """
         return any(
             (self._revision.recipients.get(name) or self.files[name]).properties.get(property, ())
         )
@@ -89,7 +94,7 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
         return settings.model_copy(update={"tokens": tokens})
 
     def _end_of(self, name: str, sha256: str) -> datetime | None:
-        """When the ledger ends a secret.
+        """Gives the time at which the ledger ends a secret, if it does.
 
         A command's rotation reaches the ledger before its file is read. The old secret then lasts
         until the file brings the new one, or for a few seconds.
@@ -115,18 +120,19 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
 
 
 def ending_by(token: TokenSettings, moment: datetime | None) -> TokenSettings:
-    """The same token, but expiring no later than a moment."""
+    """Gives a token that expires no later than a moment, and is otherwise the same."""
     if moment is None or (token.expires and token.expires <= moment):
         return token
     return token.model_copy(update={"expires": moment})
 
 
 def replaced_at(token: TokenSettings, moment: datetime | None) -> TokenSettings:
+    """Marks a token as replaced, and has it expire by a moment. Without one, it stays as it is."""
     return ending_by(token, moment).model_copy(update={"replaced": True}) if moment else token
 
 
 def _all_tokens(file: RecipientSettings, issued: IssuedSecrets) -> tuple[TokenSettings, ...]:
-    """A file's own tokens, and those that the database has issued to its recipient.
+    """Gives a file's own tokens, and those that the database has issued to its recipient.
 
     Whoever changes the file's tokens means the earlier ones to end, and cannot see those in the
     database. So from then on these last no longer than the earlier ones that the file has kept.

@@ -26,6 +26,7 @@ class Quota:
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
+        """Holds a place for one request. Refuses it if the queue is full or takes too long."""
         self.claims += 1
         try:
             await self._queue()
@@ -59,6 +60,7 @@ class RecipientLimits:
         self._paid_off_at = time.monotonic()
 
     def count_request(self) -> None:
+        """Counts a request against the recipient's rate, and refuses one that is over it."""
         now = time.monotonic()
         paid_off_at = max(now, self._paid_off_at) + 1 / self._rate
         if paid_off_at > now + _BURST_SECONDS:
@@ -67,7 +69,7 @@ class RecipientLimits:
 
     @asynccontextmanager
     async def planning(self, table: Hashable) -> AsyncIterator[None]:
-        """A place among the queries about one table.
+        """Holds a place among the queries about one table.
 
         They are counted apart until they have an answer, so that those which wait for a store
         that hangs take no place from the other tables.

@@ -31,7 +31,7 @@ def oauth_profile(endpoint: str, client_id: str, secret: str) -> Profile:
 
 
 def with_doors(profile: Profile, doors: Doors) -> Profile:
-    """With OpenSharing's `icebergEndpoint`, if that door is on."""
+    """Adds OpenSharing's `icebergEndpoint` to a profile, if that door is on."""
     iceberg = {"icebergEndpoint": f"{profile['endpoint']}{ICEBERG_ROUTE}"}
     return {**profile, **iceberg} if doors.iceberg else profile
 

@@ -29,7 +29,7 @@ class Grant:
 
     @cached_property
     def binding(self) -> str:
-        """Tokens and file URLs are tied to this, and stop working when any of it changes."""
+        """The text that tokens and file URLs are tied to. They stop working when it changes."""
         policy = self.policy
         return json.dumps(
             [
@@ -57,9 +57,9 @@ class Recipient:
     claims: str = ""
     """What a federated recipient's token said, for requests that come without the token."""
     secret_hash: str = ""
-    """Of the secret that it signed in with, if any. Its file URLs stop working with that secret."""
+    """The hash of the secret that it signed in with, if any. Its file URLs end with that secret."""
     expires: datetime | None = None
-    """When that secret ends, or else its identity provider's token."""
+    """When the secret that it signed in with ends, or else its identity provider's token."""
     _grants: dict[SharedTable, Grant] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
@@ -70,7 +70,10 @@ class Recipient:
 
     @property
     def token_id(self) -> str | None:
-        """Names the secret that it signed in with. The config's may be one that can be guessed."""
+        """The id of the secret that it signed in with.
+
+        The config's secret may be one that can be guessed, so its id is just "config".
+        """
         if not self.secret_hash:
             return None
         return "config" if self.name == DEFAULT else token_id(self.secret_hash)
@@ -91,6 +94,7 @@ class Recipient:
         return schemas[name.lower()]
 
     async def grant(self, share: str, schema: str, name: str) -> Grant:
+        """Gives the recipient's grant of a table, with its policy. This is the access check."""
         table = await self.schema(share, schema).table(name)
         if table is None:
             raise _not_found("table", f"{share}.{schema}.{name}")
@@ -102,10 +106,12 @@ class Recipient:
         return self._grants[table]
 
     def assume(self, table: SharedTable, policy: Policy) -> None:
+        """Records a grant of a table under a given policy, without any check."""
         self._grants[table] = Grant(self, table, policy)
 
 
 def granted(shares: Mapping[str, Share], names: Iterable[str]) -> dict[str, Share]:
+    """Picks some shares by their names, in any case."""
     wanted = {name.lower() for name in names}
     return {name: share for name, share in shares.items() if name in wanted}
 

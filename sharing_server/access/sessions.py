@@ -29,7 +29,7 @@ class Session(NamedTuple):
         return self.until <= (ledger.get(ENDED_SESSIONS, self._key(visitor)) or 0)
 
     def ending(self, visitor: str, ledger: Ledger) -> list[LedgerEntry]:
-        """The entries that end it, and that forget the sessions which have expired anyway."""
+        """Gives the ledger entries that end this session, and forget those that have expired."""
         ended, expired_before = ledger.section(ENDED_SESSIONS), (time.time() - 60) * 1000
         expired = [key for key, until in ended.items() if until < expired_before]
         key = self._key(visitor)

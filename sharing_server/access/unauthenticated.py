@@ -21,7 +21,10 @@ _REPORT_SECONDS = 10
 
 
 class UnauthenticatedLimit:
-    """Past the limit, an address gets 429s that are summed up in one audit record now and then."""
+    """A limit on each address's rate of requests without valid credentials.
+
+    Past the limit, an address gets 429s that are summed up in one audit record now and then.
+    """
 
     def __init__(self) -> None:
         self._paid_off_at: dict[str, float] = {}
@@ -29,7 +32,7 @@ class UnauthenticatedLimit:
         self._next_report = self._next_sweep = 0.0
 
     def count(self, address: str, per_second: int) -> TooManyRequests | None:
-        """Gives the error to answer with, if the address is over the limit."""
+        """Counts a failure, and gives the error to answer with if its address is over the limit."""
         now = time.monotonic()
         source = self._source(address, now)
         paid_off_at = max(now, self._paid_off_at.get(source, now)) + 1 / per_second
@@ -43,6 +46,7 @@ class UnauthenticatedLimit:
         )
 
     def report(self, audit: AuditLog, *, when_due: bool = False) -> None:
+        """Writes one audit record for each address that was throttled since the last report."""
         if not self._throttled or (when_due and time.monotonic() < self._next_report):
             return
         throttled, self._throttled = self._throttled, Counter()
@@ -54,7 +58,7 @@ class UnauthenticatedLimit:
         logger.warning("Throttled %d requests without valid credentials.", throttled.total())
 
     def _source(self, address: str, now: float) -> str:
-        """What to count an address under. Past a number of them, all others share one count."""
+        """Gives the key to count an address under. Past a number of them, all others share one."""
         if now > self._next_sweep:
             self._paid_off_at = {key: at for key, at in self._paid_off_at.items() if at > now}
             self._next_sweep = now + 1
@@ -64,7 +68,7 @@ class UnauthenticatedLimit:
 
 
 def _subscriber(text: str) -> str:
-    """An address, or for IPv6 its /64, since whoever has one of those has them all."""
+    """Gives an address, or for IPv6 its /64, since whoever has one of those has them all."""
     try:
         address = ip_address(text)
     except ValueError:
