@@ -32,6 +32,7 @@ async def body_of(request: web.Request, largest: int = LARGEST_BODY_BYTES) -> by
 
 
 async def fields_of(request: web.Request) -> Fields:
+    """Reads a request's body as a JSON object. An empty body has no fields."""
     try:
         fields = orjson.loads(await body_of(request) or b"{}")
     except orjson.JSONDecodeError as error:

@@ -15,16 +15,17 @@ logger = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class ClientConnection:
-    """When one connection last did something, so that it can be held to its limits."""
+    """The times at which one connection last did something, to hold it to its limits."""
 
     transport: asyncio.Transport | None
     opened_at: float = field(default_factory=time.monotonic)
     idle_since: float | None = None
-    """None until its first request, and infinite during one."""
+    """When its last request ended. None until its first request, and infinite during one."""
     unsent: int = 0
     moved_at: float = math.inf
 
     def enforce(self, limits: Limits) -> None:
+        """Closes the connection if it has been silent, idle or unread for too long."""
         if self.transport is None:
             return
         now, unsent = time.monotonic(), self.transport.get_write_buffer_size()
@@ -48,7 +49,9 @@ class Connections(dict[RequestHandler, ClientConnection]):
         return self.setdefault(handler, ClientConnection(handler.transport))
 
     def sweep(self, server: Server, limits: Limits) -> None:
-        for closed in self.keys() - (handlers := server.connections):
+        """Forgets the closed connections, and holds the open ones to their limits."""
+        handlers = server.connections
+        for closed in self.keys() - handlers:
             del self[closed]
         for handler in handlers:
             if handler.transport:

@@ -27,7 +27,7 @@ class Service:
     """What lasts as long as a serving process, with its current state."""
 
     state: ServerState
-    """Replaced whole when the settings change."""
+    """The current state. It is replaced whole when the settings change."""
     audit: AuditLog
     metrics: Metrics | None = None
     is_ready: bool = True
@@ -78,11 +78,13 @@ def limits_of(request: web.Request) -> RecipientLimits:
 
 
 async def recipient_of(request: web.Request) -> Recipient:
+    """Authenticates a request by its bearer token, and admits its recipient."""
     header = request.headers.get("Authorization", "")
     return admitted(request, await state_of(request).authenticator.authenticate(header))
 
 
 def admitted(request: web.Request, recipient: Recipient) -> Recipient:
+    """Holds a recipient to its addresses and its request rate, and notes it for the audit log."""
     event = event_of(request)
     event.recipient, event.token = recipient.name, recipient.token_id
     recipient.require_address(event.address)
@@ -94,7 +96,7 @@ def admitted(request: web.Request, recipient: Recipient) -> Recipient:
 
 
 async def grant_of(request: web.Request) -> Grant:
-    """For a route that names a share, a schema and a table."""
+    """Admits a request's recipient, and gives its grant of the table that the route names."""
     names, recipient = request.match_info, await recipient_of(request)
     grant = await recipient.grant(names["share"], names["schema"], names["table"])
     event_of(request).granted = grant.table.names
@@ -102,7 +104,7 @@ async def grant_of(request: web.Request) -> Grant:
 
 
 def endpoint_of(request: web.Request) -> str:
-    """Where the caller reaches this server."""
+    """Gives the endpoint at which the caller reaches this server."""
     settings = state_of(request).settings
     if settings.public_url:
         return settings.public_endpoint

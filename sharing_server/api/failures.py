@@ -27,7 +27,9 @@ FAILURE_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"
 
 
 def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> web.Response:
-    (error, status), event = recorded(request, failure), event_of(request)
+    """Records a failure, and gives its reply in the error format of the request's route."""
+    error, status = recorded(request, failure)
+    event = event_of(request)
     more = {} if event.is_throttled else more
     message = error.message.encode(errors="replace").decode()
     message = f"{message} (request {event.request_id})"
@@ -42,7 +44,8 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
     }
     if errors == "iceberg":
         body = error_body(status, message, is_of_a_table=event.table is not None)
-        body |= {"error_description": message} if more else {}
+        if more:
+            body["error_description"] = message
     body |= more
     return web.json_response(
         body=orjson.dumps(body), status=status, headers=FAILURE_HEADERS.get(status)
@@ -50,8 +53,9 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
 
 
 def recorded(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
-    """The error that a recipient is shown, and its status. It is counted, audited and logged."""
-    (error, status), event = error_for_caller(failure), event_of(request)
+    """Counts, audits and logs a failure, and gives the error and status that a recipient sees."""
+    error, status = error_for_caller(failure)
+    event = event_of(request)
     if too_many := throttle(request):
         error, status = too_many, too_many.status
     event.error_code, event.needs_provider = error.code, error.needs_provider
@@ -76,7 +80,7 @@ def throttle(request: web.Request) -> TooManyRequests | None:
 
 
 def error_for_caller(failure: Exception) -> tuple[SharingError, int]:
-    """The error that a caller may be shown, and its status."""
+    """Gives the error that a caller may be shown, and its status."""
     match failure:
         case ConfigError():  # A body or a form was held to a model of the config.
             return InvalidRequest(failure.message), InvalidRequest.status

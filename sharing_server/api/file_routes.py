@@ -45,7 +45,8 @@ async def _signed_file(request: web.Request) -> _SignedFile:
 
 @routes.add("GET HEAD", _FILE, action="download", admit=_signed_file)
 async def download(request: web.Request, signed: _SignedFile) -> web.StreamResponse:
-    state, (grant, root, name) = state_of(request), signed
+    state = state_of(request)
+    grant, root, name = signed
     try:
         file = await served_file(state.tables, root, name)
     except NotFound:

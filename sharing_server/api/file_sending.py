@@ -59,7 +59,10 @@ async def send_file(
 
 
 def _range(request: web.Request) -> slice | None:
-    """The bytes asked for. None also for a Range with several parts, which HTTP lets us ignore."""
+    """Gives the range of bytes that a request asks for, or None for the whole file.
+
+    A Range with several parts gives None too, as HTTP lets us ignore it.
+    """
     try:
         if request.headers.get("Range") == "bytes=-0":
             return slice(0, 0)

@@ -52,7 +52,9 @@ async def _key_holder(request: web.Request) -> KeyHolder:
     state, public = state_of(request), URL(state_of(request).settings.public_url or "")
     path, _, query = request.raw_path.partition("?")
     prefix = public.raw_path.rstrip("/")
-    paths = [prefix + path, *(["/".join(prefix.split("/")[:2])] if path == "/" else [])]
+    paths = [prefix + path]
+    if path == "/":
+        paths.append("/".join(prefix.split("/")[:2]))
     hosts = [request.headers.get("Host", ""), *filter(None, [public.host_port_subcomponent])]
     if request.method not in ("GET", "HEAD"):
         raise ReadOnly
@@ -77,7 +79,7 @@ async def gateway_keys(request: web.Request, recipient: Recipient) -> web.Respon
         "root": addresses.delta_root,
         "accessKeyId": keys.id,
         "secretAccessKey": keys.secret,
-        "expirationTime": keys.expires and utc_text(keys.expires),
+        "expirationTime": utc_text(keys.expires) if keys.expires else None,
     }
     return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
@@ -164,10 +166,8 @@ async def _send_object(
     if isinstance(found, Content):
         tag, modified = found.tag, found.modified_ms
     else:  # The store's own tag differs between the replicas of a local folder.
-        tag, modified = (
-            sha256(f"{key}{found.file.size}".encode()).hexdigest()[:32],
-            found.file.modified_ms,
-        )
+        tag = sha256(f"{key}{found.file.size}".encode()).hexdigest()[:32]
+        modified = found.file.modified_ms
     # With a dash, no client takes the tag for an MD5 to check the bytes against.
     headers = {"ETag": f'"{tag}-1"', "Last-Modified": formatdate(modified // 1000, usegmt=True)}
     if not _matches(request.headers.get("If-Match", "*"), headers["ETag"]):

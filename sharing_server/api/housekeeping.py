@@ -14,6 +14,7 @@ _REST_SECONDS = 0.5
 
 
 async def sweep(service: Service, server: web.Server, connections: Connections) -> None:
+    """Keeps closing connections that are past their limits, and reporting throttled requests."""
     while True:
         await asyncio.sleep(_REST_SECONDS)
         connections.sweep(server, service.state.settings.limits)
@@ -21,6 +22,7 @@ async def sweep(service: Service, server: web.Server, connections: Connections) 
 
 
 async def measure_process(service: Service) -> None:
+    """Keeps the gauges of the cache, the connections, the tasks and the database up to date."""
     while metrics := service.metrics:
         metrics.cache_bytes.set(service.state.tables.cache.nbytes)
         metrics.connections.set(len(service.connections))
@@ -32,7 +34,10 @@ async def measure_process(service: Service) -> None:
 
 
 async def count_expiring_secrets(service: Service) -> None:
-    """However many recipients there are, this takes a hundredth of the time at most."""
+    """Keeps the gauge of expiring secrets up to date.
+
+    However many recipients there are, this takes a hundredth of the time at most.
+    """
 
     def count() -> int:
         return sum(is_last for _, _, is_last in expiries(service.state))

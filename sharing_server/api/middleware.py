@@ -19,6 +19,7 @@ from sharing_server.turns import recipient_at_work
 
 
 def address_of(request: web.Request) -> str:
+    """Gives the caller's address, as any trusted proxies report it."""
     address = request.remote or ""
     if proxies := request.app[SERVICE].state.settings.trusted_proxies:
         return caller_address(address, request.headers.getall("X-Forwarded-For", ()), proxies)
@@ -28,7 +29,8 @@ def address_of(request: web.Request) -> str:
 @web.middleware
 async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
     started, service, names = time.monotonic(), request.app[SERVICE], request.match_info
-    request_id.set(id := new_request_id())
+    id = new_request_id()
+    request_id.set(id)
     recipient_at_work.set(None)
     route = route_of(request)
     is_recorded = bool(route or names.http_exception)
@@ -36,10 +38,9 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
         id,
         route.action if route else "unknown",
         address_of(request),
-        None,
-        names.get("share"),
-        names.get("schema"),
-        names.get("table"),
+        share=names.get("share"),
+        schema=names.get("schema"),
+        table=names.get("table"),
     )
     event.door = route.door if route else None
     connection = service.connections[request.protocol]

@@ -52,6 +52,7 @@ async def exchange(
 
 
 def client_of(request: web.Request, form: dict[str, str]) -> tuple[str, str]:
+    """Gives the client id and secret, from Basic credentials or else from the form."""
     scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "basic":
         return form.get("client_id", ""), form.get("client_secret", "")

@@ -21,13 +21,17 @@ _LAST_REQUESTS_SECONDS = 5
 
 
 async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | None) -> None:
+    """Keeps applying edits of the files, and logs each problem with them once."""
     reported: set[str] = set()
     state_faults: list[ConfigError] = []
     while True:
         faults = [*files.faults.values(), *state_faults]
         problems = {f"{fault}\nThe last good settings stay in force." for fault in faults}
-        clashes = [*Definitions(files, revision := service.state.revision).clashes()]
-        problems.update(clashes, service.state.warnings() if service.is_loaded else ())
+        revision = service.state.revision
+        clashes = [*Definitions(files, revision).clashes()]
+        problems.update(clashes)
+        if service.is_loaded:
+            problems.update(service.state.warnings())
         for problem in sorted(problems - reported):
             logger.warning("%s", problem.replace("\n", "; "))
         reported = problems

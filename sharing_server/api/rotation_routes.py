@@ -36,6 +36,7 @@ async def rotate_secret(request: web.Request, recipient: Recipient) -> web.Respo
 async def rotated_profile(
     request: web.Request, recipient: Recipient, rotation: OwnRotation
 ) -> web.Response:
+    """Replaces a recipient's secret if it may do that itself, and replies with the new profile."""
     if obstacle := obstacle_to_own_rotation(state_of(request), recipient):
         raise Forbidden(obstacle)
     endpoint = endpoint_of(request)

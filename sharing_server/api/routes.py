@@ -76,5 +76,8 @@ def mount(app: web.Application, prefix: str, routes: Iterable[Route]) -> None:
 
 
 def route_of(request: web.Request) -> Route | None:
-    """Gives None for a probe, a page's asset, and a path or method that does not exist."""
+    """Gives the declared route that a request matched.
+
+    There is none for a probe, a page's asset, and a path or method that does not exist.
+    """
     return request.app.get(_DECLARED, {}).get(request.match_info.route)

@@ -28,6 +28,7 @@ _LONGEST_HEADER = 32_768  # A JWT that lists many groups outgrows the usual 8 KB
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine on an event loop, with the process tuned for serving."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.freeze()  # What has been imported stays, and need not be searched for garbage.
@@ -56,8 +57,11 @@ def bind(address: str, port: int) -> socket.socket:
 
 
 class _MalformedRequests(logging.Filter):
-    """aiohttp quotes the lines that it cannot parse, and they may hold a token or a signature.
-    Anybody can send them, so at most one a second is logged."""
+    """A log filter that leaves out the text of malformed requests.
+
+    aiohttp quotes the lines that it cannot parse, and they may hold a token or a signature. Anybody
+    can send them, so at most one a second is logged.
+    """
 
     _quiet_until = 0.0
 
@@ -99,7 +103,7 @@ async def serving(
 
 
 def stop_signal() -> asyncio.Event:
-    """Set by Ctrl-C or SIGTERM."""
+    """Gives an event that Ctrl-C or SIGTERM sets."""
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))

@@ -56,7 +56,7 @@ async def version(request: web.Request, grant: Grant) -> web.Response:
 
 @routes.add("GET", TABLE, action="get_table", admit=grant_of)
 async def get_table(request: web.Request, grant: Grant) -> web.Response:
-    """OpenSharing's, which says through which protocols a table may be read."""
+    """Answers OpenSharing's request for a table, with the protocols through which it is read."""
     table = grant.table
     has_iceberg = state_of(request).settings.doors.iceberg and "url" in table.options.access_modes
     return web.json_response(

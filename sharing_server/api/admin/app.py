@@ -61,7 +61,7 @@ def _document() -> Document:
 
 
 def for_admins(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
-    """The error that an admin is shown, and its status. It is counted and logged."""
+    """Counts and logs a failure, and gives the error that an admin is shown, with its status."""
     error, status = error_for_caller(failure)
     if isinstance(failure, web.HTTPNotFound):
         error = NotFound(f"There is no such route. {ROOT}/openapi.json lists them.")
@@ -75,7 +75,8 @@ def for_admins(request: web.Request, failure: Exception) -> tuple[SharingError, 
 
 @web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    request_id.set(id := new_request_id())
+    id = new_request_id()
+    request_id.set(id)
     request[EVENT] = Event(id, "admin", address_of(request))
     connection = request.app[CONNECTIONS][request.protocol]
     connection.idle_since = math.inf

@@ -52,7 +52,7 @@ class DryRun(Report):
 
 
 class NotStored(Exception):
-    """A dry run has its outcome, and the rest of its route must not run."""
+    """The signal that a dry run has its outcome, and that the rest of its route must not run."""
 
 
 @dataclass
@@ -89,7 +89,8 @@ class Call:
         is_dry = self.how.dry_run
         review = accept_all if is_dry or self.how.widen else refusing_to_widen(_REMEDY)
         outcome = await self.administration.change(self.admin.name, edit, review, is_dry=is_dry)
-        self.outcome, self.warnings = outcome, await warn(outcome.state) if warn else []
+        self.warnings = await warn(outcome.state) if warn else []
+        self.outcome = outcome
         if is_dry:
             raise NotStored
         return outcome.result

@@ -70,6 +70,7 @@ class _Schemas:
         self.named: dict[str, Document] = {}
 
     def of(self, type: Any) -> Document:
+        """Gives a type's JSON schema, and collects those that it refers to."""
         # Within a list, plain dataclasses take on the config too.
         config = ConfigDict(alias_generator=to_camel, use_attribute_docstrings=True)
         schema = TypeAdapter(list[type], config=config).json_schema(
@@ -83,11 +84,15 @@ class _Schemas:
         return item
 
     def keys_of(self, model: type) -> Document:
+        """Gives a model's own schema, where `of` gives a reference to it."""
         name = self.of(model)["$ref"].rpartition("/")[2]
         return self.named[name]
 
     def body_of(self, view: type[View]) -> Document:
-        """The path gives the name, and the server the version."""
+        """Gives the schema of a request's body that writes an object.
+
+        The path gives the name, and the server the version.
+        """
         keys = self.keys_of(view.model)
         hidden = {*_SET_BY_THE_SERVER, *read_only_keys(view), "name", "version"}
         return keys | {
@@ -108,7 +113,8 @@ def _describe(operation: Operation, schemas: _Schemas) -> Document:
         {"name": name, "in": "path", "required": True, "schema": _TEXT}
         for name in re.findall(r"\{(\w+)\}", operation.path)
     ]
-    if query := types.get("query") if operation.is_for_viewers else WriteQuery:
+    query = types.get("query") if operation.is_for_viewers else WriteQuery
+    if query:
         keys = schemas.keys_of(query)
         parameters += [
             {
@@ -119,8 +125,9 @@ def _describe(operation: Operation, schemas: _Schemas) -> Document:
             }
             for name, each in keys["properties"].items()
         ]
-    for header in ("If-Match", "If-None-Match") if operation.is_conditional else ():
-        parameters.append({"name": header, "in": "header", "schema": _TEXT})
+    if operation.is_conditional:
+        for header in ("If-Match", "If-None-Match"):
+            parameters.append({"name": header, "in": "header", "schema": _TEXT})
     described = {
         "operationId": to_camel(operation.function.__name__),
         "summary": getdoc(operation.function),

@@ -101,7 +101,10 @@ class Operations(list[Operation]):
         creates: bool = False,
         conditional: bool = False,
     ) -> Callable[[Function], Function]:
-        """Viewers may use a GET, and another method only if it `reads` and no more."""
+        """Declares an operation of the admin API.
+
+        Viewers may use a GET, and another method only if it `reads` and no more.
+        """
 
         def register(function: Function) -> Function:
             is_for_viewers = reads or method == "GET"
