@@ -16,7 +16,7 @@ class Content:
     """Bytes in memory, or in a scratch file that it closes when it goes."""
 
     def __init__(self, content: bytes | BinaryIO, modified_ms: int) -> None:
-        """Blocks, if it is given a file."""
+        """Takes bytes or a scratch file, and hashes them. Blocks, if it is given a file."""
         self.modified_ms = modified_ms
         if not isinstance(content, bytes) and content.seek(0, os.SEEK_END) <= _MOST_BYTES_IN_MEMORY:
             with content as file:
@@ -26,7 +26,8 @@ class Content:
         if isinstance(content, bytes):
             self.size, digest = len(content), sha256(content)
         else:
-            self.size, _ = content.tell(), content.seek(0)
+            self.size = content.tell()
+            content.seek(0)
             digest = file_digest(content, sha256)  # type: ignore[call-overload]
             weakref.finalize(self, content.close)
         self.tag = digest.hexdigest()[:32]
@@ -38,12 +39,18 @@ class Content:
 
     @property
     def nbytes(self) -> int:
-        """A scratch file counts in part, or nothing would bound the disk that they take."""
+        """The bytes that it counts for in a cache.
+
+        A scratch file counts in part, or nothing would bound the disk that they take.
+        """
         return self.size if isinstance(self._content, bytes) else self.size // _DISK_PER_WEIGHT
 
     def memory_parts(self) -> Sequence[Self]:
         return (self,)
 
     def _read_from_disk(self, file: BinaryIO, start: int, end: int) -> bytes:
-        """A method, so that the file stays open for as long as its thread reads."""
+        """Reads a range of the scratch file.
+
+        It is a method, so that the file stays open for as long as its thread reads.
+        """
         return os.pread(file.fileno(), end - start, start)

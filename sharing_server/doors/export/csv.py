@@ -13,10 +13,13 @@ _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
 class CsvWriter:
-    """Its methods block."""
+    """A writer of rows as CSV. Its methods block."""
 
     def __init__(self, target: BinaryIO, schema: pa.Schema, *, guards_formulas: bool) -> None:
-        """With `guards_formulas`, text that a spreadsheet would run gets an apostrophe in front."""
+        """Writes the header.
+
+        With `guards_formulas`, text that a spreadsheet would run gets an apostrophe in front.
+        """
         self._target, self._guards_formulas = target, guards_formulas
         self.write(pa.record_batch([[name] for name in schema.names], schema.names))
 

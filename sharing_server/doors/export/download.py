@@ -42,7 +42,7 @@ class ExportQuery:
 
     format: str
     columns: Sequence[str] = ()
-    """Each a name, or several between commas. Without any, all columns."""
+    """The columns to download, each a name or several between commas. Without any, all columns."""
     limit: int | None = None
     version: int | None = None
     guards_formulas: bool = True
@@ -60,7 +60,10 @@ class _Writer(Protocol):
 
 @dataclass(frozen=True)
 class Download:
-    """All that could be refused by the table's log has been checked by the time there is one."""
+    """A planned download of one table.
+
+    All that could be refused by the table's log has been checked by the time there is one.
+    """
 
     _table: GrantedTable
     _query: ExportQuery
@@ -73,7 +76,8 @@ class Download:
         # One row too many is enough to refuse a sheet, so no more need be copied for that.
         limits = (query.limit, xlsx.MOST_ROWS + 1 if is_sheet else None)
         limit = min((each for each in limits if each is not None), default=None)
-        limit = limit and min(limit, sys.maxsize)
+        if limit is not None:
+            limit = min(limit, sys.maxsize)
         scan = await plan_snapshot(table, ScanSpec(query.version, limit=limit), OWN_READER)
         rows = ScanRows(
             scan, table.settings.state_dir, _chosen(query.columns, scan.configuration.schema)
@@ -83,7 +87,7 @@ class Download:
         return cls(table, query, rows, scan)
 
     async def chunks(self) -> AsyncGenerator[bytes, None]:
-        """For CSV and Parquet."""
+        """Yields a CSV or Parquet file's bytes as they are written."""
         target = _Drain()
         async with aclosing(self._written(target)) as steps:
             async for _ in steps:
@@ -91,7 +95,7 @@ class Download:
                     yield chunk
 
     async def whole(self) -> Content:
-        """In a scratch file, so that any failure comes before the first byte."""
+        """Writes the download to a scratch file, so that a failure comes before the first byte."""
         with reporting_file_faults("a download"):
             target = scratch_file(self._table.settings.state_dir)
             async with aclosing(self._written(target)) as steps:
@@ -106,12 +110,11 @@ class Download:
         try:
             async with aclosing(self._rows.batches(self._query.limit)) as batches:
                 async for batch in batches:
-                    step = (
-                        len(batch) * _TEXT_STEP_BYTES // max(1, batch.nbytes)
-                        if is_text
-                        else len(batch)
-                    )
-                    for start in range(0, len(batch), step := max(1, step)):
+                    step = len(batch)
+                    if is_text:
+                        step = step * _TEXT_STEP_BYTES // max(1, batch.nbytes)
+                    step = max(1, step)
+                    for start in range(0, len(batch), step):
                         await threads.compute(partial(_in_a_turn, writer, batch.slice(start, step)))
                         yield
         except Exception:

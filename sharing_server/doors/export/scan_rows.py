@@ -28,7 +28,10 @@ class ScanRows:
     """Some top-level columns of a scan's files, with variants as JSON text."""
 
     def __init__(self, scan: SnapshotScan, scratch: Path, columns: Collection[Column] = ()) -> None:
-        """Without `columns`, all of them. A cloud's file lies under `scratch` while it is read."""
+        """Prepares to read some columns, or all if none is given.
+
+        A cloud's file lies under `scratch` while it is read.
+        """
         self._scan, self._scratch = scan, scratch
         shown = scan.configuration
         self._columns = [*(columns or shown.schema.columns)]
@@ -36,11 +39,11 @@ class ScanRows:
         self.schema = arrow_schema(map(self._presentation.shown, self._columns))
 
     def at_least(self) -> int:
-        """How many rows the files' statistics vouch for. Blocks."""
+        """Counts the rows that the files' statistics vouch for. Blocks."""
         return sum(pc.sum(p.pick(live_rows(p.batch))).as_py() for p in self._scan.files())
 
     async def batches(self, limit: int | None = None) -> AsyncGenerator[pa.RecordBatch, None]:
-        """Each is bounded in bytes, and none is empty."""
+        """Yields the rows up to a limit, in batches that are bounded in bytes and never empty."""
         folders = self._scan.folders
         async for actions in threads.compute_in_steps(self._actions()):
             for action in actions:
@@ -53,8 +56,11 @@ class ScanRows:
                         async for batch in threads.compute_in_steps(
                             self._read(source, action, marked)
                         ):
-                            yield (batch := batch[: limit and min(limit, len(batch))])
-                            if (limit := limit and limit - len(batch)) == 0:
+                            if limit is not None:
+                                batch = batch[: min(limit, len(batch))]
+                                limit -= len(batch)
+                            yield batch
+                            if limit == 0:
                                 break
 
     def _actions(self) -> Iterator[list[dict[str, Any]]]:

@@ -14,16 +14,18 @@ _FOUR_DIGIT_YEARS = range(-719_528, 2_932_897)
 
 
 def as_texts(values: pa.Array) -> pa.Array:
-    """Dates and times are ISO 8601, binary is Base64, and what is nested is JSON."""
+    """Gives each value as text.
+
+    Dates and times are ISO 8601, binary is Base64, and what is nested is JSON.
+    """
     kind = values.type
     if pa.types.is_string(kind):
         return _valid(values)
     if pa.types.is_nested(kind):
         return json_texts(values)
     if pa.types.is_binary(kind):
-        return pa.array([v and b64encode(v) for v in values.to_pylist()], pa.binary()).view(
-            pa.string()
-        )
+        encoded = [None if v is None else b64encode(v) for v in values.to_pylist()]
+        return pa.array(encoded, pa.binary()).view(pa.string())
     if pa.types.is_temporal(kind):
         return _times(values)
     texts = values.cast(pa.string())
@@ -34,7 +36,7 @@ def as_texts(values: pa.Array) -> pa.Array:
 
 
 def _valid(texts: pa.Array) -> pa.Array:
-    """A table's strings may hold any bytes."""
+    """Replaces what is not valid UTF-8, as a table's strings may hold any bytes."""
     try:
         texts.validate(full=True)
     except pa.ArrowInvalid:

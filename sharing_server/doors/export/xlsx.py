@@ -63,7 +63,7 @@ _PARTS = {
 
 
 class XlsxWriter:
-    """Its methods block."""
+    """A writer of rows as an XLSX workbook. Its methods block."""
 
     def __init__(self, target: BinaryIO, schema: pa.Schema) -> None:
         if len(schema) > _MOST_COLUMNS:
@@ -126,7 +126,7 @@ def _cells(values: pa.Array, name: str) -> pa.Array:
 
 
 def _serials(values: pa.Array) -> pa.Array:
-    """Days since 1899, in UTC. Null for a time that needs more than milliseconds."""
+    """Gives times as days since 1899, in UTC. Null for one that needs more than milliseconds."""
     counts, unit = raw(values).cast(pa.int64()), 1 if pa.types.is_date32(values.type) else _DAY
     fits = pc.and_(pc.greater_equal(counts, _DAYS.start * unit), pc.less(counts, _DAYS.stop * unit))
     if unit > 1:
@@ -148,7 +148,7 @@ def _text_cells(texts: pa.Array, name: str) -> pa.Array:
 
 
 def _escaped(text: str) -> str:
-    """What XML cannot hold, and what would be taken for such an escape."""
+    """Escapes what XML cannot hold, and what would be taken for such an escape."""
     return re.sub(_NEEDS_ESCAPE, lambda found: f"_x{ord(found[0]):04X}_", text)
 
 

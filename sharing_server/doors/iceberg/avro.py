@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Part: TypeAlias = bytes | pa.Array
-"""The same bytes for every row, or a binary value for each."""
+"""A part of each record: the same bytes for every row, or a binary value for each."""
 
 NULL, NOT_NULL, END = b"\x00", b"\x02", b"\x00"
 """The branches of a union with null, and what follows the last block of an array."""
@@ -19,6 +19,7 @@ _SYNC = b"sharing-server\x00\x01"  # Not random, so that every replica writes th
 
 
 def long(number: int) -> bytes:
+    """Encodes a number as an Avro long: zig-zag, in a variable number of bytes."""
     rest, encoded = (number << 1) ^ (number >> 63), bytearray()
     while rest > 127:
         encoded.append(rest & 127 | 128)
@@ -27,11 +28,12 @@ def long(number: int) -> bytes:
 
 
 def sized(content: bytes) -> bytes:
+    """Encodes bytes after their length."""
     return long(len(content)) + content
 
 
 def longs(numbers: pa.Array) -> pa.Array:
-    """For numbers from 0 to 2^55. A null stays null."""
+    """Encodes a column of numbers from 0 to 2^55 as Avro longs. A null stays null."""
     rest = pc.shift_left(numbers.cast(pa.uint64()), _unsigned(1))
     packed = _unsigned(0)
     for place in range(max(1, -(-(pc.max(rest).as_py() or 0).bit_length() // 7))):
@@ -47,18 +49,18 @@ def longs(numbers: pa.Array) -> pa.Array:
 
 
 def sized_values(values: pa.Array) -> pa.Array:
-    """Strings or binary values, each after its length."""
+    """Encodes strings or binary values, each after its length."""
     return joined(longs(pc.binary_length(values)), values.view(pa.binary()))
 
 
 def joined(*parts: Part, skip_nulls: bool = False) -> pa.Array:
-    """Row by row. A null part makes its row null, unless nulls are skipped."""
+    """Concatenates row by row. A null part makes its row null, unless nulls are skipped."""
     handling = "replace" if skip_nulls else "emit_null"
     return pc.binary_join_element_wise(*parts, b"", null_handling=handling)
 
 
 def container(schema: Any, metadata: Mapping[str, str], count: int, records: bytes) -> bytes:
-    """An uncompressed object container file with one block."""
+    """Encodes an uncompressed object container file with one block."""
     notes = {"avro.schema": json.dumps(schema), "avro.codec": "null", **metadata}
     pairs = b"".join(sized(key.encode()) + sized(value.encode()) for key, value in notes.items())
     header = b"Obj\x01" + long(len(notes)) + pairs + END + _SYNC

@@ -11,7 +11,9 @@ _TABLE = _NAMESPACE + "/tables/{table}"
 _ENDPOINTS = [
     "GET /v1/{prefix}/namespaces",
     *(f"{method} {path}" for path in (_NAMESPACE, _TABLE) for method in ("GET", "HEAD")),
-    *(f"GET {_NAMESPACE}/tables", f"GET {_TABLE}/credentials", f"POST {_TABLE}/metrics"),
+    f"GET {_NAMESPACE}/tables",
+    f"GET {_TABLE}/credentials",
+    f"POST {_TABLE}/metrics",
 ]
 _ERROR_TYPES = {
     401: "NotAuthorizedException",
@@ -24,6 +26,7 @@ _ERROR_TYPES = {
 
 
 def catalog_config(recipient: Recipient, warehouse: str | None) -> Json:
+    """Gives the reply to `/config` for a warehouse. A recipient of one share need not name it."""
     if not warehouse and len(recipient.shares) != 1:
         names = ", ".join(share.name for share in recipient.shares.values())
         raise InvalidRequest(f"Set warehouse to the name of a share. Yours are: {names or 'none'}.")
@@ -33,6 +36,7 @@ def catalog_config(recipient: Recipient, warehouse: str | None) -> Json:
 
 
 def storage_config(origin: str, region: str, key_id: str, secret: str) -> dict[str, str]:
+    """Gives the properties with which an engine reads files from the S3 gateway."""
     return {
         "s3.access-key-id": key_id,
         "s3.secret-access-key": secret,

@@ -120,7 +120,7 @@ class ManifestWriter:
 def manifest_list(
     manifests: Sequence[tuple[str, ManifestFile]], spec_id: int, snapshot_id: int, sequence: int
 ) -> bytes:
-    """`manifests` has each one's location."""
+    """Encodes a snapshot's manifest list. `manifests` has each manifest after its location."""
     records = b"".join(
         avro.sized(path.encode())
         + b"".join(map(avro.long, (each.length, spec_id, 0, sequence, sequence, snapshot_id)))
@@ -137,7 +137,7 @@ def manifest_list(
 
 
 def _bound(values: pa.Array, bounds: ColumnBounds) -> pa.Array:
-    """Numbers are little-endian, as Arrow has them."""
+    """Encodes a column's lower or upper bounds. Numbers are little-endian, as Arrow has them."""
     if bounds.column.type == "string":
         return avro.sized_values(values)
     values = values.cast(pa.int32()) if values.type.bit_width < 32 else values
@@ -170,7 +170,8 @@ def _by_column(id: int, name: str, key_id: int, kind: str) -> Json:
 
 def _avro_type(column: Column, index: int) -> Any:
     if column.type != "decimal":
-        return _AVRO_TYPES.get(kind := primitive_type(column), kind)
+        name = primitive_type(column)
+        return _AVRO_TYPES.get(name, name)
     kind = arrow_type(column)
     fixed = {"type": "fixed", "name": f"decimal_{index}", "size": _decimal_size(column)}
     return fixed | {"logicalType": "decimal", "precision": kind.precision, "scale": kind.scale}

@@ -20,7 +20,10 @@ _LAST_UNUSED_PARTITION_ID = 999
 
 
 def snapshot_id(version: int) -> int:
-    """It ends in the version, but cannot be taken for it, and is never 0."""
+    """Gives the Iceberg snapshot id of a Delta version.
+
+    It ends in the version, but cannot be taken for it, and is never 0.
+    """
     return _FIRST_SNAPSHOT_ID + version
 
 
@@ -29,11 +32,15 @@ def table_uuid(snapshot: EngineSnapshot) -> str:
 
 
 def day_number(day: date | None) -> int:
+    """Gives a day as it stands in an object's name: its ordinal, or 0 for none."""
     return day.toordinal() if day else 0
 
 
 def listable(history: Sequence[Version]) -> Sequence[Version]:
-    """The versions since a partition column last had another type. Polars could read none else."""
+    """Gives the versions since a partition column last had another type.
+
+    Polars could read none else.
+    """
     current = history[-1].configuration.schema
 
     def fits(column: Column) -> bool:
@@ -55,11 +62,12 @@ def table_metadata(snapshot: EngineSnapshot, history: Sequence[Version], locatio
     snapshots, time = [], 0
     for version, schema in zip(history, schemas, strict=True):
         name = f"snap-{version.number}-{day_number(snapshot.today)}{kinds[id(schema)]}.avro"
+        time = max(time, version.timestamp)
         snapshots.append(
             {
                 "snapshot-id": snapshot_id(version.number),
                 "sequence-number": version.number + 1,
-                "timestamp-ms": (time := max(time, version.timestamp)),
+                "timestamp-ms": time,
                 "schema-id": schema.json["schema-id"],
                 "manifest-list": f"{location}/metadata/{name}",
                 "summary": {"operation": "overwrite", "delta-version": str(version.number)},
@@ -101,6 +109,9 @@ def table_metadata(snapshot: EngineSnapshot, history: Sequence[Version], locatio
 
 
 def metadata_name(snapshot: EngineSnapshot, versions: int, content: bytes) -> str:
-    """ClickHouse wants a number and a UUID. This one holds what it takes to write it again."""
+    """Gives the name of a metadata file.
+
+    ClickHouse wants a number and a UUID. The UUID holds what it takes to write the file again.
+    """
     digits = f"{versions:08x}{day_number(snapshot.today):08x}{sha256(content).hexdigest()[:16]}"
     return f"{snapshot.version:05}-{UUID(digits)}.metadata.json"

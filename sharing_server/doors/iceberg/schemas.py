@@ -35,7 +35,7 @@ class IcebergSchema:
 
     def __init__(self, shown: TableConfiguration) -> None:
         self.ids: dict[_Names, int] = {}
-        """Of all that a file may hold, with the columns that Iceberg has no type for."""
+        """The field ids of all that a file may hold, even of types that Iceberg lacks."""
         taken = set[int]()
         for names in sorted({*_all_names(shown.schema.columns, ()), (CHANGE_TYPE.name,)}):
             id = _id_of(names)
@@ -81,7 +81,7 @@ class IcebergSchema:
         ]
 
     def _type(self, column: Column, names: _Names) -> Json | str | None:
-        """None for a void, and for what holds nothing else."""
+        """Gives a column's Iceberg type. None for a void, and for what holds nothing else."""
         if column.type == "udt":
             return self._type(column.children[0], names)
         if column.type == "struct":
@@ -100,12 +100,16 @@ iceberg_schema = lru_cache(maxsize=256)(IcebergSchema)
 
 def primitive_type(column: Column) -> str:
     if column.type == "decimal":
-        return f"decimal({(kind := arrow_type(column)).precision}, {kind.scale})"
+        kind = arrow_type(column)
+        return f"decimal({kind.precision}, {kind.scale})"
     return _PRIMITIVES[column.type]
 
 
 def name_mapping(schemas: Iterable[IcebergSchema]) -> list[Json]:
-    """The files have no field ids, so engines find a column by this. One serves all versions."""
+    """Gives one name mapping that serves all versions.
+
+    The files have no field ids, so engines find a column by this.
+    """
     top: list[Json] = []
     entries: dict[_Names, Json] = {}
     for names, id in sorted({n: id for schema in schemas for n, id in schema.ids.items()}.items()):

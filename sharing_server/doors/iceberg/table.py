@@ -48,7 +48,7 @@ _MANIFEST = re.compile(r"m-(\d{1,18})-(\d{1,7})([bn])-(\d{1,9})-([0-9a-f]{32})\.
 
 @dataclass
 class _Manifests:
-    """Those of one version, by part. None for an empty part."""
+    """The manifests of one version, by part. None for an empty part."""
 
     version: int = -1
     inspects_all: bool = False
@@ -70,13 +70,13 @@ class IcebergTable:
     root: str
 
     async def load(self, *, with_history: bool = True) -> tuple[str, Json]:
-        """The latest metadata, after the location of its file."""
+        """Gives the location of the latest metadata file, and its metadata."""
         snapshot = await self.table.plan()
         name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
         return f"{self._location(snapshot)}/metadata/{name}", metadata
 
     async def object(self, key: str) -> Content | StoredFile:
-        """`key` is the path from `root`."""
+        """Gives the object under a key, which is its path from `root`."""
         match key.split("/"):
             case [uuid, "data", name]:
                 return await file_named(self.table, name, uuid)
@@ -109,7 +109,8 @@ class IcebergTable:
         history, location = listable(await history_of(snapshot, most)), self._location(snapshot)
 
         def write() -> tuple[str, Json, bytes]:
-            content = json.dumps(metadata := table_metadata(snapshot, history, location)).encode()
+            metadata = table_metadata(snapshot, history, location)
+            content = json.dumps(metadata).encode()
             return metadata_name(snapshot, len(history), content), metadata, content
 
         return await threads.compute(write)
@@ -130,7 +131,7 @@ class IcebergTable:
         return manifest_list(named, spec_id, snapshot_id(snapshot.version), snapshot.version + 1)
 
     async def _written(self, snapshot: EngineSnapshot, kind: str, key: Hashable) -> _Manifests:
-        """Writes again only the parts that commits have touched since the last time."""
+        """Gives a version's manifests, writing again only those that commits have since touched."""
 
         async def nothing() -> _Manifests:
             return _Manifests()
@@ -148,15 +149,13 @@ class IcebergTable:
             parts[part] = None
             if written := await self._part(files, part, writer):
                 parts[part], content = written
-                await self._remembered(snapshot, written[0].digest, content)
+                await self._cache_manifest(snapshot, written[0].digest, content)
 
         await in_parallel(write, sorted(due), _PARTS_AT_ONCE)
         if snapshot.version > last.version:
-            last.version, last.inspects_all, last.parts = (
-                snapshot.version,
-                files.inspects_all,
-                parts,
-            )
+            last.version = snapshot.version
+            last.inspects_all = files.inspects_all
+            last.parts = parts
         return _Manifests(snapshot.version, files.inspects_all, parts)
 
     async def _manifest(
@@ -164,16 +163,16 @@ class IcebergTable:
     ) -> Content:
         async def write() -> Content:
             files = await snapshot.files()
-            written = part < files.parts and await self._part(
-                files, part, self._writer(snapshot, kind)
-            )
+            if part >= files.parts:
+                raise _no_such_object()
+            written = await self._part(files, part, self._writer(snapshot, kind))
             if not written or written[0].digest != digest:
                 raise _no_such_object()
             return Content(written[1], await snapshot.timestamp())
 
         return await self.table.granted.tables.rendered.get((snapshot.render_key, digest), write)
 
-    async def _remembered(self, snapshot: EngineSnapshot, digest: str, content: bytes) -> None:
+    async def _cache_manifest(self, snapshot: EngineSnapshot, digest: str, content: bytes) -> None:
         async def keep() -> Content:
             return Content(content, await snapshot.timestamp())
 
@@ -187,9 +186,8 @@ class IcebergTable:
 
         def write() -> tuple[ManifestFile, bytes]:
             content, rows = writer.manifest(batch), pc.sum(batch.records).as_py()
-            return ManifestFile(
-                sha256(content).hexdigest()[:32], len(content), len(batch), rows
-            ), content
+            digest = sha256(content).hexdigest()[:32]
+            return ManifestFile(digest, len(content), len(batch), rows), content
 
         return await threads.compute(write)
 

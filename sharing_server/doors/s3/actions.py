@@ -51,7 +51,10 @@ ACTIONS = pa.schema(
 
 
 def table_actions(snapshot: EngineSnapshot) -> list[dict[str, object]]:
-    """The protocol and the metadata. Void columns are left out, as readers refuse them."""
+    """Gives the protocol and metadata actions.
+
+    Void columns are left out, as readers refuse them.
+    """
     shown, logged = snapshot.configuration, snapshot.configuration.metadata
     protocol: dict[str, object] = {"minReaderVersion": 1, "minWriterVersion": 2}
     if features := sorted(shown.column_features & {TIMESTAMP_NTZ, VARIANT}):
@@ -72,6 +75,7 @@ def table_actions(snapshot: EngineSnapshot) -> list[dict[str, object]]:
 
 
 def adds(batch: EngineBatch, shown: TableConfiguration, changes_data: bool) -> pa.StructArray:
+    """Gives an add action for each file of a batch."""
     files, count = batch.files, len(batch)
     columns = [
         join(DATA_FOLDER, files["name"]),
@@ -85,11 +89,14 @@ def adds(batch: EngineBatch, shown: TableConfiguration, changes_data: bool) -> p
 
 
 def _statistics(batch: EngineBatch, shown: TableConfiguration) -> pa.Array:
-    """Written anew, since the log's own text differs between a commit and its checkpoint."""
+    """Gives each file's statistics as JSON.
+
+    They are written anew, since the log's own text differs between a commit and its checkpoint.
+    """
     members = {"numRecords": batch.records, "tightBounds": pa.repeat(False, len(batch))}
     names = [each.column.name for each in batch.bounds]
-    for key, part in (("minValues", "low"), ("maxValues", "high"), ("nullCount", "null_count")):
-        if names:
+    if names:
+        for key, part in (("minValues", "low"), ("maxValues", "high"), ("nullCount", "null_count")):
             members[key] = pa.StructArray.from_arrays(
                 [getattr(b, part) for b in batch.bounds], names
             )
@@ -97,7 +104,8 @@ def _statistics(batch: EngineBatch, shown: TableConfiguration) -> pa.Array:
 
 
 def _partition_values(files: FileBatch, shown: TableConfiguration) -> pa.Array:
-    columns, (partitions, indices) = _partition_columns(shown), files.partition_values()
+    columns = _partition_columns(shown)
+    partitions, indices = files.partition_values()
     with reporting_file_faults("a partition value"):
         maps = [
             [(column.name, _partition_text(values.get(column.name), column)) for column in columns]
@@ -112,7 +120,7 @@ def _partition_text(text: str | None, column: Column) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _padded(text: str, column: Column) -> str:
-    """Delta's kernel takes a decimal only with all the digits of its scale."""
+    """Gives a decimal with all the digits of its scale, as Delta's kernel takes no other."""
     return f"{partition_value(text, column).as_py():f}"
 
 

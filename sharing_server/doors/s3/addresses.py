@@ -15,17 +15,17 @@ _BUCKET_OF_THE_ROOT = "/shared"
 
 
 def base_path(endpoint: str) -> str:
-    """The path on this server under which the two folders are."""
+    """Gives the path on this server under which the Delta and Iceberg folders are."""
     return endpoint or _BUCKET_OF_THE_ROOT
 
 
 @dataclass(frozen=True)
 class Addresses:
-    """As a recipient sees them, through any proxy."""
+    """The gateway's addresses as a recipient sees them, through any proxy."""
 
     origin: str
     path: str
-    """Of the folder that holds the two. Its first segment is the bucket."""
+    """The path that holds the Delta and Iceberg folders. Its first segment is the bucket."""
 
     @classmethod
     def of(cls, public_endpoint: str, endpoint: str) -> Self:
@@ -46,14 +46,17 @@ class Addresses:
         return f"{self.path}/{DELTA_FOLDER}/".split("/", 2)[2]
 
     def iceberg_root(self, table: SharedTable) -> str:
-        """In plain ASCII, as some engines cannot cope with anything else."""
+        """Gives the S3 URL of a table's Iceberg folder.
+
+        It is in plain ASCII, as some engines cannot cope with anything else.
+        """
         names = "/".join((table.share, table.schema, table.name)).lower()
         folder = b32encode(names.encode()).decode().rstrip("=").lower()
         return f"s3:/{self.path}/{ICEBERG_FOLDER}/{folder}"
 
 
 def names_in(folder: str) -> tuple[str, str, str]:
-    """The share, schema and table of an `iceberg_root`'s last segment."""
+    """Gives the share, schema and table of an `iceberg_root`'s last segment."""
     try:
         text = b32decode(folder + "=" * (-len(folder) % 8), casefold=True).decode()
         share, schema, table = text.split("/")

@@ -37,7 +37,7 @@ LOG_FOLDER = "_delta_log/"
 _LAST_CHECKPOINT = f"{LOG_FOLDER}_last_checkpoint"
 _LOG_FILE = re.compile(r"_delta_log/([0-9]{20})\.(json|checkpoint\.parquet)")
 _LISTED_COMMIT_BYTES = 1024
-"""Readers ignore a commit's listed size, so a listing need not write it."""
+"""The size listed for every commit. Readers ignore it, so a listing need not write the commit."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class DeltaTable:
     table: EngineTable
 
     async def object(self, key: str) -> Content | StoredFile:
+        """Gives the log file or the data file under a key."""
         if key.startswith(DATA_FOLDER):
             return await file_named(self.table, key.removeprefix(DATA_FOLDER))
         if key == _LAST_CHECKPOINT:
@@ -67,7 +68,8 @@ class DeltaTable:
         if not (found := _LOG_FILE.fullmatch(key)):
             raise NotFound("There is no such key.")
         try:
-            snapshot = await self.table.plan(version := int(found[1]))
+            version = int(found[1])
+            snapshot = await self.table.plan(version)
             if found[2] != "json":
                 return await self._checkpoint(snapshot)
             before = await self.table.plan(version - 1) if version else None
@@ -77,7 +79,7 @@ class DeltaTable:
         return await snapshot.cached(key_of_commit, lambda: self._commit(before, snapshot))
 
     async def objects(self, prefix: str, after: str, most: int) -> list[Listed]:
-        """In order, so many of those that start with a prefix and come after a key."""
+        """Lists, in order, up to `most` objects that start with a prefix and come after a key."""
         found: list[Listed] = []
         async with aclosing(self._candidates(prefix, after)) as candidates:
             async for listed in candidates:
@@ -101,7 +103,9 @@ class DeltaTable:
             )
             for part in range(first, files.parts):
                 batch = await files.part(part)
-                for name, size, time in batch.files.tuples("name", "size", "time") if batch else ():
+                if not batch:
+                    continue
+                for name, size, time in batch.files.tuples("name", "size", "time"):
                     yield Listed(DATA_FOLDER + name, size, time)
 
     async def _log(
@@ -150,7 +154,7 @@ class DeltaTable:
         return await snapshot.cached(("checkpoint", snapshot.version, self._description), write)
 
     async def _commit(self, before: EngineSnapshot | None, after: EngineSnapshot) -> Content:
-        """The difference between two versions' files, however the real commit came by it.
+        """Writes a commit as the difference between two versions' files, whatever the real one did.
 
         Whether a file was inspected can differ between checkpoints, so here all of them are, and
         one is removed under each name that it may have had.
@@ -173,7 +177,8 @@ class DeltaTable:
             _write(target, [{"commitInfo": {"timestamp": time, "operation": "WRITE"}}])
             if before is None or table_actions(before) != table_actions(after):
                 _write(target, table_actions(after))
-            for part in range(parts := max(new.parts, old.parts if old else 1)):
+            parts = max(new.parts, old.parts if old else 1)
+            for part in range(parts):
                 batches = await old.part(part, parts) if old else None, await new.part(part, parts)
                 await threads.compute(
                     partial(_write_difference, target, *batches, after, time, changes_data)
@@ -216,7 +221,7 @@ def _rows_of(added: pa.StructArray) -> pa.RecordBatch:
 
 
 async def _modified(snapshot: EngineSnapshot) -> int:
-    """A window changes the version's files at midnight."""
+    """Gives when a version's files last changed. A window changes them at midnight."""
     midnight = (
         datetime.combine(snapshot.today, datetime.min.time(), UTC) if snapshot.today else None
     )

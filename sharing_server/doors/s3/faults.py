@@ -31,7 +31,7 @@ class ReadOnly(Forbidden):
 
 
 def error_xml(error: SharingError, status: int, message: str, request_id: str) -> tuple[int, bytes]:
-    """The status that S3 would give, and its body."""
+    """Gives the status and the body with which S3 would report an error."""
     status, code = _BY_STATUS.get(
         404 if isinstance(error, FileGone) else status, (400, "InvalidRequest")
     )
@@ -41,11 +41,13 @@ def error_xml(error: SharingError, status: int, message: str, request_id: str) -
 
 
 def element(name: str, value: object) -> str:
+    """Gives an XML element whose text is a value, escaped."""
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
     return f"<{name}>{escape(text)}</{name}>"
 
 
 def document(name: str, content: str, attributes: str = "") -> bytes:
+    """Gives an XML document with one root element, whose content is XML already."""
     return (
         f'<?xml version="1.0" encoding="UTF-8"?>\n<{name}{attributes}>{content}</{name}>'.encode()
     )

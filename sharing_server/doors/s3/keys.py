@@ -30,7 +30,7 @@ class S3Keys:
 
 @dataclass(frozen=True)
 class KeyHolder:
-    """Whom an id names, with one of the secret keys that it may go with."""
+    """The recipient that a key id names, with one of the secret keys that the id may go with."""
 
     recipient: Recipient
     issued: float
@@ -50,7 +50,10 @@ def issue_keys(keyring: Keyring, recipient: Recipient) -> S3Keys:
 
 
 def holders_of(keyring: Keyring, authenticator: Authenticator, id: str) -> Iterator[KeyHolder]:
-    """None of them is known to be the caller until its secret has checked a signature."""
+    """Yields the recipient that a key id names, once with each secret key that it may have.
+
+    None of them is known to be the caller until its secret has checked a signature.
+    """
     unknown = BadSignature(
         "InvalidAccessKeyId",
         "These keys are not valid, or no longer. Get new ones from /s3-access.",

@@ -16,7 +16,7 @@ from sharing_server.errors import InvalidRequest, NotFound
 from sharing_server.paging import Page, cut_page
 
 ListTable = Callable[[tuple[str, str, str], str, str, int], Awaitable[list[Listed]]]
-"""Gives so many of a table's objects that start with a prefix and come after a key."""
+"""A function that lists so many of a table's objects that have a prefix and come after a key."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_KEYS = 1000
@@ -56,14 +56,15 @@ class ListQuery:
 
 @dataclass(frozen=True)
 class Tree:
-    """What one recipient's keys look like: ROOT/share/schema/table/..."""
+    """The tree of one recipient's keys: ROOT/share/schema/table/..."""
 
     root: str
-    """Ends in a slash."""
+    """The prefix of all keys. It ends in a slash."""
     recipient: Recipient
     list_table: ListTable
 
     async def listing(self, bucket: str, query: ListQuery) -> bytes:
+        """Gives one page of ListObjectsV2's reply, as XML."""
         items: list[Listed | str] = []
         async with aclosing(self._walk(query, "")) as found:
             async for item in found:
@@ -81,7 +82,7 @@ class Tree:
         return _listing_xml(bucket, query, page)
 
     async def _walk(self, query: ListQuery, folder: str) -> AsyncGenerator[Listed | str, None]:
-        """Objects and common prefixes, in order."""
+        """Yields the objects and common prefixes under a folder, in order."""
         names = (
             folder.removeprefix(self.root).split("/")[:-1] if folder.startswith(self.root) else None
         )

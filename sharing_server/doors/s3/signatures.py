@@ -44,6 +44,7 @@ class Signature:
         headers: MultiMapping[str],
         hosts: Sequence[str],
     ) -> Self:
+        """Reads a request's signature, and refuses one that is malformed or out of date."""
         pairs = [
             (*map(_encoded, each.partition("=")[::2]),) for each in raw_query.split("&") if each
         ]
@@ -53,13 +54,13 @@ class Signature:
             credential, signed, given, stamp, lifetime = (
                 query.get(f"X-Amz-{n}", "") for n in names
             )
-            pairs, payload = [pair for pair in pairs if pair[0] != "X-Amz-Signature"], _UNSIGNED
+            pairs = [pair for pair in pairs if pair[0] != "X-Amz-Signature"]
+            payload = _UNSIGNED
         elif found := _HEADER.fullmatch(headers.get("Authorization", "").strip()):
-            (credential, signed, given), lifetime = found.groups(), None
-            stamp, payload = (
-                headers.get("X-Amz-Date", ""),
-                headers.get("X-Amz-Content-SHA256", _PAYLOADS[1]),
-            )
+            credential, signed, given = found.groups()
+            lifetime = None
+            stamp = headers.get("X-Amz-Date", "")
+            payload = headers.get("X-Amz-Content-SHA256", _PAYLOADS[1])
         else:
             raise BadSignature(
                 "AccessDenied",
@@ -89,6 +90,7 @@ class Signature:
         return cls(key_id, given, scope, texts)
 
     def is_by(self, secret: str) -> bool:
+        """Whether the signature was made with a secret key."""
         key, given = f"AWS4{secret}".encode(), self._given.encode(errors="replace")
         for part in self._scope.split("/"):
             key = hmac.digest(key, part.encode(), "sha256")
@@ -113,7 +115,7 @@ def _require_timely(stamp: str, lifetime: str | None) -> None:
 
 
 def _spellings(raw_paths: Sequence[str]) -> Iterator[str]:
-    """As it was sent, and as S3 would spell it. Clients sign one or the other."""
+    """Yields each path as it was sent, and as S3 would spell it. Clients sign one or the other."""
     for path in raw_paths:
         yield from (path, _encoded(path, safe="/"))
 

@@ -48,7 +48,7 @@ class _Query:
     formats: list[str]
     features: list[str]
     file_id_scheme: str | None
-    """Spark leaves this header out of its polls."""
+    """The query's `fileidhash` header, which Spark leaves out of its polls."""
 
 
 async def query_reply(request: TableRequest, body: Fields) -> Reply:
@@ -77,7 +77,7 @@ async def query_reply(request: TableRequest, body: Fields) -> Reply:
 
 
 async def query_info_reply(request: TableRequest, id: str, body: Fields) -> tuple[Client, Reply]:
-    """The answer to a poll, and the client as it described itself when it sent the query."""
+    """Answers a poll, and gives the client as it described itself when it sent the query."""
     try:
         claims = request.keyring.open(_PURPOSE, request.granted.grant.binding, id)
     except InvalidRequest:
@@ -132,7 +132,10 @@ def _sealed(request: TableRequest, body: Fields, versions: FixedVersions) -> str
 
 
 def _idempotency_key(request: TableRequest, body: Fields) -> bytes | None:
-    """Spark spells the field in its own way."""
+    """Hashes a query's idempotency key with the query, its grant and its client.
+
+    Spark spells the field in its own way.
+    """
     if not isinstance(key := body.get("idempotencyKey") or body.get("idempotency_key"), str):
         return None
     parts = (key, request.granted.grant.binding, request.client, parse_query(body))
@@ -140,7 +143,10 @@ def _idempotency_key(request: TableRequest, body: Fields) -> bytes | None:
 
 
 def _pending(client: Client, id: str, versions: FixedVersions) -> Reply:
-    """Spark demands a version with it, though the protocol does not."""
+    """Gives the reply that a query is pending.
+
+    Spark demands a version with it, though the protocol does not.
+    """
     line = json.dumps({"queryStatus": {"queryId": id, "status": "pending"}}).encode() + b"\n"
     format = Format.PARQUET if Format.PARQUET in client.formats else Format.DELTA
     return Reply(format, versions.first, versions.last, iter([line]), is_asynchronous=True)

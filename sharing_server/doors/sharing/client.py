@@ -81,13 +81,13 @@ class Client:
 
     @property
     def reader(self) -> Reader:
-        """Its abilities, as a scan takes them."""
+        """The client's abilities, as a scan takes them."""
         if Format.DELTA in self.formats:
             return _SharingReader(self.features, _ADVICE[Format.DELTA], self)
         return _SharingReader(None, _ADVICE[Format.PARQUET], self)
 
     def format_for(self, requirements: Requirements) -> Format:
-        """The response format for files that this client is known to be able to read."""
+        """Chooses the response format for files that this client is known to be able to read."""
         if requirements.features or Format.PARQUET not in self.formats:
             return Format.DELTA
         # Delta is the safer answer if the next commit may bring a deletion vector.
@@ -95,7 +95,7 @@ class Client:
         return Format.DELTA if may_need else Format.PARQUET
 
     def id_algorithm(self, format: Format) -> str:
-        """The hash for file ids.
+        """Names the hash for file ids.
 
         It is the reference server's, so that checkpoints survive a move.
         """

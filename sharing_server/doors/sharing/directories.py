@@ -10,7 +10,7 @@ from sharing_server.storage.location import Location
 
 
 def access_fields(table: SharedTable) -> dict[str, Any]:
-    """A table's location and access modes. They stay private unless it can be read there."""
+    """Gives a table's location and access modes. They stay private unless it can be read there."""
     options = table.options
     if "dir" not in options.access_modes:
         return {}

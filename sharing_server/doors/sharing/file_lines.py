@@ -74,7 +74,7 @@ class FileLines:
         return self._encode(part, configuration, when)
 
     def of_changes(self, batch: FileBatch, configuration: TableConfiguration) -> Iterator[bytes]:
-        """The lines of a range's batch, which has `version` and `timestamp` columns."""
+        """Encodes the lines of a range's batch, which has `version` and `timestamp` columns."""
         return self._encode(MaskedBatch(batch), configuration, None)
 
     def _encode(
@@ -145,7 +145,7 @@ class FileLines:
         ]
 
     def _deletion_vectors(self, rows: pa.RecordBatch) -> tuple[list[Text], list[Text]]:
-        """The parts for vectors' ids and descriptors. One in a file gets an absolute URL."""
+        """Gives the parts for vectors' ids and descriptors. One in a file gets an absolute URL."""
         if rows["dv_id"].null_count == len(rows):
             return [], []
         files = rows["dv_key"].dictionary_encode()
@@ -165,7 +165,10 @@ class FileLines:
 
 
 def _partition_values(batch: FileBatch, configuration: TableConfiguration) -> pa.DictionaryArray:
-    """Each file's values with a key for every column: Spark needs that, and writers omit nulls."""
+    """Gives each file's partition values, with a key for every column.
+
+    Spark needs that, and writers omit nulls.
+    """
     keys = configuration.partition_keys
 
     def derive() -> pa.DictionaryArray:

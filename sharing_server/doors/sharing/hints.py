@@ -23,13 +23,14 @@ _DEEPEST = 200
 
 
 async def hinted_spec(spec: ScanSpec, hints: Hints, table: GrantedTable) -> ScanSpec:
-    """The spec with a limit or with predicates, which are parsed on the recipient's threads."""
+    """Adds a limit or predicates to a spec. Predicates are parsed on the recipient's threads."""
     if not (hints.json or hints.sql):
         return replace(spec, limit=row_limit(hints))
     return await threads.compute(lambda: with_predicates(spec, hints, table.settings))
 
 
 def with_predicates(spec: ScanSpec, hints: Hints, settings: Settings) -> ScanSpec:
+    """Adds to a spec the predicate hints that the settings allow."""
     predicates = []
     if hints.json and settings.evaluate_json_predicate_hints:
         predicate = _parsed("jsonPredicateHints", [hints.json], _LONGEST_JSON, parse_json_hint)
@@ -44,7 +45,10 @@ def with_predicates(spec: ScanSpec, hints: Hints, settings: Settings) -> ScanSpe
 
 
 def row_limit(hints: Hints) -> int | None:
-    """The limit hint. None beside a predicate, even one that is not used: few rows may match."""
+    """Gives the limit hint, if it can be used.
+
+    It is None beside a predicate, even one that is not used: few rows may match.
+    """
     if hints.limit is None or hints.json or hints.sql:
         return None
     text = str(hints.limit)
@@ -57,7 +61,7 @@ def row_limit(hints: Hints) -> int | None:
 def _parsed(
     name: str, hints: Sequence[Any], longest: int, parse: Callable[[str], Predicate]
 ) -> Predicate:
-    """All of the hints that can be used."""
+    """Parses hints into one predicate, leaving out those that cannot be used."""
     usable, reason = [], None
     if not all(isinstance(hint, str) for hint in hints):
         hints, reason = (), "it is not a string"

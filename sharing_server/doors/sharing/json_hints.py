@@ -36,7 +36,7 @@ _COLUMN_TYPES = {
 
 
 def parse_json_hint(hint: str) -> Predicate:
-    """Raises ValueError if the hint is malformed."""
+    """Parses a JSON hint into a predicate. Raises ValueError if it is malformed."""
     try:
         return _predicate(orjson.loads(hint))
     except (LookupError, TypeError, RecursionError) as error:

@@ -42,7 +42,10 @@ def table_item(table: SharedTable) -> ListedItem:
 def page_of(
     items: Sequence[ListedItem], parameters: Fields, keyring: Keyring, binding: str
 ) -> dict[str, Any]:
-    """One page of a list. `binding` names recipient and list, so a token is good for no other."""
+    """Gives one page of a list.
+
+    `binding` names recipient and list, so a token is good for no other.
+    """
     keys = [f"{item.get('schema', '')}.{item['name']}" for item in items]
     start = 0
     if token := text(parameters, "pageToken"):

@@ -8,7 +8,7 @@ from sharing_server.scan.spec import At
 
 
 async def metadata_reply(request: TableRequest, at: At | None) -> Reply:
-    """In the format that a query for the same version would get."""
+    """Gives a table's metadata, in the format that a query for the same version would get."""
     about = await describe(request.granted, at, request.client.reader)
     format, shown = request.client.format_for(about.requirements), about.configuration
     totals, version = about.totals, None if at is None else about.version

@@ -121,6 +121,7 @@ def parse_changes(parameters: Fields) -> RangeQuery:
 
 
 def parse_at(fields: Fields, version: str = "version", timestamp: str = "timestamp") -> At | None:
+    """Reads a version or a timestamp, and refuses both together."""
     _at_most_one(fields, version, timestamp)
     return moment(fields, timestamp) or integer(fields, version)
 
@@ -135,6 +136,7 @@ def integer(fields: Fields, name: str, least: int = 0) -> int | None:
 
 
 def moment(fields: Fields, name: str) -> datetime | None:
+    """Reads a field as an ISO 8601 time, in UTC unless it has an offset."""
     value = text(fields, name)
     if value is None:
         return None

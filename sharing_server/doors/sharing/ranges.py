@@ -16,11 +16,8 @@ async def range_reply(
     request: TableRequest, query: RangeQuery, fixed: FixedVersions | None = None
 ) -> Reply:
     """Plans the query, and gives its lines."""
-    client, grant, asked = (
-        request.client,
-        request.granted.grant,
-        replace(query, paging=FilePaging()),
-    )
+    client, grant = request.client, request.granted.grant
+    asked = replace(query, paging=FilePaging())
     token = query.paging.token
     spec = ScanSpec(
         VersionRange(query.start, query.end, query.change_feed, _schemas(query, client)),

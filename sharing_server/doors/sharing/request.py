@@ -28,7 +28,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class TableRequest:
-    """Who asks about which table, with which client, and how tokens are sealed for them."""
+    """A request about one table: its grant, its client, and the keyring that seals its tokens."""
 
     granted: GrantedTable
     client: Client
@@ -37,14 +37,17 @@ class TableRequest:
     """Where the recipient reaches this server."""
 
     async def encoder(self, scan: Scan) -> FileLines:
-        """The encoder of a scan's files, in the format that they call for."""
+        """Gives the encoder of a scan's files, in the format that they call for."""
         urls = await sign_urls(self.granted, scan, self.keyring, self.endpoint)
         return FileLines(self.client.format_for(scan.requirements), scan.ids, urls)
 
     def page_size(self, paging: FilePaging) -> int | None:
-        """None unless the client sent maxFiles, as no other looks for a next page."""
+        """Gives the most files that a page may have.
+
+        It is None unless the client sent maxFiles, as no other looks for a next page.
+        """
         most = self.granted.settings.query_table_page_size_limit
-        return paging.max_files and min(paging.max_files, most)
+        return None if paging.max_files is None else min(paging.max_files, most)
 
     def seal_page_token(self, query: object, claims: dict[str, Any]) -> str:
         seconds = self.granted.settings.query_table_page_token_ttl_ms / 1000

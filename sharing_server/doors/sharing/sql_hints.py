@@ -39,7 +39,10 @@ _NOT, _TRUE = Token("word", "NOT"), Token("word", "TRUE")
 
 
 def parse_sql_hint(hint: str) -> Predicate:
-    """Raises ValueError if the hint is malformed, or has no part that could be used."""
+    """Parses a SQL hint into a predicate.
+
+    Raises ValueError if the hint is malformed, or has no part that could be used.
+    """
     if "\\" in hint:
         return Unknown()  # Engines disagree on what a backslash escapes.
     predicate = _condition(tokens_of(hint))
@@ -61,12 +64,12 @@ def _condition(tokens: Tokens) -> Predicate:
 
 
 def _is_subquery(tokens: Tokens) -> bool:
-    """Its conditions are about other rows."""
+    """Whether some tokens are a subquery, whose conditions are about other rows."""
     return any(token.kind == "word" and token.text in ("SELECT", "WHERE") for token in tokens)
 
 
 def _split(tokens: Tokens, separator: Token) -> list[list[Token]]:
-    """The AND of a BETWEEN separates nothing."""
+    """Splits tokens at a separator. The AND of a BETWEEN separates nothing."""
     parts: list[list[Token]] = [[]]
     betweens = 0
     for token in tokens:
@@ -80,7 +83,7 @@ def _split(tokens: Tokens, separator: Token) -> list[list[Token]]:
 
 
 def _test(tokens: Tokens) -> Predicate:
-    """A condition with no AND, OR or leading NOT outside of brackets."""
+    """Parses a condition with no AND, OR or leading NOT outside of brackets."""
     at = next((n for n, token in enumerate(tokens) if _is_operator(token)), len(tokens))
     left, rest = tokens[:at], tokens[at:]
     if is_negated := bool(rest) and rest[0] == _NOT:
@@ -141,7 +144,7 @@ def _is_name(word: str) -> bool:
 
 
 def _literal(tokens: Tokens) -> tuple[str, frozenset[str]] | None:
-    """Its text, and the column types that it is compared with directly."""
+    """Gives a literal's text, and the column types that it is compared with directly."""
     match _unbracketed(tokens):
         case [Token("string", text)]:
             return text, ORDERED

@@ -22,7 +22,10 @@ TokenKind = Literal["name", "string", "number", "word", "symbol", "group"]
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """A word is in upper case, quotes are taken off, and a group's text is its opening bracket."""
+    """One token of SQL, or a group of them between brackets.
+
+    A word is in upper case, quotes are taken off, and a group's text is its opening bracket.
+    """
 
     kind: TokenKind
     text: str
@@ -30,14 +33,18 @@ class Token:
 
 
 def tokens_of(sql: str) -> tuple[Token, ...]:
-    """Takes time in proportion to the text. Raises ValueError if quotes or brackets do not pair."""
+    """Splits SQL into tokens, in a time that is in proportion to its length.
+
+    Raises ValueError if quotes or brackets do not pair.
+    """
     open_groups: list[tuple[str, list[Token]]] = [("", [])]
     position = 0
     while position < len(sql):
         found = _TOKEN.match(sql, position)
         if found is None or found.lastgroup == "unclosed":
             raise ValueError(f"it cannot be read from character {position + 1} on")
-        position, (opener, tokens) = found.end(), open_groups[-1]
+        position = found.end()
+        opener, tokens = open_groups[-1]
         if found.lastgroup == "space":
             continue
         token = _token(found)

@@ -56,7 +56,7 @@ def metadata_line(
     wrapper = {
         "version": version,
         "size": totals.size if totals else _UNKNOWN_SIZE if needs_size else None,
-        "numFiles": totals and totals.files,
+        "numFiles": totals.files if totals else None,
         **access_fields(grant.table),
     }
     if format is Format.PARQUET:
@@ -95,7 +95,7 @@ def error_line(message: str, status: int) -> bytes:
 
 
 def _plain_schema(text: str) -> str:
-    """The schema for the parquet format, in which a top-level field keeps only its comment."""
+    """Gives the schema for the parquet format, where a top-level field keeps only its comment."""
     schema = json.loads(text)
     for field in schema["fields"]:
         field["metadata"] = _present({"comment": (field.get("metadata") or {}).get("comment")})
