@@ -50,14 +50,20 @@ class Keyring:
         return cls([key])
 
     def derive(self, purpose: str, binding: str) -> list[bytes]:
+        """Derives a key for one purpose and binding from each signing key."""
         context = f"{_FORMAT_VERSION}\n{purpose}\n{binding}".encode(errors="backslashreplace")
         return [hmac.digest(key, context, "sha256") for key in self._keys]
 
     def seal(self, purpose: str, binding: str, claims: dict[str, Any], seconds: float) -> str:
+        """Signs claims into a token that lasts some seconds. Its holder can read them."""
         claims = {**claims, "exp": math.ceil(time.time() + seconds)}
         return jwt.encode(claims, self.derive(purpose, binding)[0], "HS256", {"typ": None})
 
     def open(self, purpose: str, binding: str, token: str) -> dict[str, Any]:
+        """Gives a token's claims.
+
+        Refuses one that has expired or has another purpose or binding.
+        """
         for key in self.derive(purpose, binding):
             try:
                 claims = jwt.decode(token, key, ["HS256"], {"require": ["exp"]})

@@ -9,12 +9,15 @@ from sharing_server.atomic_files import write_atomically
 
 
 def new_secret() -> str:
-    """A random secret. Its prefix is the format's version, and lets scanners recognise a leak."""
+    """Makes a random secret.
+
+    Its prefix is the format's version, and lets scanners recognise a leak.
+    """
     return f"dss1_{secrets.token_urlsafe(32)}"
 
 
 def secret_hash(secret: str) -> str:
-    """The hash that is stored of a secret. Secrets are random, so salt would add nothing."""
+    """Gives the hash that is stored of a secret. Secrets are random, so salt would add nothing."""
     return sha256(secret.encode(errors="surrogateescape")).hexdigest()
 
 
