@@ -60,6 +60,7 @@ class Event:
 
     @property
     def outcome(self) -> str:
+        """How the request ended: ok, refused, failed or disconnected."""
         if self.status is None or not self.is_complete:
             return "failed" if self.error_code else "disconnected"
         if self.status >= 500 or self.needs_provider:
@@ -75,7 +76,7 @@ class AuditLog:
     """Encodes events, and queues them for the sink."""
 
     def __init__(self, path: Path | None) -> None:
-        """None for standard output."""
+        """Opens the audit log at a path, or on standard output if that is None."""
         # Workers may share a pipe, which keeps only short writes whole.
         self._lines = LineQueue(AuditSink(path).write, largest_write=65_536 if path else 4096)
 
@@ -125,7 +126,7 @@ class AuditLog:
 
 
 def _short(text: str | None) -> str | None:
-    """Text cut short and escaped to ASCII, as some readers split lines at U+2028."""
+    """Cuts a text short and escapes it to ASCII, as some readers split lines at U+2028."""
     if text is None or (text.isascii() and len(text) <= _LONGEST_TEXT):
         return text
     return text.encode("ascii", "backslashreplace")[:_LONGEST_TEXT].decode()

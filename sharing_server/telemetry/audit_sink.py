@@ -11,10 +11,10 @@ logger = logging.getLogger(__name__)
 
 
 class AuditSink:
-    """Each record ends up as a whole line, or else in the server's log."""
+    """A writer of audit records. Each ends up as a whole line, or else in the server's log."""
 
     def __init__(self, path: Path | None) -> None:
-        """None for standard output."""
+        """Opens a file to append to, or standard output if the path is None."""
         self._path = path
         self._descriptor = _open(path) if path else sys.stdout.fileno()
         self._ends_midline = path is not None and _ends_midline(path)
@@ -59,6 +59,7 @@ class AuditSink:
 
 
 def log_instead(line: bytes, reason: str) -> None:
+    """Puts a record that cannot be written to the audit log into the server's log."""
     logger.error("Cannot write the audit log (%s): %s", reason, line.decode().rstrip())
 
 
@@ -68,7 +69,10 @@ def _open(path: Path) -> int:
 
 
 def _ends_midline(path: Path) -> bool:
-    """As after a crash. The next record must not be joined to what is left of the last."""
+    """Whether a file ends within a line, as after a crash.
+
+    The next record must not be joined to what is left of the last.
+    """
     with suppress(OSError):
         if path.is_file() and path.stat().st_size:
             with path.open("rb") as file:

@@ -11,10 +11,13 @@ _IDLE_SECONDS = 5
 
 
 class LineQueue:
-    """Bounded in bytes. Its thread runs only while there are lines, so it needs no closing."""
+    """A queue of lines to write, bounded in bytes.
+
+    Its thread runs only while there are lines, so it needs no closing.
+    """
 
     def __init__(self, write: Callable[[bytes], None], largest_write: int) -> None:
-        """`write` may block, and must not raise. It gets whole lines."""
+        """Makes a queue that hands whole lines to `write`, which may block and must not raise."""
         self._write, self._largest_write = write, largest_write
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = 0
@@ -24,7 +27,10 @@ class LineQueue:
         self._changed = threading.Condition(self._lock)
 
     def put(self, line: bytes) -> bool:
-        """False if the sink is too far behind, or the system has no thread to spare."""
+        """Queues a line, and says whether it could.
+
+        It cannot if the sink is too far behind, or the system has no thread to spare.
+        """
         with self._lock:
             if self._waiting_bytes + len(line) > _MOST_WAITING_BYTES:
                 return False

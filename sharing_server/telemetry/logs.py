@@ -55,11 +55,12 @@ def configure_logging() -> None:
 
 @contextmanager
 def logging_without_waiting() -> Iterator[None]:
-    """For a server, which a pipe or terminal that is not being read must not stop."""
+    """Logs through a queue, so that a pipe or terminal that is not read cannot stop a server."""
     if stat.S_ISREG(os.fstat(_STANDARD_ERROR).st_mode):
         yield
         return
-    _log_through(handler := _QueuedHandler())
+    handler = _QueuedHandler()
+    _log_through(handler)
     try:
         yield
     finally:

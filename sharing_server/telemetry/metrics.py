@@ -70,6 +70,7 @@ class Metrics:
             kind.inc(event.bytes or 0)
 
     def render(self) -> bytes:
+        """Gives the metrics in Prometheus's text format, for all workers if there are several."""
         if SHARED_FOLDER_VARIABLE not in os.environ:
             return generate_latest(self._registry)
         registry = CollectorRegistry()
