@@ -10,7 +10,10 @@ from typing import BinaryIO
 
 @contextmanager
 def drafted(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[BinaryIO]:
-    """Without `replace`, raises FileExistsError if another writer was first."""
+    """Opens a temporary file, which takes a path's place once it has been written whole.
+
+    Without `replace`, raises FileExistsError if another writer was first.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
     try:

@@ -22,7 +22,7 @@ class Cacheable(Protocol):
     """A value that the cache can hold."""
 
     def memory_parts(self) -> Sequence[Weighed]:
-        """What takes up memory. A piece that several values share is counted once."""
+        """Gives the parts that take up memory. One that several values share is counted once."""
 
 
 T = TypeVar("T", bound=Cacheable)
@@ -49,10 +49,11 @@ class Cache:
         return key in self._values or key in self._loads
 
     def peek(self, key: Hashable) -> Any | None:
+        """Gives a key's value if it is here, without loading it or counting that as a use."""
         return self._values.get(key)
 
     async def get(self, key: Hashable, load: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """The value of a key, loaded if need be.
+        """Gives the value of a key, loaded if need be.
 
         A load outlives a caller who gives up, so a retry finds it done. Errors are not kept.
         """

@@ -9,7 +9,10 @@ Item = TypeVar("Item")
 
 
 async def all_of(parts: Iterable[Awaitable[T]]) -> list[T]:
-    """Unlike `asyncio.gather`, stops the others when one fails. They may have gigabytes to go."""
+    """Awaits some parts side by side, and gives their results in order.
+
+    Unlike `asyncio.gather`, stops the others when one fails. They may have gigabytes to go.
+    """
     tasks = [asyncio.ensure_future(part) for part in parts]
     try:
         return await asyncio.gather(*tasks)
@@ -21,7 +24,7 @@ async def all_of(parts: Iterable[Awaitable[T]]) -> list[T]:
 async def in_parallel(
     work: Callable[[Item], Awaitable[T]], items: Sequence[Item], most: int
 ) -> list[T]:
-    """The result for each item, in order, with so many at most under way."""
+    """Gives the result of `work` for each item, in order, with up to `most` under way at once."""
     results, waiting = dict[int, T](), enumerate(items)
 
     async def take_items() -> None:

@@ -16,7 +16,10 @@ class SharingError(Exception):
     status = 500
     code = "INTERNAL_ERROR"
     needs_provider = False
-    """True of a 4xx that is not the caller's doing. It is audited as a failure, with a warning."""
+    """Whether this is a 4xx that is not the caller's doing.
+
+    It is audited as a failure, with a warning.
+    """
 
     def __init__(self, message: str, *, detail: str = "") -> None:
         super().__init__(f"{message} ({detail})" if detail else message)
@@ -27,7 +30,7 @@ class ConfigError(SharingError):
     """The operator's files or arguments are wrong."""
 
     def __init__(self, message: str, *, detail: str = "", at: Sequence[str | int] = ()) -> None:
-        """`at` leads to the key at fault, so that a form can mark its field."""
+        """Makes the error. `at` leads to the key at fault, so that a form can mark its field."""
         super().__init__(message, detail=detail)
         self.place = tuple(at)
 
@@ -98,7 +101,7 @@ class Unauthenticated(SharingError):
     code = "UNAUTHENTICATED"
 
     def __init__(self, message: str, *, recipient: str | None = None) -> None:
-        """`recipient` is for the audit log, where the credentials were somebody's once."""
+        """Makes the error. `recipient` says for the audit log whose the credentials once were."""
         super().__init__(message)
         self.recipient = recipient
 

@@ -13,7 +13,7 @@ class Page(Generic[T]):
 
     items: list[T]
     next_page_token: str | None
-    """None on the last page."""
+    """The token that asks for the next page. None on the last page."""
 
 
 def cut_page(rest: Sequence[T], size: int | None, token: Callable[[int], str]) -> Page[T]:

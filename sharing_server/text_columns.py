@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Text: TypeAlias = str | pa.Array
-"""The same text for every row, or one text per row."""
+"""A part of each row's text: the same for every row, or one per row."""
 
 _STRING = pa.string()
 _NOTHING = pa.scalar("", _STRING)
@@ -35,14 +35,17 @@ def _text(part: Text) -> pa.Scalar | pa.Array:
 
 
 def optional(before: str, values: pa.Array, after: str = "") -> list[Text]:
-    """Parts for `join(skip_nulls=True)` that vanish together wherever the value is null."""
+    """Gives parts for `join(skip_nulls=True)` that vanish together wherever the value is null."""
     if values.null_count == len(values):
         return []
     return [join(before, values, after)] if values.null_count else [before, values, after]
 
 
 def null_unless(keep: pa.Array, texts: pa.Array) -> pa.Array:
-    """Given a null scalar instead, pyarrow 23's `if_else` garbles texts that are a slice."""
+    """Keeps the texts where `keep` holds, and makes the others null.
+
+    Given a null scalar instead, pyarrow 23's `if_else` garbles texts that are a slice.
+    """
     return pc.if_else(keep, texts, pa.nulls(len(texts), texts.type))
 
 
@@ -58,7 +61,7 @@ def rewrite_unless(
 
 
 def escape(texts: pa.Array) -> pa.Array:
-    """What stands between the quotes of each text as a JSON string, in ASCII.
+    """Gives what stands between the quotes of each text as a JSON string, in ASCII.
 
     Clients split replies at characters such as U+2028, so nothing but ASCII is safe.
     """
@@ -80,6 +83,7 @@ def unescape_one(escaped: str) -> str:
 
 
 def hex_digits(digests: pa.Array) -> pa.Array:
+    """Gives each digest of a fixed-width binary column as hexadecimal text."""
     width = digests.type.byte_width
     raw = digests.buffers()[1].slice(digests.offset * width, len(digests) * width)
     digits = [None, pa.py_buffer(hexlify(raw))]
@@ -93,14 +97,14 @@ def may_contain(texts: pa.Array, character: str) -> bool:
 
 
 def as_bytes(texts: pa.Array) -> list[bytes]:
-    """For a column without nulls. Three times as fast as `to_pylist`."""
+    """Gives the rows of a column without nulls as bytes, three times as fast as `to_pylist`."""
     bounds, data = _bounds(texts), concatenated(texts).to_pybytes()
     first = bounds[0]
     return [data[start - first : end - first] for start, end in pairwise(bounds)]
 
 
 def concatenated(texts: pa.Array) -> pa.Buffer:
-    """All rows back to back, without copying."""
+    """Gives all rows back to back, without copying."""
     bounds = _bounds(texts)
     return texts.buffers()[2].slice(bounds[0], bounds[-1] - bounds[0])
 

@@ -54,7 +54,10 @@ class Pool:
         return [result for results in done for result in results]
 
     def _queue_of_recipient(self) -> asyncio.Semaphore | None:
-        """Gives None for the server's own work. A queue lasts while some call holds it."""
+        """Gives the queue of the recipient at work, or None for the server's own work.
+
+        A queue lasts while some call holds it.
+        """
         if (recipient := recipient_at_work.get()) is None:
             return None
         is_shared = _is_shared.get()
@@ -66,11 +69,14 @@ class Pool:
 _WAITING = Pool("blocking", 32, per_recipient=8)
 _COMPUTING = Pool("computing", 32, per_recipient=2)
 REPLIES = Pool("replies", 2, per_recipient=1)
-"""Joins the lines of replies. More threads would only take the interpreter from the event loop."""
+"""The pool that joins the lines of replies.
+
+More threads would only take the interpreter from the event loop.
+"""
 SLOW_REPLIES = Pool("slow replies", 8, per_recipient=2)
-"""Joins lines whose URLs are slow to sign, so that those hold up no others."""
+"""The pool that joins lines whose URLs are slow to sign, so that those hold up no others."""
 SIGNING = Pool("signing", 64, per_recipient=16)
-"""Makes RSA signatures: a millisecond each with a key at hand, and a call to Google without."""
+"""The pool for RSA signatures: a millisecond each with a key at hand, or else a call to Google."""
 DOWNLOADS = Pool("downloads", 16, per_recipient=8)
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 recipient_at_work: ContextVar[str | None] = ContextVar("recipient_at_work", default=None)
-"""For whom this task or thread works. None for the server's own work."""
+"""The recipient for whom this task or thread works. None for the server's own work."""
 
 _SHORT_SECONDS = 0.05
 _SHORTEST_TURN_SECONDS = 0.002
@@ -27,9 +27,13 @@ _thread = threading.local()
 
 @contextmanager
 def request_of(recipient: str) -> Iterator[None]:
-    """Goes around a request. Others stand aside for it, until it proves to be long itself."""
+    """Marks a request as under way.
+
+    Others stand aside for it, until it proves to be long itself.
+    """
     recipient_at_work.set(recipient)
-    _begun[key := object()] = recipient, time.monotonic()
+    key = object()
+    _begun[key] = recipient, time.monotonic()
     try:
         yield
     finally:
@@ -40,7 +44,7 @@ def request_of(recipient: str) -> Iterator[None]:
 
 @contextmanager
 def turn() -> Iterator[None]:
-    """Goes around a step of long work, in a thread. It may wait first."""
+    """Marks a step of long work, in a thread. It may first wait for others' new requests."""
     worked: float = getattr(_thread, "worked", 0)
     if worked >= _SHORTEST_TURN_SECONDS:
         seconds, worked = min(_PAUSE_PER_TURN * worked, _LONGEST_PAUSE_SECONDS), 0
