@@ -23,7 +23,7 @@ class VersionChange:
     version: int
     timestamp: int
     configuration: TableConfiguration
-    """As it is after this commit."""
+    """The table's configuration after this commit."""
     changes_protocol: bool
     changes_metadata: bool
     files: FileBatch
@@ -32,7 +32,7 @@ class VersionChange:
 async def read_changes(
     snapshot: LatestSnapshot, first: int, last: int, *, change_feed: bool, doubt_removes: bool
 ) -> list[VersionChange]:
-    """One Change for every version from `first` to `last`. A missing version is an error."""
+    """Reads what each version from `first` to `last` changed. A missing version is an error."""
     log, versions, times = snapshot.log, range(first, last + 1), snapshot.times
     configuration = await log.configuration(first)
     commits = await log.commits([log.listing.commit(version) for version in versions])
@@ -63,7 +63,7 @@ async def read_changes(
 
 
 def _selected(commit: Commit, change_feed: bool) -> FileBatch:
-    """A commit's data changes. In a change feed, its change files stand for them if it has any."""
+    """Selects a commit's data changes, or for a change feed its change files if it has any."""
     files = commit.files
 
     def derive() -> FileBatch | None:

@@ -19,8 +19,14 @@ VARIANT = "variantType"
 VARIANT_SHREDDING = "variantShredding"
 
 _READER_FEATURES = {
-    *(DELETION_VECTORS, COLUMN_MAPPING, TIMESTAMP_NTZ, "v2Checkpoint", "vacuumProtocolCheck"),
-    *(TYPE_WIDENING, VARIANT, VARIANT_SHREDDING),
+    DELETION_VECTORS,
+    COLUMN_MAPPING,
+    TIMESTAMP_NTZ,
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    TYPE_WIDENING,
+    VARIANT,
+    VARIANT_SHREDDING,
     *(f"{feature}-preview" for feature in (TYPE_WIDENING, VARIANT, VARIANT_SHREDDING)),
 }
 _CATALOG_FEATURES = {"catalogManaged", "catalogOwned-preview", "coordinatedCommits-preview"}
@@ -57,7 +63,7 @@ class Protocol:
 
     @classmethod
     def covering(cls, protocols: Iterable["Protocol"]) -> Self:
-        """A protocol under which files written under any of these can be read."""
+        """Gives a protocol under which files written under any of these can be read."""
         protocols = set(protocols)
         implied = {COLUMN_MAPPING for protocol in protocols if protocol.reader_version == 2}
         return cls(
@@ -68,6 +74,7 @@ class Protocol:
         )
 
     def require_readable(self) -> None:
+        """Refuses a reader version or feature that this server does not know."""
         unknown = [f"feature {name}" for name in sorted(self.reader_features - _READER_FEATURES)]
         if self.reader_version > 3:
             unknown.insert(0, f"version {self.reader_version}")
@@ -79,11 +86,11 @@ class Protocol:
 
 
 class FormerNames(NamedTuple):
-    """By physical path, the dotted names in lower case that columns bore and no longer do."""
+    """The dotted names, in lower case, that columns bore and no longer do, by physical path."""
 
     ever: Mapping[tuple[str, ...], frozenset[str]]
     under_a_policy: Mapping[tuple[str, ...], frozenset[str]]
-    """Only those that they bore since a server first saw the table under a policy on columns."""
+    """The names borne since a server first saw the table under a policy on columns."""
 
 
 class TableConfiguration:
@@ -124,6 +131,7 @@ class TableConfiguration:
     def updated(
         self, protocol: Action | None, metadata: Action | None, version: int
     ) -> "TableConfiguration":
+        """Gives the configuration after a commit with these actions. Either may be None."""
         if protocol is None and metadata is None:
             return self
         return TableConfiguration(

@@ -26,7 +26,7 @@ class LatestSnapshot:
     """
 
     log: DeltaLog
-    """For this package alone. Others ask the snapshot."""
+    """The table's log, for this package alone. Others ask the snapshot."""
     configuration: TableConfiguration
 
     @property
@@ -35,7 +35,7 @@ class LatestSnapshot:
 
     @property
     def is_current(self) -> bool:
-        """False for the last readable version of a damaged log."""
+        """Whether this is the log's last version, and not a damaged log's last readable one."""
         return self.version == self.log.listing.latest
 
     @property
@@ -100,7 +100,7 @@ class LatestSnapshot:
         return LatestSnapshot(replace(self.log, listing=listing), self.configuration)
 
     async def at(self, version: int) -> "Snapshot":
-        """This version or an earlier one, which `Table.history` must have listed."""
+        """Gives this version or an earlier one, which `Table.history` must have listed."""
         if version == self.version:
             return Snapshot(self, version, self.configuration)
         return Snapshot(self, version, await self.log.configuration(version))
@@ -116,16 +116,16 @@ class Snapshot:
 
     @property
     def is_current(self) -> bool:
-        """If so, no vacuum can have taken any of its files."""
+        """Whether this is the log's last version, of which no vacuum can have taken any file."""
         return self.version == self.latest.version and self.latest.is_current
 
     async def files(self) -> FileSet:
         return await self.latest.log.files(self.version)
 
     async def totals(self) -> Totals:
-        """Often known without loading the files."""
+        """Gives the number and size of the live files, often without loading them."""
         return await totals_at(self.latest.log, self.version)
 
     async def timestamp(self) -> int:
-        """When the version was committed, in milliseconds since the epoch."""
+        """Gives the version's commit time, in milliseconds since the epoch."""
         return await self.latest.times.of(self.version)

@@ -40,7 +40,7 @@ class Table:
     """
 
     folder: Folder
-    """Set by each kind of table before it is checked."""
+    """The table's folder, which each kind of table sets before it is checked."""
 
     def __init__(self, cache: TableCache) -> None:
         self._cache = cache
@@ -53,11 +53,12 @@ class Table:
         self._listing_history = asyncio.Lock()
 
     async def latest_snapshot(self, max_staleness: float = 0) -> LatestSnapshot:
-        """The newest version, or one that was the newest within so many seconds."""
+        """Gives the newest version, or one that was the newest within so many seconds."""
         if self._snapshot and time.monotonic() - self._checked_at < max_staleness:
             return self._snapshot
         # A check that is under way may already have missed a commit, so wait for the next.
-        self._waiting.append(waiter := asyncio.get_running_loop().create_future())
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiting.append(waiter)
         if self._checker is None:
             self._checker = threads.start_shared(self._check_while_awaited())
         snapshot: LatestSnapshot = await waiter
@@ -86,8 +87,10 @@ class Table:
         self._snapshot = self._last_readable = None
 
     async def last_readable(self) -> LatestSnapshot | None:
-        """For a damaged log: the table as it stood before the damage. For use once
-        `latest_snapshot` has raised DamagedLog."""
+        """Finds the table as it stood before the damage to its log.
+
+        For use once `latest_snapshot` has raised DamagedLog.
+        """
         listing = LogListing(0).including(await list_log(self.folder, 0))
         known, generation = self._last_readable, LogGeneration()
         if known and known.log.listing == listing:
@@ -103,15 +106,18 @@ class Table:
         for start in sorted({0, *listing.checkpoints}, reverse=True):
             if snapshot := await opened(start):
                 while end - snapshot.version > 1:
-                    later = await opened(middle := (snapshot.version + end) // 2)
-                    snapshot, end = (later, end) if later else (snapshot, middle)
+                    middle = (snapshot.version + end) // 2
+                    if later := await opened(middle):
+                        snapshot = later
+                    else:
+                        end = middle
                 self._last_readable = snapshot
                 return snapshot
             end = start
         return None
 
     async def is_outdated(self) -> bool:
-        """Whether a log file has come, gone or changed since it was listed. For after a failure."""
+        """Whether a log file has come, gone or changed since it was listed. Ask after a failure."""
         if (snapshot := self._snapshot) is None:
             return False
         known = snapshot.log.listing
@@ -121,7 +127,7 @@ class Table:
         return (now.commits, now.checkpoints) != (known.commits, known.checkpoints)
 
     async def history(self, snapshot: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
-        """The same snapshot, with a listing that is current and reaches back to version `first`."""
+        """Gives the same snapshot with a listing that is current and reaches back to `first`."""
         listing = snapshot.log.listing
         if self._covers(listing, first) and await self._is_intact(listing, first):
             return snapshot
@@ -190,8 +196,11 @@ class Table:
         return await self._open(listing, snapshot.log.generation)
 
     async def _recent_log_is_unchanged(self, snapshot: LatestSnapshot) -> bool:
-        """Looks now and then for what two stats cannot show: a commit beyond a gap, or an older
-        file that has changed. Damage, such as a cut at a line's end, need not raise an error."""
+        """Whether the recent log is as it was listed, which is checked only now and then.
+
+        Two stats cannot show a commit beyond a gap, or an older file that has changed. Damage, such
+        as a cut at a line's end, need not raise an error.
+        """
         if (started := time.monotonic()) < self._reviewed_at + _REVIEW_SECONDS:
             return True
         first = max(0, snapshot.version - _REVIEWED_COMMITS)
@@ -269,9 +278,8 @@ class Table:
 
     @staticmethod
     def _latest_file(snapshot: LatestSnapshot) -> FileInfo:
-        return snapshot.log.listing.file_at(snapshot.version) or snapshot.log.listing.commit(
-            snapshot.version
-        )
+        listing = snapshot.log.listing
+        return listing.file_at(snapshot.version) or listing.commit(snapshot.version)
 
 
 class PathTable(Table):

@@ -19,7 +19,7 @@ _FIRST_OFFSET = 1  # A file starts with its format's version.
 
 @dataclass(frozen=True)
 class DeletionVector:
-    """One row of the columns in deletion_vectors.py."""
+    """A deletion vector's descriptor: one row of the columns in deletion_vectors.py."""
 
     dv_id: str
     dv_key: str | None
@@ -29,6 +29,7 @@ class DeletionVector:
     dv_cardinality: int
 
     def inline_rows(self) -> BitMap64:
+        """Decodes the marked rows of a vector that the log holds inline."""
         try:
             data = z85.decode(unescape_one(self.dv_inline or ""))
         except ValueError as error:
@@ -37,16 +38,17 @@ class DeletionVector:
 
     @property
     def span(self) -> range:
-        """The bytes of its file that hold it, between its length and its checksum."""
+        """The bytes of its file that hold the vector, with its length and its checksum."""
         start = self.dv_offset or _FIRST_OFFSET
         return range(start, start + 4 + self.dv_size + 4)
 
     async def stored_rows(self, folder: Folder, file: FileInfo) -> BitMap64:
+        """Fetches the marked rows from the vector's file in a store."""
         self._require_within(file.size, file.name)
         return self._unframed(await folder.read(file, self.span.start, self.span.stop), file.name)
 
     def rows_in(self, file: BinaryIO) -> BitMap64:
-        """Reads the vector from its file, which is at hand."""
+        """Reads the marked rows from the vector's file, which is already open."""
         self._require_within(file.seek(0, io.SEEK_END), "its file")
         file.seek(self.span.start)
         return self._unframed(file.read(len(self.span)), "its file")

@@ -33,6 +33,7 @@ _UUID_LENGTH = 20
 
 
 def descriptor_columns(descriptors: pa.StructArray, root: Location) -> dict[str, pa.Array]:
+    """Turns descriptors into the `COLUMNS` of a batch. Raises ValueError for a bad one."""
     if descriptors.null_count == len(descriptors):
         return {name: pa.nulls(len(descriptors), kind) for name, kind in COLUMNS.items()}
     storage, where, offset, size, cardinality = descriptors.flatten()

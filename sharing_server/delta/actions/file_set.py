@@ -23,7 +23,7 @@ class MaskedBatch:
 
     batch: FileBatch
     mask: pa.Array | None = None
-    """Which rows count; None for all."""
+    """The mask of the rows that count; None for all."""
 
     def __len__(self) -> int:
         return self._count
@@ -46,14 +46,15 @@ class MaskedBatch:
 
     @property
     def row_bytes(self) -> int:
-        """Roughly what its rows would take, if they were copied out."""
+        """The bytes that its rows would roughly take, if they were copied out."""
         return len(self) * self.batch.summary.row_bytes
 
     def pick(self, column: pa.Array) -> pa.Array:
-        """The rows that count, of anything that is as long as the batch."""
+        """Picks the rows that count out of anything that is as long as the batch."""
         return column if self.mask is None else column.filter(self.mask)
 
     def where(self, keep: pa.Array | None) -> "MaskedBatch":
+        """Narrows the rows by a further mask over the whole batch. None keeps them all."""
         if keep is None or keep.true_count == len(keep):
             return self
         return MaskedBatch(self.batch, keep if self.mask is None else pc.and_(self.mask, keep))
@@ -85,6 +86,7 @@ class FileSet:
         return iter(self.parts)
 
     def where(self, keep: Callable[[FileBatch], Keep]) -> "FileSet":
+        """Narrows the set to the rows that `keep` chooses in each batch."""
         kept = ((part, keep(part.batch)) for part in self.parts)
         return FileSet(part.where(rows) for part, rows in kept if rows is not False)
 
@@ -108,6 +110,6 @@ class FileSet:
 
     @property
     def nbytes(self) -> int:
-        """Without its batches, which other sets share."""
+        """The set's weight in the cache, without its batches, which other sets share."""
         pages = (page for page, _ in list(self.pages.values()))
         return sum(each.nbytes for each in (*self.read_ahead, *pages))

@@ -17,7 +17,10 @@ _FILES_WORTH_SORTING = 300_000
 
 
 class KeySearch:
-    """Looks a few keys up in each segment's sorted hashes. Many, it compares with every row."""
+    """A search for the rows that have one of some keys.
+
+    A few keys are looked up in each segment's sorted hashes. Many are compared with every row.
+    """
 
     def __init__(self, keys: Collection[str], among: int) -> None:
         is_selective = len(keys) <= _MOST_KEYS_TO_LOOK_UP and among >= _FILES_WORTH_SORTING
@@ -25,7 +28,7 @@ class KeySearch:
         self._keys = pa.array(keys, pa.string())
 
     def suspects(self, batch: FileBatch) -> pa.Array | None:
-        """A mask of the rows that have one of the keys, or None if no row has."""
+        """Gives a mask of the rows that have one of the keys, or None if no row has."""
         if self._hashes and batch.is_on_disk and not _has_any(batch, self._hashes):
             return None
         with turn():

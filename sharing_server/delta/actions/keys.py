@@ -18,7 +18,7 @@ from sharing_server.text_columns import rewrite_unless
 FOREIGN_MARK = "://"
 
 IN_A_LOG = r"(?i)(^|/)_delta_log(/|$)"
-"""Finds a key or name in a log folder, in any case, as some disks ignore that."""
+"""A pattern for a key or name in a log folder, in any case, as some disks ignore that."""
 
 _SEGMENT = r"[\w=~-][\w=~.-]*"
 _ALREADY_A_KEY = rf"^{_SEGMENT}(/{_SEGMENT})*$"
@@ -26,11 +26,13 @@ _URI = re.compile(r"(file|[A-Za-z][A-Za-z0-9+.-]*(?=:/)):(?://([^/]*))?(/.*)", r
 
 
 def keys_of(paths: pa.Array, root: Location) -> pa.Array:
+    """Gives the key of each path that a log names."""
     plain = pc.match_substring_regex(paths.view(pa.binary()), _ALREADY_A_KEY)
     return rewrite_unless(plain, paths, paths, lambda path: key_of(path, root))
 
 
 def key_of(path: str, root: Location) -> str:
+    """Gives the key of a path or URI that a log names."""
     if uri := _URI.fullmatch(path):
         scheme, bucket, rest = uri.groups("")
         on_this_machine = scheme == "file" and bucket == "localhost"
@@ -45,17 +47,18 @@ def key_of(path: str, root: Location) -> str:
 
 
 def foreign_prefix(folder: Location) -> str:
-    """What the foreign keys of the files in a folder start with."""
+    """Gives the prefix of the foreign keys of the files in a folder."""
     return f"{folder.scheme}{FOREIGN_MARK}{quote(folder.bucket)}/{encode_name(folder.prefix)}"
 
 
 def encode_name(name: str) -> str:
+    """Percent-encodes a file's name in the way that keys are."""
     # Partitioned paths are full of '='. Left alone, most paths are their own keys.
     return quote(name, safe="/=", errors="surrogateescape")
 
 
 def name_of(key: str) -> str:
-    """The file's name in its store."""
+    """Decodes a key into the file's name in its store."""
     return unquote(key, errors="surrogateescape")
 
 

@@ -11,7 +11,10 @@ _TO_Z85 = str.maketrans(_B85, _Z85)
 
 
 def decode(text: str) -> bytes:
-    """Rust's library pads a short last group with '#', which can begin no whole group."""
+    """Decodes Z85 text, or raises ValueError.
+
+    Rust's library pads a short last group with '#', which can begin no whole group.
+    """
     whole, last = text[:-5], text[-5:].lstrip("#")
     missing = len(text) - len(whole) - len(last)
     data = b85decode((whole + "0" * missing + last).translate(_FROM_Z85))

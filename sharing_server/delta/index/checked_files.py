@@ -27,7 +27,10 @@ class Mapping(mmap.mmap):
 
     @property
     def is_intact(self) -> bool:
-        """Touching a file that has been cut short would kill the process. Deleting does no harm."""
+        """Whether the file has not been changed in place since it was mapped.
+
+        Touching a file that has been cut short would kill the process. Deleting does no harm.
+        """
         if self.path is None:
             return True
         with suppress(OSError):
@@ -38,7 +41,10 @@ class Mapping(mmap.mmap):
 
 
 def write_batch(rows: pa.RecordBatch, file: BinaryIO, name: str) -> None:
-    """The checksum covers the name too, so that no file can pass for another."""
+    """Writes a batch, and then its checksum.
+
+    The checksum covers the name too, so that no file can pass for another.
+    """
     sink = _Summing(file, zlib.crc32(name.encode()))
     with pa.ipc.new_stream(pa.PythonFile(sink, mode="w"), rows.schema) as writer:
         writer.write_batch(rows)

@@ -15,7 +15,7 @@ from typing import BinaryIO
 logger = logging.getLogger(__name__)
 
 _LAYOUT = "v1"
-"""To be raised with any change to a segment's columns, or to what is derived from them."""
+"""The index's version. Raise it with any change to a segment's columns or what they derive."""
 _LEFT_FREE_BYTES = 64 << 20  # The audit log may be on the same disk.
 _SURVEYS_PER_FILLING = 32
 _REST_SECONDS = 5
@@ -23,13 +23,16 @@ _QUIET_SECONDS = 60
 
 
 class IndexDisk:
-    """Entries lie at ROOT/v1/TABLE/ENTRY. Workers share them, and each counts them now and then."""
+    """The folder that holds the index, within a limit of bytes.
+
+    Entries lie at ROOT/v1/TABLE/ENTRY. Workers share them, and each counts them now and then.
+    """
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self.root, self.max_bytes = root, max_bytes
         self._lock = threading.Lock()
         self._room = 0
-        """What may be written before the folder is looked over again."""
+        """The bytes that may be written before the folder is measured again."""
         self.discarded: set[Path] = set()
         """Segments that are not to be opened again, even if the disk will not let them go."""
         self._full_until = self._quiet_until = 0.0
@@ -38,7 +41,7 @@ class IndexDisk:
         return self.root / _LAYOUT / table / entry
 
     def create(self, folder: Path) -> None:
-        """Statistics are data, so only the server's own user may look."""
+        """Creates an entry's folder for the server's own user alone, as statistics are data."""
         self.root.parent.mkdir(parents=True, exist_ok=True)
         for each in (self.root, *reversed(folder.parents[:2]), folder):
             each.mkdir(mode=0o700, exist_ok=True)
@@ -48,8 +51,9 @@ class IndexDisk:
         self._require_free(size)
         with self._lock:
             if size > self._room and time.monotonic() > self._full_until:
-                self._room = min(self._cleared(size, folder), size + self._step)
-                self._full_until = time.monotonic() + _REST_SECONDS * (size > self._room)
+                self._room = min(self._make_room(size, folder), size + self._step)
+                rest = _REST_SECONDS if size > self._room else 0
+                self._full_until = time.monotonic() + rest
             if size > self._room:
                 raise OSError(errno.EDQUOT, "it would be over indexBytes")
             self._room -= size
@@ -61,7 +65,7 @@ class IndexDisk:
             shutil.rmtree(segment.parent, ignore_errors=True)
 
     def scratch(self, size: int) -> BinaryIO:
-        """A file without a name, which not even SIGKILL leaves behind."""
+        """Opens a file without a name, which not even SIGKILL leaves behind."""
         self.root.parent.mkdir(parents=True, exist_ok=True)
         self.root.mkdir(mode=0o700, exist_ok=True)
         self._require_free(size)
@@ -69,13 +73,14 @@ class IndexDisk:
 
     @contextmanager
     def optional(self) -> Iterator[None]:
-        """Goes around a use of the disk that can be done without."""
+        """Logs and swallows an OSError, around a use of the disk that can be done without."""
         try:
             yield
         except OSError as error:
             self.report(error)
 
     def report(self, error: OSError) -> None:
+        """Warns that the index cannot be written, at most once a minute."""
         if time.monotonic() > self._quiet_until:
             self._quiet_until = time.monotonic() + _QUIET_SECONDS
             logger.warning(
@@ -93,8 +98,8 @@ class IndexDisk:
         if shutil.disk_usage(self.root).free < size + _LEFT_FREE_BYTES:
             raise OSError(errno.ENOSPC, "its disk is nearly full")
 
-    def _cleared(self, size: int, spared: Path) -> int:
-        """The room that there is, once there is enough or nothing more to delete."""
+    def _make_room(self, size: int, spared: Path) -> int:
+        """Deletes the least recently used entries until `size` fits, and gives the room."""
         entries = sorted((*use_of(folder), folder) for folder in self.root.glob("*/*/*/"))
         room = self.max_bytes - sum(used for _, used, _ in entries)
         for _, used, folder in entries:
@@ -105,7 +110,7 @@ class IndexDisk:
 
 
 def use_of(folder: Path) -> tuple[float, int]:
-    """When an entry was last used, and its bytes. Another worker may be deleting it."""
+    """Gives an entry's last use and its bytes, or zeros if another worker is deleting it."""
     with suppress(OSError), os.scandir(folder) as files:
         return folder.stat().st_mtime, sum(file.stat().st_size for file in files)
     return 0, 0

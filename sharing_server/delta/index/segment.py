@@ -21,8 +21,9 @@ _OVERHEAD_BYTES = 4_000
 
 
 class Segment(FileBatch):
-    """Its file is mapped and checked when its rows are first needed, so skipping it costs nothing.
+    """A batch of file actions in a file of the index.
 
+    The file is mapped and checked when its rows are first needed, so skipping it costs nothing.
     Without a `path`, it and all that it derives lie in files that have no name.
     """
 
@@ -36,7 +37,7 @@ class Segment(FileBatch):
 
     @classmethod
     def write(cls, disk: IndexDisk, folder: Path | None, batch: FileBatch) -> FileBatch:
-        """The batch itself, if the disk will not take it."""
+        """Writes a batch as a segment. Gives the batch itself if the disk will not take it."""
         segment = cls(disk, folder and folder / f"{token_hex(8)}.arrow", batch.summary)
         with disk.optional():
             segment._loaded = segment._written("rows", batch.rows, segment.path)

@@ -30,6 +30,7 @@ _LOCK_POLL_SECONDS = 0.05
 
 
 def identity_of(file: FileInfo) -> str:
+    """Gives a text that changes whenever the file does."""
     return ascii((file.name, file.size, file.modified_ms, file.tag, file.changed_ns))
 
 
@@ -39,15 +40,16 @@ def _name_of(value: object) -> str:
 
 @dataclass(frozen=True)
 class IndexedFiles:
-    """What an entry is made from. It is named by this, so it cannot be out of date."""
+    """The log files that an entry is made from. They name it, so it cannot be out of date."""
 
     table: Location
     files: Sequence[FileInfo]
     context: str = ""
-    """Whatever else its content depends on."""
+    """Whatever else the entry's content depends on."""
 
     @property
     def names(self) -> tuple[str, str]:
+        """The names of the table's folder in the index, and of the entry's folder within it."""
         files = [identity_of(each) for each in self.files]
         return _name_of(str(self.table)), _name_of((files, self.context))
 
@@ -62,13 +64,13 @@ class IndexEntry:
 
 @dataclass(frozen=True)
 class Draft:
-    """Where an entry's batches go as they are decoded. By default they stay in memory."""
+    """The place for an entry's batches as they are decoded. By default they stay in memory."""
 
     disk: IndexDisk | None = None
     folder: Path | None = None
 
     def keep(self, batch: FileBatch) -> FileBatch:
-        """Blocks."""
+        """Writes a batch to the draft's disk, if it has one, and gives the batch to use. Blocks."""
         return Segment.write(self.disk, self.folder, batch) if self.disk else batch
 
 
@@ -87,14 +89,16 @@ class Index:
         return bool(self._disk and os.path.exists(self._disk.folder(*sources.names) / _MANIFEST))
 
     async def discard(self, entry: IndexEntry) -> None:
-        """For one that rests on further files, which have changed."""
+        """Deletes an entry that rests on further files, such as sidecars, which have changed."""
         for batch in entry.batches:
             if self._disk and isinstance(batch, Segment) and batch.path:
                 await threads.blocking(self._disk.discard, batch.path)
 
     def purge(self, table: Location, live: FileSet, since: float) -> tuple[int, int]:
-        """Deletes each of a table's entries that tells of any file but the live ones, and gives
-        how many those were, and their bytes. Those built since a time do not count. Blocks."""
+        """Deletes each of a table's entries that tells of any file but the live ones. Blocks.
+
+        Gives how many those were, and their bytes. Those built since a time do not count.
+        """
         if self._root is None:
             return 0, 0
         disk = self._disk or IndexDisk(self._root, 0)  # It may have been switched off since.
@@ -112,6 +116,7 @@ class Index:
     async def entry(
         self, sources: IndexedFiles, build: Callable[[Draft], Awaitable[IndexEntry]]
     ) -> IndexEntry:
+        """Opens the entry for some log files, or builds it, or waits for the worker that does."""
         if (disk := self._disk) is None:
             return await build(Draft())
         folder = disk.folder(*sources.names)
@@ -132,7 +137,7 @@ class Index:
 
 
 def _claimed(disk: IndexDisk, folder: Path) -> FileLock:
-    """The system frees the lock if this process is killed."""
+    """Locks an entry's folder, or raises Timeout. The lock is freed if this process is killed."""
     disk.create(folder)
     lock = FileLock(folder / "lock", thread_local=False, preserve_lock_file=True)
     lock.acquire(timeout=0)
@@ -146,7 +151,7 @@ async def _built(
         return entry
     if os.path.exists(folder / _MANIFEST):
         logger.warning("The index in %s is damaged, and is being rebuilt.", folder)
-    await threads.blocking(_emptied, folder)
+    await threads.blocking(_empty_folder, folder)
     try:
         entry = await build(Draft(disk, folder))
     except Exception:
@@ -156,7 +161,7 @@ async def _built(
     return entry
 
 
-def _emptied(folder: Path) -> None:
+def _empty_folder(folder: Path) -> None:
     """Deletes what is damaged, or was left by a builder that was killed."""
     with suppress(OSError):
         for path in folder.iterdir():
@@ -165,7 +170,7 @@ def _emptied(folder: Path) -> None:
 
 
 def _publish(disk: IndexDisk, folder: Path, entry: IndexEntry) -> None:
-    """The manifest comes last, and only if every batch is on disk."""
+    """Writes the manifest that completes an entry, but only if every batch is on disk."""
     with disk.optional():
         paths = [batch.path if isinstance(batch, Segment) else None for batch in entry.batches]
         segments = [
@@ -175,12 +180,13 @@ def _publish(disk: IndexDisk, folder: Path, entry: IndexEntry) -> None:
         ]
         if len(segments) == len(paths):
             text = orjson.dumps({"segments": segments, "notes": entry.notes})
-            (draft := folder / "manifest.tmp").write_bytes(b"%08x" % zlib.crc32(text) + text)
+            draft = folder / "manifest.tmp"
+            draft.write_bytes(b"%08x" % zlib.crc32(text) + text)
             draft.replace(folder / _MANIFEST)
 
 
 def _opened(disk: IndexDisk, folder: Path) -> IndexEntry | None:
-    """None unless it is whole. A segment's content is checked when it is first read."""
+    """Opens an entry; None unless it is whole. A segment is checked when it is first read."""
     with suppress(OSError):
         content = (folder / _MANIFEST).read_bytes()
         if content[:8] != b"%08x" % zlib.crc32(content[8:]):

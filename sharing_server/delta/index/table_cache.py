@@ -10,4 +10,4 @@ class TableCache(Cache):
     def __init__(self, max_bytes: int, index: Index) -> None:
         super().__init__(max_bytes)
         self.index = index
-        """What lies there weighs next to nothing in memory."""
+        """The index on disk, whose batches weigh next to nothing in memory."""

@@ -36,7 +36,7 @@ _FILE_COLUMNS = {f"add.{name}" for name in (*ACTION_FIELDS, "stats_parsed")} | {
 async def read_configuration(
     folder: Folder, checkpoint: Checkpoint
 ) -> tuple[Action | None, Action | None]:
-    """The protocol and metadata actions, without fetching the list of files."""
+    """Reads a checkpoint's protocol and metadata actions, without fetching its list of files."""
     slots = asyncio.Semaphore(_PARALLEL_PARTS)
 
     async def read(file: FileInfo) -> dict[str, Any]:
@@ -66,7 +66,7 @@ async def read_configuration(
 async def read_entry(
     folder: Folder, checkpoint: Checkpoint, schema: Schema, draft: Draft
 ) -> IndexEntry:
-    """The files that are live at the checkpoint. Each batch goes to the draft as it is decoded."""
+    """Reads the files that are live at a checkpoint, into the draft a batch at a time."""
     reading = _Reading(folder, schema, draft)
     parts = await all_of(map(reading.part, checkpoint.parts))
     parts += await all_of(reading.sidecar(path) for part in parts for path in part.sidecars)
@@ -76,7 +76,10 @@ async def read_entry(
 
 
 async def has_same_sidecars(folder: Folder, entry: IndexEntry) -> bool:
-    """An entry is named by the checkpoint's own files, which say nothing of a sidecar's content."""
+    """Whether the sidecars that an entry was built from are unchanged.
+
+    An entry is named by the checkpoint's own files, which say nothing of a sidecar's content.
+    """
     slots = asyncio.Semaphore(_PARALLEL_PARTS)
 
     async def is_same(name: str, identity: str) -> bool:
@@ -94,13 +97,16 @@ class _Part:
 
 
 class _Reading:
-    """Fetches several parts at once, but decodes one at a time, to bound the memory."""
+    """One reading of a checkpoint's parts and sidecars.
+
+    Fetches several parts at once, but decodes one at a time, to bound the memory.
+    """
 
     def __init__(self, folder: Folder, schema: Schema, draft: Draft) -> None:
         self._folder, self._schema, self._draft = folder, schema, draft
         self._slots, self._decoding = asyncio.Semaphore(_PARALLEL_PARTS), asyncio.Lock()
         self.sidecars: dict[str, str] = {}
-        """The identity of each one that was read."""
+        """The identity of each sidecar that was read, by name."""
 
     async def part(self, file: FileInfo) -> _Part:
         async with self._slots:

@@ -30,9 +30,9 @@ class Commit:
     operation: str | None
     in_commit_timestamp: int | None
     is_idle_merge: bool
-    """A MERGE that rewrote files without changing a row."""
+    """Whether it is a MERGE that rewrote files without changing a row."""
     written_at: int | None = None
-    """What its writer gave as the time. Unlike its file's, that survives copying the table."""
+    """The time that its writer noted. Unlike its file's, that survives copying the table."""
 
     def memory_parts(self) -> Sequence[FileBatch]:
         return self.files.memory_parts()
@@ -58,15 +58,17 @@ def parse_commit(name: str, text: bytes, root: Location) -> Commit:
 
 
 def parse_together(texts: Mapping[str, bytes], root: Location) -> dict[str, Commit]:
-    """Small commits by name. Making columns costs as much for one action as for a hundred.
+    """Parses several small commits into slices of one batch, and gives them by name.
 
-    Gives none if any is damaged: `parse_commit` then finds which.
+    Making columns costs as much for one action as for a hundred. Gives none if any is damaged:
+    `parse_commit` then finds which.
     """
     if not all(map(bytes.strip, texts.values())):
         return {}
     with suppress(DamagedLog), decoding_log_file("among several"):
         parsed = {name: _lines_of(text) for name, text in texts.items()}
-        whole, start, commits = _batch_of(list(parsed.values()), root), 0, {}
+        whole = _batch_of(list(parsed.values()), root)
+        start, commits = 0, {}
         for name, lines in parsed.items():
             commits[name] = _commit_of(lines, SlicedBatch(whole, start, len(lines.files)))
             require_sound(name, commits[name])
@@ -76,6 +78,7 @@ def parse_together(texts: Mapping[str, bytes], root: Location) -> dict[str, Comm
 
 
 def require_sound(name: str, commit: Commit) -> None:
+    """Refuses a log compaction whose actions are not reconciled."""
     if name.endswith(".compacted.json"):
         with decoding_log_file(name):
             _require_reconciled(commit.files)
@@ -106,7 +109,7 @@ def _corrupt(name: str, error: Exception) -> DamagedLog:
 
 
 def parse_lines(text: bytes, root: Location) -> Commit:
-    """Some or all of a file's lines. Call it within `decoding_log_file`."""
+    """Parses some or all of a log file's lines. Call it within `decoding_log_file`."""
     lines = _lines_of(text)
     return _commit_of(lines, _batch_of([lines], root))
 

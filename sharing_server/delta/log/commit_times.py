@@ -36,7 +36,7 @@ class CommitTimes:
         self._stamped_since = latest.properties.get("delta.inCommitTimestampEnablementVersion")
 
     async def of(self, version: int) -> int:
-        """A version's commit time, in milliseconds since the epoch."""
+        """Gives a version's commit time, in milliseconds since the epoch."""
         listing = self._log.listing
         if self._stamped and version in listing.commits:
             commit = await self._log.commit(listing.commits[version])
@@ -51,7 +51,7 @@ class CommitTimes:
         return max((own.modified_ms, *earlier))
 
     async def earliest_of(self, version: int) -> int:
-        """A time by which a version is known to have been committed.
+        """Gives a time by which a version is known to have been committed.
 
         Copying a table makes its files' times new, so this also goes by what the writer noted.
         """
@@ -63,7 +63,7 @@ class CommitTimes:
         return committed
 
     async def first_from(self, moment: datetime) -> int:
-        """The first version committed at or after a moment."""
+        """Finds the first version committed at or after a moment."""
         versions = await self._candidates(moment)
         version = await self._first_where(versions, moment, inclusive=True)
         if version > self._log.latest:
@@ -74,13 +74,13 @@ class CommitTimes:
         return version
 
     async def last_until(self, moment: datetime) -> int:
-        """The last version committed at or before a moment."""
+        """Finds the last version committed at or before a moment."""
         if (version := await self._first_after(moment) - 1) < self._earliest:
             raise await self._before_earliest(moment)
         return version
 
     async def in_force_since(self, moment: datetime) -> int:
-        """The earliest version that can be read and was the latest at some time since a moment."""
+        """Finds the earliest readable version that was the latest at some time since a moment."""
         low, high = await self._first_after(moment), self._log.latest + 1
         while low < high:
             middle = (low + high) // 2
@@ -91,6 +91,7 @@ class CommitTimes:
         return max(self._earliest, low - 1)
 
     async def after_latest(self, moment: datetime) -> InvalidRequest:
+        """Gives the error for a moment that is after the latest commit."""
         latest = self._log.latest
         return InvalidRequest(
             f"{iso(moment)} is after the table's latest version, {latest}, which was committed "
@@ -102,7 +103,7 @@ class CommitTimes:
         return self._log.listing.unbroken_from(self._log.latest)
 
     async def _candidates(self, moment: datetime) -> range:
-        """The versions to search for a moment.
+        """Gives the versions to search for a moment.
 
         File times and in-commit timestamps need not be in order with each other, so only one side
         of the switch is searched (Delta protocol, "In-Commit Timestamps").

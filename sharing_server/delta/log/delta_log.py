@@ -75,13 +75,13 @@ class DeltaLog:
         return await self.cache.get((self.generation, file), lambda: self._load_commit(file))
 
     async def configuration(self, version: int) -> TableConfiguration:
-        """The protocol and metadata at a version. Never needs the list of files."""
+        """Reads the protocol and metadata at a version. Never needs the list of files."""
         segment = self.listing.segment(version)
         key = (self.generation, "configuration", version)
         return await self.cache.get(key, lambda: self._load_configuration(segment, version))
 
     async def files(self, version: int) -> FileSet:
-        """The files that are live at a version."""
+        """Gives the files that are live at a version."""
         segment = self.listing.segment(version)
         key = (self.generation, "files", version)
         files = await self.cache.get(key, lambda: self._load_files(segment, version))
@@ -95,6 +95,7 @@ class DeltaLog:
         self.cache.drop_where(lambda key: isinstance(key, tuple) and key[0] is self.generation)
 
     def loaded_files(self, version: int) -> FileSet | None:
+        """Gives a version's live files if they are in the cache, and reads nothing."""
         return self.cache.peek((self.generation, "files", version))
 
     async def _commits_at_once(self, files: Sequence[FileInfo]) -> list[Commit]:
@@ -180,7 +181,7 @@ class DeltaLog:
         return base
 
     async def _from_earlier_index(self, checkpoint: Checkpoint) -> FileSet | None:
-        """The files of a checkpoint that is not in the index, from a recent one that is.
+        """Derives the files of a checkpoint that is not in the index from a recent one that is.
 
         A busy table has often made a new one while the server was being restarted. A commit between
         the two could be cut short unnoticed, so `_last_checkpoint` must confirm the count.
@@ -242,7 +243,7 @@ class DeltaLog:
             raise damaged[checkpoint].with_traceback(None) from None
 
     def _shortcut(self, version: int, most_steps: int) -> tuple[FileSet, list[CommitFile]] | None:
-        """The nearest earlier version that is loaded already, and the steps from it."""
+        """Finds the nearest earlier version that is loaded already, and the steps from it."""
         for earlier in sorted((v for v in self.generation.loaded if v < version), reverse=True):
             files, steps = self.loaded_files(earlier), self.listing.steps(earlier, version)
             if files is not None and steps is not None and len(steps) <= most_steps:

@@ -17,6 +17,7 @@ _PARSED_BYTES = 512 << 10
 
 
 async def read_large_commit(folder: Folder, file: FileInfo, index: Index) -> Commit:
+    """Reads a commit through the index, so that its file actions need not stay in memory."""
     sources = IndexedFiles(folder.location, [file])
     entry = await index.entry(sources, lambda draft: read_in_pieces(folder, file, draft.keep))
     notes: dict[str, Any] = entry.notes | {"sidecars": tuple(entry.notes["sidecars"])}
@@ -28,7 +29,10 @@ async def read_large_commit(folder: Folder, file: FileInfo, index: Index) -> Com
 async def read_in_pieces(
     folder: Folder, file: FileInfo, keep: Callable[[FileBatch], FileBatch]
 ) -> IndexEntry:
-    """The file actions, as `keep` gives them back, and in the notes all else of a `Commit`."""
+    """Reads a JSON log file into an entry, a piece at a time.
+
+    Its batches are as `keep` gives them back, and its notes hold all else of a `Commit`.
+    """
     entry, rest = IndexEntry([], {"sidecars": []}), b""
 
     def take(text: bytes) -> None:

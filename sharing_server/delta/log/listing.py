@@ -28,13 +28,14 @@ def commit_name(version: int) -> str:
 
 
 async def list_log(folder: Folder, first: int, last: int | None = None) -> list[FileInfo]:
+    """Lists the log's files from version `first` to `last`, or to its end."""
     # ':' sorts just after the digits, and before _sidecars and _staged_commits.
     before = ":" if last is None else f"{last + 1:020}"
     return await folder.files(LOG_DIRECTORY, f"{first:020}", before)
 
 
 async def last_checkpoint(folder: Folder) -> tuple[int, object]:
-    """The version in `_last_checkpoint`, or 0, and its count of files if it gives one."""
+    """Reads the version in `_last_checkpoint`, or 0, and its count of files if it gives one."""
     try:
         file = await folder.stat(f"{LOG_DIRECTORY}/_last_checkpoint")
         hint = orjson.loads(await folder.read(file)) if file else {}
@@ -77,6 +78,7 @@ class LogListing:
     compactions: dict[int, tuple[CommitFile, ...]] = field(default_factory=dict)
 
     def including(self, files: Iterable[FileInfo], floor: int | None = None) -> "LogListing":
+        """Gives a new listing with these files too, but for those that are not usable."""
         new = LogListing(
             self.floor if floor is None else floor,
             dict(self.commits),
@@ -139,12 +141,13 @@ class LogListing:
         return max((*self.commits, *self.checkpoints), default=None)
 
     def file_at(self, version: int) -> FileInfo | None:
-        """The file that stands for a version: its commit, or failing that its checkpoint."""
+        """Gives the file that stands for a version: its commit, or failing that its checkpoint."""
         if version not in self.commits and version in self.checkpoints:
             return self.checkpoints[version].parts[0]
         return self.commits.get(version)
 
     def checkpoint_for(self, version: int) -> Checkpoint | None:
+        """Finds the newest checkpoint at or before a version."""
         usable = bisect_right(self._checkpoint_versions, version)
         return self.checkpoints[self._checkpoint_versions[usable - 1]] if usable else None
 
@@ -154,10 +157,11 @@ class LogListing:
 
     @property
     def has_a_start(self) -> bool:
+        """Whether any version can be rebuilt from it: it has a checkpoint, or version 0."""
         return bool(self.checkpoints) or 0 in self.commits or 0 in self.compactions
 
     def unbroken_from(self, latest: int) -> int:
-        """The earliest version from which every one can be read and has its commit."""
+        """Finds the earliest version from which every one can be read and has its commit."""
         first = latest
         if latest - 1 in self.commits:
             first = self._versions_after_gaps[bisect_left(self._versions_after_gaps, latest) - 1]
@@ -167,12 +171,12 @@ class LogListing:
         return max(first, bases[0] if bases else latest)
 
     def steps(self, after: int, version: int) -> list[CommitFile] | None:
-        """The files that lead from one version to another; None if there is a gap."""
+        """Gives the files that lead from one version to another; None if there is a gap."""
         steps = self._steps_towards(after, version)
         return steps if (steps[-1].version if steps else after) == version else None
 
     def segment(self, version: int) -> LogSegment:
-        """The newest checkpoint that a version can be rebuilt from, and the steps after it."""
+        """Finds the newest checkpoint to rebuild a version from, and the steps after it."""
         checkpoint = self.checkpoint_for(version)
         base = checkpoint.version if checkpoint else -1
         steps = self._steps_towards(base, version)
@@ -182,12 +186,13 @@ class LogListing:
         return LogSegment(checkpoint, steps)
 
     def commit(self, version: int) -> FileInfo:
+        """Gives a version's commit file, or raises the error that explains its absence."""
         if version not in self.commits:
             raise self.missing(version, version)
         return self.commits[version]
 
     def missing(self, absent: int, wanted: int) -> VersionGone | BrokenTable:
-        """The error for an absent commit: log cleanup if it is among the oldest, or else a gap."""
+        """Gives the error for an absent commit: log cleanup if among the oldest, or else a gap."""
         usable = [at for at in self.checkpoints if at >= wanted]
         if usable and all(version > absent for version in self.commits):
             earliest = min(usable) if min(usable) in self.commits else min(usable) + 1
@@ -201,7 +206,10 @@ class LogListing:
         )
 
     def _steps_towards(self, after: int, version: int) -> list[CommitFile]:
-        """Uses a compaction only to bridge missing commits, as some writers' are not reconciled."""
+        """Gives the files that lead towards a version, as far as the first gap.
+
+        Uses a compaction only to bridge missing commits, as some writers' are not reconciled.
+        """
         steps = []
         while after < version:
             options = [

@@ -25,14 +25,17 @@ def advance(
     commits: Sequence[FileBatch],
     spill: Callable[[FileBatch], FileBatch] = lambda batch: batch,
 ) -> FileSet:
-    """`spill` takes the batches that small commits have been merged into out of memory."""
+    """Gives the files that are live after some commits.
+
+    `spill` takes the batches that small commits have been merged into out of memory.
+    """
     for group in _groups([batch for commit in commits for batch in commit.batches]):
         live = _tidied(_advanced(live, group), spill)
     return live
 
 
 def _groups(batches: Sequence[FileBatch]) -> Iterator[Sequence[FileBatch]]:
-    """Each action is a few Python objects while it is applied."""
+    """Groups batches to bound memory, as each action is a few Python objects while applied."""
     start = actions = 0
     for end, batch in enumerate(batches, 1):
         actions += len(batch)
@@ -62,9 +65,8 @@ def _advanced(live: FileSet, commits: Sequence[FileBatch]) -> FileSet:
     def survivors(batch: FileBatch) -> pa.Array | None:
         if (suspects := touched.suspects(batch)) is None:
             return None
-        pairs = FileBatch(batch.rows.select(["key", "dv_id"]).filter(suspects)).tuples(
-            "key", "dv_id"
-        )
+        suspected = FileBatch(batch.rows.select(["key", "dv_id"]).filter(suspects))
+        pairs = suspected.tuples("key", "dv_id")
         gone = pa.array([pair[0] in superseded or pair in removed for pair in pairs])
         return pc.invert(pc.replace_with_mask(suspects, suspects, gone))
 
@@ -75,7 +77,8 @@ def _advanced(live: FileSet, commits: Sequence[FileBatch]) -> FileSet:
         MaskedBatch(commit, None if all(mask) else pa.array(mask, pa.bool_()))
         for commit, mask in zip(commits, masks, strict=True)
     )
-    return FileSet([*(live.where(survivors) if superseded or removed else live), *new])
+    old = live.where(survivors) if superseded or removed else live
+    return FileSet([*old, *new])
 
 
 def _tidied(live: FileSet, spill: Callable[[FileBatch], FileBatch]) -> FileSet:

@@ -6,7 +6,7 @@ from sharing_server.errors import BrokenTable, Unsupported, VersionGone
 
 
 async def configurations_between(log: DeltaLog, first: int, last: int) -> list[TableConfiguration]:
-    """One configuration for each schema of some versions, but for those that cannot be read.
+    """Finds one configuration for each schema of some versions, but for unreadable ones.
 
     It halves the range until both ends agree, so it misses a change that was undone again.
     """
@@ -21,7 +21,8 @@ async def configurations_between(log: DeltaLog, first: int, last: int) -> list[T
         ends = [await at(low), await at(high)]
         found.update({each.schema.text: each for each in ends if each})
         if high - low > 1 and len({each and each.schema.text for each in ends}) > 1:
-            await search(low, middle := (low + high) // 2)
+            middle = (low + high) // 2
+            await search(low, middle)
             await search(middle, high)
 
     found: dict[str, TableConfiguration] = {}

@@ -14,12 +14,21 @@ _MOST_COMMITS_AFTER_CHECKSUM = 1000
 # These add only files that are not live, and remove only files that are. Other operations, such
 # as recomputing statistics, add a live file again, and it would be counted twice.
 _COUNTABLE_OPERATIONS = {
-    *("WRITE", "STREAMING UPDATE", "DELETE", "UPDATE", "MERGE", "OPTIMIZE", "TRUNCATE"),
-    *("REPLACE TABLE", "REPLACE TABLE AS SELECT", "CREATE OR REPLACE TABLE AS SELECT"),
+    "WRITE",
+    "STREAMING UPDATE",
+    "DELETE",
+    "UPDATE",
+    "MERGE",
+    "OPTIMIZE",
+    "TRUNCATE",
+    "REPLACE TABLE",
+    "REPLACE TABLE AS SELECT",
+    "CREATE OR REPLACE TABLE AS SELECT",
 }
 
 
 async def totals_at(log: DeltaLog, version: int) -> Totals:
+    """Gives a version's totals, from a version checksum if that spares loading its files."""
     if log.loaded_files(version) is None and (totals := await _from_checksum(log, version)):
         return totals
     return (await log.files(version)).totals()

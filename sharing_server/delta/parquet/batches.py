@@ -27,13 +27,13 @@ class BatchReader:
     """Reads one file, in the types that it stores."""
 
     def __init__(self, source: BinaryIO | pa.NativeFile, cautious_rows: int) -> None:
-        """`cautious_rows` is the most to read at once where the footer gives no bound."""
+        """Opens a file. `cautious_rows` is the most to read at once if its footer has no bound."""
         self._source, self._cautious_rows = source, cautious_rows
         self.file = open_parquet(source, **_READING)
         self.footer: pq.FileMetaData = self.file.metadata
 
     def read(self, group: int, leaves: Sequence[int], most_rows: int) -> Iterator[pa.RecordBatch]:
-        """Some leaf columns of a row group, by their numbers."""
+        """Reads some leaf columns of a row group, by their numbers."""
         return _evened(self._decoded(group, list(leaves), most_rows), most_rows)
 
     def _decoded(self, index: int, leaves: list[int], most: int) -> Iterator[pa.RecordBatch]:
@@ -59,7 +59,7 @@ class BatchReader:
             reader.set_batch_size(max(1, min(most, fitting, _GROWTH * len(batch))))
 
     def _repeated_bytes(self, index: int, leaf: int, chunk: pq.ColumnChunkMetaData) -> int:
-        """What a column chunk would take if each value were the longest of its dictionary."""
+        """Gives a column chunk's bytes if each value were the longest of its dictionary."""
         if chunk.physical_type == "FIXED_LEN_BYTE_ARRAY":
             return int(chunk.num_values * self.footer.schema.column(leaf).length)
         if chunk.physical_type != "BYTE_ARRAY" or "DICTIONARY" not in str(chunk.encodings):

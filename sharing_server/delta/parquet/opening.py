@@ -12,7 +12,7 @@ _ENCODED_KEY = b"\x18\x0c%b\x18"
 
 
 def open_parquet(source: BinaryIO | pa.NativeFile, **options: Any) -> pq.ParquetFile:
-    """Gives the same Arrow types for the same Parquet types, whichever library wrote them.
+    """Opens a file with the same Arrow types for the same Parquet types, whoever wrote it.
 
     Arrow-based writers note their in-memory types in the footer: views, dictionaries, large and
     fixed-size lists, extensions. pyarrow would restore those, and many of its functions refuse
@@ -32,7 +32,7 @@ def open_parquet(source: BinaryIO | pa.NativeFile, **options: Any) -> pq.Parquet
 def _without_arrow_schema(
     footer: pq.FileMetaData, source: BinaryIO | pa.NativeFile
 ) -> pq.FileMetaData:
-    """pyarrow has no option to ignore the note, so its key is renamed in a copy of the footer."""
+    """Copies a footer with the Arrow schema's key renamed, as pyarrow cannot ignore it."""
     if _ARROW_KEY not in (footer.metadata or {}):
         return footer
     source.seek(-8, io.SEEK_END)

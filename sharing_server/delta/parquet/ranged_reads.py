@@ -22,7 +22,7 @@ _PARALLEL_PIECES = 8
 
 
 async def read_footer(folder: Folder, file: FileInfo) -> pq.ParquetFile:
-    """A reader of nothing but the file's metadata, from as few bytes as will usually do."""
+    """Opens nothing but a file's metadata, from as few bytes as will usually do."""
     tail = await folder.read(file, max(0, file.size - _USUAL_FOOTER_BYTES))
     if len(tail) < (needed := 8 + int.from_bytes(tail[-8:-4], "little")) <= file.size:
         tail = await folder.read(file, file.size - needed)
@@ -32,9 +32,10 @@ async def read_footer(folder: Folder, file: FileInfo) -> pq.ParquetFile:
 async def fetch_columns(
     folder: Folder, file: FileInfo, wanted: Callable[[str], bool], scratch: BinaryIO | None = None
 ) -> tuple[pa.BufferReader, dict[int, str]]:
-    """An image of the file with holes for the other columns, and the wanted leaves by number.
+    """Fetches the wanted columns into an image of the file, with holes for the others.
 
-    It is kept in `scratch`, or else in memory, where holes take none.
+    Gives the image, and the wanted leaves by number. The image is kept in `scratch`, or else in
+    memory, where holes take none.
     """
     if scratch:
         scratch.truncate(file.size)

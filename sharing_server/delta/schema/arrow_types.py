@@ -42,7 +42,7 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
 
 
 def arrow_field_with_ids(column: Column) -> pa.Field:
-    """A column's field, with the Parquet field ids of column mapping at every depth."""
+    """Gives a column's field, with the Parquet field ids of column mapping at every depth."""
     inner = [*map(arrow_field_with_ids, column.children)]
     match column.type:
         case "struct":
@@ -58,7 +58,7 @@ def arrow_field_with_ids(column: Column) -> pa.Field:
 
 
 def arrow_type(column: Column) -> pa.DataType:
-    """A column's Arrow type, with logical names, and with nulls wherever Arrow allows them."""
+    """Gives a column's Arrow type, with logical names, and nulls wherever Arrow allows them."""
     inner = [arrow_type(child) for child in column.children]
     match column.type.split():
         case ["struct"]:

@@ -24,7 +24,7 @@ class Column:
     widened: bool = False
     field_id: int | None = None
     compares_oddly: bool = False
-    """Collated and padded strings do not sort by their bytes."""
+    """Whether it is a collated or padded string, which does not sort by its bytes."""
 
     @property
     def physical_name(self) -> str:
@@ -32,7 +32,7 @@ class Column:
 
     @property
     def type_text(self) -> str:
-        """Its type for people, such as decimal(10,2) or array<string>."""
+        """The column's type for people, such as decimal(10,2) or array<string>."""
         if self.type == "struct":
             return f"struct<{', '.join(f'{c.name}: {c.type_text}' for c in self.children)}>"
         if self.children:
@@ -40,6 +40,7 @@ class Column:
         return f"{self.type}({self.parameters}" if self.parameters else self.type
 
     def walk(self) -> Iterator["Column"]:
+        """Yields this column, and then all that are nested in it."""
         yield self
         for child in self.children:
             yield from child.walk()
@@ -53,6 +54,7 @@ class Schema:
         self.columns = _fields(orjson.loads(text), (), mapped)
 
     def walk(self) -> Iterator[Column]:
+        """Yields every column at any depth, parents first."""
         for column in self.columns:
             yield from column.walk()
 

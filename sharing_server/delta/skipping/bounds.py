@@ -33,12 +33,12 @@ class Bounds:
     """The range of one column's values in each file of a batch, and whether it has nulls."""
 
     low: pa.Array
-    """No value is lower, on the scale of intervals.py. Null where nothing is known."""
+    """Each file's lower bound, on the scale of intervals.py. Null where nothing is known."""
     high: pa.Array
     may_have_nulls: pa.Array
     may_have_values: pa.Array
     may_hide_nan: bool = False
-    """Many writers leave NaN out of a file's minimum and maximum."""
+    """Whether a file may hold NaN, which many writers leave out of its minimum and maximum."""
 
     @cached_property
     def extent(self) -> tuple[Any, Any]:
@@ -113,6 +113,7 @@ def _kept(
 
 
 def json_type(column: Column) -> pa.DataType:
+    """Gives the Arrow type in which a column's minima and maxima are read from JSON."""
     if column.type in NUMBERS:
         return pa.int64() if column.type in INTEGERS else pa.float64()
     return pa.bool_() if column.type == "boolean" else pa.string()
@@ -148,6 +149,8 @@ def _times(texts: pa.Array, column: Column, outwards: int) -> pa.Array:
 
 def _intervals(texts: list[str | None], column: Column) -> tuple[pa.Array, pa.Array]:
     unknown: tuple[Point | None, Point | None] = (None, None)
-    intervals = [(text is not None and interval_of(text, column)) or unknown for text in texts]
+    intervals = [
+        unknown if text is None else interval_of(text, column) or unknown for text in texts
+    ]
     scale = scale_of(column)
     return pa.array([i[0] for i in intervals], scale), pa.array([i[1] for i in intervals], scale)

@@ -34,6 +34,7 @@ def skip_files(
     *,
     use_statistics: bool = True,
 ) -> FileSet:
+    """Narrows a set to the files that might hold a row for which the predicate is true."""
     might_match = _Compiler(configuration, use_statistics).compile(predicate, negated=False)
     return files.where(might_match) if might_match else files
 
@@ -49,7 +50,7 @@ class _Compiler:
         self._use_statistics = use_statistics
 
     def compile(self, predicate: Predicate, negated: bool) -> MightMatch | None:
-        """The test of which files might match. None if every file might."""
+        """Builds the test of which files might match. None if every file might."""
         match predicate:
             case Not(operand):
                 return self.compile(operand, not negated)

@@ -25,20 +25,24 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def scale_of(column: Column) -> pa.DataType:
+    """Gives the Arrow type of the points that a column's values are compared as."""
     if column.type == "string":
         return pa.binary()
     return pa.float64() if column.type in FLOATS or column.type == "decimal" else pa.int64()
 
 
 def relative_error(column: Column) -> float:
-    """How far a written number may be off. Floats are printed short, and decimals as doubles."""
+    """Gives the fraction by which a written number may be off.
+
+    Floats are printed short, and decimals as doubles.
+    """
     if column.type == "float" or column.widened:
         return 1e-6
     return 1e-12 if column.type == "decimal" else 0
 
 
 def interval_of(text: str, column: Column) -> tuple[Point, Point] | None:
-    """The lowest and highest point that a text may stand for. None if it proves nothing."""
+    """Gives the lowest and highest point that a text may stand for. None if it proves nothing."""
     try:
         value = parse_value(text, column.type)
     except ValueError:

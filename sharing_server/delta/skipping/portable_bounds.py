@@ -27,19 +27,19 @@ _DAY = 86_400_000_000
 
 @dataclass(frozen=True)
 class ColumnBounds:
-    """For each file, in the column's own type. Null where nothing is known."""
+    """One column's bounds for each file, in its own type. Null where nothing is known."""
 
     column: Column
     low: pa.Array
     high: pa.Array
     null_count: pa.Array
-    """0, or else unknown."""
+    """Each file's count of nulls if that is 0, and otherwise null."""
 
 
 def portable_bounds(
     files: FileBatch, columns: Sequence[Column]
 ) -> tuple[pa.Array, list[ColumnBounds]]:
-    """Each file's `numRecords`, and the bounds of those top-level columns that can have any."""
+    """Gives each file's `numRecords`, and the bounds of top-level columns that can have any."""
     columns = [c for c in columns if c.type in _TYPES and not c.compares_oddly][:_MOST_COLUMNS]
     fields: dict[tuple[str, ...], pa.DataType] = {("numRecords",): pa.int64()}
     for column in columns:
@@ -55,7 +55,7 @@ def portable_bounds(
 
 
 def _typed(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.Array]:
-    """Both bounds or neither, as some engines assume."""
+    """Casts bounds to the column's type. A file gets both or neither, as some engines assume."""
     kind = arrow_type(column)
     if column.type == "string":
         high = pc.binary_join_element_wise(pc.binary_slice(high, 0, -1), _ABOVE_ANY_TEXT, b"")

@@ -22,7 +22,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class IsNull:
-    """True where a column is null."""
+    """SQL's IS NULL, of a column."""
 
     column: tuple[str, ...]
     types: frozenset[str]
@@ -58,6 +58,7 @@ Predicate = Comparison | IsNull | Not | And | Or | Unknown
 
 
 def is_within(predicate: Predicate, most_terms: int, deepest: int) -> bool:
+    """Whether a predicate keeps to a number of terms and a depth of nesting."""
     level: list[Predicate] = [predicate]
     for _ in range(deepest + 1):
         most_terms -= sum(not isinstance(each, Not | And | Or) for each in level)

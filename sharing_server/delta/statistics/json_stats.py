@@ -19,19 +19,20 @@ class Number(str):
 
 
 def live_rows(batch: FileBatch) -> pa.Array:
-    """Each file's rows less its deleted ones, or 0 if that is not known."""
+    """Counts each file's rows less its deleted ones, or 0 if that is not known."""
     (records,) = read_fields(batch, {("numRecords",): pa.int64()})
     live = pc.subtract(records, batch["dv_cardinality"].fill_null(0))
     return pc.max_element_wise(live.fill_null(0), 0)
 
 
 def read_fields(batch: FileBatch, fields: Mapping[StatsPath, pa.DataType]) -> list[pa.Array]:
-    """A column for each field. It is null where a file lacks the field, or has another type."""
+    """Reads a column for each field, null where a file lacks the field or has another type."""
     stats = batch["stats"]
     if stats.null_count == len(stats):
         return [pa.nulls(len(stats), kind) for kind in fields.values()]
     try:
-        texts = pc.replace_substring(stats := stats.fill_null("{}"), '\\"', '"')
+        stats = stats.fill_null("{}")
+        texts = pc.replace_substring(stats, '\\"', '"')
         if may_contain(texts, "\\"):  # More than quotes is escaped.
             texts = _parse_lines(join('"', stats, '"'), pa.string())
         parsed = _parse_lines(texts, _struct_of(fields))

@@ -58,7 +58,7 @@ def _bound(values: pa.Array, column: Column) -> pa.Array | None:
 
 
 def _object(members: dict[str, pa.Array | None], rows: int) -> pa.Array:
-    """JSON objects of the members that are not null; null where there is no such member."""
+    """Builds JSON objects of the members that are not null; null where there is none."""
     names = escape(pa.array(members, pa.string())).to_pylist()
     parts = [
         join(f',"{name}":', values)

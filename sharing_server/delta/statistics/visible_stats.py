@@ -25,7 +25,7 @@ _LONGEST_PATTERN = 200_000
 
 
 def with_visible_stats(batch: FileBatch, schema: Schema) -> FileBatch:
-    """The batch without other columns' statistics; the very same if it has none."""
+    """Strips other columns' statistics from a batch. Gives the very same batch if it has none."""
     shape, pattern = _allowed(schema)
 
     key = ("visible stats", shape)
@@ -68,7 +68,7 @@ def _shape_of(columns: Sequence[Column]) -> Shape:
 
 
 def _pattern(shape: Shape) -> str:
-    """Matches escaped JSON objects that have no other keys than the shape's."""
+    """Builds a pattern for escaped JSON objects that have no other keys than the shape's."""
     groups: dict[Shape | None, list[str]] = {}
     for name, inner in shape:
         groups.setdefault(inner, []).append(re.escape(escape_one(escape_one(name))))
