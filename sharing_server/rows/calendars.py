@@ -33,13 +33,14 @@ class Calendar:
 
     spark_version: str | None = None
     has_legacy_dates: bool = False
-    """This covers timestamps too, unless they are stored as INT96."""
+    """Whether dates are in the legacy calendar, and so are timestamps not stored as INT96."""
     has_legacy_int96: bool = False
     zone: str = "UTC"
-    """The writer's. Spark before 3.2 does not note it."""
+    """The writer's time zone. Spark before 3.2 does not note it."""
 
     @classmethod
     def of(cls, notes: Mapping[bytes, bytes]) -> Self:
+        """Reads a file's calendar from the key-value metadata in its footer."""
         if _VERSION not in notes:
             return cls()
         version = notes[_VERSION].decode(errors="replace")  # Spark compares it as text too.
@@ -52,11 +53,14 @@ class Calendar:
 
     @property
     def notes_once_rebased(self) -> dict[bytes, bytes]:
-        """For a copy's footer. Without a version, Spark 3 refuses old dates as ambiguous."""
+        """The notes for a copy's footer.
+
+        With no version, Spark 3 refuses old dates as ambiguous.
+        """
         return {_VERSION: max(self.spark_version, "3.1.0").encode()} if self.spark_version else {}
 
     def rebased(self, values: pa.Array, column_type: str) -> pa.Array:
-        """Stored values of any type, in the proleptic Gregorian calendar."""
+        """Moves stored values of any type to the proleptic Gregorian calendar."""
         if pa.types.is_date32(values.type) and self.has_legacy_dates:
             return self._rebased_before(_FIRST_GREGORIAN_DAY, values, pa.int32())
         if pa.types.is_timestamp(values.type) and column_type == "timestamp":
@@ -85,7 +89,10 @@ class Calendar:
 
 
 def _rebased_day(day: int) -> int:
-    """The calendars part by a day in three centuries out of four."""
+    """Moves a day to the same label in the proleptic Gregorian calendar.
+
+    The calendars part by a day in three centuries out of four.
+    """
     if day >= _FIRST_GREGORIAN_DAY:
         return day
     centuries = (day - _JULIAN_MARCH_OF_YEAR_0) // 36_525

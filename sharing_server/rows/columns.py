@@ -34,7 +34,7 @@ _CONVERSIONS = [
 
 
 def position_of(column: Column, fields: Iterable[pa.Field], by_id: bool) -> int | None:
-    """Which of a file's fields holds a column. None if the file is older than the column."""
+    """Finds which of a file's fields holds a column. None if the file is older than it."""
     fields = list(fields)
     if by_id and column.field_id is not None:
         ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields]
@@ -53,7 +53,7 @@ def conformed(
     by_id: bool,
     calendar: Calendar = _GREGORIAN,
 ) -> pa.Array:
-    """One of the columns that are stored side by side."""
+    """Reads one column out of a stored batch or struct, as nulls if it is not there."""
     is_batch = isinstance(stored, pa.RecordBatch)
     fields = stored.schema if is_batch else stored.type
     position = position_of(column, fields, by_id) if len(fields) else None
@@ -64,7 +64,7 @@ def conformed(
 
 
 def nulls(count: int, column: Column) -> pa.Array:
-    """A column of nulls. Even then a variant's two parts must not be null, or casts refuse it."""
+    """Makes a column of nulls. A variant's two parts are not null, or casts would refuse it."""
     kind = arrow_type(column)
     if column.type == "udt":
         return nulls(count, column.children[0])
@@ -81,7 +81,7 @@ def is_stored_plainly(fields: Iterable[pa.Field], columns: Sequence[Column]) -> 
 
 
 def converted(values: pa.Array, column: Column, by_id: bool, calendar: Calendar) -> pa.Array:
-    """A column's stored values in its Arrow type."""
+    """Converts a column's stored values to its Arrow type."""
     kind = arrow_type(column)
     if values.null_count == len(values) or column.type == "void":
         return nulls(len(values), column)
@@ -109,7 +109,7 @@ def converted(values: pa.Array, column: Column, by_id: bool, calendar: Calendar)
 
 
 def parts_of(values: pa.Array) -> tuple[pa.Array, list[pa.Array]]:
-    """Structs, arrays or maps in a form for `with_parts`, and the values of their children."""
+    """Splits structs, arrays or maps into a form for `with_parts` and their children's values."""
     if pa.types.is_struct(values.type):
         return values, values.flatten()
     values = pa.concat_arrays([values]) if values.offset else values
@@ -117,7 +117,7 @@ def parts_of(values: pa.Array) -> tuple[pa.Array, list[pa.Array]]:
 
 
 def with_parts(values: pa.Array, parts: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:
-    """The same structs, arrays or maps, with other values for their children."""
+    """Rebuilds structs, arrays or maps with other values for their children."""
     if pa.types.is_struct(kind):
         return pa.StructArray.from_arrays(parts, fields=list(kind), mask=values.is_null())
     nested = pa.MapArray if pa.types.is_map(kind) else pa.ListArray

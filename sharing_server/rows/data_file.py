@@ -31,7 +31,10 @@ class DataFile:
         *,
         by_id: bool = False,
     ) -> None:
-        """`partition` has each partition column's value as logged. `by_id` is the mapping mode."""
+        """Opens a file and reads its footer.
+
+        `partition` has each partition column's value as logged. `by_id` is the mapping mode.
+        """
         self._groups = RowGroups(source)
         self._partition = partition or {}
         self._by_id = by_id
@@ -44,7 +47,7 @@ class DataFile:
         *,
         keep_marked: bool = False,
     ) -> Iterator[pa.RecordBatch]:
-        """The rows that are not `marked`, or else only those. A batch may be empty."""
+        """Yields the rows that are not `marked`, or else only those. A batch may be empty."""
         marked = marked or BitMap64()
         if marked and marked.max() >= self._groups.footer.num_rows:
             raise SchemaMismatch("its deletion vector marks a row beyond its end")
@@ -75,7 +78,10 @@ class DataFile:
                 yield pa.record_batch(values, schema)
 
     def _least_row_bytes(self, columns: Sequence[Column]) -> int:
-        """Missing and partition columns take memory too, though the file does not hold them."""
+        """Gives the bytes to allow for a row, whatever the file stores.
+
+        Missing and partition columns take memory too, though the file does not hold them.
+        """
         leaves = sum(not part.children for column in columns for part in column.walk())
         texts = sum(len(text or "") for text in self._partition.values())
         return _WIDEST_FIXED_BYTES * leaves + texts
@@ -86,13 +92,13 @@ def _unstored(column: Column, partition_value: pa.Scalar | None, count: int) -> 
 
 
 def positions_among(marked: BitMap64, start: int, count: int) -> pa.Array:
-    """Which of so many rows are marked, counted from the first of them."""
+    """Gives the marked positions among `count` rows from `start`, counted from `start`."""
     here = (marked & BitMap64(range(start, start + count))).to_array()
     positions = pa.Array.from_buffers(pa.int64(), len(here), [None, pa.py_buffer(here)])
     return pc.subtract(positions, start)
 
 
 def is_marked(marked: BitMap64, start: int, count: int) -> pa.Array:
-    """A mask over so many rows from a position on."""
+    """Gives a mask of the marked rows among `count` rows from `start`."""
     positions = positions_among(marked, start, count)
     return pc.inverse_permutation(positions, max_index=count - 1).is_valid()

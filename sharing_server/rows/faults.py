@@ -41,7 +41,7 @@ class ValueTooLarge(Unreadable):
 
 @contextmanager
 def decoding() -> Iterator[None]:
-    """Goes around the calls that decode a file, and around nothing else."""
+    """Turns a decoder's errors into file faults. Put it around decoding, and nothing else."""
     try:
         yield
     except (pa.ArrowInvalid, UnicodeError, OSError) as error:

@@ -29,14 +29,14 @@ def write_rows(rows: pa.Table | pa.RecordBatch, output: BinaryIO) -> None:
 
 
 def json_texts(values: pa.Array) -> pa.Array:
-    """Each value as JSON. A null stays null."""
+    """Writes each value as JSON. A null stays null."""
     convert = _converter(values.type)
     texts = (v if v is None else orjson.dumps(convert(v)) for v in raw(values).to_pylist())
     return pa.array(texts, pa.binary()).view(pa.string())
 
 
 def _converter(kind: pa.DataType) -> Convert:
-    """From a raw value of this type to what JSON can hold."""
+    """Gives a function from a raw value of this type to what JSON can hold."""
     convert = _for_values(kind)
     return lambda value: None if value is None else convert(value)
 

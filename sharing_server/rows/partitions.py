@@ -19,7 +19,10 @@ _ROUNDING = Context(prec=80, rounding=ROUND_HALF_UP)
 
 
 def partition_value(text: str | None, column: Column) -> pa.Scalar:
-    """An empty text is null, and a time without a zone is in UTC."""
+    """Reads a logged partition value in its column's type.
+
+    An empty text is null, and a time without a zone is in UTC.
+    """
     kind = arrow_type(column)
     if not text or pa.types.is_null(kind):
         return pa.scalar(None, kind)
@@ -37,8 +40,10 @@ def partition_value(text: str | None, column: Column) -> pa.Scalar:
 
 
 def partition_text(value: pa.Scalar) -> str | None:
-    """A string, date or timestamp as a partition value. A timestamp names its zone if it has one,
-    or readers would take their own."""
+    """Writes a string, date or timestamp as a partition value.
+
+    A timestamp names its zone if it has one, or readers would take their own.
+    """
     if not value.is_valid:
         return None
     if pa.types.is_timestamp(value.type):
@@ -48,7 +53,10 @@ def partition_text(value: pa.Scalar) -> str | None:
 
 
 def _in_any_year(year: int, rest: str, column: Column) -> pa.Scalar:
-    """Python has only the years 1 to 9999, but the calendar repeats every 400."""
+    """Reads a date or timestamp of any year.
+
+    Python has only the years 1 to 9999, but the calendar repeats every 400.
+    """
     cycles, year = divmod(year - 2000, 400)
     near = arrow_value(f"{2000 + year}{rest}", column)
     unit = 1 if column.type == "date" else _DAY

@@ -19,16 +19,19 @@ _STANDARD_NAMES = {"array": ["list.element"], "map": ["key_value.key", "key_valu
 
 @dataclass(frozen=True, slots=True)
 class Pitfalls:
-    """What stands between one file and being read rightly."""
+    """The reasons for which another engine might misread one file."""
 
     cause: str | None = None
-    """Ends the sentence "A file of this table ..."."""
+    """The reason that it would be misread, as the end of "A file of this table ..."."""
     risky_times: tuple[Column, ...] = ()
     """Columns that are misread unless all their values lie in the years 1900 to 2261."""
 
 
 def pitfalls_of(file: pq.ParquetFile, columns: Sequence[Column], *, for_iceberg: bool) -> Pitfalls:
-    """`columns` are those that the file may hold. Iceberg's readers are fussier than Delta's."""
+    """Finds what other engines would misread in a file.
+
+    `columns` are those that the file may hold. Iceberg's readers are fussier than Delta's.
+    """
     known = {column.name.lower() for column in columns}
     fields = [f for f in file.schema_arrow if for_iceberg or f.name.lower() in known]
     if not is_stored_plainly(fields, [*columns, CHANGE_TYPE]):
@@ -86,7 +89,7 @@ def _has_field_ids(fields: Iterable[pa.Field]) -> bool:
 
 
 def _leaves(columns: Sequence[Column], prefix: str) -> Iterator[tuple[str, Column]]:
-    """Each leaf under the dotted path that Parquet's specification gives it."""
+    """Yields each leaf under the dotted path that Parquet's specification gives it."""
 
     def within(column: Column, path: str) -> Iterator[tuple[str, Column]]:
         if column.type == "struct":

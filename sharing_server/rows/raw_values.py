@@ -15,7 +15,7 @@ _BINARY = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 
 def raw(values: pa.Array) -> pa.Array:
-    """The same memory, with dates and times as counts and strings as bytes, at any depth."""
+    """Views the same memory with dates and times as counts and strings as bytes, at any depth."""
     return values.view(_raw_type(values.type))
 
 
@@ -25,7 +25,7 @@ def date_text(days: int) -> str:
 
 @lru_cache(maxsize=1024)
 def time_text(micros: int) -> str:
-    """ISO 8601 without a zone. A year outside 0000 to 9999 has a sign."""
+    """Writes a time in ISO 8601 without a zone. A year outside 0000 to 9999 has a sign."""
     cycles, rest = divmod(micros, _400_YEARS)  # The calendar repeats after that long.
     near = _EPOCH + timedelta(microseconds=rest)
     year = near.year + 400 * cycles

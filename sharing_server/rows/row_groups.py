@@ -24,14 +24,14 @@ class RowGroups:
         self._leaves = _spans([_leaf_count(field.type) for field in self.fields])
 
     def spans(self) -> list[range]:
-        """Which of the file's rows each group holds."""
+        """Gives the range of the file's rows that each group holds."""
         indices = range(self.footer.num_row_groups)
         return _spans([self.footer.row_group(index).num_rows for index in indices])
 
     def read(
         self, index: int, positions: Sequence[int], least_row_bytes: int
     ) -> Iterator[pa.RecordBatch]:
-        """The top-level fields at these positions, which must be ascending."""
+        """Reads a row group's top-level fields at these positions, which must be ascending."""
         leaves = [leaf for position in positions for leaf in self._leaves[position]]
         group = self.footer.row_group(index)
         for chunk in map(group.column, leaves):  # The footer may show it before it is decoded.

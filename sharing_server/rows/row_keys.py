@@ -13,7 +13,7 @@ def row_keys(rows: pa.RecordBatch) -> list[bytes]:
 
 
 def _keys(values: pa.Array) -> pa.Array:
-    """Each value after its length, so that no two sequences of values run together alike."""
+    """Encodes each value after its length, so that no two sequences run together alike."""
     kind = values.type
     if pa.types.is_struct(kind):
         plain = _joined(*map(_keys, values.flatten()))

@@ -36,7 +36,7 @@ class FileGone(BrokenTable):
 
 
 async def find(key: str, sources: TableFolders) -> tuple[Folder, FileInfo]:
-    """The folder and file of a key, which the scan has confined to the declared locations."""
+    """Finds a key's folder and file. The scan has confined the key to the declared locations."""
     folder = sources[0]
     if FOREIGN_MARK in key:
         folder = next(each for each in sources if key.startswith(foreign_prefix(each.location)))
@@ -48,6 +48,7 @@ async def find(key: str, sources: TableFolders) -> tuple[Folder, FileInfo]:
 
 
 async def marked_rows(vector: DeletionVector | None, sources: TableFolders) -> BitMap64:
+    """Reads the rows that a deletion vector marks, or none if there is no vector."""
     if vector is None:
         return BitMap64()
     if vector.dv_key is None:
@@ -57,16 +58,14 @@ async def marked_rows(vector: DeletionVector | None, sources: TableFolders) -> B
 
 @asynccontextmanager
 async def fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterator[BinaryIO]:
-    """The file on this machine's disk."""
+    """Opens a file on this machine's disk, after downloading it to `scratch` if it is remote."""
     if folder.location.is_local:
         with LocalFolder(folder.location).open(file) as original:
             yield original
         await folder.read(file, 0, 0)  # Fails if the file has changed meanwhile.
         return
-    with (
-        reporting_file_faults(file.name),
-        scratch_file(scratch) as download,
-    ):  # Closing it writes, too.
+    # Closing the download writes too, so faults are reported around that.
+    with reporting_file_faults(file.name), scratch_file(scratch) as download:
         for start in range(0, file.size, _PIECE_BYTES):
             piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
             await threads.blocking(download.write, piece)

@@ -10,6 +10,7 @@ from base64 import b64encode
 from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache
+from itertools import pairwise
 from uuid import UUID
 
 import orjson
@@ -24,7 +25,7 @@ _BINARY, _STRING = 15, 16
 
 
 def as_json(variants: pa.StructArray) -> pa.Array:
-    """Of variants that are not shredded. A null stays null, and a variant's own null is `null`."""
+    """Writes unshredded variants as JSON. A null stays null; a variant's own null is `null`."""
     names_in = lru_cache(maxsize=64)(field_names)
     values, metadata = (part.to_pylist() for part in variants.flatten())
     try:
@@ -50,11 +51,11 @@ def _decoded(value: memoryview, names: list[bytes]) -> object:
         return convert(_exactly(rest, size))
     is_object = basic_type == _OBJECT
     (count,), rest = unpacked(rest, 1, 4 if header & (16 if is_object else 4) else 1)
-    ids, rest = unpacked(rest, count * is_object, (header >> 2 & 3) + 1)
+    ids, rest = unpacked(rest, count if is_object else 0, (header >> 2 & 3) + 1)
     offsets, rest = unpacked(rest, count + 1, (header & 3) + 1)
     if len(set(offsets)) <= count:
         raise ValueError("values overlap")  # A few bytes could stand for endless text.
-    ends = dict(zip(in_order := sorted(offsets), in_order[1:], strict=False))
+    ends = dict(pairwise(sorted(offsets)))
     items = [_decoded(rest[start : ends[start]], names) for start in offsets[:-1]]
     if not is_object:
         return items

@@ -42,6 +42,7 @@ _FIXED_WIDTH = {
 
 
 def unshredded(stored: pa.StructArray) -> pa.StructArray:
+    """Gives stored variants, shredded or not, as `value` and `metadata` alone."""
     try:
         parts = _parts(stored)
         metadata, value = parts["metadata"].fill_null(b""), parts.get("value")
@@ -119,7 +120,7 @@ def _sized(type_id: int, content: bytes) -> bytes:
 
 
 def _container(values: Sequence[bytes], field_ids: Sequence[int] | None = None) -> bytes:
-    """An object, or without field ids an array."""
+    """Encodes an object, or without field ids an array."""
     offsets = list(accumulate(map(len, values), initial=0))
     is_large, offset_size = len(values) > 255, _size_for(offsets[-1])
     if field_ids is None:
@@ -148,7 +149,7 @@ def _keys(metadata: bytes) -> VariantKeys:
 
 
 def field_names(metadata: bytes) -> list[bytes]:
-    """The dictionary in a variant's metadata."""
+    """Reads the dictionary of field names in a variant's metadata."""
     size = (metadata[0] >> 6) + 1
     (count,), rest = unpacked(metadata[1:], 1, size)
     offsets, names = unpacked(rest, count + 1, size)
@@ -168,7 +169,7 @@ def _packed(numbers: Iterable[int], size: int) -> bytes:
 
 
 def unpacked(data: _Bytes, count: int, size: int) -> tuple[list[int], _Bytes]:
-    """Some unsigned integers, and the bytes after them."""
+    """Reads `count` unsigned integers of `size` bytes, and gives the bytes after them too."""
     if (end := count * size) > len(data):
         raise IndexError("it is cut short")
     numbers = [int.from_bytes(data[at : at + size], "little") for at in range(0, end, size)]
