@@ -12,7 +12,7 @@ from sharing_server.errors import BrokenTable, Unavailable
 from sharing_server.storage.folder import DirectoryKeys, UrlSigner
 
 RENEW_WITH = timedelta(minutes=30)
-"""A URL dies with the credential that signed it, so that is renewed with this much life left."""
+"""The life that a credential has left when it is renewed, as the URLs it signed end with it."""
 
 PATIENCE: dict[str, Any] = {
     "client_options": {
@@ -37,26 +37,32 @@ class Bucket(Protocol):
     """The credentials and addresses of one bucket or container."""
 
     def new_store(self) -> ObjectStore:
-        """An obstore client. The bucket must not keep it: it calls back for credentials, and a
-        cycle through it could never be collected."""
+        """Makes an obstore client for the bucket.
+
+        The bucket must not keep it: it calls back for credentials, and a cycle through it could
+        never be collected.
+        """
 
     def signer(self, prefix: str, signed_at: int, lifetime_seconds: int) -> UrlSigner | None:
-        """Signs URLs under a prefix. None if the credentials cannot sign for one file alone."""
+        """Gives a signer for a prefix. None if the credentials cannot sign for one file alone."""
 
     def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
-        """Credentials that read one folder, and can do nothing else."""
+        """Gives credentials that read one folder, and can do nothing else."""
 
     def signed_get(self, path: str, *, as_listing: bool) -> tuple[str, dict[str, str]]:
-        """The URL and headers of the server's own request for an object, or to list a prefix."""
+        """Gives the URL and headers of the server's own GET of an object or a prefix's listing."""
 
 
 def ask_again_by(expires: datetime | None) -> datetime | None:
-    """The expiry to tell obstore, which would otherwise miss an early renewal."""
-    return expires and min(expires, datetime.now(UTC) + timedelta(minutes=10))
+    """Gives the expiry to tell obstore, which would otherwise miss an early renewal."""
+    if expires is None:
+        return None
+    return min(expires, datetime.now(UTC) + timedelta(minutes=10))
 
 
 @contextmanager
 def needing_extra(name: str) -> Iterator[None]:
+    """Turns a failed import into an error that names the package's extra to install."""
     try:
         yield
     except ImportError as error:
@@ -69,6 +75,7 @@ def is_refusal(status: int) -> bool:
 
 
 def no_credentials(detail: str) -> BrokenTable:
+    """Gives the error for a store that the server has no credentials for."""
     return BrokenTable(
         "The server has no credentials for this table's storage. The provider must add them.",
         detail=detail,
@@ -76,6 +83,7 @@ def no_credentials(detail: str) -> BrokenTable:
 
 
 def refused(detail: str) -> BrokenTable:
+    """Gives the error for a store that has refused the server."""
     return BrokenTable(
         "The table's storage refused the server. "
         "The provider must check its location and credentials.",
@@ -84,4 +92,5 @@ def refused(detail: str) -> BrokenTable:
 
 
 def unreachable(error: Exception) -> Unavailable:
+    """Gives the error for a failure to sign in that may pass."""
     return Unavailable("The server could not sign in to its storage. Try again.", detail=str(error))

@@ -54,7 +54,10 @@ class BucketConnection:
         return (await self._open())[1]
 
     async def is_refused(self, path: str, *, is_listing: bool) -> bool:
-        """Asks the store directly, after a failure whose HTTP status obstore has not passed on."""
+        """Whether the store refuses the server a path.
+
+        It asks the store directly, after a failure whose HTTP status obstore has not passed on.
+        """
         bucket = await self.bucket()
         try:
             url, headers = await self.call(lambda: bucket.signed_get(path, as_listing=is_listing))
@@ -139,7 +142,7 @@ class CloudFolder:
         raise FileChanged(str(self.location / file.name))
 
     async def stream(self, file: FileInfo, start: int, end: int) -> AsyncIterator[memoryview]:
-        """As `read`, but with one request for any length, and without a copy."""
+        """Yields a range of a file, with one request for any length, and without a copy."""
         store, path = await self._connection.store(), self.location.prefix + file.name
         async with self._reporting_store_failures(path, is_listing=False):
             with suppress(FileNotFoundError):

@@ -19,11 +19,12 @@ class FileInfo:
     size: int
     modified_ms: int
     tag: Hashable
-    """Changes whenever the content does."""
+    """A value that changes whenever the content does."""
     changed_ns: int = field(default=0, compare=False, kw_only=True)
     """A local file's ctime. It moves with `cp -p`, which keeps the tag, but also with a link."""
 
     def is_same(self, other: "FileInfo | None") -> bool:
+        """Whether another description is of the same content, by size, tag and time."""
         if other is None or (self.size, self.tag) != (other.size, other.tag):
             return False
         # Stores give milliseconds in a listing, but whole seconds for a single object.
@@ -53,7 +54,7 @@ class UrlSigner(Protocol):
 
     @property
     def reuse_key(self) -> Hashable | None:
-        """Equal for signers whose signatures are interchangeable; None forbids reuse."""
+        """A key shared by signers whose signatures are interchangeable; None forbids reuse."""
 
     def signatures(self, paths: pa.Array) -> pa.Array: ...
 
@@ -66,13 +67,13 @@ class Folder(Protocol):
     async def stat(self, name: str) -> FileInfo | None: ...
 
     async def files(self, directory: str, after: str, before: str) -> list[FileInfo]:
-        """The files directly in a directory whose base names lie between two bounds."""
+        """Lists the files directly in a directory whose base names lie between two bounds."""
 
     async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
-        """Raises FileChanged unless the file is still the one described."""
+        """Reads a range of a file. Raises FileChanged unless it is still the one described."""
 
     async def signer(self, lifetime_seconds: int) -> UrlSigner | None:
-        """Presigns URLs.
+        """Gives a signer of presigned URLs.
 
         None if recipients cannot reach the store, so this server must serve them.
         """
@@ -88,16 +89,16 @@ class StoredFolder(Folder, Protocol):
     async def directory_keys(self, seconds: int) -> DirectoryKeys: ...
 
     async def upload(self, name: str, content: BinaryIO) -> None:
-        """A file of any size, which appears whole or not at all."""
+        """Writes a file of any size, which appears whole or not at all."""
 
     async def create(self, name: str, content: BinaryIO) -> None:
-        """A small file, unless there is one of that name."""
+        """Writes a small file, unless there is one of that name."""
 
     async def delete(self, name: str) -> None: ...
 
 
 def signing_time(now: float, lifetime_seconds: int) -> int:
-    """Rounds down to a short window, within which signatures repeat and can be reused."""
+    """Rounds a time down to a short window, within which signatures repeat and can be reused."""
     window = max(1, min(60, lifetime_seconds // 60))
     return int(now) // window * window
 

@@ -82,7 +82,7 @@ class LocalFolder:
             await threads.blocking(Path(self._real_path(name)).unlink, missing_ok=True)
 
     def open(self, file: FileInfo) -> BinaryIO:
-        """Raises FileChanged unless the file is still the one described."""
+        """Opens a file to read. Raises FileChanged unless it is still the one described."""
         with _reporting_disk_failures(), suppress(*_ABSENT):
             stream = open(self._real_path(file.name), "rb")  # noqa: SIM115
             if _is_described(stream, file):

@@ -16,7 +16,7 @@ class Location:
     scheme: str
     bucket: str
     path: str
-    """Not percent-encoded, and without a slash at either end."""
+    """The path within the bucket, not percent-encoded, and without a slash at either end."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -29,6 +29,7 @@ class Location:
 
     @classmethod
     def of(cls, scheme: str, bucket: str, path: str) -> Self:
+        """Builds a location from its parts, in the one spelling."""
         scheme = scheme.lower()
         match STORE_KINDS.get(scheme):
             case "s3":
@@ -51,27 +52,31 @@ class Location:
 
     @property
     def is_in_catalog(self) -> bool:
-        """If so, the bucket names a catalog server, and the path is `catalog.schema.table`."""
+        """Whether this is a name in a catalog, and not a place in a store.
+
+        If so, the bucket names a catalog server, and the path is `catalog.schema.table`.
+        """
         return self.scheme == CATALOG
 
     @property
     def name(self) -> str:
+        """The last name in the path, or the bucket's name if the path is empty."""
         if self.is_in_catalog:
             return self.path.split(".", 2)[-1]
         return posixpath.basename(self.path) or self.bucket.partition("@")[0]
 
     @property
     def prefix(self) -> str:
-        """What the path of everything inside this location starts with."""
+        """The text that the path of everything inside this location starts with."""
         return f"{self.path}/" if self.path else ""
 
     def resolved(self) -> Self:
-        """With symbolic links followed."""
+        """Gives the location with symbolic links followed."""
         is_path = self.is_local and "\0" not in self.path
         return self.parse(os.path.realpath(str(self))) if is_path else self
 
     def ancestors(self) -> Iterator["Location"]:
-        """Every location that contains this one, itself included."""
+        """Yields every location that contains this one, itself included."""
         names = self.path.split("/") if self.path else []
         for depth in range(len(names) + 1):
             yield Location(self.scheme, self.bucket, "/".join(names[:depth]))

@@ -89,13 +89,13 @@ class S3Signer:
         service = f"{region}/s3/aws4_request"
         request = self._request = PresignedGet(
             prefix,
-            "Amz",
-            "AWS4-HMAC-SHA256",
-            keys.access_key_id,
-            service,
-            signed_at,
-            seconds,
-            keys.token,
+            vendor="Amz",
+            algorithm="AWS4-HMAC-SHA256",
+            signer=keys.access_key_id,
+            service=service,
+            signed_at=signed_at,
+            seconds=seconds,
+            token=keys.token,
             requester_pays=requester_pays,
         )
         self.prefix = prefix

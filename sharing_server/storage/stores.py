@@ -30,7 +30,7 @@ class Stores:
         self._connections: dict[Location, BucketConnection] = {}
 
     def folder(self, location: Location, vended: VendedCredentials | None = None) -> StoredFolder:
-        """The folder at a location. Vended credentials take the place of the server's own."""
+        """Opens the folder at a location. Vended credentials take the place of the server's own."""
         if location.is_local:
             return LocalFolder(location)
         if location.scheme == "dbfs":

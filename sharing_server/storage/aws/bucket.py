@@ -111,7 +111,7 @@ class AwsBucket:
         }
 
     def _client(self, service: str, region: str | None, endpoint: str | None) -> Any:
-        """With the keys of this moment, and so not to be kept."""
+        """Makes a botocore client with the keys of this moment, which is not to be kept."""
         session, keys = self._credentials.new_session(), self._credentials.keys()
         session.set_credentials(keys.access_key_id, keys.secret_access_key, keys.token)
         region = region or os.getenv("AWS_REGION") or session.get_config_variable("region")
@@ -131,7 +131,7 @@ def _region_of(bucket: str, client: Any) -> str | None:
 
 
 def _is_aws(endpoint: str) -> bool:
-    """In any of its partitions: China, the European Sovereign Cloud and so on."""
+    """Whether an endpoint is AWS's, in any partition: China, the European Sovereign Cloud, etc."""
     partitions = LOADER.load_data("partitions")["partitions"]
     return _is_under(endpoint, (each["outputs"]["dnsSuffix"] for each in partitions))
 

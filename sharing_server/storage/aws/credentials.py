@@ -39,7 +39,7 @@ from sharing_server.storage.sigv4 import AwsKeys
 logger = logging.getLogger(__name__)
 
 LOADER = create_loader()
-"""Shared, or each session would load its own copy of botocore's data, some 10 MB."""
+"""The loader of botocore's data. It is shared, or each session would load some 10 MB."""
 
 _REST_SECONDS = 10
 _LAST_MOMENT = timedelta(minutes=1)
@@ -75,7 +75,10 @@ class AwsCredentials:
         return session
 
     def keys(self) -> AwsKeys:
-        """While the old keys still work, nobody waits for a renewal or fails with it."""
+        """Gives the current keys, after renewing them if that is due.
+
+        While the old keys still work, nobody waits for a renewal or fails with it.
+        """
         left = self._keys.expires - datetime.now(UTC) if self._keys.expires else timedelta.max
         is_urgent = left < _LAST_MOMENT
         is_due = is_urgent or (left < RENEW_WITH and time.monotonic() > self._rest_until)
@@ -106,7 +109,10 @@ class AwsCredentials:
 
 
 def _expiry_of(credentials: Any) -> datetime | None:
-    """botocore tells only whether they end within so many seconds, so that is bisected."""
+    """Finds when credentials end, if they do.
+
+    botocore tells only whether they end within so many seconds, so that is bisected.
+    """
     if not isinstance(credentials, RefreshableCredentials):
         return None
     now = datetime.now(UTC)

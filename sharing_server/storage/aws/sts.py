@@ -14,6 +14,7 @@ _SHORTEST_SECONDS = 900
 def confined_keys(
     sts: Any, role: str | None, bucket: str, path: str, seconds: int, *, on_aws: bool
 ) -> DirectoryKeys:
+    """Asks STS for credentials that can read and list one folder alone."""
     policy = _session_policy(sts.meta.partition, bucket, path, on_aws)
     request = {"Policy": json.dumps(policy), "DurationSeconds": max(seconds, _SHORTEST_SECONDS)}
     if on_aws and not role:

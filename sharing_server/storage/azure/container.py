@@ -26,7 +26,7 @@ class AzureContainer:
     def __init__(
         self, name: str, settings: StorageSettings, vended: VendedCredentials | None = None
     ) -> None:
-        """The name is `container`, or `container@account.dfs.core.windows.net`."""
+        """Signs in to a container named `container` or `container@account.dfs.core.windows.net`."""
         container, _, host = name.partition("@")
         usual = _from_environment()
         is_onelake = host.endswith(_ONELAKE_DOMAIN)
@@ -107,7 +107,7 @@ class AzureContainer:
 
 
 def _from_environment() -> dict[str, str | None]:
-    """The variables of the Azure command line, and those of Delta's Rust and Python libraries."""
+    """Reads the variables of the Azure command line, and of Delta's Rust and Python libraries."""
     parts = (p.partition("=") for p in os.getenv("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
     connection = {key.strip().lower(): value.strip() for key, _, value in parts}
 

@@ -37,9 +37,8 @@ class AzureIdentity:
                 self._credential = ClientSecretCredential(tenant, client, secret)
             else:
                 ids = ("managed_identity_client_id", "workload_identity_client_id")
-                self._credential = DefaultAzureCredential(
-                    **dict.fromkeys(ids if client else (), client)
-                )
+                options = dict.fromkeys(ids, client) if client else {}
+                self._credential = DefaultAzureCredential(**options)
             self._service = BlobServiceClient(
                 account_url,
                 self._credential,
@@ -57,7 +56,7 @@ class AzureIdentity:
         return {"token": token.token, "expires_at": datetime.fromtimestamp(token.expires_on, UTC)}
 
     def key(self, seconds: int) -> AzureKey:
-        """A key that outlives what it is to sign, as far as the store allows."""
+        """Gives a key that outlives what it is to sign, as far as the store allows."""
         start, needed, end = self._span(datetime.now(UTC), timedelta(seconds=seconds))
         with self._renewing, _reporting_azure_failures():
             if self._key is None or (self._key.expires or start) < needed:
@@ -74,7 +73,7 @@ class AzureIdentity:
             return self._key
 
     def _span(self, now: datetime, wanted: timedelta) -> tuple[datetime, datetime, datetime]:
-        """When a new key would start, until when an old one must last, and the new one's end."""
+        """Gives a new key's start, the time until which an old one must last, and the new end."""
         if not self._is_onelake:
             needed = now + min(wanted, _LONGEST_KEY_LIFE - RENEW_WITH)
             return now - _CLOCK_SKEW, needed, needed + RENEW_WITH

@@ -23,7 +23,7 @@ class AzureKey:
 
     value: str = field(repr=False)
     delegation: Mapping[str, str] = field(default_factory=dict)
-    """What a signature has to say of a user delegation key. Empty for an account key."""
+    """The fields by which a signature names a user delegation key. Empty for an account key."""
 
     @property
     def expires(self) -> datetime | None:
@@ -50,7 +50,7 @@ class Sas:
         self._key = b64decode(key.value)
 
     def signature(self, resource: bytes) -> str:
-        """The resource is `account/container/path`, not percent-encoded."""
+        """Signs a resource, which is `account/container/path` and not percent-encoded."""
         digest = hmac.digest(self._key, self._before + resource + self._after, "sha256")
         return b64encode(digest).decode().replace("+", "%2B").replace("=", "%3D")
 

@@ -41,7 +41,7 @@ class GcsBucket:
         return GcsSigner(url, email, self._identity.sign, signed_at, lifetime_seconds)
 
     def directory_keys(self, path: str, seconds: int) -> DirectoryKeys:
-        """A token for one folder. Google alone decides how long it lasts."""
+        """Gives a token for one folder. Google alone decides how long it lasts."""
         token, expires = self._identity.confined_token(self._name, f"{path}/" if path else "")
         return DirectoryKeys("gcpOauthToken", {"oauthToken": token}, expires)
 

@@ -75,6 +75,7 @@ class GoogleIdentity:
         return getattr(self._credentials, "service_account_email", None)
 
     def sign(self, text: bytes) -> bytes:
+        """Signs as the service account, with its key or else through the IAM API."""
         if "@" not in (self.email or ""):  # GKE names its identity pool: PROJECT.svc.id.goog.
             raise BrokenTable(_REMEDY_FOR_SIGNING, detail=f"{self.email} is no service account")
         with self._reporting_google_failures(
@@ -85,7 +86,7 @@ class GoogleIdentity:
             return bytes(iam.Signer(self._request, self._credentials, self.email).sign(text))
 
     def confined_token(self, bucket: str, prefix: str) -> tuple[str, datetime]:
-        """A token whose Credential Access Boundary lets it read and list one folder."""
+        """Gives a token whose Credential Access Boundary lets it read and list one folder."""
         # A JSON string is also a string of the language that conditions are written in.
         objects = json.dumps(f"projects/_/buckets/{bucket}/objects/{prefix}", ensure_ascii=False)
         listed = "api.getAttribute('storage.googleapis.com/objectListPrefix', '')"

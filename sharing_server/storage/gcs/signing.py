@@ -20,12 +20,12 @@ class GcsSigner:
     ) -> None:
         self._request = PresignedGet(
             prefix,
-            "Goog",
-            "GOOG4-RSA-SHA256",
-            email,
-            "auto/storage/goog4_request",
-            signed_at,
-            seconds,
+            vendor="Goog",
+            algorithm="GOOG4-RSA-SHA256",
+            signer=email,
+            service="auto/storage/goog4_request",
+            signed_at=signed_at,
+            seconds=seconds,
         )
         self._sign = sign
         self.prefix = prefix
