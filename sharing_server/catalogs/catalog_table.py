@@ -17,8 +17,8 @@ from sharing_server.storage.folder import Folder
 from sharing_server.storage.location import Location
 from sharing_server.storage.stores import Stores
 
-_OFTENEST_SECONDS = 60
-_SELDOMEST_SECONDS = 600
+_SHORTEST_RENEWAL_SECONDS = 60
+_LONGEST_RENEWAL_SECONDS = 600
 _LAST_MOMENT = timedelta(seconds=30)
 
 
@@ -35,11 +35,12 @@ class CatalogTable(Table):
         self._renew_at = -math.inf
 
     async def latest_snapshot(self, max_staleness: float = 0) -> LatestSnapshot:
-        """The newest version, never a stale one: the catalog may have withdrawn the table."""
+        """Gives the newest version, never a stale one, as the catalog may have withdrawn it."""
         return await super().latest_snapshot()
 
     async def _checked(self) -> LatestSnapshot:
-        entry, folder = await self._catalog.load(self._name), self._folder
+        entry = await self._catalog.load(self._name)
+        folder = self._folder
         if folder is None or (folder.entry.id, folder.location) != (entry.id, entry.location):
             self.forget()
             self._folder = None
@@ -63,7 +64,7 @@ class CatalogTable(Table):
     async def _ratified_snapshot(
         self, folder: RatifiedFolder, entry: CatalogEntry
     ) -> LatestSnapshot | None:
-        """The version that the catalog has ratified; None if the log lacks `catalogManaged`.
+        """Gives the version that the catalog has ratified; None if the log lacks `catalogManaged`.
 
         Writers of such a table need not tell the catalog of commits, and it then says 0 for ever.
         """
@@ -90,12 +91,12 @@ class CatalogTable(Table):
         try:
             folder.stored = await self._storage(entry)
         except Unavailable:
-            if _left(self._vended) < _LAST_MOMENT:
+            if _life_left(self._vended) < _LAST_MOMENT:
                 raise
             self._renew_at = _renewal_time(self._vended)
 
     async def _storage(self, entry: CatalogEntry) -> Folder:
-        """The table's folder, under vended credentials or within `allowedLocations`.
+        """Opens the table's folder, under vended credentials or within `allowedLocations`.
 
         Otherwise whoever can register a table could share any folder that this server can read.
         """
@@ -117,12 +118,15 @@ class CatalogTable(Table):
         return self._stores.folder(entry.location, vended)
 
 
-def _left(vended: VendedCredentials | None) -> timedelta:
+def _life_left(vended: VendedCredentials | None) -> timedelta:
     return vended.expires - datetime.now(UTC) if vended and vended.expires else timedelta.max
 
 
 def _renewal_time(vended: VendedCredentials | None) -> float:
-    """When to ask for new credentials: early enough to spare URLs, but not at every poll."""
-    left = _left(vended)
-    seconds = min(max((left - RENEW_WITH).total_seconds(), _OFTENEST_SECONDS), _SELDOMEST_SECONDS)
+    """Gives the time to renew credentials: early enough to spare URLs, but not at every poll."""
+    left = _life_left(vended)
+    seconds = min(
+        max((left - RENEW_WITH).total_seconds(), _SHORTEST_RENEWAL_SECONDS),
+        _LONGEST_RENEWAL_SECONDS,
+    )
     return time.monotonic() + min(seconds, (left - _LAST_MOMENT).total_seconds())

@@ -14,7 +14,7 @@ _PARALLEL_LISTINGS = 16
 
 
 async def find_tables(tables: TableRegistry, root: Location) -> dict[Location, Location]:
-    """Each table's location, with that of its files."""
+    """Finds the tables under a root, and maps each one's location to that of its files."""
     if root.is_in_catalog:
         listed = await tables.catalog(root).tables(root.path)
         return {replace(root, path=name): listed[name] for name in sorted(listed)}
@@ -32,7 +32,7 @@ def is_searched_from(root: Location, location: Location) -> bool:
 async def entries_in(
     tables: TableRegistry, place: Location, choose: Callable[[list[str]], list[str]]
 ) -> dict[Location, bool]:
-    """Whether each of the chosen names in a place is a table. A table holds only itself."""
+    """Tells for each chosen name in a place whether it is a table. A table holds only itself."""
     if place.is_in_catalog:
         named = {table.name: table for table in await find_tables(tables, place)}
         return {named[name]: True for name in choose([*named])}
@@ -54,7 +54,7 @@ def _is_visible(name: str) -> bool:
 
 
 async def _in_folder(stores: Stores, root: Location) -> list[Location]:
-    """The folder itself if it is a table, or else the tables up to three levels below it."""
+    """Finds the tables up to three levels below a folder, or the folder itself if it is one."""
     slots = asyncio.Semaphore(_PARALLEL_LISTINGS)
 
     async def search(location: Location, depth: int) -> list[Location]:

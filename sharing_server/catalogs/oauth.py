@@ -23,6 +23,7 @@ class CatalogTokens:
         self._renewing = asyncio.Lock()
 
     async def get(self, session: aiohttp.ClientSession) -> str:
+        """Gives the current token, after renewing it if that is due."""
         async with self._renewing:
             if (now := time.monotonic()) >= self._renew_at:
                 try:
@@ -35,6 +36,7 @@ class CatalogTokens:
             return self._token
 
     def discard(self, token: str) -> None:
+        """Has a refused token renewed at the next use, unless it has been replaced already."""
         if token == self._token:
             self._renew_at = self._expires_at = 0
 
@@ -44,18 +46,17 @@ class CatalogTokens:
             s.get_secret_value() for s in (settings.client_id, settings.client_secret)
         )
         headers = {"Authorization": f"Basic {b64encode(client.encode()).decode()}"}
-        form = {"grant_type": "client_credentials"} | (
-            {"scope": settings.scope} if settings.scope else {}
-        )
+        form = {"grant_type": "client_credentials"}
+        if settings.scope:
+            form["scope"] = settings.scope
         try:
             async with session.post(
                 url, data=form, headers=headers, allow_redirects=False
             ) as reply:
                 if reply.status == 200:
                     answer = await reply.json(content_type=None)
-                    return str(answer["access_token"]), float(
-                        answer.get("expires_in", _USUAL_SECONDS)
-                    )
+                    token = str(answer["access_token"])
+                    return token, float(answer.get("expires_in", _USUAL_SECONDS))
                 detail = f"{url}: {reply.status} {await reply.text():.300}"
                 if is_refusal(reply.status):
                     raise BrokenTable(

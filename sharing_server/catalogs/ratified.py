@@ -19,7 +19,10 @@ class _Commit(FileInfo):
     stored: FileInfo
 
     def is_same(self, other: FileInfo | None) -> bool:
-        """Ignores size and time, since publishing moves a commit but never changes it."""
+        """Whether two files are the same commit, by name and tag.
+
+        Size and time are ignored, since publishing moves a commit but never changes it.
+        """
         return other is not None and (self.name, self.tag) == (other.name, other.tag)
 
 
@@ -29,7 +32,7 @@ class RatifiedFolder:
     def __init__(self, stored: Folder, entry: CatalogEntry) -> None:
         self.location = stored.location
         self.stored, self.entry = stored, entry
-        """Both are replaced as the catalog's answers change."""
+        """The folder in storage and the catalog's entry, replaced as its answers change."""
 
     async def stat(self, name: str) -> FileInfo | None:
         version, latest = _version_of(name), self.entry.latest

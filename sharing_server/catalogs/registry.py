@@ -40,6 +40,7 @@ class TableRegistry:
         self._next_trim = 0.0
 
     def at(self, location: Location) -> Table:
+        """Gives the table at a location, and opens it if need be."""
         if (table := self._tables.get(location)) is None:
             table = self._tables[location] = (
                 CatalogTable(self.catalog(location), location.path, self.stores, self.cache)
@@ -53,27 +54,33 @@ class TableRegistry:
         return table
 
     def _trim(self) -> None:
-        """Spares the table that was just asked for, and those that requests are waiting on."""
+        """Closes the tables that were used longest ago, until the rest fit their budget.
+
+        Spares the table that was just asked for, and those that requests are waiting on.
+        """
         self._watchers = {place: w for place, w in self._watchers.items() if w.has_waiters}
         budget = max(_LEAST_BYTES, self.cache.max_bytes * _SHARE_OF_THE_CACHE)
         excess = sum(table.nbytes for table in self._tables.values()) - budget
-        for location in list(self._tables)[:-1] if excess > 0 else ():
+        if excess <= 0:
+            return
+        for location in list(self._tables)[:-1]:
             if excess > 0 and location not in self._watchers:
                 table = self._tables.pop(location)
                 excess -= table.nbytes
                 table.close()
 
     def catalog(self, location: Location) -> UnityCatalog:
+        """Gives the client of the catalog that a `catalog://` location names."""
         return self._catalogs[location.bucket.lower()]
 
     async def folder(self, location: Location) -> Folder:
-        """Where the files of a location are, which for some only a catalog can say."""
+        """Gives the folder that holds a location's files, which for some only a catalog can say."""
         if location.is_in_catalog:
             return (await self.at(location).latest_snapshot()).folder
         return self.stores.folder(location)
 
     def watcher(self, location: Location) -> Watcher:
-        """To be waited on at once, as one without waiters is soon dropped."""
+        """Gives a table's watcher. Wait on it at once, as one without waiters is soon dropped."""
         table = self.at(location)
         if location not in self._watchers:
             self._watchers[location] = Watcher(table)

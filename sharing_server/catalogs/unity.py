@@ -32,7 +32,7 @@ class CatalogEntry:
     id: str
     location: Location
     latest: int | None
-    """None for an external table, whose log in storage is the whole truth."""
+    """The latest ratified version. None for an external table, whose log is the whole truth."""
     staged: Mapping[int, str]
     """The file names of ratified commits that may not be published yet."""
 
@@ -48,6 +48,7 @@ class UnityCatalog:
         self._tokens = CatalogTokens(settings.oauth) if settings.oauth else None
 
     async def load(self, table: str) -> CatalogEntry:
+        """Fetches the catalog's entry for `catalog.schema.table`."""
         reply = await self._get(_table_route(table))
         with self._understood():
             staged = {int(c["version"]): c["file-name"] for c in reply.get("commits") or ()}
@@ -59,7 +60,7 @@ class UnityCatalog:
             return CatalogEntry(about["table-uuid"], _location(about["location"]), latest, staged)
 
     async def credentials(self, table: str, location: Location) -> VendedCredentials | None:
-        """Credentials for a table's storage. None if it has none, as for a local folder."""
+        """Fetches credentials for a table's storage. None if it has none, as for a local folder."""
         reply = await self._get(f"{_table_route(table)}/credentials", operation="READ")
         with self._understood():
             offers = {_location(each["prefix"]): each for each in reply["storage-credentials"]}
@@ -73,7 +74,7 @@ class UnityCatalog:
             return VendedCredentials(values, expires) if values else None
 
     async def tables(self, schema: str) -> dict[str, Location]:
-        """The Delta tables of `catalog.schema`, by full name."""
+        """Lists the Delta tables of `catalog.schema`, by full name."""
         catalog, _, name = schema.partition(".")
         found, page = {}, {"catalog_name": catalog, "schema_name": name}
         while True:
@@ -108,12 +109,14 @@ class UnityCatalog:
         if self._session is None:
             self._session = aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True)
             self._keeper = threads.start_shared(self._keep_while_used(self._session))
-        self._was_used, session, tokens = True, self._session, self._tokens
+        self._was_used = True
+        session, tokens = self._session, self._tokens
         if tokens is None:
             fixed = self.settings.token
             reply = await _get_as(session, url, fixed.get_secret_value() if fixed else None)
         else:
-            reply = await _get_as(session, url, token := await tokens.get(session))
+            token = await tokens.get(session)
+            reply = await _get_as(session, url, token)
             if reply.status == 401:  # Revoked, or expired early.
                 reply.release()
                 tokens.discard(token)
