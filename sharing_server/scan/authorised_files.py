@@ -10,7 +10,7 @@ from sharing_server.scan.granted_table import GrantedTable
 
 
 async def authorised_files(table: GrantedTable, snapshot: Snapshot) -> FileSet:
-    """The originals in the recipient's partitions, all known to lie in the table's locations."""
+    """Loads the originals in the recipient's partitions, and refuses any outside the table."""
     files = await files_in_partitions(table, snapshot)
     await threads.compute(require_confined, files, table.policy)
     return files

@@ -15,10 +15,10 @@ from sharing_server.delta.table import Table
 from sharing_server.policy.column_names import PhysicalPath, all_names
 
 Remember = Callable[[Callable[[Ledger], list[LedgerEntry]]], Awaitable[None]]
-"""Writes the entries that a function makes of the latest ledger."""
+"""A callback that writes the entries which a function makes of the latest ledger."""
 
 _Bearers = set[tuple[PhysicalPath, str]]
-"""Each column with each name that it has borne."""
+"""Pairs of a column's physical path and a name that it has borne."""
 
 _BYTES_PER_NAME = 300
 
@@ -34,14 +34,14 @@ class StoredNames:
 async def with_former_names(
     table: Table, latest: LatestSnapshot, stored: StoredNames
 ) -> LatestSnapshot:
-    """The same snapshot, with a configuration that has its `former_names`."""
+    """Gives the snapshot with a configuration that has its `former_names`."""
 
     async def new() -> _History:
         return _History()
 
     history = await latest.cached(_History, new)
     key = f"{latest.configuration.id} {latest.folder.location}"
-    configuration = await history.told(table, latest, stored, key)
+    configuration = await history.configuration_with_names(table, latest, stored, key)
     return (
         latest
         if configuration is latest.configuration
@@ -57,23 +57,25 @@ class _History:
         self._before_any_policy: _Bearers | None = None
         self._version = 0
         self._stored: object = None
-        self._told: tuple[TableConfiguration, TableConfiguration] | None = None
+        self._latest_pair: tuple[TableConfiguration, TableConfiguration] | None = None
+        """The latest configuration as it is logged, and with its former names."""
         self._reading = asyncio.Lock()
 
-    async def told(
+    async def configuration_with_names(
         self, table: Table, latest: LatestSnapshot, stored: StoredNames, key: str
     ) -> TableConfiguration:
+        """Gives the latest configuration with its former names, and stores any new names."""
         value, logged = stored.ledger.get(COLUMN_NAMES, key), latest.configuration
         async with self._reading:
-            if not (self._told and self._told[0] is logged and value is self._stored):
+            if not (self._latest_pair and self._latest_pair[0] is logged and value is self._stored):
                 self._bearers |= await self._in_the_log(table, latest)
                 if self._before_any_policy is None:
                     self._before_any_policy = self._bearers - _bearers_in([logged])
                 if self._merged(value) != value and stored.remember:
                     await stored.remember(lambda ledger: [self._entry(ledger, key)])
-                self._told, self._stored = (logged, self._knowing(logged)), value
+                self._latest_pair, self._stored = (logged, self._with_names(logged)), value
             self._version = max(latest.version, self._version)
-            return self._told[1]
+            return self._latest_pair[1]
 
     async def _in_the_log(self, table: Table, latest: LatestSnapshot) -> _Bearers:
         first = min(self._version, latest.version)
@@ -92,11 +94,15 @@ class _History:
     def _entry(self, ledger: Ledger, key: str) -> LedgerEntry:
         return LedgerEntry(COLUMN_NAMES, key, self._merged(ledger.get(COLUMN_NAMES, key)))
 
-    def _knowing(self, logged: TableConfiguration) -> TableConfiguration:
+    def _with_names(self, logged: TableConfiguration) -> TableConfiguration:
         former = self._bearers - _bearers_in([logged])
         names = FormerNames(_by_path(former), _by_path(former - (self._before_any_policy or set())))
-        if self._told and self._told[0] is logged and self._told[1].former_names == names:
-            return self._told[1]  # Much is cached under a configuration's identity.
+        if (
+            self._latest_pair
+            and self._latest_pair[0] is logged
+            and self._latest_pair[1].former_names == names
+        ):
+            return self._latest_pair[1]  # Much is cached under a configuration's identity.
         return logged.with_former_names(names) if former else logged
 
     @property

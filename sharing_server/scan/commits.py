@@ -20,7 +20,10 @@ class CommitSummary:
 
 
 async def commits_until(table: GrantedTable, last: int | None, count: int) -> list[CommitSummary]:
-    """The newest first, as far as the log still has them. They count files of every partition."""
+    """Summarises up to `count` commits, newest first, as far as the log still has them.
+
+    The summaries count files of every partition.
+    """
     assert not table.policy.fingerprint
 
     async def read() -> list[CommitSummary]:

@@ -40,10 +40,13 @@ class CopyPlan:
     _snapshot: Snapshot
     _files: FileSet
     _kinds: Sequence[tuple[Copying, pa.Array]]
-    """Each with the keys of the files that it copies for what their footers show."""
+    """The sources of copies, each with the keys of the files that it copies for their footers."""
 
     def tasks(self, part: int = 0, parts: int = 1) -> list[CopyTask]:
-        """Those of one part of the files. A file is in the same part of every plan. Blocks."""
+        """Lists the copy tasks for one part of the files.
+
+        A file is in the same part of every plan. Blocks.
+        """
         files, configuration = self._files, self._snapshot.configuration
         if parts > 1 and self._kinds:
             batch = IdOrder("sha256").between(files, *bounds_of_part(part, parts))
@@ -61,8 +64,10 @@ class CopyPlan:
 def least_able_readers(table: GrantedTable) -> list[Reader]:
     """Gives readers who between them need all the copies that Delta Sharing's usual clients do."""
     if not table.policy.redaction:
-        return [Reader(), *([_OF_EVERY_FEATURE] if table.policy.keeps_the_past else [])]
-    return [_OF_EVERY_TYPE, *([Reader()] if table.grant.table.options.simplify_types else [])]
+        return [Reader(), _OF_EVERY_FEATURE] if table.policy.keeps_the_past else [Reader()]
+    if table.grant.table.options.simplify_types:
+        return [_OF_EVERY_TYPE, Reader()]
+    return [_OF_EVERY_TYPE]
 
 
 def engines_of(settings: Settings) -> list[Engine]:
@@ -102,7 +107,7 @@ async def plan_copies(table: GrantedTable) -> CopyPlan:
 
 
 async def tasks_in_parts(plans: Sequence[CopyPlan]) -> AsyncIterator[list[list[CopyTask]]]:
-    """Each plan's tasks, for as many files at a time as fit in memory."""
+    """Yields each plan's tasks, for as many files at a time as fit in memory."""
     parts = max(1, math.ceil(sum(len(plan._files) for plan in plans) / _TASKS_AT_ONCE))
     for part in range(parts):
         yield [await threads.compute(plan.tasks, part, parts) for plan in plans]

@@ -32,7 +32,10 @@ _Batches = Sequence[tuple[FileBatch, TableConfiguration]]
 
 @dataclass(frozen=True)
 class Copying(Source):
-    """Gives copies in place of some files. Its subclasses say which, and what is in them."""
+    """A source that gives copies in place of some files.
+
+    Subclasses say which, and what is in them.
+    """
 
     are_live: bool = field(default=False, kw_only=True)
     """Whether the files are of the table's current version, which no vacuum touches."""
@@ -46,7 +49,7 @@ class Copying(Source):
         """Says what the copies of one version's files hold."""
 
     async def identified(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
-        """The files with the ids of their copies, but for those that the filter keeps no row of."""
+        """Gives the files with their copies' ids, but for those that the filter rules out."""
         batches = await threads.compute(self.passing, files, configuration)
         return FileSet([MaskedBatch(await self._with_ids(b, configuration)) for b in batches])
 
@@ -59,7 +62,7 @@ class Copying(Source):
     async def with_dropped_columns(
         self, files: FileBatch, configuration: TableConfiguration
     ) -> pa.Array:
-        """Which files need a copy only because they hold a dropped column."""
+        """Marks the files that need a copy only because they hold a dropped column."""
         if not self.table.policy.keeps_the_past or self.spec(configuration).is_for_every_file:
             return pa.repeat(False, len(files))
         dropped = await DroppedColumns.of(self.latest)
@@ -117,13 +120,16 @@ class Copying(Source):
 
 @dataclass(frozen=True)
 class Trimmed(Copying):
-    """Gives the table as it is logged, but copies for the files that hold bytes of its past."""
+    """A source of the table as logged, with copies of the files that hold bytes of its past."""
 
     def spec(self, configuration: TableConfiguration) -> CopySpec:
         return trim_spec_for(configuration)
 
     async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
-        """A copy keeps its original's place among the ids, so only those of a page are made."""
+        """Gives the files to choose among, and makes their copies now only if they are few.
+
+        A copy keeps its original's place among the ids, so otherwise only those of a page are made.
+        """
         if not await self._may_hold_the_past(files, configuration):
             return Candidates(files, configuration)
         if len(files) <= _FEW_FILES and files.totals().size <= _FEW_BYTES:
@@ -134,7 +140,8 @@ class Trimmed(Copying):
     async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
         identified = await self.identified(files, configuration)
         batches = [(part.batch, configuration) for part in identified]
-        return FileSet(map(MaskedBatch, await self._copied(await threads.compute(_held, batches))))
+        detached = await threads.compute(_detached, batches)
+        return FileSet(map(MaskedBatch, await self._copied(detached)))
 
     async def of_changes(
         self, changes: list[VersionChange], *, change_feed: bool
@@ -163,12 +170,12 @@ class Trimmed(Copying):
 
 @dataclass(frozen=True)
 class Copies(Copying):
-    """Gives a plain table: copies of the files that need one, and metadata to match."""
+    """A source of a plain table: copies of the files that need one, and metadata to match."""
 
     simplified: frozenset[str] = frozenset()
     """The types that are replaced by simpler ones."""
     engine: Engine | None = None
-    """If set, a file that the engine would misread is copied too."""
+    """The engine that reads the files, if any. A file that it would misread is copied too."""
 
     def shown(self, configuration: TableConfiguration) -> TableConfiguration:
         return self.spec(configuration).configuration
@@ -195,7 +202,9 @@ class Copies(Copying):
         return pa.concat_arrays(keys)
 
     async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
-        """A large table that is only being converted is copied as far as it is asked for.
+        """Gives the files to choose among, with their copies made or only identified.
+
+        A large table that is only being converted is copied as far as it is asked for.
 
         For doing that under a redaction, see `redacted.py`.
         """
@@ -206,7 +215,9 @@ class Copies(Copying):
 
     async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
         def in_memory() -> _Batches:
-            return _held([(FileBatch(part.pick(part.batch.rows)), configuration) for part in files])
+            return _detached(
+                [(FileBatch(part.pick(part.batch.rows)), configuration) for part in files]
+            )
 
         return FileSet(map(MaskedBatch, await self._copied(await threads.compute(in_memory))))
 
@@ -244,13 +255,16 @@ class Copies(Copying):
         ]
 
 
-def _held(batches: _Batches) -> _Batches:
+def _detached(batches: _Batches) -> _Batches:
     """Copies rows into memory. The wait for copies is long, and the index could be harmed."""
     return [(FileBatch.concat([files.rows]), configuration) for files, configuration in batches]
 
 
 def _without_stats_of_deleted_rows(part: MaskedBatch) -> MaskedBatch:
-    """Otherwise a recipient could probe deleted values, by which files its hints rule out."""
+    """Drops the statistics of the files that have a deletion vector.
+
+    Otherwise a recipient could probe deleted values, by which files its hints rule out.
+    """
 
     def derive() -> FileBatch:
         stats = pc.if_else(part.batch["dv_id"].is_null(), part.batch["stats"], None)
@@ -262,12 +276,13 @@ def _without_stats_of_deleted_rows(part: MaskedBatch) -> MaskedBatch:
 
 
 def is_little_work(identified: FileSet) -> bool:
+    """Whether the files that need a copy are few and small enough to copy all at once."""
     work = identified.where(lambda batch: batch["needs_copy"]).totals()
     return work.files <= _FEW_FILES and work.size <= _FEW_BYTES
 
 
 def might_pass(files: FileBatch, spec: CopySpec) -> pa.Array:
-    """Which files might hold a row that the filter keeps."""
+    """Marks the files that might hold a row that the filter keeps."""
     parts = [MaskedBatch(files)]
     if spec.row_predicate:
         parts = [*skip_files(FileSet(parts), spec.row_predicate, spec.source)]

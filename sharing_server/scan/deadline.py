@@ -8,7 +8,7 @@ from sharing_server.config.settings import Settings
 
 @dataclass(frozen=True)
 class Deadline:
-    """Waits in seconds, where None is no limit."""
+    """The longest waits for a scan, in seconds. None is no limit."""
 
     for_loading: float | None
     for_copies: float | None

@@ -30,7 +30,7 @@ class VersionPlan:
     """One version that a recipient may read, and where its files are to come from."""
 
     table: GrantedTable
-    """With its window, if it has one, fixed on one day."""
+    """The granted table, with its window, if it has one, fixed on one day."""
     snapshot: Snapshot
     source: Source
 

@@ -38,6 +38,8 @@ class DroppedColumns:
 
     @classmethod
     async def of(cls, latest: LatestSnapshot) -> "DroppedColumns":
+        """Gives the table's cached record, brought up to date with its latest schemas."""
+
         async def new() -> DroppedColumns:
             return cls()
 
@@ -46,7 +48,7 @@ class DroppedColumns:
         return known
 
     def may_be_in(self, files: FileBatch, configuration: TableConfiguration) -> bool:
-        """Whether the log shows that some of these files might hold one. Blocks."""
+        """Whether the log shows that some of these files might hold a dropped column. Blocks."""
         paths = {column.physical_path for column in configuration.schema.walk()}
         return (
             not self._paths <= paths
@@ -77,7 +79,10 @@ class DroppedColumns:
         return pa.array(await in_parallel(holds_one, files.tuples("key", "size"), _PARALLEL))
 
     async def _note_schemas(self, latest: LatestSnapshot) -> None:
-        """Without column mapping no writer should leave such a file, so the recent log will do."""
+        """Notes the columns of the recent schemas of a table without column mapping.
+
+        There no writer should leave a file with a dropped column, so the recent log will do.
+        """
         if latest.configuration.mapped or latest.version in self._searched:
             return
         first = min(max(self._searched.stop - 1, latest.checkpoint_version), latest.version)
@@ -94,7 +99,10 @@ class DroppedColumns:
 
 
 def _has_unused_ids(configuration: TableConfiguration) -> bool:
-    """Column mapping counts its ids up and never reuses one, so a gap is a dropped column."""
+    """Whether column mapping's ids have a gap, which shows that a column was dropped.
+
+    Column mapping counts its ids up and never reuses one.
+    """
     highest = configuration.properties.get("delta.columnMapping.maxColumnId")
     count = sum(column.field_id is not None for column in configuration.schema.walk())
     return configuration.mapped and str(highest) != str(count)

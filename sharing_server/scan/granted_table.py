@@ -53,9 +53,9 @@ class GrantedTable:
     deadline: Deadline
     names: StoredNames = field(default_factory=StoredNames)
     granted_since: Callable[[], float] = time.time
-    """Gives a time from which the recipient is known to have had the grant as it is."""
+    """A function for the time from which the recipient is known to have had this very grant."""
     today: date | None = None
-    """Set by `with_window_date`, for a table with a window."""
+    """The day that the table's window goes by, if it has one. `with_window_date` sets it."""
     _policy: Policy | None = None
 
     @property
@@ -75,11 +75,14 @@ class GrantedTable:
         return self.tables.at(self.grant.table.location)
 
     def without_deadline(self) -> "GrantedTable":
-        """For the operator's work, which waits however long a table takes to load."""
+        """Gives the table with no limit on the wait for loading, for the operator's work."""
         return replace(self, deadline=replace(self.deadline, for_loading=None))
 
     def in_the_background(self) -> "GrantedTable":
-        """For work that outlasts a request which gives up. It waits for copies too."""
+        """Gives the table with no limit on the waits for loading and for copies.
+
+        It is for work that outlasts a request which gives up.
+        """
         return replace(self, deadline=replace(self.deadline, for_loading=None, for_copies=None))
 
     def within(self, seconds: float) -> "GrantedTable":
@@ -94,7 +97,7 @@ class GrantedTable:
             )
 
     async def snapshot(self, at: At | None) -> Snapshot:
-        """The latest version, or an earlier one if history is shared."""
+        """Gives the latest version, or an earlier one if history is shared."""
         if at is None:
             latest = await self.latest_snapshot()
             return self.require_readable(await latest.at(latest.version))
@@ -109,17 +112,17 @@ class GrantedTable:
         return await self._earlier(latest, await latest.times.last_until(at))
 
     async def snapshot_from_token(self, version: int) -> Snapshot:
-        """A version that the recipient was given before, which needs no shared history."""
+        """Gives a version that the recipient was given before, which needs no shared history."""
         return await self._earlier(await self.latest_snapshot(version), version)
 
     async def snapshot_at(self, latest: LatestSnapshot, version: int | None) -> Snapshot:
-        """The same, for a caller that has the latest snapshot already."""
+        """Does as `snapshot_from_token`, for a caller that has the latest snapshot already."""
         if version is None or version == latest.version:
             return self.require_readable(await latest.at(latest.version))
         return await self._earlier(latest, version)
 
     async def latest_snapshot(self, *mentioned: At | None) -> LatestSnapshot:
-        """The latest version, for a request that mentions these points in time.
+        """Gives the latest version, for a request that mentions these points in time.
 
         It may be stale only if the request names nothing beyond it, so that no replica refuses a
         version that another has announced.
@@ -141,7 +144,7 @@ class GrantedTable:
         return latest
 
     async def history(self, latest: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
-        """The same snapshot, with its log listed far enough back to read a range of versions."""
+        """Gives the snapshot with its log listed far enough back to read a range of versions."""
         if max(first, last) > latest.version:
             raise InvalidRequest(
                 f"Version {max(first, last)} does not exist yet; the latest is {latest.version}."
@@ -152,7 +155,7 @@ class GrantedTable:
         return await self.delta_table.history(latest, first, last)
 
     async def whole_history(self, latest: LatestSnapshot) -> LatestSnapshot:
-        """The same snapshot, with all of its log listed, as it takes to look up a moment."""
+        """Gives the snapshot with all of its log listed, as it takes to look up a moment."""
         return await self.listed_between(latest, 0, latest.version)
 
     async def listed_between(self, latest: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
@@ -160,7 +163,7 @@ class GrantedTable:
         return await self.delta_table.history(latest, first, last)
 
     async def policy_from(self, latest: LatestSnapshot, first: int | None) -> Policy:
-        """The policy for a read from a version on, with `historyWindow` as a start version.
+        """Gives the policy for a read from a version on, with `historyWindow` as a start version.
 
         That is the version that was the latest when the window began. Looking it up takes the
         whole log, so it is left out where `first` is known to come later.
@@ -174,7 +177,10 @@ class GrantedTable:
             is_listed = first is not None and first in latest.commit_versions
             return is_listed and moment_of(await latest.times.earliest_of(first or 0)) > since
 
-        if await is_inside(latest) or await is_inside(latest := await self.whole_history(latest)):
+        if await is_inside(latest):
+            return policy
+        latest = await self.whole_history(latest)
+        if await is_inside(latest):
             return policy
         start = await latest.times.in_force_since(since)
         return replace(policy, start_version=max(policy.start_version, start))
@@ -183,13 +189,14 @@ class GrantedTable:
         """Refuses a moment before `historyWindow`, even if the log does not reach back to it."""
         length = self.policy.history_window
         if length is not None and moment < datetime.now(UTC) - length:
-            policy = await self.policy_from(latest := await self.whole_history(latest), None)
+            latest = await self.whole_history(latest)
+            policy = await self.policy_from(latest, None)
             start = policy.start_version
             if start and moment < moment_of(await latest.times.of(start)):
                 policy.require_version(start - 1)
 
     def folders(self, latest: LatestSnapshot) -> list[Folder]:
-        """Where the table's files may be: its own folder, and then its auxiliary ones."""
+        """Gives the folders where the table's files may be: its own, then its auxiliary ones."""
         return [latest.folder, *map(self.tables.stores.folder, self.policy.auxiliary_locations)]
 
     async def attempt(self, work: Callable[[], Awaitable[T]], *, may_copy: bool = False) -> T:
@@ -228,7 +235,7 @@ class GrantedTable:
         return snapshot
 
     async def _before_damage(self, mentioned: Sequence[At | None]) -> LatestSnapshot | None:
-        """The last readable version of a damaged log, if the request needs nothing after it."""
+        """Gives a damaged log's last readable version, if the request needs nothing after it."""
         points = [at for at in mentioned if at is not None]
         if not points or len(points) < len(mentioned):
             return None

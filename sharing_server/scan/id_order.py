@@ -16,7 +16,7 @@ from sharing_server.delta.statistics.json_stats import live_rows
 from sharing_server.turns import turn
 
 SORTED_BYTES = 32 << 20
-"""The most that is copied out of a set to be put in order."""
+"""The most bytes that are copied out of a set to be put in order."""
 
 _FIRST_GUESS = 16
 _MOST_FILES_TO_MEET_A_LIMIT = 250_000
@@ -59,13 +59,16 @@ class IdOrder:
         return batch.digests(self.algorithm)
 
     def last_id(self, files: FileSet) -> str:
-        """The last id of files that are in order, in hexadecimal. "" comes before every id."""
+        """Gives the last id of files that are in order, in hexadecimal. "" precedes every id."""
         return self.ids(files.parts[-1].batch)[-1].as_py().hex() if len(files) else ""
 
     def after(self, files: FileSet, id: str) -> FileSet:
+        """Keeps the files whose ids come after one, which is in hexadecimal."""
         return files.where(lambda batch: self.later_than(self.ids(batch), id))
 
     def until(self, files: FileSet, id: str) -> FileSet:
+        """Keeps the files whose ids are no later than one, which is in hexadecimal."""
+
         def keep(batch: FileBatch) -> Keep:
             rows = self._rows_between(batch, b"", bytes.fromhex(id))
             return (
@@ -79,11 +82,11 @@ class IdOrder:
         return pc.greater(ids.cast(pa.binary()), pa.scalar(bytes.fromhex(id), pa.binary()))
 
     def first(self, files: FileSet, count: int) -> FileSet:
-        """The files with the lowest ids, in order."""
+        """Gives the files with the lowest ids, in order."""
         return self.page(files, "", count)[0]
 
     def page(self, files: FileSet, after: str, count: int) -> tuple[FileSet, bool]:
-        """The next files after an id, in order, and whether any follow them."""
+        """Gives the next files after an id, in order, and whether any follow them."""
         if not len(files):
             return files, False
         key = (self.algorithm, after, count)
@@ -109,13 +112,13 @@ class IdOrder:
         return page, start + count < len(run.batch)
 
     def between(self, files: FileSet, after: bytes, until: bytes) -> FileBatch | None:
-        """The files from after one id up to another, in order. None if there are none."""
+        """Gives the files from after one id up to another, in order. None if there are none."""
         picks = [(part.batch, self._live_between(part, after, until)) for part in files]
         picks = [pick for pick in picks if len(pick[1])]
         return self._gathered(picks, after, is_last=False).batch if picks else None
 
     def limit_id(self, files: FileSet, rows: int) -> str | None:
-        """The id by which the files are sure to hold so many live rows.
+        """Finds the id by which the files are sure to hold so many live rows.
 
         None if they never are, or only after so many files that a limit saves little.
         """
@@ -132,7 +135,7 @@ class IdOrder:
         return None if rows else ""
 
     def fingerprint(self, files: FileSet) -> str:
-        """A text that is equal for equal sets of files, in whatever order."""
+        """Gives a text that is equal for equal sets of files, in whatever order."""
         total = 0
         for part in files:
             ids = part.pick(self.ids(part.batch))
@@ -144,7 +147,7 @@ class IdOrder:
         return f"{len(files)}:{total % 2**64:x}"
 
     def _run(self, files: FileSet, after: bytes, count: int) -> _Run:
-        """At least so many files after an id, or all that there are."""
+        """Gathers at least `count` files after an id, or all that there are."""
         if len(files) <= count:  # Few enough to hash anew, and leave their batches alone.
             batch = FileBatch.concat(part.pick(part.batch.rows) for part in files)
             ids = self.ids(batch)
@@ -193,19 +196,22 @@ class IdOrder:
 
 
 def bounds_of_part(part: int, parts: int) -> tuple[bytes, bytes]:
-    """For `between`: one of so many equal parts of all possible ids."""
+    """Gives the bounds, for `between`, of one of so many equal parts of all possible ids."""
     low, high = (n * 256**_PREFIX_BYTES // parts for n in (part, part + 1))
     until = BEYOND_EVERY_ID if part + 1 == parts else high.to_bytes(_PREFIX_BYTES)
     return low.to_bytes(_PREFIX_BYTES), until
 
 
 def rows_that_fit(files: FileSet) -> int:
-    """How many of a set's files may be put in order at once."""
+    """Says how many of a set's files may be put in order at once."""
     return max(1, SORTED_BYTES * len(files) // max(1, files.row_bytes))
 
 
 def _count_up_to(ids: pa.Array, id: bytes, order: pa.Array | None = None) -> int:
-    """How many ids are no later than one. `order` has their positions, unless they are sorted."""
+    """Counts the ids that are no later than one.
+
+    `order` has their positions, unless they are sorted.
+    """
     width, data = ids.type.byte_width, memoryview(ids.buffers()[1]).cast("B")
     data = data[ids.offset * width :]
     rows = (

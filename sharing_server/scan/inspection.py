@@ -42,7 +42,7 @@ class Inspected:
     size: int
     rows: int
     cause: str | None
-    """Why it needs a copy, if it does. Ends the sentence "A file of this table ..."."""
+    """Why the file needs a copy, if it does. Ends the sentence "A file of this table ..."."""
 
 
 class _Inspector:
@@ -141,7 +141,8 @@ def _are_safe(files: FileBatch, column: Column) -> list[bool]:
     """Whether each file's statistics show that a column's times need no care."""
     if not column.physical_path:
         return [False] * len(files)
-    bounds, unit = statistics_bounds(files, column), 1 if column.type == "date" else _DAY
+    bounds = statistics_bounds(files, column)
+    unit = 1 if column.type == "date" else _DAY
     low, high = (days * unit for days in _SAFE_DAYS)
     inside = pc.and_(pc.greater_equal(bounds.low, low), pc.less_equal(bounds.high, high))
     return list(pc.or_(inside.fill_null(False), pc.invert(bounds.may_have_values)).to_pylist())

@@ -73,7 +73,7 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
         snapshot.version,
         None if spec.at is None else await snapshot.timestamp(),
         source.shown(configuration),
-        next_page and replace(next_page, today=today),
+        replace(next_page, today=today) if next_page else None,
         today,
         _totals=totals,
         _selected=selected,
@@ -83,7 +83,7 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
 
 @with_deadline_and_retry
 async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> RangeScan:
-    """What a range of commits added and removed, or its change feed."""
+    """Plans a query for what a range of commits added and removed, or for its change feed."""
     asked = spec.at
     assert isinstance(asked, VersionRange)
     table.policy.require_history()
@@ -132,7 +132,10 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
 
 @with_deadline_and_retry
 async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableDescription:
-    """What a scan of a version would say of the table. Files are loaded only if they matter."""
+    """Gives what a scan of a version would say of the table.
+
+    Files are loaded only if they matter.
+    """
     snapshot = await choose_snapshot(table, ScanSpec(at), reader)
     plan = await plan_version(table, snapshot, reader)
     table, source, configuration = plan.table, plan.source, snapshot.configuration
@@ -152,8 +155,10 @@ async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableD
 
 @with_deadline_and_retry
 async def shown_configuration(table: GrantedTable, reader: Reader) -> TableConfiguration:
-    """The latest version's protocol and metadata as the recipient sees them, or the refusal that
-    a scan would meet. It makes no copies."""
+    """Gives the latest version's protocol and metadata as the recipient sees them.
+
+    It raises the refusal that a scan would meet, and makes no copies.
+    """
     snapshot = await table.snapshot(None)
     plan = await plan_version(table, snapshot, reader)
     return plan.source.shown(snapshot.configuration)

@@ -30,8 +30,11 @@ class RangePage:
     def runs(
         self, changes: Sequence[VersionChange]
     ) -> Iterator[tuple[VersionChange, bool, FileBatch]]:
-        """Runs of files that share a configuration. With each comes its first version's change,
-        and whether that version is one that no line has spoken of yet."""
+        """Yields the page's files, in runs that share a configuration.
+
+        With each comes its first version's change, and whether no line has spoken of that version
+        yet.
+        """
         cursor, sent = self._cursor, 0
         for group in _groups(changes[cursor.version - changes[0].version :]):
             is_new = group[0].version > cursor.version
@@ -64,7 +67,10 @@ class RangePage:
     def _ordered(
         self, files: FileBatch, group: Sequence[VersionChange], cursor: RangeCursor
     ) -> pa.RecordBatch:
-        """The place of each action that is yet to be sent. The rows are copied only bit by bit."""
+        """Gives the sorted keys of the actions that are yet to be sent.
+
+        The rows themselves are copied only bit by bit.
+        """
         ends = pa.array(accumulate((len(change.files) for change in group), initial=0), pa.int32())
         owners = pc.list_parent_indices(pa.ListArray.from_arrays(ends, files["kind"]))
         keys = pa.record_batch(
@@ -88,7 +94,10 @@ class RangePage:
         return batch.with_known_digests(self._order.algorithm, keys["id"])
 
     def _fitting(self, rows: pa.RecordBatch, sent: int) -> int:
-        """How many rows fit the page. A file's remove and add stay together, to share a URL."""
+        """Counts the rows that fit the page.
+
+        A file's remove and add stay together, to share a URL.
+        """
         count = len(rows) if self._size is None else max(0, min(len(rows), self._size - sent))
         if 0 < count < len(rows) and _key(rows, count - 1) == _key(rows, count):
             return count - 1 if sent or count > 1 else count + 1

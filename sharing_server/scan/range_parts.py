@@ -79,6 +79,8 @@ async def read_part(
     page_size: int | None,
     policy: Policy,
 ) -> WholeRange:
+    """Reads all commits of a range, or of a long one only those of the cursor's page."""
+
     async def read(first: int, last: int) -> list[VersionChange]:
         # A second remove of a file would expose rows from before the start.
         doubt = policy.start_version > 0 or policy.history_window is not None
@@ -95,7 +97,8 @@ async def read_part(
     end = min(cursor.last, cursor.version + _MOST_COMMITS_PER_PAGE)
     while (first := cursor.version + len(changes)) <= end and files <= page_size:
         count = max(2, min(_COMMITS_AT_ONCE, page_size - files + 1))
-        changes += (more := await read(first, min(end, first + count - 1)))
+        more = await read(first, min(end, first + count - 1))
+        changes += more
         files += sum(len(change.files) for change in more if change.version > cursor.version)
     ends = [await latest.configuration_at(version) for version in (cursor.first, cursor.last)]
     return PartOfRange(changes, *ends)

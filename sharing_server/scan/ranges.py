@@ -19,7 +19,7 @@ from sharing_server.scan.spec import RangeCursor, Schemas, SnapshotCursor, Versi
 async def resolve(
     table: GrantedTable, asked: VersionRange, after: SnapshotCursor | RangeCursor | None
 ) -> tuple[LatestSnapshot, RangeCursor]:
-    """The range in versions, which every page keeps, and a snapshot whose log covers it."""
+    """Fixes a range's versions for all its pages, and gives a snapshot whose log covers them."""
     if isinstance(cursor := after, RangeCursor):
         latest = await table.latest_snapshot(cursor.last)
         require_same_table(cursor.table, latest.configuration.id)
@@ -43,7 +43,7 @@ async def resolve(
 async def authorised_changes(
     latest: LatestSnapshot, changes: list[VersionChange], asked: VersionRange, policy: Policy
 ) -> list[VersionChange]:
-    """The changes in the recipient's partitions, unless they would show rows wrongly."""
+    """Gives the changes in the recipient's partitions, unless they would show rows wrongly."""
     if asked.change_feed:
         _require_change_feed(changes)
     if asked.change_feed or policy.partition_filter or policy.redaction:
@@ -60,7 +60,7 @@ def only_configuration(
     schemas: Schemas,
     ends: tuple[TableConfiguration, TableConfiguration] | None = None,
 ) -> TableConfiguration | None:
-    """The configuration to read the whole range under, or None if each version keeps its own.
+    """Gives the configuration to read the whole range under, or None if each version has its own.
 
     `ends` has the range's first and last, where the changes are only a part of it.
     """

@@ -18,7 +18,7 @@ class Requirements:
 
     @property
     def features(self) -> set[str]:
-        """Those that a column or a file really uses; a protocol often lists more."""
+        """The features that a column or a file really uses; a protocol often lists more."""
         used = {DELETION_VECTORS} if self.has_deletion_vectors else set()
         return used.union(*(each.column_features for each in self.configurations))
 
@@ -54,11 +54,11 @@ class Reader:
     features: frozenset[str] | None = None
     """The Delta reader features that it has, in lower case. None if it reads only plain Parquet."""
     advice: str = "this client cannot read."
-    """Ends the sentence "This table uses FEATURE, which ..."."""
+    """The end of the refusal "This table uses FEATURE, which ..."."""
     is_the_server: bool = field(default=False, kw_only=True)
     """Whether this server reads the files itself, so that none of their bytes go out."""
     engine: Engine | None = field(default=None, kw_only=True)
-    """Set if the client is an engine, which can be told of no feature and no token."""
+    """The kind of engine that the client is, if any. One can be told of no feature or token."""
     keys_issued: float = field(default=math.inf, kw_only=True)
     """When an engine got the S3 keys that it signs with."""
 
@@ -66,7 +66,7 @@ class Reader:
         return feature.lower() in (self.features or ())
 
     def lacks(self, requirements: Requirements) -> set[str]:
-        """The features without which it would show deleted rows or null columns."""
+        """Gives the missing features, without which deleted rows or null columns would show."""
 
         def has_preview(feature: str) -> bool:
             protocols = (each.protocol for each in requirements.configurations)
@@ -80,7 +80,10 @@ class Reader:
             raise UnreadableFeatures(missing, self.advice)
 
     def id_algorithm(self, requirements: Requirements) -> str:
-        """The hash that makes a file's id of its path. Pages and limits go by the order of ids."""
+        """Names the hash that makes a file's id of its path.
+
+        Pages and limits go by the order of ids.
+        """
         return "sha256"
 
 

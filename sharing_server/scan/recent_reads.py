@@ -44,8 +44,10 @@ class RecentReads:
         self._shown[latest.configuration.id, latest.version] = time.time()
 
     def covers(self, latest: LatestSnapshot, version: int, since: float) -> bool:
-        """Whether this version or an earlier one was shown as the latest. It needs no clock of the
-        store's, but other replicas do not know of it."""
+        """Whether this version or an earlier one was shown as the latest after `since`.
+
+        This needs no clock of the store's, but other replicas do not know of it.
+        """
         return any(
             table == latest.configuration.id and shown <= version and at > since
             for (table, shown), at in self._shown.items()
@@ -62,7 +64,7 @@ class RecentReads:
 async def is_still_readable(
     table: GrantedTable, latest: LatestSnapshot, version: int, keys_issued: float
 ) -> bool:
-    """For a version before the latest."""
+    """Whether an engine may still read a version before the latest, as it was lately the latest."""
     since = max(table.granted_since(), time.time() - table.settings.pre_signed_url_timeout_seconds)
     if (await RecentReads.of(table)).covers(latest, version, since):
         return True
@@ -73,7 +75,10 @@ async def is_still_readable(
 
 
 def readable_days(table: GrantedTable, keys_issued: float) -> list[date]:
-    """Those that a window may go by: today, and yesterday for one URL lifetime after midnight."""
+    """Gives the days that a window may go by: today, and at first also yesterday.
+
+    Yesterday counts for one URL lifetime after midnight.
+    """
     today, lifetime = window.today(), table.settings.pre_signed_url_timeout_seconds
     if table.grant.policy.window is None:
         return [today]

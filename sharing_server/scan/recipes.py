@@ -13,26 +13,26 @@ from sharing_server.scan.sources import Source
 
 
 class Commits(NamedTuple):
-    """The rest of a recipe for a range."""
+    """The part of a recipe that only a range has."""
 
     last: int
     change_feed: bool
     schema_version: int | None
-    """The version whose schema all of it is read under, if there is one."""
+    """The version whose schema the whole range is read under, if there is one."""
 
 
 class Recipe(NamedTuple):
-    """With a grant, it decides the bytes of a scan's copies."""
+    """The facts about a scan that, with a grant, decide the bytes of its copies."""
 
     version: int
     commits: Commits | None
     today: str | None
     simplified: list[str] | None
-    """As `Copies` has it. None for trimmed copies."""
+    """The types that are replaced by simpler ones, as in `Copies`. None for trimmed copies."""
 
     @classmethod
     def parse(cls, text: str) -> "Recipe":
-        """Reads one that a signature has shown to be this server's."""
+        """Reads a recipe that a signature has shown to be this server's."""
         version, commits, today, simplified = orjson.loads(urlsafe_b64decode(text + "=="))
         return cls(version, Commits(*commits) if commits else None, today, simplified)
 
@@ -40,7 +40,10 @@ class Recipe(NamedTuple):
 def recipe_of(
     source: Source, version: int, commits: Commits | None = None, today: str | None = None
 ) -> str:
-    """Gives "" where there are no copies, or all replicas have the same."""
+    """Encodes a scan's recipe for its URLs.
+
+    It is "" where there are no copies, or all replicas have the same.
+    """
     if not isinstance(source, Copying) or source.table.settings.rewrite_location:
         return ""
     simplified = sorted(source.simplified) if isinstance(source, Copies) else None

@@ -30,7 +30,7 @@ _SAMPLE = 8
 async def candidates(
     source: Copies, files: FileSet, configuration: TableConfiguration, spec: ScanSpec, ids: IdOrder
 ) -> Candidates:
-    """Finished copies, among which `select_page` finds what it would among all of them."""
+    """Makes enough copies for `select_page` to find among them what it would among all."""
     if not spec.narrows:
         return await source.candidates(files, configuration)
     cursor = spec.after if isinstance(spec.after, SnapshotCursor) else None
@@ -50,17 +50,17 @@ async def candidates(
 async def totals(
     source: Copies, files: FileSet, configuration: TableConfiguration
 ) -> Totals | None:
-    """Those of the copies, if there are few to make or all have been made. The originals' would
-    count what is hidden."""
+    """Gives the totals of the copies, if there are few to make or all have been made.
+
+    Those of the originals would count what is hidden.
+    """
     if len(files) > _MOST_FILES_TO_ADD_UP:
         return None
     identified, rewriter = await source.identified(files, configuration), source.table.rewriter
     if not is_little_work(identified):
         tasks = await threads.compute(source.tasks, [(p.batch, configuration) for p in identified])
-        sample, sources = (
-            tasks[:: max(1, len(tasks) // _SAMPLE)],
-            source.table.folders(source.latest),
-        )
+        sample = tasks[:: max(1, len(tasks) // _SAMPLE)]
+        sources = source.table.folders(source.latest)
         if await rewriter.missing(sample, sources) or await rewriter.missing(tasks, sources):
             return None
     return (await source.ready(identified, configuration)).totals()
@@ -83,12 +83,14 @@ async def _needed(
         return Candidates(await source.ready(files, configuration), shown, are_all=False)
 
     made: list[MaskedBatch] = []
-    after, count, has_more = cursor.after, 1 if rows_wanted is not None else files_wanted, True
+    after, has_more = cursor.after, True
+    count = files_wanted if rows_wanted is None else 1
     while has_more and (files_wanted > 0 if rows_wanted is None else rows_wanted > 0):
         count = min(count, rows_that_fit(files))
         some, has_more = await threads.compute(lambda: ids.page(files, after, count))  # noqa: B023
         ready = Candidates(await source.ready(some, configuration), shown)
-        made += (found := await threads.compute(lambda: matching(ready, spec)))  # noqa: B023
+        found = await threads.compute(lambda: matching(ready, spec))  # noqa: B023
+        made += found
         if rows_wanted is not None:
             rows_wanted -= sum(pc.sum(p.pick(live_rows(p.batch))).as_py() for p in found)
         files_wanted -= len(found)
@@ -97,7 +99,7 @@ async def _needed(
 
 
 def _hinted(files: FileSet, scan: ScanSpec, spec: CopySpec) -> FileSet:
-    """The originals that the hints cannot rule out by what the recipient may see."""
+    """Keeps the originals that the hints cannot rule out by what the recipient may see."""
     if not (predicates := tuple(filter(None, (scan.predicate, scan.partition_predicate)))):
         return files
     by_partition = ScanSpec(partition_predicate=And(predicates))

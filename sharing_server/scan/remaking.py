@@ -48,10 +48,8 @@ async def _remake_in_range(
 ) -> None:
     first, last = recipe.version, commits.last
     latest = await table.history(latest, first, commits.schema_version or last)
-    policy, asked = (
-        await table.policy_from(latest, first),
-        VersionRange(first, last, commits.change_feed),
-    )
+    policy = await table.policy_from(latest, first)
+    asked = VersionRange(first, last, commits.change_feed)
     cursor = RangeCursor(latest.configuration.id, first, last, version=first)
     part = await read_part(latest, cursor, asked, None, policy)
     changes = await ranges.authorised_changes(latest, part.changes, asked, policy)

@@ -23,7 +23,10 @@ class TableDescription:
     configuration: TableConfiguration
     requirements: Requirements
     totals: Totals | None
-    """None if only copies could tell, and there are too many to make for that alone."""
+    """The number and size of the files.
+
+    None if only copies could tell, and there are too many to make for that alone.
+    """
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,10 @@ class Scan:
     """
 
     table_id: str
-    """As in the log. `Policy.table_id` makes of it the id that the recipient is told."""
+    """The table's id in the log.
+
+    `Policy.table_id` makes of it the id that the recipient is told.
+    """
     requirements: Requirements
     ids: IdOrder
     folders: Sequence[Folder]
@@ -51,7 +57,7 @@ class SnapshotScan(Scan):
     timestamp: int | None
     """When the version was committed, if the spec named a version or a moment."""
     configuration: TableConfiguration
-    """As the recipient sees it, and as the files follow it."""
+    """The protocol and metadata that the recipient sees, and that the files follow."""
     next_page: SnapshotCursor | None
     today: str | None
     """The date that the table's window goes by, if it has one."""
@@ -60,7 +66,7 @@ class SnapshotScan(Scan):
     _files: FileSet
 
     def files(self) -> Iterator[MaskedBatch]:
-        """Their statistics speak only of the columns that the recipient sees."""
+        """Yields the files, with statistics of only the columns that the recipient sees."""
         for part in self._files:
             # A batch remembers what is derived from it, so one that is mostly wanted stays whole.
             if len(part) < len(part.batch) // 2:
@@ -68,7 +74,7 @@ class SnapshotScan(Scan):
             yield MaskedBatch(with_visible_stats(part.batch, self.configuration.schema), part.mask)
 
     def totals(self) -> Totals | None:
-        """Of all that the recipient may see of the version, whatever the hints.
+        """Gives the totals of all that the recipient may see of the version, whatever the hints.
 
         None if that would take copies which the scan itself does not need.
         """
@@ -87,7 +93,7 @@ class RangeBatch:
     version: int
     """The first of its versions, and the only one that can change the protocol or the metadata."""
     configuration: TableConfiguration
-    """As the recipient sees it, and as the files follow it."""
+    """The protocol and metadata that the recipient sees, and that the files follow."""
     new_protocol: Protocol | None
     has_new_metadata: bool
 
@@ -99,17 +105,20 @@ class RangeScan(Scan):
     first_version: int
     last_version: int
     configuration: TableConfiguration
-    """The one to start reading the range with, as the recipient sees it."""
+    """The configuration to start reading the range with, as the recipient sees it."""
     first_protocol: Protocol
     _protocols: Sequence[Protocol]
-    """That of each of the changes."""
+    """The protocol of each of the changes."""
     has_one_schema: bool
     """Whether the whole range is to be read under its last schema."""
     _changes: Sequence[VersionChange]
     _page: RangePage
 
     def files(self, *, restating_metadata: bool = False) -> Iterator[RangeBatch]:
-        """With `restating_metadata`, each version is a batch that counts as changing it."""
+        """Yields the page's file actions in batches.
+
+        With `restating_metadata`, each version is a batch that counts as changing the metadata.
+        """
         changes = self._changes
         if restating_metadata and not self.has_one_schema:
             changes = [replace(change, changes_metadata=True) for change in changes]
@@ -125,5 +134,5 @@ class RangeScan(Scan):
 
     @property
     def next_page(self) -> RangeCursor | None:
-        """Known once `files` has been read to its end."""
+        """Where the next page starts. It is known once `files` has been read to its end."""
         return self._page.following

@@ -14,7 +14,7 @@ _MOST_FILES_TO_SORT = 2048
 def select_page(
     among: Candidates, spec: ScanSpec, ids: IdOrder, table_id: str, version: int
 ) -> tuple[FileSet, SnapshotCursor | None]:
-    """The files of the page that the spec asks for, and where the next starts if there is one."""
+    """Gives the files of the page that the spec asks for, and where any next page starts."""
     if isinstance(cursor := spec.after, SnapshotCursor):
         files = matching(among, spec) if cursor.hinted else among.files
         if cursor.until is not None:
@@ -34,7 +34,7 @@ def select_page(
 def all_pages(
     among: Candidates, spec: ScanSpec, ids: IdOrder, start: SnapshotCursor
 ) -> tuple[FileSet, SnapshotCursor]:
-    """The files of all pages, and the cursor before the first."""
+    """Gives the files of all pages, and the cursor before the first."""
     files = matching(among, spec)
     # Beside a predicate a limit is ignored: nobody knows how many of a file's rows match.
     limit = None if spec.predicate or spec.partition_predicate else spec.limit
@@ -50,7 +50,7 @@ def all_pages(
 
 
 def matching(among: Candidates, spec: ScanSpec) -> FileSet:
-    """The files that might hold a row for which the spec's predicates are true."""
+    """Keeps the files that might hold a row for which the spec's predicates are true."""
     files, configuration = among.files, among.configuration
     if spec.partition_predicate:
         files = skip_files(files, spec.partition_predicate, configuration, use_statistics=False)

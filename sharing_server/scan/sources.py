@@ -18,11 +18,11 @@ class Candidates:
 
     files: FileSet
     configuration: TableConfiguration
-    """What their statistics and partition values follow."""
+    """The configuration that the files' statistics and partition values follow."""
     are_ready: bool = True
-    """False if some of them only stand for copies that are yet to be made."""
+    """Whether all the files exist. Otherwise some stand for copies that are yet to be made."""
     are_all: bool = True
-    """False if they are only those that one scan could select."""
+    """Whether these are all of the snapshot's files, and not only those one scan could select."""
 
     def totals(self) -> Totals | None:
         return self.files.totals() if self.are_all else None
@@ -30,7 +30,7 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Source(ABC):
-    """Gives a scan's files, and the metadata that they are to be read under."""
+    """The origin of a scan's files, and of the metadata that they are to be read under."""
 
     table: GrantedTable
     latest: LatestSnapshot
@@ -62,7 +62,7 @@ class Source(ABC):
 
 @dataclass(frozen=True)
 class Originals(Source):
-    """Gives files and metadata as the log has them."""
+    """A source of files and metadata as the log has them."""
 
     async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
         return Candidates(files, configuration)

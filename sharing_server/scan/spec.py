@@ -15,11 +15,17 @@ class Schemas(Enum):
     """Under which schema the files of a range are to be read."""
 
     EACH = auto()
-    """That of their own version. The reader is told of each change."""
+    """Each file under the schema of its own version. The reader is told of each change."""
     LAST = auto()
-    """That of the range's last version. The scan is refused if older files do not fit it."""
+    """All files under the last version's schema.
+
+    The scan is refused if older ones do not fit it.
+    """
     LAST_IF_CHANGED = auto()
-    """For a reader that can follow changes of the metadata, but not of the schema."""
+    """`LAST` if the schema changes in the range, and otherwise `EACH`.
+
+    It is for a reader that can follow changes of the metadata, but not of the schema.
+    """
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,9 @@ class SnapshotCursor:
     until: str | None = None
     """The id at which the limit was met."""
     hinted: bool = True
-    """False if the first page ignored the predicate, so that the others must too."""
+    """Whether the first page applied the predicate. If it did not, the others must not either."""
     today: str | None = None
-    """For a table with a window, the date of the first page, so that midnight moves no row."""
+    """The first page's date, for a table with a window, so that midnight moves no row."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class EarlierScan:
     files: str | None
     """The fingerprint of its files; None if it had more than one page."""
     today: str | None = field(default=None, kw_only=True)
-    """As in `SnapshotCursor`."""
+    """The scan's date, for a table with a window, so that midnight moves no row."""
 
 
 @dataclass(frozen=True)
@@ -94,12 +100,12 @@ class ScanSpec:
     """
 
     at: At | VersionRange | None = None
-    """None for the latest version."""
+    """The version, moment or range to read. None for the latest version."""
     predicate: Predicate | None = None
     partition_predicate: Predicate | None = None
     """One more predicate, which is held against partition values alone."""
     limit: int | None = None
-    """So many rows are enough."""
+    """The number of rows that is enough."""
     page_size: int | None = None
     after: SnapshotCursor | RangeCursor | None = None
     refresh_of: EarlierScan | None = None
@@ -107,7 +113,7 @@ class ScanSpec:
 
     @property
     def narrows(self) -> bool:
-        """Whether it may select fewer than all of a version's files."""
+        """Whether the spec may select fewer than all of a version's files."""
         hints = (self.predicate, self.partition_predicate, self.limit, self.page_size, self.after)
         return any(each is not None for each in hints)
 

@@ -18,7 +18,10 @@ async def latest_version(table: GrantedTable) -> int:
 async def latest_version_if_open(
     grant: Grant, tables: TableRegistry, staleness: float
 ) -> int | None:
-    """A short cut to `latest_version`, which streams poll all day. None if it has to be loaded."""
+    """Gives the latest version of an open table, or None if the table has to be loaded.
+
+    This is a short cut to `latest_version`, which streams poll all day.
+    """
     table = tables.at(grant.table.location)
     if not table.is_open:
         return None
@@ -28,7 +31,7 @@ async def latest_version_if_open(
 
 
 async def first_version_from(table: GrantedTable, moment: datetime) -> int:
-    """The first version that was committed at or after a moment."""
+    """Finds the first version that was committed at or after a moment."""
 
     async def find() -> int:
         latest = await table.whole_history(await table.latest_snapshot(moment))
@@ -42,7 +45,10 @@ async def first_version_from(table: GrantedTable, moment: datetime) -> int:
 
 
 async def earliest_version(table: GrantedTable) -> int | None:
-    """The earliest that is both shared and still in the log. None if history is not shared."""
+    """Finds the earliest version that is shared and still in the log.
+
+    None if history is not shared.
+    """
 
     async def find() -> int:
         latest = await table.whole_history(await table.latest_snapshot())
@@ -55,7 +61,7 @@ async def earliest_version(table: GrantedTable) -> int | None:
 async def fix_versions(
     table: GrantedTable, at: At | VersionRange | EarlierScan | None
 ) -> FixedVersions:
-    """The versions that a scan would read now, for one that is to be answered later."""
+    """Gives the versions that a scan would read now, for one that is to be answered later."""
 
     async def find() -> FixedVersions:
         if isinstance(at, VersionRange):

@@ -36,9 +36,9 @@ class EngineBatch:
     """Some files, in the order of their names. Each has rows, all the recipient's."""
 
     files: FileBatch
-    """With a `name` column. `partition` has logical names."""
+    """The file actions, with a `name` column. `partition` has logical names."""
     records: pa.Array
-    """Exact."""
+    """The exact number of rows in each file."""
     bounds: list[ColumnBounds]
 
     def __len__(self) -> int:
@@ -47,35 +47,38 @@ class EngineBatch:
 
 @dataclass(frozen=True)
 class EngineFiles:
-    """Comes in parts, which hold the same names in every version that has as many of them."""
+    """One version's files as an engine gets them, in parts.
+
+    The parts hold the same names in every version that has as many of them.
+    """
 
     _originals: FileSet
     _source: Copies
     _spec: CopySpec
     _inspection: Inspection
     inspects_all: bool
-    """Otherwise a file's footer is looked at only when an engine asks for its bytes."""
+    """Whether every footer is read, and not only when an engine asks for the file's bytes."""
 
     @property
     def parts(self) -> int:
         return 1 << max(0, math.ceil(math.log2(max(1, len(self._originals)) / _FILES_PER_PART)))
 
     def part_of(self, name: str) -> int:
-        """The part in which a name, or the start of one, would be."""
+        """Gives the part in which a name, or the start of one, would be."""
         digits = re.match(r"[0-9a-f]{0,16}", name)
         return int((digits[0] if digits else "").ljust(16, "0"), 16) * self.parts >> 64
 
     def parts_with(self, keys: pa.Array) -> set[int]:
-        """Those in which the files of some originals would be. Blocks."""
+        """Gives the parts in which the files of some originals would be. Blocks."""
         digests = (sha256(key).digest() for key in as_bytes(keys)) if len(keys) else ()
         return {int.from_bytes(digest[:8]) * self.parts >> 64 for digest in digests}
 
     def among(self, keys: pa.Array) -> "EngineFiles":
-        """Only the files that are made of the originals with these keys. Blocks."""
+        """Keeps only the files that are made of the originals with these keys. Blocks."""
         return replace(self, _originals=self._originals.where(lambda b: pc.is_in(b["key"], keys)))
 
     async def part(self, index: int, parts: int | None = None) -> EngineBatch | None:
-        """Makes any copies that it takes. None if the part is empty."""
+        """Gives one part's files, and makes any copies that it takes. None if it is empty."""
         bounds = bounds_of_part(index, parts or self.parts)
         if (files := await threads.compute(lambda: self._between(*bounds))) is None:
             return None
@@ -103,13 +106,12 @@ class EngineFiles:
         return _without_empty_files(EngineBatch(named, records, batch.bounds))
 
     async def find(self, name: str) -> StoredFile | None:
-        """Where the bytes of a name are. None unless this version has it."""
+        """Finds the stored file behind a name. None unless this version has it."""
         found = NAME.fullmatch(name)
         assert found
         digest, is_copy = bytes.fromhex(found[1]), bool(found[2])
-        if (
-            files := await threads.compute(lambda: self._between(digest, digest + b"\xff" * 17))
-        ) is None:
+        files = await threads.compute(lambda: self._between(digest, digest + b"\xff" * 17))
+        if files is None:
             return None
         named = await threads.compute(lambda: self._named(files, is_copy, files))
         if named["name"][0].as_py() != name:
@@ -133,7 +135,10 @@ class EngineFiles:
         return StoredFile(*await find(files["key"][0].as_py(), sources))
 
     def _between(self, after: bytes, until: bytes) -> FileBatch | None:
-        """The originals in which the recipient may have rows, each with the `stem` of its name."""
+        """Gives the originals between two ids in which the recipient may have rows.
+
+        Each has the `stem` of its name.
+        """
         if (files := _ORDER.between(self._originals, after, until)) is None:
             return None
         stems = pc.binary_replace_slice(hex_digits(_ORDER.ids(files)), 32, 64, "")
@@ -147,7 +152,7 @@ class EngineFiles:
         return EngineBatch(files, *portable_bounds(files, columns))
 
     def _named(self, logged: FileBatch, forced: pa.Array | bool, into: FileBatch) -> FileBatch:
-        """`into`, which has the same rows, with names and with the ids of the copies to make."""
+        """Adds names, and the ids of the copies to make, to `into`, which has `logged`'s rows."""
         needed = pc.or_(self._inspection.is_copied_anyway(logged), forced)
         if not needed.true_count:
             name = join(logged["stem"], ".parquet")
@@ -164,7 +169,7 @@ class EngineFiles:
 
 
 def original_name(name: str) -> str:
-    """What a file would be called if it were handed out as it is."""
+    """Gives what a file would be called if it were handed out as it is."""
     return f"{name[:32]}.parquet"
 
 

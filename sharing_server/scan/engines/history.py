@@ -36,7 +36,7 @@ class Version:
     number: int
     timestamp: int
     configuration: TableConfiguration
-    """As the recipient sees it."""
+    """The version's protocol and metadata, as the recipient sees them."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class _History:
 
 
 async def history_of(snapshot: EngineSnapshot, most: int = MOST_VERSIONS) -> list[Version]:
-    """The unbroken run of versions that ends with this one, as far back as they can be served."""
+    """Gives the unbroken run of versions that ends with this one, as far as they can be served."""
     table, last = snapshot.table.granted, snapshot.version
     own = Version(last, await snapshot.timestamp(), snapshot.configuration)
     first, latest = max(last - most + 1, table.policy.start_version), snapshot._snapshot.latest
@@ -82,7 +82,7 @@ async def history_of(snapshot: EngineSnapshot, most: int = MOST_VERSIONS) -> lis
 
 
 async def first_unvacuumed(snapshot: EngineSnapshot, first: int) -> int:
-    """Of the versions from `first` to this one, the earliest that still has its files.
+    """Finds the earliest version from `first` to this one that still has its files.
 
     A vacuum takes the files that were removed first, so a few of them tell.
     """
@@ -94,7 +94,8 @@ async def first_unvacuumed(snapshot: EngineSnapshot, first: int) -> int:
     removals = [(version, key) for version, key in zip(versions, dropped, strict=True) if key]
     low, high = 0, len(removals)
     while low < high:
-        version, key = removals[middle := (low + high) // 2]
+        middle = (low + high) // 2
+        version, key = removals[middle]
         try:
             await find(key, table.folders(latest))
             high = middle
@@ -104,7 +105,7 @@ async def first_unvacuumed(snapshot: EngineSnapshot, first: int) -> int:
 
 
 async def file_named(table: EngineTable, name: str, uuid: str | None = None) -> StoredFile:
-    """The bytes behind a name, if some version that the recipient may have holds it."""
+    """Finds the file behind a name, if some version that the recipient may have holds it."""
     recent = await RecentReads.of(table.granted)
     if found := recent.found.get((table.reader.engine, name, uuid)):
         return found
@@ -124,7 +125,9 @@ async def _in_version(
     table.granted.require_url_access()
     snapshot = await table.granted.snapshot_at(latest, version)
     for day in readable_days(table.granted, table.reader.keys_issued):
-        if found := await (await (await table.of(snapshot, day)).files()).find(name):
+        planned = await table.of(snapshot, day)
+        files = await planned.files()
+        if found := await files.find(name):
             return found
     return None
 
@@ -132,7 +135,10 @@ async def _in_version(
 async def _in_history(
     table: EngineTable, latest: LatestSnapshot, name: str, digest: bytes
 ) -> StoredFile | None:
-    """A name can have gone only with a commit that names its original, or changes the schema."""
+    """Looks for a name in the earlier versions that the recipient may have.
+
+    A name can have gone only with a commit that names its original, or changes the schema.
+    """
     granted, oldest = table.granted, max(0, latest.version - _COMMITS_SEARCHED)
     if granted.policy.history_shared:
         latest = await granted.listed_between(latest, oldest, latest.version)
@@ -164,7 +170,7 @@ def _concerns(commit: Commit, digest: bytes) -> bool:
 
 
 def _a_dropped_key(commit: Commit) -> str | None:
-    """One that the commit removes for good, and not to give it another deletion vector."""
+    """Gives a key that the commit removes for good, and not to change its deletion vector."""
     files = commit.files
     kept = files["key"].filter(files.is_kind(Kind.ADD))
     dropped = files["key"].filter(

@@ -48,7 +48,10 @@ class EngineTable:
         return await self.of(snapshot, day)
 
     def uuid_of(self, configuration: TableConfiguration) -> str:
-        """Iceberg's name for the table. It changes with the policy, or if it is replaced."""
+        """Gives Iceberg's UUID for the table.
+
+        It changes with the policy, or if the table is replaced.
+        """
         return str(
             uuid5(NAMESPACE_URL, ascii(self.granted.grant.policy.table_id(configuration.id)))
         )
@@ -83,12 +86,12 @@ class EngineSnapshot:
 
     @property
     def table_id(self) -> str:
-        """As the recipient is told it."""
+        """The table's id as the recipient is told it."""
         return self.table.granted.grant.policy.table_id(self._snapshot.configuration.id)
 
     @cached_property
     def render_key(self) -> Hashable:
-        """Equal for versions in which the same original is handed out in the same way."""
+        """A cache key that is equal for versions which hand out an original in the same way."""
         granted = self.table.granted
         policy = granted.grant.policy
         return (
@@ -115,7 +118,10 @@ class EngineSnapshot:
         return EngineFiles(originals, self._source, self._spec, inspection, inspects_all)
 
     async def keys_touched_since(self, version: int) -> pa.Array | None:
-        """Those that later commits name, up to this one. None if that is not quickly known."""
+        """Gives the keys that the commits after a version name, up to this one.
+
+        None if that is not quickly known.
+        """
         latest = self._snapshot.latest
         versions = range(version + 1, self.version + 1)
         if not 0 < len(versions) <= _MOST_COMMITS_TO_COMPARE or any(
@@ -129,12 +135,15 @@ class EngineSnapshot:
         )
 
     async def changes_data(self) -> bool:
-        """False if its commit only rearranged rows."""
+        """Whether this version's commit did more than rearrange rows."""
         commit = await self._snapshot.latest.commit(self.version)
         return any(batch["data_change"].true_count for batch in commit.files.batches)
 
     async def cached(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
-        """What a door makes of this version. The work is shared, and outlasts its request."""
+        """Caches what a door makes of this version.
+
+        The work is shared, and outlasts its request.
+        """
 
         async def load() -> T:
             return await make()
