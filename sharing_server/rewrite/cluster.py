@@ -29,8 +29,12 @@ from sharing_server.storage.location import Location
 _MOST_SPARK_TASKS = 10_000
 _POLL_SECONDS = 0.2
 _NEEDED_SETTINGS = (
-    *("version", "storage", "catalogs"),
-    *("rewrite_location", "rewrite_concurrency", "pre_signed_url_timeout_seconds"),
+    "version",
+    "storage",
+    "catalogs",
+    "rewrite_location",
+    "rewrite_concurrency",
+    "pre_signed_url_timeout_seconds",
 )
 
 
@@ -41,7 +45,7 @@ class _Work:
     release: str
     settings: dict[str, Any]
     locations: Sequence[Location]
-    """The table's, as configured, and then its auxiliary ones."""
+    """The table's location, as configured, and then its auxiliary ones."""
 
 
 class Cluster:
@@ -138,7 +142,7 @@ async def _copy(work: _Work, tasks: Sequence[CopyTask], scratch: Path) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """The telling line of a Java or Python stack trace."""
+    """Picks the telling line of a Java or Python stack trace."""
     lines = [line.strip() for line in str(error).splitlines() if not line.startswith(("\t", " "))]
     named = [line for line in lines if "Error: " in line or "Exception: " in line]
     if any("No module named 'sharing_server'" in line for line in named):

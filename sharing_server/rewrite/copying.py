@@ -31,7 +31,7 @@ _LEAST_DICTIONARY_BYTES = 16 << 10
 _LEAST_GROUP_BYTES = 1 << 20
 _TESTS_WORTH_GROUPING = 8
 _ROW_COUNTER = Column("", ("",), "void")
-"""Gives batches their length where a filter reads no column."""
+"""A stand-in column that gives batches their length where a filter reads no column."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Output:
     task: CopyTask
     target: BinaryIO
     rows: BitMap64 | None = None
-    """From `choose_rows`. None for all."""
+    """The positions of the rows to keep, from `choose_rows`. None for all."""
     _held: list[pa.RecordBatch] = field(default_factory=list)
     _held_bytes: int = 0
 
@@ -50,7 +50,7 @@ class Output:
         self._held_bytes += rows.get_total_buffer_size() if self.rows else rows.nbytes
 
     def row_group(self, least_bytes: int) -> pa.RecordBatch | None:
-        """The rows that it holds, as the recipient is shown them, once there are enough."""
+        """Takes out the rows held so far, as the recipient is shown them, once there are enough."""
         if not self._held or self._held_bytes < least_bytes:
             return None
         rows = self._held[0] if len(self._held) == 1 else pa.concat_batches(self._held)
@@ -63,19 +63,20 @@ class Output:
 
 
 def could_stay(task: CopyTask) -> bool:
-    """Whether it is worth looking at the file's schema, for `can_stay`."""
+    """Whether a task's original might need no copy, so that `can_stay` is worth asking."""
     is_whole = not (task.without or task.is_difference)
     return is_whole and task.spec.may_leave_originals and not task.spec.always_copy
 
 
 def can_stay(task: CopyTask, stored: pa.Schema) -> bool:
+    """Whether an original with this Parquet schema is plain enough to go out as it is."""
     return is_stored_plainly(stored, _columns(task))
 
 
 def reading_of(task: CopyTask) -> Hashable:
-    """Equal for those tasks of one file that can share a reading of it."""
+    """Gives a key that is equal for those tasks of one file that can share a reading of it."""
     spec, vectors = task.spec, (task.without, task.only)
-    inputs = spec.row_test and spec.row_test.inputs
+    inputs = spec.row_test.inputs if spec.row_test else None
     how = (spec.source.maps_by_id, spec.source.partition_columns, tuple(task.partition.items()))
     return (*_columns(task),), inputs, how, task.is_difference, *(v and v.dv_id for v in vectors)
 
@@ -100,7 +101,9 @@ def choose_rows(
             passing = test.keeps(values)
             passing = pa.repeat(passing, len(batch)) if isinstance(passing, pa.Scalar) else passing
             kept = positions.filter(passing)
-            if len(kept := kept.flatten() if pa.types.is_list(kept.type) else kept):
+            if pa.types.is_list(kept.type):
+                kept = kept.flatten()
+            if len(kept):
                 data = kept.buffers()[1][8 * kept.offset : 8 * (kept.offset + len(kept))]
                 rows |= BitMap64(array("Q", data.to_pybytes()))
         yield
@@ -108,7 +111,8 @@ def choose_rows(
 
 def write_copies(outputs: Sequence[Output], marked: BitMap64, source: BinaryIO) -> Iterator[None]:
     """Writes the copies of tasks that share a reading, and yields after each step."""
-    file, start = _opened(task := outputs[0].task, source), 0
+    task = outputs[0].task
+    file, start = _opened(task, source), 0
     with ExitStack() as stack:
         writers = [stack.enter_context(_writer(output, file)) for output in outputs]
         writing = stack.enter_context(threads.own_threads(1))
@@ -137,7 +141,7 @@ def write_copies(outputs: Sequence[Output], marked: BitMap64, source: BinaryIO) 
 def write_copy(
     task: CopyTask, marked: BitMap64, source: BinaryIO, target: BinaryIO
 ) -> Iterator[None]:
-    """Both steps, for one task."""
+    """Chooses the rows of one task and writes its copy, and yields after each step."""
     rows = BitMap64() if task.spec.row_test else None
     if rows is not None:
         yield from choose_rows([task], marked, source, [rows])
@@ -145,7 +149,7 @@ def write_copy(
 
 
 def described(target: BinaryIO, spec: CopySpec) -> Copy:
-    """What the manifest says of a copy that has just been written. It rewinds the file."""
+    """Gives what the manifest says of a copy that has just been written, and rewinds the file."""
     size, footer = target.tell(), pq.read_metadata(target)
     target.seek(0)
     if not footer.num_rows:
@@ -156,7 +160,7 @@ def described(target: BinaryIO, spec: CopySpec) -> Copy:
 def _shared_out(
     batch: pa.RecordBatch, start: int, outputs: Sequence[Output]
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Each output's rows of a batch that starts at this position, after the output's index."""
+    """Yields each output's index with its rows of a batch that starts at this position."""
     waiting: dict[int, pa.Array] = {}
 
     def taken() -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -180,7 +184,7 @@ def _shared_out(
 
 
 def _grouped(batch: pa.RecordBatch, positions: pa.Array) -> tuple[pa.RecordBatch, pa.Array]:
-    """The distinct rows of a batch, and for each a list of the positions at which it is."""
+    """Gives the distinct rows of a batch, and for each a list of the positions at which it is."""
     keys = [str(number) for number in range(batch.num_columns)]
     table = pa.table([*batch.columns, positions], [*keys, "at"])
     groups = table.group_by(keys, use_threads=False).aggregate([("at", "list")]).combine_chunks()
@@ -223,6 +227,9 @@ def _shown_schema(task: CopyTask) -> pa.Schema:
 
 
 def _without_updates(kinds: pa.Array) -> pa.Array:
-    """One image of an update may be filtered out, and nothing says which two belong together."""
+    """Turns the images of updates into deletes and inserts.
+
+    One image of an update may be filtered out, and nothing says which two belong together.
+    """
     kinds = pc.replace_substring(kinds, "update_preimage", "delete")
     return pc.replace_substring(kinds, "update_postimage", "insert")

@@ -43,7 +43,7 @@ async def purge(store: CopyStore, wanted: Collection[str]) -> Counter[str]:
         for file in await store.listed(kind):
             name = name_in(file)
             if name in in_use or (kind == "manifests" and id_in(name) in spared_ids):
-                counts["kept"] += kind == "copies"
+                counts["kept"] += 1 if kind == "copies" else 0
             else:
                 counts["temporary files" if name.endswith(".tmp") else kind] += 1
                 counts["bytes"] += file.size

@@ -35,7 +35,7 @@ from sharing_server.rows.table_files import TableFolders, fetched, find, marked_
 from sharing_server.storage.scratch import scratch_file
 
 _MOST_OUTPUTS = 128
-"""At once. Each takes a scratch file, and holds back up to a row group."""
+"""The most copies written at once. Each takes a scratch file, and holds back up to a row group."""
 _PARALLEL = 16
 _NO_ROWS = Copy(None, 0, 0, None)
 
@@ -57,7 +57,8 @@ async def make_copies(
 
 async def try_copy(task: CopyTask, sources: TableFolders, scratch: Path) -> None:
     """Raises whatever making a snapshot's copy would, but keeps nothing."""
-    marked, (folder, file) = await marked_rows(task.without, sources), await find(task.key, sources)
+    marked = await marked_rows(task.without, sources)
+    folder, file = await find(task.key, sources)
     with reporting_file_faults(file.name), open(os.devnull, "wb") as nowhere:
         async with fetched(folder, file, scratch) as source:
             await _run(write_copy(task, marked, source, nowhere))
@@ -74,7 +75,7 @@ class _Maker:
         self._source: BinaryIO | None = None
 
     async def make(self, tasks: Sequence[CopyTask]) -> None:
-        """For tasks that share a reading."""
+        """Makes the copies of tasks that share a reading."""
         first = tasks[0]
         marked = await marked_rows(first.without, self._sources)
         if first.is_difference:
@@ -152,7 +153,7 @@ class _Maker:
         await in_parallel(publish, [*copies], _PARALLEL)
 
     async def _require_unchanged(self) -> None:
-        """A local file is read in place."""
+        """Raises if a local original has changed, since it is read in place."""
         if self._folder.location.is_local:
             await self._folder.read(self._file, 0, 0)
 

@@ -18,7 +18,7 @@ _VALUES_PER_TURN = 2048
 
 
 def masked(values: pa.Array, mask: Mask, shown: Column, key: bytes) -> pa.Array:
-    """The values in the type of the column that the recipient is shown."""
+    """Masks values, and gives them in the type of the column that the recipient is shown."""
     kind = arrow_type(shown)
     match mask:
         case "hash":
@@ -36,7 +36,10 @@ def masked(values: pa.Array, mask: Mask, shown: Column, key: bytes) -> pa.Array:
 
 
 def _start_of(unit: str, values: pa.Array) -> pa.Array:
-    """As counts. Arrow's years end at 32767, but the calendar repeats every 400."""
+    """Gives the start of each value's year or month, as a count of days or microseconds.
+
+    Arrow's years end at 32767, but the calendar repeats every 400.
+    """
     is_date = pa.types.is_date32(values.type)
     plain, integer = (pa.date32(), pa.int32()) if is_date else (pa.timestamp("us"), pa.int64())
     cycle = pa.scalar(_DAYS_IN_400_YEARS * (1 if is_date else 86_400_000_000), integer)
@@ -48,7 +51,10 @@ def _start_of(unit: str, values: pa.Array) -> pa.Array:
 
 
 def _hashed(values: pa.Array, key: bytes) -> pa.Array:
-    """HMAC-SHA256 in hexadecimal. A number counts as its digits, so that ids of any type join."""
+    """Gives each value's HMAC-SHA256 in hexadecimal.
+
+    A number counts as its digits, so that ids of any type join.
+    """
     is_number = pa.types.is_integer(values.type)
     encoded = (values if is_number else values.view(pa.binary())).dictionary_encode()
     if not len(distinct := encoded.dictionary):

@@ -67,7 +67,10 @@ class Netting:
             return [copy or await self._publish(i, unchanged[i]) for i, copy in enumerate(found)]
 
     def with_copies(self, copies: list[Copy]) -> FileBatch:
-        """A file that has lost no row keeps its id, and another its place among the ids."""
+        """Gives the commit's files with the net copies in their place.
+
+        A file that has lost no row keeps its id, and another its place among the ids.
+        """
         paths = [
             path if copy.key == key else f"{path}{VARIANT_MARK}{self.id}"
             for path, key, copy in zip(
@@ -83,7 +86,10 @@ class Netting:
         return FileBatch(files.rows.filter(files["key"].is_valid()))
 
     async def _unchanged_rows(self) -> list[BitMap64]:
-        """The images go through scratch files, so that a commit of any size fits in memory."""
+        """Finds, in each file, the images of updates that change nothing which is shown.
+
+        The images go through scratch files, so that a commit of any size fits in memory.
+        """
         rows = sum(copy.rows for copy in await in_parallel(self._copy_at, self._keys, _PARALLEL))
         unchanged = [BitMap64() for _ in self._keys]
         with ExitStack() as stack:
@@ -168,6 +174,6 @@ def _write_without(source: BinaryIO, dropped: BitMap64, target: BinaryIO) -> Ite
 
 
 def _row_groups(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
-    """Those of a copy are bounded in bytes."""
+    """Reads a copy a row group at a time, since its row groups are bounded in bytes."""
     for group in range(file.num_row_groups):
         yield from file.read_row_group(group, use_threads=False).combine_chunks().to_batches()

@@ -17,7 +17,7 @@ from sharing_server.rows.variant_json import as_json
 
 SIMPLER_TYPES = {"timestamp_ntz": "timestamp", "variant": "string"}
 NARROW_KEYS = "narrow keys"
-"""Among the simplified types: bytes and shorts as the keys of maps, which become integers."""
+"""The simplified type for bytes and shorts as the keys of maps, which become integers."""
 
 
 class Presentation:
@@ -31,13 +31,14 @@ class Presentation:
         hash_key: bytes,
         simplified: Collection[str],
     ) -> None:
-        """`simplified` has those of SIMPLER_TYPES to replace."""
+        """Works out the shown schema. `simplified` has those of SIMPLER_TYPES to replace."""
         columns = {column.physical_path: column for column in visible.walk()}
         self.masks = {path: mask for path, mask in masks.items() if path in columns}
         self._hash_key = hash_key
         types = {p: SIMPLER_TYPES[c.type] for p, c in columns.items() if c.type in simplified}
-        for column in columns.values() if NARROW_KEYS in simplified else ():
-            keys = column.children[0].walk() if column.type == "map" else ()
+        if NARROW_KEYS in simplified:
+            maps = (column for column in columns.values() if column.type == "map")
+            keys = (key for column in maps for key in column.children[0].walk())
             types |= {key.physical_path: "integer" for key in keys if key.type in ("byte", "short")}
         types |= {path: "string" for path, mask in self.masks.items() if mask == "hash"}
         blanked = [path for path, mask in self.masks.items() if mask == "blank"]
@@ -52,6 +53,7 @@ class Presentation:
         return self._shown.get(column.physical_path, column)
 
     def values(self, values: pa.Array, column: Column) -> pa.Array:
+        """Turns a column's values into those that the recipient is shown."""
         if column.physical_path not in self._on_the_way:
             return values
         shown = self.shown(column)

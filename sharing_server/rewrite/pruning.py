@@ -21,14 +21,15 @@ _PARALLEL = 32
 
 async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int) -> Counter[str]:
     """Marks or removes the copies whose ids are not wanted, and counts each outcome."""
-    folder, marks = store.folder, {name_in(file): file for file in await store.listed("marks")}
+    folder = store.folder
+    marks = {name_in(file): file for file in await store.listed("marks")}
     names = [name_in(file) for file in await store.listed("copies")]
     in_use = await store.names_for(wanted)
     # Until a server notices a mark, it may hand out one more URL.
     due_ms = (time.time() - lifetime_seconds - 2 * marks_lag(lifetime_seconds)) * 1000
 
     async def stands(name: str) -> bool:
-        """Else it is what a killed process left behind."""
+        """Whether its manifest names a copy. Otherwise a killed process left it behind."""
         copy = await store.manifest(id_in(name))
         return bool(copy and copy.key and copy.key.endswith(f"/{name}"))
 
@@ -60,7 +61,7 @@ async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int
 async def _bare_manifests(
     store: CopyStore, copies: Collection[str], wanted: Collection[str], due_ms: float
 ) -> list[FileInfo]:
-    """The old, unwanted manifests that have no copy of their own. No URL depends on them."""
+    """Lists the old, unwanted manifests that have no copy of their own. No URL depends on them."""
     spared = {*wanted, *map(id_in, copies)}
     return [
         file

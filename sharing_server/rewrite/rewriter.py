@@ -32,7 +32,7 @@ _LAYOUT = "v1"
 _WORTH_A_SURVEY = 200
 _PARALLEL = 32
 _QUEUED_FILES = 16
-"""Per job. Jobs queue for the few slots with this many each, and so take turns."""
+"""The most files that one job queues for the few slots, so that jobs take turns."""
 
 
 @dataclass
@@ -61,6 +61,10 @@ class Rewriter:
     async def copies(
         self, tasks: Sequence[CopyTask], sources: TableFolders, seconds: float | None
     ) -> dict[str, Copy]:
+        """Finds or makes the tasks' copies, and gives them by id.
+
+        After `seconds` it raises NotReady, and the work goes on.
+        """
         asked_at, job = time.monotonic(), None
         try:
             async with asyncio.timeout(seconds):
@@ -79,7 +83,7 @@ class Rewriter:
     async def net_changes(
         self, files: FileBatch, spec: CopySpec, sources: TableFolders
     ) -> FileBatch:
-        """One commit's copies, without the updates that change nothing which they show."""
+        """Gives one commit's copies, without the updates that change nothing which they show."""
         if not files.is_kind(Kind.CDC).true_count:
             return files
         store = await self.store(self.store_name(sources))
@@ -92,6 +96,7 @@ class Rewriter:
         return netting.with_copies(await asyncio.shield(self._nettings[key]))
 
     async def start(self, tasks: Sequence[CopyTask], sources: TableFolders) -> CopyJob:
+        """Starts a job that finds or makes the tasks' copies, or gives the one under way."""
         store = await self.store(self.store_name(sources))
         await store.look()
 
@@ -108,7 +113,7 @@ class Rewriter:
         return self._jobs[key]
 
     async def missing(self, tasks: Sequence[CopyTask], sources: TableFolders) -> list[CopyTask]:
-        """Those whose copies have not been made. The store can then recall all the others."""
+        """Gives the tasks whose copies have not been made. The store can then recall the others."""
         store = await self.store(self.store_name(sources))
         await store.look()
         unseen = await threads.compute(lambda: [t.id for t in tasks if not store.recall(t.id)])
@@ -119,7 +124,10 @@ class Rewriter:
         return await threads.compute(lambda: [t for t in tasks if not store.recall(t.id)])
 
     def store_name(self, sources: TableFolders) -> str:
-        """The folder of a table's copies. It follows from the location, as clones share an id."""
+        """Names the folder of a table's copies.
+
+        The name follows from the location, as clones share an id.
+        """
         own = self.location.resolved()
         for place in (folder.location.resolved() for folder in sources):
             # Writers and vacuums pass by a hidden folder, as stateDir is unless it is set.
@@ -144,7 +152,10 @@ class Rewriter:
 
     @asynccontextmanager
     async def _take_room(self, size: int) -> AsyncIterator[None]:
-        """No copy that a request is waiting for gives way, so one that cannot fit is refused."""
+        """Reserves room for a copy while it is written.
+
+        No copy that a request is waiting for gives way, so one that cannot fit is refused.
+        """
         assert self._room
         jobs = [*self._jobs.values()]
 

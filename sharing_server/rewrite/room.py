@@ -14,7 +14,10 @@ from sharing_server.errors import SharingError, Unavailable, UnsupportedTable
 EVICTION_MARK = "removal-x"
 
 _YOUNGEST_SECONDS = 60
-"""A copy that is newer may belong to a reply that another worker is still putting together."""
+"""The least age for eviction.
+
+A newer copy may belong to a reply that another worker is still putting together.
+"""
 _LEAST_RECOUNT_SECONDS = 5
 _FILL_AFTER_EVICTING = 0.8
 _NO_ROOM = "This table is shared through copies of its files, and the server has no room for them"
@@ -59,7 +62,10 @@ class Room:
         return Unavailable(f"{_NO_ROOM} just now. Try again in a minute. {_REMEDY}", detail=detail)
 
     def _count(self) -> list[tuple[float, int, Path]]:
-        """Other workers write here too, so it is counted anew as often as that is cheap."""
+        """Lists the folder's files, and counts their bytes anew.
+
+        Other workers write here too, so this is done as often as it is cheap.
+        """
         started, files = time.monotonic(), []
         for kind in ("copies", "manifests"):
             for path in self._folder.glob(f"*/*/{kind}/*"):

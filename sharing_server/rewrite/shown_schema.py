@@ -13,7 +13,7 @@ def edited(
     types: Mapping[PhysicalPath, str | None],
     nullable: Collection[PhysicalPath] = (),
 ) -> dict[str, Any]:
-    """The schema's JSON with other types at some paths, where None leaves the column out.
+    """Gives the schema's JSON with other types at some paths, where None leaves the column out.
 
     A struct that is left without fields goes too, with any array or map that holds it.
     """
@@ -41,7 +41,7 @@ def edited(
 
 
 def under_physical_names(schema: Schema) -> dict[str, Any]:
-    """The schema's JSON, with each field called what the table's files call it."""
+    """Gives the schema's JSON, with each field called what the table's files call it."""
 
     def renamed(kind: Any, column: Column) -> Any:
         if column.type == "struct":

@@ -17,7 +17,7 @@ from sharing_server.rewrite.shown_schema import bare, edited, under_physical_nam
 
 FEATURE_OF_TYPE = {"timestamp_ntz": TIMESTAMP_NTZ, "variant": VARIANT}
 WIDE_PARTITIONS = "wide partitions"
-"""Among the simplified types: decimal partition columns of over 18 digits, to put into files."""
+"""The simplified type for decimal partition columns of over 18 digits, which go into the files."""
 
 
 class CopySpec:
@@ -34,7 +34,9 @@ class CopySpec:
         simplified: frozenset[str] = frozenset(),
         always_copy: bool = False,
     ) -> None:
-        """`simplified` has the types that the reader lacks, and is to get simpler ones for.
+        """Works out what the copies hold.
+
+        `simplified` has the types that the reader lacks, and is to get simpler ones for.
 
         With `always_copy`, a file that is to be copied is never let off for looking plain enough.
         """
@@ -51,7 +53,7 @@ class CopySpec:
         moved = [c for c in self.partitions if WIDE_PARTITIONS in simplified and _is_wide(c)]
         self.partitions = [column for column in self.partitions if column not in moved]
         self.columns = [c for c in visible.columns if c not in self.partitions and c.type != "void"]
-        """What is read for a copy."""
+        """The columns that are read for a copy."""
         if not self.columns:
             key = "columns" if redaction.listed_columns else "hideColumns"
             raise inapplicable(f"{key}: no column is left but partition columns")
@@ -62,7 +64,7 @@ class CopySpec:
 
         self.is_lossy = bool(hidden or self.row_test or redaction.listed_columns or shown.altered)
         self.hides_values = bool(hidden or shown.masks)
-        """If so, an update can leave a row as it was for the recipient."""
+        """Whether columns are hidden or masked, so that an update may change nothing shown."""
         self.may_leave_originals = not (self.is_lossy or source.maps_by_id) and any(
             column.name == column.physical_name for column in self.columns
         )
@@ -72,7 +74,7 @@ class CopySpec:
             column.widened or column.name != column.physical_name for column in visible.walk()
         )
         self.is_for_every_file = bool(redaction or shown.altered or moved) or differs_from_schema
-        """Otherwise only a deletion vector calls for a copy."""
+        """Whether every file needs a copy. Otherwise only a deletion vector calls for one."""
         is_as_logged = not (self.is_for_every_file or source.mapped)
         text = source.schema.text if is_as_logged else json.dumps(bare(shown.struct))
         self.configuration = _plain_configuration(source, text, shown.schema, self.partitions)
@@ -88,16 +90,18 @@ class CopySpec:
         alterations += [column.physical_path for column in moved]
         self.digest = _digest(source.id, shapes, redaction.fingerprint, *alterations)
         self.content_digest = _digest(source.id, shapes[0], *alterations)
-        """Equal for specs that make the same copy of the same rows, whichever filter chose them."""
+        """A digest that is equal for specs that copy the same rows alike, whatever the filter."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A row test cannot be pickled, so another process builds the spec anew."""
+        """Has another process build the spec anew, since a row test cannot be pickled."""
         return CopySpec, self._arguments
 
     @cached_property
     def unaltered(self) -> TableConfiguration:
-        """The source, with only those columns that are shown as they are. A recipient's hints
-        may be held against the source's files under this."""
+        """The source's configuration, with only those columns that are shown as they are.
+
+        A recipient's hints may be held against the source's files under this.
+        """
         altered = self.presentation.altered
         metadata = {
             **self.source.metadata,

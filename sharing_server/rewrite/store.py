@@ -40,11 +40,11 @@ _DIGEST_BYTES = 8
 REMOVAL_MARK = "removal-"
 
 TakeRoom = Callable[[int], AbstractAsyncContextManager[None]]
-"""Makes room for so many bytes while they are written, or raises."""
+"""A function that makes room for so many bytes while they are written, or raises."""
 
 
 def marks_lag(lifetime_seconds: int) -> float:
-    """For how long a server may go on without noticing a new mark."""
+    """Gives the seconds for which a server may go on without noticing a new mark."""
     return min(60, lifetime_seconds / 10)
 
 
@@ -54,7 +54,7 @@ class CopyStore:
     def __init__(
         self, folder: StoredFolder, lifetime_seconds: int, take_room: TakeRoom | None = None
     ) -> None:
-        """Pruning waits one URL lifetime, so a copy that was seen is trusted for that long.
+        """Trusts a copy that was seen for one URL lifetime, since pruning waits that long.
 
         `take_room` is for a replica's own folder, which is bounded.
         """
@@ -80,7 +80,10 @@ class CopyStore:
             for name in self._marked:
                 self._seen.pop(id_in(name), None)
             long_ago = started - max(self._lifetime, _REMEMBERED_SECONDS)
-            while self._seen and self._seen[oldest := next(iter(self._seen))][1] < long_ago:
+            while self._seen:
+                oldest = next(iter(self._seen))
+                if self._seen[oldest][1] >= long_ago:
+                    break
                 del self._seen[oldest]
             sample = next((copy for copy, _ in reversed(self._seen.values()) if copy.key), None)
             if sample and not await self._is_there(sample):
@@ -88,11 +91,13 @@ class CopyStore:
             self._looked_at = started
 
     def recall(self, id: str) -> Copy | None:
+        """Gives a copy that was seen lately and is not marked for pruning, without any request."""
         copy, seen_at = self._seen.get(id, (None, -math.inf))
         is_recent = time.monotonic() < seen_at + self._lifetime
         return copy if copy and is_recent and self._name_of(copy) not in self._marked else None
 
     async def find(self, id: str) -> Copy | None:
+        """Looks a copy up in the folder, and takes any mark of pruning off it."""
         started, copy = time.monotonic(), await self.manifest(id)
         if copy and copy.key and (owner := id_in(self._name_of(copy))) != id:
             copy = await self.find(owner)
@@ -183,7 +188,7 @@ class CopyStore:
         self._seen = {}
 
     async def names_for(self, ids: Collection[str]) -> set[str]:
-        """The names of the copies that some ids now stand for."""
+        """Gives the names of the copies that some ids now stand for."""
 
         async def name_for(id: str) -> str:
             name = self._name_of(copy) if (copy := await self.manifest(id)) else ""
@@ -244,12 +249,12 @@ def manifest_name(id: str) -> str:
 
 
 def id_in(name: str) -> str:
-    """The id in the name of a copy, a mark or a manifest."""
+    """Gives the id in the name of a copy, a mark or a manifest."""
     return name.partition("-")[0].removesuffix(".json")
 
 
 def source_digest_in(name: str) -> bytes:
-    """The start of the SHA-256 of the original's key, from the name of a replica's own copy."""
+    """Gives the start of the SHA-256 of the original's key, from a replica's own copy's name."""
     return bytes.fromhex(name.removesuffix(".parquet")[-2 * _DIGEST_BYTES :])
 
 

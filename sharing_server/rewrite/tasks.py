@@ -38,7 +38,7 @@ class CopyTask:
     without: DeletionVector | None
     is_difference: bool
     only: DeletionVector | None
-    """For a difference, the rows to keep."""
+    """The vector of the rows to keep, for a difference."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,10 @@ class Copy:
     """A finished copy, as its manifest describes it."""
 
     key: str | None
-    """None if the original has proved plain enough, or if no row is left."""
+    """The key of the copy's file.
+
+    None if the original has proved plain enough, or no row is left.
+    """
     size: int
     rows: int
     stats: str | None
@@ -61,14 +64,19 @@ def with_copy_ids(
     """
     vectors = files.rows.select(_VECTOR).to_struct_array()
     other_vectors = vectors.take(
-        _other_vectors(files) if change_feed else pa.nulls(len(files), pa.int32())
+        _counterpart_rows(files) if change_feed else pa.nulls(len(files), pa.int32())
     )
     needed = pc.or_(files["dv_id"].is_valid(), other_vectors.is_valid())
     needed = pc.or_(pc.or_(needed, forced), spec.is_for_every_file)
     difference = join("\n", pc.struct_field(other_vectors, "dv_id").fill_null(""))
     label = join(
-        *(spec.digest, pc.if_else(files.is_kind(Kind.CDC), "\nchanges\n", "\nrows\n")),
-        *(files["key"], "\n", files["size"], "\n", files["dv_id"].fill_null("")),
+        spec.digest,
+        pc.if_else(files.is_kind(Kind.CDC), "\nchanges\n", "\nrows\n"),
+        files["key"],
+        "\n",
+        files["size"],
+        "\n",
+        files["dv_id"].fill_null(""),
         pc.if_else(other_vectors.is_valid(), difference, ""),
     )
     if spec.always_copy and spec.may_leave_originals:  # The usual id might stand for the original.
@@ -80,6 +88,7 @@ def with_copy_ids(
 
 
 def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
+    """Lists a task for each action that `with_copy_ids` has marked as needing a copy."""
     wanted = FileBatch(files.rows.filter(files["needs_copy"]))
     rows = wanted.rows.select(["key", "kind", "partition", "other_vector", *_VECTOR]).to_pylist()
     return [
@@ -98,7 +107,7 @@ def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
 
 
 def by_source(tasks: Iterable[CopyTask]) -> list[list[CopyTask]]:
-    """The tasks of each file together, so that it is read once."""
+    """Groups tasks by their original, so that it is read once."""
     groups: dict[str, list[CopyTask]] = defaultdict(list)
     for task in tasks:
         groups[task.key].append(task)
@@ -106,7 +115,7 @@ def by_source(tasks: Iterable[CopyTask]) -> list[list[CopyTask]]:
 
 
 def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) -> FileBatch:
-    """The actions with copies in the place of their sources, but for copies without rows."""
+    """Puts copies in the place of their sources, and leaves out the copies without rows."""
     needed = files["needs_copy"]
     made = [copies[id.hex()] for id in files.digests("sha256").filter(needed).to_pylist()]
 
@@ -128,22 +137,22 @@ def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) ->
     return FileBatch(plain.rows.filter(has_rows))
 
 
-def _other_vectors(files: FileBatch) -> pa.Array:
-    """Where a commit has changed a file's vector, the row of its remove's add and vice versa."""
+def _counterpart_rows(files: FileBatch) -> pa.Array:
+    """Gives the row of each remove's add and vice versa, where a commit changed a file's vector."""
     keys, is_add = files["key"], files.is_kind(Kind.ADD)
     adds, removes = (null_unless(files.is_kind(k), keys) for k in (Kind.ADD, Kind.REMOVE))
-    other_vectors = pc.if_else(is_add, pc.index_in(keys, removes), pc.index_in(keys, adds))
+    rows = pc.if_else(is_add, pc.index_in(keys, removes), pc.index_in(keys, adds))
     has_vector = files["dv_id"].is_valid()
-    return pc.if_else(pc.or_(has_vector, has_vector.take(other_vectors)), other_vectors, None)
+    return pc.if_else(pc.or_(has_vector, has_vector.take(rows)), rows, None)
 
 
 def vector_in(row: Mapping[str, Any]) -> DeletionVector | None:
-    """The deletion vector of one row of a `FileBatch`."""
+    """Gives the deletion vector of one row of a `FileBatch`."""
     return DeletionVector(**{name: row[name] for name in _VECTOR}) if row.get("dv_id") else None
 
 
 def shown_partitions(files: FileBatch, spec: CopySpec) -> pa.Array:
-    """The `partition` column as the recipient gets it: under logical names, and masked."""
+    """Gives the `partition` column as the recipient gets it: under logical names, and masked."""
     logged = files.partitions()
     shown = cache(spec.presentation.partition_text)
     with reporting_file_faults("a partition value"):
