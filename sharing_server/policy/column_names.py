@@ -21,7 +21,10 @@ _MOST_NAMES_SUGGESTED = 20
 def restricted_by(
     key: str, name: str, configuration: TableConfiguration, latest: TableConfiguration
 ) -> list[Column]:
-    """A version's columns that bear a name now, or ever bore it. `key` is for error messages."""
+    """Finds a version's columns that bear a name now, or ever bore it.
+
+    `key` is for error messages.
+    """
     now, then = _existing(key, name, latest), _named(configuration.schema.columns, name)
     paths = {column.physical_path for column in (*now, *then)}
     paths |= {path for path, names in latest.former_names.ever.items() if name.lower() in names}
@@ -35,11 +38,12 @@ def restricted_by(
 def unlisted_paths(
     names: Collection[str], configuration: TableConfiguration, latest: TableConfiguration
 ) -> set[PhysicalPath]:
-    """Of a version's columns and fields, those that an allow-list leaves out."""
+    """Gives the paths of a version's columns and fields that an allow-list leaves out."""
     whole: set[PhysicalPath] = set()
     leaves: set[PhysicalPath] = set()
     for name in names:
-        if _is_former_name(bare := name.removesuffix(ALL_FIELDS), names, latest):
+        bare = name.removesuffix(ALL_FIELDS)
+        if _is_former_name(bare, names, latest):
             continue
         found = _existing("columns", bare, latest)
         _require_no_takeover(bare, found[0], names, latest)
@@ -66,14 +70,14 @@ def unlisted_paths(
 
 
 def all_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:
-    """Each column and field, structs too, under the name that a policy uses."""
+    """Yields each column and field, structs too, under the name that a policy uses."""
     for column in columns:
         yield prefix + column.name, column
         yield from all_names(fields_in(column), f"{prefix}{column.name}.")
 
 
 def dotted_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:
-    """Each column or field that has no fields of its own, under the name that a policy uses."""
+    """Yields each column or field without fields of its own, under the name that a policy uses."""
     for column in columns:
         if inner := fields_in(column):
             yield from dotted_names(inner, f"{prefix}{column.name}.")
@@ -82,7 +86,7 @@ def dotted_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[
 
 
 def leaves_named_by(entry: str, configuration: TableConfiguration) -> set[str]:
-    """Those of `dotted_names` that an entry of a policy stands for."""
+    """Gives the `dotted_names` that an entry of a policy stands for."""
     columns = configuration.schema.columns
     paths = [column.physical_path for column in _named(columns, entry.removesuffix(ALL_FIELDS))]
     return {
@@ -93,7 +97,7 @@ def leaves_named_by(entry: str, configuration: TableConfiguration) -> set[str]:
 
 
 def leaves_once_named(entry: str, configuration: TableConfiguration) -> set[str]:
-    """Those of `dotted_names` that bore an entry's name, and stay hidden or masked by it."""
+    """Gives the `dotted_names` that bore an entry's name, and stay hidden or masked by it."""
     paths = [
         path for path, names in configuration.former_names.ever.items() if entry.lower() in names
     ]
@@ -105,7 +109,7 @@ def leaves_once_named(entry: str, configuration: TableConfiguration) -> set[str]
 
 
 def fields_in(column: Column) -> Sequence[Column]:
-    """A struct's fields, also if it is the element of an array or the value of a map."""
+    """Gives a struct's fields, also if it is the element of an array or the value of a map."""
     if column.type == "struct":
         return column.children
     if column.type == "array" or (column.type == "map" and not _has_fields(column.children[0])):
@@ -154,7 +158,10 @@ def _existing(key: str, name: str, latest: TableConfiguration) -> list[Column]:
 
 
 def _named(columns: Sequence[Column], name: str) -> Iterator[Column]:
-    """The columns that a dotted name may mean: several, as a name may hold periods of its own."""
+    """Yields the columns that a dotted name may mean.
+
+    There can be several, as a name may hold periods of its own.
+    """
     for column in columns:
         if (own := column.name.lower()) == name.lower():
             yield column

@@ -1,5 +1,7 @@
-"""A log can name any file at all. Only those in the table's declared locations are ever signed,
-and none in a log folder, which tells of all that a policy hides."""
+"""Refuses a log that names files outside the table's declared locations, or in a log folder.
+
+A log can name any file at all, and a log folder tells of all that a policy hides.
+"""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,11 +14,16 @@ from sharing_server.policy.policy import Policy
 
 def require_confined(files: FileSet, policy: Policy) -> None:
     for part in files:
-        for column in ("key", "dv_key") if part.batch.summary.has_odd_keys else ():
-            if len(keys := _keys(part, column, part.batch.in_a_log(column))):
+        if not part.batch.summary.has_odd_keys:
+            continue
+        for column in ("key", "dv_key"):
+            keys = _keys(part, column, part.batch.in_a_log(column))
+            if len(keys):
                 raise named_in_a_log(keys[0].as_py())
             keys = _keys(part, column, part.batch.foreign(column))
-            for location in policy.auxiliary_locations if len(keys) else ():
+            if not len(keys):
+                continue
+            for location in policy.auxiliary_locations:
                 keys = keys.filter(pc.invert(pc.starts_with(keys, foreign_prefix(location))))
             if len(keys):
                 raise _outside(keys[0].as_py())

@@ -24,7 +24,7 @@ _Properties = Mapping[str, Sequence[str]]
 
 
 def predicate_of(filter: RowFilter) -> Predicate:
-    """For a filter that is known to fit the table."""
+    """Translates a row filter that is known to fit the table into a predicate."""
     return _predicate(parse_row_filter(filter.sql), dict(filter.properties))
 
 

@@ -35,13 +35,13 @@ class Masks:
 
     @property
     def key_id(self) -> str:
-        """Changes with the key, and gives nothing of it away."""
+        """A digest that changes with the key, and gives nothing of it away."""
         return sha256(self.key).hexdigest()[:32] if self.key else ""
 
     def by_column(
         self, configuration: TableConfiguration, latest: TableConfiguration
     ) -> dict[Column, Mask]:
-        """A version's masked columns. Refuses a mask that does not fit."""
+        """Gives a version's masked columns, and refuses a mask that does not fit."""
         masks: dict[Column, Mask] = {}
         for name, mask in self.by_name:
             for column in restricted_by("maskColumns", name, configuration, latest):
@@ -59,10 +59,11 @@ class Masks:
 
 
 def masks_for(column: Column) -> list[Mask]:
+    """Lists the masks that fit a column's type."""
     return [mask for mask in get_args(Mask) if mask not in _FITS or column.type in _FITS[mask][0]]
 
 
 def recipient_key(mask_key: str, recipient: str) -> bytes:
-    """The key of one recipient's hashes. Recipients store those, so this never changes."""
+    """Derives the key of one recipient's hashes. Recipients store those, so this never changes."""
     context = f"sharing-server mask 1\n{recipient}".encode(errors="backslashreplace")
     return hmac.digest(mask_key.encode(errors="backslashreplace"), context, "sha256")

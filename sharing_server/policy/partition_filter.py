@@ -23,7 +23,7 @@ _WIDE_ENOUGH = Context(prec=100)
 
 @dataclass(frozen=True)
 class PartitionFilter:
-    """For each of some columns, the values that a row may have there. Empty keeps everything."""
+    """The values that a row may have in each of some columns. An empty filter keeps everything."""
 
     allowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
@@ -43,6 +43,7 @@ class PartitionFilter:
         self._typed(configuration)
 
     def mask(self, batch: FileBatch, configuration: TableConfiguration) -> pa.Array | None:
+        """Marks the files that are in the allowed partitions. None for all."""
         tests = []
         for column, wanted in self._typed(configuration):
             values = _partition_column(batch, column)
@@ -86,8 +87,9 @@ def _partition_column(batch: FileBatch, column: Column) -> pa.DictionaryArray:
 
 
 def _canonical(text: str, column: Column) -> str:
-    """One text for all the ways to write a value, and never an empty one."""
-    match value := text if column.type == "binary" else parse_value(text, column.type):
+    """Gives one text for all the ways to write a value, and never an empty one."""
+    value = text if column.type == "binary" else parse_value(text, column.type)
+    match value:
         case datetime():
             value = value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
         case Decimal():

@@ -59,22 +59,20 @@ class Policy:
 
     @property
     def fingerprint(self) -> str:
-        """All that decides which rows a version shows; empty if it shows them all.
+        """A text of all that decides which rows a version shows; empty if it shows them all.
 
         Recipients' checkpoints hold ids that follow from this text, so its form never changes.
         """
-        parts: dict[str, object] = (
-            {"partitionFilter": dict(self.partition_filter.allowed)}
-            if self.partition_filter
-            else {}
-        )
+        parts: dict[str, object] = {}
+        if self.partition_filter:
+            parts["partitionFilter"] = dict(self.partition_filter.allowed)
         parts |= self.redaction.fingerprint
         if self.window:
             parts["window"] = [self.window.column, self.window.days]
         return json.dumps(parts) if parts else ""
 
     def on(self, today: date, configuration: TableConfiguration) -> Self:
-        """The policy for one day and version, to scan with. Ids do not follow from this one.
+        """Gives the policy for one day and version, to scan with. Ids do not follow from this one.
 
         A window stays one on a partition column. On any other, it becomes part of the row filter.
         """
@@ -93,7 +91,7 @@ class Policy:
     def partition_mask(
         self, batch: FileBatch, configuration: TableConfiguration
     ) -> pa.Array | None:
-        """Which files are in the recipient's partitions. None for all."""
+        """Marks the files that are in the recipient's partitions. None for all."""
         allowed = self.partition_filter.mask(batch, configuration)
         if self.window is None:
             return allowed
@@ -101,7 +99,7 @@ class Policy:
         return recent if allowed is None else pc.and_(allowed, recent)
 
     def table_id(self, logged_id: str) -> str:
-        """The table id to tell the recipient. It changes with the visible rows.
+        """Gives the table id to tell the recipient. It changes with the visible rows.
 
         Stream offsets count files, so a stream must fail if it is resumed on another part of the
         table.
@@ -143,14 +141,14 @@ class Policy:
 
 
 def unrestricted(options: TableOptions) -> Policy:
-    """A table's policy without its filters and hidden columns, for the operator's own checks."""
+    """Gives a table's policy without its filters and hidden columns, for the operator's checks."""
     kept = ("history_shared", "cdf_enabled", "start_version", "auxiliary_locations")
     keys = {key: getattr(options, key) for key in kept} | {"purge_deleted_rows": False}
     return Policy.bind(TableOptions().model_copy(update=keys), {})
 
 
 def for_nobody(options: TableOptions) -> Policy:
-    """A table's policy with every property null, for the operator's own checks."""
+    """Gives a table's policy with every property null, for the operator's own checks."""
     literals = {
         column: [text for text in texts if not property_named_by(text)]
         for column, texts in options.partition_filter.items()
@@ -184,7 +182,7 @@ def property_values(name: str, properties: Properties) -> Sequence[str]:
 def _redaction(
     options: TableOptions, values_of: Callable[[str], Sequence[str]], hash_key: bytes
 ) -> Redaction:
-    """The options' redaction, with everything sorted, since ids follow from it."""
+    """Builds the options' redaction, with everything sorted, since ids follow from it."""
     filter = None
     if sql := options.row_filter:
         names = sorted(set(PROPERTY.findall(sql)))

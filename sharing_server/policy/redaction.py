@@ -18,7 +18,7 @@ class Redaction:
     row_filter: RowFilter | None = None
     purges: bool = False
     listed_columns: tuple[str, ...] = ()
-    """The only ones to show, if there are any."""
+    """The only columns to show, if any are listed."""
     masks: Masks = field(default_factory=Masks)
 
     def __bool__(self) -> bool:
@@ -37,7 +37,7 @@ class Redaction:
         return {key: part for key, part in parts.items() if part}
 
     def with_condition(self, sql: str) -> Self:
-        """With one more condition on rows, which names no property."""
+        """Gives the redaction with one more condition on rows, which names no property."""
         if (filter := self.row_filter) is None:
             return replace(self, row_filter=RowFilter(sql, ()))
         return replace(self, row_filter=replace(filter, sql=f"({filter.sql}\n) AND {sql}"))
@@ -45,7 +45,7 @@ class Redaction:
     def hidden_paths(
         self, configuration: TableConfiguration, latest: TableConfiguration
     ) -> set[PhysicalPath]:
-        """The physical paths of a version's hidden columns."""
+        """Gives the physical paths of a version's hidden columns."""
         listed = self.listed_columns
         paths = unlisted_paths(listed, configuration, latest) if listed else set()
         for name in self.hidden_columns:
@@ -56,6 +56,7 @@ class Redaction:
     def row_test(
         self, configuration: TableConfiguration, latest: TableConfiguration
     ) -> RowTest | None:
+        """Fits the row filter, if any, to a version's schema, or refuses one that does not fit."""
         if self.row_filter is None:
             return None
         try:

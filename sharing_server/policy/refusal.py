@@ -4,7 +4,10 @@ from sharing_server.errors import Forbidden, PolicyDoesNotFit
 
 
 def inapplicable(detail: str) -> Forbidden:
-    """The error for a policy that does not fit. Only the operator is told which column is meant."""
+    """Builds the error for a policy that does not fit.
+
+    Only the operator is told which column is meant.
+    """
     return PolicyDoesNotFit(
         "Your part of this table cannot be told from the rest at this version. "
         "Ask for another version, or ask the provider to check the table's policy.",

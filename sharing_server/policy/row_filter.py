@@ -51,11 +51,11 @@ class RowTest:
     def __init__(self, filter: RowFilter, schema: Schema) -> None:
         self._schema, self._properties = schema, dict(filter.properties)
         self.columns: dict[tuple[str, ...], Column] = {}
-        """Those that it reads, by their logical paths."""
+        """The columns that the filter reads, by their logical paths."""
         try:
             self._test = self._condition(parse_row_filter(filter.sql))
             self.inputs = self._read_of(schema.columns, ())
-            """The top-level columns that hold those, without their other fields."""
+            """The top-level columns that hold what the filter reads, without their other fields."""
             self.keeps({column.name: pa.nulls(1, arrow_type(column)) for column in self.inputs})
         except (pa.ArrowException, ArithmeticError, Unsupported) as error:
             raise ValueError(str(error)) from None

@@ -43,12 +43,12 @@ class Window:
         return column
 
     def sql(self, configuration: TableConfiguration) -> str:
-        """The same as a `rowFilter`."""
+        """Writes the window as the condition of a `rowFilter`."""
         names = (name.replace("`", "``") for name in self._path(configuration))
         return f"`{'`.`'.join(names)}` >= '{self.first_day}'"
 
     def mask(self, batch: FileBatch, configuration: TableConfiguration) -> pa.Array:
-        """Which files are inside, where the column is a partition column. A null is outside."""
+        """Marks the files that are inside a window on a partition column. A null is outside."""
         column, partitions = self.column_in(configuration), batch.partitions()
         texts = (orjson.loads(p).get(column.physical_name) for p in partitions.dictionary.tolist())
         inside = [bool(text) and _day_of(text, column) >= self.first_day for text in texts]
