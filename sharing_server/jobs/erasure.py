@@ -27,7 +27,7 @@ class Erasure:
 
     counts: Counter[str]
     version: int | None
-    """The one whose needs were spared. None if the table could not be read, and none were."""
+    """The version whose needs were spared. None if the table could not be read, and none were."""
     fault: SharingError | None
     has_deletion_vectors: bool
     unvacuumed: str | None = None
@@ -35,7 +35,9 @@ class Erasure:
 
 
 async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) -> Erasure:
-    """Spares the latest version's files, and the copies in those plans that are of this table.
+    """Removes a table's copies and index entries, but for those that are still needed.
+
+    It spares the latest version's files, and the copies in those plans that are of this table.
 
     Planning may itself have built index entries since it `started`. They go, but are not counted.
     """
@@ -50,7 +52,8 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
             raise  # It may pass, or only the catalog knows where the table is.
         fault, folder = error, table.tables.stores.folder(location)
 
-    own, wanted = [p for p in plans if p.sources[0].location == folder.location], set[str]()
+    own = [plan for plan in plans if plan.sources[0].location == folder.location]
+    wanted: set[str] = set()
     async for part in tasks_in_parts(own):
         wanted.update(task.id for tasks in part for task in tasks)
     store = await table.rewriter.store(table.rewriter.store_name([folder]))
@@ -67,7 +70,10 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
 
 
 async def _unvacuumed_file(table: GrantedTable) -> str | None:
-    """Looks among the newest. While there is one, its rows can be read and copied again."""
+    """Looks among the newest commits for a removed file or a change file that is still stored.
+
+    While there is one, its rows can be read and copied again.
+    """
     latest = await table.whole_history(await table.latest_snapshot())
     listed, looks = latest.commit_versions, 0
     added: set[str] = set()
@@ -78,8 +84,9 @@ async def _unvacuumed_file(table: GrantedTable) -> str | None:
         is_added = files.is_kind(Kind.ADD)
         added.update(files["key"].filter(is_added).to_pylist())  # As with a new deletion vector.
         for key in files["key"].filter(pc.invert(is_added)).to_pylist():
-            if key in added or FOREIGN_MARK in key or (looks := looks + 1) > _MOST_LOOKS:
+            if key in added or FOREIGN_MARK in key:
                 continue
-            if await latest.folder.stat(name_of(key)):
+            looks += 1
+            if looks <= _MOST_LOOKS and await latest.folder.stat(name_of(key)):
                 return name_of(key)
     return None

@@ -19,7 +19,7 @@ from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
 ReportProgress = Callable[[str, int, int], None]
-"""Is told a table's name, how many of the copies in hand are ready, and how many there are."""
+"""A callback for a table's name, how many of the copies in hand are ready, and their total."""
 
 _PROGRESS_SECONDS = 0.2
 
@@ -63,7 +63,7 @@ class Pruning:
 
 
 async def copy_targets(state: ServerState) -> list[CopyTarget]:
-    """Every table under every known policy. Federated recipients cannot be listed."""
+    """Lists every table under every known policy. Federated recipients cannot be listed."""
     named = filter(None, map(state.authenticator.named, state.authenticator.names))
     found: dict[str, CopyTarget] = {}
     for recipient in (Recipient("", state.shares), *named):
@@ -80,7 +80,7 @@ async def copy_targets(state: ServerState) -> list[CopyTarget]:
 async def plans_of(
     targets: Sequence[CopyTarget],
 ) -> tuple[list[tuple[CopyTarget, CopyPlan]], list[tuple[CopyTarget, SharingError]]]:
-    """The targets that could be planned, and the others."""
+    """Plans each target's copies, and gives the plans and the failures apart."""
     plans, failures = [], []
     for target in targets:
         try:
@@ -121,7 +121,7 @@ async def _make(
     progress: ReportProgress,
     cluster: Cluster | None,
 ) -> list[int]:
-    """Gives how many files each plan has."""
+    """Makes the copies of some plans for one table, and gives how many files each plan has."""
     table, sources = planned[0][0].table, planned[0][1].sources
     rewriter, shared, counts = table.rewriter, table.grant.table, [0] * len(planned)
 

@@ -16,7 +16,10 @@ _SHARE_OF_THE_CACHE = 0.5
 
 
 async def warm(tables: TableRegistry, locations: Iterable[Location]) -> None:
-    """One at a time, until the cache is half full. A table that does not open is passed by."""
+    """Loads tables one at a time, until the cache is half full.
+
+    A table that does not open is passed by.
+    """
     started, count = time.monotonic(), 0
     for location in dict.fromkeys(locations):
         if tables.cache.nbytes > _SHARE_OF_THE_CACHE * tables.cache.max_bytes:
