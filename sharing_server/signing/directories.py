@@ -7,7 +7,7 @@ from sharing_server.storage.location import Location
 
 
 async def directory_keys(table: GrantedTable, location: Location) -> DirectoryKeys:
-    """For the table's location, or one of its auxiliary ones."""
+    """Issues credentials for the table's location, or for one of its auxiliary ones."""
     shared = table.grant.table
     if "dir" not in shared.options.access_modes:
         raise Unsupported(

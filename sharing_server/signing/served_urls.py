@@ -104,7 +104,7 @@ async def verify_served_url(
 
 
 async def served_file(tables: TableRegistry, root: Location, name: str) -> tuple[Folder, FileInfo]:
-    """The file behind a URL that has been verified."""
+    """Finds the file behind a URL that has been verified."""
     folder = await tables.folder(root)
     require_outside_logs(folder.location, name)
     if (file := await folder.stat(name)) is None:

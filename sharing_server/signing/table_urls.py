@@ -20,14 +20,14 @@ class TableUrls:
     """The URLs of one reply. Its signers are frozen, so a file has one URL throughout."""
 
     def __init__(self, own: UrlSigner, auxiliary: Mapping[str, UrlSigner]) -> None:
-        """`auxiliary` has a signer for each prefix that foreign keys may start with."""
+        """Takes the table's own signer, and one for each prefix that foreign keys may have."""
         self._own = own
         self._auxiliary = auxiliary
         self.expires_ms = min(signer.expires_ms for signer in (own, *auxiliary.values()))
         self.is_quick = all(signer.is_quick for signer in (own, *auxiliary.values()))
 
     def of_files(self, batch: FileBatch, start: int, count: int) -> list[Text]:
-        """The parts of the URLs for a run of a batch's rows."""
+        """Gives the parts of the URLs for a run of a batch's rows."""
         keys, signer = batch["key"].slice(start, count), self._own
         if batch.foreign("key") is not None:
             return [self.of_keys(keys)]
@@ -36,7 +36,7 @@ class TableUrls:
         return [signer.prefix, paths, signer.query, signatures]
 
     def of_keys(self, keys: pa.Array) -> pa.Array:
-        """Null for a null key, and for one outside every declared location."""
+        """Gives each key's URL, or null if the key is null or outside every declared location."""
         keys = keys.dictionary_encode()
         distinct = keys.dictionary
         urls = pa.nulls(len(distinct), pa.string())
@@ -99,5 +99,5 @@ class _Signatures:
 
 
 def _paths(keys: pa.Array) -> pa.Array:
-    """Keys as URL paths. Signatures need "=" escaped too, which keys leave as it is."""
+    """Turns keys into URL paths. Signatures need "=" escaped too, which keys leave as it is."""
     return pc.replace_substring(keys, "=", "%3D")
