@@ -31,7 +31,7 @@ _SLICE_OVERHEAD_BYTES = 1_000
 _MOST_MEMOS = 64
 VARIANT_MARK = "\0"
 OF_THE_KEY = "key"
-"""For `digests`: the SHA-256 of the key, which is the same however a writer spells the path."""
+"""The `digests` algorithm for the key's SHA-256, which is the same however a path is spelt."""
 
 
 class Kind(IntEnum):
@@ -53,7 +53,26 @@ ACTION_FIELDS = {
     "baseRowId": pa.int64(),
     "defaultRowCommitVersion": pa.int64(),
 }
-"""What is read from the log. Tags are a writer's private notes, and stay behind."""
+"""The fields that are read from the log. Tags are a writer's private notes, and stay behind."""
+
+ADDED_COLUMNS = {
+    # By `with_copy_ids` in rewrite/tasks.py, and for engines by scan/engines/files.py.
+    "needs_copy": "Whether a copy has yet to take the file's place. False once it has.",
+    "other_vector": (
+        "In a change feed, where a commit changed a file's deletion vector: the add's vector on "
+        "the remove, and the remove's on the add. A struct of the vector's columns, or else null."
+    ),
+    # By scan/engines/files.py.
+    "stem": "The start of the file's name: 32 hexadecimal digits of the SHA-256 of its key.",
+    "name": "The name by which an engine asks for the file.",
+    "is_copy": "Whether `name` stands for a copy, made or not.",
+    "records": "The original's number of rows, by its footer or its statistics. Null if unknown.",
+    # By scan/range_pages.py.
+    "id": "The file's id, as bytes: the digest of `path` by which a range is ordered.",
+    "version": "The version of the commit that holds the action.",
+    "timestamp": "The time of that commit, in milliseconds since the epoch.",
+}
+"""The columns that `FileBatch.with_columns` may add to those from the log, with their meanings."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +81,12 @@ class Summary:
 
     files: int
     size: int
-    """Of the files that it names."""
+    """The total bytes of the files that the batch names."""
     row_bytes: int
-    """What one of its own rows takes, on average."""
+    """The bytes that one of the batch's own rows takes, on average."""
     has_deletion_vectors: bool
     has_odd_keys: bool
-    """Whether any lies outside the table's root, or in a log folder."""
+    """Whether any key lies outside the table's root, or in a log folder."""
 
 
 class FileBatch:
@@ -76,6 +95,20 @@ class FileBatch:
     Columns: `kind`, `data_change`, `path` (as logged), `key` (see keys.py), `size`, `time`
     (modified or deleted), `partition` (a JSON object), `stats` (JSON, escaped for use inside a
     JSON string), `base_row_id`, `row_commit_version`, and those of deletion_vectors.py.
+
+    Invariants:
+
+    - A batch has all of those columns. Any other is declared in ADDED_COLUMNS, and is there only
+      after the step that adds it.
+    - `kind`, `data_change`, `path`, `key` and `time` are never null, and only a remove can lack
+      its `size`. `dv_id` is null unless the file has a deletion vector.
+    - The rows never change. `with_columns` gives a new batch, without what was derived from this.
+    - Requests and threads share a batch, so a memo depends only on the rows and on its key, or
+      checks for itself that it still applies. Any memo may be dropped and derived again.
+    - A file's id follows from `path`, and its place in the store from `key`. For a copy, `path`
+      comes to say all that the copy depends on, and then `key` names the copy.
+    - The rows are in no promised order, and their keys may lie outside the table: `foreign` and
+      `in_a_log` find those.
     """
 
     def __init__(self, rows: pa.RecordBatch) -> None:
@@ -84,7 +117,10 @@ class FileBatch:
 
     @classmethod
     def from_actions(cls, kinds: pa.Array, actions: dict[str, pa.Array], root: Location) -> Self:
-        """Takes a column for each of ACTION_FIELDS; raises ValueError if the log is malformed."""
+        """Builds a batch from a column for each of ACTION_FIELDS.
+
+        Raises ValueError if the log is malformed.
+        """
         paths, sizes = actions["path"], actions["size"]
         if paths.null_count:
             raise ValueError("a file action has no path")
@@ -115,11 +151,11 @@ class FileBatch:
 
     @property
     def batches(self) -> Sequence["FileBatch"]:
-        """Itself, in parts that each fit in memory."""
+        """The batch's rows, in parts that each fit in memory."""
         return (self,)
 
     def memory_parts(self) -> Sequence["FileBatch"]:
-        """Itself, and the batches that it keeps in memory."""
+        """Gives this batch, and the batches that it keeps in memory."""
         return (self,)
 
     @property
@@ -159,24 +195,30 @@ class FileBatch:
         return value
 
     def derived(self, key: Hashable, derive: Callable[[], pa.Array | None]) -> pa.Array | None:
-        """A `memo` that is a column, or None. A segment keeps it on disk."""
+        """Keeps a derived column, or None, as `memo` does. A segment also keeps it on disk."""
         self.require_intact()
         return self.memo(key, lambda: self.persisted(key, derive))
 
     def persisted(self, key: Hashable, derive: Callable[[], pa.Array | None]) -> pa.Array | None:
-        """`derive()`, which a segment looks for on disk first, under the key's `repr`."""
+        """Gives `derive()`, which a segment looks for on disk first, under the key's `repr`."""
         return derive()
 
     def spilled(self, key: Hashable, values: pa.Array) -> pa.Array:
-        """The same values, which a segment moves out of memory for as long as they are used."""
+        """Gives the values back.
+
+        A segment moves them out of memory for as long as they are used.
+        """
         return values
 
     def require_intact(self) -> None:
-        """To be called before using what was derived earlier. Reading `rows` does it too."""
+        """Raises if a segment's file is damaged.
+
+        Call it before using what was derived earlier. Reading `rows` does it too.
+        """
 
     @property
     def nbytes(self) -> int:
-        """The memory that it holds."""
+        """The memory that the batch holds, with what was derived from it."""
         derived = (value.nbytes for value in self._memos.values() if value is not None)
         return self._own_bytes + sum(derived)
 
@@ -185,7 +227,7 @@ class FileBatch:
         return int(self._rows.get_total_buffer_size()) + _BATCH_OVERHEAD_BYTES
 
     def digests(self, algorithm: str) -> pa.Array:
-        """A hash of each path as the log spells it.
+        """Gives a hash of each path as the log spells it.
 
         A path with a `VARIANT_MARK` gets the first half of the hash of what comes before that, so
         a copy keeps its original's place in the order of ids.
@@ -206,11 +248,12 @@ class FileBatch:
         return self.derived(("digests", algorithm), derive)
 
     def with_known_digests(self, algorithm: str, digests: pa.Array) -> Self:
+        """Keeps digests that the caller has already, and gives this very batch."""
         self.memo(("digests", algorithm), lambda: digests)
         return self
 
     def foreign(self, column: str) -> pa.Array | None:
-        """Which rows of a key column lie outside the table's root; None if none does."""
+        """Marks the rows of a key column that lie outside the table's root; None if none does."""
 
         def derive() -> pa.Array | None:
             if self[column].null_count == len(self) or not may_contain(self[column], ":"):
@@ -221,7 +264,7 @@ class FileBatch:
         return self.derived(("foreign", column), derive)
 
     def in_a_log(self, column: str) -> pa.Array | None:
-        """Which rows of a key column name a file in a log folder; None if none does."""
+        """Marks the rows of a key column that name a file in a log folder; None if none does."""
 
         def derive() -> pa.Array | None:
             keys = self[column]
@@ -235,11 +278,11 @@ class FileBatch:
         return self.derived(("in a log", column), derive)
 
     def partitions(self) -> pa.DictionaryArray:
-        """The `partition` column with each distinct value once, few enough to handle in Python."""
+        """Gives the `partition` column with each distinct value once, few enough for Python."""
         return self.derived("partitions", lambda: self["partition"].dictionary_encode())
 
     def partition_values(self) -> tuple[list[dict[str, str | None]], pa.Array]:
-        """The distinct partitions, and for each row the index of its own."""
+        """Gives the distinct partitions, and for each row the index of its own."""
         logged = self.partitions()
         values: list[dict[str, str | None]] = [
             *map(orjson.loads, logged.dictionary.to_pylist()),
@@ -248,11 +291,14 @@ class FileBatch:
         return values, logged.indices.fill_null(len(values) - 1)
 
     def with_columns(self, **columns: pa.Array) -> "FileBatch":
+        """Gives a new batch with columns replaced or added. A new one must be in ADDED_COLUMNS."""
         existing = dict(zip(self.rows.schema.names, self.rows.columns, strict=True))
+        undeclared = columns.keys() - existing.keys() - ADDED_COLUMNS.keys()
+        assert not undeclared, f"declare {sorted(undeclared)} in ADDED_COLUMNS"
         return FileBatch(pa.record_batch(existing | columns))
 
     def with_stats(self, key: Hashable, stats: pa.Array) -> "FileBatch":
-        """With statistics that were `derived` under this key."""
+        """Gives the batch with statistics that were `derived` under this key."""
         return self.with_columns(stats=stats)
 
     def tuples(self, *columns: str) -> Sequence[tuple[Any, ...]]:
@@ -285,9 +331,14 @@ class JoinedBatch(FileBatch):
 
     @property
     def _own_bytes(self) -> int:
-        """Its batches are weighed by themselves. The joined copy counts even if it is on disk,
-        where nothing else would bound it."""
-        summaries = (batch.summary for batch in self._batches if "joined" in self._memos)
+        """The size of the joined copy, if there is one.
+
+        Its batches are weighed by themselves. The copy counts even if it is on disk, where nothing
+        else would bound it.
+        """
+        if "joined" not in self._memos:
+            return 0
+        summaries = (batch.summary for batch in self._batches)
         return sum(each.files * each.row_bytes for each in summaries)
 
 
