@@ -44,7 +44,7 @@ _HAND_OVER_SECONDS = 5
 
 
 class StateHolder(Protocol):
-    """Whatever has the state that a process works with."""
+    """The object that holds a process's current state."""
 
     state: ServerState
 
@@ -53,14 +53,20 @@ class Administration:
     """The files, the database, and the state that follows from both."""
 
     def __init__(self, holder: StateHolder, files: ConfigFiles, *, serves: bool = False) -> None:
-        """A process that `serves` records what was edited in the files before it answers."""
+        """Sets up the database and the ledger's file, without reading either.
+
+        A process that `serves` records what was edited in the files before it answers.
+        """
         self.files, self.database = files, Database(files.settings)
         # Tables that are named on a command line have no past in common with a config's.
         name = LEDGER_NAME if files.path or not serves else "ledger-without-config.json"
         ledger_file = LedgerFile(files.settings.state_dir / name)
         self.transactions = Transactions(files, self.database, ledger_file)
         self.invitation_queue = asyncio.Semaphore(2)
-        """Anybody can ask about an invitation, so such queries wait apart from the others."""
+        """The queue for queries about invitations.
+
+        Anybody can ask for those, so they wait apart.
+        """
         self._holder = holder
         self._writes, self._first_look = asyncio.Semaphore(), asyncio.Lock()
         self._has_read = not self.database.is_in_use
@@ -80,7 +86,7 @@ class Administration:
 
     @property
     def is_loaded(self) -> bool:
-        """False until the database and the ledger are read. Until then, no access is known."""
+        """Whether the database and the ledger have been read. Until then, no access is known."""
         return self._has_read and self._has_looked_at_files
 
     @property
@@ -96,11 +102,12 @@ class Administration:
 
     @property
     def is_past_grace(self) -> bool:
-        """Whether it has not read the database for so long that it must refuse recipients."""
+        """Whether the database has gone unread for so long that recipients must be refused."""
         grace = self.state.settings.database_grace_seconds
         return bool(grace) and self._seconds_away > max(grace, 4 * POLL_SECONDS)
 
     async def catch_up(self, seconds: float | None = PATIENCE_SECONDS) -> None:
+        """Brings the state up to the latest revision. The first call also records files' edits."""
         known, started = self.state.revision, time.monotonic()
         if self.database.is_in_use:
             read = partial(self.transactions.latest, known)
@@ -117,7 +124,10 @@ class Administration:
                     self._has_looked_at_files = True
 
     async def current_state(self) -> ServerState:
-        """With all that any replica has stored, or the last known if the database is away."""
+        """Gives the state with all that any replica has stored.
+
+        While the database is away, it gives the last known one.
+        """
         if self.is_database_reachable or not self.is_loaded:
             try:
                 await self.catch_up(_OUT_OF_TOUCH_SECONDS)
@@ -127,6 +137,7 @@ class Administration:
         return self.state
 
     async def keep_current(self) -> None:
+        """Polls the database and the ledger in stateDir until it is cancelled."""
         await asyncio.gather(self._keep_reading(), self._keep_reading_state_dir())
 
     async def apply(self, actor: str, edit: Edit[T], seconds: float | None = PATIENCE_SECONDS) -> T:
@@ -174,13 +185,13 @@ class Administration:
     async def notice_edits(
         self, settings: Settings, recipients: Mapping[str, RecipientSettings]
     ) -> None:
-        """Records what edited files end and logs what they lift. It comes before they apply."""
+        """Records what edited files end and logs what they lift. Call it before they apply."""
         async with self._first_look:
             if self._has_looked_at_files:
                 await self._notice(self.state.with_files(settings, recipients), self.state)
 
     def dry_run(self, edit: Edit[T]) -> Outcome[T]:
-        """What an edit would do to this process's state. Nothing is stored."""
+        """Gives what an edit would do to this process's state. Nothing is stored."""
         return carry_out(AccessChange(self.state, self.files, "", None), edit, accept_all)
 
     def require_database(self) -> None:
@@ -216,7 +227,7 @@ class Administration:
             await asyncio.sleep(POLL_SECONDS)
 
     async def _keep_reading_state_dir(self) -> None:
-        """While the database hangs, what other workers end must still reach this one."""
+        """Polls stateDir while the database hangs, so that what other workers end arrives here."""
         while True:
             await asyncio.sleep(POLL_SECONDS)
             if not self.is_database_reachable:
@@ -241,7 +252,10 @@ class Administration:
         return time.monotonic() - self._reached_at if self.database.is_wanted else 0
 
     def _adopt(self, known: Revision, found: Revision, read_at: float) -> None:
-        """A read that a change has overtaken is dropped. Only a replaced database leads back."""
+        """Puts a revision that was read or stored in force, unless a change has overtaken it.
+
+        Only a replaced database leads back to an earlier revision.
+        """
         current = self.state.revision
         if current is not known:
             newer = found if found.number > current.number else current

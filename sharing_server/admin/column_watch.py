@@ -26,7 +26,7 @@ _REOPEN_SECONDS = 6 * 3600
 
 
 async def watch_columns(administration: Administration) -> None:
-    """Opens each such table soon after it is shared, and then a few times a day."""
+    """Opens each table with restricted columns soon after it is shared, then a few times a day."""
     opened: dict[Location, float] = {}
     looked_at: tuple[object, object] = None, None
     next_search = 0.0
@@ -36,16 +36,15 @@ async def watch_columns(administration: Administration) -> None:
         if administration.is_loaded and (is_changed or now > next_search):
             looked_at, next_search = (state.settings, state.revision.shares), now + _SEARCH_SECONDS
             for table in await _restricted_tables(state):
-                if now > opened.get(table.location, -math.inf) + _REOPEN_SECONDS:
-                    opened |= (
-                        {table.location: now} if await _open(administration.state, table) else {}
-                    )
+                is_due = now > opened.get(table.location, -math.inf) + _REOPEN_SECONDS
+                if is_due and await _open(administration.state, table):
+                    opened[table.location] = now
         await asyncio.sleep(_LOOK_SECONDS)
 
 
 async def _restricted_tables(state: ServerState) -> list[SharedTable]:
     def names_in(schema: SharedSchema) -> list[str] | None:
-        """None for all of its tables."""
+        """Gives the names of a schema's tables with restricted columns, or None for all."""
         if schema.options_of(ANY_TABLE).restricts_columns:
             return None
         return [name for name, table in schema.listed.items() if table.restricts_columns]
@@ -55,13 +54,15 @@ async def _restricted_tables(state: ServerState) -> list[SharedTable]:
 
     tables: list[SharedTable] = []
     for schema, names in await threads.compute(choose):
-        tables += (
-            await schema.tables() if names is None else filter(None, map(schema.known_table, names))
-        )
+        if names is None:
+            tables += await schema.tables()
+        else:
+            tables += filter(None, map(schema.known_table, names))
     return tables
 
 
 async def _open(state: ServerState, table: SharedTable) -> bool:
+    """Reads a table's latest version, and says whether that worked."""
     try:
         await latest_version(whole_table(state, table))
     except SharingError:  # `check` and its recipients' requests report it.

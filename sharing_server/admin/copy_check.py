@@ -16,7 +16,7 @@ _MOST_BYTES = 256 << 20
 
 
 async def try_copies(originals: SnapshotScan, spec: CopySpec, scratch: Path) -> int:
-    """Keeps none of the copies. Gives how many files were tried."""
+    """Copies a sample of a scan's files, and gives how many it tried. No copy is kept."""
     sample = await threads.compute(_sample, originals)
     if sample is None:
         return 0
@@ -26,7 +26,7 @@ async def try_copies(originals: SnapshotScan, spec: CopySpec, scratch: Path) -> 
 
 
 def _sample(scan: SnapshotScan) -> FileBatch | None:
-    """The newest and the oldest files in turn, since writers change over a table's life."""
+    """Picks the newest and the oldest files in turn, since writers change over a table's life."""
     ends = []
     for part in scan.files():
         rows = part.pick(part.batch.rows)

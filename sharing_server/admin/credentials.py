@@ -24,7 +24,10 @@ def duration(text: str) -> timedelta:
 
 
 def expiry(text: str, key: str = "--expires") -> datetime | None:
-    """`key` is the flag or the key that the text came under."""
+    """Parses a length, a date or "never" into a moment in the future, or None.
+
+    `key` is the flag or the key that the text came under.
+    """
     if text.lower() == "never":
         return None
     try:
@@ -39,7 +42,7 @@ def expiry(text: str, key: str = "--expires") -> datetime | None:
 
 
 def renewed_expiry(last: TokenSettings | None) -> datetime | None:
-    """As far away as the last token's was when it was made."""
+    """Gives a new token's expiry, as far away as the last token's was when it was made."""
     if last and last.expires is None:
         return None
     if last and last.expires and last.created and last.created < last.expires:
@@ -69,7 +72,7 @@ class Credential:
     expires: datetime | None
 
     def token(self) -> TokenSettings:
-        """What is stored of it: never the secret."""
+        """Gives what is stored of the credential, which is never the secret."""
         entry = {"sha256": secret_hash(self.secret), "type": self.type, "created": utc_text(now())}
         ends = {"expires": utc_text(self.expires)} if self.expires else {}
         return TokenSettings.from_values(entry | ends, None)
@@ -80,5 +83,5 @@ class Credential:
         return bearer_profile(endpoint, self.secret, self.expires)
 
     def full_profile(self, settings: Settings, endpoint: str | None = None) -> Profile:
-        """With the other doors' endpoints."""
+        """Gives the profile with the other doors' endpoints."""
         return with_doors(self.profile(endpoint or settings.public_endpoint), settings.doors)

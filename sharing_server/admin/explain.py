@@ -44,7 +44,7 @@ class ColumnFate:
 
     name: str
     type: str
-    """As the recipient gets it, if it does."""
+    """Its type as the recipient gets it, if it does."""
     mask: str | None = None
     hidden_by: str | None = None
 
@@ -68,14 +68,14 @@ class Explanation:
     columns: list[ColumnFate]
     partition_filter: dict[str, Sequence[str]]
     row_filter: str | None
-    """With the recipient's values in the place of its properties."""
+    """The row filter, with the recipient's values in the place of its properties."""
     window: str | None
     earliest_version: int | None
-    """None if history is not shared."""
+    """The first version that it may read. None if history is not shared."""
     history_window: str | None
     gets_copies: bool
     counts: Counts | None
-    """None if there are many copies, and they have yet to be made."""
+    """The size of its part. None if there are many copies, and they have yet to be made."""
     table_counts: Counts
     clients: dict[str, str | None]
     """Why each cannot read it, or None if it can."""
@@ -84,6 +84,7 @@ class Explanation:
 
 
 async def explain(state: ServerState, recipient: Recipient, name: str, rows: int) -> Explanation:
+    """Says what a recipient gets of the table with some full name, with up to `rows` rows."""
     shared = await shared_table(state, name)
     if shared.share.lower() not in recipient.shares:
         raise Forbidden(
@@ -107,36 +108,41 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
     window = policy.window and replace(policy.window, today=today())
     length = policy.history_window
     return Explanation(
-        str(shared),
-        grant.recipient.name,
-        scan.version,
-        column_fates(policy, original.configuration),
-        dict(policy.partition_filter.allowed),
-        _filled_in(redaction.row_filter) if redaction.row_filter else None,
-        f"{window.column} >= {window.first_day} (the last {window.days} days)" if window else None,
-        await earliest_version(table),
-        None if length is None else duration_text(length),
-        bool(policy.on(today(), original.configuration).redaction),
-        await threads.compute(_counts, scan) if about.totals else None,
-        await threads.compute(_counts, original),
-        await obstacles_by_client(table),
-        await sample_of(ScanRows(scan, table.settings.state_dir), rows),
+        table=str(shared),
+        recipient=grant.recipient.name,
+        version=scan.version,
+        columns=column_fates(policy, original.configuration),
+        partition_filter=dict(policy.partition_filter.allowed),
+        row_filter=_filled_in(redaction.row_filter) if redaction.row_filter else None,
+        window=f"{window.column} >= {window.first_day} (the last {window.days} days)"
+        if window
+        else None,
+        earliest_version=await earliest_version(table),
+        history_window=None if length is None else duration_text(length),
+        gets_copies=bool(policy.on(today(), original.configuration).redaction),
+        counts=await threads.compute(_counts, scan) if about.totals else None,
+        table_counts=await threads.compute(_counts, original),
+        clients=await obstacles_by_client(table),
+        sample=await sample_of(ScanRows(scan, table.settings.state_dir), rows),
     )
 
 
 def by_url(shared: SharedTable) -> SharedTable:
-    """The planner gives no files of a table that is shared by directory only."""
+    """Gives a table as if it were shared by URL.
+
+    The planner gives no files of a table that is shared by directory only.
+    """
     return replace(shared, options=shared.options.model_copy(update={"access_modes": ("url",)}))
 
 
 def missing_properties(names: set[str], recipient: Recipient) -> str:
-    """In words, or "" if it has them all."""
+    """Says in words which of some properties a recipient lacks, or gives "" if it has them all."""
     missing = sorted(name for name in names if not recipient.properties.get(name))
     return f"the propert{'ies' if missing[1:] else 'y'} {', '.join(missing)}" if missing else ""
 
 
 async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
-    """So many rows as JSON, or fewer if they are large."""
+    """Gives `count` rows as JSON, or fewer if they are large."""
     lines = io.BytesIO()
     async for batch in rows.batches(count):
         for row in range(len(batch)):
@@ -147,6 +153,7 @@ async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
 
 
 def column_fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]:
+    """Says of each column and field whether a policy hides or masks it."""
     redaction = policy.redaction
     hidden = {
         "hideColumns": Redaction(redaction.hidden_columns).hidden_paths(source, source),
@@ -166,6 +173,8 @@ def column_fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]
 
 
 def _filled_in(filter: RowFilter) -> str:
+    """Gives a row filter's SQL with the recipient's values in the place of its properties."""
+
     def values(found: re.Match[str]) -> str:
         texts = dict(filter.properties)[found[1] or found[2]]
         quoted = ["'{}'".format(re.sub(r"[\\']", r"\\\g<0>", text)) for text in texts]

@@ -27,7 +27,7 @@ from sharing_server.tokens.secrets import new_secret
 
 @dataclass
 class FileEditor:
-    """Changes recipients' files. With `transactions`, it also writes the ledger and the trail."""
+    """An editor of recipients' files. With `transactions`, it also writes the ledger and trail."""
 
     store: RecipientStore
     files: ConfigFiles
@@ -36,28 +36,33 @@ class FileEditor:
     actor: str = ""
     has_database: bool = False
     on_outage: Callable[[DatabaseUnavailable], None] = lambda error: None
-    """No outage may keep a file from being changed, so it is only reported."""
+    """The callback that reports an outage, as none may keep a file from being changed."""
 
     @classmethod
     def alone(cls, files: ConfigFiles, revision: Revision = EMPTY) -> Self:
+        """Gives an editor that writes only files, and neither the ledger nor the trail."""
         state = ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
         store = RecipientStore(files.settings.recipients_dir)
         return cls(store, files, state.with_revision(revision))
 
     @classmethod
     def of_store(cls, store: RecipientStore) -> Self:
+        """Gives an editor that needs no config."""
         keys = {"version": CONFIG_VERSION, "recipientsDir": store.directory.absolute()}
         return cls.alone(ConfigFiles(Settings.from_values(keys, Path.cwd())))
 
     def edit(self, name: str, edit: Edit[object]) -> RecipientSettings:
-        """Gives the file as it then stands."""
+        """Runs an edit on a recipient's file, and gives the file as it then stands."""
         name = recipient_name(name)
         with self.store.locked():
             self._edit(name, self.store.read(name) if name in self.store.paths() else None, edit)
             return self.store.read(name)
 
     def remove(self, name: str) -> None:
-        """Also removes a file that is broken. Its secrets are then those that a server last saw."""
+        """Removes a recipient's file, even a broken one.
+
+        The secrets of a broken file are taken to be those that a server last saw.
+        """
         name = recipient_name(name)
         with self.store.locked():
             self.store.path(name)

@@ -68,13 +68,11 @@ class NewInvitation(Invitation):
 
 
 def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvitation:
-    """For a recipient of the database or of a file. Its other secrets go on."""
+    """Makes an invitation for a recipient of the database or a file. Its other secrets go on."""
     if (recipient := change.state.recipients.get(name.lower())) is None:
         raise NotFound(f'There is no recipient "{name}".')
-    ends, secret_ends = (
-        expiry(terms.expires, "expires"),
-        expiry(terms.secret_expires, "secretExpires"),
-    )
+    ends = expiry(terms.expires, "expires")
+    secret_ends = expiry(terms.secret_expires, "secretExpires")
     if ends is None or ends > now() + _LONGEST_OPEN:
         message = f"expires: a link lasts {_LONGEST_OPEN.days} days at most"
         raise ConfigError(message, at=["expires"])
@@ -82,12 +80,10 @@ def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvita
         ends = min(ends, secret_ends)
     code = f"dsi1_{secrets.token_urlsafe(32)}"
     stored = StoredInvitation(
-        *(
-            secrets.token_hex(8),
-            secret_hash(code),
-            change.ledger.label_of(name.lower()),
-            recipient.id,
-        ),
+        id=secrets.token_hex(8),
+        code_hash=secret_hash(code),
+        recipient=change.ledger.label_of(name.lower()),
+        recipient_id=recipient.id,
         terms=terms.model_dump_json(by_alias=True),
         created=utc_text(now()),
         created_by=change.actor,
@@ -99,6 +95,7 @@ def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvita
 
 
 def warnings_of_invitation(state: ServerState, name: str) -> list[str]:
+    """Warns if a recipient's file has neither an id nor a secret to tell it from a namesake."""
     file = None if name.lower() in state.revision.recipients else state.recipients[name.lower()]
     if file is None or file.id or file.tokens:
         return []
@@ -121,7 +118,7 @@ def withdraw(change: AccessChange, name: str, id: str) -> None:
 async def list_invitations(
     administration: Administration, name: str, paging: Paging
 ) -> Page[Invitation]:
-    """The newest first."""
+    """Gives a page of a recipient's invitations, the newest first."""
     after = paging.after(2)
     found = await administration.database.query(
         partial(
@@ -138,18 +135,20 @@ async def list_invitations(
 async def open_invitation(
     administration: Administration, code: str
 ) -> tuple[Invitation, Recipient]:
-    """Uses nothing up. Raises an error that says what became of a link that no longer works."""
+    """Gives the invitation of a link's code, and its recipient, without using it up.
+
+    For a link that no longer works, it raises an error that says what became of it.
+    """
     database, found = administration.database, []
     if database.is_in_use:
         find = partial(find_invitations, code_hash=secret_hash(code))
         found = await database.query(find, administration.invitation_queue)
-    return _require_open(
-        await administration.current_state() if found else administration.state, found
-    )
+    state = await administration.current_state() if found else administration.state
+    return _require_open(state, found)
 
 
 async def redeem(administration: Administration, invitation: Invitation) -> Credential:
-    """Of all who try, on any replica, one gets the secret."""
+    """Uses an invitation up, and gives its secret. Of all who try, on any replica, one gets it."""
 
     def edit(change: AccessChange) -> Credential:
         found = find_invitations(change.connection, id=invitation.id)
@@ -166,7 +165,7 @@ async def redeem(administration: Administration, invitation: Invitation) -> Cred
 
 
 async def until_known_everywhere() -> None:
-    """A new secret is tried at once, and perhaps on another replica."""
+    """Waits until every replica has polled, as a new secret may be tried on any of them at once."""
     await asyncio.sleep(2 * POLL_SECONDS)
 
 
@@ -199,8 +198,16 @@ def _shown(state: ServerState, stored: StoredInvitation) -> Invitation:
         status = "expired"
     terms = InvitationTerms.model_validate_json(stored.terms)
     return Invitation(
-        *(stored.id, name, status, terms.type, terms.secret_expires),
-        *(stored.created, stored.created_by, stored.expires, stored.redeemed, stored.withdrawn),
+        id=stored.id,
+        recipient=name,
+        status=status,
+        type=terms.type,
+        secret_expires=terms.secret_expires,
+        created=stored.created,
+        created_by=stored.created_by,
+        expires=stored.expires,
+        redeemed=stored.redeemed,
+        withdrawn=stored.withdrawn,
     )
 
 

@@ -24,7 +24,7 @@ class StorageQuery(Search):
     """Where to look."""
 
     location: str = ""
-    """Left out, the allowed locations themselves are listed."""
+    """The location to list. Left out, the allowed locations themselves are listed."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ class StorageEntry:
 
 
 def allowed_location(settings: Settings, text: str, key: str) -> Location:
-    """With its links and `..` resolved. `key` is the one that holds it."""
+    """Resolves a location's links and `..`, and refuses one outside `admin.allowedLocations`.
+
+    `key` is the key that holds the location.
+    """
     if len(text) > _LONGEST:
         raise ConfigError(f"{key}: must be {_LONGEST:,} characters or fewer", at=[key])
     place = Location.parse(text).resolved()
@@ -48,7 +51,7 @@ def allowed_location(settings: Settings, text: str, key: str) -> Location:
 
 
 def checked_location(text: str) -> str:
-    """For one that comes over HTTP, but not among a table's keys."""
+    """Validates a location that comes over HTTP, but not among a table's keys."""
     return _Place.from_values({"location": text}, None).location
 
 
@@ -57,7 +60,7 @@ def allowed_roots(settings: Settings) -> list[Location]:
 
 
 async def browse(state: ServerState, query: StorageQuery) -> Page[StorageEntry]:
-    """What lies directly in a location, by name."""
+    """Lists what lies directly in a location, by name."""
     if not query.location:
         page = query.page_of_keys(filter(query.finds, map(str, allowed_roots(state.settings))))
         return Page([StorageEntry(root, root, False) for root in page.items], page.next_page_token)

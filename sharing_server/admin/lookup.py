@@ -7,7 +7,7 @@ from sharing_server.state import ServerState
 
 
 def name_parts(name: str) -> tuple[str, str, str]:
-    """A share's name may hold periods; the other two may not."""
+    """Splits a table's full name into share, schema and table. Only the share may hold periods."""
     match name.rsplit(".", 2):
         case [share, schema, table]:
             return share, schema, table
@@ -15,6 +15,7 @@ def name_parts(name: str) -> tuple[str, str, str]:
 
 
 async def shared_table(state: ServerState, name: str) -> SharedTable:
+    """Finds a table by its full name, whoever is granted it."""
     share, schema, table = name_parts(name)
     try:
         found = await Recipient("", state.shares).schema(share, schema).table(table)
@@ -30,7 +31,7 @@ async def shared_table(state: ServerState, name: str) -> SharedTable:
 
 
 def known_recipient(state: ServerState, name: str, claims: str = "") -> Recipient:
-    """`claims` is for a federated one, whose name is ISSUER:SUBJECT."""
+    """Finds a recipient by name. `claims` is for a federated one, whose name is ISSUER:SUBJECT."""
     issuer, colon, subject = name.partition(":")
     recipient = (
         state.authenticator.named(name, claims)

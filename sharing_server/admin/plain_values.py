@@ -10,7 +10,7 @@ from sharing_server.admin.views.view import View
 
 
 def plain(value: Any) -> Any:
-    """For orjson. Bytes are taken to be JSON already."""
+    """Turns a result into values that orjson can write. Bytes are taken to be JSON already."""
     if isinstance(value, list):
         return [*map(plain, value)]
     if is_dataclass(value):

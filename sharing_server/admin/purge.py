@@ -25,7 +25,7 @@ class Purge:
 
     table: str
     version: int | None
-    """The one whose needs were spared. None if the table could not be read, and none were."""
+    """The version whose needs were spared. None if the table could not be read, and none were."""
     removed: dict[str, int]
     removed_bytes: int
     kept_copies: int
@@ -34,9 +34,10 @@ class Purge:
 
 
 async def purge(state: ServerState, name: str) -> Purge:
-    """Takes a table's full name, or the location of one that is no longer shared.
+    """Removes the copies and index entries that a table's latest version does not need.
 
-    A copy that is removed but wanted after all, as by a federated recipient, is made again.
+    `name` is a table's full name, or the location of one that is no longer shared. A copy that is
+    removed but wanted after all, as by a federated recipient, is made again.
     """
     started, shared = time.time(), await _table(state, name)
     place = shared.location.resolved()
@@ -63,13 +64,13 @@ async def purge(state: ServerState, name: str) -> Purge:
             "is shared, their rows can be read. Vacuum the table, and purge again."
         )
     return Purge(
-        name if "/" in name else str(shared),
-        erasure.version,
-        {kind: counts[kind] for kind in _KINDS},
-        counts["bytes"],
-        counts["kept"],
-        warnings,
-        _out_of_reach(state, erasure),
+        table=name if "/" in name else str(shared),
+        version=erasure.version,
+        removed={kind: counts[kind] for kind in _KINDS},
+        removed_bytes=counts["bytes"],
+        kept_copies=counts["kept"],
+        warnings=warnings,
+        out_of_reach=_out_of_reach(state, erasure),
     )
 
 

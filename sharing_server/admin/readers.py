@@ -12,7 +12,7 @@ from sharing_server.scan.planner import shown_configuration
 from sharing_server.scan.reader import OWN_READER, Engine, Reader, UnreadableFeatures
 
 SPARK = OWN_READER
-"""It reads whatever this server can serve."""
+"""The reader that can read whatever this server can serve."""
 _READERS = {
     "Spark": SPARK,
     "Python": Reader(frozenset(SPARK.features or ()) - {"variantshredding"}),
@@ -23,12 +23,13 @@ _COMMON_TYPES = ORDERED | {"binary", "struct", "array", "map", "variant"}
 
 
 async def obstacles_by_client(table: GrantedTable) -> dict[str, str | None]:
-    """Why each kind of client cannot read the latest version, or None if it can."""
+    """Gives why each kind of client cannot read the latest version, or None if it can."""
     doors = table.settings.doors
     trials = {name: partial(_try_sharing, table, reader) for name, reader in _READERS.items()}
     for engine in engines_of(table.settings):
         trials[engine.value] = partial(_try_engine, table, engine)
-    trials |= {"downloads": partial(_try_download, table)} if doors.export else {}
+    if doors.export:
+        trials["downloads"] = partial(_try_download, table)
     obstacles: dict[str, str | None] = dict.fromkeys(trials)
     for name, trial in trials.items():
         try:
@@ -41,6 +42,7 @@ async def obstacles_by_client(table: GrantedTable) -> dict[str, str | None]:
 
 
 def in_words(obstacles: dict[str, str | None]) -> str:
+    """Says in sentences which clients can read a table, and why the others cannot."""
     able = ", ".join(name for name, obstacle in obstacles.items() if not obstacle)
     unable = (f"Not by {name}: {obstacle}" for name, obstacle in obstacles.items() if obstacle)
     return " ".join([f"Readable by {able}.", *unable])

@@ -21,7 +21,7 @@ from sharing_server.config.settings import Settings
 from sharing_server.database.revision import EMPTY, Revision
 
 Deliver = Callable[[Profile], None]
-"""Takes the only copy of a new secret. It is called first, and if it fails nothing changes."""
+"""A function that takes a new secret's only copy. It runs first; if it fails, nothing changes."""
 
 
 def add_recipient(
@@ -36,7 +36,10 @@ def add_recipient(
     revision: Revision = EMPTY,
     editor: FileEditor | None = None,
 ) -> RecipientSettings:
-    """`revision` is the database's, whose shares may be granted and whose names are taken."""
+    """Writes the file of a new recipient, with its first secret.
+
+    `revision` is the database's, whose shares may be granted and whose names are taken.
+    """
     name, editor = recipient_name(credential.recipient), editor or FileEditor.alone(files, revision)
     keys = {
         **({"comment": comment} if comment else {}),
@@ -85,7 +88,10 @@ def grant_shares(
 
 
 def ungrant_shares(store: RecipientStore, name: str, shares: Sequence[str]) -> RecipientSettings:
-    """Needs no settings, so that a mistake in the config delays no end of access."""
+    """Takes shares out of a recipient's file.
+
+    It needs no settings, so that a mistake in the config delays no end of access.
+    """
     return FileEditor.of_store(store).edit(name, lambda change: edits.ungrant(change, name, shares))
 
 

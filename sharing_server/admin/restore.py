@@ -16,8 +16,12 @@ from sharing_server.storage.location import Location
 
 
 def restore(change: AccessChange, backup: Connection, file: Path) -> list[str]:
-    """An edit like any other, so the trail and usage go on. Gives what it has left as it was."""
-    saved, live, change.scope.way = latest_revision(backup), change.revision, "restore"
+    """Restores a backup's shares and recipients, and gives notes on what it left as it was.
+
+    It is an edit like any other, so the trail and usage go on.
+    """
+    saved, live = latest_revision(backup), change.revision
+    change.scope.way = "restore"
     change.note("database.restore", file.name, None, {"revision": saved.number})
     merge_records(backup, change.connection)
     _merge_ledger(change, saved.ledger, not descends_from(change.connection, saved))
@@ -48,6 +52,7 @@ def _merge_ledger(change: AccessChange, saved: Ledger, is_other_database: bool) 
 
 
 def _recipient(change: AccessChange, saved: Revision, name: str) -> list[str]:
+    """Restores one recipient, and gives notes on what it does not get back."""
     settings, stored = saved.recipients[name].settings, change.revision.recipients.get(name)
     record = change.ledger.record_of(name)
     if record.is_removed and not stored:

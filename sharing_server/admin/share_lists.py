@@ -10,14 +10,14 @@ _MOST_NAMES_SHOWN = 20
 
 
 def existing_shares(settings: Settings, revision: Revision, names: Sequence[str]) -> list[str]:
-    """Each name once, as its share spells it."""
+    """Gives each name once, as its share spells it. Refuses a name that no share has."""
     configured = {share.name.lower(): share.name for share in settings.shares}
     found = []
     for name in names:
         stored = revision.shares.get(name.lower())
         if not (spelt := stored.settings.name if stored else configured.get(name.lower())):
             known = [*configured.values(), *sorted(revision.shares)]
-            more = ", ..." * (len(known) > _MOST_NAMES_SHOWN)
+            more = ", ..." if len(known) > _MOST_NAMES_SHOWN else ""
             shown = ", ".join(known[:_MOST_NAMES_SHOWN]) + more
             raise ConfigError(f'there is no share "{name}"; there are: {shown}', at=["shares"])
         found.append(spelt)

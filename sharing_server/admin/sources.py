@@ -14,7 +14,10 @@ DefinedIn = Literal["file", "database"]
 
 @dataclass(frozen=True)
 class Definitions:
-    """Names are in lower case. Where both have one, the database's stays in force."""
+    """The files and the revision that define shares and recipients.
+
+    Names are in lower case. Where both have one, the database's stays in force.
+    """
 
     files: ConfigFiles
     revision: Revision
@@ -35,13 +38,18 @@ class Definitions:
         _require_no_file("recipient", name, self.file_of_recipient(name))
 
     def require_no_namesake(self, kind: Literal["share", "recipient"], name: str) -> None:
-        """Deleting the database's would put the file's in force, with what was revoked since."""
+        """Refuses to delete the database's share or recipient if a file has one of that name.
+
+        That would put the file's in force, with what was revoked since.
+        """
         path = self.files.recipient_paths.get(name)
-        if path if kind == "recipient" else name in self._configured_shares:
+        is_in_a_file = bool(path) if kind == "recipient" else name in self._configured_shares
+        if is_in_a_file:
             file = str(path) if kind == "recipient" else self._config
             raise Conflict(f'The {kind} "{name}" is also defined in {file}. Remove it there first.')
 
     def clashes(self) -> Iterator[str]:
+        """Yields a warning for each name that both a file and the database define."""
         for name in sorted(self._configured_shares):
             if name in self.revision.shares:
                 yield _clash("share", name, self._config)

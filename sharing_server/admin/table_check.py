@@ -31,7 +31,7 @@ _FETCH_SECONDS = 15
 
 @dataclass(frozen=True)
 class Finding:
-    """What was found of one table, or of a schema whose tables could not be listed."""
+    """The result for one table, or for a schema whose tables could not be listed."""
 
     subject: str
     lines: Sequence[str]
@@ -39,6 +39,7 @@ class Finding:
     warning: str | None = None
 
     def warning_of(self, more: Iterable[str]) -> Self:
+        """Gives the finding with more lines in its warning."""
         return replace(self, warning="\n".join(filter(None, [self.warning, *more])) or None)
 
 
@@ -74,10 +75,12 @@ async def check_tables(
 async def _subjects(
     recipient: Recipient, only: Sequence[SharedTable] | None
 ) -> AsyncIterator[SharedTable | Finding]:
-    """The tables to check, and what there is to say of their schemas."""
-    for table in only or ():
-        yield table
-    for share in recipient.shares.values() if only is None else ():
+    """Yields the tables to check, and what there is to say of their schemas."""
+    if only is not None:
+        for table in only:
+            yield table
+        return
+    for share in recipient.shares.values():
         for schema in share.schemas.values():
             tables = await schema.tables()
             for fault in schema.faults:
@@ -141,7 +144,7 @@ async def _fetch(url: str) -> None:
 
 
 def _unreachable_from_outside(url: str, settings: Settings, endpoint: str) -> str | None:
-    """A warning if only this network could fetch the URL."""
+    """Gives a warning if only this network could fetch the URL."""
     remedy = "Set publicEndpoint or proxy under `storage`."
     if url.startswith(f"{endpoint}/files/"):
         if not settings.public_url:

@@ -26,7 +26,10 @@ class Transactions:
     ledger_file: LedgerFile
 
     def latest(self, known: Revision) -> Revision:
-        """Reads stateDir first, since entries move from there to the database."""
+        """Gives the latest revision, with the ledger's entries in stateDir.
+
+        It reads stateDir first, since entries move from there to the database.
+        """
         known = self.with_local_entries(known)
         with self.database.reading() as connection:
             return latest_revision(connection, known)
@@ -78,7 +81,7 @@ class Transactions:
 
 
 def _is_news(revision: Revision, entry: LedgerEntry) -> bool:
-    """False for a secret that the database ends sooner."""
+    """Whether an entry should go to the database: not if that ends the same secret sooner."""
     stored = revision.ledger.stored.get(entry.section)
     sooner = stored.get(entry.key) if stored and entry.section == ENDED_SECRETS else None
     return sooner is None or bool(entry.value < sooner)

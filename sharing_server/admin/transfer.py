@@ -69,7 +69,7 @@ class Transfer:
     shares: list[str]
     recipients: list[str]
     overwritten: list[str] = field(default_factory=list)
-    """What the database had in another form, in words."""
+    """The objects that the database had in another form, in words."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -98,7 +98,7 @@ class Import:
     """The shares of a config, and the recipients in its recipientsDir."""
 
     def __init__(self, source: Path) -> None:
-        """`source` is a config, or a folder that was exported."""
+        """Reads `source`, which is a config or a folder that was exported."""
         self._path = source / _CONFIG if source.is_dir() else source
         config = read_document(self._path, _Importable)
         self._shares, self._recipients_dir = config.shares, config.recipients_dir
@@ -109,8 +109,12 @@ class Import:
             self._recipients[name] = read_document(path, RecipientSettings)
 
     def store(self, change: AccessChange, *, prune: bool = False) -> Transfer:
-        """Whoever runs this can read the config, so `allowedLocations` does not apply."""
-        before, change.scope.way = change.revision, "import"
+        """Stores the shares and recipients. With `prune`, it deletes the database's others.
+
+        Whoever runs this can read the config, so `allowedLocations` does not apply.
+        """
+        before = change.revision
+        change.scope.way = "import"
         if not (before.shares or before.recipients):
             entries = LedgerFile(self._path.parent / _LEDGER).read()[1]
             change.record(*(e for e in entries if e.section in (UNLISTED, ENDED_SECRETS)))
@@ -144,7 +148,7 @@ class Import:
             delete_share(change, name)
 
     def _store_recipient(self, change: AccessChange, name: str) -> list[str]:
-        """Gives what the operator should know of it."""
+        """Stores one recipient, and gives what the operator should know of it."""
         file, stored = self._recipients[name], change.revision.recipients.get(name)
         try:
             existing_shares(change.files.settings, change.revision, file.shares)
@@ -164,17 +168,18 @@ class Import:
         else:
             settings = file
         own = {token.sha256 for token in file.tokens}
-        for token in settings.tokens if stored and "tokens" in file.model_fields_set else ():
-            if token.sha256 not in own and token.is_live():
-                id = token_id(token.sha256)
-                notes.append(
-                    f"{name} keeps the secret {id}, which its file lacks. Rotating ends it."
-                )
+        if stored and "tokens" in file.model_fields_set:
+            for token in settings.tokens:
+                if token.sha256 not in own and token.is_live():
+                    id = token_id(token.sha256)
+                    notes.append(
+                        f"{name} keeps the secret {id}, which its file lacks. Rotating ends it."
+                    )
         save_in_database(change, name, settings)
         return notes
 
     def _require_own_secrets(self, change: AccessChange) -> None:
-        """A secret that two recipients have stands for neither."""
+        """Refuses a secret that two recipients have, as it would stand for neither."""
         for name in self._recipients:
             for token in filter(TokenSettings.is_live, change.state.recipients[name].tokens):
                 if others := {*change.state.authenticator.owners_of(token.sha256)} - {name}:
@@ -184,7 +189,10 @@ class Import:
 def _with_stored_secrets(
     change: AccessChange, file: RecipientSettings, stored: RecipientSettings
 ) -> RecipientSettings:
-    """A folder may be older than the database. Only a secret that is new shows that it is not."""
+    """Gives a file's settings with the database's secrets, unless the file's are newer.
+
+    A folder may be older than the database. Only a secret that is new shows that it is not.
+    """
     known = {token.sha256: token for token in stored.tokens}
     is_ended = change.state.recipients.is_ended
     has_known = any(token.sha256 in known for token in file.tokens)

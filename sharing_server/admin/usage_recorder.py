@@ -50,6 +50,7 @@ class UsageRecorder:
         self._next_tidy = 0.0
 
     def count(self, event: Event, ledger: Ledger) -> None:
+        """Adds one request to the counts in memory."""
         if event.recipient is None or not self._database.is_wanted:
             return
         moment, outcome = time.time(), event.outcome
@@ -70,11 +71,17 @@ class UsageRecorder:
         self._last[*key[1:3], event.token, event.action, event.is_range, outcome] = moment, event
 
     async def keep_recording(self) -> None:
-        """Saving does not wait for the database, which may hang."""
+        """Saves batches and adds them to the database, until it is cancelled.
+
+        Saving does not wait for the database, which may hang.
+        """
         await asyncio.gather(_repeat(self._save), _repeat(lambda: self._drain(None)))
 
     async def flush(self) -> None:
-        """What it cannot add within a few seconds stays in its file."""
+        """Gets the counts into the database now.
+
+        What takes over a few seconds stays in its file.
+        """
         await self._save()
         await self._drain(_LAST_SECONDS)
 
@@ -175,5 +182,8 @@ def _date(day: int) -> str:
 
 
 def _storable(text: str) -> str:
-    """An identity provider's names may hold what PostgreSQL's text and indexes cannot."""
+    """Shortens and escapes a text so that PostgreSQL can store and index it.
+
+    An identity provider's names may hold anything.
+    """
     return text[:600].encode(errors="backslashreplace").decode().replace("\0", "\\0")

@@ -23,7 +23,7 @@ _PATIENCE_SECONDS = 3
 _AT_ONCE = 8
 _MOST_TABLES_OPENED = 100
 _MOST_LOOKED_AT = 1000
-"""Of a change's tables, and of their share's recipients."""
+"""The limit on how many of a change's tables, and of their share's recipients, are checked."""
 _MOST_NAMED = 20
 
 
@@ -38,7 +38,10 @@ def lacks_of(recipient: Recipient) -> Iterator[str]:
 
 
 async def warnings_of_recipient(state: ServerState, name: str) -> list[str]:
-    """Also tries the recipient's properties on the columns that they are for, for a few seconds."""
+    """Lists what a recipient cannot read.
+
+    For a few seconds, it also tries its properties on the columns that they are for.
+    """
     if (recipient := state.authenticator.defined(name.lower())) is None:
         return []
     warnings = [*lacks_of(recipient)]
@@ -62,6 +65,7 @@ async def misfits_of_holders(state: ServerState, table: SharedTable) -> list[str
 async def warnings_of_schemas(
     state: ServerState, share: Share, *schemas: SharedSchema
 ) -> list[str]:
+    """Lists the warnings of some schemas' tables, and their share's needless exemptions."""
     tables = [*islice(_known_tables(schemas), _MOST_LOOKED_AT)]
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -73,9 +77,10 @@ async def warnings_of_schemas(
 
 
 async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) -> list[str]:
-    """Says who lacks a property that they use, and tries their policies for a few seconds."""
+    """Says who lacks a property that tables use, and tries their policies for a few seconds."""
     warnings = [*lacks_of_holders(state, tables, _MOST_LOOKED_AT)]
-    warnings += _wider_twins(state, tables) if len(tables) == 1 else ()
+    if len(tables) == 1:
+        warnings += _wider_twins(state, tables)
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def try_policy(table: SharedTable) -> None:
@@ -99,19 +104,18 @@ async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) 
 async def warnings_of_consequences(
     state: ServerState, consequences: Sequence[Consequence]
 ) -> list[str]:
-    """Looks at the recipients and tables that a change has consequences for."""
+    """Lists the warnings of the recipients and tables that a change has consequences for."""
     warnings: list[str] = []
     tables: list[SharedTable] = []
-    for about, subject in [*dict.fromkeys((c.about, c.subject) for c in consequences)][
-        :_MOST_NAMED
-    ]:
+    subjects = [*dict.fromkeys((c.about, c.subject) for c in consequences)]
+    for about, subject in subjects[:_MOST_NAMED]:
         if about == "recipient":
             warnings += await warnings_of_recipient(state, subject)
         elif subject.count(".") > 1:
             share, schema, table = subject.lower().rsplit(".", 2)
             if share in state.shares and (found := state.shares[share].schemas.get(schema)):
-                is_many = table == ANY_TABLE
-                tables += await _first_tables([found]) if is_many else ()
+                if table == ANY_TABLE:
+                    tables += await _first_tables([found])
                 tables += filter(None, [found.known_table(table)])
     return warnings + await warnings_of_tables(state, [*dict.fromkeys(tables)])
 
@@ -122,13 +126,14 @@ def warnings_of_all(state: ServerState) -> Iterator[str]:
         tables = [*_known_tables(share.schemas.values())]
         yield from lacks_of_holders(state, tables, None)
         yield from _needless_exemptions(share)
-        for table in tables if share.properties_used else ():
-            if not (table.options.properties_used or share.settings.exempts(*table.names[1:])):
-                yield (
-                    f"Every recipient gets the same rows of {table}, while other tables of its "
-                    "share have a ${recipient.…} filter. Give it one, or put "
-                    f"{table.schema}.{table.name} under the share's exempt."
-                )
+        if share.properties_used:
+            for table in tables:
+                if not (table.options.properties_used or share.settings.exempts(*table.names[1:])):
+                    yield (
+                        f"Every recipient gets the same rows of {table}, while other tables of its "
+                        "share have a ${recipient.…} filter. Give it one, or put "
+                        f"{table.schema}.{table.name} under the share's exempt."
+                    )
         for schema in share.schemas.values():
             for location, name in schema.passed_by.items():
                 yield (

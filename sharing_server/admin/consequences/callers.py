@@ -12,7 +12,7 @@ from sharing_server.state import ServerState
 
 
 def effects_on_callers(before: ServerState, after: ServerState) -> Iterator[tuple[str, Effect]]:
-    """Yields each effect after the name of those whom it reaches."""
+    """Yields each effect on callers that the config admits, after the name of those it reaches."""
     old, new = before.settings, after.settings
     if new.allow_anonymous and not old.allow_anonymous:
         yield ANONYMOUS, Effect("lifted", "allowAnonymous", "anybody can read every share")

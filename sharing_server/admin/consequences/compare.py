@@ -32,12 +32,12 @@ def consequences_of(before: ServerState, after: ServerState, scope: Scope) -> li
         found += [consequence_for("recipient", name, effect) for effect in dict.fromkeys(effects)]
     if scope.has_config:
         found += [consequence_for("config", *each) for each in effects_on_callers(before, after)]
-    found = [_unless_stale(each, scope) for each in found]
+    found = [_marked_if_stale(each, scope) for each in found]
     return sorted(found, key=lambda each: get_args(ConsequenceKind).index(each.kind))
 
 
-def _unless_stale(consequence: Consequence, scope: Scope) -> Consequence:
-    """Takes no lift for named that comes of a backup, or of a folder that is out of date."""
+def _marked_if_stale(consequence: Consequence, scope: Scope) -> Consequence:
+    """Marks a lift as `needs_widen` if it comes of a backup, or of a folder that is out of date."""
     if consequence.kind != "lifted":
         return consequence
     if scope.is_reversed(consequence.about, consequence.subject):
@@ -47,12 +47,13 @@ def _unless_stale(consequence: Consequence, scope: Scope) -> Consequence:
 
 
 def consequence_for(about: About, name: str, effect: Effect) -> Consequence:
-    """The consequence of an effect on one recipient."""
+    """Gives the consequence of an effect on one recipient."""
     kind, key, text, needs_widen = effect
     return Consequence(kind, about, name, key, f"{name}: {text}.", [name], 1, needs_widen)
 
 
 def _for_holders(before: ServerState, after: ServerState, scope: Scope) -> Iterator[Consequence]:
+    """Yields the consequences of the changed shares, each with those who hold the share."""
     effects = dict.fromkeys(
         effect
         for name, places in scope.by_share().items()

@@ -27,7 +27,7 @@ class Consequence:
     """One thing that a change does to some recipients."""
 
     kind: ConsequenceKind
-    """A restriction is lifted, access is ended or begun, or streams are restarted."""
+    """Whether a restriction is lifted, access is ended or begun, or streams are restarted."""
     about: About
     subject: str
     """The full name of a share, schema, table or recipient."""
@@ -35,7 +35,7 @@ class Consequence:
     """The key of the config that it follows from."""
     text: str
     recipients: list[str] = field(default_factory=list)
-    """Of very many, only some."""
+    """The names of those whom it reaches. Of very many, only some."""
     recipient_count: int = 0
     needs_widen: bool = False
     """Whether it opens something that the change did not name."""
@@ -50,7 +50,7 @@ class Consequence:
 
 
 class WouldWiden(Conflict):
-    """A change would lift a restriction that it does not name."""
+    """The refusal of a change that would lift a restriction which it does not name."""
 
     def __init__(self, consequences: Sequence[Consequence], remedy: str) -> None:
         self.consequences = [*consequences]

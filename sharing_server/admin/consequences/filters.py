@@ -8,7 +8,7 @@ from sharing_server.config.table_options import TableOptions
 
 
 def conditions_of(options: TableOptions) -> dict[str, str]:
-    """A table's filters as SQL: each partition column's by its name, and `rowFilter` by ""."""
+    """Gives a table's filters as SQL: each partition column's by its name, `rowFilter` by ""."""
     conditions = {
         c: partition_condition(c, values) for c, values in options.partition_filter.items()
     }
@@ -42,9 +42,8 @@ def grows_with(options: TableOptions, property: str) -> bool:
     """Whether fewer values of a property are sure to give no other rows, as under = and IN."""
     for comparison, is_negated in comparisons_in(parse_row_filter(options.row_filter or "TRUE")):
         value = comparison.other
-        uses_it = isinstance(value, FilterValue) and (value.kind, value.text) == (
-            "property",
-            property,
+        uses_it = (
+            isinstance(value, FilterValue) and value.kind == "property" and value.text == property
         )
         if uses_it and (is_negated or comparison.operator != "="):
             return False

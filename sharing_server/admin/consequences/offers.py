@@ -19,9 +19,9 @@ class Offer:
     """A listed table, a discovered one, or the tables that a share or a schema may get later."""
 
     name: str
-    """Its full name."""
+    """The table's full name."""
     location: Location | None
-    """None where it stands for many tables."""
+    """The table's location, or None where the offer stands for many tables."""
     options: TableOptions
     layers: dict[Place, TableOptions]
     """The keys as they are written: its share's defaults, its schema's, and its own."""
@@ -29,7 +29,7 @@ class Offer:
 
     @property
     def fingerprint(self) -> str:
-        """It changes when the table id does that recipients are told."""
+        """The policy's fingerprint, which changes when the table id that recipients see does."""
         properties = {name: [f"${name}"] for name in self.options.properties_used}
         return Policy.bind(self.options, properties, self.mask_key.encode() or b"none").fingerprint
 
@@ -37,7 +37,7 @@ class Offer:
 def offer_of(
     share: Share, schema: SharedSchema, name: str, location: Location | None = None
 ) -> Offer:
-    """The listed table of a name, or else what one that is discovered under it would get."""
+    """Gives the offer of a listed table, or else of one that would be discovered under its name."""
     table, place = schema.listed.get(name.lower()), (share.name.lower(), schema.name.lower())
     layers = {place[:1]: share.settings.table_defaults, place: schema.settings.table_defaults}
     if table:
@@ -48,7 +48,7 @@ def offer_of(
 
 
 def discovered_at(state: ServerState, location: Location) -> Iterator[Offer]:
-    """The offers that schemas with `discover` make of a table, as far as names can tell."""
+    """Yields the offers that schemas with `discover` make of a table, as far as names can tell."""
     for share, schema in state.shares.discovering:
         for root in (Location.parse(text).resolved() for text in schema.settings.discover):
             if not is_searched_from(root, location) or is_excluded(schema.settings, location, root):
@@ -59,5 +59,6 @@ def discovered_at(state: ServerState, location: Location) -> Iterator[Offer]:
 
 
 def keys_written_in(options: TableOptions) -> set[str]:
+    """Gives the keys that are set explicitly. `cdfEnabled` also counts as `historyShared`."""
     keys = {to_camel(name) for name in options.model_fields_set}
     return keys | {"historyShared"} if "cdfEnabled" in keys else keys

@@ -12,13 +12,13 @@ _LONGEST_QUOTE = 200
 
 
 def lifts(old: TableOptions, new: TableOptions) -> list[Effect]:
-    """Every restriction of the old keys that the new ones are not sure to keep."""
+    """Lists every restriction of the old keys that the new ones are not sure to keep."""
     found = (*_columns(old, new), *_rows(old, new), *_history(old, new), *_files(old, new))
     return [Effect("lifted", key, text) for key, text in dict.fromkeys(found)]
 
 
 def endings(old: TableOptions, new: TableOptions) -> Iterator[Effect]:
-    """What the new keys are sure to take away. It is the lifts of the way back, in other words."""
+    """Yields what the new keys are sure to take away: the lifts of the way back, reworded."""
     hidden = [name for name in new.hide_columns if not _hides(old, name)]
     hidden += [name for name in old.columns or () if not _shows_all_of(new, name, old)]
     for name in dict.fromkeys(hidden):

@@ -69,7 +69,7 @@ def effects_on_addresses(
 def _returns(
     before: ServerState, after: ServerState, name: str, gained: set[str]
 ) -> Iterator[Effect]:
-    """Yields what a folder would bring back. It may just be older than the end of that."""
+    """Yields what an imported folder would bring back. It may just be older than the ending."""
     record, lineage = before.revision.ledger.record_of(name), after.recipients[name].lineage
     stored = before.revision.recipients.get(name)
     if lineage and stored and stored.settings.lineage not in ("", lineage):
@@ -97,6 +97,7 @@ def has_lost(before: ServerState, after: ServerState, name: str, share: str) -> 
 
 
 def _outside(networks: Sequence[Network], others: Sequence[Network]) -> list[Network]:
+    """Gives the networks that the others do not wholly cover."""
     merged: dict[int, list[Network]] = {
         version: [*collapse_addresses(n for n in others if n.version == version)]  # type: ignore[type-var]
         for version in (4, 6)
@@ -132,7 +133,7 @@ def _properties(old: Recipient, new: Recipient) -> Iterator[Effect]:
 
 
 def _filtered_by(share: Share, property: str) -> list[TableOptions]:
-    """The keys in force for those of a share's tables that a property filters."""
+    """Gives the keys in force for those of a share's tables that a property filters."""
     found = []
     for schema in share.schemas.values():
         if property in schema.properties_used | share.settings.table_defaults.properties_used:

@@ -14,12 +14,12 @@ Place = tuple[str, ...]
 """The names of a share, a schema or a table, in lower case."""
 
 Way = Literal["request", "import", "restore", "files"]
-"""How a change is made. A request comes from the API, the console or a command."""
+"""The way in which a change is made. A request comes from the API, the console or a command."""
 
 
 @dataclass
 class Scope:
-    """What a change has touched, and what it has said of it."""
+    """The objects that a change has touched, and the keys that it has named."""
 
     way: Way = "request"
     places: set[Place] = field(default_factory=set)
@@ -38,7 +38,7 @@ class Scope:
 
     @classmethod
     def of_files(cls, before: ServerState, after: ServerState) -> Self:
-        """All that differs between two states' config and recipients' files."""
+        """Gives the scope of all that differs between two states' config and recipients' files."""
         scope = cls("files")
         old, new = (state.recipients.files for state in (before, after))
         scope.recipients = {
@@ -55,11 +55,12 @@ class Scope:
         name = share.name.lower()
         self.places.add((name,))
         for schema in share.schemas:
-            self.places.add(place := (name, schema.name.lower()))
+            place = (name, schema.name.lower())
+            self.places.add(place)
             self.places.update((*place, table.name.lower()) for table in schema.tables)
 
     def by_share(self) -> dict[str, set[Place]]:
-        """Each touched share, with the touched schemas and tables in it."""
+        """Gives each touched share, with the touched schemas and tables in it."""
         found: dict[str, set[Place]] = defaultdict(set)
         for share, *rest in self.places:
             found[share].update([tuple(rest)] if rest else [])
@@ -75,7 +76,7 @@ class Scope:
 
 
 def access_keys(settings: Settings) -> Document:
-    """The keys of a config, beside its shares, that say who may read them. None is a secret."""
+    """Gives the keys of a config, beside its shares, that say who may read. None holds a secret."""
     default = settings.authorization
     return {
         "authorization": default.as_values("bearer_token") if default else None,

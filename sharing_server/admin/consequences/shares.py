@@ -24,7 +24,10 @@ class ShareEffect(NamedTuple):
 
 
 class ShareComparison:
-    """Finds what a change does to those who hold one share, or discover its tables elsewhere."""
+    """One share before and after a change, compared for its effects.
+
+    These reach those who hold the share, or discover its tables elsewhere.
+    """
 
     def __init__(self, before: ServerState, after: ServerState, scope: Scope, name: str) -> None:
         self._before, self._scope, self._name = before, scope, name
@@ -34,7 +37,10 @@ class ShareComparison:
         """The shares that go in the change that makes this one, as when one is renamed."""
 
     def effects(self, places: set[Place]) -> Iterator[ShareEffect]:
-        """`places` are the schemas and tables that may differ by keys of their own."""
+        """Yields the effects of the change on this share.
+
+        `places` are the schemas and tables that may differ by keys of their own.
+        """
         old, new = self._old, self._new
         if new is None:
             if old:
@@ -127,7 +133,10 @@ class ShareComparison:
                 yield self._on(old.name, Effect("ended", "tables", "access to this table ends"))
 
     def _arrived(self, old: Offer | None, new: Offer, gone: Offer | None) -> Iterator[ShareEffect]:
-        """For a name that is new, or has moved. `gone` had its location until this change."""
+        """Yields the effects of a table name that is new, or has another location.
+
+        `gone` had that location until this change.
+        """
         assert new.location
         forerunners = [gone] if gone else []
         for found in discovered_at(self._before, new.location):
@@ -135,9 +144,8 @@ class ShareComparison:
                 old = old or found
                 continue
             share = found.name.rsplit(".", 2)[0].lower()
-            forerunners += [found] * (
-                share == self._name or self._before.shares[share] in self._replaced
-            )
+            if share == self._name or self._before.shares[share] in self._replaced:
+                forerunners.append(found)
             text = f"{found.name}: it is no longer discovered, as {new.name} lists its location."
             yield ShareEffect(share, found.name, Effect("ended", "discover", text))
         if old:
@@ -160,6 +168,7 @@ class ShareComparison:
         ]
 
     def _unlike(self, new: Offer, forerunners: list[Offer]) -> Iterator[ShareEffect]:
+        """Yields what a table lifts, compared with the first of those that it replaces."""
         for forerunner in forerunners[:1]:
             for effect in self._lifts(forerunner, new):
                 yield self._on(new.name, effect, f"unlike {forerunner.name}, which it replaces, ")
@@ -199,10 +208,10 @@ class ShareComparison:
 
     def _lifts(self, old: Offer, new: Offer) -> Iterator[Effect]:
         for effect in lifts(old.options, new.options):
-            yield effect._replace(needs_widen=not self._names(effect.key, old, new))
+            yield effect._replace(needs_widen=not self._is_named(effect.key, old, new))
 
-    def _names(self, key: str, old: Offer, new: Offer) -> bool:
-        """Whether a change means a lift: no layer has lost the key without saying so."""
+    def _is_named(self, key: str, old: Offer, new: Offer) -> bool:
+        """Whether a change names a lift: no layer has lost the key without saying so."""
         later_layers = [*new.layers.values()]
         for depth, (place, layer) in enumerate(old.layers.items()):
             is_kept = depth < len(later_layers) and key in keys_written_in(later_layers[depth])
@@ -218,7 +227,7 @@ class ShareComparison:
         )
 
     def _exempt_in(self, schema: SharedSchema) -> set[str]:
-        """The tables of a schema that are exempt in either state."""
+        """Gives the tables of a schema that are exempt in either state."""
         shares, prefix = filter(None, (self._old, self._new)), f"{schema.name.lower()}."
         entries = (entry.lower() for share in shares for entry in share.settings.exempt)
         return {entry.removeprefix(prefix) for entry in entries if entry.startswith(prefix)}

@@ -1,1 +1,1 @@
-"""Changes to what the database defines. Each works on a `Change`, within its transaction."""
+"""Changes to what the database defines. Each works on an `AccessChange`, in its transaction."""

@@ -19,23 +19,23 @@ from sharing_server.state import ServerState
 
 
 class AccessChange:
-    """What one transaction does. Each step sees the steps before it."""
+    """The draft of one transaction. Each step sees the steps before it."""
 
     def __init__(
         self, state: ServerState, files: ConfigFiles, actor: str, connection: Connection | None
     ) -> None:
-        """Without a connection, only files and the ledger's entries can be stored."""
+        """Begins a draft. Without a connection, only files and ledger entries can be stored."""
         self.actor, self.files, self.revision = actor, files, state.revision
         self.before, self.scope = state, Scope()
         self.recipient_files: RecipientStore | None = None
-        """Where its edits of recipients go, if not to the database."""
+        """The files that edits of recipients go to, or None for the database."""
         self.is_watched = False
         """Whether it is an edit of files that this process saw as it was made."""
         self.rows: dict[tuple[ObjectKind, str], Row] = {}
         self.entries: dict[tuple[str, str], LedgerEntry] = {}
         self.trail: list[TrailEntry] = []
         self.last_steps: list[Callable[[], None]] = []
-        """What no transaction can undo, such as writing a file. It is done once all else is."""
+        """The steps that no transaction can undo, such as writing a file. They come last."""
         self._state, self._connection = state, connection
 
     @property
@@ -80,7 +80,7 @@ class AccessChange:
         self.note(f"{kind}.{verb or verb_for(before, after)}", ".".join(names), before, after)
 
     def store_rows(self, rows: list[Row]) -> None:
-        """The caller notes them in the trail, and adds them to the scope."""
+        """Adds rows to the draft. The caller notes them in the trail and adds them to the scope."""
         self.rows.update({(row.kind, row.key): row for row in rows})
         self.revision = self.revision.with_rows(rows)
 
@@ -104,12 +104,14 @@ class AccessChange:
     def note(
         self, action: str, subject: str, before: Document | None, after: Document | None
     ) -> None:
-        time, shown = utc_text(datetime.now(UTC)), map(_without_hashes, (before, after))
-        self.trail.append(TrailEntry(time, self.actor, action, subject, next(shown), next(shown)))
+        """Adds an entry to the trail, without the hashes of secrets."""
+        time = utc_text(datetime.now(UTC))
+        before, after = _without_hashes(before), _without_hashes(after)
+        self.trail.append(TrailEntry(time, self.actor, action, subject, before, after))
 
 
 def verb_for(before: object, after: object) -> str:
-    """What the trail calls a step from one form of an object to another. None is no object."""
+    """Gives the trail's verb for a step between two forms of an object. None is no object."""
     return "create" if before is None else "delete" if after is None else "update"
 
 

@@ -33,6 +33,7 @@ from sharing_server.storage.location import Location
 
 
 def record_endings(change: AccessChange) -> None:
+    """Adds to the ledger the tables, grants, secrets and recipients that a change ends."""
     for name, places in change.scope.by_share().items():
         old, new = change.before.shares.get(name), change.state.shares.get(name)
         if old:
@@ -62,7 +63,10 @@ def _unlisted(old: Share, new: Share | None, places: Iterable[Place]) -> Iterabl
 
 
 def _void_grants(change: AccessChange, share: str, digest: str) -> None:
-    """For a deleted share that files or the database still name. A namesake is not theirs."""
+    """Voids the grants of a deleted share that files or the database still name.
+
+    A later share of the same name is not theirs.
+    """
     holders = {*change.before.recipients.naming(share)} & {*change.state.recipients.naming(share)}
     holders |= {holder for holder, name in _grants_in(change.before.settings) if name == share}
     for name, record in change.ledger.section(RECIPIENTS).items():  # Also files that are missing.
@@ -119,9 +123,8 @@ def _record_recipient(change: AccessChange, name: str) -> None:
 def _record_grants(
     change: AccessChange, name: str, last: RecipientSettings | None, new: RecipientSettings
 ) -> None:
-    had, has = (
-        {share.lower() for share in each} for each in (last.shares if last else (), new.shares)
-    )
+    had = {share.lower() for share in last.shares} if last else set()
+    has = {share.lower() for share in new.shares}
     if change.scope.way != "restore":
         change.record(*(LedgerEntry(void_grants(share), name, None) for share in had ^ has))
     if change.scope.way in ("request", "import"):
@@ -184,13 +187,13 @@ def _save(change: AccessChange, name: str, record: RecipientRecord) -> None:
 
 
 def _as_written(state: ServerState, name: str) -> RecipientSettings | None:
-    """A recipient without the secrets that the database has issued to its file."""
+    """Gives a recipient without the secrets that the database has issued to its file."""
     stored = state.revision.recipients.get(name)
     return stored.settings if stored else state.recipients.files.get(name)
 
 
 def _grants_in(settings: Settings) -> set[tuple[str, str]]:
-    """Each holder that the config itself has, with each share that it names."""
+    """Gives each holder that the config itself has, with each share that it names."""
     holders = {issuer.holder: issuer.shares for issuer in settings.oidc}
     holders[DEFAULT] = (settings.authorization and settings.authorization.shares) or ()
     return {(holder, share.lower()) for holder, shares in holders.items() for share in shares}

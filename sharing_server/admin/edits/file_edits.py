@@ -23,15 +23,16 @@ from sharing_server.database.ledger import (
 from sharing_server.state import ServerState
 
 ACTOR = "files"
-"""Who the trail says made such a change."""
+"""The actor that the trail names for an edit of files."""
 
 _ACCESS = "access"
 
 
 def notice_edits(change: AccessChange, earlier: ServerState | None = None) -> None:
-    """Compares all files, or only what differs from those of a process's `earlier` state.
+    """Compares the files with the ledger's copy: all, or those that differ from `earlier`.
 
-    A replica that has yet to get a new file thus does not take its old one for an edit.
+    `earlier` is the process's previous state. A replica that has yet to get a new file thus does
+    not take its old one for an edit.
     """
     state, ledger = change.state, change.ledger
     seen_access = ledger.get(SEEN_CONFIG, _ACCESS)
@@ -54,7 +55,7 @@ def notice_edits(change: AccessChange, earlier: ServerState | None = None) -> No
 
 
 def notice_file(change: AccessChange, name: str) -> None:
-    """Compares one recipient's file, before a command changes it."""
+    """Compares one recipient's file with the ledger's copy, before a command changes it."""
     _compare(change, change.state.settings, _last_files(change, [name], is_first_sight=True))
 
 

@@ -21,8 +21,10 @@ def patched(
     removed = _removed_keys(patch, view.model)
     if isinstance(defaults := patch.get("tableDefaults"), dict):
         removed |= _removed_keys(defaults, TableOptions)
-    removed |= {"*"} if "tableDefaults" in removed else set()
-    removed |= {"historyShared"} if "cdfEnabled" in removed else set()
+    if "tableDefaults" in removed:
+        removed.add("*")
+    if "cdfEnabled" in removed:
+        removed.add("historyShared")
     change.scope.removed_by_name.update((subject, key) for key in removed)
     emptied: Document = {key: [] for key in _LISTS_KEPT_IF_LEFT_OUT if key in removed}
     return _merged(values, patch) | emptied

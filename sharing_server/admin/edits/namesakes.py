@@ -7,7 +7,10 @@ from sharing_server.config.recipients import RecipientSettings
 def is_same_recipient(
     change: AccessChange, last: RecipientSettings, new: RecipientSettings, *, was_gone: bool
 ) -> bool:
-    """Goes by a common secret, or else by ids. In doubt it says no, which ends the old secrets."""
+    """Whether two settings are of one recipient, going by a common secret or else by ids.
+
+    In doubt it says no, which ends the old secrets.
+    """
     if {token.sha256 for token in last.tokens} & {token.sha256 for token in new.tokens}:
         return True
     if last.lineage and new.lineage:

@@ -16,19 +16,19 @@ from sharing_server.state import ServerState
 T = TypeVar("T")
 Edit = Callable[[AccessChange], T]
 Review = Callable[[Sequence[Consequence]], None]
-"""Raises to keep a change from being stored."""
+"""A check of a change's consequences, which raises to keep the change from being stored."""
 
 _ABOUT_A_RECIPIENT = ("recipient", "secrets", "invitation")
 
 
 @dataclass(frozen=True)
 class Outcome(Generic[T]):
-    """What an edit gave, and what it did or would do."""
+    """An edit's result, with what it did or would do."""
 
     result: T
     consequences: list[Consequence]
     state: ServerState
-    """The one that it leads to."""
+    """The state that the edit leads to."""
 
     @property
     def needs_widen(self) -> bool:
@@ -36,7 +36,7 @@ class Outcome(Generic[T]):
 
 
 def refusing_to_widen(remedy: str = "") -> Review:
-    """The review that refuses a change which opens what it does not name."""
+    """Gives the review that refuses a change which opens what it does not name."""
 
     def review(consequences: Sequence[Consequence]) -> None:
         if any(each.needs_widen for each in consequences):
@@ -46,7 +46,7 @@ def refusing_to_widen(remedy: str = "") -> Review:
 
 
 def accept_all(consequences: Sequence[Consequence]) -> None:
-    """The review for a change that was asked to widen, or that files have made already."""
+    """Refuses nothing: the review of a change that may widen, or that files have made already."""
 
 
 def carry_out(change: AccessChange, edit: Edit[T], review: Review) -> Outcome[T]:
@@ -62,11 +62,13 @@ def carry_out(change: AccessChange, edit: Edit[T], review: Review) -> Outcome[T]
 
 def _add_to_trail(trail: Sequence[TrailEntry], consequences: Sequence[Consequence]) -> None:
     """Gives each consequence to the entry for its subject, or else for what holds that."""
+    if not trail:
+        return
     entries = {
         (entry.action.startswith(_ABOUT_A_RECIPIENT), entry.subject.lower()): entry
         for entry in reversed(trail)
     }
-    for consequence in consequences if trail else ():
+    for consequence in consequences:
         subject = consequence.subject.lower()
         holders = (subject.rsplit(".", depth)[0] for depth in range(3))
         keys = [(consequence.about == "recipient", name) for name in holders]

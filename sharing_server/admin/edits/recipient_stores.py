@@ -10,18 +10,19 @@ from sharing_server.errors import ConfigError, NotFound
 
 
 class Recipients(Protocol):
-    """Reads and writes recipients as they are written down. Names are in lower case."""
+    """A store of recipients as they are written down. Names are in lower case."""
 
     def find(self, name: str) -> RecipientSettings | None:
-        """Raises if the recipient of that name is in the other place."""
+        """Gives a recipient, or None. Raises if the other store has that name."""
 
     def existing(self, name: str) -> RecipientSettings: ...
 
     def save(self, name: str, settings: RecipientSettings | None, verb: str = "") -> None:
-        """None deletes it."""
+        """Stores a recipient, or deletes it if `settings` is None."""
 
 
 def recipients_of(change: AccessChange) -> Recipients:
+    """Gives the store that a change's edits of recipients go to."""
     files = change.recipient_files
     return _InFiles(change, files) if files else _InDatabase(change)
 

@@ -29,7 +29,7 @@ def put_recipient(
     only: Precondition = ALWAYS,
     first_secret: TokenSettings | None = None,
 ) -> bool:
-    """Its secrets stay as they are. True if it is new."""
+    """Makes or replaces a recipient, and says whether it is new. Its secrets stay as they are."""
     name, recipients = recipient_name(name), recipients_of(change)
     earlier = recipients.find(name)
     only.require(f"The recipient {name}", recipient_etag(earlier) if earlier else None)

@@ -19,7 +19,8 @@ def track_reversals(change: AccessChange) -> None:
     """Records the values that a request replaces, and finds those that an import brings back."""
     for step in change.trail:
         kind, name = step.action.partition(".")[0], step.subject.lower()
-        replaced = change.ledger.get(REPLACED_VALUES, key := f"{kind} {name}") or []
+        key = f"{kind} {name}"
+        replaced = change.ledger.get(REPLACED_VALUES, key) or []
         if change.scope.way == "import" and replaced:
             if not {*replaced}.isdisjoint(_differing(step.after, step.before)):
                 change.scope.reversed.add(("recipient" if kind == "recipient" else "share", name))

@@ -45,9 +45,9 @@ class Rotation(OwnRotation):
     expires: str | None = None
     """A length, a date, or never. Left out, it lasts as long as the last one did."""
     type: SecretType | None = None
-    """Left out, that of the last one."""
+    """The type of the new secret. Left out, that of the last one."""
     secret: Secret | None = None
-    """Left out, the server makes one."""
+    """The new secret. Left out, the server makes one."""
 
 
 def rotate(change: AccessChange, name: str, rotation: Rotation) -> Credential:
@@ -56,19 +56,19 @@ def rotate(change: AccessChange, name: str, rotation: Rotation) -> Credential:
     secret = rotation.secret.get_secret_value() if rotation.secret else new_secret()
     ends = expiry(rotation.expires, "expires") if rotation.expires else renewed_expiry(last)
     type = rotation.type or (last.type if last else "bearer")
-    replace_secrets(
-        change, credential := Credential(name.lower(), secret, type, ends), rotation.grace
-    )
+    credential = Credential(name.lower(), secret, type, ends)
+    replace_secrets(change, credential, rotation.grace)
     return credential
 
 
 def last_secret(change: AccessChange, name: str) -> TokenSettings | None:
-    """The secret whose type and lifetime a new one takes, unless it is given others."""
+    """Gives the secret whose type and lifetime a new one takes, unless it is given others."""
     tokens = recipients_of(change).existing(name.lower()).tokens
     return tokens[-1] if tokens else None
 
 
 def replace_secrets(change: AccessChange, credential: Credential, grace: timedelta) -> None:
+    """Stores a recipient's new secret, and ends its old ones after the grace."""
     name, recipients = credential.recipient, recipients_of(change)
     earlier = recipients.existing(name)
     require_unused(change, credential)
@@ -97,20 +97,25 @@ def require_unused(change: AccessChange, credential: Credential) -> None:
 
 
 def revoke_secret(change: AccessChange, name: str, id: str) -> None:
-    """Of a file's recipient, only one that the database has issued."""
-    issued = change.revision.secrets.get(name := name.lower())
+    """Ends one secret at once. Of a file's recipient, only one that the database has issued."""
+    name = name.lower()
+    issued = change.revision.secrets.get(name)
     if issued and len(left := _without(issued.tokens, id)) < len(issued.tokens):
         after = issued.model_copy(update={"tokens": left}).as_values()
         change.store("secrets", (name,), issued.as_values(), after, "revoke")
         return
     earlier = recipients_of(change).existing(name)
-    if len(left := _without(earlier.tokens, id)) == len(earlier.tokens):
+    left = _without(earlier.tokens, id)
+    if len(left) == len(earlier.tokens):
         raise NotFound(f'{name} has no secret "{id}".')
     recipients_of(change).save(name, earlier.model_copy(update={"tokens": left}), "revoke")
 
 
 def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | None:
-    """Only the newest secret may, or one that leaked could go on renewing itself beside it."""
+    """Gives the reason why a recipient may not rotate its own secret, or None if it may.
+
+    Only the newest secret may, or one that leaked could go on renewing itself beside it.
+    """
     known = state.recipients.get(recipient.name)
     own_choice = known.self_rotation if known else False
     if not (known and (state.settings.self_rotation if own_choice is None else own_choice)):
@@ -131,6 +136,7 @@ def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | 
 
 
 def rotate_own(change: AccessChange, recipient: Recipient, rotation: OwnRotation) -> Credential:
+    """Replaces the secret that a recipient has called with, which ends after the grace."""
     if obstacle := obstacle_to_own_rotation(change.state, recipient):
         raise Forbidden(obstacle)
     tokens = change.state.recipients[recipient.name].tokens
@@ -143,7 +149,10 @@ def rotate_own(change: AccessChange, recipient: Recipient, rotation: OwnRotation
 def add_secret(
     change: AccessChange, credential: Credential, verb: str, ends: dict[str, datetime] | None = None
 ) -> None:
-    """Also for a file's recipient. `ends` cuts other secrets short, by their hashes."""
+    """Adds a secret to a recipient of the database or of a file.
+
+    `ends` cuts other secrets short, by their hashes.
+    """
     name, recipients, ends = credential.recipient, change.state.recipients, ends or {}
     shortened = (replaced_at(token, ends.get(token.sha256)) for token in recipients[name].tokens)
     tokens = [*filter(TokenSettings.is_live, shortened)]

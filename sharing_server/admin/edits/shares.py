@@ -28,14 +28,17 @@ from sharing_server.errors import ConfigError, Conflict, NotFound
 from sharing_server.storage.location import Location
 
 Resolve = Callable[[str, str], Location]
-"""Gives the place that is stored for a location, under some key, or refuses it."""
+"""A function that gives the place to store for a location under some key, or refuses it."""
 _Options = TypeVar("_Options", bound=TableOptions)
 
 
 def put_share(
     change: AccessChange, name: str, values: Document, only: Precondition = ALWAYS
 ) -> bool:
-    """Without `schemas`, its tables stay as they are. True if it is new."""
+    """Makes or replaces a share, and says whether it is new.
+
+    Without `schemas`, its tables stay as they are.
+    """
     change.sources.require_editable_share(name.lower())
     stored = change.revision.shares.get(name.lower())
     only.require(f"The share {name}", share_etag(stored) if stored else None)
@@ -53,6 +56,7 @@ def patch_share(
 
 
 def store_share(change: AccessChange, share: ShareSettings, resolve: Resolve) -> None:
+    """Stores a share's settings, and replaces its schemas and tables if `schemas` is set."""
     if share.name in (".", ".."):
         raise ConfigError(f'name: no URL can name a share "{share.name}"', at=["name"])
     stored = change.revision.shares.get(share.name.lower())
@@ -63,7 +67,8 @@ def store_share(change: AccessChange, share: ShareSettings, resolve: Resolve) ->
         share = share.model_copy(update={"table_defaults": defaults})
     _require_no_config_error(change, "", share.table_defaults)
     before = stored.settings.as_values() if stored else None
-    change.store("share", (share.name,), before, after := share.as_values("schemas"))
+    after = share.as_values("schemas")
+    change.store("share", (share.name,), before, after)
     if "schemas" in share.model_fields_set:
         kept = {schema.name.lower() for schema in share.schemas}
         for name in sorted(set(stored.schemas if stored else ()) - kept):
@@ -76,7 +81,10 @@ def store_share(change: AccessChange, share: ShareSettings, resolve: Resolve) ->
 
 
 def delete_share(change: AccessChange, name: str, only: Precondition = ALWAYS) -> None:
-    """Its grants go too, or a later share of that name would go to the same recipients."""
+    """Deletes a share with its schemas, tables and grants.
+
+    Were the grants kept, a later share of that name would go to the same recipients.
+    """
     stored = _share(change, name)
     only.require(f"The share {name}", share_etag(stored))
     change.sources.require_no_namesake("share", name.lower())
@@ -89,7 +97,10 @@ def delete_share(change: AccessChange, name: str, only: Precondition = ALWAYS) -
 def put_schema(
     change: AccessChange, share: str, name: str, values: Document, only: Precondition = ALWAYS
 ) -> bool:
-    """Without `tables`, they stay as they are. True if it is new."""
+    """Makes or replaces a schema, and says whether it is new.
+
+    Without `tables`, its tables stay as they are.
+    """
     owner = _share(change, share)
     stored = owner.schemas.get(name.lower())
     only.require(f"The schema {share}.{name}", schema_etag(stored) if stored else None)
@@ -122,7 +133,7 @@ def put_table(
     values: Document,
     only: Precondition = ALWAYS,
 ) -> bool:
-    """Makes its schema as needed. True if it is new."""
+    """Makes or replaces a table, and says whether it is new. It makes the schema as needed."""
     if values.get("discovered") is True and _is_as_discovered(change, share, schema, name, values):
         return False
     if schema.lower() not in _share(change, share).schemas:
@@ -149,7 +160,10 @@ def put_table(
 def patch_table(
     change: AccessChange, table: TableView, patch: Document, only: Precondition = ALWAYS
 ) -> None:
-    """A table that is discovered becomes a listed one, unless the patch gives it no key."""
+    """Applies a merge patch to a table.
+
+    One that is discovered becomes a listed one, unless the patch gives it no key.
+    """
     place = (table.share.lower(), table.schema.lower(), table.name.lower())
     listed = _schema(change, table.share, table.schema).tables.get(place[2])
     if listed is None and not table.discovered:
@@ -177,6 +191,7 @@ def delete_table(
 def set_exemption(
     change: AccessChange, share: str, schema: str, table: str, *, is_exempt: bool
 ) -> None:
+    """Adds a table to its share's `exempt`, or takes it out."""
     settings, entry = _share(change, share).settings, f"{schema}.{table}"
     others = [each for each in settings.exempt if each.lower() != entry.lower()]
     patch_share(change, share, {"exempt": [*others, entry] if is_exempt else others})
@@ -206,7 +221,10 @@ def _delete_table(change: AccessChange, share: str, schema: str, name: str) -> N
 
 
 def _end_exemptions(change: AccessChange, share: str, is_gone: Callable[[str], bool]) -> None:
-    """A later table of the same name must not be exempt without anybody saying so."""
+    """Takes deleted tables out of a share's `exempt`.
+
+    A later table of the same name must not be exempt without anybody saying so.
+    """
     settings = _share(change, share).settings
     left = [entry for entry in settings.exempt if not is_gone(entry.lower())]
     if len(left) < len(settings.exempt):
@@ -252,10 +270,8 @@ def _store_table(
     table = table.model_copy(update={"location": str(resolve(table.location, "location"))})
     table = _with_resolved_auxiliaries(table, resolve)
     earlier = schema.tables.get(table.name.lower())
-    names, before = (
-        (share, schema.settings.name, table.name),
-        earlier.as_values() if earlier else None,
-    )
+    names = share, schema.settings.name, table.name
+    before = earlier.as_values() if earlier else None
     change.store("table", names, before, table.as_values())
 
 

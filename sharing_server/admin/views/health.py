@@ -38,7 +38,7 @@ class TableHealth:
 
     table: str
     is_checked: bool
-    """False if its store gave no answer in time."""
+    """Whether its store gave an answer in time."""
     message: str | None = None
     """The cause and the remedy, if it does not open."""
     detail: str | None = None
@@ -56,10 +56,10 @@ class StreamStatus:
     recipient: str
     table: str
     version: int
-    """The last that it asked for."""
+    """The last version that it asked for."""
     last_request: str
     latest_version: int | None = None
-    """Null if the table does not open."""
+    """The table's latest version. Null if the table does not open."""
     waiting_since: str | None = None
     """When the first version that it lacks was committed."""
     is_behind: bool = False
@@ -69,15 +69,18 @@ class StreamStatus:
 async def check_health(
     administration: Administration, search: Search, *, with_failed: bool = False
 ) -> Page[TableHealth]:
-    """`with_failed` adds the tables whose requests have failed, whichever page they are on."""
+    """Tries to open a page of tables, and gives each one's health.
+
+    `with_failed` adds the tables whose requests have failed, whichever page they are on.
+    """
     state, failures = administration.state, {}
     with suppress(SharingError):  # Tables can be opened without the database.
         requests = await _requests(administration, _FAILURES_COUNT_FOR, outcome="failed")
         failures = {each.table: each for each in reversed(requests) if each.table}
     page = await page_of_tables(state.shares.values(), search)
-    failed = [
-        await _find(state, name) for name in [*failures][-search.max_results :] if with_failed
-    ]
+    failed = []
+    if with_failed:
+        failed = [await _find(state, name) for name in [*failures][-search.max_results :]]
     tables = [*{str(each): each for each in (*filter(None, failed), *page.items)}.values()]
 
     async def check(table: SharedTable) -> TableHealth:
@@ -94,7 +97,7 @@ async def check_health(
 
 
 async def list_streams(administration: Administration, search: Search) -> Page[StreamStatus]:
-    """Those that have been silent for longest come first."""
+    """Gives a page of recipients' streams. Those that have been silent for longest come first."""
     state = administration.state
     requests = await _requests(administration, _STREAMS_COUNT_FOR, is_range=True, outcome="ok")
     newest = {(each.recipient, each.table): each for each in reversed(requests)}
@@ -110,7 +113,8 @@ async def list_streams(administration: Administration, search: Search) -> Page[S
     async def compare(stream: StreamStatus) -> StreamStatus:
         with suppress(SharingError):
             table = whole_table(state, await shared_table(state, stream.table))
-            stream = replace(stream, latest_version=(latest := await latest_version(table)))
+            latest = await latest_version(table)
+            stream = replace(stream, latest_version=latest)
             if latest > stream.version:
                 since = [each.time for each in await commits_until(table, stream.version + 1, 1)]
                 is_behind = not since or since[0] < utc_text(datetime.now(UTC) - _TOLERABLE_DELAY)
@@ -125,7 +129,7 @@ async def list_streams(administration: Administration, search: Search) -> Page[S
 async def list_requests(
     administration: Administration, name: str, search: Search
 ) -> Page[LastRequest]:
-    """A recipient's latest request for each table, action and outcome. The newest come first."""
+    """Lists a recipient's latest request for each table, action and outcome, the newest first."""
     label = administration.state.revision.ledger.label_of(name.lower())
     requests = await _requests(administration, None, recipient=label)
 
@@ -157,19 +161,25 @@ async def _find(state: ServerState, name: str) -> SharedTable | None:
 
 
 def _may_read(state: ServerState, name: str, table: str) -> bool:
-    """Of a federated recipient, only its token could tell."""
+    """Whether a recipient still holds a table's share.
+
+    A federated one is taken to hold every share, as only its token could tell.
+    """
     share, recipient = table.rsplit(".", 2)[0].lower(), state.authenticator.defined(name)
-    return share in (recipient.shares if recipient else state.shares if ":" in name else ())
+    if recipient:
+        return share in recipient.shares
+    return ":" in name and share in state.shares
 
 
 async def _for_each(
     items: Sequence[T], work: Callable[[T], Awaitable[R]], otherwise: Callable[[T], R]
 ) -> list[R]:
-    """A few at a time. Those that a slow store keeps from being done in time get `otherwise`."""
-    slots, deadline = (
-        asyncio.Semaphore(_AT_ONCE),
-        asyncio.get_running_loop().time() + _PATIENCE_SECONDS,
-    )
+    """Does some work for each item, a few at a time.
+
+    Those that a slow store keeps from being done in time get `otherwise`.
+    """
+    slots = asyncio.Semaphore(_AT_ONCE)
+    deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
 
     async def one(item: T) -> R:
         with suppress(TimeoutError):

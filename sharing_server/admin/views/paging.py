@@ -28,7 +28,7 @@ class Paging(Section):
     page_token: str = ""
 
     def after(self, length: int) -> list[str] | None:
-        """The key of the last item on the page before, which has so many parts."""
+        """Gives the key of the previous page's last item, in `length` parts, or None at first."""
         if not self.page_token:
             return None
         with suppress(ValueError):
@@ -38,13 +38,13 @@ class Paging(Section):
         raise InvalidRequest(_FOREIGN_TOKEN)
 
     def number_after(self) -> int | None:
-        """The same, for a listing whose key is a number."""
+        """Gives the key of the previous page's last item, where a listing's key is a number."""
         if (key := self.after(1)) and not re.fullmatch("[0-9]{1,18}", key[0]):
             raise InvalidRequest(_FOREIGN_TOKEN)
         return int(key[0]) if key else None
 
     def page(self, items: Sequence[T], key: Callable[[T], Sequence[str]]) -> Page[T]:
-        """Takes the items after the token, and one more than fit if there is one."""
+        """Makes a page of the items after the token. Pass one more than fit, if there is one."""
 
         def token(following: int) -> str:
             return urlsafe_b64encode(orjson.dumps(key(items[following - 1]))).decode().rstrip("=")
@@ -52,12 +52,13 @@ class Paging(Section):
         return cut_page(items, self.max_results, token)
 
     def page_of_keys(self, keys: Iterable[str]) -> Page[str]:
-        """Takes all keys, in any order."""
+        """Picks the wanted page from all of a listing's keys, which may be in any order."""
         (after,) = self.after(1) or [""]
         first = heapq.nsmallest(self.max_results + 1, (key for key in keys if key > after))
         return self.page(first, lambda key: [key])
 
     async def all_pages(self, read: Callable[[Self], Awaitable[Page[T]]]) -> AsyncIterator[list[T]]:
+        """Yields the items of this page and of each one after it."""
         token: str | None = self.page_token
         while token is not None:
             page = await read(
@@ -71,9 +72,10 @@ class Search(Paging):
     """A page of the items that contain some text."""
 
     search: str = Field(default="", max_length=255)
-    """In any case."""
+    """The text to look for, in any case."""
 
     def finds(self, *texts: str) -> bool:
+        """Whether any of some texts contains the search text. An empty search finds all."""
         wanted = self.search.strip().lower()
         return not wanted or any(wanted in text.lower() for text in texts)
 

@@ -52,7 +52,7 @@ class RecipientView(View):
 
     id: str
     secrets: list[SecretView]
-    """The newest last."""
+    """Its secrets, the newest last."""
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ class RecipientListing(Listing):
     """A page of recipients. The search looks at names and comments."""
 
     share: str = ""
-    """Only those that are granted this one."""
+    """A share. Only recipients that are granted it are listed."""
 
 
 class ExpiryListing(Search):
     """A page of the secrets that will soon end, the first to end first."""
 
     within: Annotated[Duration, Field(default_factory=lambda: SOON)]
-    """14d if left out."""
+    """How soon a secret must end to be listed. 14d if left out."""
 
 
 async def list_recipients(
@@ -130,7 +130,10 @@ async def list_expiring(
 
 
 def expiries(state: ServerState, within: timedelta = SOON) -> Iterator[tuple[str, str, bool]]:
-    """Whose each secret that soon ends is, when it ends, and whether it is their last. Blocks."""
+    """Yields the recipient and the end of each secret that soon ends, and whether it is their last.
+
+    It blocks.
+    """
     start = datetime.now(UTC)
     first, last, stored = utc_text(start), utc_text(start + within), state.revision.recipients
     everybody = [(name, each.expiries, len(each.hashes)) for name, each in stored.items()]
@@ -150,7 +153,7 @@ def recipient_etag(settings: RecipientSettings) -> str:
 
 
 def shown_keys(state: ServerState, name: str, settings: RecipientSettings) -> Document:
-    """A recipient's editable keys. Void grants are left out, so sending them back renews none."""
+    """Gives a recipient's editable keys, without void grants, so sending them back renews none."""
     shares = [share for share in settings.shares if not state.shares.is_void(name, share)]
     return settings.as_values("version", "id", "tokens") | {"shares": shares}
 
@@ -162,8 +165,11 @@ async def _views(administration: Administration, names: Sequence[str]) -> list[R
     def view(name: str) -> RecipientView:
         settings, file = state.recipients[name], sources.file_of_recipient(name)
         return RecipientView(
-            shown_keys(state, name, settings),
-            *(name, source_of(file), file, recipient_etag(settings)),
+            settings=shown_keys(state, name, settings),
+            name=name,
+            source=source_of(file),
+            file=file,
+            etag=recipient_etag(settings),
             id=settings.id,
             secrets=[_secret(state, name, token, uses) for token in settings.tokens],
         )
@@ -172,7 +178,10 @@ async def _views(administration: Administration, names: Sequence[str]) -> list[R
 
 
 async def _last_uses(administration: Administration, names: Sequence[str]) -> _LastUses:
-    """None are known while the database is away, but the rest can still be shown."""
+    """Gives when each secret of some recipients was last used.
+
+    While the database is away it gives nothing, so that the rest can still be shown.
+    """
     if names and administration.database.is_in_use and administration.is_database_reachable:
         with suppress(DatabaseUnavailable):
             labels = {administration.state.revision.ledger.label_of(name): name for name in names}
@@ -187,5 +196,11 @@ def _secret(state: ServerState, name: str, token: TokenSettings, uses: _LastUses
     is_stored = name in (state.revision.owners.get(token.sha256) or ())
     source: DefinedIn = "database" if is_stored else "file"
     return SecretView(
-        id, token.type, created, expires, token.is_live(), uses.get((name, id)), source
+        id=id,
+        type=token.type,
+        created=created,
+        expires=expires,
+        live=token.is_live(),
+        last_used=uses.get((name, id)),
+        source=source,
     )

@@ -41,9 +41,9 @@ class _Period(Search):
     until: _Day | None = None
     """The last day, in UTC."""
     month: str = Field(default="", pattern=r"^(\d{4}-(0[1-9]|1[0-2]))?$")
-    """Such as 2030-01."""
+    """One month, such as 2030-01."""
     format: Literal["json", "csv"] = "json"
-    """CSV has all pages."""
+    """The format of the reply. CSV has all pages."""
 
     @property
     def days(self) -> tuple[str, str]:
@@ -55,6 +55,7 @@ class _Period(Search):
         )
 
     def among(self, *keys: str) -> dict[str, str]:
+        """Gives those of some keys that are set, with their values."""
         return {key: value for key in keys if (value := getattr(self, key))}
 
 
@@ -93,9 +94,9 @@ class Usage:
     errors: int
     """The requests that were refused or failed."""
     files: int
-    """Those whose URLs were handed out."""
+    """The files whose URLs were handed out."""
     bytes: int
-    """Their size, whether or not they were then fetched."""
+    """The size of those files, whether or not they were then fetched."""
     downloads: int
     """The files, ranges and exports that this server sent itself."""
     downloaded_bytes: int
@@ -152,10 +153,11 @@ def trail_csv(database: Database, query: TrailQuery) -> AsyncIterator[bytes]:
 
 
 async def _csv(kind: type[Any], pages: AsyncIterator[Sequence[Any]]) -> AsyncIterator[bytes]:
-    """With the writer of downloads, so that no name becomes a spreadsheet's formula."""
+    """Yields pages as CSV. The writer of downloads keeps names from becoming formulas."""
     types = {f.name: pa.int64() if f.type is int else pa.string() for f in fields(kind)}
     schema = pa.schema({to_camel(name): type for name, type in types.items()})
-    writer = CsvWriter(text := io.BytesIO(), schema, guards_formulas=True)
+    text = io.BytesIO()
+    writer = CsvWriter(text, schema, guards_formulas=True)
     async for items in pages:
         if items:
             columns = [[_cell(getattr(item, name)) for item in items] for name in types]

@@ -24,7 +24,7 @@ class ShareView(View):
     model = ShareSettings
 
     table_count: int
-    """Without those that it discovers."""
+    """The number of its tables, without those that it discovers."""
     recipient_count: int
 
 
@@ -46,11 +46,14 @@ class TableView(View):
     share: str
     schema: str
     discovered: bool
-    """If so it has its schema's `tableDefaults`, until it is given keys of its own."""
+    """Whether its schema discovers it.
+
+    If so it has the schema's `tableDefaults`, until it is given keys of its own.
+    """
 
 
 class ShareViews:
-    """Finds and lists what is on offer in one state."""
+    """The views of the shares, schemas and tables that are on offer in one state."""
 
     def __init__(self, state: ServerState, sources: Definitions) -> None:
         self._state, self._sources = state, sources
@@ -73,7 +76,10 @@ class ShareViews:
         if whole:
             values["schemas"] = [self.schema(name, each).settings for each in share.schemas]
         return ShareView(
-            *(values, share.name, source_of(file), file),
+            settings=values,
+            name=share.name,
+            source=source_of(file),
+            file=file,
             etag=share_etag(share.stored) if share.stored else etag_of(share.settings.as_values()),
             table_count=sum(len(schema.listed) for schema in share.schemas.values()),
             recipient_count=self._state.holders_of(name).count_recipients(),
@@ -89,8 +95,10 @@ class ShareViews:
         values = settings.as_values(*([] if whole else ["tables"]))
         file = self._sources.file_of_share(share.lower())
         return SchemaView(
-            *(schema_values(stored) if stored and whole else values, settings.name),
-            *(source_of(file), file),
+            settings=schema_values(stored) if stored and whole else values,
+            name=settings.name,
+            source=source_of(file),
+            file=file,
             etag=schema_etag(stored) if stored else etag_of(settings.as_values()),
             share=owner.name,
         )
@@ -116,14 +124,18 @@ class ShareViews:
             listed.as_values() if listed else {"name": table.name, "location": str(table.location)}
         )
         return TableView(
-            *(values, table.name, source_of(file), file, etag_of(values)),
+            settings=values,
+            name=table.name,
+            source=source_of(file),
+            file=file,
+            etag=etag_of(values),
             share=table.share,
             schema=table.schema,
             discovered=listed is None,
         )
 
     def policy_of(self, view: TableView) -> Document:
-        """The keys that are in force for a table, with its schema's defaults."""
+        """Gives the keys that are in force for a table, with its schema's defaults."""
         table = self._schema(view.share, view.schema).known_table(view.name.lower())
         options = table.options if table else TableOptions()
         keys = options.model_dump(
@@ -148,11 +160,16 @@ class ShareViews:
 async def page_of_tables(
     shares: Iterable[Share], search: Search, only_schema: str = ""
 ) -> Page[SharedTable]:
-    """By full name. The search looks at that and at the comment."""
+    """Gives a page of some shares' tables by full name.
+
+    The search looks at that and the comment.
+    """
     found: dict[str, tuple[SharedSchema, str]] = {}
     for share in shares:
         for key, schema in share.schemas.items():
-            for name in await schema.table_names() if only_schema.lower() in ("", key) else ():
+            if only_schema.lower() not in ("", key):
+                continue
+            for name in await schema.table_names():
                 full_name = f"{share.name.lower()}.{key}.{name}"
                 if search.finds(full_name) or (
                     name in schema.listed and search.finds(schema.listed[name].comment)

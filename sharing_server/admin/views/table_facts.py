@@ -37,12 +37,12 @@ async def table_facts(state: ServerState, shared: SharedTable) -> TableFacts:
     about = await describe(whole_table(state, shared), None, SPARK)
     policy = for_nobody(shared.options)
     return TableFacts(
-        about.version,
-        about.totals.files if about.totals else None,
-        about.totals.size if about.totals else None,
-        column_fates(policy, source),
-        [column.name for column in source.partition_columns],
-        await obstacles_by_client(_under(state, shared, policy)),
+        version=about.version,
+        files=about.totals.files if about.totals else None,
+        bytes=about.totals.size if about.totals else None,
+        columns=column_fates(policy, source),
+        partition_columns=[column.name for column in source.partition_columns],
+        clients=await obstacles_by_client(_under(state, shared, policy)),
     )
 
 
@@ -56,19 +56,21 @@ async def list_commits(
 
 
 async def source_configuration(state: ServerState, shared: SharedTable) -> TableConfiguration:
-    """With the columns that its policy hides."""
+    """Gives a table's latest configuration, with the columns that its policy hides."""
     return await shown_configuration(whole_table(state, shared), SPARK)
 
 
 async def require_servable(state: ServerState, shared: SharedTable) -> TableConfiguration:
-    """Opens its log, and tries its policy on its columns. It loads no files."""
+    """Opens a table's log, and tries its policy on its columns. It loads no files."""
     if shared.config_error:
         raise inapplicable(shared.config_error)
-    require_fitting(shared.options, source := await source_configuration(state, shared))
+    source = await source_configuration(state, shared)
+    require_fitting(shared.options, source)
     return source
 
 
 def whole_table(state: ServerState, shared: SharedTable) -> GrantedTable:
+    """Gives a table as an admin reads it: with no restrictions, and from version 0."""
     return _under(state, shared, replace(unrestricted(shared.options), start_version=0))
 
 

@@ -15,13 +15,13 @@ class View:
     """An object's own keys, and beside them some that are only ever read."""
 
     model: ClassVar[type[Section]]
-    """What validates its own keys."""
+    """The model that validates the object's own keys."""
 
     settings: Document
     name: str
     source: DefinedIn
     file: str | None
-    """The one that defines it, and the only place where it can then be changed."""
+    """The file that defines it, and the only place where it can then be changed."""
     etag: str
 
 
@@ -30,13 +30,13 @@ def source_of(file: str | None) -> DefinedIn:
 
 
 def read_only_keys(view: type[View]) -> set[str]:
-    """With those that the reply to a write adds."""
+    """Gives a view's keys that cannot be written, and those that the reply to a write adds."""
     keys = {to_camel(field.name) for field in fields(view)} - {"settings", "name"}
     return keys | {"consequences", "warnings"}
 
 
 def editable_keys(values: Document, view: type[View], name: str) -> Document:
-    """With its name, and without what is only read, so that a reply can be sent back."""
+    """Gives an object's name and keys, less read-only ones, so that a reply can be sent back."""
     sent = values.get("name")
     if sent is not None and str(sent).lower() != name.lower():
         raise ConfigError(f'name: "{sent}" is not "{name}", which the URL has', at=["name"])
