@@ -54,7 +54,7 @@ def opened_backup(source: Path) -> Iterator[Connection]:
 
 
 def is_damaged(database: Database) -> bool:
-    """Whether it is an SQLite file that cannot be read."""
+    """Whether the database is an SQLite file that cannot be read."""
     if not (database.file and database.file.exists()):
         return False
     try:
@@ -98,7 +98,8 @@ def _merge_trail(backup: Connection, live: Connection) -> None:
     for rows in _batches(backup, trail):
         missing = []
         for row in rows:
-            known[key := hash(tuple(row[name] for name in keys))] -= 1
+            key = hash(tuple(row[name] for name in keys))
+            known[key] -= 1
             if known[key] < 0:
                 missing.append({name: value for name, value in row.items() if name != "id"})
         if missing:

@@ -58,11 +58,11 @@ class Database:
         url = settings.database.get_secret_value() if settings.database else None
         url = url or f"{SQLITE}{settings.default_database_file}"
         self.file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
-        """None for PostgreSQL."""
+        """The SQLite file, or None for PostgreSQL."""
         self.format_version: str | None = None
-        """Known once the database has been reached."""
+        """The version of the database's format, or None until it has been reached."""
         self.is_wanted = settings.needs_database
-        """What `is_in_use` last found, for those who cannot wait for a look at the disk."""
+        """The last answer of `is_in_use`, for those who cannot wait for a look at the disk."""
         self._url = url
         self._opening = threading.Lock()
         self._queries = asyncio.Semaphore(_QUERIES_AT_ONCE)
@@ -70,7 +70,7 @@ class Database:
 
     @property
     def is_in_use(self) -> bool:
-        """False until the settings ask for a database, or something has made the default one."""
+        """Whether the settings ask for a database, or something has made the default one."""
         self.is_wanted = self.is_wanted or bool(self.file and self.file.exists())
         return self.is_wanted
 
@@ -93,6 +93,8 @@ class Database:
     async def query(
         self, work: Callable[[Connection], T], queue: asyncio.Semaphore | None = None
     ) -> T:
+        """Runs a function that reads from a connection, on one of the database's threads."""
+
         def read() -> T:
             with self.reading() as connection:
                 return work(connection)
@@ -111,7 +113,7 @@ class Database:
 
     @contextmanager
     def writing(self, *, alone: bool = True) -> Iterator[Connection]:
-        """A transaction. With `alone`, it waits for all others that are, on every replica."""
+        """Opens a transaction. With `alone`, it waits for all others that are, on every replica."""
         with _reporting_outages():
             self._open()
             with self._transaction(alone) as connection:
@@ -164,7 +166,7 @@ class Database:
 
 
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that can be told what to do on a conflict."""
+    """Gives an INSERT that can be told what to do on a conflict."""
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
 

@@ -10,16 +10,16 @@ from sharing_server.database.tables import invitations
 
 @dataclass(frozen=True)
 class StoredInvitation:
-    """One row of the table."""
+    """An invitation as a row of the table `invitations`."""
 
     id: str
     code_hash: str
     recipient: str
-    """Its label in the ledger, which is its name unless an earlier recipient had that."""
+    """The recipient's label in the ledger: its name, unless an earlier recipient had that."""
     recipient_id: str
-    """It is good only for the recipient that it was made for, and not for a later namesake."""
+    """The id of the recipient that it was made for. It is no good for a later namesake."""
     terms: str
-    """JSON: which kind of secret it gives, and for how long."""
+    """The kind of secret that it gives, and for how long, as JSON."""
     created: str
     created_by: str
     expires: str
@@ -39,7 +39,10 @@ def find_invitations(
     before: tuple[str, str] | None = None,
     **equal: str | None,
 ) -> list[StoredInvitation]:
-    """The newest first. `before` is the `created` and `id` of the last one on an earlier page."""
+    """Gives the invitations whose columns have some values, the newest first.
+
+    `before` is the `created` and `id` of the last one on an earlier page.
+    """
     order = invitations.c.created, invitations.c.id
     query = select(invitations).filter_by(**equal).order_by(*(c.desc() for c in order))
     if before:
@@ -48,6 +51,6 @@ def find_invitations(
 
 
 def withdraw_invitations(connection: Connection, recipient: str, time: str) -> None:
-    """Withdraws all of a recipient's that are still open."""
+    """Withdraws all of a recipient's invitations that are still open."""
     unused = invitations.update().filter_by(recipient=recipient, redeemed=None, withdrawn=None)
     connection.execute(unused.where(invitations.c.expires > time).values(withdrawn=time))

@@ -17,9 +17,9 @@ from sharing_server.config.recipients import parse_moment, token_id
 UNLISTED = "unlisted"
 """The full name that a table was last listed under, by its location."""
 ENDED_SECRETS = "ended secrets"
-"""When a secret ends or has ended, by its id."""
+"""The time at which a secret ends or has ended, by its id."""
 ENDED_SESSIONS = "ended sessions"
-"""When a session that was signed out would have expired, in milliseconds."""
+"""The time at which a session that was signed out would have expired, in milliseconds."""
 RECIPIENTS = "recipients"
 """A `RecipientRecord`, by name."""
 COLUMN_NAMES = "column names"
@@ -33,12 +33,12 @@ SEEN_CONFIG = "seen config"
 
 
 def ended_grants(share: str) -> str:
-    """The section of those who lost a share: with its digest if it was deleted, or else ""."""
+    """Names the section of those who lost a share: with its digest if it was deleted, else ""."""
     return f"ended grants/{share.lower()}"
 
 
 def void_grants(share: str) -> str:
-    """The section of those who still name a share that was deleted, each with its digest then."""
+    """Names the section of those who still name a deleted share, each with its digest then."""
     return f"void grants/{share.lower()}"
 
 
@@ -48,7 +48,7 @@ class LedgerEntry(NamedTuple):
     section: str
     key: str
     value: Any
-    """With JSON's types. None for a fact that no longer holds."""
+    """The fact's value, with JSON's types. None for a fact that no longer holds."""
 
 
 def is_of_a_void_grant(entry: LedgerEntry) -> bool:
@@ -56,12 +56,12 @@ def is_of_a_void_grant(entry: LedgerEntry) -> bool:
 
 
 class RecipientRecord(NamedTuple):
-    """What tells a recipient from the earlier ones of its name."""
+    """The record that tells a recipient from the earlier ones of its name."""
 
     generation: int = 1
-    """It counts the recipients that have had the name."""
+    """The number of recipients that have had the name."""
     settings: dict[str, Any] | None = None
-    """Its keys as last seen, unless the database holds it."""
+    """The recipient's keys as last seen, unless the database holds it."""
     is_gone: bool = False
     is_removed: bool = False
     """Whether it is gone by a command or a request. A file that is merely missing may return."""
@@ -78,13 +78,14 @@ class Ledger:
     stored: _Sections = field(default_factory=HashTrieMap)
     local: _Sections = field(default_factory=HashTrieMap)
     local_number: int = 0
-    """It grows with each change of the entries in stateDir."""
+    """A number that grows with each change of the entries in stateDir."""
 
     def get(self, section: str, key: str) -> Any:
         local = self.local.get(section) or _NOTHING
         return local[key] if key in local else (self.stored.get(section) or _NOTHING).get(key)
 
     def section(self, name: str) -> dict[str, Any]:
+        """Gives the entries of one section that still hold, by key."""
         layers = (sections.get(name) or _NOTHING for sections in (self.stored, self.local))
         merged = {key: value for layer in layers for key, value in layer.items()}
         return {key: value for key, value in merged.items() if value is not None}
@@ -99,6 +100,7 @@ class Ledger:
         ]
 
     def with_entries(self, entries: Iterable[LedgerEntry]) -> Ledger:
+        """Gives the ledger with more stored entries, which supersede those from stateDir."""
         stored, local = self.stored, self.local
         for section, key, value in entries:
             keys = stored.get(section) or _NOTHING
@@ -109,6 +111,7 @@ class Ledger:
         return replace(self, stored=stored, local=local)
 
     def with_local(self, number: int, entries: Iterable[LedgerEntry]) -> Ledger:
+        """Gives the ledger with these entries in place of all that it had from stateDir."""
         sections: dict[str, dict[str, Any]] = {}
         for section, key, value in entries:
             sections.setdefault(section, {})[key] = value
@@ -124,13 +127,16 @@ class Ledger:
         return RecipientRecord(**self.get(RECIPIENTS, recipient) or {})
 
     def label_of(self, recipient: str) -> str:
-        """What a recipient's usage and invitations are stored under. No namesake has the same."""
+        """Gives the label of a recipient's stored usage and invitations.
+
+        No namesake has the same.
+        """
         record = self.get(RECIPIENTS, recipient)
         generation = record["generation"] if record else 1
         return recipient if generation == 1 else f"{recipient}#{generation}"
 
     def name_for(self, label: str) -> str:
-        """What a label is shown as: the name, but with `#` and a number for an earlier namesake."""
+        """Gives the name to show for a label, with `#` and a number for an earlier namesake."""
         name, _, generation = label.partition("#")
         if self.get(RECIPIENTS, name) is None:  # An identity provider's names may hold a "#".
             return label

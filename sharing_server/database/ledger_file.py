@@ -59,7 +59,7 @@ class LedgerFile:
         self._write([entry for entry in by_key.values() if entry.value is not None or not is_all])
 
     def discard(self, entries: Iterable[LedgerEntry]) -> None:
-        """Drops those of some entries that have not changed. The caller holds the lock."""
+        """Drops some entries, unless they have changed since. The caller holds the lock."""
         by_key = {entry[:2]: entry for entry in entries}
         self._write([entry for entry in self.read()[1] if by_key.get(entry[:2]) != entry])
 
@@ -73,7 +73,8 @@ class LedgerFile:
             logger.warning(
                 "Cannot write %s: %s. A restart would forget what has been ended. "
                 "Give stateDir a folder that can be written and that lasts, or set database.",
-                *(self.path, error.strerror),
+                self.path,
+                error.strerror,
             )
         with self._reading:
             self._content = number, entries

@@ -15,7 +15,10 @@ from sharing_server.database.tables import ledger, objects, revisions, row_id
 
 
 def latest_revision(connection: Connection, known: Revision = EMPTY) -> Revision:
-    """Reads only what has changed since a known one, unless the database has been replaced."""
+    """Gives the latest revision.
+
+    It reads only what has changed since a known one, unless the database has been replaced.
+    """
     since = select(revisions).where(revisions.c.number >= known.number)
     found = connection.execute(since.order_by(revisions.c.number).limit(2)).all()
     if known.number and (not found or tuple(found[0]) != (known.number, known.stamp)):
@@ -53,7 +56,10 @@ def store_revision(
     rows: Collection[Row],
     entries: Collection[LedgerEntry] = (),
 ) -> Revision:
-    """Stores what made a draft of the latest revision. The caller holds the lock."""
+    """Stores a draft's rows and entries as the next revision. The caller holds the lock.
+
+    The draft must have been made from the latest revision.
+    """
     if not (rows or entries):
         return draft
     revision = replace(draft, number=draft.number + 1, stamp=token_hex(8))

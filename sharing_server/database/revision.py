@@ -28,9 +28,9 @@ class Row(NamedTuple):
 
     kind: ObjectKind
     key: str
-    """Its names in lower case, between slashes."""
+    """The object's names in lower case, between slashes."""
     document: str | None
-    """None for one that has been deleted."""
+    """The object's keys as JSON, or None if it has been deleted."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +40,14 @@ class StoredSchema:
     settings: SchemaSettings
     tables: HashTrieMap[str, TableSettings] = field(default_factory=HashTrieMap)
     current_names: HashTrieMap[str, str] = field(default_factory=HashTrieMap)
-    """For each of the tables' `formerNames`."""
+    """The current name for each of the tables' `formerNames`."""
     digest: int = 0
-    """Of all of its tables, in any order, so that an ETag need not read them."""
+    """A digest of all of its tables, in any order, so that an ETag need not read them."""
     property_uses: HashTrieMap[str, int] = field(default_factory=HashTrieMap)
-    """How many of its tables' own filters name each property."""
+    """The number of its tables whose own filters name each property."""
 
     def whole(self) -> SchemaSettings:
+        """Gives the schema as a config would have it, with its tables."""
         tables = tuple(self.tables[name] for name in sorted(self.tables))
         return self.settings.model_copy(update={"tables": tables})
 
@@ -70,7 +71,7 @@ class StoredShare:
     schemas: HashTrieMap[str, StoredSchema] = field(default_factory=HashTrieMap)
 
     def whole(self) -> ShareSettings:
-        """Gives it as a config would have it, with its schemas and tables."""
+        """Gives the share as a config would have it, with its schemas and tables."""
         schemas = tuple(self.schemas[name].whole() for name in sorted(self.schemas))
         return self.settings.model_copy(update={"schemas": schemas})
 
@@ -89,7 +90,7 @@ class StoredRecipient:
         self.expiries: tuple[str, ...] = tuple(t["expires"] for t in tokens if "expires" in t)
 
     def without_share(self, share: str) -> str:
-        """Its document, less one grant."""
+        """Gives the recipient's document, less one grant."""
         values = orjson.loads(self._document)
         shares = [each for each in values["shares"] if each.lower() != share.lower()]
         return orjson.dumps(values | {"shares": shares}).decode()
@@ -113,10 +114,13 @@ class Revision:
     holders: HashTrieMap[str, HashTrieSet[str]] = field(default_factory=HashTrieMap)
     """The recipients that are granted a share."""
     locations_mark: object = None
-    """Another object whenever a table's location has come or gone."""
+    """A marker that is replaced whenever a table's location has come or gone."""
     ledger: Ledger = field(default_factory=Ledger)
     learnt_at: HashTrieMap[str, float] = field(default_factory=HashTrieMap)
-    """When this process read each share, schema and table, by key; under "", a renewed grant."""
+    """The time when this process read each share, schema and table, by key.
+
+    Under "" is when it last read a renewed grant.
+    """
 
     def locations(self) -> Iterator[str]:
         for share in self.shares.values():
@@ -129,13 +133,16 @@ class Revision:
             rows, key=lambda row: get_args(ObjectKind).index(row.kind)
         ):
             revision = getattr(revision, f"_with_{kind}")(document, *key.split("/"))
-            learnt += [key] if kind in ("share", "schema", "table") else []
+            if kind in ("share", "schema", "table"):
+                learnt.append(key)
         return revision._having_learnt(learnt)
 
     def with_entries(self, entries: Iterable[LedgerEntry]) -> Revision:
         entries = [*entries]
         renews = any(is_of_a_void_grant(entry) and entry.value is None for entry in entries)
-        return replace(self, ledger=self.ledger.with_entries(entries))._having_learnt([""] * renews)
+        return replace(self, ledger=self.ledger.with_entries(entries))._having_learnt(
+            [""] if renews else []
+        )
 
     def with_local_entries(self, number: int, entries: Iterable[LedgerEntry]) -> Revision:
         """Takes the ledger's entries in stateDir, unless those that it has are as new."""
@@ -144,7 +151,7 @@ class Revision:
         ledger = self.ledger.with_local(number, entries)
         void = filter(is_of_a_void_grant, (*self.ledger.local_entries(), *ledger.local_entries()))
         renews = any(self.ledger.get(*entry[:2]) and not ledger.get(*entry[:2]) for entry in void)
-        return replace(self, ledger=ledger)._having_learnt([""] * renews)
+        return replace(self, ledger=ledger)._having_learnt([""] if renews else [])
 
     def _having_learnt(self, keys: list[str]) -> Revision:
         if not keys:
@@ -217,7 +224,9 @@ def _digest(table: TableSettings | None) -> int:
 def _counted(
     uses: HashTrieMap[str, int], table: TableSettings | None, step: int
 ) -> HashTrieMap[str, int]:
-    for name in table.properties_used if table else ():
+    if table is None:
+        return uses
+    for name in table.properties_used:
         count = (uses.get(name) or 0) + step
         uses = uses.insert(name, count) if count else uses.discard(name)
     return uses
@@ -226,7 +235,7 @@ def _counted(
 def _moved(
     index: HashTrieMap[str, HashTrieSet[str]], name: str, old: Iterable[str], new: Iterable[str]
 ) -> HashTrieMap[str, HashTrieSet[str]]:
-    """An index that lists a name under the new keys, and no longer under the old ones."""
+    """Gives an index that lists a name under the new keys, and no longer under the old ones."""
     for key in old:
         rest = (index.get(key) or _NO_NAMES).discard(name)
         index = index.insert(key, rest) if len(rest) else index.discard(key)

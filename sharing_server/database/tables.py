@@ -106,4 +106,5 @@ used_ids = Table(
 
 
 def row_id(*key: object) -> str:
+    """Gives the digest that is the primary key of the row with some names."""
     return sha256(ascii(key).encode()).hexdigest()[:32]

@@ -45,7 +45,10 @@ def read_trail(
     before_id: int | None,
     count: int,
 ) -> list[TrailEntry]:
-    """The newest first. `equal` has values of columns, in any case; `days` are both included."""
+    """Gives the entries of the trail that match, the newest first.
+
+    `equal` has values of columns, in any case; `days` are both included.
+    """
     query = select(trail).where(func.substr(trail.c.time, 1, 10).between(*days))
     for name, value in equal.items():
         query = query.where(func.lower(trail.c[name]) == func.lower(value))

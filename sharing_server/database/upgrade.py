@@ -10,10 +10,10 @@ SCRIPTS = Path(__file__).with_name("migrations")
 
 
 def upgrade(connection: Connection) -> str:
-    """Gives the format's version.
+    """Migrates a database to this release's format, and gives the format's version.
 
-    The caller holds the write lock, so of replicas that start together one migrates, and the
-    others then find nothing to do. A migration that fails leaves nothing behind.
+    The caller holds the write lock, so of replicas that start together one migrates, and the others
+    then find nothing to do. A migration that fails leaves nothing behind.
     """
     newest = max((path.stem[1:] for path in SCRIPTS.glob("versions/v*.py")), key=int)
     if inspect(connection).has_table("alembic_version"):

@@ -69,7 +69,10 @@ def read_usage(
     after: Sequence[str] | None,
     count: int,
 ) -> list[Record]:
-    """Sums, in the order of the columns `by`. `equal` has values of columns, in any case."""
+    """Gives the sums of usage, grouped and ordered by the columns `by`.
+
+    `equal` has values of columns, in any case.
+    """
     keys = [usage.c[name] for name in by]
     query = select(*keys, *(func.sum(usage.c[name]).label(name) for name in USAGE_FIGURES))
     query = query.where(usage.c.day.between(*days)).group_by(*keys).order_by(*keys).limit(count)
@@ -87,14 +90,14 @@ def read_usage(
 def read_last_requests(
     connection: Connection, count: int, since: str = "", **equal: object
 ) -> list[LastRequest]:
-    """The newest first."""
+    """Gives the last requests whose columns have some values, the newest first."""
     query = select(*(c for c in last_requests.c if c.name != "id")).filter_by(**equal)
     query = query.where(last_requests.c.time >= since).order_by(last_requests.c.time.desc())
     return [LastRequest(**row) for row in connection.execute(query.limit(count)).mappings()]
 
 
 def last_uses(connection: Connection, recipients: Sequence[str]) -> dict[tuple[str, str], str]:
-    """When each secret was last used, by its recipient and its id."""
+    """Gives when each secret was last used, by its recipient and its id."""
     keys = last_requests.c.recipient, last_requests.c.token
     query = select(*keys, func.max(last_requests.c.time)).where(keys[0].in_(recipients))
     return {(name, token): time for name, token, time in connection.execute(query.group_by(*keys))}
@@ -112,6 +115,9 @@ def _is_named(column: str, value: str) -> ColumnElement[bool]:
 
 
 def _keyed(records: Sequence[Record], keys: Sequence[str]) -> list[Record]:
-    """In the order of their ids, so that two replicas cannot each wait for the other's rows."""
+    """Gives records their ids, and sorts them by those.
+
+    In that order, two replicas cannot each wait for the other's rows.
+    """
     keyed = [{**record, "id": row_id(*(record[key] for key in keys))} for record in records]
     return sorted(keyed, key=lambda record: record["id"])

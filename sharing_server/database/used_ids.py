@@ -15,7 +15,7 @@ _REMEMBERED = timedelta(days=7)
 
 
 def use_once(connection: Connection, id: str) -> bool:
-    """False if it has been used before."""
+    """Marks an id as used, and says whether this was its first use."""
     insert = upsert(connection, used_ids).values(id=id, time=utc_text(datetime.now(UTC)))
     return bool(connection.execute(insert.on_conflict_do_nothing().returning(used_ids.c.id)).all())
 
