@@ -43,7 +43,7 @@ class ServerState:
     recipient_limits: LimitsByRecipient
     revision: Revision = EMPTY
     remember: Remember | None = None
-    """How a serving process writes to the ledger what it has seen of a table."""
+    """The function by which a serving process writes to the ledger what it has seen of a table."""
     admins: Admins = field(default=None)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
@@ -59,11 +59,18 @@ class ServerState:
         authenticator = Authenticator(settings, known, shares, keyring)
         rewriter, recipient_limits = Rewriter(settings, tables), LimitsByRecipient(settings.limits)
         return cls(
-            settings, known, tables, rewriter, keyring, shares, authenticator, recipient_limits
+            settings=settings,
+            recipients=known,
+            tables=tables,
+            rewriter=rewriter,
+            keyring=keyring,
+            shares=shares,
+            authenticator=authenticator,
+            recipient_limits=recipient_limits,
         )
 
     def with_revision(self, revision: Revision) -> "ServerState":
-        """The state under another revision. Its cost does not grow with what that holds."""
+        """Gives the state under another revision. Its cost does not grow with what that holds."""
         if revision is self.revision:
             return self
         shares, known = self.shares.with_revision(revision), self.recipients.with_revision(revision)
@@ -77,7 +84,10 @@ class ServerState:
     def with_files(
         self, settings: Settings, recipients: Mapping[str, RecipientSettings]
     ) -> "ServerState":
-        """The same state but for who may read what. Unlike `updated`, it changes nothing else."""
+        """Gives the state with other shares and recipients from files.
+
+        Unlike `updated`, it changes only who may read what.
+        """
         shares = self.shares
         if settings is not self.settings:
             shares = Shares(settings, self.tables, self.revision, self.shares)
@@ -90,7 +100,7 @@ class ServerState:
     def updated(
         self, settings: Settings, recipients: Mapping[str, RecipientSettings]
     ) -> "ServerState":
-        """The state under new settings. It keeps what they leave alone, loaded tables above all."""
+        """Gives the state under new settings. It keeps what they leave alone, like open tables."""
         tables, keyring, shares = self.tables, self.keyring, self.shares
         if settings.signing_keys != self.settings.signing_keys:
             keyring = Keyring.from_settings(settings)
@@ -110,7 +120,14 @@ class ServerState:
         if settings.limits != self.settings.limits:
             recipient_limits = LimitsByRecipient(settings.limits)
         return ServerState(
-            *(settings, known, tables, rewriter, keyring, shares, authenticator, recipient_limits),
+            settings=settings,
+            recipients=known,
+            tables=tables,
+            rewriter=rewriter,
+            keyring=keyring,
+            shares=shares,
+            authenticator=authenticator,
+            recipient_limits=recipient_limits,
             revision=self.revision,
             remember=self.remember,
             admins=self.admins,
@@ -125,14 +142,21 @@ class ServerState:
             _require_no_links(grant.table)
         limits = self.recipient_limits.of(grant.recipient.name)
         return GrantedTable(
-            *(grant, self.settings, self.tables, self.rewriter, limits),
+            grant=grant,
+            settings=self.settings,
+            tables=self.tables,
+            rewriter=self.rewriter,
+            limits=limits,
             names=StoredNames(self.revision.ledger, self.remember),
             deadline=Deadline.of_requests(self.settings),
             granted_since=partial(self._granted_since, grant),
         )
 
     def _granted_since(self, grant: Grant) -> float:
-        """When this process learnt of the last change to a grant. It may have been wider since."""
+        """Gives when this process learnt of the last change to a grant.
+
+        It may have been wider since.
+        """
         table = grant.table
         return max(
             self.shares.learnt_at(*table.names),
@@ -141,6 +165,7 @@ class ServerState:
         )
 
     def warnings(self) -> Iterator[str]:
+        """Yields the operator's warnings about credentials, grants and an unused database."""
         settings, has_others = self.settings, self.recipients or self.settings.oidc
         if not (has_others or settings.needs_database or self.authenticator.names):
             yield (
@@ -165,13 +190,10 @@ class ServerState:
             if len(admin.token) < _SHORTEST_ADMIN_TOKEN:
                 yield f"The admin token of {admin.name} is short. Use: openssl rand -hex 32"
         holders = [(name, recipient.shares) for name, recipient in self.recipients.files.items()]
-        holders += (
-            [(DEFAULT, settings.authorization.shares or ())] if settings.authorization else []
-        )
-        for name, shares in (
-            *holders,
-            *((issuer.holder, issuer.shares) for issuer in settings.oidc),
-        ):
+        if settings.authorization:
+            holders.append((DEFAULT, settings.authorization.shares or ()))
+        holders += [(issuer.holder, issuer.shares) for issuer in settings.oidc]
+        for name, shares in holders:
             for share in shares:
                 if share.lower() not in self.shares:
                     yield f'{name} is granted "{share}", but there is no such share.'
@@ -186,7 +208,10 @@ class ServerState:
 
 
 def _require_no_links(table: SharedTable) -> None:
-    """Its links were resolved when it was stored. A new one could lead out of allowedLocations."""
+    """Refuses a stored table if one of its locations has become a link.
+
+    Its links were resolved when it was stored. A new one could lead out of allowedLocations.
+    """
     for place in (table.location, *map(Location.parse, table.options.auxiliary_locations)):
         if place.resolved() != place:
             raise BrokenTable(

@@ -31,7 +31,7 @@ class Reserved:
 
     @cached_property
     def unlisted(self) -> dict[Location, str]:
-        """The name that each table had whose entry has been deleted."""
+        """The tables whose entries have been deleted, each with the name that it had."""
         catalogs = {catalog.name.lower() for catalog in self._settings.catalogs}
         names = self._revision.ledger.section(UNLISTED)
         places = {Location.parse(text): name for text, name in names.items()}

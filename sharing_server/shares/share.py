@@ -45,9 +45,9 @@ class SharedTable:
     is_stored: bool = False
     """Whether the database defines it, and not the config."""
     config_error: str | None = None
-    """What the config had when this table was stored, and has lost since."""
+    """The error, if the config has lost something that it had when this table was stored."""
     found_after: float = 0
-    """For a discovered table, when a search found it after another had not."""
+    """The time when a search discovered this table after another had not, or else 0."""
 
     @cached_property
     def names(self) -> tuple[str, str, str]:
@@ -89,15 +89,15 @@ class SharedSchema:
         self.found: dict[Location, dict[Location, Location]] = {}
         """The tables in each `discover` place, and where their files are."""
         self.passed_by: dict[Location, str] = {}
-        """Those of them that were listed once and are not now, each with the name that it had."""
+        """The found tables that were listed once and are not now, each with the name it had."""
         self.faults: list[SharingError] = []
-        """What kept the last search from being complete."""
+        """The errors that kept the last search from being complete."""
         self._discovered: dict[str, SharedTable] = {}
         self._searching = asyncio.Lock()
         self._next_search = 0.0
 
     async def table_names(self) -> list[str]:
-        """In lower case."""
+        """Gives the names of the listed and the discovered tables, in lower case."""
         await self._discover()
         return [*(sorted(self.listed) if self._share.stored else self.listed), *self._discovered]
 
@@ -105,6 +105,7 @@ class SharedSchema:
         return [*filter(None, map(self.known_table, await self.table_names()))]
 
     async def table(self, name: str) -> SharedTable | None:
+        """Finds a table by its name or a former one, with a search if it is not known."""
         name = self._current_names.get(name.lower(), name.lower())
         if not self.knows(name):
             await self._discover()
@@ -113,7 +114,7 @@ class SharedSchema:
         return self.known_table(name)
 
     def known_table(self, name: str) -> SharedTable | None:
-        """By its current name in lower case, without a search."""
+        """Gives a table by its current name in lower case, without a search."""
         if name not in self._configured and (table := self.listed.get(name)):
             location = Location.parse(table.location)
             self._configured[name] = self._shared(
@@ -122,14 +123,14 @@ class SharedSchema:
         return self._configured.get(name) or self._discovered.get(name)
 
     def any_discovered(self) -> SharedTable | None:
-        """Stands for all the tables that it discovers, as `*`."""
+        """Gives a table named `*` that stands for all that the schema discovers, or None."""
         if not self.settings.discover:
             return None
         location = Location.parse(self.settings.discover[0])
         return self._shared(ANY_TABLE, location, self.options_of(ANY_TABLE))
 
     def options_of(self, table: TableSettings | str) -> TableOptions:
-        """The keys in force for a listed table, or for a discovered one of some name."""
+        """Gives the keys in force for a listed table, or for a discovered one of some name."""
         return self._share.settings.options_of(self.settings, table)
 
     @cached_property
@@ -210,7 +211,7 @@ class SharedSchema:
         return {place.name: ended[place] for place in own if place not in found}
 
     async def _files_of(self, places: Collection[Location]) -> dict[Location, Location]:
-        """Where each table's files are, which for some only a catalog knows."""
+        """Gives where each table's files are, which for some only a catalog knows."""
         found = {place: place for place in places if not place.is_in_catalog}
         named = [place for place in places if place.is_in_catalog]
         for start in range(0, len(named), _PARALLEL_LOOKUPS):
@@ -244,7 +245,14 @@ class SharedSchema:
         share = self._share
         id = id or _stable_id(share.name, self.name, name)
         return SharedTable(
-            *(share.name, share.id, self.name, name, id, location, options, comment),
+            share=share.name,
+            share_id=share.id,
+            schema=self.name,
+            name=name,
+            id=id,
+            location=location,
+            options=options,
+            comment=comment,
             mask_key=share.mask_key,
             is_stored=share.stored is not None,
             config_error=share.config_error_for(str(location), options),
@@ -271,10 +279,10 @@ class Share:
             schema.name.lower(): SharedSchema(self, schema, tables, reserved)
             for schema in settings.schemas
         }
-        for name in sorted(stored.schemas) if stored else ():
-            assert stored
-            schema = stored.schemas[name]
-            self.schemas[name] = SharedSchema(self, schema.settings, tables, reserved, schema)
+        if stored:
+            for name in sorted(stored.schemas):
+                schema = stored.schemas[name]
+                self.schemas[name] = SharedSchema(self, schema.settings, tables, reserved, schema)
         self.discovers = any(schema.settings.discover for schema in self.schemas.values())
 
     @cached_property
@@ -296,7 +304,7 @@ def _stable_id(*names: str) -> str:
 
 
 def discovered_name(location: Location, root: Location) -> str:
-    """The name of a table that is found in a `discover` place."""
+    """Gives the name of a table that is found in a `discover` place."""
     return re.sub(r"[^\w-]", "_", _path_below(location, root))[:255]
 
 

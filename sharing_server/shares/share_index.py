@@ -16,7 +16,7 @@ _KEYS_THAT_GRANT = ("shares", "authorization", "allow_anonymous", "oidc")
 
 
 class Shares(Mapping[str, Share]):
-    """By lower-case name: the config's in their order, and then the database's by name.
+    """All shares by lower-case name: the config's in their order, then the database's by name.
 
     Where both have a name, the database's stays in force. A share is built when it is first asked
     for, and lasts through the revisions that leave it alone.
@@ -58,12 +58,12 @@ class Shares(Mapping[str, Share]):
         return [(s, each) for s in shares for each in s.schemas.values() if each.settings.discover]
 
     def learnt_at(self, *names: str) -> float:
-        """When this process learnt of the last change to a table, or to what holds it."""
+        """Gives when this process learnt of the last change to a table, or to what holds it."""
         keys = ("/".join(names[:depth]).lower() for depth in (0, 1, 2, 3))
         return max(self._read_at, *(self._revision.learnt_at.get(key) or 0 for key in keys))
 
     def granted_to(self, holder: str, names: Iterable[str]) -> dict[str, Share]:
-        """Those of the shares that a holder names which it really has."""
+        """Gives the shares that a holder names, less those that do not exist or are void for it."""
         return self.among(name for name in names if not self.is_void(holder, name))
 
     def is_void(self, holder: str, share: str) -> bool:
@@ -75,10 +75,12 @@ class Shares(Mapping[str, Share]):
         return not (is_configured and self[name].digest == digest)
 
     def void_holders(self, share: str) -> set[str]:
+        """Gives those whose grant was for an earlier share of this name."""
         holders = self._revision.ledger.section(void_grants(share))
         return {holder for holder in holders if self.is_void(holder, share)}
 
     def among(self, names: Iterable[str]) -> dict[str, Share]:
+        """Gives the shares of some names that exist, in the order of all shares."""
         found = {name for name in map(str.lower, names) if name in self}
         order = sorted(found, key=lambda name: (self._places.get(name, len(self._places)), name))
         return {name: self[name] for name in order}
