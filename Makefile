@@ -4,7 +4,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # Without bytecode, each process that a test starts would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all test-versions test-connector test-catalog soak bench lint format
+.PHONY: run test test-all test-release test-connector test-catalog soak bench lint format
 
 run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
@@ -18,7 +18,7 @@ test-all: test .tools/azurite .tools/postgresql .venv/.spark .venv/.engines .ven
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/spark/test_*.py
 
-test-versions: .venv/.testable  ## The quick tests on the lowest and the newest dependencies
+test-release: .venv/.testable  ## Before a release: the quick tests on the lowest and the newest dependencies
 	$(BIN)/python -m tests.versions lowest
 	$(BIN)/python -m tests.versions newest
 

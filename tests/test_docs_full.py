@@ -85,7 +85,7 @@ def test_the_readme_from_top_to_bottom(start, tmp_path, monkeypatch):
     assert run(*check, folder=tmp_path).status == 0
     server = start(*serve)
     assert run(*add, folder=tmp_path).status == 0
-    eventually(lambda: "Applied new settings" in server.log)
+    assert "Applied new settings" in server.settled().log
     exec(python.replace("demo.share", "acme.share"))
 
 
@@ -118,3 +118,11 @@ def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch
     assert (follow(load).status, len(Path("loaded.json").read_text().splitlines())) == (0, 3)
     assert "at version 2" in follow(mirror).log
     assert "sales.eu.orders is at version 2" in follow([*share[:-1], "in a folder"]).log
+
+
+def test_the_modules_that_the_architecture_names_exist():
+    text = (PROJECT / "docs/architecture.md").read_text().partition("## Layout")[0]
+    paths = re.findall(r"\b(?:[a-z0-9]+/)+\w+\.py\b", text)
+    source = PROJECT / "sharing_server"
+    assert len(paths) > 30
+    assert [p for p in paths if not (source / p).exists() and not p.startswith("tests/")] == []

@@ -16,7 +16,6 @@ from sharing_server.doors.sharing.file_lines import FileLines
 from sharing_server.errors import Unavailable
 from sharing_server.storage.local import LocalFolder
 from tests.support.logs import Log, add, field, masked, metadata, minute, protocol, remove
-from tests.support.processes import eventually
 from tests.support.rows import column
 from tests.support.servers import DELTA, TOKEN, pages, route
 
@@ -172,7 +171,7 @@ class TestRepeatable:
 class TestClosedByDefault:
     def test_no_credentials_no_data(self, serve, log):
         server = serve({"t": log}, authorization=None)
-        eventually(lambda: "every request is refused" in server.log)
+        assert "every request is refused" in server.settled().log
         for token in (None, "", TOKEN):
             assert "token" in server.with_token(token).query().refusal(401)
         assert column(serve({"t": log}, authorization=None, allowAnonymous=True).rows()) == [

@@ -19,7 +19,7 @@ def test_the_official_client_reads_with_the_profile(provider, flags):
     server = provider.serve(port=free_port())
     added = provider.recipient("add", "Acme", "--share", "S", "--property", "tenant=2", *flags)
     assert "load_as_pandas('acme.share#s.d.t')" in added.output
-    eventually(lambda: "Applied new settings" in server.log)
+    assert "Applied new settings" in server.settled().log
 
     path = provider.folder / "profiles/acme.share"
     assert column(rows_of(delta_sharing.load_as_pandas(f"{path}#s.d.t"))) == [21, 22]
@@ -141,8 +141,8 @@ def test_a_copied_token_stands_for_nobody(provider):
     (folder / "copy.yaml").write_text((folder / "acme.yaml").read_text())
     server = provider.serve(authorization={"bearerToken": "x"})
     assert server.with_token(token).version().status == 401
-    eventually(lambda: "acme and copy have the same token" in server.log)
-    eventually(lambda: "opens every share" in server.log)
+    assert "acme and copy have the same token" in server.settled().log
+    assert "opens every share" in server.settled().log
 
 
 @pytest.mark.slow

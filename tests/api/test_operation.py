@@ -31,7 +31,7 @@ def test_no_row_filter_ends_a_running_server(provider, sql):
     server = provider.serve(allowAnonymous=True, rewriteLocation="copies")
     provider.table["rowFilter"] = sql
     provider.save()
-    eventually(lambda: "last good settings stay" in server.log)
+    assert "last good settings stay" in server.settled().log
     assert "rowFilter" in server.log
     assert server.version("other.d.t").status == 200
 
@@ -45,7 +45,7 @@ def test_nor_does_whatever_else_a_reload_raises(provider, start, step):
     server = start("serve", "-c", provider.path, prepare=partial(fail_while, "fail", step))
     (provider.folder / "fail").touch()
     provider.save(allowAnonymous=False)
-    eventually(lambda: "last good settings stay" in server.log)
+    assert "last good settings stay" in server.settled().log
     assert server.version("other.d.t").status == 200
 
 
@@ -59,7 +59,7 @@ def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
     file.write_text(sound + "sahres: []\n")
     provider.path.write_text("shares: [")
     eventually(lambda: server.metric("sharing_config_broken_files") == 2)
-    eventually(lambda: 'unknown key "sahres"' in server.log)
+    assert 'unknown key "sahres"' in server.settled().log
 
     (provider.folder / "recipients/goes.yaml").unlink()
     eventually(lambda: goes.version().status == 401)
@@ -69,7 +69,7 @@ def test_a_broken_edit_changes_nothing_and_holds_up_no_removal(provider):
     provider.save(port=1)
     eventually(lambda: server.metric("sharing_config_broken_files") == 0)
     assert (stays.version().status, stays.version("other.d.t").status) == (404, 200)
-    eventually(lambda: "A change of port needs a restart" in server.log)
+    assert "A change of port needs a restart" in server.settled().log
 
 
 def test_kubernetes_swaps_a_link(provider, start):
@@ -110,7 +110,7 @@ def test_the_signing_key_rotates_under_running_readers(provider):
     caller = server.with_token(token)
     first = caller.query(maxFiles=1)
     provider.save(signingKeys=[new, old])
-    eventually(lambda: "Applied new settings" in server.log)
+    assert "Applied new settings" in server.settled().log
     second = caller.query(maxFiles=1, pageToken=first.end["nextPageToken"])
     assert requests.get(first.files[0]["url"]).status_code == 200
     provider.save(signingKeys=[new])
@@ -125,7 +125,7 @@ def test_a_renewed_certificate_is_picked_up(provider):
     server = provider.serve(ssl={"certificateFile": "tls.pem", "certificateKeyFile": "tls.pem"})
     old = ssl.get_server_certificate(("127.0.0.1", server.port))
     pem.write_text("broken")
-    eventually(lambda: "cannot load" in server.log)
+    assert "cannot load" in server.settled().log
     assert ssl.get_server_certificate(("127.0.0.1", server.port)) == old
     pem.write_bytes(_self_signed("127.0.0.1"))
     eventually(lambda: ssl.get_server_certificate(("127.0.0.1", server.port)) != old)

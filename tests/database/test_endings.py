@@ -48,7 +48,7 @@ def test_an_edit_of_a_file_applies_and_the_log_and_the_trail_list_what_it_lifts(
     del administered.table["partitionFilter"]
     administered.save()
     eventually(lambda: len(server.with_token(token).query().files) == 4)
-    eventually(lambda: "lifted: s.d.t: the partition filter on tenant" in server.log)
+    assert "lifted: s.d.t: the partition filter on tenant" in server.settled().log
     entry = server.admin.items("/trail")[0]
     assert (entry["actor"], entry["consequences"][0]["key"]) == ("files", "partitionFilter")
 

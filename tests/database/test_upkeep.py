@@ -135,7 +135,7 @@ def test_a_server_moves_from_files_to_the_database_without_a_gap(administered):
         assert "Remove it there first" in server.admin.refusal(409, "DELETE", path)
     assert "its file is removed, but" in administered.recipient("remove", "acme").log
     administered.save(shares=[])
-    eventually(lambda: "Applied new settings" in server.log)
+    assert "Applied new settings" in server.settled().log
     assert [ids(caller, "t") for caller in callers] == [[11, 12]] * 2
     assert [file["id"] for file in callers[0].query().files] == [file["id"] for file in files]
     assert requests.get(files[0]["url"]).ok

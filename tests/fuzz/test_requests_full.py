@@ -16,7 +16,6 @@ from tests.fuzz.wire import escaped, query_string, raw_reply
 from tests.support.features import HIDES, People
 from tests.support.identity_provider import IdentityProvider
 from tests.support.logs import Log, add, field, metadata, minute, protocol
-from tests.support.processes import eventually
 from tests.support.servers import DELTA, EITHER, PARQUET, TOKEN, Server, config_of, route
 
 TYPES = [
@@ -206,4 +205,4 @@ def test_all_that_has_stayed_text(server):
     port = re.search(r"Metrics are on port (\d+)", server.log)[1]
     labels = re.findall(r'="([^"]*)"', requests.get(f"http://127.0.0.1:{port}/metrics").text)
     assert all(re.fullmatch(r"[a-z_3]*|[\d.]+|\+Inf", label) for label in labels)
-    eventually(lambda: 'a\r\nforged"' in {record["share"] for record in server.audit()})
+    assert 'a\r\nforged"' in {record["share"] for record in server.settled().audit()}

@@ -3,13 +3,11 @@
 import itertools
 import shutil
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import yaml
 from hypothesis.stateful import RuleBasedStateMachine
 
-from sharing_server.api import reloading
 from sharing_server.atomic_files import write_atomically
 from tests.model.access import Access
 from tests.model.choices import (
@@ -20,14 +18,8 @@ from tests.model.crawl import Holder
 from tests.model.lake import Table
 from tests.support.administered import ADMIN, AdminApi
 from tests.support.minio import free_port
-from tests.support.processes import eventually, run
+from tests.support.processes import run
 from tests.support.servers import Server
-
-
-def _prepare(fault):
-    reloading.LOOK_SECONDS = 0.02
-    if fault:
-        fault()
 
 
 class Deployment(RuleBasedStateMachine):
@@ -35,7 +27,7 @@ class Deployment(RuleBasedStateMachine):
 
     def __init__(self, fault=None):
         super().__init__()
-        self.folder, self.prepare = Path(tempfile.mkdtemp()).resolve(), partial(_prepare, fault)
+        self.folder, self.prepare = Path(tempfile.mkdtemp()).resolve(), fault
         self.lake = {name: Table(self.folder / "lake" / name) for name in "abc"}
         self.model, self.numbers, self.port = Access(), itertools.count(), free_port()
         self.holders, self.saved, self.versions_had, self.last_terms = {}, {}, {}, {}
@@ -81,14 +73,12 @@ class Deployment(RuleBasedStateMachine):
         if not is_watched:
             self.server.kill()
             self.start()
-        for _ in range(2 * is_watched):  # One look of the server's may have been under way.
-            mark = self._write_config()
-            eventually(lambda mark=mark: self.admin.get("/shares/mark")["comment"] == mark)
+        else:
+            self._write_config()
+            self.server.settled()
 
     def _write_config(self):
-        shares = [{"name": "mark", "comment": (mark := str(next(self.numbers)))}]
-        if FILED in self.model.shares:
-            shares.append(self._as_written((FILED,)))
+        shares = [self._as_written((FILED,))] if FILED in self.model.shares else []
         tokens = [{"name": "ops", "token": ADMIN, "role": "admin"}]
         config = {
             "version": 1,
@@ -100,7 +90,6 @@ class Deployment(RuleBasedStateMachine):
             "shares": shares,
         }
         write_atomically(self.folder / "config.yaml", yaml.safe_dump(config))
-        return mark
 
     def _as_written(self, place):
         keys = self._as_sent(place, self.model.find(place)) | {"name": place[-1]}

@@ -15,8 +15,10 @@ from sharing_server.rewrite import making
 from sharing_server.scan import copy_plans
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
+from tests.support.gateway import Bucket, entries_of, loaded
 from tests.support.leaks import copies_in
 from tests.support.logs import Log, field, masked, metadata, protocol, remove
+from tests.support.pitfalls import PITFALLS
 from tests.support.processes import run
 from tests.support.rows import column
 from tests.support.servers import DELTA, pages
@@ -192,3 +194,15 @@ def test_a_bad_file_fails_only_the_tenants_that_need_it(provider):
         True,
     )
     assert "s.d.t for r2, version 2: 2 files are ready" in command.output
+
+
+@pytest.mark.slow
+def test_the_copies_that_engines_need_are_prepared_and_spared(serve, tmp_path):
+    PITFALLS["foreign_field_ids"](tmp_path / "t")
+    server = serve({"t": tmp_path / "t"}, rewriteLocation="copies")
+    assert run("rewrite", "-c", "config-0.yaml", folder=tmp_path).status == 0
+    prepared = copies_in(tmp_path)
+    assert prepared and run("purge", "s.d.t", "-c", "config-0.yaml", folder=tmp_path).status == 0
+    assert copies_in(tmp_path) == prepared
+    assert entries_of(Bucket(server), loaded(server)["metadata"]["snapshots"][-1])
+    assert copies_in(tmp_path) == prepared

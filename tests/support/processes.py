@@ -15,7 +15,12 @@ from sharing_server.cli.main import main
 
 _forks = multiprocessing.get_context("forkserver")
 _COMMANDS = [f"sharing_server.cli.{module.name}" for module in iter_modules(cli.__path__)]
-_LOADED_LATE = ["sharing_server.follow.share_mirror", "sharing_server.config.row_filter_sql"]
+_LOADED_LATE = [
+    "sharing_server.follow.share_mirror",
+    "sharing_server.config.row_filter_sql",
+    "sqlglot.dialects.spark",
+    "uvloop",
+]
 _forks.set_forkserver_preload([__name__, *_COMMANDS, *_LOADED_LATE, "alembic.command"])
 
 

@@ -1,13 +1,16 @@
 """A running server, and a recipient's two views of it: the official client and the wire."""
 
 import json
+import multiprocessing
 import re
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import delta_sharing
 import requests
 
+from tests.support.barrier import with_barrier
 from tests.support.processes import Command, eventually
 from tests.support.rows import rows_of
 
@@ -150,16 +153,23 @@ class Caller:
 
 
 def audit_records(folder):
-    """The records so far. One is written some time after its reply, so wait for it."""
+    """The records so far. One is written some time after its reply: see `Server.settled`."""
     *whole_lines, _ = (folder / ".sharing-server/audit.jsonl").read_text().split("\n")
     return [json.loads(line) for line in whole_lines]
 
 
 class Server(Command, Caller):
     def __init__(self, arguments, folder, env=None, prepare=None):
-        Command.__init__(self, arguments, folder, env, prepare)
+        self._barrier, far_end = multiprocessing.Pipe()
+        Command.__init__(self, arguments, folder, env, partial(with_barrier, far_end, prepare))
         self.port = int(eventually(self._announcement)[1])
         Caller.__init__(self, f"http://127.0.0.1:{self.port}/delta-sharing", TOKEN, folder)
+
+    def settled(self):
+        """Gives a server of one worker, once it has applied its files and written its logs."""
+        self._barrier.send(True)
+        assert self._barrier.poll(30) and self._barrier.recv(), self.log
+        return self
 
     def audit(self):
         return audit_records(self.folder)

@@ -32,7 +32,7 @@ def test_a_short_write_spoils_no_record(serve, log, tmp_path):
     path, unlimited = tmp_path / ".sharing-server/audit.jsonl", resource.RLIM_INFINITY
     server = serve({"t": log})
     ids = ids_of(server, 50)  # The limit binds the server's log too, so this must be the longer.
-    eventually(lambda: len(server.audit()) == 50)
+    assert len(server.settled().audit()) == 50
     resource.prlimit(
         server.process.pid, resource.RLIMIT_FSIZE, (path.stat().st_size + 100, unlimited)
     )
@@ -83,7 +83,7 @@ def test_the_providers_faults_are_failures_with_a_warning(serve, log, tmp_path):
     server = serve(tables | {"t": log}, rewriteLocation="copies")
     assert [server.query(name).status for name in tables] == [400, 403, 403, 400]
     assert server.query(version=9).status == 400
-    eventually(lambda: len(server.audit()) == 5)
+    assert len(server.settled().audit()) == 5
     assert [record["outcome"] for record in server.audit()] == ["failed"] * 4 + ["refused"]
     assert re.findall(r" (\w+) \[\w+\] POST", server.log) == ["WARNING"] * 4 + ["INFO"]
 

@@ -123,7 +123,7 @@ def test_what_files_define_is_listed_and_not_editable(administered):
     eventually(lambda: server.with_token(granted).get("/shares").status == 200)
     assert ids(server.with_token(granted)) == [21, 22]
     (administered.folder / "recipients/acme.yaml").write_text("version: 1\nshares: [other]")
-    eventually(lambda: "acme.yaml and in the database" in server.log)
+    assert "acme.yaml and in the database" in server.settled().log
     assert "acme.yaml and in the database" in administered.run("check").log
     assert admin.get("/recipients/acme")["shares"] == ["sales"]
 

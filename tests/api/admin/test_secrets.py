@@ -87,7 +87,7 @@ def test_a_recipient_rotates_its_own_secret_where_allowed(administered, database
     server, acme = administered.serve_sales(database=database or "sqlite:///kept.sqlite")
     assert "not allowed" in acme.request("POST", "/rotate-secret").refusal(403)
     administered.save(selfRotation=True)
-    eventually(lambda: "Applied new settings" in server.log)
+    assert "Applied new settings" in server.settled().log
 
     def rotate(token, **body):
         headers = {"Authorization": f"Bearer {token}"}
@@ -125,7 +125,7 @@ def test_expiring_secrets_and_their_last_use(administered):
     old, new = admin.get("/recipients/acme")["secrets"]
     assert datetime.now(UTC) - datetime.fromisoformat(old["lastUsed"]) < timedelta(minutes=1)
     assert new["lastUsed"] is None
-    eventually(lambda: {r["token"] for r in server.audit() if r["recipient"]} == {old["id"]})
+    assert {r["token"] for r in server.settled().audit() if r["recipient"]} == {old["id"]}
     admin.delete(f"/recipients/acme/secrets/{old['id']}")
     assert acme.get("/shares").status == 401
 

@@ -129,7 +129,7 @@ def test_each_door_is_audited_measured_limited_and_can_be_shut(provider):
 
     working = statuses()
     assert set(working.values()) == {(200, None)}
-    eventually(lambda: server.audited("export"))
+    assert server.settled().audited("export")
     seen = {
         (r["door"], r["action"])
         for r in server.audit()

@@ -5,7 +5,6 @@ import pytest
 from tests.spark.connector.recipient import Sink, both_formats
 from tests.spark.tables import collected
 from tests.support.minio import free_port
-from tests.support.processes import eventually
 
 
 @both_formats
@@ -24,6 +23,6 @@ def test_a_slice_by_oauth_and_a_stream_that_fails_once_it_changes(spark, provide
     provider.table["partitionFilter"] = {"tenant": [1, 2]}
     provider.save()
     provider.log.commit(provider.file(2, 23))
-    eventually(lambda: "Applied new settings" in server.log)
+    assert "Applied new settings" in server.settled().log
     with pytest.raises(Exception, match=r"doesn't exist|DIFFERENT_DELTA_TABLE"):
         sink.drain(load(spark.readStream))
