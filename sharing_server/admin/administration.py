@@ -11,6 +11,7 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from sharing_server import threads
+from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits import file_edits
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.outcome import (
@@ -21,7 +22,6 @@ from sharing_server.admin.edits.outcome import (
     carry_out,
     refusing_to_widen,
 )
-from sharing_server.admin.sources import Definitions
 from sharing_server.admin.transactions import Transactions
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings
@@ -81,7 +81,7 @@ class Administration:
         return self._holder.state
 
     @property
-    def sources(self) -> Definitions:
+    def definitions(self) -> Definitions:
         return Definitions(self.files, self.state.revision)
 
     @property

@@ -132,7 +132,7 @@ async def list_invitations(
     return paging.page(shown, lambda each: (each.created, each.id))
 
 
-async def open_invitation(
+async def find_open_invitation(
     administration: Administration, code: str
 ) -> tuple[Invitation, Recipient]:
     """Gives the invitation of a link's code, and its recipient, without using it up.

@@ -38,7 +38,7 @@ class Finding:
     failed: bool = False
     warning: str | None = None
 
-    def warning_of(self, more: Iterable[str]) -> Self:
+    def with_warnings(self, more: Iterable[str]) -> Self:
         """Gives the finding with more lines in its warning."""
         return replace(self, warning="\n".join(filter(None, [self.warning, *more])) or None)
 
@@ -67,7 +67,9 @@ async def check_tables(
             if is_operator:
                 recipient.assume(each, unrestricted(each.options))
             finding = await _check_table(state, recipient, each, endpoint)
-            yield finding.warning_of(await misfits_of_holders(state, each) if is_operator else ())
+            yield finding.with_warnings(
+                await misfits_of_holders(state, each) if is_operator else ()
+            )
         except SharingError as error:
             yield Finding(str(each), [str(error)], failed=True)
 

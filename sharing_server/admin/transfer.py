@@ -7,12 +7,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from sharing_server.access.known_recipients import KnownRecipients, ending_by, replaced_at
+from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.recipient_stores import save_in_database
 from sharing_server.admin.edits.recipients import delete_recipient
 from sharing_server.admin.edits.shares import delete_share, store_share
 from sharing_server.admin.share_lists import existing_shares
-from sharing_server.admin.sources import Definitions
 from sharing_server.admin.views.recipients import shown_keys
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.atomic_files import write_atomically
@@ -162,7 +162,7 @@ class Import:
         ]
         if stored:
             settings = _with_stored_secrets(change, file, stored.settings)
-        elif file.lineage or name in change.state.recipients.files:
+        elif file.stable_id or name in change.state.recipients.files:
             # With the secrets that the database has issued to it as a file.
             settings = KnownRecipients({name: file}, change.revision)[name]
         else:
@@ -199,7 +199,7 @@ def _with_stored_secrets(
     has_new = any(token.sha256 not in known and not is_ended(token.sha256) for token in file.tokens)
     if has_new and not _is_older(file, stored):
         return file if file.id else file.model_copy(update={"id": stored.id})
-    if file.lineage not in ("", stored.lineage) and stored.lineage and not has_known:
+    if file.stable_id not in ("", stored.stable_id) and stored.stable_id and not has_known:
         return file  # A namesake.
     written = {token.sha256: token for token in file.tokens}
     newest = max((token.created for token in file.tokens if token.created), default=None)
@@ -221,5 +221,6 @@ def _is_older(file: RecipientSettings, stored: RecipientSettings) -> bool:
         for each in (file, stored)
     ]
     return (
-        bool(newest[0] and newest[1] and newest[0] < newest[1]) and file.lineage == stored.lineage
+        bool(newest[0] and newest[1] and newest[0] < newest[1])
+        and file.stable_id == stored.stable_id
     )

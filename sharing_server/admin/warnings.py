@@ -27,7 +27,7 @@ _MOST_LOOKED_AT = 1000
 _MOST_NAMED = 20
 
 
-def lacks_of(recipient: Recipient) -> Iterator[str]:
+def unreadable_for(recipient: Recipient) -> Iterator[str]:
     """Yields what a recipient cannot read, as far as that can be told without opening a table."""
     for share in recipient.shares.values():
         if not any(each.listed or each.settings.discover for each in share.schemas.values()):
@@ -44,7 +44,7 @@ async def warnings_of_recipient(state: ServerState, name: str) -> list[str]:
     """
     if (recipient := state.authenticator.defined(name.lower())) is None:
         return []
-    warnings = [*lacks_of(recipient)]
+    warnings = [*unreadable_for(recipient)]
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
             shares = (share for share in recipient.shares.values() if share.properties_used)
@@ -78,7 +78,7 @@ async def warnings_of_schemas(
 
 async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) -> list[str]:
     """Says who lacks a property that tables use, and tries their policies for a few seconds."""
-    warnings = [*lacks_of_holders(state, tables, _MOST_LOOKED_AT)]
+    warnings = [*missing_properties_of_holders(state, tables, _MOST_LOOKED_AT)]
     if len(tables) == 1:
         warnings += _wider_twins(state, tables)
     slots = asyncio.Semaphore(_AT_ONCE)
@@ -124,7 +124,7 @@ def warnings_of_all(state: ServerState) -> Iterator[str]:
     """Yields what `check` warns of in every share. Schemas that have searched say more."""
     for share in state.shares.values():
         tables = [*_known_tables(share.schemas.values())]
-        yield from lacks_of_holders(state, tables, None)
+        yield from missing_properties_of_holders(state, tables, None)
         yield from _needless_exemptions(share)
         if share.properties_used:
             for table in tables:
@@ -142,7 +142,7 @@ def warnings_of_all(state: ServerState) -> Iterator[str]:
                 )
 
 
-def lacks_of_holders(
+def missing_properties_of_holders(
     state: ServerState, tables: Sequence[SharedTable], most: int | None
 ) -> Iterator[str]:
     """Yields who lacks a property that some of the tables use, among `most` of each share's."""

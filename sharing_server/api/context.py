@@ -80,10 +80,10 @@ def limits_of(request: web.Request) -> RecipientLimits:
 async def recipient_of(request: web.Request) -> Recipient:
     """Authenticates a request by its bearer token, and admits its recipient."""
     header = request.headers.get("Authorization", "")
-    return admitted(request, await state_of(request).authenticator.authenticate(header))
+    return admit(request, await state_of(request).authenticator.authenticate(header))
 
 
-def admitted(request: web.Request, recipient: Recipient) -> Recipient:
+def admit(request: web.Request, recipient: Recipient) -> Recipient:
     """Holds a recipient to its addresses and its request rate, and notes it for the audit log."""
     event = event_of(request)
     event.recipient, event.token = recipient.name, recipient.token_id

@@ -28,7 +28,7 @@ FAILURE_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"
 
 def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> web.Response:
     """Records a failure, and gives its reply in the error format of the request's route."""
-    error, status = recorded(request, failure)
+    error, status = record_failure(request, failure)
     event = event_of(request)
     more = {} if event.is_throttled else more
     message = error.message.encode(errors="replace").decode()
@@ -52,7 +52,7 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
     )
 
 
-def recorded(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
+def record_failure(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
     """Counts, audits and logs a failure, and gives the error and status that a recipient sees."""
     error, status = error_for_caller(failure)
     event = event_of(request)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from sharing_server.access.recipient import Grant
-from sharing_server.api.context import admitted, event_of, state_of
+from sharing_server.api.context import admit, event_of, state_of
 from sharing_server.api.file_sending import send_file
 from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.delta.actions.keys import name_of
@@ -38,7 +38,7 @@ async def _signed_file(request: web.Request) -> _SignedFile:
     grant, root = await verify_served_url(
         state.keyring, state.authenticator, copies, request.match_info, name, request.query
     )
-    admitted(request, grant.recipient)
+    admit(request, grant.recipient)
     event_of(request).granted = grant.table.names
     return _SignedFile(grant, root, name)
 

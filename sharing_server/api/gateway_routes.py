@@ -9,7 +9,7 @@ from yarl import URL
 
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.api.context import (
-    admitted,
+    admit,
     endpoint_of,
     event_of,
     planning,
@@ -65,7 +65,7 @@ async def _key_holder(request: web.Request) -> KeyHolder:
             "SignatureDoesNotMatch",
             "The signature is wrong, or these keys have ended. Get new ones from /s3-access.",
         )
-    admitted(request, holder.recipient)
+    admit(request, holder.recipient)
     return holder
 
 

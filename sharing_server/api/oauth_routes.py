@@ -8,7 +8,7 @@ from aiohttp import web
 
 from sharing_server.access.profiles import TOKEN_ROUTE
 from sharing_server.api.bodies import body_of
-from sharing_server.api.context import admitted, state_of
+from sharing_server.api.context import admit, state_of
 from sharing_server.api.failures import failure_reply
 from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.errors import Forbidden, InvalidRequest, Unauthenticated
@@ -36,7 +36,7 @@ async def exchange(
         recipient, issued, seconds = state_of(request).authenticator.exchange(
             *client_of(request, form)
         )
-        admitted(request, recipient)
+        admit(request, recipient)
     except (Unauthenticated, Forbidden) as error:
         reply = failure_reply(request, error, error="invalid_client")
         if reply.status == Unauthenticated.status:  # RFC 6749, 5.2: the scheme that clients use.

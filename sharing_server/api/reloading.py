@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ssl import SSLContext
 
 from sharing_server import threads
-from sharing_server.admin.sources import Definitions
+from sharing_server.admin.definitions import Definitions
 from sharing_server.api.context import Service
 from sharing_server.api.tls import load_certificate, tls_context
 from sharing_server.config.files import ConfigFiles

@@ -8,7 +8,7 @@ from sharing_server.access.recipient import Recipient
 from sharing_server.admin.edits.secrets import OwnRotation, obstacle_to_own_rotation, rotate_own
 from sharing_server.admin.invitations import until_known_everywhere
 from sharing_server.api.bodies import fields_of
-from sharing_server.api.context import administration_of, admitted, endpoint_of, state_of
+from sharing_server.api.context import administration_of, admit, endpoint_of, state_of
 from sharing_server.api.oauth_routes import client_of
 from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.errors import Forbidden, Unauthenticated
@@ -24,7 +24,7 @@ async def _holder_of_the_secret(request: web.Request) -> Recipient:
             "Rotating takes the profile's own secret: its bearer token, or its client id and "
             "secret as Basic credentials."
         )
-    return admitted(request, recipient)
+    return admit(request, recipient)
 
 
 @routes.add("POST", "/rotate-secret", action="rotate_secret", admit=_holder_of_the_secret)

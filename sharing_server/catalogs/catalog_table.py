@@ -12,7 +12,7 @@ from sharing_server.delta.log.listing import LogListing, list_log
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
 from sharing_server.errors import BrokenTable, SharingError, Unavailable
-from sharing_server.storage.bucket import RENEW_WITH, VendedCredentials
+from sharing_server.storage.bucket import RENEWAL_MARGIN, VendedCredentials
 from sharing_server.storage.folder import Folder
 from sharing_server.storage.location import Location
 from sharing_server.storage.stores import Stores
@@ -126,7 +126,7 @@ def _renewal_time(vended: VendedCredentials | None) -> float:
     """Gives the time to renew credentials: early enough to spare URLs, but not at every poll."""
     left = _life_left(vended)
     seconds = min(
-        max((left - RENEW_WITH).total_seconds(), _SHORTEST_RENEWAL_SECONDS),
+        max((left - RENEWAL_MARGIN).total_seconds(), _SHORTEST_RENEWAL_SECONDS),
         _LONGEST_RENEWAL_SECONDS,
     )
     return time.monotonic() + min(seconds, (left - _LAST_MOMENT).total_seconds())

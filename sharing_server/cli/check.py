@@ -12,7 +12,7 @@ from sharing_server.admin.warnings import warnings_of_all
 from sharing_server.api.loopback import on_loopback
 from sharing_server.api.server import run
 from sharing_server.api.tls import tls_context
-from sharing_server.cli.operator import CommandState
+from sharing_server.cli.command_state import CommandState
 from sharing_server.cli.options import config_option
 from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError
@@ -34,7 +34,7 @@ def check(config: Path, offline: bool, name: str | None) -> None:
     operator = CommandState(files, reads_database=not offline)
     operator.notice_edits()
     state = operator.state
-    if clashes := [*operator.administration.sources.clashes()]:
+    if clashes := [*operator.administration.definitions.clashes()]:
         raise ConfigError("\n".join(clashes))
     recipient = known_recipient(state, name) if name else None
 

@@ -16,7 +16,7 @@ from sharing_server.access.profiles import (
     write_profile,
 )
 from sharing_server.admin.credentials import require_strong
-from sharing_server.cli.options import local_path
+from sharing_server.cli.options import require_local_path
 from sharing_server.cli.summaries import summary_of
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
@@ -81,7 +81,9 @@ class Delivery:
     """Saves a new profile where --profile-out says, and then tells the operator of it."""
 
     def __init__(self, name: str, config: Path, out: str | None, *, may_replace: bool) -> None:
-        path = Path(local_path(out)) if out else config.parent / "profiles" / f"{name}.share"
+        path = (
+            Path(require_local_path(out)) if out else config.parent / "profiles" / f"{name}.share"
+        )
         self._name, self._may_replace = name, may_replace
         self.handout = Handout({}, None if out == "-" else path)
 

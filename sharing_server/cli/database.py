@@ -13,9 +13,9 @@ from sharing_server.admin.restore import restore as restore_backup
 from sharing_server.admin.transfer import Import, Transfer, export_to
 from sharing_server.admin.warnings import warnings_of_all
 from sharing_server.api.server import run
+from sharing_server.cli.command_state import actor, open_administration
 from sharing_server.cli.diff import print_consequences
-from sharing_server.cli.operator import actor, open_administration
-from sharing_server.cli.options import FILE, FOLDER, config_option, local_path
+from sharing_server.cli.options import FILE, FOLDER, config_option, require_local_path
 from sharing_server.cli.summaries import print_warnings
 from sharing_server.config.files import ConfigFiles
 from sharing_server.database import backup as backups
@@ -95,7 +95,7 @@ def export(folder: Path, config: Path) -> None:
     """Write the database's shares and recipients to a new FOLDER, as YAML."""
     administration = open_administration(config)
     administration.require_database()
-    moved = export_to(administration.state, administration.sources, folder)
+    moved = export_to(administration.state, administration.definitions, folder)
     click.echo(f"Wrote {_in_words(moved)} to {folder}.")
 
 
@@ -113,7 +113,7 @@ def import_(
 
     --prune and --widen include --replace.
     """
-    found, administration = Import(Path(local_path(source))), open_administration(config)
+    found, administration = Import(Path(require_local_path(source))), open_administration(config)
     replace, overwritten = replace or prune or widen, []
 
     def edit(change: AccessChange) -> Transfer:
@@ -143,7 +143,7 @@ def import_(
         _end_dry_run("--widen" if outcome.needs_widen and not widen else needed)
         return
     click.echo(f"Imported {_in_words(outcome.result)}.")
-    for clash in administration.sources.clashes():
+    for clash in administration.definitions.clashes():
         click.echo(f"warning: {clash}", err=True)
 
 

@@ -8,8 +8,8 @@ import click
 
 from sharing_server.access.admins import Admin
 from sharing_server.api.server import run
+from sharing_server.cli.command_state import CommandState
 from sharing_server.cli.launch import launch
-from sharing_server.cli.operator import CommandState
 from sharing_server.cli.options import listen_option, port_option
 from sharing_server.cli.quick_config import STATE_DIR, hand_out_profile, quick_config
 from sharing_server.config.admin import SQLITE

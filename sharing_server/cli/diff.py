@@ -9,7 +9,7 @@ import click
 from sharing_server.admin.consequences.consequence import Consequence
 from sharing_server.admin.diff import consequences_between
 from sharing_server.admin.plain_values import json_text
-from sharing_server.cli.options import json_option, local_path
+from sharing_server.cli.options import json_option, require_local_path
 from sharing_server.cli.summaries import printable
 from sharing_server.errors import ConfigError
 
@@ -27,7 +27,9 @@ def diff(old: str, new: str, as_json: bool) -> None:
     It exits 1 if a restriction is lifted, and 2 if a file cannot be read.
     """
     try:
-        consequences = consequences_between(Path(local_path(old)), Path(local_path(new)))
+        consequences = consequences_between(
+            Path(require_local_path(old)), Path(require_local_path(new))
+        )
     except ConfigError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(_TROUBLE)

@@ -11,7 +11,7 @@ from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.plain_values import json_text
 from sharing_server.admin.readers import in_words
 from sharing_server.api.server import run
-from sharing_server.cli.operator import operator_state
+from sharing_server.cli.command_state import files_and_state
 from sharing_server.cli.options import config_option, json_option
 from sharing_server.cli.summaries import printable
 from sharing_server.errors import Forbidden, PolicyDoesNotFit
@@ -28,7 +28,7 @@ from sharing_server.errors import Forbidden, PolicyDoesNotFit
 @json_option
 def explain(table: str, name: str, claims: str, rows: int, config: Path, as_json: bool) -> None:
     """Show what one recipient gets of SHARE.SCHEMA.TABLE, and why."""
-    files, state = operator_state(config)
+    files, state = files_and_state(config)
     for fault in files.faults.values():
         click.echo(f"warning: {fault}", err=True)
     try:

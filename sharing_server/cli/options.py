@@ -10,7 +10,7 @@ import click
 from sharing_server.config.values import is_url
 
 
-def local_path(text: str) -> str:
+def require_local_path(text: str) -> str:
     """Gives an argument that must be a path on this machine, and refuses a URL."""
     if is_url(text):
         raise click.BadParameter(f"{text} is a URL, but this must be a path on this machine.")
@@ -19,7 +19,7 @@ def local_path(text: str) -> str:
 
 class _LocalPath(click.Path):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return super().convert(local_path(str(value)), param, ctx)
+        return super().convert(require_local_path(str(value)), param, ctx)
 
 
 FILE = _LocalPath(dir_okay=False, path_type=Path)

@@ -7,7 +7,7 @@ import click
 from sharing_server.admin import purge as purging
 from sharing_server.admin.plain_values import json_text
 from sharing_server.api.server import run
-from sharing_server.cli.operator import operator_state
+from sharing_server.cli.command_state import files_and_state
 from sharing_server.cli.options import config_option, json_option
 
 
@@ -20,7 +20,7 @@ def purge(table: str, config: Path, as_json: bool) -> None:
 
     TABLE is SHARE.SCHEMA.TABLE, or the location of a table that is no longer shared.
     """
-    done = run(purging.purge(operator_state(config)[1], table))
+    done = run(purging.purge(files_and_state(config)[1], table))
     if as_json:
         click.echo(json_text(done))
         return

@@ -18,12 +18,12 @@ from sharing_server.admin.recipients import (
 )
 from sharing_server.admin.share_lists import with_shares, without_shares
 from sharing_server.api.server import run
-from sharing_server.cli.config_files import open_files
-from sharing_server.cli.credentials import Delivery, chosen_secret, issuing_options
-from sharing_server.cli.operator import (
+from sharing_server.cli.command_state import (
     actor,
     open_administration,
 )
+from sharing_server.cli.config_files import open_files
+from sharing_server.cli.credentials import Delivery, chosen_secret, issuing_options
 from sharing_server.cli.options import config_option, json_option, server_option
 from sharing_server.cli.recipient_files import file_editor, remove_file, warn_of_grants
 from sharing_server.cli.remote import AdminClient

@@ -9,16 +9,16 @@ from pathlib import Path
 import click
 
 from sharing_server.api.server import run, stop_signal
-from sharing_server.cli.operator import CommandState, table_operator
+from sharing_server.cli.command_state import CommandState, state_for_tables
 from sharing_server.cli.options import config_option
 from sharing_server.cli.worker import run_beside
 from sharing_server.errors import ConfigError, SharingError
 from sharing_server.jobs.preparing import (
     CopyTarget,
-    Prewarmed,
+    Prepared,
     copy_targets,
-    prewarm,
-    prewarm_changes,
+    prepare_changes,
+    prepare_copies,
     prune_copies,
 )
 from sharing_server.policy import window
@@ -39,7 +39,7 @@ def rewrite(config: Path, watch: bool, prune: bool, master: str | None) -> None:
     """Make the plain copies that recipients would otherwise have to wait for."""
     if prune and (watch or master):
         raise click.UsageError(f"Give {'--watch' if watch else '--spark'} or --prune, not both.")
-    operator = table_operator(config)
+    operator = state_for_tables(config)
     state = operator.state
     if master and not state.settings.rewrite_location:
         raise ConfigError(f"--spark needs a rewriteLocation in {config} that its executors reach")
@@ -74,14 +74,14 @@ class _Preparer:
             except SharingError as error:
                 failures += self._failed(target, error)
         targets = [target for target, _ in due.values()]
-        async for target, outcome in prewarm(targets, self._show_progress, self._cluster):
+        async for target, outcome in prepare_copies(targets, self._show_progress, self._cluster):
             last, now = self._reached.get(target.key), due[target.key][1]
             try:
                 if isinstance(outcome, SharingError):
                     raise outcome
                 click.echo(f"{target}, version {outcome.version}: {_in_words(outcome)}")
                 if isinstance(last, tuple) and last[0] < now[0]:
-                    await prewarm_changes(target, last[0] + 1, now[0])
+                    await prepare_changes(target, last[0] + 1, now[0])
                 self._reached[target.key] = now
             except SharingError as error:
                 failures += self._failed(target, error)
@@ -104,7 +104,7 @@ class _Preparer:
             click.echo(line, err=True)
 
 
-def _in_words(work: Prewarmed) -> str:
+def _in_words(work: Prepared) -> str:
     if work.obstacle:
         return f"not copied. {work.obstacle}, which the parquet response format cannot carry."
     return f"{work.files:,} files are ready" if work.files else "no file needs a copy"

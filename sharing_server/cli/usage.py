@@ -13,7 +13,7 @@ from sharing_server.admin.administration import Administration
 from sharing_server.admin.plain_values import plain
 from sharing_server.admin.views.records import UsageQuery, list_usage, usage_csv
 from sharing_server.api.server import run
-from sharing_server.cli.operator import open_administration
+from sharing_server.cli.command_state import open_administration
 from sharing_server.cli.options import config_option, json_option, server_option
 from sharing_server.cli.remote import AdminClient
 from sharing_server.cli.summaries import printable

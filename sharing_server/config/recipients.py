@@ -74,7 +74,7 @@ class RecipientSettings(Section):
     tokens: tuple[TokenSettings, ...] = ()
 
     @property
-    def lineage(self) -> str:
+    def stable_id(self) -> str:
         """The part of its id that a rotation without grace keeps."""
         return self.id.partition("~")[0]
 

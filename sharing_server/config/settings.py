@@ -163,7 +163,7 @@ class Settings(Section):
     @model_validator(mode="after")
     def _check_sources(self) -> Self:
         require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
-        for place, location, options in self.sources():
+        for place, location, options in self.table_locations():
             if config_error := self.config_error_for(location, options):
                 raise problem(config_error, *place)
         return self
@@ -193,7 +193,7 @@ class Settings(Section):
             return f'there is no catalog "{name}" under catalogs'
         return None
 
-    def sources(self) -> Iterator[tuple[KeyPath, str, TableOptions]]:
+    def table_locations(self) -> Iterator[tuple[KeyPath, str, TableOptions]]:
         """Yields each location that the shares name, with its place in the file and its keys."""
         for share_index, share in enumerate(self.shares):
             for schema_index, schema in enumerate(share.schemas):

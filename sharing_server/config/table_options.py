@@ -137,7 +137,7 @@ class TableOptions(Section):
         }
 
     @property
-    def keeps_the_past(self) -> bool:
+    def withholds_the_past(self) -> bool:
         """Whether files must go out without their deleted rows and dropped columns."""
         if self.purge_deleted_rows is None:
             return not self.shares_whole_history

@@ -96,7 +96,7 @@ class Feed:
     def _passed(self, whole: VersionWindow) -> Iterator[tuple[VersionWindow, Offset]]:
         self._same_table(whole.reply)
         # After the reply, so that no rollback can come between the two.
-        self._rollbacks.require_none(self.offset.mark, self.offset.next_version - 1)
+        self._rollbacks.refuse_any(self.offset.mark, self.offset.next_version - 1)
         for window in whole.by_schema():
             mark = mark_after(window, self.offset.mark)
             after = Offset(self.offset.table_id, window.last + 1, mark=mark)

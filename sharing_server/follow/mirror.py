@@ -56,7 +56,7 @@ class Mirror:
     def _apply(self, held: MirrorSource, window: VersionWindow) -> MirrorSource:
         _require_continuity(held, window.reply)
         # After the reply, so that no rollback can come between the two.
-        self._rollbacks.require_none(held.mark, held.version)
+        self._rollbacks.refuse_any(held.mark, held.version)
         source = MirrorSource.of(window.definition, window.last, mark_after(window, held.mark))
         self._table.apply(source, window.definition, window.rows())
         logger.info("The mirror of %s is at version %d.", self._remote.name, window.last)

@@ -49,11 +49,11 @@ class RollbackWatch:
         self._next_look = 0.0
 
     def require_none_if_due(self, mark: Mark | None, last: int) -> None:
-        """Refuses a rollback as `require_none` does, unless the last check was too recent."""
+        """Refuses a rollback as `refuse_any` does, unless the last check was too recent."""
         if time.monotonic() >= self._next_look:
-            self.require_none(mark, last)
+            self.refuse_any(mark, last)
 
-    def require_none(self, mark: Mark | None, last: int) -> None:
+    def refuse_any(self, mark: Mark | None, last: int) -> None:
         """Refuses a table whose versions up to `last` no longer match a mark.
 
         It passes where nothing can be told, as when the log has been cleaned up.

@@ -74,7 +74,7 @@ async def _unvacuumed_file(table: GrantedTable) -> str | None:
 
     While there is one, its rows can be read and copied again.
     """
-    latest = await table.whole_history(await table.latest_snapshot())
+    latest = await table.with_whole_log(await table.latest_snapshot())
     listed, looks = latest.commit_versions, 0
     added: set[str] = set()
     for version in sorted(listed, reverse=True)[:_MOST_LOOKS]:

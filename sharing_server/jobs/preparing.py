@@ -45,7 +45,7 @@ class CopyTarget:
 
 
 @dataclass(frozen=True)
-class Prewarmed:
+class Prepared:
     """The copies of one target's latest version."""
 
     version: int
@@ -90,9 +90,9 @@ async def plans_of(
     return plans, failures
 
 
-async def prewarm(
+async def prepare_copies(
     targets: Sequence[CopyTarget], progress: ReportProgress, cluster: Cluster | None = None
-) -> AsyncIterator[tuple[CopyTarget, Prewarmed | SharingError]]:
+) -> AsyncIterator[tuple[CopyTarget, Prepared | SharingError]]:
     """Makes the copies of the latest versions. Each file is read once for all of its targets."""
     tables = defaultdict(list)
     for target in targets:
@@ -113,7 +113,7 @@ async def prewarm(
                     groups += [[each] for each in group]
             else:
                 for (target, plan), count in zip(group, counts, strict=True):
-                    yield target, Prewarmed(plan.version, count, plan.obstacle)
+                    yield target, Prepared(plan.version, count, plan.obstacle)
 
 
 async def _make(
@@ -144,7 +144,7 @@ async def _make(
     return counts
 
 
-async def prewarm_changes(target: CopyTarget, first: int, last: int) -> None:
+async def prepare_changes(target: CopyTarget, first: int, last: int) -> None:
     """Makes the copies of some commits, for streams and the change feed where there are such."""
     for reader in least_able_readers(target.table):
         for change_feed in (False, True):

@@ -36,7 +36,7 @@ class Policy:
     redaction: Redaction = field(default_factory=Redaction)
     window: Window | None = None
     history_window: timedelta | None = None
-    keeps_the_past: bool = False
+    withholds_the_past: bool = False
     """Whether the files that hold a deleted row or a dropped column go out as copies."""
 
     @classmethod
@@ -54,7 +54,7 @@ class Policy:
             _redaction(options, lambda name: property_values(name, properties), hash_key),
             _window(options),
             options.history_window if options.shares_history else None,
-            options.keeps_the_past,
+            options.withholds_the_past,
         )
 
     @property

@@ -26,7 +26,7 @@ from sharing_server.rewrite.copying import described
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.store import CopyStore, id_in, source_digest_in
 from sharing_server.rewrite.tasks import Copy
-from sharing_server.rows.data_file import CHANGE_TYPE, is_marked
+from sharing_server.rows.data_file import CHANGE_TYPE, marked_mask
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.row_keys import row_keys
 from sharing_server.rows.table_files import fetched, find
@@ -167,7 +167,7 @@ def _write_without(source: BinaryIO, dropped: BitMap64, target: BinaryIO) -> Ite
     with pq.ParquetWriter(target, schema, store_schema=False, data_page_version="1.0") as writer:
         writer.add_key_value_metadata(file.metadata.metadata or {})
         for batch in _row_groups(file):
-            if len(kept := batch.filter(pc.invert(is_marked(dropped, start, len(batch))))):
+            if len(kept := batch.filter(pc.invert(marked_mask(dropped, start, len(batch))))):
                 writer.write_batch(kept)
             start += len(batch)
             yield

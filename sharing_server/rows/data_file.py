@@ -65,7 +65,7 @@ class DataFile:
             for batch in self._groups.read(index, stored, self._least_row_bytes(columns)):
                 arrays, count = dict(zip(stored, batch.columns, strict=True)), len(batch)
                 if marked:
-                    mask = is_marked(marked, start, len(batch))
+                    mask = marked_mask(marked, start, len(batch))
                     keep = mask if keep_marked else pc.invert(mask)
                     arrays, count = {k: v.filter(keep) for k, v in arrays.items()}, keep.true_count
                 start += len(batch)
@@ -98,7 +98,7 @@ def positions_among(marked: BitMap64, start: int, count: int) -> pa.Array:
     return pc.subtract(positions, start)
 
 
-def is_marked(marked: BitMap64, start: int, count: int) -> pa.Array:
+def marked_mask(marked: BitMap64, start: int, count: int) -> pa.Array:
     """Gives a mask of the marked rows among `count` rows from `start`."""
     positions = positions_among(marked, start, count)
     return pc.inverse_permutation(positions, max_index=count - 1).is_valid()

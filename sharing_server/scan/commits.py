@@ -27,7 +27,7 @@ async def commits_until(table: GrantedTable, last: int | None, count: int) -> li
     assert not table.policy.fingerprint
 
     async def read() -> list[CommitSummary]:
-        latest = await table.whole_history(await table.latest_snapshot())
+        latest = await table.with_whole_log(await table.latest_snapshot())
         listed, newest = latest.commit_versions, latest.version
         newest = newest if last is None else min(last, newest)
         summaries = []

@@ -18,7 +18,7 @@ from sharing_server.rewrite.spec import FEATURE_OF_TYPE
 from sharing_server.rewrite.tasks import CopyTask, tasks_of, with_copy_ids
 from sharing_server.rows.table_files import TableFolders
 from sharing_server.scan.authorised_files import authorised_files
-from sharing_server.scan.copy_sources import Copying
+from sharing_server.scan.copy_sources import CopySource
 from sharing_server.scan.decisions import plan_version
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
@@ -39,7 +39,7 @@ class CopyPlan:
     """Why the reader could not read copies either, where no policy demands them."""
     _snapshot: Snapshot
     _files: FileSet
-    _kinds: Sequence[tuple[Copying, pa.Array]]
+    _kinds: Sequence[tuple[CopySource, pa.Array]]
     """The sources of copies, each with the keys of the files that it copies for their footers."""
 
     def tasks(self, part: int = 0, parts: int = 1) -> list[CopyTask]:
@@ -64,7 +64,7 @@ class CopyPlan:
 def least_able_readers(table: GrantedTable) -> list[Reader]:
     """Gives readers who between them need all the copies that Delta Sharing's usual clients do."""
     if not table.policy.redaction:
-        return [Reader(), _OF_EVERY_FEATURE] if table.policy.keeps_the_past else [Reader()]
+        return [Reader(), _OF_EVERY_FEATURE] if table.policy.withholds_the_past else [Reader()]
     if table.grant.table.options.simplify_types:
         return [_OF_EVERY_TYPE, Reader()]
     return [_OF_EVERY_TYPE]
@@ -86,7 +86,7 @@ async def plan_copies(table: GrantedTable) -> CopyPlan:
 
     async def add(reader: Reader) -> None:
         source = (await plan_version(table, snapshot, reader, table.today, files)).source
-        if isinstance(source, Copying):
+        if isinstance(source, CopySource):
             keys = await source.keys_copied_for_footers(files, snapshot.configuration)
             kinds.append((source, keys))
 

@@ -31,7 +31,7 @@ _Batches = Sequence[tuple[FileBatch, TableConfiguration]]
 
 
 @dataclass(frozen=True)
-class Copying(Source):
+class CopySource(Source):
     """A source that gives copies in place of some files.
 
     Subclasses say which, and what is in them.
@@ -59,11 +59,11 @@ class Copying(Source):
             files = skip_files(files, predicate, configuration)
         return [FileBatch(part.pick(part.batch.rows)) for part in files]
 
-    async def with_dropped_columns(
+    async def dropped_column_mask(
         self, files: FileBatch, configuration: TableConfiguration
     ) -> pa.Array:
         """Marks the files that need a copy only because they hold a dropped column."""
-        if not self.table.policy.keeps_the_past or self.spec(configuration).is_for_every_file:
+        if not self.table.policy.withholds_the_past or self.spec(configuration).is_for_every_file:
             return pa.repeat(False, len(files))
         dropped = await DroppedColumns.of(self.latest)
         return await dropped.are_in(files, configuration, self.table.folders(self.latest))
@@ -74,7 +74,7 @@ class Copying(Source):
         """Finds the files that need a copy for what only their footers show."""
         keys = [pa.array([], pa.string())]
         for batch in await threads.compute(self.passing, files, configuration):
-            keys.append(batch["key"].filter(await self.with_dropped_columns(batch, configuration)))
+            keys.append(batch["key"].filter(await self.dropped_column_mask(batch, configuration)))
         return pa.concat_arrays(keys)
 
     def tasks(self, batches: _Batches) -> list[CopyTask]:
@@ -83,7 +83,7 @@ class Copying(Source):
     async def _with_ids(
         self, files: FileBatch, configuration: TableConfiguration, change_feed: bool = False
     ) -> FileBatch:
-        forced = await self.with_dropped_columns(files, configuration)
+        forced = await self.dropped_column_mask(files, configuration)
         return await threads.compute(
             with_copy_ids, files, self.spec(configuration), change_feed=change_feed, forced=forced
         )
@@ -119,7 +119,7 @@ class Copying(Source):
 
 
 @dataclass(frozen=True)
-class Trimmed(Copying):
+class TrimmedCopies(CopySource):
     """A source of the table as logged, with copies of the files that hold bytes of its past."""
 
     def spec(self, configuration: TableConfiguration) -> CopySpec:
@@ -169,7 +169,7 @@ class Trimmed(Copying):
 
 
 @dataclass(frozen=True)
-class Copies(Copying):
+class PlainCopies(CopySource):
     """A source of a plain table: copies of the files that need one, and metadata to match."""
 
     simplified: frozenset[str] = frozenset()

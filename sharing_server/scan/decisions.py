@@ -14,7 +14,7 @@ from sharing_server.errors import NotFound, Unsupported
 from sharing_server.rewrite.presentation import NARROW_KEYS
 from sharing_server.rewrite.spec import FEATURE_OF_TYPE, WIDE_PARTITIONS
 from sharing_server.scan.authorised_files import authorised_files, files_in_partitions
-from sharing_server.scan.copy_sources import Copies, Trimmed
+from sharing_server.scan.copy_sources import PlainCopies, TrimmedCopies
 from sharing_server.scan.granted_table import GrantedTable, require_same_table
 from sharing_server.scan.reader import Engine, Reader, Requirements
 from sharing_server.scan.recent_reads import RecentReads, is_still_readable
@@ -43,11 +43,11 @@ async def choose_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -
     """Gives the version that a spec asks for, or refuses one that the reader may not have."""
     assert not isinstance(spec.at, VersionRange)
     if earlier := spec.after or spec.refresh_of:
-        snapshot = await table.snapshot_from_token(earlier.version)
+        snapshot = await table.snapshot_given_before(earlier.version)
         require_same_table(earlier.table, snapshot.configuration.id)
         return snapshot
     if spec.fixed:
-        snapshot = await table.snapshot_from_token(spec.fixed.first)
+        snapshot = await table.snapshot_given_before(spec.fixed.first)
         require_same_table(spec.fixed.table, snapshot.configuration.id)
         return snapshot
     if reader.engine and isinstance(spec.at, int):
@@ -106,10 +106,10 @@ def choose_source(
     """Gives originals to a reader that can read them and may, and otherwise copies or a refusal."""
     if table.policy.redaction or reader.engine or reader.lacks(needed):
         simplified = _types_to_simplify(table, reader)
-        copies = Copies(table, latest, needed, simplified, reader.engine, are_live=are_live)
+        copies = PlainCopies(table, latest, needed, simplified, reader.engine, are_live=are_live)
         return _readable_copies(copies, reader)
-    if table.policy.keeps_the_past and not reader.is_the_server:
-        return Trimmed(table, latest, needed, are_live=are_live)
+    if table.policy.withholds_the_past and not reader.is_the_server:
+        return TrimmedCopies(table, latest, needed, are_live=are_live)
     return Originals(table, latest, needed)
 
 
@@ -120,7 +120,7 @@ def _types_to_simplify(table: GrantedTable, reader: Reader) -> frozenset[str]:
     return frozenset(types)
 
 
-def _readable_copies(copies: Copies, reader: Reader) -> Copies:
+def _readable_copies(copies: PlainCopies, reader: Reader) -> PlainCopies:
     """Gives a source the requirements of its own files, or refuses a reader that lacks those."""
     specs = [*map(copies.spec, copies.requirements.configurations)]
     if copies.table.policy.redaction or reader.features is not None:

@@ -103,20 +103,20 @@ class GrantedTable:
             return self.require_readable(await latest.at(latest.version))
         self.policy.require_history()
         if isinstance(at, int):
-            return await self.snapshot_from_token(at)
-        latest = await self.whole_history(await self.latest_snapshot(at))
+            return await self.snapshot_given_before(at)
+        latest = await self.with_whole_log(await self.latest_snapshot(at))
         await self.require_shared_moment(latest, at)
         # Clients refresh URLs by asking again, so a moment must always mean the same version.
         if at > moment_of(await latest.times.of(latest.version)):
             raise await latest.times.after_latest(at)
         return await self._earlier(latest, await latest.times.last_until(at))
 
-    async def snapshot_from_token(self, version: int) -> Snapshot:
+    async def snapshot_given_before(self, version: int) -> Snapshot:
         """Gives a version that the recipient was given before, which needs no shared history."""
         return await self._earlier(await self.latest_snapshot(version), version)
 
     async def snapshot_at(self, latest: LatestSnapshot, version: int | None) -> Snapshot:
-        """Does as `snapshot_from_token`, for a caller that has the latest snapshot already."""
+        """Does as `snapshot_given_before`, for a caller that has the latest snapshot already."""
         if version is None or version == latest.version:
             return self.require_readable(await latest.at(latest.version))
         return await self._earlier(latest, version)
@@ -154,7 +154,7 @@ class GrantedTable:
         (await self.policy_from(latest, first)).require_version(first)
         return await self.delta_table.history(latest, first, last)
 
-    async def whole_history(self, latest: LatestSnapshot) -> LatestSnapshot:
+    async def with_whole_log(self, latest: LatestSnapshot) -> LatestSnapshot:
         """Gives the snapshot with all of its log listed, as it takes to look up a moment."""
         return await self.listed_between(latest, 0, latest.version)
 
@@ -179,7 +179,7 @@ class GrantedTable:
 
         if await is_inside(latest):
             return policy
-        latest = await self.whole_history(latest)
+        latest = await self.with_whole_log(latest)
         if await is_inside(latest):
             return policy
         start = await latest.times.in_force_since(since)
@@ -189,7 +189,7 @@ class GrantedTable:
         """Refuses a moment before `historyWindow`, even if the log does not reach back to it."""
         length = self.policy.history_window
         if length is not None and moment < datetime.now(UTC) - length:
-            latest = await self.whole_history(latest)
+            latest = await self.with_whole_log(latest)
             policy = await self.policy_from(latest, None)
             start = policy.start_version
             if start and moment < moment_of(await latest.times.of(start)):

@@ -108,7 +108,7 @@ class IdOrder:
             if len(run.batch) > 2 * count:
                 files.read_ahead.append(run)
         page = FileBatch(run.batch.rows.slice(start, count))
-        page.with_known_digests(self.algorithm, self.ids(run.batch).slice(start, count))
+        page.remember_digests(self.algorithm, self.ids(run.batch).slice(start, count))
         return page, start + count < len(run.batch)
 
     def between(self, files: FileSet, after: bytes, until: bytes) -> FileBatch | None:
@@ -177,7 +177,7 @@ class IdOrder:
         self, rows: pa.RecordBatch, ids: pa.Array, wanted: pa.Array, after: bytes, is_last: bool
     ) -> _Run:
         order = wanted.take(pc.sort_indices(ids.take(wanted)))
-        batch = FileBatch(rows.take(order)).with_known_digests(self.algorithm, ids.take(order))
+        batch = FileBatch(rows.take(order)).remember_digests(self.algorithm, ids.take(order))
         return _Run(self.algorithm, after, batch, is_last)
 
     def _live_between(self, part: MaskedBatch, after: bytes, until: bytes) -> pa.Array:

@@ -91,7 +91,7 @@ class RangePage:
     def _taken(self, files: FileBatch, keys: pa.RecordBatch) -> FileBatch:
         added = {name: keys[name] for name in ("id", "version", "timestamp")}
         batch = FileBatch(files.rows.take(keys["row"])).with_columns(**added)
-        return batch.with_known_digests(self._order.algorithm, keys["id"])
+        return batch.remember_digests(self._order.algorithm, keys["id"])
 
     def _fitting(self, rows: pa.RecordBatch, sent: int) -> int:
         """Counts the rows that fit the page.

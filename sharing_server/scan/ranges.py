@@ -27,7 +27,7 @@ async def resolve(
         start, end = asked.start, asked.end
         latest = await table.latest_snapshot(start, end)
         if isinstance(start, datetime) or isinstance(end, datetime):
-            latest = await table.whole_history(latest)
+            latest = await table.with_whole_log(latest)
         if isinstance(start, datetime):
             await table.require_shared_moment(latest, start)
             start = await latest.times.first_from(start)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import orjson
 
-from sharing_server.scan.copy_sources import Copies, Copying
+from sharing_server.scan.copy_sources import CopySource, PlainCopies
 from sharing_server.scan.sources import Source
 
 
@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
     commits: Commits | None
     today: str | None
     simplified: list[str] | None
-    """The types that are replaced by simpler ones, as in `Copies`. None for trimmed copies."""
+    """The types that are replaced by simpler ones, as in `PlainCopies`. None for trimmed copies."""
 
     @classmethod
     def parse(cls, text: str) -> "Recipe":
@@ -44,8 +44,8 @@ def recipe_of(
 
     It is "" where there are no copies, or all replicas have the same.
     """
-    if not isinstance(source, Copying) or source.table.settings.rewrite_location:
+    if not isinstance(source, CopySource) or source.table.settings.rewrite_location:
         return ""
-    simplified = sorted(source.simplified) if isinstance(source, Copies) else None
+    simplified = sorted(source.simplified) if isinstance(source, PlainCopies) else None
     values = [version, list(commits) if commits else None, today, simplified]
     return urlsafe_b64encode(orjson.dumps(values)).decode().rstrip("=")

@@ -12,7 +12,7 @@ from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.store import source_digest_in
 from sharing_server.scan import ranges
 from sharing_server.scan.authorised_files import authorised_files, require_files_confined
-from sharing_server.scan.copy_sources import Copies, Copying, Trimmed
+from sharing_server.scan.copy_sources import CopySource, PlainCopies, TrimmedCopies
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
 from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Requirements
@@ -38,7 +38,7 @@ async def remake(table: GrantedTable, recipe: Recipe, name: str, signed_at: floa
     files = await authorised_files(table, snapshot)
     files = await threads.compute(files.where, lambda batch: _is_source(batch, digest))
     source = _source(table, snapshot.latest, recipe)
-    if isinstance(source, Copies):
+    if isinstance(source, PlainCopies):
         files = await source.identified(files, configuration)
     await source.ready(files, configuration)
 
@@ -62,10 +62,10 @@ async def _remake_in_range(
     await _source(table, latest, recipe).of_changes(changes, change_feed=commits.change_feed)
 
 
-def _source(table: GrantedTable, latest: LatestSnapshot, recipe: Recipe) -> Copying:
+def _source(table: GrantedTable, latest: LatestSnapshot, recipe: Recipe) -> CopySource:
     if recipe.simplified is None:
-        return Trimmed(table, latest, Requirements([]))
-    return Copies(table, latest, Requirements([]), frozenset(recipe.simplified))
+        return TrimmedCopies(table, latest, Requirements([]))
+    return PlainCopies(table, latest, Requirements([]), frozenset(recipe.simplified))
 
 
 def _is_source(files: FileBatch, digest: bytes) -> pa.Array:

@@ -34,7 +34,7 @@ async def first_version_from(table: GrantedTable, moment: datetime) -> int:
     """Finds the first version that was committed at or after a moment."""
 
     async def find() -> int:
-        latest = await table.whole_history(await table.latest_snapshot(moment))
+        latest = await table.with_whole_log(await table.latest_snapshot(moment))
         await table.require_shared_moment(latest, moment)
         version = await latest.times.first_from(moment)
         (await table.policy_from(latest, version)).require_version(version)
@@ -51,7 +51,7 @@ async def earliest_version(table: GrantedTable) -> int | None:
     """
 
     async def find() -> int:
-        latest = await table.whole_history(await table.latest_snapshot())
+        latest = await table.with_whole_log(await table.latest_snapshot())
         in_the_log = latest.unbroken_from(latest.version)
         return max(in_the_log, (await table.policy_from(latest, None)).start_version)
 

@@ -11,7 +11,7 @@ from obstore.store import ObjectStore
 from sharing_server.errors import BrokenTable, Unavailable
 from sharing_server.storage.folder import DirectoryKeys, UrlSigner
 
-RENEW_WITH = timedelta(minutes=30)
+RENEWAL_MARGIN = timedelta(minutes=30)
 """The life that a credential has left when it is renewed, as the URLs it signed end with it."""
 
 PATIENCE: dict[str, Any] = {

@@ -8,7 +8,7 @@ from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin import recipients
 from sharing_server.admin.credentials import Credential
 from sharing_server.config.files import ConfigFiles
-from sharing_server.jobs.preparing import copy_targets, prewarm, prune_copies
+from sharing_server.jobs.preparing import copy_targets, prepare_copies, prune_copies
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
@@ -45,7 +45,7 @@ async def test_copies_are_made_and_pruned(provider, capsys):
     provider.add("acme", 1)
     files = ConfigFiles.open(provider.path)
     state = ServerState.build(files.settings, files.recipients, Keyring(["k"]))
-    outcomes = prewarm(await copy_targets(state), progress=lambda *_: None)
+    outcomes = prepare_copies(await copy_targets(state), progress=lambda *_: None)
     files = {str(target): outcome.files async for target, outcome in outcomes}
     assert files == {"s.d.t for acme": 2, "other.d.t": 0}
     assert (await prune_copies(state)).counts == {"kept": 2}

@@ -7,7 +7,7 @@ from sharing_server.scan import column_history, decisions, sources
 
 
 def a_key_that_is_left_out_is_lifted():
-    shares.ShareComparison._names = lambda *arguments: True
+    shares.ShareComparison._is_named = lambda *arguments: True
 
 
 def an_ended_secret_comes_back():
@@ -16,7 +16,7 @@ def an_ended_secret_comes_back():
 
 
 def deleted_rows_go_out_in_originals():
-    decisions.Trimmed = lambda *parts, are_live: sources.Originals(*parts)
+    decisions.TrimmedCopies = lambda *parts, are_live: sources.Originals(*parts)
 
 
 def a_renamed_column_is_no_longer_hidden():

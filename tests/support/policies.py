@@ -16,10 +16,20 @@ class Model:
     def shown(self, rows):
         hidden = self.keys.get("hideColumns", ())
         rows = [{k: v for k, v in r.items() if k not in hidden} for r in rows if self.keeps(r)]
+        rows = _without_unchanged(rows) if hidden else rows
         for row in rows if "rowFilter" in self.keys else ():
             if row.get("_change_type") in _WITHOUT_ITS_PAIR:
                 row["_change_type"] = _WITHOUT_ITS_PAIR[row["_change_type"]]
         return rows_of(rows)
+
+
+def _without_unchanged(rows):
+    """Leaves out each pair of an update's images that are equal in what is shown."""
+    left = [row for row in rows if row.get("_change_type") != "update_preimage"]
+    for row in (row for row in rows if row.get("_change_type") == "update_preimage"):
+        after = row | {"_change_type": "update_postimage"}
+        left.remove(after) if after in left else left.append(row)
+    return left
 
 
 def _passes(row):

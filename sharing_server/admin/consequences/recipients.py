@@ -70,14 +70,16 @@ def _returns(
     before: ServerState, after: ServerState, name: str, gained: set[str]
 ) -> Iterator[Effect]:
     """Yields what an imported folder would bring back. It may just be older than the ending."""
-    record, lineage = before.revision.ledger.record_of(name), after.recipients[name].lineage
+    record, stable_id = before.revision.ledger.record_of(name), after.recipients[name].stable_id
     stored = before.revision.recipients.get(name)
-    if lineage and stored and stored.settings.lineage not in ("", lineage):
+    if stable_id and stored and stored.settings.stable_id not in ("", stable_id):
         text = "one with another id takes its place, which may be one that was removed"
         yield Effect("lifted", "id", text, needs_widen=True)
         return
-    last_lineage = RecipientSettings.from_values(record.settings or {"version": 1}, None).lineage
-    if lineage and record.is_gone and last_lineage != lineage:
+    last_stable_id = RecipientSettings.from_values(
+        record.settings or {"version": 1}, None
+    ).stable_id
+    if stable_id and record.is_gone and last_stable_id != stable_id:
         return  # A namesake.
     if record.is_removed:
         yield Effect("lifted", "name", "it was removed, and comes back", needs_widen=True)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin.consequences.scope import Scope
-from sharing_server.admin.sources import Definitions
+from sharing_server.admin.definitions import Definitions
 from sharing_server.config.document import Document
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings, token_id, utc_text
@@ -48,7 +48,7 @@ class AccessChange:
         return self.revision.ledger
 
     @property
-    def sources(self) -> Definitions:
+    def definitions(self) -> Definitions:
         return Definitions(self.files, self.revision)
 
     @property

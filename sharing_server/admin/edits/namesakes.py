@@ -13,8 +13,8 @@ def is_same_recipient(
     """
     if {token.sha256 for token in last.tokens} & {token.sha256 for token in new.tokens}:
         return True
-    if last.lineage and new.lineage:
-        return last.lineage == new.lineage
+    if last.stable_id and new.stable_id:
+        return last.stable_id == new.stable_id
     if was_gone:
         return False
     if change.scope.way != "files":

@@ -37,7 +37,7 @@ class _InDatabase:
         self._change = change
 
     def find(self, name: str) -> RecipientSettings | None:
-        self._change.sources.require_editable_recipient(name)
+        self._change.definitions.require_editable_recipient(name)
         stored = self._change.revision.recipients.get(name)
         return stored.settings if stored else None
 
@@ -49,7 +49,7 @@ class _InDatabase:
     def save(self, name: str, settings: RecipientSettings | None, verb: str = "") -> None:
         change = self._change
         if settings is None:
-            change.sources.require_no_namesake("recipient", name)
+            change.definitions.require_no_namesake("recipient", name)
         stored = change.revision.recipients.get(name)
         before = stored.settings.as_values() if stored else None
         change.store("recipient", (name,), before, settings.as_values() if settings else None, verb)

@@ -77,7 +77,7 @@ def replace_secrets(change: AccessChange, credential: Credential, grace: timedel
     _require_room(name, len(tokens))
     update: dict[str, object] = {"tokens": tokens}
     if not grace:  # Another id ends what the old secrets have been used to get.
-        update["id"] = f"{earlier.lineage or uuid4()}~{token_hex(4)}"
+        update["id"] = f"{earlier.stable_id or uuid4()}~{token_hex(4)}"
     recipients.save(name, earlier.model_copy(update=update), "rotate")
 
 

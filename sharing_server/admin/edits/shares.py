@@ -39,7 +39,7 @@ def put_share(
 
     Without `schemas`, its tables stay as they are.
     """
-    change.sources.require_editable_share(name.lower())
+    change.definitions.require_editable_share(name.lower())
     stored = change.revision.shares.get(name.lower())
     only.require(f"The share {name}", share_etag(stored) if stored else None)
     known = stored.settings.name if stored else name
@@ -87,7 +87,7 @@ def delete_share(change: AccessChange, name: str, only: Precondition = ALWAYS) -
     """
     stored = _share(change, name)
     only.require(f"The share {name}", share_etag(stored))
-    change.sources.require_no_namesake("share", name.lower())
+    change.definitions.require_no_namesake("share", name.lower())
     for schema in sorted(stored.schemas):
         _delete_schema(change, name, schema)
     change.store("share", (stored.settings.name,), stored.settings.as_values(), None)
@@ -307,7 +307,7 @@ def _allowed(change: AccessChange) -> Resolve:
 
 def _share(change: AccessChange, name: str) -> StoredShare:
     if (stored := change.revision.shares.get(name.lower())) is None:
-        change.sources.require_editable_share(name.lower())
+        change.definitions.require_editable_share(name.lower())
         raise NotFound(f'There is no share "{name}".')
     return stored
 

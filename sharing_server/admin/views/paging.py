@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import orjson
 from pydantic import Field
 
-from sharing_server.admin.sources import DefinedIn
+from sharing_server.admin.definitions import DefinedIn
 from sharing_server.config.document import Section
 from sharing_server.errors import InvalidRequest
 from sharing_server.paging import Page, cut_page

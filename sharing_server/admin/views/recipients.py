@@ -11,8 +11,8 @@ from pydantic import Field
 
 from sharing_server import threads
 from sharing_server.admin.administration import Administration
+from sharing_server.admin.definitions import DefinedIn
 from sharing_server.admin.etags import etag_of
-from sharing_server.admin.sources import DefinedIn
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
@@ -159,7 +159,7 @@ def shown_keys(state: ServerState, name: str, settings: RecipientSettings) -> Do
 
 
 async def _views(administration: Administration, names: Sequence[str]) -> list[RecipientView]:
-    state, sources = administration.state, administration.sources
+    state, sources = administration.state, administration.definitions
     uses = await _last_uses(administration, names)
 
     def view(name: str) -> RecipientView:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.etags import etag_of
-from sharing_server.admin.sources import Definitions
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document

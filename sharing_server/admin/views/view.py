@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic.alias_generators import to_camel
 
-from sharing_server.admin.sources import DefinedIn
+from sharing_server.admin.definitions import DefinedIn
 from sharing_server.config.document import Document, Section
 from sharing_server.errors import ConfigError
 

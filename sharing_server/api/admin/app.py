@@ -60,7 +60,7 @@ def _document() -> Document:
     return openapi_document(all_operations())
 
 
-def for_admins(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
+def report_admin_failure(request: web.Request, failure: Exception) -> tuple[SharingError, int]:
     """Counts and logs a failure, and gives the error that an admin is shown, with its status."""
     error, status = error_for_caller(failure)
     if isinstance(failure, web.HTTPNotFound):
@@ -86,7 +86,7 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             raise MalformedRequest("The URL holds a NUL, or bytes that are not UTF-8.")
         return await handler(request)
     except Exception as failure:
-        error, status = for_admins(request, failure)
+        error, status = report_admin_failure(request, failure)
         # An admin may know what a recipient may not, such as what a store answered.
         message = str(error) if event_of(request).is_admitted else error.message
         body = {"errorCode": error.code, "message": message, "requestId": id}

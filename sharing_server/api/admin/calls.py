@@ -76,7 +76,7 @@ class Call:
 
     @property
     def views(self) -> ShareViews:
-        return ShareViews(self.state, self.administration.sources)
+        return ShareViews(self.state, self.administration.definitions)
 
     @property
     def precondition(self) -> Precondition:

@@ -12,7 +12,7 @@ from sharing_server.admin.views.health import StreamStatus, TableHealth, check_h
 from sharing_server.admin.views.paging import Paging, Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import TableFacts, list_commits, table_facts
-from sharing_server.admin.warnings import lacks_of_holders
+from sharing_server.admin.warnings import missing_properties_of_holders
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.admin.operations import Operations
 from sharing_server.api.admin.share_routes import TABLE
@@ -51,8 +51,8 @@ async def check(call: Call, query: CheckQuery) -> Page[Finding]:
     async with on_loopback(state) as endpoint:
         findings = [each async for each in check_tables(state, recipient, endpoint, page.items)]
     if recipient is None:
-        lacks = (lacks_of_holders(state, [table], None) for table in page.items)
-        findings = await threads.compute(lambda: [*map(Finding.warning_of, findings, lacks)])
+        lacks = (missing_properties_of_holders(state, [table], None) for table in page.items)
+        findings = await threads.compute(lambda: [*map(Finding.with_warnings, findings, lacks)])
     return Page(findings, page.next_page_token)
 
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from sharing_server.access.authenticator import ACCESS_PREFIX
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.edits.secrets import OwnRotation, obstacle_to_own_rotation
-from sharing_server.api.context import admitted
+from sharing_server.api.context import admit
 from sharing_server.api.rotation_routes import rotated_profile
 from sharing_server.config.recipients import utc_text
 from sharing_server.console.page_request import Pages
@@ -32,9 +32,7 @@ async def portal_sign_in(page_request: PortalRequest) -> web.Response:
             else page_request.render("sign_in")
         )
     try:
-        page_request.begin_session(
-            admitted(page_request.request, await _recipient_of(page_request))
-        )
+        page_request.begin_session(admit(page_request.request, await _recipient_of(page_request)))
     except SharingError as error:
         form.message, status = page_request.describe_failure(error)
         form.faulty = "upload" if form.upload else "token"

@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
-from sharing_server.admin.invitations import INVITATION_ROUTE, open_invitation, redeem
-from sharing_server.api.context import administration_of, admitted, endpoint_of
+from sharing_server.admin.invitations import INVITATION_ROUTE, find_open_invitation, redeem
+from sharing_server.api.context import administration_of, admit, endpoint_of
 from sharing_server.api.failures import failure_reply
 from sharing_server.api.rotation_routes import profile_reply
 from sharing_server.console.page_request import Pages
@@ -28,8 +28,8 @@ async def invitation(page_request: _InvitationRequest) -> web.Response:
     """
     request, administration = page_request.request, administration_of(page_request.request)
     try:
-        found, recipient = await open_invitation(administration, page_request["code"])
-        admitted(request, recipient)
+        found, recipient = await find_open_invitation(administration, page_request["code"])
+        admit(request, recipient)
         endpoint = endpoint_of(request)
         if request.method == "POST":
             credential = await redeem(administration, found)

@@ -8,8 +8,8 @@ from sharing_server import threads
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.access.sessions import Session
 from sharing_server.admin.lookup import name_parts
-from sharing_server.api.context import admitted, event_of, state_of
-from sharing_server.api.failures import recorded, throttle
+from sharing_server.api.context import admit, event_of, state_of
+from sharing_server.api.failures import record_failure, throttle
 from sharing_server.config.admin import LOGO_TYPES, PortalSettings
 from sharing_server.console.page_request import PageRequest, SignInNeeded, session_seconds
 from sharing_server.console.rendering import HEADERS
@@ -48,14 +48,14 @@ class PortalRequest(PageRequest):
         if not self.portal.enabled:
             raise NotFound("The provider has switched its portal off. Use your profile file.")
         if recipient := self._signed_in():
-            self.recipient = admitted(self.request, recipient)
+            self.recipient = admit(self.request, recipient)
         elif too_many := throttle(self.request):
             raise too_many
         elif needs_session:
             raise SignInNeeded
 
     def describe_failure(self, failure: Exception) -> tuple[str, int]:
-        error, status = recorded(self.request, failure)
+        error, status = record_failure(self.request, failure)
         return error.message, status
 
     async def grant(self) -> Grant:

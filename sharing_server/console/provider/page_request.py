@@ -16,7 +16,7 @@ from sharing_server.admin.etags import IF_NEW, Precondition, etag_of
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.admin.views.view import View
 from sharing_server.admin.warnings import warnings_of_consequences
-from sharing_server.api.admin.app import for_admins
+from sharing_server.api.admin.app import report_admin_failure
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.bodies import LARGEST_BODY_BYTES
 from sharing_server.api.context import administration_of, event_of
@@ -100,7 +100,7 @@ class ConsoleRequest(PageRequest):
             raise SignInNeeded
 
     def describe_failure(self, failure: Exception) -> tuple[str, int]:
-        error, status = for_admins(self.request, failure)
+        error, status = report_admin_failure(self.request, failure)
         return str(error) if self.admin else error.message, status
 
     async def submit(

@@ -247,7 +247,7 @@ class FileBatch:
 
         return self.derived(("digests", algorithm), derive)
 
-    def with_known_digests(self, algorithm: str, digests: pa.Array) -> Self:
+    def remember_digests(self, algorithm: str, digests: pa.Array) -> Self:
         """Keeps digests that the caller has already, and gives this very batch."""
         self.memo(("digests", algorithm), lambda: digests)
         return self

@@ -16,10 +16,10 @@ _WORTH_MAPPING_BYTES = 64 << 10
 # Each map holds a descriptor, and Linux allows a process 65,530 maps by default.
 _MOST_MAPS = 30_000
 
-_maps: weakref.WeakSet["Mapping"] = weakref.WeakSet()
+_maps: weakref.WeakSet["MappedFile"] = weakref.WeakSet()
 
 
-class Mapping(mmap.mmap):
+class MappedFile(mmap.mmap):
     """A mapped file. It lasts as long as any array that lies in it."""
 
     path: Path | None
@@ -54,11 +54,11 @@ def write_batch(rows: pa.RecordBatch, file: BinaryIO, name: str) -> None:
 
 def read_batch(
     file: BinaryIO, path: Path | None, *, is_new: bool = False
-) -> tuple[pa.RecordBatch, Mapping | None]:
+) -> tuple[pa.RecordBatch, MappedFile | None]:
     """Maps a file, unless it is small. Raises OSError if it is not as it was written."""
     status, mapping = os.fstat(file.fileno()), None
     if status.st_size >= _WORTH_MAPPING_BYTES and _has_room_for_a_map():
-        mapping = Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapping = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
         mapping.path, mapping.status = path, status
         _maps.add(mapping)
     file.seek(0)

@@ -11,7 +11,7 @@ from secrets import token_hex
 import pyarrow as pa
 
 from sharing_server.delta.actions.file_batch import FileBatch, Summary
-from sharing_server.delta.index.checked_files import Mapping, read_batch, write_batch
+from sharing_server.delta.index.checked_files import MappedFile, read_batch, write_batch
 from sharing_server.delta.index.disk import IndexDisk
 from sharing_server.errors import IndexDamaged
 
@@ -31,7 +31,7 @@ class Segment(FileBatch):
         self._disk, self.path, self.summary = disk, path, summary
         self._memos = {}
         self._loaded: pa.RecordBatch | None = None
-        self._mappings: list[weakref.ref[Mapping]] = []
+        self._mappings: list[weakref.ref[MappedFile]] = []
         self._in_memory: dict[Hashable, int] = {}
         self._damage: IndexDamaged | None = None
 
@@ -116,7 +116,7 @@ class Segment(FileBatch):
             return self._noted(key, *read_batch(file, path))
 
     def _noted(
-        self, key: Hashable, rows: pa.RecordBatch, mapping: Mapping | None
+        self, key: Hashable, rows: pa.RecordBatch, mapping: MappedFile | None
     ) -> pa.RecordBatch:
         self._in_memory[key] = 0 if mapping else rows.nbytes
         if mapping and mapping.path:

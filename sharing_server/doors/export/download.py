@@ -83,7 +83,7 @@ class Download:
             scan, table.settings.state_dir, _chosen(query.columns, scan.configuration.schema)
         )
         if is_sheet and limit:
-            xlsx.require_rows_fit(min(limit, await threads.compute(rows.at_least)))
+            xlsx.require_rows_fit(min(limit, await threads.compute(rows.least_row_count)))
         return cls(table, query, rows, scan)
 
     async def chunks(self) -> AsyncGenerator[bytes, None]:

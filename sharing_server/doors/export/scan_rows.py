@@ -38,7 +38,7 @@ class ScanRows:
         self._presentation = Presentation(shown.schema, shown.mapped, {}, b"", {"variant"})
         self.schema = arrow_schema(map(self._presentation.shown, self._columns))
 
-    def at_least(self) -> int:
+    def least_row_count(self) -> int:
         """Counts the rows that the files' statistics vouch for. Blocks."""
         return sum(pc.sum(p.pick(live_rows(p.batch))).as_py() for p in self._scan.files())
 

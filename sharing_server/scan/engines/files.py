@@ -19,7 +19,7 @@ from sharing_server.errors import UnsupportedTable
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import with_copy_ids
 from sharing_server.rows.table_files import find
-from sharing_server.scan.copy_sources import Copies, might_pass
+from sharing_server.scan.copy_sources import PlainCopies, might_pass
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
 from sharing_server.scan.inspection import Inspection
 from sharing_server.storage.folder import StoredFile
@@ -53,7 +53,7 @@ class EngineFiles:
     """
 
     _originals: FileSet
-    _source: Copies
+    _source: PlainCopies
     _spec: CopySpec
     _inspection: Inspection
     inspects_all: bool
@@ -96,7 +96,7 @@ class EngineFiles:
             records=pc.coalesce(spread([i.rows for i in inspected], pa.int64()), batch.records),
         )
         forced = spread([bool(each.cause) for each in inspected], pa.bool_()).fill_null(False)
-        forced = pc.or_(forced, await self._source.with_dropped_columns(files, self._spec.source))
+        forced = pc.or_(forced, await self._source.dropped_column_mask(files, self._spec.source))
         named = await threads.compute(lambda: self._named(files, forced, named))
         if named["needs_copy"].true_count:
             if (made := await self._ready(named)) is None:
@@ -120,7 +120,7 @@ class EngineFiles:
             if (made := await self._ready(named)) is None:
                 return None
             return StoredFile(*await find(made["key"][0].as_py(), self._source.folders))
-        if (await self._source.with_dropped_columns(files, self._spec.source)).true_count:
+        if (await self._source.dropped_column_mask(files, self._spec.source)).true_count:
             return None
         if cause := (await self._inspection.of_files(files))[0].cause:
             if self.inspects_all:

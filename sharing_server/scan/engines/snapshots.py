@@ -16,7 +16,7 @@ from sharing_server.delta.snapshot import Snapshot
 from sharing_server.errors import NotFound
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.scan.authorised_files import authorised_files
-from sharing_server.scan.copy_sources import Copies
+from sharing_server.scan.copy_sources import PlainCopies
 from sharing_server.scan.decisions import choose_snapshot, plan_version
 from sharing_server.scan.engines.files import EngineFiles
 from sharing_server.scan.granted_table import GrantedTable
@@ -59,7 +59,7 @@ class EngineTable:
     async def of(self, snapshot: Snapshot, day: date | None) -> "EngineSnapshot":
         """Plans a version that has been chosen already."""
         plan = await plan_version(self.granted.in_the_background(), snapshot, self.reader, day)
-        assert isinstance(plan.source, Copies)
+        assert isinstance(plan.source, PlainCopies)
         return EngineSnapshot(self, snapshot, plan.source)
 
 
@@ -69,7 +69,7 @@ class EngineSnapshot:
 
     table: EngineTable
     _snapshot: Snapshot
-    _source: Copies
+    _source: PlainCopies
 
     @property
     def version(self) -> int:
@@ -102,7 +102,7 @@ class EngineSnapshot:
             self.today,
             policy.fingerprint,
             policy.auxiliary_locations,
-            policy.keeps_the_past,
+            policy.withholds_the_past,
             granted.grant.table.options.inspect_every_file,
             granted.rewriter,
         )

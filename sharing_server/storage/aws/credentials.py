@@ -27,7 +27,7 @@ from botocore.loaders import create_loader
 from sharing_server.config.storage import StorageSettings
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.storage.bucket import (
-    RENEW_WITH,
+    RENEWAL_MARGIN,
     VendedCredentials,
     is_refusal,
     no_credentials,
@@ -81,7 +81,7 @@ class AwsCredentials:
         """
         left = self._keys.expires - datetime.now(UTC) if self._keys.expires else timedelta.max
         is_urgent = left < _LAST_MOMENT
-        is_due = is_urgent or (left < RENEW_WITH and time.monotonic() > self._rest_until)
+        is_due = is_urgent or (left < RENEWAL_MARGIN and time.monotonic() > self._rest_until)
         if is_due and not self._vended and self._renewing.acquire(blocking=is_urgent):
             try:
                 self._renew()

@@ -12,12 +12,12 @@ from azure.storage.blob import BlobServiceClient
 
 from sharing_server.config.storage import StorageSettings
 from sharing_server.storage.azure.sas import SERVICE_VERSION, AzureKey
-from sharing_server.storage.bucket import RENEW_WITH, no_credentials, refused, unreachable
+from sharing_server.storage.bucket import RENEWAL_MARGIN, no_credentials, refused, unreachable
 
 if TYPE_CHECKING:
     from obstore.store import AzureBearerToken
 
-_LONGEST_KEY_LIFE = timedelta(days=7) - RENEW_WITH
+_LONGEST_KEY_LIFE = timedelta(days=7) - RENEWAL_MARGIN
 _CLOCK_SKEW = timedelta(minutes=15)
 _ONELAKE_CLOCK_SKEW = timedelta(minutes=5)
 _ONELAKE_RENEWAL = timedelta(minutes=10)
@@ -75,8 +75,8 @@ class AzureIdentity:
     def _span(self, now: datetime, wanted: timedelta) -> tuple[datetime, datetime, datetime]:
         """Gives a new key's start, the time until which an old one must last, and the new end."""
         if not self._is_onelake:
-            needed = now + min(wanted, _LONGEST_KEY_LIFE - RENEW_WITH)
-            return now - _CLOCK_SKEW, needed, needed + RENEW_WITH
+            needed = now + min(wanted, _LONGEST_KEY_LIFE - RENEWAL_MARGIN)
+            return now - _CLOCK_SKEW, needed, needed + RENEWAL_MARGIN
         # OneLake's keys last an hour at most, and no longer than the token that asks for them.
         start = now - _ONELAKE_CLOCK_SKEW
         end = start + timedelta(hours=1)

@@ -16,7 +16,7 @@ from google.oauth2 import service_account
 
 from sharing_server.errors import BrokenTable
 from sharing_server.storage.bucket import (
-    RENEW_WITH,
+    RENEWAL_MARGIN,
     is_refusal,
     no_credentials,
     refused,
@@ -63,7 +63,7 @@ class GoogleIdentity:
     def token(self) -> tuple[str, datetime]:
         credentials = self._credentials
         with self._renewing, self._reporting_google_failures():
-            if not credentials.token or _expiry(credentials) < datetime.now(UTC) + RENEW_WITH:
+            if not credentials.token or _expiry(credentials) < datetime.now(UTC) + RENEWAL_MARGIN:
                 credentials.refresh(self._request)
             return credentials.token, _expiry(credentials)
 

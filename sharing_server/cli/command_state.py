@@ -32,7 +32,7 @@ class CommandState:
         self.state = self.administration.dry_run(file_edits.notice_edits).state
 
 
-def table_operator(config: Path) -> CommandState:
+def state_for_tables(config: Path) -> CommandState:
     """Opens the state for a command that reads tables.
 
     It waits for copies however long they take.
@@ -42,9 +42,9 @@ def table_operator(config: Path) -> CommandState:
     return operator
 
 
-def operator_state(config: Path) -> tuple[ConfigFiles, ServerState]:
+def files_and_state(config: Path) -> tuple[ConfigFiles, ServerState]:
     """Gives the files and the state for a command that reads tables."""
-    operator = table_operator(config)
+    operator = state_for_tables(config)
     return operator.administration.files, operator.state
 
 
@@ -53,7 +53,7 @@ def open_administration(config: Path) -> Administration:
     return CommandState(ConfigFiles.open_for_database(config)).administration
 
 
-def operator_if_at_hand(config: Path) -> tuple[CommandState | None, bool]:
+def state_if_at_hand(config: Path) -> tuple[CommandState | None, bool]:
     """Opens what it can for a command on files, and says whether that includes the database.
 
     Neither a mistake in the config nor an outage may stop such a command.
