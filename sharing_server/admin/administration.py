@@ -141,7 +141,7 @@ class Administration:
         await asyncio.gather(self._keep_reading(), self._keep_reading_state_dir())
 
     async def apply(self, actor: str, edit: Edit[T], seconds: float | None = PATIENCE_SECONDS) -> T:
-        """Stores an edit, unless it would lift what it does not name, and gives its result."""
+        """Stores an edit, unless it would lift a restriction that it does not name."""
         return (await self.change(actor, edit, refusing_to_widen(), seconds=seconds)).result
 
     async def change(

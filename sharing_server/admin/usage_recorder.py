@@ -21,7 +21,7 @@ from sharing_server.config.recipients import utc_text
 from sharing_server.database.connection import Database
 from sharing_server.database.ledger import Ledger
 from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS
-from sharing_server.database.usage import LastRequest, add_usage, forget_old_requests
+from sharing_server.database.usage import LastRequest, add_usage, prune_last_requests
 from sharing_server.database.used_ids import forget_old_ids
 from sharing_server.errors import SharingError
 from sharing_server.telemetry.audit import Event
@@ -140,7 +140,7 @@ class UsageRecorder:
         if time.monotonic() > self._next_tidy:
             with self._database.writing(alone=False) as connection:
                 forget_old_ids(connection)
-                forget_old_requests(connection)
+                prune_last_requests(connection)
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def _add(self, text: bytes) -> None:

@@ -44,6 +44,7 @@ def create_app(service: Service) -> web.Application:
 
 
 def create_metrics_app(service: Service) -> web.Application:
+    """Makes the app of the metrics port, which also answers the probes."""
     app = web.Application()
     app[SERVICE] = service
     app.add_routes([web.get("/metrics", metrics), *probes])

@@ -30,7 +30,7 @@ from sharing_server.doors.s3.addresses import (
     base_path,
     names_in,
 )
-from sharing_server.doors.s3.delta_table import DeltaTable, Listed
+from sharing_server.doors.s3.delta_table import GatewayTable, Listed
 from sharing_server.doors.s3.faults import BadSignature, ReadOnly, document, element
 from sharing_server.doors.s3.keys import KeyHolder, holders_of, issue_keys
 from sharing_server.doors.s3.listing import ListQuery, Tree
@@ -91,7 +91,7 @@ async def s3_delta_object(request: web.Request, holder: KeyHolder) -> web.Stream
     match request.match_info["key"].split("/", 4):
         case ["", share, schema, table, key]:
             grant = await _grant(request, holder, (share, schema, table))
-            return await _send_object(request, holder, grant, Engine.DELTA, DeltaTable, key)
+            return await _send_object(request, holder, grant, Engine.DELTA, GatewayTable, key)
     raise NotFound("There is no such key.")
 
 
@@ -122,7 +122,7 @@ async def s3_bucket(request: web.Request, holder: KeyHolder) -> web.Response:
         names: tuple[str, str, str], prefix: str, after: str, most: int
     ) -> list[Listed]:
         async with planning(request, await _grant(request, holder, names)) as table:
-            delta = DeltaTable(EngineTable(table, Engine.DELTA.reader(holder.issued)))
+            delta = GatewayTable(EngineTable(table, Engine.DELTA.reader(holder.issued)))
             return await table.attempt(lambda: delta.objects(prefix, after, most), may_copy=True)
 
     tree = Tree(addresses.delta_prefix, holder.recipient, list_table)
@@ -155,12 +155,18 @@ async def _send_object(
     holder: KeyHolder,
     grant: Grant,
     engine: Engine,
-    opened: Callable[[EngineTable], DeltaTable | IcebergTable],
+    opened: Callable[[EngineTable], GatewayTable | IcebergTable],
     key: str,
 ) -> web.StreamResponse:
     if others := _OTHER_CALLS.intersection(request.query):
         raise InvalidRequest(f"The gateway does not support {min(others)}.")
+    state = state_of(request)
     async with planning(request, grant) as table:
+        if state_of(request) is not state:  # Access may have ended while it queued.
+            holder = await _key_holder(request)
+            table = state_of(request).granted_table(
+                await holder.recipient.grant(*grant.table.names)
+            )
         objects = opened(EngineTable(table, engine.reader(holder.issued)))
         found = await table.attempt(lambda: objects.object(key), may_copy=True)
     if isinstance(found, Content):

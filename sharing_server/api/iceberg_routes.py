@@ -70,18 +70,16 @@ async def iceberg_tables(request: web.Request, recipient: Recipient) -> web.Resp
     return web.json_response({"identifiers": identifiers})
 
 
-@routes.add("GET HEAD", _TABLE, action="iceberg_load_table", admit=grant_of)
+@routes.add("GET HEAD", _TABLE, action="iceberg_load_table", admit=grant_of, limit=planning)
 async def iceberg_load_table(request: web.Request, grant: Grant) -> web.Response:
     if request.method == "HEAD":
         return web.Response(status=204)
     # The keys come first, so that the version is the latest at some time after their issue.
     credentials, event = _credentials(request, grant), event_of(request)
-    async with planning(request, grant) as table:
-        iceberg = IcebergTable(
-            EngineTable(table, Engine.ICEBERG.reader(time.time())), credentials["prefix"]
-        )
-        with_history = request.query.get("snapshots") != "refs"
-        location, metadata = await table.attempt(lambda: iceberg.load(with_history=with_history))
+    table, reader = state_of(request).granted_table(grant), Engine.ICEBERG.reader(time.time())
+    iceberg = IcebergTable(EngineTable(table, reader), credentials["prefix"])
+    with_history = request.query.get("snapshots") != "refs"
+    location, metadata = await table.attempt(lambda: iceberg.load(with_history=with_history))
     event.first_version = event.last_version = metadata["last-sequence-number"] - 1
     reply = {"metadata-location": location, "metadata": metadata, "config": credentials["config"]}
     return web.json_response(reply | {"storage-credentials": [credentials]}, headers=_NO_STORE)

@@ -8,6 +8,8 @@ from typing import Literal, TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sharing_server.api.context import state_of
+
 Caller = TypeVar("Caller")
 Answer = Callable[[web.Request, Caller], Awaitable[web.StreamResponse]]
 """A route's own work, for the caller that was admitted."""
@@ -53,8 +55,10 @@ class Routes:
 
         def declare(answer: Answer[Caller]) -> Answer[Caller]:
             async def handle(request: web.Request) -> web.StreamResponse:
-                caller = await admit(request)
+                state, caller = state_of(request), await admit(request)
                 async with limit(request, caller) if limit else nullcontext():
+                    if limit and state_of(request) is not state:  # Access may have ended meanwhile.
+                        caller = await admit(request)
                     return await answer(request, caller)
 
             route = Route(tuple(methods.split()), path, handle, action, self._door, self._errors)

@@ -76,7 +76,7 @@ async def _asked_version(request: web.Request, grant: Grant) -> int:
 
 @routes.add("GET", TABLE + "/metadata", action="metadata", admit=grant_of, limit=planning)
 async def metadata(request: web.Request, grant: Grant) -> web.StreamResponse:
-    asked = await _admitted_again(request)
+    asked = _table_request(request, grant)
     return await _send(request, asked.client, await metadata_reply(asked, parse_at(request.query)))
 
 
@@ -99,7 +99,7 @@ async def query_info(request: web.Request, grant: Grant) -> web.StreamResponse:
 
 @routes.add("GET", TABLE + "/changes", action="changes", admit=grant_of, limit=planning)
 async def changes(request: web.Request, grant: Grant) -> web.StreamResponse:
-    asked = await _admitted_again(request)
+    asked = _table_request(request, grant)
     reply = await range_reply(asked, parse_changes(request.query))
     return await _send(request, asked.client, reply)
 

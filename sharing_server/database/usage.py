@@ -103,7 +103,8 @@ def last_uses(connection: Connection, recipients: Sequence[str]) -> dict[tuple[s
     return {(name, token): time for name, token, time in connection.execute(query.group_by(*keys))}
 
 
-def forget_old_requests(connection: Connection) -> None:
+def prune_last_requests(connection: Connection) -> None:
+    """Deletes the records of recipients' latest requests that are too old to show."""
     oldest = utc_text(datetime.now(UTC) - _REQUESTS_KEPT)
     connection.execute(last_requests.delete().where(last_requests.c.time < oldest))
 

@@ -73,7 +73,7 @@ class Remote:
                 raise
             return latest
 
-    def snapshot_given_before(self, earlier: ServerReply) -> ServerReply:
+    def snapshot_without_history_check(self, earlier: ServerReply) -> ServerReply:
         """Asks for the files of an earlier snapshot again, with new URLs."""
         if earlier.refresh_token:
             with suppress(Refused):

@@ -89,7 +89,7 @@ class VersionWindow:
 
     def _ask_again(self, earlier: ServerReply) -> ServerReply:
         if self.route is None:
-            return self.remote.snapshot_given_before(earlier)
+            return self.remote.snapshot_without_history_check(earlier)
         return self.route.ask(self.remote, self.first, self.last)
 
 

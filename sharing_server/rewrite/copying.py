@@ -65,7 +65,7 @@ class Output:
 def could_stay(task: CopyTask) -> bool:
     """Whether a task's original might need no copy, so that `can_stay` is worth asking."""
     is_whole = not (task.without or task.is_difference)
-    return is_whole and task.spec.may_leave_originals and not task.spec.always_copy
+    return is_whole and task.spec.may_leave_originals and not task.spec.never_keeps_original
 
 
 def can_stay(task: CopyTask, stored: pa.Schema) -> bool:

@@ -32,16 +32,16 @@ class CopySpec:
         latest: TableConfiguration,
         redaction: Redaction,
         simplified: frozenset[str] = frozenset(),
-        always_copy: bool = False,
+        never_keeps_original: bool = False,
     ) -> None:
         """Works out what the copies hold.
 
         `simplified` has the types that the reader lacks, and is to get simpler ones for.
 
-        With `always_copy`, a file that is to be copied is never let off for looking plain enough.
+        With `never_keeps_original`, a file that is to be copied is never let off for looking plain.
         """
-        self._arguments = source, latest, redaction, simplified, always_copy
-        self.always_copy = always_copy
+        self._arguments = source, latest, redaction, simplified, never_keeps_original
+        self.never_keeps_original = never_keeps_original
         self.source = source
         self.row_test = redaction.row_test(source, latest)
         self.row_predicate = predicate_of(redaction.row_filter) if redaction.row_filter else None

@@ -55,6 +55,11 @@ class Copy:
     stats: str | None
 
 
+def needs_copy_by_the_log(files: FileBatch, spec: CopySpec) -> pa.Array:
+    """Marks the files that need a copy whatever their footers say."""
+    return pc.or_(files["dv_id"].is_valid(), spec.is_for_every_file)
+
+
 def with_copy_ids(
     files: FileBatch, spec: CopySpec, *, change_feed: bool, forced: pa.Array | bool = False
 ) -> FileBatch:
@@ -66,8 +71,8 @@ def with_copy_ids(
     other_vectors = vectors.take(
         _counterpart_rows(files) if change_feed else pa.nulls(len(files), pa.int32())
     )
-    needed = pc.or_(files["dv_id"].is_valid(), other_vectors.is_valid())
-    needed = pc.or_(pc.or_(needed, forced), spec.is_for_every_file)
+    needed = pc.or_(needs_copy_by_the_log(files, spec), other_vectors.is_valid())
+    needed = pc.or_(needed, forced)
     difference = join("\n", pc.struct_field(other_vectors, "dv_id").fill_null(""))
     label = join(
         spec.digest,
@@ -79,7 +84,9 @@ def with_copy_ids(
         files["dv_id"].fill_null(""),
         pc.if_else(other_vectors.is_valid(), difference, ""),
     )
-    if spec.always_copy and spec.may_leave_originals:  # The usual id might stand for the original.
+    if (
+        spec.never_keeps_original and spec.may_leave_originals
+    ):  # The usual id might stand for the original.
         label = join(label, pc.if_else(files["dv_id"].is_valid(), "", "\nstrict"))
     if spec.keeps_layout:
         label = join(files["path"], VARIANT_MARK, label)

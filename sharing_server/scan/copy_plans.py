@@ -19,10 +19,11 @@ from sharing_server.rewrite.tasks import CopyTask, tasks_of, with_copy_ids
 from sharing_server.rows.table_files import TableFolders
 from sharing_server.scan.authorised_files import authorised_files
 from sharing_server.scan.copy_sources import CopySource
-from sharing_server.scan.decisions import plan_version
+from sharing_server.scan.decisions import choose_snapshot, plan_version
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
 from sharing_server.scan.reader import OWN_READER, Engine, Reader, UnreadableFeatures
+from sharing_server.scan.spec import ScanSpec
 
 _TASKS_AT_ONCE = 200_000
 _OF_EVERY_TYPE = Reader(frozenset(map(str.lower, FEATURE_OF_TYPE.values())))
@@ -79,7 +80,7 @@ def engines_of(settings: Settings) -> list[Engine]:
 @with_deadline_and_retry
 async def plan_copies(table: GrantedTable) -> CopyPlan:
     """Plans the copies that the clients of every open door need of the latest version."""
-    snapshot = await table.snapshot(None)
+    snapshot = await choose_snapshot(table, ScanSpec(), Reader())
     table = table.with_window_date(snapshot)
     files = await authorised_files(table, snapshot)
     kinds, obstacle = [], None
@@ -99,7 +100,7 @@ async def plan_copies(table: GrantedTable) -> CopyPlan:
             obstacle = error.cause
     for engine in engines_of(table.settings):
         with suppress(Unsupported, BrokenTable):  # The engine is refused then, and needs none.
-            await add(engine.reader(keys_issued=time.time()))
+            await add(engine.reader(keys_issued_seconds=time.time()))
     folders = table.folders(snapshot.latest)
     return CopyPlan(
         snapshot.version, folders, obstacle, snapshot, files if kinds else FileSet(), kinds

@@ -119,7 +119,7 @@ class CopySource(Source):
 
 
 @dataclass(frozen=True)
-class TrimmedCopies(CopySource):
+class TrimmedSource(CopySource):
     """A source of the table as logged, with copies of the files that hold bytes of its past."""
 
     def spec(self, configuration: TableConfiguration) -> CopySpec:
@@ -169,7 +169,7 @@ class TrimmedCopies(CopySource):
 
 
 @dataclass(frozen=True)
-class PlainCopies(CopySource):
+class PlainSource(CopySource):
     """A source of a plain table: copies of the files that need one, and metadata to match."""
 
     simplified: frozenset[str] = frozenset()
@@ -182,8 +182,10 @@ class PlainCopies(CopySource):
 
     def spec(self, configuration: TableConfiguration) -> CopySpec:
         latest, redaction = self.latest.configuration, self.table.policy.redaction
-        always_copy = self.engine is not None
-        return copy_spec_for(configuration, latest, redaction, self.simplified, always_copy)
+        never_keeps_original = self.engine is not None
+        return copy_spec_for(
+            configuration, latest, redaction, self.simplified, never_keeps_original
+        )
 
     async def inspection(self, configuration: TableConfiguration) -> Inspection:
         """Gives what tells which files this source's engine would misread."""

@@ -1,6 +1,7 @@
 """The two decisions behind every scan: which version is read, and whether from copies.
 
-Each is made here alone, from the grant and the `Reader`, for every door and every command.
+Both follow from the grant and the `Reader`, for every door and every command. The policy's limits
+on versions are `GrantedTable`'s, which ranges share. A source marks the files that it copies.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from sharing_server.errors import NotFound, Unsupported
 from sharing_server.rewrite.presentation import NARROW_KEYS
 from sharing_server.rewrite.spec import FEATURE_OF_TYPE, WIDE_PARTITIONS
 from sharing_server.scan.authorised_files import authorised_files, files_in_partitions
-from sharing_server.scan.copy_sources import PlainCopies, TrimmedCopies
+from sharing_server.scan.copy_sources import PlainSource, TrimmedSource
 from sharing_server.scan.granted_table import GrantedTable, require_same_table
 from sharing_server.scan.reader import Engine, Reader, Requirements
 from sharing_server.scan.recent_reads import RecentReads, is_still_readable
@@ -43,11 +44,11 @@ async def choose_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -
     """Gives the version that a spec asks for, or refuses one that the reader may not have."""
     assert not isinstance(spec.at, VersionRange)
     if earlier := spec.after or spec.refresh_of:
-        snapshot = await table.snapshot_given_before(earlier.version)
+        snapshot = await table.snapshot_without_history_check(earlier.version)
         require_same_table(earlier.table, snapshot.configuration.id)
         return snapshot
     if spec.fixed:
-        snapshot = await table.snapshot_given_before(spec.fixed.first)
+        snapshot = await table.snapshot_without_history_check(spec.fixed.first)
         require_same_table(spec.fixed.table, snapshot.configuration.id)
         return snapshot
     if reader.engine and isinstance(spec.at, int):
@@ -70,7 +71,7 @@ async def may_ask_for(
     """
     if version >= latest.version or table.policy.history_shared:
         return version <= latest.version
-    return await is_still_readable(table, latest, version, reader.keys_issued)
+    return await is_still_readable(table, latest, version, reader.keys_issued_seconds)
 
 
 async def plan_version(
@@ -106,10 +107,10 @@ def choose_source(
     """Gives originals to a reader that can read them and may, and otherwise copies or a refusal."""
     if table.policy.redaction or reader.engine or reader.lacks(needed):
         simplified = _types_to_simplify(table, reader)
-        copies = PlainCopies(table, latest, needed, simplified, reader.engine, are_live=are_live)
+        copies = PlainSource(table, latest, needed, simplified, reader.engine, are_live=are_live)
         return _readable_copies(copies, reader)
     if table.policy.withholds_the_past and not reader.is_the_server:
-        return TrimmedCopies(table, latest, needed, are_live=are_live)
+        return TrimmedSource(table, latest, needed, are_live=are_live)
     return Originals(table, latest, needed)
 
 
@@ -120,7 +121,7 @@ def _types_to_simplify(table: GrantedTable, reader: Reader) -> frozenset[str]:
     return frozenset(types)
 
 
-def _readable_copies(copies: PlainCopies, reader: Reader) -> PlainCopies:
+def _readable_copies(copies: PlainSource, reader: Reader) -> PlainSource:
     """Gives a source the requirements of its own files, or refuses a reader that lacks those."""
     specs = [*map(copies.spec, copies.requirements.configurations)]
     if copies.table.policy.redaction or reader.features is not None:

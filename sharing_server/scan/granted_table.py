@@ -41,8 +41,8 @@ T = TypeVar("T")
 class GrantedTable:
     """A grant, with the parts of the server that it takes to scan its table.
 
-    Doors pass it to the functions of this package. Its methods are for those alone, and refuse
-    any version that the grant's policy does not share.
+    Doors pass it to the functions of this package, and use only its deadline themselves. Each
+    method that gives a `Snapshot` refuses a version that the grant's policy does not share.
     """
 
     grant: Grant
@@ -103,7 +103,7 @@ class GrantedTable:
             return self.require_readable(await latest.at(latest.version))
         self.policy.require_history()
         if isinstance(at, int):
-            return await self.snapshot_given_before(at)
+            return await self.snapshot_without_history_check(at)
         latest = await self.with_whole_log(await self.latest_snapshot(at))
         await self.require_shared_moment(latest, at)
         # Clients refresh URLs by asking again, so a moment must always mean the same version.
@@ -111,12 +111,12 @@ class GrantedTable:
             raise await latest.times.after_latest(at)
         return await self._earlier(latest, await latest.times.last_until(at))
 
-    async def snapshot_given_before(self, version: int) -> Snapshot:
+    async def snapshot_without_history_check(self, version: int) -> Snapshot:
         """Gives a version that the recipient was given before, which needs no shared history."""
         return await self._earlier(await self.latest_snapshot(version), version)
 
     async def snapshot_at(self, latest: LatestSnapshot, version: int | None) -> Snapshot:
-        """Does as `snapshot_given_before`, for a caller that has the latest snapshot already."""
+        """Gives a version without the check of `historyShared`, from the latest snapshot."""
         if version is None or version == latest.version:
             return self.require_readable(await latest.at(latest.version))
         return await self._earlier(latest, version)
@@ -143,7 +143,9 @@ class GrantedTable:
             return await with_former_names(self.delta_table, latest, self.names)
         return latest
 
-    async def history(self, latest: LatestSnapshot, first: int, last: int) -> LatestSnapshot:
+    async def listed_for_range(
+        self, latest: LatestSnapshot, first: int, last: int
+    ) -> LatestSnapshot:
         """Gives the snapshot with its log listed far enough back to read a range of versions."""
         if max(first, last) > latest.version:
             raise InvalidRequest(
@@ -226,7 +228,7 @@ class GrantedTable:
             self.delta_table.forget()
 
     async def _earlier(self, latest: LatestSnapshot, version: int) -> Snapshot:
-        latest = await self.history(latest, version, version)
+        latest = await self.listed_for_range(latest, version, version)
         return self.require_readable(await latest.at(version))
 
     def require_readable(self, snapshot: Snapshot) -> Snapshot:

@@ -17,6 +17,7 @@ from sharing_server.delta.skipping.bounds import statistics_bounds
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import BrokenTable
 from sharing_server.rewrite.spec import CopySpec
+from sharing_server.rewrite.tasks import needs_copy_by_the_log
 from sharing_server.rows.faults import decoding, reporting_file_faults
 from sharing_server.rows.pitfalls import Pitfalls, pitfalls_of
 from sharing_server.rows.table_files import TableFolders, find
@@ -123,16 +124,12 @@ class Inspection:
         except BrokenTable:  # Whoever asks for that file will be told.
             return False
 
-    def is_copied_anyway(self, files: FileBatch) -> pa.Array:
-        """Marks the files that need a copy whatever their footers say."""
-        return pc.or_(files["dv_id"].is_valid(), self._spec.is_for_every_file)
-
     async def of_files(self, files: FileBatch) -> list[Inspected]:
         return await self._inspector.inspect(files, self._folders) if len(files) else []
 
     async def misread_keys(self, files: FileBatch) -> pa.Array:
         """Gives the keys of the files that need a copy only because they would be misread."""
-        others = FileBatch(files.rows.filter(pc.invert(self.is_copied_anyway(files))))
+        others = FileBatch(files.rows.filter(pc.invert(needs_copy_by_the_log(files, self._spec))))
         is_misread = [bool(each.cause) for each in await self.of_files(others)]
         return others["key"].filter(pa.array(is_misread, pa.bool_()))
 

@@ -10,7 +10,7 @@ from sharing_server.scan.authorised_files import (
     files_in_partitions,
     require_files_confined,
 )
-from sharing_server.scan.copy_sources import PlainCopies
+from sharing_server.scan.copy_sources import PlainSource
 from sharing_server.scan.decisions import choose_snapshot, choose_source, plan_version
 from sharing_server.scan.granted_table import (
     GrantedTable,
@@ -48,7 +48,7 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
     # 3. Choose originals or copies. From here on, hidden columns and rows are out of sight.
     source = (await plan_version(table, snapshot, reader, table.today, files)).source
     ids = IdOrder(reader.id_algorithm(source.requirements))
-    if isinstance(source, PlainCopies) and table.policy.redaction:
+    if isinstance(source, PlainSource) and table.policy.redaction:
         candidates = await redacted.candidates(source, files, configuration, spec, ids)
     else:
         candidates = await source.candidates(files, configuration)
@@ -139,7 +139,7 @@ async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableD
     snapshot = await choose_snapshot(table, ScanSpec(at), reader)
     plan = await plan_version(table, snapshot, reader)
     table, source, configuration = plan.table, plan.source, snapshot.configuration
-    if isinstance(source, PlainCopies):
+    if isinstance(source, PlainSource):
         files = await plan.originals()
         if table.policy.redaction:
             totals = await redacted.totals(source, files, configuration)
@@ -159,6 +159,6 @@ async def shown_configuration(table: GrantedTable, reader: Reader) -> TableConfi
 
     It raises the refusal that a scan would meet, and makes no copies.
     """
-    snapshot = await table.snapshot(None)
+    snapshot = await choose_snapshot(table, ScanSpec(), reader)
     plan = await plan_version(table, snapshot, reader)
     return plan.source.shown(snapshot.configuration)

@@ -37,7 +37,7 @@ async def resolve(
         if end is None or (asked.change_feed and end > latest.version):
             end = latest.version
         cursor = RangeCursor(latest.configuration.id, start, end, version=start)
-    return await table.history(latest, cursor.first, cursor.last), cursor
+    return await table.listed_for_range(latest, cursor.first, cursor.last), cursor
 
 
 async def authorised_changes(

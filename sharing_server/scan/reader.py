@@ -41,10 +41,12 @@ class Engine(Enum):
     ICEBERG = "Iceberg readers"
     DELTA = "Delta readers of the S3 gateway"
 
-    def reader(self, keys_issued: float) -> "Reader":
+    def reader(self, keys_issued_seconds: float) -> "Reader":
         features = {"timestampntz", "varianttype"} if self is Engine.DELTA else {"timestampntz"}
         advice = f"{self.value} cannot be given as it is. The provider must set simplifyTypes."
-        return Reader(frozenset(features), advice, engine=self, keys_issued=keys_issued)
+        return Reader(
+            frozenset(features), advice, engine=self, keys_issued_seconds=keys_issued_seconds
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Reader:
     """Whether this server reads the files itself, so that none of their bytes go out."""
     engine: Engine | None = field(default=None, kw_only=True)
     """The kind of engine that the client is, if any. One can be told of no feature or token."""
-    keys_issued: float = field(default=math.inf, kw_only=True)
+    keys_issued_seconds: float = field(default=math.inf, kw_only=True)
     """When an engine got the S3 keys that it signs with."""
 
     def has(self, feature: str) -> bool:

@@ -1,7 +1,7 @@
 """Lets an engine finish reading a version of a table whose history is not shared.
 
-It may have any version that was the latest at some time since it had both its keys and its
-grant, for one URL lifetime. That gives nothing away, as it could have read the version then.
+For one URL lifetime, it may have a version that its recipient was shown as the latest, or that was
+the latest since it had both its keys and its grant. It could have read that version then.
 """
 
 import time
@@ -62,7 +62,7 @@ class RecentReads:
 
 
 async def is_still_readable(
-    table: GrantedTable, latest: LatestSnapshot, version: int, keys_issued: float
+    table: GrantedTable, latest: LatestSnapshot, version: int, keys_issued_seconds: float
 ) -> bool:
     """Whether an engine may still read a version before the latest, as it was lately the latest."""
     since = max(table.granted_since(), time.time() - table.settings.pre_signed_url_timeout_seconds)
@@ -70,11 +70,12 @@ async def is_still_readable(
         return True
     is_listed = version + 1 in latest.commit_versions
     return (
-        is_listed and await latest.times.earliest_of(version + 1) > max(since, keys_issued) * 1000
+        is_listed
+        and await latest.times.earliest_of(version + 1) > max(since, keys_issued_seconds) * 1000
     )
 
 
-def readable_days(table: GrantedTable, keys_issued: float) -> list[date]:
+def readable_days(table: GrantedTable, keys_issued_seconds: float) -> list[date]:
     """Gives the days that a window may go by: today, and at first also yesterday.
 
     Yesterday counts for one URL lifetime after midnight.
@@ -84,5 +85,5 @@ def readable_days(table: GrantedTable, keys_issued: float) -> list[date]:
         return [today]
     midnight = datetime.combine(today, datetime.min.time(), UTC).timestamp()
     is_early = midnight <= time.time() < midnight + lifetime
-    had_yesterday = max(keys_issued, table.granted_since()) < midnight
+    had_yesterday = max(keys_issued_seconds, table.granted_since()) < midnight
     return [today, today - timedelta(days=1)] if is_early and had_yesterday else [today]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import orjson
 
-from sharing_server.scan.copy_sources import CopySource, PlainCopies
+from sharing_server.scan.copy_sources import CopySource, PlainSource
 from sharing_server.scan.sources import Source
 
 
@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
     commits: Commits | None
     today: str | None
     simplified: list[str] | None
-    """The types that are replaced by simpler ones, as in `PlainCopies`. None for trimmed copies."""
+    """The types that are replaced by simpler ones, as in `PlainSource`. None for trimmed copies."""
 
     @classmethod
     def parse(cls, text: str) -> "Recipe":
@@ -46,6 +46,6 @@ def recipe_of(
     """
     if not isinstance(source, CopySource) or source.table.settings.rewrite_location:
         return ""
-    simplified = sorted(source.simplified) if isinstance(source, PlainCopies) else None
+    simplified = sorted(source.simplified) if isinstance(source, PlainSource) else None
     values = [version, list(commits) if commits else None, today, simplified]
     return urlsafe_b64encode(orjson.dumps(values)).decode().rstrip("=")

@@ -17,7 +17,7 @@ from sharing_server.delta.skipping.predicate import And
 from sharing_server.delta.statistics.json_stats import live_rows
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import shown_partitions
-from sharing_server.scan.copy_sources import PlainCopies, is_little_work
+from sharing_server.scan.copy_sources import PlainSource, is_little_work
 from sharing_server.scan.id_order import IdOrder, rows_that_fit
 from sharing_server.scan.snapshot_pages import all_pages, matching
 from sharing_server.scan.sources import Candidates
@@ -28,7 +28,7 @@ _SAMPLE = 8
 
 
 async def candidates(
-    source: PlainCopies,
+    source: PlainSource,
     files: FileSet,
     configuration: TableConfiguration,
     spec: ScanSpec,
@@ -52,7 +52,7 @@ async def candidates(
 
 
 async def totals(
-    source: PlainCopies, files: FileSet, configuration: TableConfiguration
+    source: PlainSource, files: FileSet, configuration: TableConfiguration
 ) -> Totals | None:
     """Gives the totals of the copies, if there are few to make or all have been made.
 
@@ -71,7 +71,7 @@ async def totals(
 
 
 async def _needed(
-    source: PlainCopies,
+    source: PlainSource,
     files: FileSet,
     configuration: TableConfiguration,
     spec: ScanSpec,

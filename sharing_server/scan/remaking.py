@@ -12,7 +12,7 @@ from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.store import source_digest_in
 from sharing_server.scan import ranges
 from sharing_server.scan.authorised_files import authorised_files, require_files_confined
-from sharing_server.scan.copy_sources import CopySource, PlainCopies, TrimmedCopies
+from sharing_server.scan.copy_sources import CopySource, PlainSource, TrimmedSource
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
 from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Requirements
@@ -38,7 +38,7 @@ async def remake(table: GrantedTable, recipe: Recipe, name: str, signed_at: floa
     files = await authorised_files(table, snapshot)
     files = await threads.compute(files.where, lambda batch: _is_source(batch, digest))
     source = _source(table, snapshot.latest, recipe)
-    if isinstance(source, PlainCopies):
+    if isinstance(source, PlainSource):
         files = await source.identified(files, configuration)
     await source.ready(files, configuration)
 
@@ -47,7 +47,7 @@ async def _remake_in_range(
     table: GrantedTable, latest: LatestSnapshot, recipe: Recipe, commits: Commits, digest: bytes
 ) -> None:
     first, last = recipe.version, commits.last
-    latest = await table.history(latest, first, commits.schema_version or last)
+    latest = await table.listed_for_range(latest, first, commits.schema_version or last)
     policy = await table.policy_from(latest, first)
     asked = VersionRange(first, last, commits.change_feed)
     cursor = RangeCursor(latest.configuration.id, first, last, version=first)
@@ -64,8 +64,8 @@ async def _remake_in_range(
 
 def _source(table: GrantedTable, latest: LatestSnapshot, recipe: Recipe) -> CopySource:
     if recipe.simplified is None:
-        return TrimmedCopies(table, latest, Requirements([]))
-    return PlainCopies(table, latest, Requirements([]), frozenset(recipe.simplified))
+        return TrimmedSource(table, latest, Requirements([]))
+    return PlainSource(table, latest, Requirements([]), frozenset(recipe.simplified))
 
 
 def _is_source(files: FileBatch, digest: bytes) -> pa.Array:

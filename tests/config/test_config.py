@@ -186,7 +186,7 @@ def test_a_tables_restrictions_add_to_its_schemas(load):
         "hideColumns": "a",
         "rowFilter": "a -- why",
     }
-    ((_, _, options),) = load(yaml.safe_dump(config)).sources()
+    ((_, _, options),) = load(yaml.safe_dump(config)).table_locations()
     assert (options.hide_columns, options.row_filter) == (("a", "b"), "(a -- why\n) AND (b\n)")
 
 

@@ -3,13 +3,17 @@
 import os
 import time
 from datetime import UTC, date, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from functools import partial
 
 import pyarrow as pa
 import pytest
+import time_machine
 from deltalake import write_deltalake
 
-from tests.support.clock import day_from
+from sharing_server.atomic_files import write_atomically
+from tests.support.clock import day_from, offset_from
+from tests.support.gateway import Bucket
 from tests.support.leaks import copies_in
 from tests.support.logs import Log, field, metadata, protocol, remove
 from tests.support.processes import eventually, run
@@ -167,3 +171,33 @@ def test_a_cleaned_up_log_and_a_start_version_bind_too(serve, history):
     server = serve({"t": policy, "late": policy | {"startVersion": 5}})
     assert "earliest usable version is 4" in server.query(version=1).refusal()
     assert "earliest usable version is 5" in server.query("late", version=4).refusal()
+
+
+@pytest.mark.slow
+def test_an_engine_gets_no_commit_that_would_leave_it_yesterdays_files(serve, tmp_path):
+    now = datetime.now(UTC)
+    midnight = datetime.combine(now.date() + timedelta(days=1), datetime.min.time(), UTC)
+    clock, offset = tmp_path / "clock", (midnight - now).total_seconds()
+    log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("day", "date")))
+    log.commit(first := log.data("a", id=[1], day=[now.date()]))
+    clock.write_text(str(offset - 60))
+    table = {"location": log, "historyShared": False, "window": {"column": "day", "last": "9d"}}
+    server = serve({"t": table}, prepare=partial(offset_from, clock))
+
+    def move_to(seconds):
+        write_atomically(clock, str(offset + seconds))
+        eventually(lambda: abs(clock_of_server() - time.time()) < 30)
+
+    def clock_of_server():
+        return parsedate_to_datetime(server.get("/shares").headers["Date"]).timestamp()
+
+    with time_machine.travel(time.time() + offset - 60) as traveller:
+        move_to(-60)
+        bucket = Bucket(server)
+        assert bucket.get(f"_delta_log/{1:020}.checkpoint.parquet") and bucket.listed()
+        traveller.shift(120)
+        move_to(60)
+        log.commit(remove(first), log.data("b", id=[1], day=[now.date()]))
+        assert bucket.refusal(f"_delta_log/{2:020}.json") == "NoSuchKey"
+        assert bucket.get(f"_delta_log/{2:020}.checkpoint.parquet")
+        assert Bucket(server).get(f"_delta_log/{2:020}.json")

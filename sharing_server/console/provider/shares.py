@@ -134,6 +134,7 @@ async def delete_share(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/add-tables", "GET", "POST")
 async def add_tables(page_request: ConsoleRequest) -> web.Response:
+    """Shows storage to browse, and adds the tables that were ticked there."""
     share, form = page_request.views.share(page_request["share"], whole=False), page_request.form
     page_request.require_changeable(share)
     roots = allowed_roots(page_request.state.settings)

@@ -24,6 +24,7 @@ def moment_of(milliseconds: int) -> datetime:
 
 
 def iso(moment: datetime) -> str:
+    """Writes a moment that is in UTC as ISO 8601, in milliseconds."""
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

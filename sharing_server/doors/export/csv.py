@@ -1,4 +1,7 @@
-"""Rows as CSV (RFC 4180) in UTF-8. A null is an empty field, and an empty string is quoted."""
+"""Rows as CSV (RFC 4180) in UTF-8. A null is an empty field, and an empty string is quoted.
+
+With one column a null is quoted too, as readers pass over an empty line.
+"""
 
 from typing import BinaryIO
 

@@ -140,7 +140,7 @@ class IcebergTable:
         last = await snapshot.cached((key, "last"), nothing)
         since, parts = last.version, list(last.parts)
         is_alike = (len(parts), last.inspects_all) == (files.parts, files.inspects_all)
-        if is_alike and (touched := await snapshot.keys_touched_since(since)) is not None:
+        if is_alike and (touched := await snapshot.file_keys_touched_since(since)) is not None:
             due = await threads.compute(lambda: files.parts_with(touched))
         else:
             due, parts = set(range(files.parts)), [None] * files.parts

@@ -54,7 +54,7 @@ class _Checkpoint(Content):
 
 
 @dataclass(frozen=True)
-class DeltaTable:
+class GatewayTable:
     """One recipient's table. Keys are paths from its folder."""
 
     table: EngineTable
@@ -75,6 +75,9 @@ class DeltaTable:
             before = await self.table.plan(version - 1) if version else None
         except InvalidRequest as error:  # The version is not shared, or no longer in the log.
             raise NotFound(error.message) from None
+        if before and self.table.may_hold_yesterdays_files:
+            # The commit would not remove those, and the reader would get their rows twice.
+            raise NotFound("The table's window has moved since. Load the table again.")
         key_of_commit = ("commit", version, before and before.render_key, self._description)
         return await snapshot.cached(key_of_commit, lambda: self._commit(before, snapshot))
 
@@ -167,7 +170,7 @@ class DeltaTable:
         if (
             old
             and is_alike
-            and (touched := await after.keys_touched_since(after.version - 1)) is not None
+            and (touched := await after.file_keys_touched_since(after.version - 1)) is not None
         ):
             new, old = [
                 await threads.compute(partial(files.among, touched)) for files in (new, old)

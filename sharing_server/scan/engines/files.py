@@ -17,9 +17,9 @@ from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.skipping.portable_bounds import ColumnBounds, portable_bounds
 from sharing_server.errors import UnsupportedTable
 from sharing_server.rewrite.spec import CopySpec
-from sharing_server.rewrite.tasks import with_copy_ids
+from sharing_server.rewrite.tasks import needs_copy_by_the_log, with_copy_ids
 from sharing_server.rows.table_files import find
-from sharing_server.scan.copy_sources import PlainCopies, might_pass
+from sharing_server.scan.copy_sources import PlainSource, might_pass
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
 from sharing_server.scan.inspection import Inspection
 from sharing_server.storage.folder import StoredFile
@@ -53,7 +53,7 @@ class EngineFiles:
     """
 
     _originals: FileSet
-    _source: PlainCopies
+    _source: PlainSource
     _spec: CopySpec
     _inspection: Inspection
     inspects_all: bool
@@ -84,7 +84,7 @@ class EngineFiles:
             return None
         batch = await threads.compute(lambda: self._described(files))
         is_doubtful = pc.or_(batch.records.is_null(), self.inspects_all)
-        is_doubtful = pc.and_not(is_doubtful, self._inspection.is_copied_anyway(files))
+        is_doubtful = pc.and_not(is_doubtful, needs_copy_by_the_log(files, self._spec))
         inspected = await self._inspection.of_files(FileBatch(files.rows.filter(is_doubtful)))
 
         def spread(values: list[object], kind: pa.DataType) -> pa.Array:
@@ -153,7 +153,7 @@ class EngineFiles:
 
     def _named(self, logged: FileBatch, forced: pa.Array | bool, into: FileBatch) -> FileBatch:
         """Adds names, and the ids of the copies to make, to `into`, which has `logged`'s rows."""
-        needed = pc.or_(self._inspection.is_copied_anyway(logged), forced)
+        needed = pc.or_(needs_copy_by_the_log(logged, self._spec), forced)
         if not needed.true_count:
             name = join(logged["stem"], ".parquet")
             return into.with_columns(name=name, needs_copy=needed, is_copy=needed)

@@ -124,7 +124,7 @@ async def _in_version(
 ) -> StoredFile | None:
     table.granted.require_url_access()
     snapshot = await table.granted.snapshot_at(latest, version)
-    for day in readable_days(table.granted, table.reader.keys_issued):
+    for day in readable_days(table.granted, table.reader.keys_issued_seconds):
         planned = await table.of(snapshot, day)
         files = await planned.files()
         if found := await files.find(name):

@@ -16,7 +16,7 @@ from sharing_server.delta.snapshot import Snapshot
 from sharing_server.errors import NotFound
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.scan.authorised_files import authorised_files
-from sharing_server.scan.copy_sources import PlainCopies
+from sharing_server.scan.copy_sources import PlainSource
 from sharing_server.scan.decisions import choose_snapshot, plan_version
 from sharing_server.scan.engines.files import EngineFiles
 from sharing_server.scan.granted_table import GrantedTable
@@ -43,9 +43,14 @@ class EngineTable:
         """Plans the latest version, or an earlier one if the recipient may still have it."""
         self.granted.require_url_access()
         snapshot = await choose_snapshot(self.granted, ScanSpec(version), self.reader)
-        if day and day not in readable_days(self.granted, self.reader.keys_issued):
+        if day and day not in readable_days(self.granted, self.reader.keys_issued_seconds):
             raise NotFound("The table's window has moved since. Load the table again.")
         return await self.of(snapshot, day)
+
+    @property
+    def may_hold_yesterdays_files(self) -> bool:
+        """Whether the engine may still be reading files from before its window moved."""
+        return len(readable_days(self.granted, self.reader.keys_issued_seconds)) > 1
 
     def uuid_of(self, configuration: TableConfiguration) -> str:
         """Gives Iceberg's UUID for the table.
@@ -59,7 +64,7 @@ class EngineTable:
     async def of(self, snapshot: Snapshot, day: date | None) -> "EngineSnapshot":
         """Plans a version that has been chosen already."""
         plan = await plan_version(self.granted.in_the_background(), snapshot, self.reader, day)
-        assert isinstance(plan.source, PlainCopies)
+        assert isinstance(plan.source, PlainSource)
         return EngineSnapshot(self, snapshot, plan.source)
 
 
@@ -69,7 +74,7 @@ class EngineSnapshot:
 
     table: EngineTable
     _snapshot: Snapshot
-    _source: PlainCopies
+    _source: PlainSource
 
     @property
     def version(self) -> int:
@@ -117,7 +122,7 @@ class EngineSnapshot:
         inspects_all = inspects_all or await inspection.covers_all_of(originals)
         return EngineFiles(originals, self._source, self._spec, inspection, inspects_all)
 
-    async def keys_touched_since(self, version: int) -> pa.Array | None:
+    async def file_keys_touched_since(self, version: int) -> pa.Array | None:
         """Gives the keys that the commits after a version name, up to this one.
 
         None if that is not quickly known.
