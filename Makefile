@@ -14,7 +14,7 @@ test: .venv/.testable  ## The quick tests, which need only Python
 
 test-all: test .tools/azurite .tools/postgresql .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	RANDOM_HISTORIES=6 $(BIN)/pytest -n 3 -m slow
-	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
+	$(BIN)/pytest -n 3 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/spark/test_*.py
 

@@ -67,7 +67,7 @@ def administration(bench):
                 *sampled(lambda: (large.poll_rate("t0"), single.poll_rate("t0")), 7), strict=True
             )
         work = "`/version` with 100,000 recipients and 10,000 tables"
-        yield Ratio(work, many, "one of each", one, "/s", least_row_count=0.91)
+        yield Ratio(work, many, "one of each", one, "/s", at_least=0.91)
         yield Ratio("Memory then", [large.memory() / 2**30], "the budget", [1], "GiB")
         with _serving(bench, 10, 10) as small:
             for kind, path, keys in (

@@ -23,12 +23,12 @@ def polling(bench):
         pairs = sampled(lambda: (server.poll_rate("local"), bench.baselines.poll_rate("local")), 3)
         stored = sampled(lambda: server.poll_rate("thousand"), 3)
     local, floor = zip(*pairs, strict=True)
-    yield Ratio("`/version`, local table", local, "Floor", floor, "/s", least_row_count=0.7)
+    yield Ratio("`/version`, local table", local, "Floor", floor, "/s", at_least=0.7)
     if other := bench.reference("thousand"):
         with other:
             other.poll_rate("thousand", 4, seconds=20)
             theirs = sampled(lambda: other.poll_rate("thousand", seconds=10), 3)
-        yield Ratio("`/version`, from MinIO", stored, "Reference", theirs, "/s", least_row_count=5)
+        yield Ratio("`/version`, from MinIO", stored, "Reference", theirs, "/s", at_least=5)
 
 
 def heavy_replies(bench):
@@ -49,12 +49,7 @@ def heavy_replies(bench):
             for reader in running:
                 reader.result()
     yield Ratio(
-        "`/version` while eight million-file replies stream",
-        busy,
-        "idle",
-        idle,
-        "/s",
-        least_row_count=0.5,
+        "`/version` while eight million-file replies stream", busy, "idle", idle, "/s", at_least=0.5
     )
     yield Ratio(
         "Peak memory then, with one reader stalled", [peak], "the budget", [1], "GiB", at_most=1
@@ -86,7 +81,7 @@ def downloads(bench):
         ours, theirs = zip(
             *sampled(lambda: (speed(url), speed(f"{nginx.origin}/file")), 7), strict=True
         )
-    yield Ratio("A 512 MiB download", ours, "nginx", theirs, "MB/s", least_row_count=0.7)
+    yield Ratio("A 512 MiB download", ours, "nginx", theirs, "MB/s", at_least=0.7)
 
 
 def storage_requests(bench):

@@ -62,7 +62,7 @@ def policies(bench):
     for values, samples in zip(_HASHED.values(), hashed, strict=True):
         ours, theirs = ([size / seconds for seconds in each] for each in (samples, plain))
         work = f"Copying ten columns, with `hash` on one of {values}"
-        yield Ratio(work, ours, "a plain copy", theirs, "MB/s", least_row_count=0.334)
+        yield Ratio(work, ours, "a plain copy", theirs, "MB/s", at_least=0.334)
 
 
 def _timed(folder, *arguments):

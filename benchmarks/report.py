@@ -15,7 +15,7 @@ class Ratio:
     theirs: list[float]
     unit: str = "s"
     at_most: float | None = None
-    least_row_count: float | None = None
+    at_least: float | None = None
 
     @property
     def value(self):
@@ -24,8 +24,8 @@ class Ratio:
     def row(self):
         low, high = min(self.ours) / max(self.theirs), max(self.ours) / min(self.theirs)
         target = ""
-        if self.at_most or self.least_row_count:
-            is_met = (self.least_row_count or 0) <= self.value <= (self.at_most or math.inf)
+        if self.at_most or self.at_least:
+            is_met = (self.at_least or 0) <= self.value <= (self.at_most or math.inf)
             bound = f"≤ {self.at_most:g}" if self.at_most else f"≥ {self.at_least:g}"
             target = f"{bound}: {'met' if is_met else '**missed**'}"
         ours, theirs = (_amount(median(samples), self.unit) for samples in (self.ours, self.theirs))

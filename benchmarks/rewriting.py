@@ -31,12 +31,7 @@ def rewriting(bench):
     runs, theirs = zip(*sampled(lambda: (ours(small), plain())), strict=True)
     speeds = [size / seconds for seconds, _ in runs], [size / seconds for seconds in theirs]
     yield Ratio(
-        f"Copying a {size:.0f} MB file",
-        speeds[0],
-        "pyarrow",
-        speeds[1],
-        "MB/s",
-        least_row_count=0.7,
+        f"Copying a {size:.0f} MB file", speeds[0], "pyarrow", speeds[1], "MB/s", at_least=0.7
     )
     peaks = sampled(lambda: ours(large)[1], 3), [peak for _, peak in runs]
     yield Ratio(

@@ -24,6 +24,7 @@ _AT_ONCE = 8
 _MOST_TABLES_OPENED = 100
 _MOST_LOOKED_AT = 1000
 """The limit on how many of a change's tables, and of their share's recipients, are checked."""
+_MOST_TWINS_LOOKED_FOR = 50  # Every edit of a table pays for these.
 _MOST_NAMED = 20
 
 
@@ -183,8 +184,9 @@ def _wider_twins(state: ServerState, tables: Sequence[SharedTable]) -> Iterator[
     """Warns of a table that shows what another of its schema keeps back of the same files."""
     for table in tables:
         schema = state.shares[table.share.lower()].schemas[table.schema.lower()]
-        for other in islice(schema.listed.values(), _MOST_LOOKED_AT):
-            is_twin = other.location == str(table.location) and other.name != table.name
+        location = str(table.location)
+        for other in islice(schema.listed.values(), _MOST_TWINS_LOOKED_FOR):
+            is_twin = other.location == location and other.name != table.name
             if is_twin and (found := lifts(schema.options_of(other), table.options)):
                 yield f"{table} has the location of {other.name}, and there {found[0].text}."
 

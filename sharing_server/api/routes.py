@@ -1,7 +1,7 @@
 """Declares the routes of the public port: each with its door, admission, limit and audit action."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -56,8 +56,10 @@ class Routes:
         def declare(answer: Answer[Caller]) -> Answer[Caller]:
             async def handle(request: web.Request) -> web.StreamResponse:
                 state, caller = state_of(request), await admit(request)
-                async with limit(request, caller) if limit else nullcontext():
-                    if limit and state_of(request) is not state:  # Access may have ended meanwhile.
+                if limit is None:
+                    return await answer(request, caller)
+                async with limit(request, caller):
+                    if state_of(request) is not state:  # Access may have ended while it queued.
                         caller = await admit(request)
                     return await answer(request, caller)
 

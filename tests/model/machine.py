@@ -41,11 +41,13 @@ class Provider(ConsoleSteps, FileSteps, TransferSteps):
         )
         self.save()
 
-    @rule(
-        table=tables, step=st.sampled_from(["delete_a_row", "append", "add_column", "drop_column"])
-    )
+    @rule(table=tables, step=st.sampled_from(["append", "add_column", "drop_column"]))
     def commit(self, table, step):
         getattr(self.lake[table], step)()
+
+    @rule(table=tables)
+    def delete_a_row(self, table):
+        self.lake[table].delete_a_row()
 
     @rule(table=tables, step=st.sampled_from(["replace_ssn", "rename_ssn"]))
     def rename(self, table, step):

@@ -49,7 +49,7 @@ def test_each_recipient_reaches_what_it_was_given_and_no_more():
             "opened what it did not name",
         ),
         (faults.an_ended_secret_comes_back, ["go_back_after_a_rotation"], "is let in"),
-        (faults.deleted_rows_go_out_in_originals, ["commit"], "leaks"),
+        (faults.deleted_rows_go_out_in_originals, ["delete_a_row"], "leaks"),
         (faults.a_renamed_column_is_no_longer_hidden, ["rename"], "leaks"),
     ],
 )

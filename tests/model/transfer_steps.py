@@ -57,14 +57,14 @@ class TransferSteps(ApiSteps):
                 assert self._without_lost(before, name, person) == person.keys["shares"]
             self._require_named(before, saved)
 
-    @rule(name=stored_people, by_import=st.booleans())
-    def go_back_after_a_rotation(self, name, by_import):
+    @rule(name=stored_people, by_restore=st.booleans())
+    def go_back_after_a_rotation(self, name, by_restore):
         self.save()
         self.rotate(name)
-        if by_import:
-            self.import_a_folder(-1, prune=False, widen=False)
-        else:
+        if by_restore:
             self.restore(-1, widen=False)
+        else:
+            self.import_a_folder(-1, prune=False, widen=False)
 
     @rule(which=st.integers(0, 3), widen=st.booleans())
     def restore(self, which, widen):

@@ -27,6 +27,9 @@ class FilePaging:
     max_files: int | None = None
     token: str | None = None
 
+    def __repr__(self) -> str:
+        return f"Paging(max_files={self.max_files!r}, token={self.token!r})"
+
 
 @dataclass(frozen=True)
 class Hints:

@@ -58,5 +58,6 @@ class TableRequest:
 
     def _page_binding(self, query: object) -> str:
         # A token holds an id, which means something only under the same format and scheme.
+        # The query's repr is thus part of a token's format, and tests/release holds it still.
         client, grant = self.client, self.granted.grant
         return f"{grant.binding}{sorted(client.formats)}{client.file_id_scheme}{query!r}"
