@@ -1,5 +1,6 @@
 """Usage agrees with the audit log."""
 
+import asyncio
 import csv
 import io
 import json
@@ -8,6 +9,7 @@ from collections import Counter
 import pytest
 import requests
 
+from sharing_server.admin.invitations import until_known_everywhere
 from tests.support.administered import ids, table_path
 from tests.support.processes import eventually
 
@@ -30,6 +32,7 @@ def summed(items):
 def test_totals_across_workers_replicas_and_a_kill(administered):
     first, acme = administered.serve_sales("--workers", "2")
     second = administered.serve()
+    asyncio.run(until_known_everywhere())  # A file may be fetched from the other worker.
     callers = [acme, second.with_token(acme.token)]
     for caller in callers * 2:
         assert eventually(lambda c=caller: c.version("SALES.eu.Orders").status == 200)
