@@ -333,3 +333,13 @@ def test_an_unlisted_table_stays_so_when_the_lake_moves(provider):
     provider.log.root.rename(provider.folder / "moved/t")
     schema.update(discover="moved", tables=[])
     assert provider.serve().with_token(token).query().status == 404
+
+
+def test_grants_outlast_a_roll_back_over_a_namesake_and_later_edits(provider):
+    token, shares = provider.issue("add", "acme", "--share", "other"), provider.config["shares"]
+    server, other = provider.serve(), shares[1]
+    for later, status in (([], 404), ([{"name": "other"}], 404), ([other], 200)):
+        provider.save(shares=[shares[0], *later])
+        assert statuses(server.settled(), token, path="/shares/other") == [status]
+    provider.save(shares=[shares[0], other | {"comment": "Edited"}])
+    assert statuses(server.settled(), token, path="/shares/other") == [200]

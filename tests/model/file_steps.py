@@ -22,12 +22,10 @@ class FileSteps(Deployment):
         place, keys = change
         if "exclude" in keys and "discover" not in keys:
             return
-        is_new = FILED not in self.model.shares
-        if is_new:
+        if FILED not in self.model.shares:
             self.model.put([FILED], {})
         self.model.put(place, keys)
-        if is_new:
-            self._has_returned(FILED)
+        self._has_returned(FILED)
         self._apply_files(is_watched)
 
     @rule(place=places_in(FILED), is_watched=st.booleans())
@@ -37,15 +35,15 @@ class FileSteps(Deployment):
             if len(place) == 1:
                 self._void(FILED)
             self.model.delete(place)
+            if len(place) > 1:
+                self._has_returned(FILED)
             self._apply_files(is_watched)
 
     @precondition(lambda self: self.last_filed)
     @rule(is_watched=st.booleans())
     def roll_the_config_back(self, is_watched):
-        is_new = FILED not in self.model.shares
         self.model.put_whole_share(FILED, self.last_filed)
-        if is_new:
-            self._has_returned(FILED)
+        self._has_returned(FILED)
         self._apply_files(is_watched)
 
     @rule(tenant=st.sampled_from(TENANTS))

@@ -8,7 +8,6 @@ from functools import partial
 
 import pyarrow as pa
 import pytest
-import time_machine
 from deltalake import write_deltalake
 
 from sharing_server.atomic_files import write_atomically
@@ -175,6 +174,8 @@ def test_a_cleaned_up_log_and_a_start_version_bind_too(serve, history):
 
 @pytest.mark.slow
 def test_an_engine_gets_no_commit_that_would_leave_it_yesterdays_files(serve, tmp_path):
+    import time_machine  # The runs on other dependencies lack it, and leave this test out.
+
     now = datetime.now(UTC)
     midnight = datetime.combine(now.date() + timedelta(days=1), datetime.min.time(), UTC)
     clock, offset = tmp_path / "clock", (midnight - now).total_seconds()

@@ -40,7 +40,7 @@ def record_endings(change: AccessChange) -> None:
             change.record(*_unlisted(old, new, places))
         if old and not new:
             _void_grants(change, name, old.digest)
-        if new and not old:
+        if new and not (old and new.stored):  # A config can be rolled back over a namesake too.
             _begin_share(change, new)
     for name in sorted(change.scope.recipients):
         _record_recipient(change, name)
