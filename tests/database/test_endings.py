@@ -343,3 +343,15 @@ def test_grants_outlast_a_roll_back_over_a_namesake_and_later_edits(provider):
         assert statuses(server.settled(), token, path="/shares/other") == [status]
     provider.save(shares=[shares[0], other | {"comment": "Edited"}])
     assert statuses(server.settled(), token, path="/shares/other") == [200]
+
+
+def test_an_old_folder_does_not_bring_back_a_file_that_a_namesake_has_replaced(administered):
+    old, server = administered.add("acme", 1), administered.serve()
+    invited = redeem(server.admin.post("/recipients/acme/invitations")["url"])
+    administered.run("export", "out")
+    (administered.folder / "recipients/acme.yaml").unlink()
+    new = administered.add("acme", 2)
+    assert statuses(server.settled(), old, invited, new) == [401, 401, 200]
+    assert "another id takes its place" in administered.run("import", "out", "--replace").log
+    assert administered.run("import", "out", "--widen").status == 0
+    assert statuses(administered.serve(), old, invited) == [401, 401]

@@ -7,6 +7,7 @@ from tests.model.access import merged
 from tests.model.api_steps import ApiSteps
 from tests.model.choices import (
     FILED,
+    FILED_PERSON,
     PLACES,
     STORED,
     STORED_PEOPLE,
@@ -20,6 +21,8 @@ class TransferSteps(ApiSteps):
         name = f"saved-{next(self.numbers)}"
         for command in (("export", name), ("database", "backup", f"{name}.sqlite")):
             assert self._run(*command).status == 0
+        # An import would move it into the database, which the model does not follow.
+        (self.folder / name / f"recipients/{FILED_PERSON}.yaml").unlink(missing_ok=True)
         self.saved[name] = self.model.copy(), dict(self.void)
 
     @rule(which=st.integers(0, 3), prune=st.booleans(), widen=st.booleans())

@@ -71,8 +71,8 @@ def _returns(
 ) -> Iterator[Effect]:
     """Yields what an imported folder would bring back. It may just be older than the ending."""
     record, stable_id = before.revision.ledger.record_of(name), after.recipients[name].stable_id
-    stored = before.revision.recipients.get(name)
-    if stable_id and stored and stored.settings.stable_id not in ("", stable_id):
+    present = before.recipients.get(name)
+    if stable_id and present and present.stable_id not in ("", stable_id):
         text = "one with another id takes its place, which may be one that was removed"
         yield Effect("lifted", "id", text, needs_widen=True)
         return

@@ -109,6 +109,8 @@ def _record_recipient(change: AccessChange, name: str) -> None:
         _end_issued_secrets(change, name)
         if old and is_meant:
             _end_all(change, name, old)
+        elif last.stable_id and new.stable_id:  # Their ids leave no doubt that the last is gone.
+            _end_all(change, name, last)
         generation, last, old = generation + 1, None, None
     _record_grants(change, name, last, new)
     if old:
