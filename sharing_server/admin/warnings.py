@@ -81,7 +81,7 @@ async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) 
     """Says who lacks a property that tables use, and tries their policies for a few seconds."""
     warnings = [*missing_properties_of_holders(state, tables, _MOST_LOOKED_AT)]
     if len(tables) == 1:
-        warnings += _wider_twins(state, tables)
+        warnings += _wider_twins(state, tables[0])
     slots = asyncio.Semaphore(_AT_ONCE)
 
     async def try_policy(table: SharedTable) -> None:
@@ -180,15 +180,14 @@ def _lack(recipient: Recipient, table: SharedTable) -> str | None:
     return f"{recipient.name} cannot read {table}: it lacks {lacking}.{hint}"
 
 
-def _wider_twins(state: ServerState, tables: Sequence[SharedTable]) -> Iterator[str]:
+def _wider_twins(state: ServerState, table: SharedTable) -> Iterator[str]:
     """Warns of a table that shows what another of its schema keeps back of the same files."""
-    for table in tables:
-        schema = state.shares[table.share.lower()].schemas[table.schema.lower()]
-        location = str(table.location)
-        for other in islice(schema.listed.values(), _MOST_TWINS_LOOKED_FOR):
-            is_twin = other.location == location and other.name != table.name
-            if is_twin and (found := lifts(schema.options_of(other), table.options)):
-                yield f"{table} has the location of {other.name}, and there {found[0].text}."
+    schema = state.shares[table.share.lower()].schemas[table.schema.lower()]
+    location = str(table.location)
+    for other in islice(schema.listed.values(), _MOST_TWINS_LOOKED_FOR):
+        is_twin = other.location == location and other.name != table.name
+        if is_twin and (found := lifts(schema.options_of(other), table.options)):
+            yield f"{table} has the location of {other.name}, and there {found[0].text}."
 
 
 def _needless_exemptions(share: Share) -> Iterator[str]:
