@@ -241,7 +241,8 @@ def test_a_typo_in_the_config_does_not_keep_a_leaked_secret_alive(provider):
     assert profile["endpoint"] == "https://share.example.com/delta-sharing"
     assert "unknown key" in rotated.log
     eventually(lambda: server.with_token(leaked).version().status == 401)
-    assert server.with_token(profile["bearerToken"]).version().status == 200
+    # The ledger ends the old secret, and the file brings the new one. Either may be read first.
+    eventually(lambda: server.with_token(profile["bearerToken"]).version().status == 200)
 
 
 def test_the_token_endpoint_names_its_scheme_in_a_401(provider):
