@@ -31,6 +31,7 @@ class Mirror:
         try:
             _require_continuity(held, latest)
             self._remote.require_version(held.version, latest.version)
+            self._table.mend(latest.definitions[0])
             while held.version < latest.version:
                 held = self._apply(
                     held, VersionWindow.of_changes(self._remote, held.version + 1, latest)

@@ -33,6 +33,16 @@ def files_after(
     return _with_small_files_merged(kept, {f.partition for f in set(kept) - set(old)}, files)
 
 
+def files_with_nan_rewritten(old: list[MirrorFile], files: MirrorFiles) -> list[MirrorFile]:
+    """Gives a mirror's files after those that hold a NaN have been written again."""
+    kept = []
+    with Progress("Checking the mirror's files", sum(file.size for file in old)) as progress:
+        for file in old:
+            kept += files.write(files.rows_of(file)) if files.holds_nan(file) else [file]
+            progress.advance(file.size)
+    return kept
+
+
 def _arriving(
     changes: Iterable[pa.Table | pa.RecordBatch], files: MirrorFiles, leaving: list[pa.Table]
 ) -> Iterator[pa.Table]:

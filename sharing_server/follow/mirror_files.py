@@ -8,13 +8,15 @@ from itertools import chain, groupby
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sharing_server.follow.mirror_schema import MirrorSchema, Partition
+from sharing_server.follow.mirror_statistics import logged_statistics
 from sharing_server.follow.mirror_store import MirrorStore
-from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rows.data_file import DataFile
+from sharing_server.rows.parquet_writing import parquet_writer
 
 _FILE_BYTES = 128 << 20
 _DECODED_FILE_BYTES = 1 << 30  # A delete rewrites a file, however well it is compressed.
@@ -55,6 +57,11 @@ class MirrorFiles:
         with self.opened(file) as data:
             yield from map(pa.table, data.batches(self.schema.schema.columns, without))
 
+    def holds_nan(self, file: MirrorFile) -> bool:
+        with self.opened(file) as data:
+            batches = data.batches(self.schema.columns_with_floats)
+            return any(_has_nan(values) for batch in batches for values in batch.columns)
+
     def write(self, rows: Iterable[pa.Table]) -> list[MirrorFile]:
         """Writes rows to new files.
 
@@ -80,7 +87,7 @@ class MirrorFiles:
         footers: list[pq.FileMetaData] = []
         self._created.add(path)
         with self._store.files.open_output_stream(path) as target:
-            with pq.ParquetWriter(
+            with parquet_writer(
                 target,
                 self._stored,
                 store_schema=False,
@@ -93,13 +100,21 @@ class MirrorFiles:
                     if target.tell() >= _FILE_BYTES or decoded >= _DECODED_FILE_BYTES:
                         break
             size = target.tell()
-        return MirrorFile(path, size, partition, statistics_of(footers[0], self.schema.schema))
+        return MirrorFile(path, size, partition, logged_statistics(footers[0], self.schema))
 
     def _new_path(self, partition: Partition) -> str:
         pairs = zip(self.schema.partitioned_by, partition, strict=True)
         folders = [f"{name}={value or '__HIVE_DEFAULT_PARTITION__'}" for name, value in pairs]
         is_plain = all(map(_PLAIN_FOLDER.fullmatch, folders))
         return "/".join([*(folders if is_plain else []), f"{uuid4()}.parquet"])
+
+
+def _has_nan(values: pa.Array) -> bool:
+    if pa.types.is_struct(values.type):
+        return any(map(_has_nan, values.flatten()))
+    if pa.types.is_nested(values.type):
+        return _has_nan(values.values)
+    return pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0
 
 
 def _row_groups(rows: Iterable[pa.Table]) -> Iterator[pa.Table]:

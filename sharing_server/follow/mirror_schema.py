@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Schema
+from sharing_server.delta.schema.values import FLOATS
 from sharing_server.follow.definition import Definition
 from sharing_server.rows.raw_values import date_text, time_text
 
@@ -27,6 +28,12 @@ class MirrorSchema:
         self.partitioned_by = list(partitioned_by)
         self.partition_columns = [
             c for name in partitioned_by for c in self.schema.columns if c.name == name
+        ]
+        self.columns_with_floats = [
+            column
+            for column in self.schema.columns
+            if any(part.type in FLOATS for part in column.walk())
+            and column not in self.partition_columns
         ]
         self.arrow = arrow_schema(self.schema.columns)
         self._names_in_rows = definition.row_schema.names[: len(self.arrow)]

@@ -8,9 +8,10 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -26,9 +27,10 @@ from deltalake.transaction import (
 from sharing_server.errors import FollowError
 from sharing_server.follow.definition import Definition
 from sharing_server.follow.faults import Refused
-from sharing_server.follow.mirror_changes import files_after
+from sharing_server.follow.mirror_changes import files_after, files_with_nan_rewritten
 from sharing_server.follow.mirror_files import MirrorFile, MirrorFiles
 from sharing_server.follow.mirror_schema import MirrorSchema, partition_text
+from sharing_server.follow.mirror_statistics import statistics_properties
 from sharing_server.follow.mirror_store import MirrorStore
 from sharing_server.follow.rollbacks import Mark
 from sharing_server.follow.windows import WindowRoute
@@ -38,6 +40,8 @@ MirrorRows = Iterable[pa.Table | pa.RecordBatch]
 
 _APPLICATION = "sharing-server.follow.v1"
 _NUMBERS = ("version", "table", "layout", "partitioning", "markRoute", "markFirst", "markDigest")
+# The last source version at which no footer hid a NaN. A release whose footers may does not move it.
+_MENDED_VERSION = "mendedVersion"
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,7 @@ class MirrorTable:
                 [_add(file, schema) for file in new],
                 "overwrite",
                 schema.partitioned_by,
+                configuration=statistics_properties(schema),
                 storage_options=self._store.options,
                 commit_properties=self._commit_properties(source),
             )
@@ -119,12 +124,35 @@ class MirrorTable:
 
         Raises Refused, having changed nothing, if a snapshot is needed instead.
         """
+        self._update(source, self._schema(definition), partial(files_after, changes))
+
+    def mend(self, definition: Definition) -> None:
+        """Replaces the files in which an earlier release wrote bounds that hide a NaN.
+
+        Raises Refused, having changed nothing, if a snapshot is needed instead.
+        """
+        assert self._log and self._held
+        with self._store.reporting_failures():
+            if self._log.transaction_version(self._key(_MENDED_VERSION)) == self._held.version:
+                return
+        if (schema := self._schema(definition)).columns_with_floats:
+            self._update(self._held, schema, files_with_nan_rewritten)
+
+    def _schema(self, definition: Definition) -> MirrorSchema:
         assert self._log, "changes follow a snapshot"
-        schema = MirrorSchema(definition, self._log.metadata().partition_columns)
+        return MirrorSchema(definition, self._log.metadata().partition_columns)
+
+    def _update(
+        self,
+        source: MirrorSource,
+        schema: MirrorSchema,
+        change: Callable[[list[MirrorFile], MirrorFiles], list[MirrorFile]],
+    ) -> None:
+        """Commits the files that a function makes of the mirror's present ones."""
         with self._store.reporting_failures():
             old = self._files(schema)
             try:
-                new = self._staged(schema, lambda files: files_after(changes, old, files))
+                new = self._staged(schema, partial(change, old))
             except (FileFault, FileNotFoundError) as fault:
                 raise Refused(f"A file of the mirror cannot be read: {fault}") from None
             self._commit(self._as_held(source), schema, old, new)
@@ -151,6 +179,7 @@ class MirrorTable:
         new: list[MirrorFile],
     ) -> None:
         assert self._log
+        self._set_properties(statistics_properties(schema))
         actions: list[AddAction | RemoveAction] = [
             *(_add(file, schema) for file in set(new) - set(old)),
             *(_remove(file, schema) for file in set(old) - set(new)),
@@ -163,6 +192,13 @@ class MirrorTable:
             commit_properties=self._commit_properties(source),
         )
         self.source()
+
+    def _set_properties(self, properties: dict[str, str]) -> None:
+        """Gives the table any of these properties that it lacks, in a commit of their own."""
+        assert self._log and self._held
+        if properties.keys() - self._log.metadata().configuration.keys():
+            unmoved = CommitProperties(self._provenance(self._held), max_commit_retries=0)
+            self._log.alter.set_table_properties(properties, commit_properties=unmoved)
 
     def _files(self, schema: MirrorSchema) -> list[MirrorFile]:
         assert self._log
@@ -195,15 +231,19 @@ class MirrorTable:
         mark = source.mark
         marked = (int(mark.route), mark.first, mark.digest) if mark else (0, 0, 0)
         numbers = (source.version, source.table, source.layout, source.partitioning, *marked)
+        named = dict(zip(_NUMBERS, numbers, strict=True)) | {_MENDED_VERSION: source.version}
         return CommitProperties(
-            custom_metadata={"sourceTable": self._name, "sourceVersion": source.version},
+            custom_metadata=self._provenance(source),
             max_commit_retries=0,
             app_transactions=[
                 Transaction(self._key(name), number)
-                for name, number in zip(_NUMBERS, numbers, strict=True)
+                for name, number in named.items()
                 if number is not None
             ],
         )
+
+    def _provenance(self, source: MirrorSource) -> dict[str, Any]:
+        return {"sourceTable": self._name, "sourceVersion": source.version}
 
     def _key(self, name: str) -> str:
         return f"{_APPLICATION}/{self._name}/{name}"
