@@ -50,6 +50,12 @@ class Definition:
         properties = self.configuration.properties
         return any(str(properties.get(key)).lower() == "true" for key in _CHANGE_FEED_KEYS)
 
+    @property
+    def asks_for_mapping(self) -> bool:
+        """Whether the metadata asks for column mapping, which the protocol must also allow."""
+        mode = self.configuration.properties.get("delta.columnMapping.mode")
+        return str(mode).lower() in ("name", "id")
+
     @cached_property
     def row_schema(self) -> pa.Schema:
         """The table's columns, then the change's. A name that both have goes to the change."""

@@ -40,7 +40,7 @@ MirrorRows = Iterable[pa.Table | pa.RecordBatch]
 
 _APPLICATION = "sharing-server.follow.v1"
 _NUMBERS = ("version", "table", "layout", "partitioning", "markRoute", "markFirst", "markDigest")
-# The last source version at which no footer hid a NaN. A release whose footers may does not move it.
+# The last source version at which no footer hid a NaN. Earlier releases leave it behind.
 _MENDED_VERSION = "mendedVersion"
 
 

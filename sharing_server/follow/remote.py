@@ -1,6 +1,7 @@
 """One shared table, and the protocol's routes about it."""
 
 import json
+import math
 import time
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -47,17 +48,9 @@ class Remote:
         return self._ask("metadata", {})
 
     def require_version(self, version: int, latest: int) -> None:
-        """Refuses a table that has gone back from a version.
-
-        An earlier latest version is a replica that lags, unless the later one is really gone.
-        """
-        if latest < version:
-            try:
-                self._ask("metadata", {"version": version})
-            except Refused:
-                raise Refused(
-                    f"The table has gone back from version {version} to {latest}."
-                ) from None
+        """Refuses a table that has gone back from a version."""
+        if not self._has_reached(version, latest):
+            raise Refused(f"The table has gone back from version {version} to {latest}.")
 
     def snapshot(self, version: int | None) -> ServerReply:
         """Asks for the files of a version, or of the latest.
@@ -84,11 +77,13 @@ class Remote:
     def changes(self, first: int, last: int) -> ServerReply:
         """Asks for the change data feed of a range of versions."""
         bounds = {"startingVersion": first, "endingVersion": last}
-        return self._ask("changes", bounds | {"includeHistoricalMetadata": "true"})
+        history = {"includeHistoricalMetadata": "true", "includeHistoricalProtocol": "true"}
+        return self._ask("changes", bounds | history)
 
     def added_and_removed(self, first: int, last: int) -> ServerReply:
         """Asks for the files that some versions added and removed, which needs no change feed."""
-        return self._ask("query", {"startingVersion": first, "endingVersion": last})
+        bounds = {"startingVersion": first, "endingVersion": last}
+        return self._ask("query", bounds | {"includeHistoricalProtocol": True})
 
     def wait_past(self, version: int) -> None:
         """Waits for a version after this one, or until the next poll is due.
@@ -117,19 +112,38 @@ class Remote:
             lines = self._pages(response, route, fields)
             is_snapshot = route == "query" and "startingVersion" not in fields
             reply = parse_reply(
-                int(response.headers[_VERSION_HEADER]), lines, is_snapshot=is_snapshot
+                int(response.headers[_VERSION_HEADER]),
+                lines,
+                is_snapshot=is_snapshot,
+                last_version=fields.get("endingVersion", math.inf),
             )
         if "startingVersion" in fields:
-            span = fields["startingVersion"], fields["endingVersion"]
-            if reply.pieces.count_between(*span) < len(reply.pieces):
-                raise FollowError(
-                    f"Asked for versions {span[0]} to {span[1]}, the server sent others."
-                )
+            self._require_range(reply, fields["startingVersion"], fields["endingVersion"])
         # Without an end line, a snapshot's count of its files is all that there is to go by.
         is_uncertain = is_snapshot and not reply.has_ended
         if not reply.definitions or (is_uncertain and reply.file_lines < reply.announced_files):
             raise PassingFault(f"A reply about {self.name} was cut short.")
         return reply
+
+    def _require_range(self, reply: ServerReply, first: int, last: int) -> None:
+        """Fails on a file of another version, unless it is a later one that the table does have.
+
+        Such a file comes again with its own range. Any other would be lost.
+        """
+        is_right = reply.pieces.count_between(first, last) == len(reply.pieces)
+        if is_right and reply.last_surplus_version is not None:
+            is_right = self._has_reached(reply.last_surplus_version, self.metadata().version)
+        if not is_right:
+            raise FollowError(f"Asked for versions {first} to {last}, the server sent others.")
+
+    def _has_reached(self, version: int, latest: int) -> bool:
+        """Whether the table has a version, though a replica that lags gave an earlier latest."""
+        if latest < version:
+            try:
+                self._ask("metadata", {"version": version})
+            except Refused:
+                return False
+        return True
 
     def _pages(
         self, response: requests.Response, route: str, fields: JsonObject

@@ -93,10 +93,17 @@ class VersionWindow:
         return self.route.ask(self.remote, self.first, self.last)
 
 
+def _lacks_its_protocol(definition: Definition) -> bool:
+    return definition.asks_for_mapping and not definition.configuration.mapped
+
+
 def _changes_by(route: WindowRoute, remote: Remote, first: int, last: int) -> ServerReply:
     reply = route.ask(remote, first, last)
     kinds = (kind for piece in reply.pieces for kind, _ in piece.changes)
     if route is WindowRoute.ADDED_FILES and "remove" in kinds:
         # Most rows of a rewritten file have not changed, and only a change feed tells which have.
         raise Refused("The range has more than appends.")
+    if first < last and any(map(_lacks_its_protocol, reply.definitions[1:])):
+        # A server may ignore includeHistoricalProtocol, but has to give a range's first protocol.
+        raise Refused("Column mapping may begin within the range.")
     return reply
