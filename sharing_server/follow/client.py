@@ -23,6 +23,7 @@ T = TypeVar("T")
 _HEADERS = {
     "User-Agent": "sharing-server-follow",
     "delta-sharing-capabilities": "responseformat=delta;includeendstreamaction=true;"
+    "includewindowdate=true;"
     "readerfeatures=deletionvectors,columnmapping,timestampntz,typewidening,varianttype,"
     "variantshredding,variantshredding-preview",
 }

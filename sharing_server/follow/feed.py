@@ -86,6 +86,7 @@ class Feed:
                 VersionWindow.of_snapshot(self._remote, self.offset.next_version)
             )
         try:
+            self._require_unmoved_window(latest)
             self._remote.require_version(self.offset.next_version - 1, latest.version)
             while (first := self.offset.next_version) <= latest.version:
                 yield from self._passed(VersionWindow.of_changes(self._remote, first, latest))
@@ -99,9 +100,19 @@ class Feed:
         self._rollbacks.refuse_any(self.offset.mark, self.offset.next_version - 1)
         for window in whole.by_schema():
             mark = mark_after(window, self.offset.mark)
-            after = Offset(self.offset.table_id, window.last + 1, mark=mark)
+            after = Offset(
+                self.offset.table_id,
+                window.last + 1,
+                mark=mark,
+                window_date=whole.reply.window_date,
+            )
             yield window, after
             self.offset = after
+
+    def _require_unmoved_window(self, latest: ServerReply) -> None:
+        held, now = self.offset.window_date, latest.window_date
+        if held and now and now > held:
+            raise Refused("The table's window of days has moved, and no changes tell what left it.")
 
     def _same_table(self, reply: ServerReply) -> ServerReply:
         if any(definition.id != self.offset.table_id for definition in reply.definitions):

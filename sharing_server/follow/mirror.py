@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from typing import NoReturn
 
 from sharing_server.follow.faults import Refused
@@ -30,6 +31,8 @@ class Mirror:
             return self._take_snapshot()
         try:
             _require_continuity(held, latest)
+            if latest.window_date != held.window_date:
+                raise Refused("The table's window of days has moved.")
             self._remote.require_version(held.version, latest.version)
             self._table.mend(latest.definitions[0])
             while held.version < latest.version:
@@ -66,6 +69,7 @@ class Mirror:
     def _take_snapshot(self) -> int:
         window = VersionWindow.of_snapshot(self._remote, None)
         source = MirrorSource.of(window.definition, window.last, mark_after(window, None))
+        source = replace(source, window_date=window.reply.window_date)
         self._table.replace(source, window.definition, window.rows())
         logger.info(
             "The mirror of %s is at version %d, from a snapshot.", self._remote.name, window.last

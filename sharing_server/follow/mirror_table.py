@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -39,7 +40,16 @@ from sharing_server.rows.faults import FileFault
 MirrorRows = Iterable[pa.Table | pa.RecordBatch]
 
 _APPLICATION = "sharing-server.follow.v1"
-_NUMBERS = ("version", "table", "layout", "partitioning", "markRoute", "markFirst", "markDigest")
+_NUMBERS = (
+    "version",
+    "table",
+    "layout",
+    "partitioning",
+    "markRoute",
+    "markFirst",
+    "markDigest",
+    "windowDay",
+)
 # The last source version at which no footer hid a NaN. Earlier releases leave it behind.
 _MENDED_VERSION = "mendedVersion"
 
@@ -57,6 +67,8 @@ class MirrorSource:
     A mirror that stores none has no partitions, and stays so.
     """
     mark: Mark | None = None
+    window_date: date | None = None
+    """The date that the table's window went by, if it has one."""
 
     @classmethod
     def of(cls, definition: Definition, version: int, mark: Mark | None = None) -> Self:
@@ -221,16 +233,18 @@ class MirrorTable:
 
     def _source_in(self, log: DeltaTable) -> MirrorSource | None:
         numbers = [log.transaction_version(self._key(name)) for name in _NUMBERS]
-        version, table, layout, partitioning, route, first, digest = numbers
+        version, table, layout, partitioning, route, first, digest, day = numbers
         if version is None or table is None or layout is None:
             return None
         mark = Mark(WindowRoute(route), first or 0, digest or 0) if route else None
-        return MirrorSource(version, table, layout, partitioning, mark)
+        window_date = date.fromordinal(day) if day else None
+        return MirrorSource(version, table, layout, partitioning, mark, window_date)
 
     def _commit_properties(self, source: MirrorSource) -> CommitProperties:
         mark = source.mark
         marked = (int(mark.route), mark.first, mark.digest) if mark else (0, 0, 0)
-        numbers = (source.version, source.table, source.layout, source.partitioning, *marked)
+        day = source.window_date.toordinal() if source.window_date else 0
+        numbers = (source.version, source.table, source.layout, source.partitioning, *marked, day)
         named = dict(zip(_NUMBERS, numbers, strict=True)) | {_MENDED_VERSION: source.version}
         return CommitProperties(
             custom_metadata=self._provenance(source),

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +27,8 @@ class Offset:
     in_snapshot: bool = False
     """Whether `next_version` is to be delivered whole, and not as its changes."""
     mark: Mark | None = None
+    window_date: date | None = None
+    """The date that the table's window went by in the snapshot, if it has one."""
 
     @classmethod
     def parse(cls, text: str | bytes, table: str, origin: str) -> Self:
@@ -36,13 +39,14 @@ class Offset:
                 raise FollowError(f"{origin} was written by a later release.")
             if saved["table"].lower() != table.lower():
                 raise FollowError(f"{origin} belongs to {saved['table']}. Use another.")
-            mark = saved.get("mark")
+            mark, day = saved.get("mark"), saved.get("windowDate")
             return cls(
                 saved["tableId"],
                 int(saved["nextVersion"]),
                 saved["inSnapshot"] is True,
                 mark
                 and Mark(WindowRoute(mark["route"]), int(mark["first"]), int(mark["digest"], 16)),
+                date.fromisoformat(day) if day else None,
             )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise FollowError(
@@ -59,6 +63,8 @@ class Offset:
         }
         if mark := self.mark:  # In hex, as tools that read JSON round long numbers.
             saved["mark"] = {"route": mark.route, "first": mark.first, "digest": f"{mark.digest:x}"}
+        if self.window_date:
+            saved["windowDate"] = self.window_date.isoformat()
         return json.dumps(saved, indent=indent)
 
 

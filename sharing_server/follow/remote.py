@@ -43,9 +43,12 @@ class Remote:
         self._url = self._client.url("shares", names[0], "schemas", names[1], "tables", names[2])
         self._poll_seconds = poll_seconds
         self.patience_seconds = patience_seconds
+        self._has_window = False
 
     def metadata(self) -> ServerReply:
-        return self._ask("metadata", {})
+        latest = self._ask("metadata", {})
+        self._has_window = latest.window_date is not None
+        return latest
 
     def require_version(self, version: int, latest: int) -> None:
         """Refuses a table that has gone back from a version."""
@@ -91,7 +94,9 @@ class Remote:
         Other servers ignore the parameters and answer at once, which makes this a poll.
         """
         next_poll = time.monotonic() + self._poll_seconds
-        wait = {"waitAfterVersion": version, "timeoutSeconds": _WAIT_SECONDS}
+        # A window moves without a commit, and so without ending a wait.
+        seconds = min(_WAIT_SECONDS, int(self._poll_seconds)) if self._has_window else _WAIT_SECONDS
+        wait = {"waitAfterVersion": version, "timeoutSeconds": seconds}
 
         def latest() -> int:
             with self._client.request("GET", f"{self._url}/version", params=wait) as response:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import date
 
 from sharing_server.follow.definition import Definition, JsonObject
 from sharing_server.follow.pieces import Pieces
@@ -31,6 +32,8 @@ class ServerReply:
     urls_expire: float = math.inf
     last_surplus_version: int | None = None
     """The highest version of the files that were left out for lying past the range."""
+    window_date: date | None = None
+    """The date that the table's window goes by, if it has one. Rows leave as that date moves."""
 
 
 def parse_reply(
@@ -54,6 +57,8 @@ def parse_reply(
             elif kind == "metaData":
                 metadata.add(body, body.get("deltaMetadata", body))
                 reply.announced_files = int(body.get("numFiles") or 0)
+                if day := body.get("windowDate"):
+                    reply.window_date = date.fromisoformat(day)
             elif kind in _PARQUET_KINDS and (later := _version_of(body, 0)) > last_version:
                 reply.last_surplus_version = max(later, reply.last_surplus_version or 0)
             elif kind in _PARQUET_KINDS:

@@ -46,6 +46,8 @@ class Client:
     is_spark: bool = False
     can_poll: bool = False
     """Whether it takes a query id in place of an answer that is not ready."""
+    wants_window_date: bool = False
+    """Whether it asks for the date that a table's window goes by, which extends the protocol."""
 
     @classmethod
     def from_headers(cls, headers: Mapping[str, str]) -> Self:
@@ -73,6 +75,7 @@ class Client:
             is_spark_stream="SparkStructuredStreaming" in agent,
             is_spark="Spark" in agent,
             can_poll="true" in capabilities.get("asyncquery", ()),
+            wants_window_date="true" in capabilities.get("includewindowdate", ()),
         )
 
     @property

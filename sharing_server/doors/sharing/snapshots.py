@@ -39,7 +39,12 @@ async def snapshot_reply(
         shown = scan.configuration
         stamp = None if scan.timestamp is None else Stamp(scan.version, scan.timestamp)
         yield protocol_line(lines.format, shown.needed_protocol) + metadata_line(
-            lines.format, shown, table.grant, scan.version if stamp else None, scan.totals()
+            lines.format,
+            shown,
+            table.grant,
+            scan.version if stamp else None,
+            scan.totals(),
+            window_date=scan.today if request.client.wants_window_date else None,
         )
         for batch in scan.files():
             yield from lines.of_snapshot(batch, shown, stamp)

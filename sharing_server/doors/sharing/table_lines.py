@@ -45,6 +45,7 @@ def metadata_line(
     totals: Totals | None = None,
     *,
     needs_size: bool = False,
+    window_date: str | None = None,
 ) -> bytes:
     logged = configuration.metadata
     action = {
@@ -57,6 +58,7 @@ def metadata_line(
         "version": version,
         "size": totals.size if totals else _UNKNOWN_SIZE if needs_size else None,
         "numFiles": totals.files if totals else None,
+        "windowDate": window_date,
         **access_fields(grant.table),
     }
     if format is Format.PARQUET:
