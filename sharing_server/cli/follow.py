@@ -2,15 +2,22 @@
 
 import math
 import sys
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from sharing_server.cli.options import FILE
 from sharing_server.errors import ConfigError, FollowError
+
+if TYPE_CHECKING:
+    from sharing_server.follow.pipe import Pipe
+    from sharing_server.follow.windows import VersionWindow
 
 
 @click.command()
@@ -89,16 +96,31 @@ def _stream(
     from sharing_server.follow.loader import Loader
     from sharing_server.follow.offsets import StreamCheckpoint
     from sharing_server.follow.remote import Remote
-    from sharing_server.follow.stream import Stream
+    from sharing_server.follow.stream import Stream, write_window
 
     remote = Remote(url, pace.poll_seconds, pace.patience_seconds)
     with StreamCheckpoint(path, remote.name).locked() as checkpoint:
-        output = Loader(command) if command else sys.stdout.buffer
-        stream = Stream(remote, checkpoint, starting_version, output)
-        version = stream.catch_up()
-        while not pace.available_now:
-            remote.wait_past(version)
+        deliver: Callable[[VersionWindow], None]
+        pipe = _output_pipe() if path and not command else None
+        if command:
+            deliver = Loader(command, checkpoint.path).load
+        else:
+            deliver = pipe.load if pipe else partial(write_window, sys.stdout.buffer)
+        stream = Stream(remote, checkpoint, starting_version, deliver)
+        with pipe.watched(stream.rewind_checkpoint) if pipe else nullcontext():
             version = stream.catch_up()
+            while not pace.available_now:
+                remote.wait_past(version)
+                version = stream.catch_up()
+
+
+def _output_pipe() -> "Pipe | None":
+    """Gives standard output as a pipe, if it is one whose reader can be watched."""
+    if sys.platform == "win32":
+        return None
+    from sharing_server.follow.pipe import Pipe
+
+    return Pipe.of(sys.stdout.buffer)
 
 
 def _mirror(url: str, place: str, pace: _Pace) -> None:

@@ -1,10 +1,10 @@
 """The command of `follow --exec`."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import IO
 
 from sharing_server.errors import FollowError
@@ -15,8 +15,9 @@ from sharing_server.rows.json_lines import write_rows
 class Loader:
     """A shell command that takes one batch of JSON lines on its standard input."""
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, checkpoint: Path | None) -> None:
         self._command = command
+        self._lock_path = checkpoint and checkpoint.with_name(f".{checkpoint.name}.exec.lock")
 
     def load(self, window: VersionWindow) -> None:
         """Runs the command on a window's rows, and raises if it fails.
@@ -42,16 +43,9 @@ class Loader:
             )
 
     def _run(self, lines: IO[bytes], env: dict[str, str]) -> int:
-        """Runs the command, and gives its exit status.
+        """Runs the command, and gives its exit status."""
+        if sys.platform == "win32":  # It has no sessions to supervise.
+            return subprocess.call(self._command, shell=True, stdin=lines, env=env)
+        from sharing_server.follow.supervised_command import run_supervised
 
-        SIGTERM ends the command first, or a restart could run a second one beside it.
-        """
-        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        try:
-            with subprocess.Popen(self._command, shell=True, stdin=lines, env=env) as command:
-                try:
-                    return command.wait()
-                finally:
-                    command.terminate()
-        finally:
-            signal.signal(signal.SIGTERM, before)
+        return run_supervised(self._command, lines, env, self._lock_path)

@@ -114,7 +114,7 @@ def _has_nan(values: pa.Array) -> bool:
         return any(map(_has_nan, values.flatten()))
     if pa.types.is_nested(values.type):
         return _has_nan(values.values)
-    return pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0
+    return bool(pa.types.is_floating(values.type) and pc.is_nan(values).true_count)
 
 
 def _row_groups(rows: Iterable[pa.Table]) -> Iterator[pa.Table]:

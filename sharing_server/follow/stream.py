@@ -1,11 +1,13 @@
 """Delivers a table's changes at least once. The offset is saved only after its rows are out."""
 
+import threading
+from collections.abc import Callable
 from typing import BinaryIO
 
 from sharing_server.follow.feed import Feed, first_offset
-from sharing_server.follow.loader import Loader
 from sharing_server.follow.offsets import StreamCheckpoint
 from sharing_server.follow.remote import Remote
+from sharing_server.follow.windows import VersionWindow
 from sharing_server.rows.json_lines import write_rows
 
 
@@ -17,21 +19,33 @@ class Stream:
         remote: Remote,
         checkpoint: StreamCheckpoint,
         starting_version: int | None,
-        output: BinaryIO | Loader,
+        deliver: Callable[[VersionWindow], None],
     ) -> None:
+        """Takes a function that returns only once a window's rows are out."""
         self._checkpoint = checkpoint
-        self._output = output
+        self._deliver = deliver
         # Saved before any row: a snapshot taken again at a later version would lose deletes.
-        offset = checkpoint.load() or checkpoint.save(first_offset(remote, starting_version))
-        self._feed = Feed(remote, offset)
+        self._start = checkpoint.load() or checkpoint.save(first_offset(remote, starting_version))
+        self._feed = Feed(remote, self._start)
+        self._saving = threading.Lock()
+        self._is_rewound = False
 
     def catch_up(self) -> int:
         """Delivers all that there is now, and gives the version reached."""
         for window, offset in self._feed.available():
-            if isinstance(self._output, Loader):
-                self._output.load(window)
-            else:
-                for rows in window.rows():
-                    write_rows(rows, self._output)
-            self._checkpoint.save(offset)
+            self._deliver(window)
+            with self._saving:
+                if not self._is_rewound:
+                    self._checkpoint.save(offset)
         return self._feed.offset.next_version - 1
+
+    def rewind_checkpoint(self) -> None:
+        """Saves the offset that this run began at, and none after it. Any thread may call it."""
+        with self._saving:
+            self._is_rewound = True
+            self._checkpoint.save(self._start)
+
+
+def write_window(output: BinaryIO, window: VersionWindow) -> None:
+    for rows in window.rows():
+        write_rows(rows, output)

@@ -117,7 +117,7 @@ def test_no_filter_loses_a_row(serve, sync, mirror, tmp_path, kind):
     query = QueryBuilder().register("t", DeltaTable(mirror))
     for rows in (
         pa.table(query.execute("SELECT * FROM t").read_all()),
-        DeltaTable(mirror).to_pyarrow_table(),
+        DeltaTable(mirror).to_pyarrow_dataset().to_table(),
         polars.read_delta(str(mirror)).to_arrow(),
     ):
         read = sorted(rows.to_pylist(), key=lambda row: row["id"])[: len(stored)]

@@ -3,6 +3,7 @@
 from math import nan
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
@@ -40,7 +41,7 @@ def bounded_leaves(mirror):
 
 
 def not_four(mirror):
-    by_dataset = DeltaTable(mirror).to_pyarrow_table(filters=[("level", "!=", 4)])
+    by_dataset = DeltaTable(mirror).to_pyarrow_dataset().to_table(filter=pc.field("level") != 4)
     assert column(by_dataset.to_pylist()) == column(deltalake_rows(mirror, where="level <> 4"))
     return column(by_dataset.to_pylist())
 
@@ -105,4 +106,5 @@ def test_a_new_schema_has_its_own_bounded_columns(serve, sync, mirror, log):
     sync(server)
     table = DeltaTable(mirror)
     assert table.metadata().configuration == {"delta.dataSkippingStatsColumns": "key"}
-    assert len(table.to_pyarrow_table(filters=[("key", "=", "k" * 99), ("level", "!=", 4)])) == 1
+    both = (pc.field("key") == "k" * 99) & (pc.field("level") != 4)
+    assert table.to_pyarrow_dataset().count_rows(filter=both) == 1
