@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from sharing_server.access.authenticator import Authenticator
+from sharing_server.access.claims import Claims, claim_named, claim_texts
 from sharing_server.access.jwts import (
-    Claims,
-    claim_texts,
     end_of,
     invalid_token,
     is_for,
@@ -80,7 +79,8 @@ class Admins:
         """Gives the admin that verified claims name, and refuses one that has no role."""
         issuer = self._settings.oidc
         assert issuer
-        names, held = (claim_texts(claims.get(c)) for c in (issuer.name_claim, issuer.role_claim))
+        names = claim_texts(claim_named(claims, issuer.name_claim))
+        held = claim_texts(claim_named(claims, issuer.role_claim))
         if len(names) != 1 or not names[0].isprintable() or len(names[0]) > _LONGEST_NAME:
             raise invalid_token(f'it needs one short name in "{issuer.name_claim}"')
         roles: dict[Role, tuple[str, ...]] = {"admin": issuer.admins, "viewer": issuer.viewers}

@@ -100,8 +100,9 @@ class Authenticator:
         """
         for issuer in self.issuers:
             if name.startswith(f"{issuer.settings.name}:"):
-                with suppress(ValueError, AttributeError, RecursionError, Unauthenticated):
-                    return issuer.recipient(json.loads(claims))
+                with suppress(ValueError, RecursionError, Unauthenticated):
+                    if isinstance(carried := json.loads(claims), dict):
+                        return issuer.recipient(carried)
         if name in self._known and not self.live_secret_hashes(name):
             return None
         return self.defined(name)

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from sharing_server.access.jwts import claim_texts, end_of, invalid_token, is_for, verified_claims
+from sharing_server.access.claims import Claims, claim_named, claim_texts
+from sharing_server.access.jwts import end_of, invalid_token, is_for, verified_claims
 from sharing_server.access.key_sets import KeySet
 from sharing_server.access.recipient import Recipient, granted
 from sharing_server.config.issuers import IssuerSettings
@@ -23,7 +23,7 @@ class Issuer:
         self.shares = shares
         """The shares that the issuer is granted. A token's `sharesClaim` may narrow them."""
 
-    def is_meant_by(self, unverified: Mapping[str, Any]) -> bool:
+    def is_meant_by(self, unverified: Claims) -> bool:
         """Whether a token's claims name this issuer and its audience."""
         settings = self.settings
         return is_for(unverified, settings.issuer, settings.audience, settings.audience_claim)
@@ -37,11 +37,11 @@ class Issuer:
             raise invalid_token("it is meant for another audience")
         return replace(self.recipient(claims), expires=end_of(claims))
 
-    def recipient(self, claims: Mapping[str, Any]) -> Recipient:
+    def recipient(self, claims: Claims) -> Recipient:
         """Gives the recipient that verified claims name, and refuses one that is not admitted."""
         settings = self.settings
         used = (settings.recipient_claim, settings.shares_claim, *settings.property_claims.values())
-        texts = {claim: claim_texts(claims.get(claim)) for claim in used if claim}
+        texts = {claim: claim_texts(claim_named(claims, claim)) for claim in used if claim}
         if len(texts[settings.recipient_claim]) != 1:
             raise Unauthenticated(f'The token needs one value for "{settings.recipient_claim}".')
         (subject,) = texts[settings.recipient_claim]
@@ -51,7 +51,7 @@ class Issuer:
         if settings.allow is not None and subject not in settings.allow:
             raise Unauthenticated("The provider has not admitted you.", recipient=name)
         for claim, accepted in settings.require_claims.items():
-            found = set(accepted).intersection(_required_values(claim, claims.get(claim)))
+            found = set(accepted).intersection(_required_values(claim, claim_named(claims, claim)))
             if not found:
                 message = f'The token lacks the value of "{claim}" that the provider requires.'
                 raise Unauthenticated(message, recipient=name)

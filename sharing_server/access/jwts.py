@@ -1,15 +1,14 @@
 """Verifies an identity provider's tokens, for recipients and for admins alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import jwt
 
+from sharing_server.access.claims import Claims, claim_named, claim_texts
 from sharing_server.access.key_sets import KeySet
 from sharing_server.errors import Unauthenticated
-
-Claims = Mapping[str, Any]
 
 _END_OF_TIME = 2**32 - 1
 _CLOCK_SLACK_SECONDS = 30
@@ -25,7 +24,9 @@ def unverified_parts(token: str) -> dict[str, Any] | None:
 
 def is_for(claims: Claims, issuer: str, audience: str, audience_claim: str = "aud") -> bool:
     """Whether a token's claims name an issuer and an audience."""
-    return claims.get("iss") == issuer and audience in claim_texts(claims.get(audience_claim))
+    if claims.get("iss") != issuer:
+        return False
+    return audience in claim_texts(claim_named(claims, audience_claim))
 
 
 async def verified_claims(
@@ -55,9 +56,3 @@ def invalid_token(fault: str) -> Unauthenticated:
 def end_of(claims: Claims) -> datetime:
     """Gives the time at which a token expires."""
     return datetime.fromtimestamp(min(int(claims["exp"]), _END_OF_TIME), UTC)
-
-
-def claim_texts(claim: object) -> list[str]:
-    """Gives a claim's values. What is neither text nor a whole number counts as absent."""
-    values = claim if isinstance(claim, list) else [claim]
-    return sorted({str(value) for value in values if type(value) in (str, int) and value != ""})

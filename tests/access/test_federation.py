@@ -1,13 +1,16 @@
 """Recipients from an identity provider's tokens."""
 
+import json
 import time
 
 import pytest
 import requests
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.support.gateway import Bucket
 from tests.support.identity_provider import IdentityProvider
-from tests.support.processes import eventually
+from tests.support.pages import portal_of
+from tests.support.processes import eventually, run
 from tests.support.rows import column
 
 
@@ -115,3 +118,89 @@ def test_only_some_subjects_or_claims_are_admitted(provider, idp):
         eventually(lambda: requests.get(url).ok)
         provider.save(oidc=[idp.settings(**{"requireClaims": required} | narrowed)])
         eventually(lambda: requests.get(url).status_code == 403)
+
+
+NESTED_SETTINGS = {
+    "audienceClaim": "client.audience",
+    "recipientClaim": "client.name",
+    "sharesClaim": "resource_access.app.example.com.roles",
+    "propertyClaims": {"tenant": "https://example.com/org.id"},
+    "requireClaims": {"realm_access.roles": "partner", "client.checks.passed": True},
+    "denyProperties": {"tenant": "13"},
+}
+NESTED_CLAIMS = {
+    "aud": None,
+    "client": {"audience": "sharing", "name": "acme", "checks": {"passed": True}},
+    "resource_access": {"app.example.com": {"roles": ["s"]}, "app": {"roles": ["other"]}},
+    "https://example.com/org": {"id": 2},
+    "realm_access": {"roles": ["partner", "staff"]},
+}
+
+
+def test_every_key_may_name_a_nested_claim(provider, idp):
+    server = provider.serve(oidc=[idp.settings(shares=["s", "other"], **NESTED_SETTINGS)])
+
+    def caller(claims):
+        return server.with_token(idp.token(**NESTED_CLAIMS | claims))
+
+    assert column(caller({}).rows()) == [21, 22]
+    assert eventually(provider.audit)[0]["recipient"] == "idp:acme"
+    assert caller({}).query("other.d.t").status == 404
+    assert "ended your access" in caller({"https://example.com/org": {"id": 13}}).query().text
+    for change in ({"audience": "another"}, {"name": None}, {"checks": {"passed": False}}):
+        assert caller({"client": NESTED_CLAIMS["client"] | change}).query().status == 401
+    for wrong in (None, "partner", ["roles"], [{"roles": "partner"}], {"roles": {"partner": 1}}):
+        assert "realm_access.roles" in caller({"realm_access": wrong}).query().refusal(401)
+
+    def explain(claims):
+        flags = "--as", "idp:acme", "--claims", json.dumps(claims)
+        return run("explain", "s.d.t", *flags, folder=provider.folder)
+
+    assert '"id":21' in explain(NESTED_CLAIMS).output
+    assert 'admits no "acme"' in explain(5).log
+
+
+def test_urls_s3_keys_and_sessions_carry_nested_claims(provider, idp):
+    server = provider.serve(oidc=[idp.settings(**NESTED_SETTINGS)])
+    caller = server.with_token(idp.token(**NESTED_CLAIMS))
+    url, bucket, portal = caller.query().files[0]["url"], Bucket(caller), portal_of(caller)
+    assert requests.get(url).ok
+    assert column(bucket.rows()) == [21, 22]
+    assert "s.d.t" in portal.open("").text
+
+    narrowed = NESTED_SETTINGS | {"requireClaims": {"realm_access.roles": "owner"}}
+    provider.save(oidc=[idp.settings(**narrowed)])
+    server.settled()
+    assert requests.get(url).status_code == 403
+    assert bucket.refusal("_delta_log/_last_checkpoint") == "InvalidAccessKeyId"
+    assert "sign-in" in portal.open("").url
+
+
+def test_a_top_level_claim_with_periods_hides_the_nested_one(provider, idp):
+    keys = {"propertyClaims": {"tenant": "org.id"}, "requireClaims": {"realm.roles": "partner"}}
+    server = provider.serve(oidc=[idp.settings(**keys)])
+
+    def query(flat):
+        nested = {"org": {"id": 2}, "realm": {"roles": "partner"}}
+        return server.with_token(idp.token(**nested | flat)).query()
+
+    def tenants(flat):
+        return {file["partitionValues"]["tenant"] for file in query(flat).files}
+
+    assert (tenants({}), tenants({"org.id": 1})) == ({"2"}, {"1"})
+    for empty in ("", [], {}, False):
+        assert 'property "tenant"' in query({"org.id": empty}).refusal(403)
+    for other in ("guest", []):
+        assert "realm.roles" in query({"realm.roles": other}).refusal(401)
+
+
+def test_a_name_that_fits_two_nested_claims_refuses_the_token(provider, idp):
+    keys = {"propertyClaims": {"tenant": "a.b.c"}, "denyProperties": {"tenant": "13"}}
+    server = provider.serve(oidc=[idp.settings(shares="other", **keys)])
+
+    def query(claims):
+        return server.with_token(idp.token(**claims)).query("other.d.t")
+
+    assert query({"a": {"b.c": 1, "b": {"d": 13}}}).status == 200
+    for claims in ({"a": {"b.c": 1, "b": {"c": 13}}}, {"a.b": {"c": 1}, "a": {"b": {"c": 13}}}):
+        assert "several claims" in query(claims).refusal(401)
