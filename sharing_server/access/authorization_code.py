@@ -2,9 +2,10 @@
 
 import secrets
 from base64 import b64encode, urlsafe_b64encode
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import aiohttp
@@ -17,6 +18,7 @@ from sharing_server.config.issuers import trusted_url
 from sharing_server.errors import Unauthenticated, Unavailable
 
 _TIMEOUT = aiohttp.ClientTimeout(total=10)
+_LONGEST_REASON = 400
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,16 @@ class Attempt:
     verifier: str = field(default_factory=secrets.token_urlsafe)
 
 
+class _Credentials(NamedTuple):
+    """What a request to the token endpoint adds to say which client it is from."""
+
+    form: dict[str, str]
+    headers: dict[str, str]
+
+
 async def authorization_url(issuer: AdminIssuer, attempt: Attempt, redirect_uri: str) -> str:
     challenge = urlsafe_b64encode(sha256(attempt.verifier.encode()).digest()).decode().rstrip("=")
-    url = URL(await _endpoint(issuer, "authorization_endpoint")).update_query(
+    url = URL(_endpoint(await _discover(issuer), "authorization_endpoint")).update_query(
         response_type="code",
         client_id=issuer.client_id or "",
         redirect_uri=redirect_uri,
@@ -47,28 +56,87 @@ async def admin_of_code(
     admins: Admins, issuer: AdminIssuer, attempt: Attempt, redirect_uri: str, code: str
 ) -> Admin:
     """Redeems an authorization code for an ID token, and gives the admin that it names."""
-    client = issuer.client_id or ""
-    form = {"grant_type": "authorization_code", "code": code, "redirect_uri": redirect_uri}
-    form |= {"code_verifier": attempt.verifier, "client_id": client}
-    headers = {}
-    if secret := issuer.client_secret:
-        pair = ":".join(quote(part, safe="") for part in (client, secret.get_secret_value()))
-        headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
-    reply = await _ask(
-        "POST", await _endpoint(issuer, "token_endpoint"), data=form, headers=headers
-    )
-    if not isinstance(token := reply.get("id_token"), str):
-        raise Unauthenticated(f"The identity provider gave no ID token: {reply.get('error')}.")
-    claims = await admins.verified(token, client)
+    grant = {
+        "grant_type": "authorization_code",
+        "code": code,
+        "redirect_uri": redirect_uri,
+        "code_verifier": attempt.verifier,
+    }
+    claims = await admins.verified(await _id_token(issuer, grant), issuer.client_id or "")
     if claims.get("nonce") != attempt.nonce:
         raise invalid_token("it is from another attempt to sign in")
     return admins.of_claims(claims)
 
 
-async def _endpoint(issuer: AdminIssuer, name: str) -> str:
-    found = await _ask("GET", f"{issuer.issuer.rstrip('/')}/.well-known/openid-configuration")
+def refusal(issuer: AdminIssuer, reply: Mapping[str, Any]) -> Unauthenticated:
+    """Makes an error of the provider's own words, in its redirect or its token endpoint's reply.
+
+    They go to the log and to somebody who is not signed in, so they become one short line, without
+    the client's secret.
+    """
+    # The first two are RFC 6749's (4.1.2.1, 5.2). Okta has the others for an unknown client.
+    parts = (reply.get(key) for key in ("error", "error_description", "errorCode", "errorSummary"))
+    reason = ": ".join(part for part in parts if part and isinstance(part, str))
+    if issuer.client_secret:
+        reason = reason.replace(issuer.client_secret.get_secret_value(), "(the secret)")
+    if len(reason) > _LONGEST_REASON:
+        reason = f"{reason[:_LONGEST_REASON]}…"
+    words = "".join(each if each.isprintable() else " " for each in reason).split()
+    reason = " ".join(words).removesuffix(".") or "it gave no reason"
+    return Unauthenticated(f"The identity provider refused: {reason}.")
+
+
+async def _id_token(issuer: AdminIssuer, grant: dict[str, str]) -> str:
+    """Asks the token endpoint for the ID token of a grant.
+
+    A provider may hold a client to the one method of authentication that it was registered with,
+    which discovery does not tell. So where it rejects the client, the next method is tried.
+    """
+    discovered = await _discover(issuer)
+    url = _endpoint(discovered, "token_endpoint")
+    rejections = []
+    for credentials in _credentials(issuer, discovered):
+        reply = await _ask("POST", url, data=grant | credentials.form, headers=credentials.headers)
+        if isinstance(token := reply.get("id_token"), str):
+            return token
+        if "access_token" in reply:
+            raise Unauthenticated(
+                "The identity provider gave no ID token. Put openid in admin.oidc.scope."
+            )
+        if reply.get("error") != "invalid_client":
+            raise refusal(issuer, reply)
+        rejections.append(reply)
+    raise refusal(issuer, rejections[0])
+
+
+def _credentials(issuer: AdminIssuer, discovered: Mapping[str, Any]) -> Iterator[_Credentials]:
+    """Yields the client's credentials in each form that the provider takes, the usual one first.
+
+    A request may have only one (RFC 6749, 2.3), and Okta counts a `client_id` in the body as one.
+    """
+    client = issuer.client_id or ""
+    if issuer.client_secret is None:
+        yield _Credentials(form={"client_id": client}, headers={})
+        return
+    secret = issuer.client_secret.get_secret_value()
+    listed = discovered.get("token_endpoint_auth_methods_supported")
+    methods = listed if isinstance(listed, list) else []
+    if "client_secret_basic" in methods or "client_secret_post" not in methods:
+        # RFC 6749, 2.3.1: each part is form-encoded before the two are joined.
+        pair = ":".join(quote(part, safe="") for part in (client, secret))
+        basic = f"Basic {b64encode(pair.encode()).decode()}"
+        yield _Credentials(form={}, headers={"Authorization": basic})
+    if "client_secret_post" in methods:
+        yield _Credentials(form={"client_id": client, "client_secret": secret}, headers={})
+
+
+async def _discover(issuer: AdminIssuer) -> dict[str, Any]:
+    return await _ask("GET", f"{issuer.issuer.rstrip('/')}/.well-known/openid-configuration")
+
+
+def _endpoint(discovered: Mapping[str, Any], name: str) -> str:
     try:
-        return trusted_url(str(found.get(name)))
+        return trusted_url(str(discovered.get(name)))
     except ValueError as error:
         raise Unavailable(
             f"The identity provider names no usable {name}.", detail=str(error)

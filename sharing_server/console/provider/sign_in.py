@@ -6,7 +6,12 @@ from aiohttp import web
 
 from sharing_server.access.admin_sessions import LINK, SESSION, open_admin, seal_admin
 from sharing_server.access.admins import Admin
-from sharing_server.access.authorization_code import Attempt, admin_of_code, authorization_url
+from sharing_server.access.authorization_code import (
+    Attempt,
+    admin_of_code,
+    authorization_url,
+    refusal,
+)
 from sharing_server.api.failures import throttle
 from sharing_server.config.admin import AdminIssuer
 from sharing_server.console.page_request import Pages, session_seconds
@@ -73,8 +78,8 @@ async def oidc_return(page_request: ConsoleRequest) -> web.Response:
         page_request.set_cookie("attempt", "")
         if page_request["state"] != attempt.state:
             raise Unauthenticated("This is the answer to another attempt to sign in. Try again.")
-        if not page_request["code"]:
-            raise Unauthenticated(f"The identity provider refused: {page_request['error'][:100]}.")
+        if page_request["error"] or not page_request["code"]:
+            raise refusal(_issuer(page_request), page_request.request.query)
         admin = await admin_of_code(
             page_request.state.admins,
             _issuer(page_request),
