@@ -12,7 +12,7 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## The quick tests, which need only Python
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: test .tools/azurite .tools/postgresql .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
+test-all: test .tools/azurite .tools/keycloak .tools/postgresql .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	RANDOM_HISTORIES=6 $(BIN)/pytest -n 3 -m slow
 	$(BIN)/pytest -n 3 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
@@ -87,6 +87,16 @@ MICROMAMBA ?= micromamba
 .tools/azurite: .tools/.installed
 	npm install --silent --ignore-scripts --no-audit --no-fund --prefix $@ azurite@3.35.0
 	touch $@
+
+# Building it here spares each start that work. Left alone, the build would probe the system's D-Bus.
+KEYCLOAK_VERSION := 26.7.3
+.tools/keycloak: | .tools/.installed
+	rm -rf $@.partial
+	mvn --quiet --batch-mode dependency:copy -DoutputDirectory=$@.partial \
+	  -Dartifact=org.keycloak:keycloak-quarkus-dist:$(KEYCLOAK_VERSION):tar.gz
+	cd $@.partial && tar -xzf *.tar.gz --strip-components 1 && rm *.tar.gz
+	DBUS_SYSTEM_BUS_ADDRESS=unix:path=$@.partial/no-bus $@.partial/bin/kc.sh build --db dev-mem
+	mv $@.partial $@
 
 build/bench-tools: benchmarks/tools.txt
 	rm -rf $@
