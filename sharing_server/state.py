@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
+from sharing_server import memory
 from sharing_server.access.admins import Admins
 from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.holders import Holders
@@ -54,6 +55,7 @@ class ServerState:
     def build(
         cls, settings: Settings, recipients: Mapping[str, RecipientSettings], keyring: Keyring
     ) -> Self:
+        memory.BUDGET.max_bytes = settings.memory_bytes
         tables, known = TableRegistry(settings), KnownRecipients(recipients, EMPTY)
         shares = Shares(settings, tables, EMPTY)
         authenticator = Authenticator(settings, known, shares, keyring)
@@ -108,7 +110,8 @@ class ServerState:
             tables.wake_waiters()
             tables.cache.clear()  # The collector may take long to get round to it.
             tables = TableRegistry(settings)
-        tables.cache.max_bytes = settings.cache_bytes
+        tables.resize(settings.cache_bytes)
+        memory.BUDGET.max_bytes = settings.memory_bytes
         if settings != self.settings:
             shares = Shares(settings, tables, self.revision, self.shares)
         known = KnownRecipients(recipients, self.revision, self.recipients)

@@ -72,6 +72,7 @@ OPEN_MODULES = (
     "delta.actions.file_set",
     "delta.actions.keys",
     "delta.configuration",
+    "delta.index.leases",
     "delta.schema.arrow_types",
     "delta.schema.columns",
     "delta.schema.values",

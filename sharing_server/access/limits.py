@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from functools import partial
 
 from sharing_server.config.limits import Limits
 from sharing_server.errors import TooManyRequests
@@ -11,6 +13,9 @@ from sharing_server.errors import TooManyRequests
 _BURST_SECONDS = 5
 _QUEUE_PER_PLACE = 16
 _FORGOTTEN_AFTER_SECONDS = 60
+_PATIENCE_SECONDS = 1
+
+_leave_place: ContextVar[Callable[[], None]] = ContextVar("leave_place", default=lambda: None)
 
 
 class Quota:
@@ -25,17 +30,20 @@ class Quota:
         self._free = asyncio.Semaphore(places)
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        """Holds a place for one request. Refuses it if the queue is full or takes too long."""
-        self.claims += 1
-        try:
+    async def place(self) -> AsyncIterator[Callable[[], None]]:
+        """Holds a place for one request, and gives a function for leaving it early.
+
+        Refuses the request if the queue is full or takes too long.
+        """
+        with ExitStack() as held:
+            self.claims += 1
+            held.callback(self._drop_claim)
             await self._queue()
-            try:
-                yield
-            finally:
-                self._free.release()
-        finally:
-            self.claims -= 1
+            held.callback(self._free.release)
+            yield held.close
+
+    def _drop_claim(self) -> None:
+        self.claims -= 1
 
     async def _queue(self) -> None:
         has_room = self.claims <= self._places * (1 + _QUEUE_PER_PLACE)
@@ -46,16 +54,66 @@ class Quota:
             raise _over(f"{self._places} {self._key} at once", self._key) from None
 
 
+class QuotaByTable:
+    """A quota for each table, which lasts while some request has a claim on it."""
+
+    def __init__(self, key: str, places: int, queue_seconds: float) -> None:
+        self._new = partial(Quota, key, places, queue_seconds)
+        self._quotas: dict[Hashable, Quota] = {}
+
+    def __len__(self) -> int:
+        return len(self._quotas)
+
+    @asynccontextmanager
+    async def place(self, table: Hashable) -> AsyncIterator[None]:
+        if (quota := self._quotas.get(table)) is None:
+            quota = self._quotas[table] = self._new()
+        try:
+            async with quota.place():
+                yield
+        finally:
+            if not quota.claims:
+                del self._quotas[table]
+
+
+class TransferQuota:
+    """Admits so many transfers of a recipient's at once.
+
+    One that waits long for its store then counts only against its own table, so that a store which
+    hangs takes no place from the other tables.
+    """
+
+    def __init__(self, key: str, places: int, queue_seconds: float) -> None:
+        self._overall = Quota(key, places, queue_seconds)
+        self.by_table = QuotaByTable(key, places, queue_seconds)
+
+    @asynccontextmanager
+    async def place_for(self, table: Hashable) -> AsyncIterator[None]:
+        async with self.by_table.place(table), self._overall.place() as leave:
+            _leave_place.set(leave)
+            yield
+
+
+@contextmanager
+def waiting_for_a_store() -> Iterator[None]:
+    """Surrounds a wait by a request that may hold a place of a `TransferQuota`."""
+    timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, _leave_place.get())
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 class RecipientLimits:
     """One recipient's request rate and quotas."""
 
     def __init__(self, limits: Limits) -> None:
+        self.planning = QuotaByTable("queries", limits.queries, limits.queue_seconds)
+        """The queries that have no answer yet. Those whose store hangs hold up no other table."""
         self.queries = Quota("queries", limits.queries, limits.queue_seconds)
-        self.downloads = Quota("downloads", limits.downloads, limits.queue_seconds)
-        self.exports = Quota("exports", limits.exports, limits.queue_seconds)
+        self.downloads = TransferQuota("downloads", limits.downloads, limits.queue_seconds)
+        self.exports = TransferQuota("exports", limits.exports, limits.queue_seconds)
         self.waiters = Quota("waiters", limits.waiters, 0)
-        self._limits = limits
-        self._by_table: dict[Hashable, Quota] = {}
         self._rate = limits.requests_per_second
         self._paid_off_at = time.monotonic()
 
@@ -67,29 +125,10 @@ class RecipientLimits:
             raise _over(f"{self._rate} requests a second", "requestsPerSecond")
         self._paid_off_at = paid_off_at
 
-    @asynccontextmanager
-    async def planning(self, table: Hashable) -> AsyncIterator[None]:
-        """Holds a place among the queries about one table.
-
-        They are counted apart until they have an answer, so that those which wait for a store
-        that hangs take no place from the other tables.
-        """
-        if table not in self._by_table:
-            self._by_table[table] = Quota(
-                "queries", self._limits.queries, self._limits.queue_seconds
-            )
-        quota = self._by_table[table]
-        try:
-            async with quota.place():
-                yield
-        finally:
-            if not quota.claims:
-                del self._by_table[table]
-
     @property
     def is_idle(self) -> bool:
-        claims = self.queries.claims + self.downloads.claims + self.waiters.claims
-        claims += self.exports.claims + len(self._by_table)
+        tables = (self.planning, self.downloads.by_table, self.exports.by_table)
+        claims = self.queries.claims + self.waiters.claims + sum(map(len, tables))
         return not claims and time.monotonic() > self._paid_off_at + _FORGOTTEN_AFTER_SECONDS
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import WithJsonSchema
 
-from sharing_server import threads
+from sharing_server import memory, threads
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.lookup import shared_table
 from sharing_server.admin.readers import SPARK, obstacles_by_client
@@ -25,6 +25,7 @@ from sharing_server.policy.policy import Policy, unrestricted
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.row_filter import RowFilter
 from sharing_server.policy.window import today
+from sharing_server.rows.data_file import DECODING_BYTES
 from sharing_server.rows.json_lines import write_rows
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import describe, plan_snapshot
@@ -144,11 +145,15 @@ def missing_properties(names: set[str], recipient: Recipient) -> str:
 async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
     """Gives `count` rows as JSON, or fewer if they are large."""
     lines = io.BytesIO()
-    async for batch in rows.batches(count):
-        for row in range(len(batch)):
-            if lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
-                return lines.getvalue().splitlines()
-            write_rows(batch.slice(row, 1), lines)
+    async with memory.BUDGET.claim(DECODING_BYTES) as share:
+        async for batch in rows.batches(share, count):
+            if batch is None:
+                share.give_back()
+                continue
+            for row in range(len(batch)):
+                if lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
+                    return lines.getvalue().splitlines()
+                write_rows(batch.slice(row, 1), lines)
     return lines.getvalue().splitlines()
 
 

@@ -38,8 +38,10 @@ def create_app(service: Service) -> web.Application:
         mount(app, settings.endpoint, routes.declared)
     for routes in (gateway_routes.iceberg_objects, gateway_routes.delta_objects):
         mount(app, base_path(settings.endpoint), routes.declared)
-    for path in gateway_routes.bucket_paths(settings):
+    for path in (bucket_paths := gateway_routes.bucket_paths(settings)):
         mount(app, path, gateway_routes.bucket.declared)
+    if "/" not in bucket_paths:
+        mount(app, "", gateway_routes.origin.declared)
     return app
 
 

@@ -119,10 +119,10 @@ async def planning(request: web.Request, grant: Grant) -> AsyncIterator[GrantedT
     table, event = state_of(request).granted_table(grant), event_of(request)
     event.share, event.schema, event.table = event.granted = grant.table.names
     with request_of(grant.recipient.name):
-        async with table.limits.planning(grant.table.location):
+        async with table.limits.planning.place(grant.table.location):
             yield table
 
 
 def exporting(request: web.Request, grant: Grant) -> AbstractAsyncContextManager[None]:
     """Counts a request among those in which this server decodes a table's rows for a recipient."""
-    return limits_of(request).exports.place()
+    return limits_of(request).exports.place_for(grant.table.location)

@@ -1,25 +1,27 @@
 """Downloads a table as one file."""
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
 from urllib.parse import quote
 
 from aiohttp import HttpVersion11, web
 
+from sharing_server import memory
+from sharing_server.access.limits import waiting_for_a_store
 from sharing_server.access.recipient import Grant
 from sharing_server.api.context import event_of, exporting, grant_of, planning
+from sharing_server.api.file_sending import counted, pieces_of
+from sharing_server.api.pacing import paced_stream
 from sharing_server.api.routes import EXPORT, Routes
 from sharing_server.api.streaming import send
 from sharing_server.api.table_routes import TABLE, VERSION_HEADER
-from sharing_server.doors.content import Content
+from sharing_server.doors.export.csv import Guard
 from sharing_server.doors.export.download import CONTENT_TYPES, Download, ExportQuery
 from sharing_server.doors.sharing.query import integer
 from sharing_server.errors import InvalidRequest
+from sharing_server.rows.data_file import DECODING_BYTES
 
 routes = Routes(EXPORT)
 
-_CHUNK_BYTES = 1 << 20
 _PARAMETERS = ("format", "columns", "limit", "version", "formulas")
 
 
@@ -32,7 +34,8 @@ async def send_export(request: web.Request, grant: Grant, query: ExportQuery) ->
     """Sends a table's rows as one file. The caller holds a place from `exporting`."""
     event = event_of(request)
     async with planning(request, grant) as table:
-        download = await Download.plan(table, query)
+        with waiting_for_a_store():
+            download = await Download.plan(table, query)
     event.first_version = event.last_version = download.scan.version
     name = f"{grant.table.name}.{query.format}"
     plain_name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
@@ -48,20 +51,13 @@ async def send_export(request: web.Request, grant: Grant, query: ExportQuery) ->
     )
     # Without chunks or a length, a cut connection would look like the end of the file. And
     # whether a sheet can hold every value is known only at its end.
-    if request.version < HttpVersion11 or query.format == "xlsx":
-        content = await download.whole()
-        response.content_length, chunks = content.size, _read(content)
-    else:
-        chunks = download.chunks()
-
-    async def counted() -> AsyncIterator[bytes]:
-        event.files, event.bytes, event.is_download = 1, 0, True
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                event.bytes += len(chunk)
-                yield chunk
-
-    return await send(request, response, counted())
+    async with memory.BUDGET.claim(DECODING_BYTES) as share:
+        if request.version < HttpVersion11 or query.format == "xlsx":
+            content = await download.whole(share)
+            response.content_length, pieces = content.size, pieces_of(content, range(content.size))
+        else:
+            pieces = paced_stream(download.chunks(share), share, table.settings.state_dir)
+        return await send(request, response, counted(pieces, event))
 
 
 def _query(request: web.Request) -> ExportQuery:
@@ -77,10 +73,5 @@ def _query(request: web.Request) -> ExportQuery:
         fields.getall("columns", []),
         integer(fields, "limit"),
         integer(fields, "version"),
-        formulas == "guard",
+        Guard.FORMULAS if formulas == "guard" else Guard.NONE,
     )
-
-
-async def _read(content: Content) -> AsyncGenerator[bytes, None]:
-    for start in range(0, content.size, _CHUNK_BYTES):
-        yield await content.read(start, min(start + _CHUNK_BYTES, content.size))

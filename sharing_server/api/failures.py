@@ -34,7 +34,7 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
     message = error.message.encode(errors="replace").decode()
     message = f"{message} (request {event.request_id})"
     errors = route.errors if (route := route_of(request)) else None
-    if errors == "s3":
+    if errors == "s3" or is_signed_for_s3(request):
         status, xml = error_xml(error, status, message, event.request_id)
         return web.Response(body=xml, status=status, content_type="application/xml")
     body: dict[str, object] = {
@@ -50,6 +50,11 @@ def failure_reply(request: web.Request, failure: Exception, /, **more: str) -> w
     return web.json_response(
         body=orjson.dumps(body), status=status, headers=FAILURE_HEADERS.get(status)
     )
+
+
+def is_signed_for_s3(request: web.Request) -> bool:
+    """Whether a request comes from an S3 client, whatever path it is for."""
+    return request.headers.get("Authorization", "").startswith("AWS")
 
 
 def record_failure(request: web.Request, failure: Exception) -> tuple[SharingError, int]:

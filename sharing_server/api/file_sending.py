@@ -1,13 +1,16 @@
 """Sends a file or a range of it, as part of a recipient's downloads."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing
 from functools import partial
 
 from aiohttp import web
 
+from sharing_server import memory
 from sharing_server.api.context import event_of, limits_of
 from sharing_server.api.direct_sending import can_send_directly, send_directly
-from sharing_server.api.streaming import Chunk, replying, send
+from sharing_server.api.pacing import Chunk, paced_file
+from sharing_server.api.streaming import replying, send
 from sharing_server.doors.content import Content
 from sharing_server.storage.cloud import CloudFolder
 from sharing_server.storage.folder import FileInfo, StoredFile
@@ -17,11 +20,18 @@ from sharing_server.telemetry.audit import Event
 # Readers ask for the rest of a file and hang up early, so such reads start small.
 _FIRST_READ_BYTES = 256 * 1024
 _LARGEST_READ_BYTES = 2 * 1024 * 1024
+_LARGEST_SHARE_BYTES = 3 * _LARGEST_READ_BYTES
 
 
 async def send_file(
-    request: web.Request, source: StoredFile | Content, headers: Mapping[str, str] | None = None
+    request: web.Request,
+    source: StoredFile | Content,
+    headers: Mapping[str, str] | None = None,
+    *,
+    wanted: slice | None = None,
+    past_the_end: bytes = b"",
 ) -> web.StreamResponse:
+    """Sends the range that is `wanted`, or else the request's. `past_the_end` is a 416's body."""
     size = source.size if isinstance(source, Content) else source.file.size
     usual = {
         "Accept-Ranges": "bytes",
@@ -30,10 +40,12 @@ async def send_file(
     }
     response = web.StreamResponse(headers={**usual, **(headers or {})})
     start, end = 0, size
-    if (wanted := _range(request)) is not None:
+    if (wanted := wanted or _range(request)) is not None:
         start, end, _ = wanted.indices(size)
         if start >= end:
-            return web.Response(status=416, headers={"Content-Range": f"bytes */{size}"})
+            return web.Response(
+                status=416, body=past_the_end, headers={"Content-Range": f"bytes */{size}"}
+            )
         # Spark insists on 206 even when its range is the whole file.
         response.set_status(206)
         response.headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
@@ -41,21 +53,37 @@ async def send_file(
     if request.method == "HEAD":
         return response
     event = event_of(request)
-    async with limits_of(request).downloads.place():
+    async with limits_of(request).downloads.place_for(event.granted):
         event.files, event.is_download = 1, True
         span = range(start, end)
-        if isinstance(source, Content):
-            return await send(request, response, _counted(_read(source.read, span), event))
-        folder, file = source
         is_long = len(span) > _FIRST_READ_BYTES
-        if is_long and folder.location.is_local and can_send_directly(request):
-            return await _send_local(request, response, LocalFolder(folder.location), file, span)
+        if is_long and isinstance(source, StoredFile) and can_send_directly(request):
+            folder, file = source
+            if folder.location.is_local:
+                local = LocalFolder(folder.location)
+                return await _send_local(request, response, local, file, span)
+        return await send(request, response, counted(pieces_of(source, span), event))
+
+
+async def pieces_of(source: StoredFile | Content, span: range) -> AsyncGenerator[bytes, None]:
+    """Yields a range of a file at its reader's pace, within the memory budget."""
+
+    def chunks_from(start: int) -> AsyncIterator[Chunk]:
+        if isinstance(source, Content):
+            return _read(source.read, range(start, span.stop))
+        folder, file = source
         # A reader that names the end of a range wants all of it.
-        if is_long and end < size and isinstance(folder, CloudFolder):
-            return await send(request, response, _counted(folder.stream(file, start, end), event))
-        return await send(
-            request, response, _counted(_read(partial(folder.read, file), span), event)
-        )
+        is_wanted_whole = len(span) > _FIRST_READ_BYTES and span.stop < file.size
+        if is_wanted_whole and start == span.start and isinstance(folder, CloudFolder):
+            return folder.stream(file, start, span.stop)
+        return _read(partial(folder.read, file), range(start, span.stop))
+
+    async with (
+        memory.BUDGET.claim(min(len(span), _LARGEST_SHARE_BYTES)) as share,
+        aclosing(paced_file(chunks_from, span, share)) as pieces,
+    ):
+        async for piece in pieces:
+            yield piece
 
 
 def _range(request: web.Request) -> slice | None:
@@ -97,8 +125,10 @@ async def _read(read: Callable[[int, int], Awaitable[bytes]], span: range) -> As
         start, size = start + size, min(2 * size, _LARGEST_READ_BYTES)
 
 
-async def _counted(chunks: AsyncIterator[Chunk], event: Event) -> AsyncIterator[Chunk]:
-    event.bytes = 0
-    async for chunk in chunks:
-        event.bytes += len(chunk)
-        yield chunk
+async def counted(chunks: AsyncGenerator[bytes, None], event: Event) -> AsyncGenerator[bytes, None]:
+    """Yields a download's chunks, and counts them for the audit log."""
+    event.files, event.bytes, event.is_download = 1, 0, True
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            event.bytes += len(chunk)
+            yield chunk

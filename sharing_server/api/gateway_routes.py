@@ -1,8 +1,8 @@
 """The read-only S3 gateway, for Delta tables by path and for the files of the Iceberg catalog."""
 
 from collections.abc import Callable
-from email.utils import formatdate
-from hashlib import sha256
+from datetime import datetime
+from email.utils import format_datetime
 
 from aiohttp import web
 from yarl import URL
@@ -16,6 +16,7 @@ from sharing_server.api.context import (
     recipient_of,
     state_of,
 )
+from sharing_server.api.failures import is_signed_for_s3
 from sharing_server.api.file_sending import send_file
 from sharing_server.api.routes import ICEBERG, S3, Routes
 from sharing_server.config.recipients import utc_text
@@ -31,11 +32,18 @@ from sharing_server.doors.s3.addresses import (
     names_in,
 )
 from sharing_server.doors.s3.delta_table import GatewayTable, Listed
-from sharing_server.doors.s3.faults import BadSignature, ReadOnly, document, element
+from sharing_server.doors.s3.faults import (
+    BadSignature,
+    ReadOnly,
+    UnsupportedCall,
+    document,
+    status_xml,
+)
 from sharing_server.doors.s3.keys import KeyHolder, holders_of, issue_keys
-from sharing_server.doors.s3.listing import ListQuery, Tree
-from sharing_server.doors.s3.signatures import Signature
+from sharing_server.doors.s3.listing import ListQuery, Tree, buckets_xml, moment_in_range
+from sharing_server.doors.s3.signatures import OldSignature, Signature
 from sharing_server.errors import InvalidRequest, MalformedRequest, NotFound
+from sharing_server.scan.engines.files import EngineFile
 from sharing_server.scan.engines.snapshots import EngineTable
 from sharing_server.scan.reader import Engine
 
@@ -43,8 +51,12 @@ routes = Routes(S3)
 delta_objects = Routes(S3, errors="s3")
 iceberg_objects = Routes(ICEBERG, errors="s3")
 bucket = Routes(S3, errors="s3")
+origin = Routes(S3)
 
-_OTHER_CALLS = {"acl", "attributes", "partNumber", "tagging", "torrent", "uploadId", "versionId"}
+# For this region, S3 names no location.
+_EMPTY_ANSWERS = {"location": "LocationConstraint", "versioning": "VersioningConfiguration"}
+_INVALID_RANGE = status_xml("InvalidRange", "The range starts after the object's end.")
+_OTHER_CALLS = {"acl", "attributes", "tagging", "torrent", "uploadId", "versionId"}
 
 
 async def _key_holder(request: web.Request) -> KeyHolder:
@@ -58,7 +70,12 @@ async def _key_holder(request: web.Request) -> KeyHolder:
     hosts = [request.headers.get("Host", ""), *filter(None, [public.host_port_subcomponent])]
     if request.method not in ("GET", "HEAD"):
         raise ReadOnly
-    signature = Signature.of(request.method, paths, query, request.headers, hosts)
+    signature: Signature | OldSignature
+    if "AWSAccessKeyId" in request.query:
+        is_object = "key" in request.match_info
+        signature = OldSignature.of(request.method, paths, request.query, is_object=is_object)
+    else:
+        signature = Signature.of(request.method, paths, query, request.headers, hosts)
     holders = holders_of(state.keyring, state.authenticator, signature.key_id)
     if (holder := next((each for each in holders if signature.is_by(each.secret)), None)) is None:
         raise BadSignature(
@@ -115,8 +132,9 @@ async def s3_bucket(request: web.Request, holder: KeyHolder) -> web.Response:
     addresses = addresses_of(request)
     if request.method == "HEAD":
         return web.Response(headers={"x-amz-bucket-region": REGION})
-    if "location" in request.query:  # For this region, S3 names none.
-        return web.Response(body=document("LocationConstraint", ""), content_type="application/xml")
+    for call, name in _EMPTY_ANSWERS.items():
+        if call in request.query:
+            return _xml(document(name, ""))
 
     async def list_table(
         names: tuple[str, str, str], prefix: str, after: str, most: int
@@ -126,8 +144,18 @@ async def s3_bucket(request: web.Request, holder: KeyHolder) -> web.Response:
             return await table.attempt(lambda: delta.objects(prefix, after, most), may_copy=True)
 
     tree = Tree(addresses.delta_prefix, holder.recipient, list_table)
-    body = await tree.listing(addresses.bucket, ListQuery.parse(request.query))
-    return web.Response(body=body, content_type="application/xml")
+    return _xml(await tree.listing(addresses.bucket, ListQuery.parse(request.query)))
+
+
+async def _key_holder_at_the_origin(request: web.Request) -> KeyHolder:
+    if not is_signed_for_s3(request):  # Most likely a profile's endpoint lacks its path.
+        raise web.HTTPNotFound
+    return await _key_holder(request)
+
+
+@origin.add("GET", "/", action="s3_buckets", admit=_key_holder_at_the_origin)
+async def s3_buckets(request: web.Request, holder: KeyHolder) -> web.Response:
+    return _xml(buckets_xml(addresses_of(request).bucket))
 
 
 def bucket_paths(settings: Settings) -> list[str]:
@@ -159,7 +187,7 @@ async def _send_object(
     key: str,
 ) -> web.StreamResponse:
     if others := _OTHER_CALLS.intersection(request.query):
-        raise InvalidRequest(f"The gateway does not support {min(others)}.")
+        raise UnsupportedCall(min(others))
     state = state_of(request)
     async with planning(request, grant) as table:
         if state_of(request) is not state:  # Access may have ended while it queued.
@@ -169,21 +197,39 @@ async def _send_object(
             )
         objects = opened(EngineTable(table, engine.reader(holder.issued)))
         found = await table.attempt(lambda: objects.object(key), may_copy=True)
-    if isinstance(found, Content):
-        tag, modified = found.tag, found.modified_ms
-    else:  # The store's own tag differs between the replicas of a local folder.
-        tag = sha256(f"{key}{found.file.size}".encode()).hexdigest()[:32]
-        modified = found.file.modified_ms
-    # With a dash, no client takes the tag for an MD5 to check the bytes against.
-    headers = {"ETag": f'"{tag}-1"', "Last-Modified": formatdate(modified // 1000, usegmt=True)}
-    if not _matches(request.headers.get("If-Match", "*"), headers["ETag"]):
-        return web.Response(
-            status=412, body=document("Error", element("Code", "PreconditionFailed"))
-        )
-    if _matches(request.headers.get("If-None-Match", ""), headers["ETag"]):
+    return await _answer(request, key, found)
+
+
+async def _answer(
+    request: web.Request, key: str, found: Content | EngineFile
+) -> web.StreamResponse:
+    """Answers GetObject or HeadObject, under the request's conditions."""
+    about = Listed.of(key, found)
+    modified = moment_in_range(about.modified_ms).replace(microsecond=0)
+    headers = {"ETag": about.etag, "Last-Modified": format_datetime(modified, usegmt=True)}
+
+    def is_unchanged(tags: str, since: datetime | None) -> bool | None:
+        """Whether the object meets a condition, if there is one. Tags go before times."""
+        if tags in request.headers:
+            named = {each.strip(' "') for each in request.headers[tags].split(",")}
+            return not named.isdisjoint({"*", about.etag.strip('"')})
+        return None if since is None else modified <= since
+
+    if is_unchanged("If-Match", request.if_unmodified_since) is False:
+        return _xml(status_xml("PreconditionFailed", "The object has changed."), status=412)
+    if is_unchanged("If-None-Match", request.if_modified_since):
         return web.Response(status=304, headers=headers)
-    return await send_file(request, found, headers)
+    content = found if isinstance(found, Content) else found.stored
+    if "partNumber" not in request.query:
+        return await send_file(request, content, headers, past_the_end=_INVALID_RANGE)
+    # Every object is in one part, as its ETag says.
+    if "Range" in request.headers:
+        raise InvalidRequest("Give partNumber or Range, not both.")
+    if request.query["partNumber"] != "1":
+        return _xml(status_xml("InvalidPartNumber", "Every object has one part."), status=416)
+    headers["x-amz-mp-parts-count"] = "1"
+    return await send_file(request, content, headers, wanted=slice(0, None))
 
 
-def _matches(condition: str, tag: str) -> bool:
-    return any(each.strip(' "') in ("*", tag.strip('"')) for each in condition.split(","))
+def _xml(body: bytes, status: int = 200) -> web.Response:
+    return web.Response(body=body, status=status, content_type="application/xml")

@@ -1,19 +1,26 @@
 """The Iceberg REST catalog, read-only, on OpenSharing's routes."""
 
 import time
+from urllib.parse import quote
 
 from aiohttp import web
 
 from sharing_server.access.profiles import ICEBERG_ROUTE
 from sharing_server.access.recipient import Grant, Recipient
-from sharing_server.api.context import event_of, grant_of, planning, recipient_of, state_of
+from sharing_server.api.context import (
+    endpoint_of,
+    event_of,
+    grant_of,
+    planning,
+    recipient_of,
+    state_of,
+)
 from sharing_server.api.gateway_routes import addresses_of
 from sharing_server.api.oauth_routes import exchange, token_form
 from sharing_server.api.routes import ICEBERG, Routes
 from sharing_server.doors.iceberg.catalog import catalog_config, storage_config
 from sharing_server.doors.iceberg.schemas import Json
 from sharing_server.doors.iceberg.table import IcebergTable
-from sharing_server.doors.s3.addresses import REGION
 from sharing_server.doors.s3.faults import ReadOnly
 from sharing_server.doors.s3.keys import issue_keys
 from sharing_server.errors import NotFound
@@ -27,14 +34,11 @@ _NAMESPACES = _V1 + "/shares/{share:[^/]+}/namespaces"
 _NAMESPACE = _NAMESPACES + "/{schema:[^/]+}"
 _TABLE = _NAMESPACE + "/tables/{table:[^/]+}"
 _NO_STORE = {"Cache-Control": "no-store"}
-# Java's client renews a token by an exchange, and then gives its id and secret again.
-_GRANT_TYPES = ("client_credentials", "urn:ietf:params:oauth:grant-type:token-exchange")
 
 
 @routes.add("POST", f"{_V1}/oauth/tokens", action="iceberg_token", admit=token_form)
 async def iceberg_token(request: web.Request, form: dict[str, str]) -> web.Response:
-    kind = "urn:ietf:params:oauth:token-type:access_token"
-    return await exchange(request, form, _GRANT_TYPES, issued_token_type=kind)
+    return await exchange(request, form)
 
 
 @routes.add("GET HEAD", f"{_V1}/config", action="iceberg_config", admit=recipient_of)
@@ -105,5 +109,7 @@ async def iceberg_other(request: web.Request, recipient: Recipient) -> web.Respo
 
 def _credentials(request: web.Request, grant: Grant) -> Json:
     addresses, keys = addresses_of(request), issue_keys(state_of(request).keyring, grant.recipient)
-    config = storage_config(addresses.origin, REGION, keys.id, keys.secret)
+    share, schema, table = (quote(name, safe="") for name in grant.table.names)
+    path = f"{_V1}/shares/{share}/namespaces/{schema}/tables/{table}/credentials"
+    config = storage_config(addresses.origin, keys, endpoint_of(request) + path)
     return {"prefix": addresses.iceberg_root(grant.table), "config": config}

@@ -1,7 +1,6 @@
 """The OAuth token endpoint, for the client credentials grant (RFC 6749, section 4.4)."""
 
 from base64 import b64decode
-from collections.abc import Collection
 from urllib.parse import parse_qsl
 
 from aiohttp import web
@@ -16,6 +15,10 @@ from sharing_server.errors import Forbidden, InvalidRequest, Unauthenticated
 routes = Routes(DELTA_SHARING)
 
 _LARGEST_FORM_BYTES = 16_384
+# Iceberg's Java client renews a token by an exchange. When that is refused, it asks for the same
+# with its id and secret. A token alone never buys another, or a leaked one would last for good.
+_GRANT_TYPES = ("client_credentials", "urn:ietf:params:oauth:grant-type:token-exchange")
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
 
 
 async def token_form(request: web.Request) -> dict[str, str]:
@@ -25,13 +28,11 @@ async def token_form(request: web.Request) -> dict[str, str]:
 
 @routes.add("POST", TOKEN_ROUTE, action="token", admit=token_form)
 async def token(request: web.Request, form: dict[str, str]) -> web.Response:
-    return await exchange(request, form, ["client_credentials"])
+    return await exchange(request, form)
 
 
-async def exchange(
-    request: web.Request, form: dict[str, str], grant_types: Collection[str], **more: str
-) -> web.Response:
-    """Gives an access token for a client's id and secret, with any more fields."""
+async def exchange(request: web.Request, form: dict[str, str]) -> web.Response:
+    """Gives an access token for a client's id and secret."""
     try:
         recipient, issued, seconds = state_of(request).authenticator.exchange(
             *client_of(request, form)
@@ -42,11 +43,12 @@ async def exchange(
         if reply.status == Unauthenticated.status:  # RFC 6749, 5.2: the scheme that clients use.
             reply.headers["WWW-Authenticate"] = 'Basic realm="delta-sharing"'
         return reply
-    if form.get("grant_type") not in grant_types:
+    if form.get("grant_type") not in _GRANT_TYPES:
         refusal = InvalidRequest("The grant_type must be client_credentials.")
         return failure_reply(request, refusal, error="unsupported_grant_type")
+    fields = {"access_token": issued, "token_type": "Bearer", "expires_in": seconds}
     return web.json_response(
-        {"access_token": issued, "token_type": "Bearer", "expires_in": seconds, **more},
+        fields | {"issued_token_type": _TOKEN_TYPE},
         headers={"Cache-Control": "no-store"},
     )
 

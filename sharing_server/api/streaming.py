@@ -1,29 +1,30 @@
 """Sends long replies in bounded chunks, at the pace of their reader."""
 
-import asyncio
+import io
 import itertools
 import logging
 import zlib
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from contextvars import Context, copy_context
 from functools import partial
 
 from aiohttp import web
 
-from sharing_server import threads
-from sharing_server.api.context import REQUEST_ID_HEADER, event_of
+from sharing_server import memory, threads
+from sharing_server.api.context import REQUEST_ID_HEADER, event_of, state_of
 from sharing_server.api.failures import error_for_caller
+from sharing_server.api.pacing import paced_stream
 from sharing_server.doors.sharing.table_lines import error_line
 from sharing_server.errors import SharingError
+from sharing_server.memory import MemoryShare
 from sharing_server.telemetry.audit import Event
 from sharing_server.turns import turn
 
 logger = logging.getLogger(__name__)
 
-Chunk = bytes | memoryview
-
 _CHUNK_BYTES = 256 * 1024
+_REPLY_BYTES = 8 << 20
 # Over HTTP/1.0, as from nginx by default, a dropped connection looks like the end of the reply.
 # Half a line makes every client fail instead.
 _BROKEN_LINE = b'\n{"the reply failed midway'
@@ -50,28 +51,25 @@ async def send_lines(
     if _accepts_gzip(request):
         response.headers["Content-Encoding"] = "gzip"
         chunks = _gzipped(chunks)
-    steps = _in_turns(chunks) if is_quick else _apart(chunks)
-    return await send(request, response, steps, trailer=_BROKEN_LINE)
+    async with memory.BUDGET.claim(_REPLY_BYTES) as share:
+        scratch = state_of(request).settings.state_dir
+        pieces = paced_stream(_in_turns(chunks, is_quick, share), share, scratch)
+        return await send(request, response, pieces, trailer=_BROKEN_LINE)
 
 
 async def send(
     request: web.Request,
     response: web.StreamResponse,
-    chunks: AsyncIterator[Chunk],
+    chunks: AsyncGenerator[bytes, None],
     trailer: bytes = b"",
 ) -> web.StreamResponse:
     """Streams chunks. A failure before the first is an error reply; after it, a cut connection."""
-    chunk, following = await anext(chunks, None), None
-    try:
+    async with aclosing(chunks):
+        chunk = await anext(chunks, None)
         async with replying(request, response, trailer):
             while chunk is not None:
-                following = asyncio.ensure_future(anext(chunks, None))
-                await asyncio.sleep(0)  # The next chunk gets under way before this one is written.
                 await response.write(chunk)
-                chunk = await following
-    finally:
-        if following and not following.cancel() and not following.cancelled():
-            following.exception()  # Seen, or asyncio would log it.
+                chunk = await anext(chunks, None)
     return response
 
 
@@ -113,32 +111,40 @@ def _ending_in_error(chunks: Iterator[bytes], event: Event, request: Context) ->
         yield error_line(f"{error.message} (request {event.request_id})", error.status)
 
 
-async def _in_turns(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    def step(has_proved_long: bool) -> bytes | None:
-        with turn() if has_proved_long else nullcontext():
-            return next(chunks, None)
+async def _in_turns(
+    chunks: Iterator[bytes], is_quick: bool, share: MemoryShare
+) -> AsyncIterator[bytes]:
+    """Makes chunks in threads, for `paced_stream`."""
+    pool, ready = threads.REPLIES if is_quick else threads.SLOW_REPLIES, list[bytes]()
+
+    def step(has_proved_long: bool) -> None:
+        with turn() if has_proved_long and is_quick else nullcontext():
+            ready.extend(itertools.islice(chunks, 1))
 
     for count in itertools.count():
-        if (chunk := await threads.REPLIES.run(partial(step, count > 1))) is None:
+        await share.take()
+        await pool.run(partial(step, count > 1))
+        if not ready:
             return
-        yield chunk
-
-
-async def _apart(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    while (chunk := await threads.SLOW_REPLIES.run(lambda: next(chunks, None))) is not None:
-        yield chunk
+        yield ready.pop()
+        if share.is_wanted:
+            yield b""
 
 
 def _gathered(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Joins small pieces, so that a short reply takes one turn."""
-    held = b""
-    for piece in pieces:
-        held += piece
-        if len(held) >= _CHUNK_BYTES:
-            yield held
-            held = b""
-    if held:
-        yield held
+    held = io.BytesIO()
+
+    def taken() -> bytes:
+        chunk = held.getvalue()
+        held.truncate(held.seek(0))
+        return chunk
+
+    for _ in map(held.write, pieces):  # No name holds a piece while the reader is waited for.
+        if held.tell() >= _CHUNK_BYTES:
+            yield taken()
+    if held.tell():
+        yield taken()
 
 
 def _gzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -53,6 +53,11 @@ class TableRegistry:
             self._trim()
         return table
 
+    def resize(self, cache_bytes: int) -> None:
+        """Holds both caches to a new `cacheBytes`."""
+        self.cache.max_bytes = cache_bytes
+        self.rendered.max_bytes = int(cache_bytes * _SHARE_OF_THE_CACHE)
+
     def _trim(self) -> None:
         """Closes the tables that were used longest ago, until the rest fit their budget.
 

@@ -23,6 +23,7 @@ from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.console.apps import add_console, add_portal
 from sharing_server.database.connection import DatabaseUnavailable
+from sharing_server.delta.index.leases import give_way_to_writers
 from sharing_server.jobs.warming import warm
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
@@ -66,6 +67,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     stop, files, settings = stop_signal(), launch.files, launch.files.settings
+    give_way_to_writers()
     service = Service(
         ServerState.build(settings, files.recipients, launch.keyring),
         AuditLog.from_settings(settings),

@@ -124,6 +124,7 @@ class Settings(Section):
     rewrite_concurrency: PositiveInt = 2
 
     cache_bytes: ByteSize = ByteSize(1 << 30)
+    memory_bytes: ByteSize = ByteSize(512 << 20)
     index_bytes: ByteSize = ByteSize(20 << 30)
     warm_tables: bool = True
     max_staleness_seconds: NonNegativeFloat | None = None

@@ -92,6 +92,7 @@ class TableOptions(Section):
     """
     simplify_types: bool = False
     inspect_every_file: bool = False
+    """Has no effect, as every footer is read. Stored configs may have it."""
     access_modes: Annotated[tuple[Literal["url", "dir"], ...], OneOrMany, Field(min_length=1)] = (
         "url",
     )

@@ -1,12 +1,15 @@
 """The file actions of a range of versions, as a stream or a change feed needs them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from zlib import crc32
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server import threads
-from sharing_server.delta.actions.file_batch import FileBatch, Kind
+from sharing_server.delta.actions.batch_parts import Spill, joined, map_commits
+from sharing_server.delta.actions.file_batch import BATCH_ROWS, FileBatch, Kind
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.actions.keys import name_of
 from sharing_server.delta.configuration import TableConfiguration
@@ -14,6 +17,7 @@ from sharing_server.delta.log.commit import Commit
 from sharing_server.delta.log.delta_log import DeltaLog
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import BrokenTable, VersionGone
+from sharing_server.text_columns import as_bytes
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class VersionChange:
     changes_protocol: bool
     changes_metadata: bool
     files: FileBatch
+    """Its file actions. Go through their `batches`, as the whole need not fit in memory.
+
+    Where a file's deletion vector changes, its add and its remove are in the same batch.
+    """
 
 
 async def read_changes(
@@ -36,19 +44,15 @@ async def read_changes(
     log, versions, times = snapshot.log, range(first, last + 1), snapshot.times
     configuration = await log.configuration(first)
     commits = await log.commits([log.listing.commit(version) for version in versions])
-    selected = await threads.compute(lambda: [_selected(c, change_feed) for c in commits])
+    selected = await threads.compute(_selected, commits, change_feed, snapshot.spilled)
     changes = []
     for version, commit, files in zip(versions, commits, selected, strict=True):
-        if commit.metadata and not commit.metadata.get("schemaString"):
+        if commit.lacks_schema:
             configuration = await log.configuration(version)
         elif version > first:
             configuration = configuration.updated(commit.protocol, commit.metadata, version)
-        if (
-            files["size"].null_count
-            or (configuration.partition_columns and files["partition"].null_count)
-            or (doubt_removes and files.is_kind(Kind.REMOVE).true_count)
-        ):
-            files = await _with_full_removes(log, version, configuration, files)
+        if _lacks_fields(files, configuration) or (doubt_removes and files.has_kind(Kind.REMOVE)):
+            files = await _with_full_removes(snapshot, version, configuration, files)
         changes.append(
             VersionChange(
                 version,
@@ -62,22 +66,41 @@ async def read_changes(
     return changes
 
 
-def _selected(commit: Commit, change_feed: bool) -> FileBatch:
-    """Selects a commit's data changes, or for a change feed its change files if it has any."""
-    files = commit.files
+def _selected(commits: Sequence[Commit], change_feed: bool, spill: Spill) -> list[FileBatch]:
+    """Selects each commit's data changes, or for a change feed its change files if it has any."""
+    has_feed = [change_feed and (c.is_idle_merge or c.files.has_kind(Kind.CDC)) for c in commits]
 
-    def derive() -> FileBatch | None:
-        change_files = files.is_kind(Kind.CDC)
-        if change_feed and (change_files.true_count or commit.is_idle_merge):
-            keep = change_files
-        else:
-            keep = pc.and_not(files["data_change"], change_files)
-        some = files if keep.true_count == len(files) else FileBatch(files.rows.filter(keep))
-        some = _spelled_alike(some)
-        return None if some is files else some
+    def select(index: int, files: FileBatch) -> FileBatch:
+        def derive() -> FileBatch | None:
+            keep = files.is_kind(Kind.CDC)
+            keep = keep if has_feed[index] else pc.and_not(files["data_change"], keep)
+            some = _spelled_alike(files.where(keep))
+            return None if some is files else some
 
-    some = files.memo(("changes", change_feed), derive)
-    return files if some is None else some
+        some = derive() if files.is_on_disk else files.memo(("changes", change_feed), derive)
+        return files if some is None else some
+
+    return map_commits([_paired(commit.files, spill) for commit in commits], select, spill)
+
+
+def _paired(files: FileBatch, spill: Spill) -> FileBatch:
+    """Regroups a large commit with deletion vectors, so that no file's add and remove are apart."""
+    batches = files.batches
+    if len(batches) == 1 or not any(batch.summary.has_deletion_vectors for batch in batches):
+        return files
+
+    def derive() -> FileBatch:
+        parts = -(-len(files) // BATCH_ROWS)
+        hashes = ([crc32(key) % parts for key in as_bytes(batch["key"])] for batch in batches)
+        owners = [pa.array(each, pa.uint32()) for each in hashes]
+
+        def gathered(part: int) -> FileBatch:
+            pairs = zip(batches, owners, strict=True)
+            return FileBatch.concat(batch.rows.filter(pc.equal(own, part)) for batch, own in pairs)
+
+        return joined([spill(gathered(part)) for part in range(parts)], spill)
+
+    return files.memo("paired", derive)
 
 
 def _spelled_alike(files: FileBatch) -> FileBatch:
@@ -88,12 +111,17 @@ def _spelled_alike(files: FileBatch) -> FileBatch:
     return files if paths.equals(files["path"]) else files.with_columns(path=paths)
 
 
+def _lacks_fields(files: FileBatch, configuration: TableConfiguration) -> bool:
+    names = ("size", "partition") if configuration.partition_columns else ("size",)
+    return any(batch[name].null_count for batch in files.batches for name in names)
+
+
 async def _with_full_removes(
-    log: DeltaLog, version: int, configuration: TableConfiguration, files: FileBatch
+    snapshot: LatestSnapshot, version: int, configuration: TableConfiguration, files: FileBatch
 ) -> FileBatch:
     """Fills in the size and partition values that old writers leave out of removes."""
     try:
-        before = await log.files(version - 1) if version else FileSet()
+        before = await snapshot.log.files(version - 1) if version else FileSet()
     except VersionGone:
         if configuration.partition_columns and files["partition"].null_count:
             raise VersionGone(
@@ -101,11 +129,14 @@ async def _with_full_removes(
                 f"The earliest usable version is {version + 1}."
             ) from None
         sizes = [
-            await _size_in_store(log, key) if size is None else size
+            await _size_in_store(snapshot.log, key) if size is None else size
             for key, size in files.tuples("key", "size")
         ]
         return files.with_columns(size=pa.array(sizes, pa.int64()))
-    return await threads.compute(_completed_from, before, files)
+    (completed,) = await threads.compute(
+        map_commits, [files], lambda _, batch: _completed_from(before, batch), snapshot.spilled
+    )
+    return completed
 
 
 def _completed_from(before: FileSet, files: FileBatch) -> FileBatch:

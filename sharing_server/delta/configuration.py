@@ -17,6 +17,11 @@ TIMESTAMP_NTZ = "timestampNtz"
 TYPE_WIDENING = "typeWidening"
 VARIANT = "variantType"
 VARIANT_SHREDDING = "variantShredding"
+FEATURE_OF_OPAQUE_TYPE = {
+    **dict.fromkeys(("geometry", "geography"), "geospatial"),
+    **dict.fromkeys(("timestamp_nanos", "timestamp_nanos_ntz"), "timestampNanos"),
+}
+"""The types whose values this server never reads, each with the feature that announces it."""
 
 _READER_FEATURES = {
     DELETION_VECTORS,
@@ -27,7 +32,8 @@ _READER_FEATURES = {
     TYPE_WIDENING,
     VARIANT,
     VARIANT_SHREDDING,
-    *(f"{feature}-preview" for feature in (TYPE_WIDENING, VARIANT, VARIANT_SHREDDING)),
+    *FEATURE_OF_OPAQUE_TYPE.values(),
+    *(f"{name}-preview" for name in (TYPE_WIDENING, VARIANT, VARIANT_SHREDDING, "geospatial")),
 }
 _CATALOG_FEATURES = {"catalogManaged", "catalogOwned-preview", "coordinatedCommits-preview"}
 
@@ -172,7 +178,8 @@ class TableConfiguration:
             VARIANT: "variant" in self.schema.types,
             VARIANT_SHREDDING: "variant" in self.schema.types and VARIANT_SHREDDING in declared,
         }
-        return frozenset(feature for feature, is_used in used.items() if is_used)
+        opaque = filter(None, map(FEATURE_OF_OPAQUE_TYPE.get, self.schema.types))
+        return frozenset([*(feature for feature, is_used in used.items() if is_used), *opaque])
 
     def reads_files_of(self, older: "TableConfiguration", *, allow_drops: bool) -> bool:
         """Whether files written under an older configuration read correctly under this one."""
@@ -200,13 +207,18 @@ class TableConfiguration:
 
     @cached_property
     def needed_protocol(self) -> Protocol:
-        """The protocol to tell clients: without shredding if unused, as some refuse its name."""
-        if VARIANT in self.column_features:
-            return self.protocol
+        """The protocol to tell clients: without the new features that no column uses.
+
+        A client refuses a feature that it does not know by its name alone.
+        """
+        unused = set(FEATURE_OF_OPAQUE_TYPE.values()) - self.column_features
+        unused |= {f"{name}-preview" for name in unused}
+        if VARIANT not in self.column_features:
+            unused.add(VARIANT_SHREDDING)
         return replace(
             self.protocol,
-            reader_features=self.protocol.reader_features - {VARIANT_SHREDDING},
-            writer_features=self.protocol.writer_features - {VARIANT_SHREDDING},
+            reader_features=self.protocol.reader_features - unused,
+            writer_features=self.protocol.writer_features - unused,
         )
 
     @property

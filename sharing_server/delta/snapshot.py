@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from sharing_server.cache import Cacheable
+from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, Totals
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.index.footers import FooterIndex
 from sharing_server.delta.log.commit import Commit
 from sharing_server.delta.log.commit_times import CommitTimes
 from sharing_server.delta.log.delta_log import DeltaLog
@@ -93,6 +95,18 @@ class LatestSnapshot:
         """Gives what has been derived from this log under a key, making it once if need be."""
         return await self.log.cache.get((self.generation, key), make)
 
+    async def footer_index(self, question: Hashable) -> FooterIndex:
+        """Gives what is known of the data files' footers, for a question with a lasting `repr`."""
+
+        async def opened() -> FooterIndex:
+            return self.log.cache.index.footers(self.folder.location, question)
+
+        return await self.cached((FooterIndex, question), opened)
+
+    def spilled(self, batch: FileBatch) -> FileBatch:
+        """Moves a batch out of memory, for as long as what this gives is used. Blocks."""
+        return self.log.cache.index.spilled(batch)
+
     def with_configuration(self, configuration: TableConfiguration) -> "LatestSnapshot":
         return LatestSnapshot(self.log, configuration)
 
@@ -129,3 +143,12 @@ class Snapshot:
     async def timestamp(self) -> int:
         """Gives the version's commit time, in milliseconds since the epoch."""
         return await self.latest.times.of(self.version)
+
+    async def following(self) -> "Snapshot":
+        """Gives the next version, from its commit alone where that will do."""
+        version = self.version + 1
+        commit = await self.latest.commit(version)
+        if version == self.latest.version or commit.lacks_schema:
+            return await self.latest.at(version)
+        configuration = self.configuration.updated(commit.protocol, commit.metadata, version)
+        return Snapshot(self.latest, version, configuration)

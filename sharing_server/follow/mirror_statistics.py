@@ -6,13 +6,13 @@ the bounds of all of those or of none.
 """
 
 import json
-import re
 
 import orjson
 import pyarrow.parquet as pq
 
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import FLOATS, ORDERED
+from sharing_server.delta.statistics.struct_stats import STATISTICS_COLUMNS, quoted_name
 from sharing_server.follow.mirror_schema import MirrorSchema
 from sharing_server.rewrite.statistics import statistics_of
 
@@ -26,9 +26,9 @@ def statistics_properties(schema: MirrorSchema) -> dict[str, str]:
 
     Only a table with floating-point columns needs any.
     """
-    names = [_quoted(column.name) for column in _bounded_columns(schema)]
+    names = [quoted_name(column.name) for column in _bounded_columns(schema)]
     if names and any(column.type in FLOATS for column in schema.schema.columns):
-        return {"delta.dataSkippingStatsColumns": ",".join(names)}
+        return {STATISTICS_COLUMNS: ",".join(names)}
     return {}
 
 
@@ -69,8 +69,3 @@ def _shortened_bounds(footer: pq.FileMetaData, column: Column) -> tuple[str, str
         return None
     above = high[:_BOUND_LENGTH] + _LAST_CHARACTER
     return (low[:_BOUND_LENGTH], above) if above >= high else None
-
-
-def _quoted(name: str) -> str:
-    is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
-    return name if is_plain else "`{}`".format(name.replace("`", "``"))

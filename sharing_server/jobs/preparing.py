@@ -154,7 +154,10 @@ async def prepare_changes(target: CopyTarget, first: int, last: int) -> None:
 
 
 async def prune_copies(state: ServerState) -> Pruning:
-    """Marks the copies that no latest version needs, and removes those marked long enough ago."""
+    """Marks the copies that no latest version needs, and removes those marked long enough ago.
+
+    A table that cannot be planned is left alone, under all its policies.
+    """
     rewriter = state.rewriter
     wanted: dict[str, set[str]] = defaultdict(set)
     planned, failures = await plans_of(await copy_targets(state))
@@ -165,7 +168,21 @@ async def prune_copies(state: ServerState) -> Pruning:
                     wanted[rewriter.store_name(plan.sources)].update(task.id for task in tasks)
         except SharingError as error:
             failures.append((target, error))
+    names = set(await rewriter.store_names())
+    schemas = (schema for share in state.shares.values() for schema in share.schemas.values())
+    has_unknown_tables = any(schema.faults for schema in schemas)
+    unplanned = {await _store_name(state, target) for target, _ in failures}
+    if has_unknown_tables or None in unplanned:  # Any folder may be such a table's.
+        names &= wanted.keys()
     lifetime, counts = state.settings.pre_signed_url_timeout_seconds, Counter[str]()
-    for name in await rewriter.store_names():
+    for name in sorted(names - unplanned):
         counts += await prune(await rewriter.store(name), wanted[name], lifetime)
     return Pruning(counts, failures)
+
+
+async def _store_name(state: ServerState, target: CopyTarget) -> str | None:
+    """Names the folder of a target's copies. None if only a catalog could, and that fails."""
+    try:
+        return state.rewriter.store_name([await state.tables.folder(target.location)])
+    except SharingError:
+        return None

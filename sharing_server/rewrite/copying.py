@@ -24,6 +24,7 @@ from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.rows.columns import is_stored_plainly
 from sharing_server.rows.data_file import CHANGE_TYPE, DataFile, positions_among
+from sharing_server.rows.parquet_writing import parquet_writer
 
 # Each row group starts a dictionary, so one that will not pay ends early.
 _DICTIONARY_BYTES = 128 << 10
@@ -65,7 +66,7 @@ class Output:
 def could_stay(task: CopyTask) -> bool:
     """Whether a task's original might need no copy, so that `can_stay` is worth asking."""
     is_whole = not (task.without or task.is_difference)
-    return is_whole and task.spec.may_leave_originals and not task.spec.never_keeps_original
+    return is_whole and task.spec.may_leave_originals and not task.is_strict
 
 
 def can_stay(task: CopyTask, stored: pa.Schema) -> bool:
@@ -205,7 +206,7 @@ def _batches(
 
 def _writer(output: Output, file: DataFile) -> pq.ParquetWriter:
     fitting = len(output.rows) // 2 if output.rows else _DICTIONARY_BYTES
-    writer = pq.ParquetWriter(
+    writer = parquet_writer(
         output.target,
         _shown_schema(output.task),
         store_schema=False,

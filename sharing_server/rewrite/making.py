@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from pyroaring import BitMap64
 
-from sharing_server import threads
+from sharing_server import memory, threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.parquet.ranged_reads import read_footer
 from sharing_server.rewrite.copying import (
@@ -30,12 +30,14 @@ from sharing_server.rewrite.copying import (
 )
 from sharing_server.rewrite.store import CopyStore
 from sharing_server.rewrite.tasks import Copy, CopyTask
+from sharing_server.rows.data_file import DECODING_BYTES
 from sharing_server.rows.faults import decoding, reporting_file_faults
 from sharing_server.rows.table_files import TableFolders, fetched, find, marked_rows
 from sharing_server.storage.scratch import scratch_file
 
 _MOST_OUTPUTS = 128
 """The most copies written at once. Each takes a scratch file, and holds back up to a row group."""
+_BYTES_PER_OUTPUT = 1 << 20
 _PARALLEL = 16
 _NO_ROWS = Copy(None, 0, 0, None)
 
@@ -61,7 +63,7 @@ async def try_copy(task: CopyTask, sources: TableFolders, scratch: Path) -> None
     folder, file = await find(task.key, sources)
     with reporting_file_faults(file.name), open(os.devnull, "wb") as nowhere:
         async with fetched(folder, file, scratch) as source:
-            await _run(write_copy(task, marked, source, nowhere))
+            await work_through(write_copy(task, marked, source, nowhere))
 
 
 class _Maker:
@@ -108,7 +110,7 @@ class _Maker:
         self, tasks: Sequence[CopyTask], marked: BitMap64, source: BinaryIO
     ) -> None:
         chosen = [BitMap64() for _ in tasks]
-        await _run(choose_rows(tasks, marked, source, chosen))
+        await work_through(choose_rows(tasks, marked, source, chosen))
         await self._require_unchanged()
         kept = [(task, rows) for task, rows in zip(tasks, chosen, strict=True) if rows]
         content_ids = {task.id: _content_id(task, self._file.size, rows) for task, rows in kept}
@@ -138,7 +140,7 @@ class _Maker:
                 for id, (task, rows) in wanted.items()
             }
             if outputs:
-                await _run(write_copies([*outputs.values()], marked, source))
+                await work_through(write_copies([*outputs.values()], marked, source), len(outputs))
                 await self._require_unchanged()
                 pairs = ((id, described(o.target, o.task.spec)) for id, o in outputs.items())
                 written = {id: about async for id, about in threads.compute_in_steps(pairs)}
@@ -158,14 +160,15 @@ class _Maker:
             await self._folder.read(self._file, 0, 0)
 
 
-async def _run(steps: Iterator[None]) -> None:
-    async for _ in threads.compute_in_steps(steps):
-        pass
+async def work_through(steps: Iterator[None], outputs: int = 1) -> None:
+    """Runs the steps of work on one file's rows, once the memory budget has room for it."""
+    async with memory.BUDGET.holding(DECODING_BYTES + outputs * _BYTES_PER_OUTPUT):
+        async for _ in threads.compute_in_steps(steps):
+            pass
 
 
 def _content_id(task: CopyTask, size: int, rows: BitMap64) -> str:
     vectors = [vector and vector.dv_id for vector in (task.without, task.only)]
     source = [task.key, size, task.is_change_file, task.is_difference, *vectors]
-    return sha256(
-        json.dumps([task.spec.content_digest, *source]).encode() + rows.serialize()
-    ).hexdigest()
+    content = json.dumps([task.spec.content_digest, *source]).encode() + rows.serialize()
+    return task.spec.stored_id(sha256(content).hexdigest())

@@ -18,16 +18,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from sharing_server import threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import VARIANT_MARK, FileBatch
 from sharing_server.errors import FileChanged
 from sharing_server.rewrite.copying import described
+from sharing_server.rewrite.making import work_through
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.store import CopyStore, id_in, source_digest_in
 from sharing_server.rewrite.tasks import Copy
 from sharing_server.rows.data_file import CHANGE_TYPE, marked_mask
 from sharing_server.rows.faults import reporting_file_faults
+from sharing_server.rows.parquet_writing import parquet_writer
 from sharing_server.rows.row_keys import row_keys
 from sharing_server.rows.table_files import fetched, find
 from sharing_server.storage.folder import Folder
@@ -51,7 +52,8 @@ class Netting:
         self._keys: list[str] = self._files["key"].to_pylist()
         own_ids = [id.hex() for id in self._files.digests("sha256").to_pylist()]
         self.id = sha256("".join(["net changes", *own_ids]).encode()).hexdigest()
-        self._ids = [sha256(f"{self.id}{own}".encode()).hexdigest() for own in own_ids]
+        digests = (sha256(f"{self.id}{own}".encode()).hexdigest() for own in own_ids)
+        self._ids = [*map(spec.stored_id, digests)]
 
     async def copies(self) -> list[Copy]:
         """Finds or makes what stands for each file: itself, a copy with fewer rows, or nothing."""
@@ -97,12 +99,8 @@ class Netting:
             buckets = [stack.enter_context(scratch_file(self._scratch)) for _ in range(count)]
             for index, key in enumerate(self._keys):
                 async with fetched(*await find(key, self._folders), self._scratch) as source:
-                    async for _ in threads.compute_in_steps(
-                        self._sort_images(index, source, buckets)
-                    ):
-                        pass
-            async for _ in threads.compute_in_steps(_pair(buckets, unchanged)):
-                pass
+                    await work_through(self._sort_images(index, source, buckets))
+            await work_through(_pair(buckets, unchanged))
         return unchanged
 
     def _sort_images(self, index: int, source: BinaryIO, buckets: list[BinaryIO]) -> Iterator[None]:
@@ -132,8 +130,7 @@ class Netting:
             return await self._store.publish(id, None, Copy(None, 0, 0, None) if dropped else whole)
         with scratch_file(self._scratch) as target:
             async with fetched(*await find(key, self._folders), self._scratch) as source:
-                async for _ in threads.compute_in_steps(_write_without(source, dropped, target)):
-                    pass
+                await work_through(_write_without(source, dropped, target))
             about = described(target, self._spec)
             return await self._store.publish(id, target, about, source_digest_in(key))
 
@@ -164,7 +161,7 @@ def _pair(buckets: list[BinaryIO], unchanged: list[BitMap64]) -> Iterator[None]:
 def _write_without(source: BinaryIO, dropped: BitMap64, target: BinaryIO) -> Iterator[None]:
     file, start = pq.ParquetFile(source), 0
     schema = file.schema_arrow.remove_metadata()
-    with pq.ParquetWriter(target, schema, store_schema=False, data_page_version="1.0") as writer:
+    with parquet_writer(target, schema, store_schema=False, data_page_version="1.0") as writer:
         writer.add_key_value_metadata(file.metadata.metadata or {})
         for batch in _row_groups(file):
             if len(kept := batch.filter(pc.invert(marked_mask(dropped, start, len(batch))))):

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
+from itertools import compress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -33,6 +34,16 @@ _WORTH_A_SURVEY = 200
 _PARALLEL = 32
 _QUEUED_FILES = 16
 """The most files that one job queues for the few slots, so that jobs take turns."""
+
+
+class CopiesNotReady(NotReady):
+    """A request has waited for its copies as long as it may."""
+
+    def __init__(self, share_done: float) -> None:
+        super().__init__(
+            f"Copies of this table's files are being made for you: {int(100 * share_done)}% are "
+            "ready. The work goes on; try again."
+        )
 
 
 @dataclass
@@ -73,11 +84,7 @@ class Rewriter:
                     job = await self.start(tasks, sources)
                     await asyncio.shield(job.task)
         except TimeoutError:
-            raise NotReady(
-                "Copies of this table's files are being made for you: "
-                f"{100 * len(job.copies) // job.total if job else 0}% are ready. "
-                "The work goes on; try again."
-            ) from None
+            raise CopiesNotReady(len(job.copies) / job.total if job else 0) from None
         return job.copies
 
     async def net_changes(
@@ -113,15 +120,22 @@ class Rewriter:
         return self._jobs[key]
 
     async def missing(self, tasks: Sequence[CopyTask], sources: TableFolders) -> list[CopyTask]:
-        """Gives the tasks whose copies have not been made. The store can then recall the others."""
+        """Gives the tasks whose copies have not been made."""
         store = await self.store(self.store_name(sources))
         await store.look()
-        unseen = await threads.compute(lambda: [t.id for t in tasks if not store.recall(t.id)])
+        unseen = await threads.compute(lambda: [t for t in tasks if not store.recall(t.id)])
         if len(unseen) >= _WORTH_A_SURVEY:
-            await store.survey(unseen)
-        else:
-            await in_parallel(store.find, unseen, _PARALLEL)
-        return await threads.compute(lambda: [t for t in tasks if not store.recall(t.id)])
+            await store.survey([task.id for task in unseen])
+
+        async def is_missing(task: CopyTask) -> bool:
+            return not (store.recall(task.id) or await store.find(task.id))
+
+        return [*compress(unseen, await in_parallel(is_missing, unseen, _PARALLEL))]
+
+    def require_room(self, size: int) -> None:
+        """Refuses copies that are needed together, if the folder could not hold so many bytes."""
+        if self._room:
+            self._room.require_possible(size)
 
     def store_name(self, sources: TableFolders) -> str:
         """Names the folder of a table's copies.

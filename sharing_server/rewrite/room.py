@@ -46,6 +46,11 @@ class Room:
             self._used += size
             self._promised += size
 
+    def require_possible(self, size: int) -> None:
+        """Raises if so many bytes would not fit even an empty folder. It does not block."""
+        if size > self.most_bytes:
+            raise self._refusal(size, [], ())
+
     def written(self, size: int) -> None:
         """Notes that a file which has taken room can be counted on disk, or will never be."""
         with self._lock:

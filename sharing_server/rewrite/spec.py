@@ -9,6 +9,7 @@ from typing import Any
 from sharing_server.delta.configuration import TIMESTAMP_NTZ, VARIANT, TableConfiguration
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.delta.schema.values import FLOATS, TIMESTAMPS
 from sharing_server.policy.filter_predicate import predicate_of
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.refusal import inapplicable
@@ -18,6 +19,8 @@ from sharing_server.rewrite.shown_schema import bare, edited, under_physical_nam
 FEATURE_OF_TYPE = {"timestamp_ntz": TIMESTAMP_NTZ, "variant": VARIANT}
 WIDE_PARTITIONS = "wide partitions"
 """The simplified type for decimal partition columns of over 18 digits, which go into the files."""
+FLOAT_PARTITIONS = "float partitions"
+"""The simplified type for floating-point partition columns, which go into the files too."""
 
 
 class CopySpec:
@@ -25,6 +28,8 @@ class CopySpec:
 
     keeps_layout = False
     """Whether a copy stands among originals, under the table's own protocol and metadata."""
+    keeps_vectors = False
+    """Whether a file with a deletion vector may go out as it is."""
 
     def __init__(
         self,
@@ -32,16 +37,12 @@ class CopySpec:
         latest: TableConfiguration,
         redaction: Redaction,
         simplified: frozenset[str] = frozenset(),
-        never_keeps_original: bool = False,
     ) -> None:
         """Works out what the copies hold.
 
         `simplified` has the types that the reader lacks, and is to get simpler ones for.
-
-        With `never_keeps_original`, a file that is to be copied is never let off for looking plain.
         """
-        self._arguments = source, latest, redaction, simplified, never_keeps_original
-        self.never_keeps_original = never_keeps_original
+        self._arguments = source, latest, redaction, simplified
         self.source = source
         self.row_test = redaction.row_test(source, latest)
         self.row_predicate = predicate_of(redaction.row_filter) if redaction.row_filter else None
@@ -51,6 +52,8 @@ class CopySpec:
         """The source's columns that are not hidden, in their own types."""
         self.partitions = [c for c in source.partition_columns if c.physical_path not in hidden]
         moved = [c for c in self.partitions if WIDE_PARTITIONS in simplified and _is_wide(c)]
+        if FLOAT_PARTITIONS in simplified:
+            moved += [column for column in self.partitions if column.type in FLOATS]
         self.partitions = [column for column in self.partitions if column not in moved]
         self.columns = [c for c in visible.columns if c not in self.partitions and c.type != "void"]
         """The columns that are read for a copy."""
@@ -92,6 +95,15 @@ class CopySpec:
         self.content_digest = _digest(source.id, shapes[0], *alterations)
         """A digest that is equal for specs that copy the same rows alike, whatever the filter."""
 
+    def stored_id(self, id: str) -> str:
+        """Gives the id under which the copy with a file id or a content id is stored.
+
+        Under the id itself may lie a copy from an earlier release, whose footer hides NaN, or whose
+        old times are wrong. So copies of such columns have other ids, and are made again.
+        """
+        is_made_again = not self.visible.types.isdisjoint(FLOATS | TIMESTAMPS)
+        return sha256(f"{id}\nsecond edition".encode()).hexdigest() if is_made_again else id
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Has another process build the spec anew, since a row test cannot be pickled."""
         return CopySpec, self._arguments
@@ -119,7 +131,7 @@ class TrimSpec(CopySpec):
 
     keeps_layout = True
 
-    def __init__(self, logged: TableConfiguration) -> None:
+    def __init__(self, logged: TableConfiguration, keeps_vectors: bool = False) -> None:
         metadata = {
             **logged.metadata,
             "schemaString": json.dumps(under_physical_names(logged.schema)),
@@ -127,13 +139,13 @@ class TrimSpec(CopySpec):
         }
         physical = TableConfiguration(logged.protocol_action, metadata, version=0)
         super().__init__(physical, physical, Redaction())
-        self._logged = logged
+        self._logged, self.keeps_vectors = logged, keeps_vectors
         self.is_for_every_file = self.may_leave_originals = False
         field_ids = [column.field_id for column in physical.schema.walk()]
         self.digest = self.content_digest = _digest("trimmed", self.digest, field_ids)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TrimSpec, (self._logged,)
+        return TrimSpec, (self._logged, self.keeps_vectors)
 
 
 copy_spec_for = lru_cache(maxsize=1024)(CopySpec)

@@ -14,6 +14,7 @@ import asyncio
 import io
 import math
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from hashlib import file_digest
@@ -33,7 +34,9 @@ from sharing_server.storage.folder import FileInfo, StoredFolder
 MANIFEST_VERSION = 1
 
 _BYTES_PER_COPY = 800
+_MOST_REMEMBERED = 100_000
 _REMEMBERED_SECONDS = 48 * 3600
+_LISTED_PER_SOUGHT = 100
 _PARALLEL = 32
 _BYTES_PER_MANIFEST = 200
 _DIGEST_BYTES = 8
@@ -61,9 +64,11 @@ class CopyStore:
         self.folder, self._take_room = folder, take_room
         self._lifetime = lifetime_seconds
         self._prefix = foreign_prefix(folder.location)
-        self._seen: dict[str, tuple[Copy, float]] = {}
+        self._seen: OrderedDict[str, tuple[Copy, float]] = OrderedDict()
         self._marked: set[str] = set()
         self._looked_at = -math.inf
+        self.epoch = object()
+        """A value that stays the same while no copy that was seen can have been removed."""
         self._looking = asyncio.Lock()
 
     async def look(self) -> None:
@@ -76,7 +81,9 @@ class CopyStore:
             started = time.monotonic()
             earlier, self._marked = self._marked, {*map(name_in, await self.listed("marks"))}
             if any(name.startswith(REMOVAL_MARK) for name in self._marked - earlier):
-                self._seen = {}
+                self.forget()
+            elif self._marked - earlier or started > self._looked_at + self._lifetime:
+                self.epoch = object()
             for name in self._marked:
                 self._seen.pop(id_in(name), None)
             long_ago = started - max(self._lifetime, _REMEMBERED_SECONDS)
@@ -87,7 +94,7 @@ class CopyStore:
                 del self._seen[oldest]
             sample = next((copy for copy, _ in reversed(self._seen.values()) if copy.key), None)
             if sample and not await self._is_there(sample):
-                self._seen = {}
+                self.forget()
             self._looked_at = started
 
     def recall(self, id: str) -> Copy | None:
@@ -116,8 +123,16 @@ class CopyStore:
         return copy
 
     async def survey(self, ids: Sequence[str]) -> None:
-        """Finds many copies with two listings, where `find` takes three requests for each."""
+        """Finds many copies with two listings, where `find` takes three requests for each.
+
+        It does nothing where the listings would cost more than they save, or not fit in memory.
+        """
+        if self.folder.location.is_local:
+            return
         started = time.monotonic()
+        expected = 256 * len(await self.folder.files("manifests", "", "01"))
+        if expected > min(_MOST_REMEMBERED, _LISTED_PER_SOUGHT * len(ids)):
+            return
         manifests = {file.name: file for file in await self.listed("manifests")}
         names = {"", *map(name_in, await self.listed("copies"))} - self._marked
 
@@ -163,7 +178,7 @@ class CopyStore:
         return any(mark.modified_ms >= moment * 1000 for mark in purges)
 
     def forget(self) -> None:
-        self._seen = {}
+        self._seen, self.epoch = OrderedDict(), object()
 
     async def remove(self, ids: Sequence[str]) -> None:
         """Removes copies at once, whoever may hold a URL of one."""
@@ -185,7 +200,7 @@ class CopyStore:
         await self.folder.create(f"marks/{REMOVAL_MARK}{uuid4().hex}", io.BytesIO())
         for mark in earlier:
             await self.folder.delete(mark.name)
-        self._seen = {}
+        self.forget()
 
     async def names_for(self, ids: Collection[str]) -> set[str]:
         """Gives the names of the copies that some ids now stand for."""
@@ -235,6 +250,8 @@ class CopyStore:
     def _remember(self, id: str, copy: Copy, seen_at: float) -> None:
         self._seen.pop(id, None)  # The oldest stay in front.
         self._seen[id] = (copy, seen_at)
+        if len(self._seen) > _MOST_REMEMBERED:
+            self._seen.popitem(last=False)
 
     async def _is_there(self, copy: Copy) -> bool:
         return await self.folder.stat(f"copies/{self._name_of(copy)}") is not None

@@ -22,6 +22,7 @@ from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.text_columns import escape, join, null_unless
 
+_STRICT = "\nstrict"
 _VECTOR = list(deletion_vectors.COLUMNS)
 _OF_THE_ORIGINAL = (*_VECTOR, "base_row_id", "row_commit_version")
 
@@ -31,6 +32,7 @@ class CopyTask:
     """One copy to make: of which file, under which spec, and without which rows."""
 
     id: str
+    """The id under which the copy is stored."""
     spec: CopySpec
     key: str
     partition: Mapping[str, str | None]
@@ -39,6 +41,8 @@ class CopyTask:
     is_difference: bool
     only: DeletionVector | None
     """The vector of the rows to keep, for a difference."""
+    is_strict: bool = False
+    """Whether the original will not do, however plain it looks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,22 +61,29 @@ class Copy:
 
 def needs_copy_by_the_log(files: FileBatch, spec: CopySpec) -> pa.Array:
     """Marks the files that need a copy whatever their footers say."""
-    return pc.or_(files["dv_id"].is_valid(), spec.is_for_every_file)
+    has_vector = pc.and_not(files["dv_id"].is_valid(), spec.keeps_vectors)
+    return pc.or_(has_vector, spec.is_for_every_file)
 
 
 def with_copy_ids(
-    files: FileBatch, spec: CopySpec, *, change_feed: bool, forced: pa.Array | bool = False
+    files: FileBatch,
+    spec: CopySpec,
+    *,
+    change_feed: bool,
+    forced: pa.Array | bool = False,
+    strict: pa.Array | bool = False,
 ) -> FileBatch:
     """Marks the actions that need a copy. In a change feed they must be those of one commit.
 
-    `forced` has those that need one for a reason that the log does not show.
+    `forced` has those that need one for a reason that the log does not show. `strict` has those
+    whose originals, if they need one, are not to be let off for looking plain.
     """
     vectors = files.rows.select(_VECTOR).to_struct_array()
     other_vectors = vectors.take(
         _counterpart_rows(files) if change_feed else pa.nulls(len(files), pa.int32())
     )
-    needed = pc.or_(needs_copy_by_the_log(files, spec), other_vectors.is_valid())
-    needed = pc.or_(needed, forced)
+    needed = pc.or_(needs_copy_by_the_log(files, spec), forced)
+    needed = pc.or_(needed, pc.and_not(other_vectors.is_valid(), spec.keeps_vectors))
     difference = join("\n", pc.struct_field(other_vectors, "dv_id").fill_null(""))
     label = join(
         spec.digest,
@@ -84,10 +95,8 @@ def with_copy_ids(
         files["dv_id"].fill_null(""),
         pc.if_else(other_vectors.is_valid(), difference, ""),
     )
-    if (
-        spec.never_keeps_original and spec.may_leave_originals
-    ):  # The usual id might stand for the original.
-        label = join(label, pc.if_else(files["dv_id"].is_valid(), "", "\nstrict"))
+    if spec.may_leave_originals:  # The usual id might stand for the original.
+        label = join(label, pc.if_else(pc.and_(files["dv_id"].is_null(), strict), _STRICT, ""))
     if spec.keeps_layout:
         label = join(files["path"], VARIANT_MARK, label)
     path = pc.if_else(needed, label, files["path"])
@@ -97,10 +106,10 @@ def with_copy_ids(
 def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
     """Lists a task for each action that `with_copy_ids` has marked as needing a copy."""
     wanted = FileBatch(files.rows.filter(files["needs_copy"]))
-    rows = wanted.rows.select(["key", "kind", "partition", "other_vector", *_VECTOR]).to_pylist()
+    rows = wanted.rows.select(["path", "key", "kind", "partition", "other_vector", *_VECTOR])
     return [
         CopyTask(
-            id.hex(),
+            spec.stored_id(id.hex()),
             spec,
             row["key"],
             orjson.loads(row["partition"] or "{}"),
@@ -108,8 +117,9 @@ def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
             without=vector_in(row),
             is_difference=row["other_vector"] is not None,
             only=vector_in(row["other_vector"] or {}),
+            is_strict=row["path"].endswith(_STRICT),
         )
-        for id, row in zip(wanted.digests("sha256").to_pylist(), rows, strict=True)
+        for id, row in zip(wanted.digests("sha256").to_pylist(), rows.to_pylist(), strict=True)
     ]
 
 
@@ -124,7 +134,8 @@ def by_source(tasks: Iterable[CopyTask]) -> list[list[CopyTask]]:
 def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) -> FileBatch:
     """Puts copies in the place of their sources, and leaves out the copies without rows."""
     needed = files["needs_copy"]
-    made = [copies[id.hex()] for id in files.digests("sha256").filter(needed).to_pylist()]
+    ids = files.digests("sha256").filter(needed).to_pylist()
+    made = [copies[spec.stored_id(id.hex())] for id in ids]
 
     def spread(values: list[object], kind: pa.DataType) -> pa.Array:
         return pc.replace_with_mask(pa.nulls(len(files), kind), needed, pa.array(values, kind))

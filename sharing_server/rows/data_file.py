@@ -1,6 +1,7 @@
 """One Parquet file of a Delta table, read as batches of the table's logical columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -17,6 +18,9 @@ from sharing_server.rows.row_groups import RowGroups
 
 CHANGE_TYPE = Column("_change_type", ("_change_type",), "string")
 """The column that a change file has beside the table's."""
+
+DECODING_BYTES = 80 << 20
+"""The memory to allow for reading a file's batches, and writing them in another form."""
 
 _WIDEST_FIXED_BYTES = 16
 
@@ -48,6 +52,16 @@ class DataFile:
         keep_marked: bool = False,
     ) -> Iterator[pa.RecordBatch]:
         """Yields the rows that are not `marked`, or else only those. A batch may be empty."""
+        return chain.from_iterable(self.row_groups(columns, marked, keep_marked=keep_marked))
+
+    def row_groups(
+        self,
+        columns: Sequence[Column],
+        marked: BitMap64 | None = None,
+        *,
+        keep_marked: bool = False,
+    ) -> Iterator[Iterator[pa.RecordBatch]]:
+        """Yields the `batches` of each row group. Between two, no rows are held in memory."""
         marked = marked or BitMap64()
         if marked and marked.max() >= self._groups.footer.num_rows:
             raise SchemaMismatch("its deletion vector marks a row beyond its end")
@@ -58,10 +72,8 @@ class DataFile:
         ]
         stored = sorted({position for position in positions if position is not None})
         schema = arrow_schema(columns)
-        for index, span in enumerate(self._groups.spans()):
-            if marked.range_cardinality(span.start, span.stop) == (0 if keep_marked else len(span)):
-                continue
-            start = span.start
+
+        def batches(index: int, start: int) -> Iterator[pa.RecordBatch]:
             for batch in self._groups.read(index, stored, self._least_row_bytes(columns)):
                 arrays, count = dict(zip(stored, batch.columns, strict=True)), len(batch)
                 if marked:
@@ -76,6 +88,10 @@ class DataFile:
                     for column, position in zip(columns, positions, strict=True)
                 ]
                 yield pa.record_batch(values, schema)
+
+        for index, span in enumerate(self._groups.spans()):
+            if marked.range_cardinality(span.start, span.stop) != (0 if keep_marked else len(span)):
+                yield batches(index, span.start)
 
     def _least_row_bytes(self, columns: Sequence[Column]) -> int:
         """Gives the bytes to allow for a row, whatever the file stores.

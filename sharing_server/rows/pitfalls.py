@@ -1,68 +1,57 @@
 """Finds in a data file's footer what other engines would misread, often without an error."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sharing_server.delta.parquet.opening import noted_arrow_schema
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import TIMESTAMPS
-from sharing_server.rows.calendars import Calendar
 from sharing_server.rows.columns import is_stored_plainly
 from sharing_server.rows.data_file import CHANGE_TYPE
 
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+_USUAL_COLLECTIONS = {
+    kind.id for kind in (pa.list_(pa.int8()), pa.large_list(pa.int8()), pa.map_("int8", "int8"))
+}
+_UNUSUAL_LEAVES = {
+    kind.id
+    for kind in (
+        *(pa.string_view(), pa.binary_view(), pa.dictionary(pa.int8(), pa.string()), pa.date64()),
+        *(pa.decimal32(1), pa.decimal64(1), pa.decimal256(1)),
+    )
+}
 _STANDARD_NAMES = {"array": ["list.element"], "map": ["key_value.key", "key_value.value"]}
 
 
-@dataclass(frozen=True, slots=True)
-class Pitfalls:
-    """The reasons for which another engine might misread one file."""
-
-    cause: str | None = None
-    """The reason that it would be misread, as the end of "A file of this table ..."."""
-    risky_times: tuple[Column, ...] = ()
-    """Columns that are misread unless all their values lie in the years 1900 to 2261."""
-
-
-def pitfalls_of(file: pq.ParquetFile, columns: Sequence[Column], *, for_iceberg: bool) -> Pitfalls:
-    """Finds what other engines would misread in a file.
+def pitfall_of(file: pq.ParquetFile, columns: Sequence[Column], *, for_iceberg: bool) -> str | None:
+    """Says why other engines would misread a file, as the end of "A file of this table ...".
 
     `columns` are those that the file may hold. Iceberg's readers are fussier than Delta's.
     """
     known = {column.name.lower() for column in columns}
     fields = [f for f in file.schema_arrow if for_iceberg or f.name.lower() in known]
     if not is_stored_plainly(fields, [*columns, CHANGE_TYPE]):
-        return Pitfalls("has a column under another name or in another type than the schema says")
-    footer, leaves = file.metadata, dict(_leaves(columns, ""))
-    calendar, risky = Calendar.of(footer.metadata or {}), []
-    is_legacy = calendar.has_legacy_dates or calendar.has_legacy_int96
-    for leaf in footer.schema:
+        return "has a column under another name or in another type than the schema says"
+    if not for_iceberg:
+        return None
+    leaves = dict(_leaves(columns, ""))
+    for leaf in file.metadata.schema:
         column = leaves.get(leaf.path)
         if column is None and leaf.path != CHANGE_TYPE.name:
-            if for_iceberg:
-                return Pitfalls("names the parts of an array or map in a way of its own")
-            # Nothing tells which column it is, but then it has no statistics either.
-            column = Column(leaf.name, (), "date" if leaf.logical_type.type == "DATE" else "")
-        is_time = column is not None and column.type in TIMESTAMPS | {"date"}
-        if column and (leaf.physical_type == "INT96" or (is_time and is_legacy)):
-            risky.append(column)
-        if (
-            for_iceberg
-            and column
-            and column.type in TIMESTAMPS
-            and not _is_usual_time(leaf, column)
-        ):
-            return Pitfalls("has timestamps in another unit than microseconds")
-    cause = _for_iceberg_alone(file) if for_iceberg else None
-    return Pitfalls(cause, tuple(risky))
+            return "names the parts of an array or map in a way of its own"
+        if column and column.type in TIMESTAMPS and not _is_usual_time(leaf, column):
+            return "has timestamps in another unit than microseconds"
+    return _for_iceberg_alone(file)
 
 
 def _for_iceberg_alone(file: pq.ParquetFile) -> str | None:
     if _has_field_ids(file.schema_arrow):
         return "has field ids of its own"
+    if (noted := noted_arrow_schema(file)) and not all(_is_usual(f.type) for f in noted):
+        return "notes Arrow types of its own, such as string views"
     for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             is_odd_boolean = chunk.physical_type == "BOOLEAN" and "PLAIN" not in chunk.encodings
@@ -71,6 +60,16 @@ def _for_iceberg_alone(file: pq.ParquetFile) -> str | None:
             if chunk.compression not in _CODECS:
                 return f"is compressed with {chunk.compression}"
     return None
+
+
+def _is_usual(kind: pa.DataType) -> bool:
+    """Whether PyIceberg can join a file's values of an Arrow type with those of other files."""
+    if pa.types.is_timestamp(kind):
+        return kind.tz in (None, "UTC")
+    if kind.num_fields:
+        is_usual = pa.types.is_struct(kind) or kind.id in _USUAL_COLLECTIONS
+        return is_usual and all(_is_usual(kind.field(n).type) for n in range(kind.num_fields))
+    return kind.id not in _UNUSUAL_LEAVES and not isinstance(kind, pa.BaseExtensionType)
 
 
 def _is_usual_time(leaf: pq.ColumnSchema, column: Column) -> bool:

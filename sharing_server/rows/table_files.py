@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from pyroaring import BitMap64
 
-from sharing_server import threads
+from sharing_server import memory, threads
 from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.delta.actions.keys import (
     FOREIGN_MARK,
@@ -67,6 +67,10 @@ async def fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterato
     # Closing the download writes too, so faults are reported around that.
     with reporting_file_faults(file.name), scratch_file(scratch) as download:
         for start in range(0, file.size, _PIECE_BYTES):
-            piece = await folder.read(file, start, min(start + _PIECE_BYTES, file.size))
-            await threads.blocking(download.write, piece)
+            end = min(start + _PIECE_BYTES, file.size)
+            async with memory.BUDGET.holding(end - start) as share:
+                async with share.waiting():
+                    piece = await folder.read(file, start, end)
+                await threads.blocking(download.write, piece)
+                del piece
         yield download

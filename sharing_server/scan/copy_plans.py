@@ -6,16 +6,14 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from sharing_server import threads
 from sharing_server.config.settings import Settings
+from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.snapshot import Snapshot
-from sharing_server.errors import BrokenTable, Unsupported
+from sharing_server.errors import Unsupported
 from sharing_server.rewrite.spec import FEATURE_OF_TYPE
-from sharing_server.rewrite.tasks import CopyTask, tasks_of, with_copy_ids
+from sharing_server.rewrite.tasks import CopyTask
 from sharing_server.rows.table_files import TableFolders
 from sharing_server.scan.authorised_files import authorised_files
 from sharing_server.scan.copy_sources import CopySource
@@ -28,6 +26,7 @@ from sharing_server.scan.spec import ScanSpec
 _TASKS_AT_ONCE = 200_000
 _OF_EVERY_TYPE = Reader(frozenset(map(str.lower, FEATURE_OF_TYPE.values())))
 _OF_EVERY_FEATURE = Reader(OWN_READER.features)
+_OF_NEAR_TIMES = Reader(OWN_READER.features, misreads_far_times=True)
 
 
 @dataclass(frozen=True)
@@ -40,32 +39,29 @@ class CopyPlan:
     """Why the reader could not read copies either, where no policy demands them."""
     _snapshot: Snapshot
     _files: FileSet
-    _kinds: Sequence[tuple[CopySource, pa.Array]]
-    """The sources of copies, each with the keys of the files that it copies for their footers."""
+    _kinds: Sequence[CopySource]
 
-    def tasks(self, part: int = 0, parts: int = 1) -> list[CopyTask]:
-        """Lists the copy tasks for one part of the files.
-
-        A file is in the same part of every plan. Blocks.
-        """
+    async def tasks(self, part: int = 0, parts: int = 1) -> list[CopyTask]:
+        """Lists the copy tasks for one part of the files. All plans part the files alike."""
         files, configuration = self._files, self._snapshot.configuration
         if parts > 1 and self._kinds:
-            batch = IdOrder("sha256").between(files, *bounds_of_part(part, parts))
+            bounds = bounds_of_part(part, parts)
+            batch = await threads.compute(IdOrder("sha256").between, files, *bounds)
             files = FileSet([MaskedBatch(batch)] if batch else [])
         tasks: dict[str, CopyTask] = {}
-        for kind, forced_keys in self._kinds:
-            spec = kind.spec(configuration)
-            for batch in kind.passing(files, configuration):
-                forced = pc.is_in(batch["key"], forced_keys)
-                named = with_copy_ids(batch, spec, change_feed=False, forced=forced)
-                tasks |= {task.id: task for task in tasks_of(named, spec)}
+        for kind in self._kinds:
+            for each in await threads.compute(kind.passing, files, configuration):
+                named = await kind.with_ids(FileBatch(each.pick(each.batch.rows)), configuration)
+                own = await threads.compute(kind.tasks, [(named, configuration)])
+                tasks |= {task.id: task for task in own}
         return list(tasks.values())
 
 
 def least_able_readers(table: GrantedTable) -> list[Reader]:
     """Gives readers who between them need all the copies that Delta Sharing's usual clients do."""
     if not table.policy.redaction:
-        return [Reader(), _OF_EVERY_FEATURE] if table.policy.withholds_the_past else [Reader()]
+        trimmed = [_OF_EVERY_FEATURE] if table.policy.withholds_the_past else []
+        return [Reader(), *trimmed, _OF_NEAR_TIMES]
     if table.grant.table.options.simplify_types:
         return [_OF_EVERY_TYPE, Reader()]
     return [_OF_EVERY_TYPE]
@@ -83,13 +79,13 @@ async def plan_copies(table: GrantedTable) -> CopyPlan:
     snapshot = await choose_snapshot(table, ScanSpec(), Reader())
     table = table.with_window_date(snapshot)
     files = await authorised_files(table, snapshot)
-    kinds, obstacle = [], None
+    kinds: list[CopySource] = []
+    obstacle = None
 
     async def add(reader: Reader) -> None:
         source = (await plan_version(table, snapshot, reader, table.today, files)).source
         if isinstance(source, CopySource):
-            keys = await source.keys_copied_for_footers(files, snapshot.configuration)
-            kinds.append((source, keys))
+            kinds.append(source)
 
     for reader in least_able_readers(table):
         try:
@@ -99,7 +95,7 @@ async def plan_copies(table: GrantedTable) -> CopyPlan:
                 raise
             obstacle = error.cause
     for engine in engines_of(table.settings):
-        with suppress(Unsupported, BrokenTable):  # The engine is refused then, and needs none.
+        with suppress(Unsupported):  # The engine is refused then, and needs none.
             await add(engine.reader(keys_issued_seconds=time.time()))
     folders = table.folders(snapshot.latest)
     return CopyPlan(
@@ -111,4 +107,4 @@ async def tasks_in_parts(plans: Sequence[CopyPlan]) -> AsyncIterator[list[list[C
     """Yields each plan's tasks, for as many files at a time as fit in memory."""
     parts = max(1, math.ceil(sum(len(plan._files) for plan in plans) / _TASKS_AT_ONCE))
     for part in range(parts):
-        yield [await threads.compute(plan.tasks, part, parts) for plan in plans]
+        yield [await plan.tasks(part, parts) for plan in plans]

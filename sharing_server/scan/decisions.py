@@ -8,22 +8,29 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from sharing_server.delta.actions.file_set import FileSet
-from sharing_server.delta.configuration import DELETION_VECTORS, TableConfiguration
+from sharing_server.delta.configuration import (
+    DELETION_VECTORS,
+    FEATURE_OF_OPAQUE_TYPE,
+    TableConfiguration,
+)
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
 from sharing_server.errors import NotFound, Unsupported
 from sharing_server.rewrite.presentation import NARROW_KEYS
-from sharing_server.rewrite.spec import FEATURE_OF_TYPE, WIDE_PARTITIONS
+from sharing_server.rewrite.spec import FEATURE_OF_TYPE, FLOAT_PARTITIONS, WIDE_PARTITIONS, CopySpec
 from sharing_server.scan.authorised_files import authorised_files, files_in_partitions
-from sharing_server.scan.copy_sources import PlainSource, TrimmedSource
 from sharing_server.scan.granted_table import GrantedTable, require_same_table
-from sharing_server.scan.reader import Engine, Reader, Requirements
+from sharing_server.scan.inspection import time_columns
+from sharing_server.scan.plain_source import PlainSource
+from sharing_server.scan.reader import Engine, Reader, Requirements, UnreadableFeatures
 from sharing_server.scan.recent_reads import RecentReads, is_still_readable
 from sharing_server.scan.sources import Originals, Source
 from sharing_server.scan.spec import ScanSpec, VersionRange
+from sharing_server.scan.trimmed_source import TrimmedSource
 
 # Polars fails on maps with narrow keys, and ClickHouse multiplies wide partition values by 2^64.
-_SIMPLIFIED_FOR = {Engine.ICEBERG: NARROW_KEYS, Engine.DELTA: WIDE_PARTITIONS}
+# PyIceberg and Polars round a partition value that is a double, and NaN would spoil the bounds.
+_SIMPLIFIED_FOR = {Engine.ICEBERG: {NARROW_KEYS, FLOAT_PARTITIONS}, Engine.DELTA: {WIDE_PARTITIONS}}
 
 
 @dataclass(frozen=True)
@@ -105,17 +112,19 @@ def choose_source(
     are_live: bool = False,
 ) -> Source:
     """Gives originals to a reader that can read them and may, and otherwise copies or a refusal."""
+    avoids_far_times = reader.misreads_far_times and any(map(time_columns, needed.configurations))
+    how = {"are_live": are_live, "avoids_far_times": avoids_far_times}
     if table.policy.redaction or reader.engine or reader.lacks(needed):
         simplified = _types_to_simplify(table, reader)
-        copies = PlainSource(table, latest, needed, simplified, reader.engine, are_live=are_live)
+        copies = PlainSource(table, latest, needed, simplified, reader.engine, **how)
         return _readable_copies(copies, reader)
-    if table.policy.withholds_the_past and not reader.is_the_server:
-        return TrimmedSource(table, latest, needed, are_live=are_live)
+    if avoids_far_times or (table.policy.withholds_the_past and not reader.is_the_server):
+        return TrimmedSource(table, latest, needed, **how)
     return Originals(table, latest, needed)
 
 
 def _types_to_simplify(table: GrantedTable, reader: Reader) -> frozenset[str]:
-    types = {_SIMPLIFIED_FOR[reader.engine]} if reader.engine else set()
+    types = {*_SIMPLIFIED_FOR[reader.engine]} if reader.engine else set()
     if table.grant.table.options.simplify_types:
         types |= {type for type, feature in FEATURE_OF_TYPE.items() if not reader.has(feature)}
     return frozenset(types)
@@ -124,6 +133,8 @@ def _types_to_simplify(table: GrantedTable, reader: Reader) -> frozenset[str]:
 def _readable_copies(copies: PlainSource, reader: Reader) -> PlainSource:
     """Gives a source the requirements of its own files, or refuses a reader that lacks those."""
     specs = [*map(copies.spec, copies.requirements.configurations)]
+    for spec in specs:
+        _require_no_opaque_type(spec, reader)
     if copies.table.policy.redaction or reader.features is not None:
         for column in (column for spec in specs for column in spec.columns):
             arrow_type(column)  # Refuses a type that no copy can hold, for whatever reader.
@@ -133,6 +144,14 @@ def _readable_copies(copies: PlainSource, reader: Reader) -> PlainSource:
         for spec in specs:
             _require_no_interval(spec.configuration)
     return replace(copies, requirements=requirements)
+
+
+def _require_no_opaque_type(spec: CopySpec, reader: Reader) -> None:
+    for column in spec.visible.walk():
+        if feature := FEATURE_OF_OPAQUE_TYPE.get(column.type):
+            obstacle = "no copy can hold" if reader.has(feature) else "this client lacks"
+            remedy = f"The provider can leave out the column {column.name} with hideColumns."
+            raise UnreadableFeatures([feature], f"{obstacle}. {remedy}")
 
 
 def _require_no_interval(shown: TableConfiguration) -> None:

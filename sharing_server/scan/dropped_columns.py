@@ -8,23 +8,22 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sharing_server import threads
-from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
-from sharing_server.delta.parquet.ranged_reads import read_footer
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.statistics.visible_stats import has_other_columns
 from sharing_server.rows.columns import position_of
-from sharing_server.rows.faults import decoding, reporting_file_faults
-from sharing_server.rows.table_files import FileGone, TableFolders, find
+from sharing_server.rows.table_files import TableFolders
+from sharing_server.scan.footers import Footers, has_finding
+from sharing_server.storage.folder import StoredFile
 
 # Writers keep these beside a table's own columns, for the change feed and for row tracking.
 _BOOKKEEPING = re.compile(r"_change_type|__is_cdc|_row-id-col-.*|_row-commit-version-col-.*")
-_PARALLEL = 32
-_BYTES_PER_FILE = 300
+_BYTES_PER_COLUMN = 300
 
 
 class DroppedColumns:
@@ -34,7 +33,6 @@ class DroppedColumns:
         self._paths: set[tuple[str, ...]] = set()
         """The columns of all schemas that it has come upon."""
         self._searched: range = range(0)
-        self._footers: dict[tuple[str, str, int], bool] = {}
 
     @classmethod
     async def of(cls, latest: LatestSnapshot) -> "DroppedColumns":
@@ -56,28 +54,6 @@ class DroppedColumns:
             or has_other_columns(files, configuration.schema)
         )
 
-    async def are_in(
-        self, files: FileBatch, configuration: TableConfiguration, sources: TableFolders
-    ) -> pa.Array:
-        """Whether each file holds a column that a configuration lacks."""
-
-        async def holds_one(file: tuple[str, int]) -> bool:
-            if (key := (configuration.schema.text, *file)) not in self._footers:
-                try:
-                    folder, stored = await find(file[0], sources)
-                except FileGone:  # Then nothing of it can go out.
-                    return False
-                with reporting_file_faults(stored.name), decoding():
-                    fields = (await read_footer(folder, stored)).schema_arrow
-                    own = [field for field in fields if not _BOOKKEEPING.fullmatch(field.name)]
-                    columns, by_id = configuration.schema.columns, configuration.maps_by_id
-                    self._footers[key] = _has_others(own, columns, by_id)
-            return self._footers[key]
-
-        if not (len(files) and await threads.compute(self.may_be_in, files, configuration)):
-            return pa.repeat(False, len(files))
-        return pa.array(await in_parallel(holds_one, files.tuples("key", "size"), _PARALLEL))
-
     async def _note_schemas(self, latest: LatestSnapshot) -> None:
         """Notes the columns of the recent schemas of a table without column mapping.
 
@@ -92,10 +68,30 @@ class DroppedColumns:
 
     @property
     def nbytes(self) -> int:
-        return _BYTES_PER_FILE * (len(self._footers) + len(self._paths))
+        return _BYTES_PER_COLUMN * len(self._paths)
 
     def memory_parts(self) -> Sequence[Self]:
         return (self,)
+
+
+async def dropped_column_mask(
+    latest: LatestSnapshot,
+    folders: TableFolders,
+    files: FileBatch,
+    configuration: TableConfiguration,
+) -> pa.Array:
+    """Marks the files that hold a column which a configuration lacks."""
+    columns, by_id = configuration.schema.columns, configuration.maps_by_id
+
+    async def examine(file: StoredFile, footer: pq.ParquetFile) -> str:
+        own = [field for field in footer.schema_arrow if not _BOOKKEEPING.fullmatch(field.name)]
+        return "has a dropped column" if _has_others(own, columns, by_id) else ""
+
+    known = await DroppedColumns.of(latest)
+    is_possible = len(files) > 0 and await threads.compute(known.may_be_in, files, configuration)
+    question = ("dropped columns", configuration.schema.text, configuration.mapped, by_id)
+    footers = Footers(latest, folders, question, examine)
+    return has_finding(await footers.findings(files, is_possible))
 
 
 def _has_unused_ids(configuration: TableConfiguration) -> bool:

@@ -10,13 +10,13 @@ from sharing_server.scan.authorised_files import (
     files_in_partitions,
     require_files_confined,
 )
-from sharing_server.scan.copy_sources import PlainSource
 from sharing_server.scan.decisions import choose_snapshot, choose_source, plan_version
 from sharing_server.scan.granted_table import (
     GrantedTable,
     with_deadline_and_retry,
 )
 from sharing_server.scan.id_order import IdOrder
+from sharing_server.scan.plain_source import PlainSource
 from sharing_server.scan.range_pages import RangePage
 from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Reader

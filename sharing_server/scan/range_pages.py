@@ -7,12 +7,15 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server.delta.actions.batch_parts import JoinedBatch
 from sharing_server.delta.actions.file_batch import BATCH_ROWS, FileBatch
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.changes import VersionChange
-from sharing_server.scan.id_order import BEYOND_EVERY_ID, IdOrder
+from sharing_server.scan.id_order import BEYOND_EVERY_ID, IdOrder, bounds_of_part
 from sharing_server.scan.spec import RangeCursor
 
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 2 << 20
+_MOST_GROUPED_FILES = 8192
 _MOST_GROUPED = 256
 _ORDER = [("version", "ascending"), ("id", "ascending"), ("kind", "ascending")]
 
@@ -40,29 +43,46 @@ class RangePage:
             is_new = group[0].version > cursor.version
             if is_new:
                 cursor = replace(cursor, version=group[0].version, after="")
-            files = (
-                group[0].files if len(group) == 1 else FileBatch.concat(c.files.rows for c in group)
-            )
-            keys = self._ordered(files, group, cursor)
-            count = self._fitting(keys, sent)
-            step = max(1, min(BATCH_ROWS, _BATCH_BYTES * len(files) // max(1, files.rows.nbytes)))
-            for start in range(0, count or 1, step):
-                yield (
-                    group[0],
-                    is_new and not start,
-                    self._taken(files, keys[start : min(count, start + step)]),
-                )
-            sent += count
-            if count:
-                version, id = _key(keys, count - 1)
-                cursor = replace(cursor, version=version, after=id.hex())
-            if count < len(keys):
-                self.following = cursor
-                return
+            for files in self._in_parts(group, cursor):
+                keys = self._ordered(files, group, cursor)
+                count = self._fitting(keys, sent)
+                step = _BATCH_BYTES * len(files) // max(1, files.rows.nbytes)
+                step = max(1, min(BATCH_ROWS, step))
+                for start in range(0, count or 1, step):
+                    yield (
+                        group[0],
+                        is_new,
+                        self._taken(files, keys[start : min(count, start + step)]),
+                    )
+                    is_new = False
+                sent += count
+                if count:
+                    version, id = _key(keys, count - 1)
+                    cursor = replace(cursor, version=version, after=id.hex())
+                if count < len(keys):
+                    self.following = cursor
+                    return
         if changes[-1].version < cursor.last:
             self.following = replace(
                 cursor, version=changes[-1].version, after=BEYOND_EVERY_ID.hex()
             )
+
+    def _in_parts(self, group: Sequence[VersionChange], cursor: RangeCursor) -> Iterator[FileBatch]:
+        """Yields a group's actions: at once, or those of a large commit by ranges of their ids."""
+        files = group[0].files
+        if len(group) > 1:
+            yield FileBatch.concat(batch.rows for c in group for batch in c.files.batches)
+        elif not isinstance(files, JoinedBatch):
+            yield files
+        else:
+            yield FileBatch(files.batches[0].rows[:0])  # So that even an empty page tells of it.
+            whole, parts = FileSet(map(MaskedBatch, files.batches)), -(-len(files) // BATCH_ROWS)
+            for after, until in (bounds_of_part(part, parts) for part in range(parts)):
+                after = max(after, bytes.fromhex(cursor.after))
+                if after < until and (some := self._order.between(whole, after, until)):
+                    # A long reply may have to wait for its reader.
+                    some = files.spill(some) if self._size is None else some
+                    yield some
 
     def _ordered(
         self, files: FileBatch, group: Sequence[VersionChange], cursor: RangeCursor
@@ -71,7 +91,8 @@ class RangePage:
 
         The rows themselves are copied only bit by bit.
         """
-        ends = pa.array(accumulate((len(change.files) for change in group), initial=0), pa.int32())
+        lengths = [len(change.files) for change in group] if len(group) > 1 else [len(files)]
+        ends = pa.array(accumulate(lengths, initial=0), pa.int32())
         owners = pc.list_parent_indices(pa.ListArray.from_arrays(ends, files["kind"]))
         keys = pa.record_batch(
             {
@@ -109,7 +130,7 @@ def _groups(changes: Sequence[VersionChange]) -> Iterator[list[VersionChange]]:
     group: list[VersionChange] = []
     rows = 0
     for change in changes:
-        is_full = rows + len(change.files) > BATCH_ROWS or len(group) >= _MOST_GROUPED
+        is_full = rows + len(change.files) > _MOST_GROUPED_FILES or len(group) >= _MOST_GROUPED
         if group and (change.changes_metadata or change.changes_protocol or is_full):
             yield group
             group, rows = [], 0

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from sharing_server import threads
+from sharing_server.delta.actions.batch_parts import map_commits
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import TableConfiguration
@@ -50,7 +51,7 @@ async def authorised_changes(
         for change in changes:
             await _require_readable_removes(latest, change)
     if allowed := policy.partition_filter:
-        changes = await threads.compute(lambda: [_filtered(each, allowed) for each in changes])
+        changes = await threads.compute(_filtered, changes, allowed, latest)
     _require_nothing_from_before_start(changes[0], policy.start_version)
     return changes
 
@@ -83,14 +84,20 @@ def only_configuration(
     return None if schemas is Schemas.LAST_IF_CHANGED and unchanged else final
 
 
-def _filtered(change: VersionChange, allowed: PartitionFilter) -> VersionChange:
-    """Keeps a commit's files in the allowed partitions.
+def _filtered(
+    changes: Sequence[VersionChange], allowed: PartitionFilter, latest: LatestSnapshot
+) -> list[VersionChange]:
+    """Keeps the commits' files in the allowed partitions.
 
-    This comes after choosing between its change files and its adds and removes. Otherwise a
-    partition without change files would get the files that were only rewritten.
+    This comes after choosing between change files and adds and removes. Otherwise a partition
+    without change files would get the files that were only rewritten.
     """
-    rows = change.files.rows.filter(allowed.mask(change.files, change.configuration))
-    return replace(change, files=FileBatch(rows))
+
+    def keep(index: int, files: FileBatch) -> FileBatch:
+        return files.where(allowed.mask(files, changes[index].configuration))
+
+    kept = map_commits([change.files for change in changes], keep, latest.spilled)
+    return [replace(change, files=files) for change, files in zip(changes, kept, strict=True)]
 
 
 def _require_change_feed(changes: Sequence[VersionChange]) -> None:
@@ -104,9 +111,7 @@ def _require_change_feed(changes: Sequence[VersionChange]) -> None:
 
 async def _require_readable_removes(latest: LatestSnapshot, change: VersionChange) -> None:
     """Refuses a commit whose new schema would read the files that it removes as nulls."""
-    if not (
-        change.changes_metadata and change.version and change.files.is_kind(Kind.REMOVE).true_count
-    ):
+    if not (change.changes_metadata and change.version and change.files.has_kind(Kind.REMOVE)):
         return
     try:
         before = await latest.configuration_at(change.version - 1)
@@ -128,7 +133,9 @@ def _schema_replaced(change: VersionChange) -> InvalidRequest:
 
 def _require_nothing_from_before_start(change: VersionChange, start_version: int) -> None:
     """Refuses the first shared commit if it removes rows, as those were never shared."""
-    if change.version == start_version > 0 and change.files.is_kind(Kind.ADD).false_count:
+    if change.version == start_version > 0 and any(
+        map(change.files.has_kind, (Kind.REMOVE, Kind.CDC))
+    ):
         raise InvalidRequest(
             f"Version {start_version} changed rows from before this table was shared. Read it as "
             f"a snapshot, and ask for changes from version {start_version + 1} on."

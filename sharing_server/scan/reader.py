@@ -45,7 +45,11 @@ class Engine(Enum):
         features = {"timestampntz", "varianttype"} if self is Engine.DELTA else {"timestampntz"}
         advice = f"{self.value} cannot be given as it is. The provider must set simplifyTypes."
         return Reader(
-            frozenset(features), advice, engine=self, keys_issued_seconds=keys_issued_seconds
+            frozenset(features),
+            advice,
+            engine=self,
+            keys_issued_seconds=keys_issued_seconds,
+            misreads_far_times=True,
         )
 
 
@@ -63,6 +67,9 @@ class Reader:
     """The kind of engine that the client is, if any. One can be told of no feature or token."""
     keys_issued_seconds: float = field(default=math.inf, kw_only=True)
     """When an engine got the S3 keys that it signs with."""
+
+    misreads_far_times: bool = field(default=False, kw_only=True)
+    """Whether it gets INT96 and legacy-calendar times wrong, outside the years 1900 to 2261."""
 
     def has(self, feature: str) -> bool:
         return feature.lower() in (self.features or ())
@@ -92,7 +99,7 @@ class Reader:
 OWN_READER = Reader(
     frozenset(
         {"deletionvectors", "columnmapping", "timestampntz", "typewidening", "varianttype"}
-        | {"variantshredding", "variantshredding-preview"}
+        | {"variantshredding", "variantshredding-preview", "geospatial", "timestampnanos"}
     ),
     is_the_server=True,
 )

@@ -13,8 +13,8 @@ from cachetools import TTLCache
 
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.policy import window
+from sharing_server.scan.engines.files import EngineFile
 from sharing_server.scan.granted_table import GrantedTable
-from sharing_server.storage.folder import StoredFile
 
 _MOST_FILES = 256
 _MOST_VERSIONS = 10_000
@@ -28,7 +28,7 @@ class RecentReads:
     def __init__(self, lifetime_seconds: int) -> None:
         self._shown: TTLCache[tuple[str, int], float] = TTLCache(_MOST_VERSIONS, lifetime_seconds)
         """When each version was last shown as the latest, by the table's id and its number."""
-        self.found: TTLCache[object, StoredFile] = TTLCache(_MOST_FILES, _FOUND_SECONDS)
+        self.found: TTLCache[object, EngineFile] = TTLCache(_MOST_FILES, _FOUND_SECONDS)
         """The files that were planned a moment ago. Readers ask for many ranges of each."""
 
     @classmethod

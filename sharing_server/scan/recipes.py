@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import orjson
 
-from sharing_server.scan.copy_sources import CopySource, PlainSource
+from sharing_server.scan.copy_sources import CopySource
+from sharing_server.scan.plain_source import PlainSource
 from sharing_server.scan.sources import Source
 
 
@@ -29,12 +30,13 @@ class Recipe(NamedTuple):
     today: str | None
     simplified: list[str] | None
     """The types that are replaced by simpler ones, as in `PlainSource`. None for trimmed copies."""
+    avoids_far_times: bool = False
 
     @classmethod
     def parse(cls, text: str) -> "Recipe":
         """Reads a recipe that a signature has shown to be this server's."""
-        version, commits, today, simplified = orjson.loads(urlsafe_b64decode(text + "=="))
-        return cls(version, Commits(*commits) if commits else None, today, simplified)
+        version, commits, *rest = orjson.loads(urlsafe_b64decode(text + "=="))
+        return cls(version, Commits(*commits) if commits else None, *rest)
 
 
 def recipe_of(
@@ -47,5 +49,11 @@ def recipe_of(
     if not isinstance(source, CopySource) or source.table.settings.rewrite_location:
         return ""
     simplified = sorted(source.simplified) if isinstance(source, PlainSource) else None
-    values = [version, list(commits) if commits else None, today, simplified]
+    values = [
+        version,
+        list(commits) if commits else None,
+        today,
+        simplified,
+        source.avoids_far_times,
+    ]
     return urlsafe_b64encode(orjson.dumps(values)).decode().rstrip("=")

@@ -17,8 +17,8 @@ from sharing_server.delta.skipping.predicate import And
 from sharing_server.delta.statistics.json_stats import live_rows
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import shown_partitions
-from sharing_server.scan.copy_sources import PlainSource, is_little_work
 from sharing_server.scan.id_order import IdOrder, rows_that_fit
+from sharing_server.scan.plain_source import PlainSource, is_little_work
 from sharing_server.scan.snapshot_pages import all_pages, matching
 from sharing_server.scan.sources import Candidates
 from sharing_server.scan.spec import ScanSpec, SnapshotCursor
@@ -62,11 +62,12 @@ async def totals(
         return None
     identified, rewriter = await source.identified(files, configuration), source.table.rewriter
     if not is_little_work(identified):
-        tasks = await threads.compute(source.tasks, [(p.batch, configuration) for p in identified])
-        sample = tasks[:: max(1, len(tasks) // _SAMPLE)]
         sources = source.table.folders(source.latest)
-        if await rewriter.missing(sample, sources) or await rewriter.missing(tasks, sources):
-            return None
+        for part in identified:
+            tasks = await threads.compute(source.tasks, [(part.batch, configuration)])
+            sample = tasks[:: max(1, len(tasks) // _SAMPLE)]
+            if await rewriter.missing(sample, sources) or await rewriter.missing(tasks, sources):
+                return None
     return (await source.ready(identified, configuration)).totals()
 
 
@@ -80,14 +81,16 @@ async def _needed(
     """Makes copies in the order of their ids, until the page is full and the limit is met."""
     shown = source.shown(configuration)
     files = await threads.compute(lambda: _hinted(files, spec, source.spec(configuration)))
-    files = await source.identified(files, configuration)
     cursor = spec.after if isinstance(spec.after, SnapshotCursor) else SnapshotCursor("", 0)
-    if (until := cursor.until) is not None:
-        files = await threads.compute(lambda: ids.until(files, until))
     # One file more than a page tells whether there is another.
     files_wanted = spec.page_size + 1 if spec.page_size else 0
     rows_wanted = None if spec.predicate or spec.partition_predicate else spec.limit
-    if not files_wanted and rows_wanted is None:
+    wants_all = not files_wanted and rows_wanted is None
+    if not wants_all or cursor.until is not None:
+        files = await source.identified(files, configuration)
+    if (until := cursor.until) is not None:
+        files = await threads.compute(lambda: ids.until(files, until))
+    if wants_all:
         return Candidates(await source.ready(files, configuration), shown, are_all=False)
 
     made: list[MaskedBatch] = []

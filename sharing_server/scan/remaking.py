@@ -8,16 +8,19 @@ import pyarrow.compute as pc
 
 from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.store import source_digest_in
 from sharing_server.scan import ranges
 from sharing_server.scan.authorised_files import authorised_files, require_files_confined
-from sharing_server.scan.copy_sources import CopySource, PlainSource, TrimmedSource
+from sharing_server.scan.copy_sources import CopySource
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
+from sharing_server.scan.plain_source import PlainSource
 from sharing_server.scan.range_parts import read_part
 from sharing_server.scan.reader import Requirements
 from sharing_server.scan.recipes import Commits, Recipe
 from sharing_server.scan.spec import RangeCursor, VersionRange
+from sharing_server.scan.trimmed_source import TrimmedSource
 
 
 @with_deadline_and_retry
@@ -37,10 +40,7 @@ async def remake(table: GrantedTable, recipe: Recipe, name: str, signed_at: floa
     table, configuration = table.with_window_date(snapshot, day), snapshot.configuration
     files = await authorised_files(table, snapshot)
     files = await threads.compute(files.where, lambda batch: _is_source(batch, digest))
-    source = _source(table, snapshot.latest, recipe)
-    if isinstance(source, PlainSource):
-        files = await source.identified(files, configuration)
-    await source.ready(files, configuration)
+    await _source(table, snapshot.latest, recipe).ready(files, configuration)
 
 
 async def _remake_in_range(
@@ -53,7 +53,11 @@ async def _remake_in_range(
     cursor = RangeCursor(latest.configuration.id, first, last, version=first)
     part = await read_part(latest, cursor, asked, None, policy)
     changes = await ranges.authorised_changes(latest, part.changes, asked, policy)
-    if not (changes := [each for each in changes if _is_source(each.files, digest).true_count]):
+
+    def has_source(change: VersionChange) -> bool:
+        return any(_is_source(batch, digest).true_count for batch in change.files.batches)
+
+    if not (changes := await threads.compute(lambda: [*filter(has_source, changes)])):
         return
     await require_files_confined(changes, policy)
     if commits.schema_version is not None:
@@ -63,9 +67,12 @@ async def _remake_in_range(
 
 
 def _source(table: GrantedTable, latest: LatestSnapshot, recipe: Recipe) -> CopySource:
+    nothing, avoids = Requirements([]), recipe.avoids_far_times
     if recipe.simplified is None:
-        return TrimmedSource(table, latest, Requirements([]))
-    return PlainSource(table, latest, Requirements([]), frozenset(recipe.simplified))
+        return TrimmedSource(table, latest, nothing, avoids_far_times=avoids)
+    return PlainSource(
+        table, latest, nothing, frozenset(recipe.simplified), avoids_far_times=avoids
+    )
 
 
 def _is_source(files: FileBatch, digest: bytes) -> pa.Array:

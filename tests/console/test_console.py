@@ -324,7 +324,9 @@ def test_the_overview_names_what_needs_attention(administered):
 
     acme.query(ORDERS, startingVersion=2)
     eventually(lambda: "keeping up" in console.open("late-streams").text)
-    assert console.open("usage", format="csv").reply.text.startswith('"month","day","recipient"')
+    assert console.open("usage", format="csv").reply.text.startswith(
+        '\ufeff"month","day","recipient"'
+    )
 
 
 def test_warnings_cover_discovered_tables_and_columns_go_by_the_schema(administered):

@@ -12,7 +12,7 @@ from deltalake import write_deltalake
 
 from sharing_server.atomic_files import write_atomically
 from tests.support.clock import day_from, offset_from
-from tests.support.gateway import Bucket
+from tests.support.gateway import Bucket, is_a_dead_end
 from tests.support.leaks import copies_in
 from tests.support.logs import Log, field, metadata, protocol, remove
 from tests.support.processes import eventually, run
@@ -199,6 +199,6 @@ def test_an_engine_gets_no_commit_that_would_leave_it_yesterdays_files(serve, tm
         traveller.shift(120)
         move_to(60)
         log.commit(remove(first), log.data("b", id=[1], day=[now.date()]))
-        assert bucket.refusal(f"_delta_log/{2:020}.json") == "NoSuchKey"
+        assert is_a_dead_end(bucket.get(f"_delta_log/{2:020}.json"))
         assert bucket.get(f"_delta_log/{2:020}.checkpoint.parquet")
-        assert Bucket(server).get(f"_delta_log/{2:020}.json")
+        assert b'"remove"' in Bucket(server).get(f"_delta_log/{2:020}.json")

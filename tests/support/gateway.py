@@ -1,6 +1,7 @@
 """A recipient's view of the S3 gateway and of the Iceberg catalog, with botocore as its client."""
 
 import io
+import json
 
 import botocore.session
 import fastavro
@@ -104,3 +105,9 @@ class Bucket:
         return deltalake_rows(
             self.path(table), version, storage_options=storage_options(self.access)
         )
+
+
+def is_a_dead_end(commit):
+    """Whether a commit tells of no file, and stops any reader that replays it."""
+    first, second = map(json.loads, commit.splitlines())
+    return first["protocol"]["readerFeatures"] == ["loadTheTableAgain"] and "commitInfo" in second

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass, fields
 from datetime import date
 from functools import partial
@@ -19,7 +19,7 @@ from sharing_server.database.connection import Database
 from sharing_server.database.tables import USAGE_KEYS
 from sharing_server.database.trail import TrailEntry, read_trail
 from sharing_server.database.usage import read_usage
-from sharing_server.doors.export.csv import CsvWriter
+from sharing_server.doors.export.csv import CsvWriter, Guard
 from sharing_server.paging import Page
 
 _GROUP = "(day|recipient|share|table|door)"
@@ -144,20 +144,20 @@ async def list_trail(database: Database, query: TrailQuery) -> Page[TrailEntry]:
     return query.page(entries, lambda entry: [str(entry.id)])
 
 
-def usage_csv(administration: Administration, query: UsageQuery) -> AsyncIterator[bytes]:
+def usage_csv(administration: Administration, query: UsageQuery) -> AsyncGenerator[bytes, None]:
     return _csv(Usage, query.all_pages(partial(list_usage, administration)))
 
 
-def trail_csv(database: Database, query: TrailQuery) -> AsyncIterator[bytes]:
+def trail_csv(database: Database, query: TrailQuery) -> AsyncGenerator[bytes, None]:
     return _csv(TrailEntry, query.all_pages(partial(list_trail, database)))
 
 
-async def _csv(kind: type[Any], pages: AsyncIterator[Sequence[Any]]) -> AsyncIterator[bytes]:
+async def _csv(kind: type[Any], pages: AsyncIterator[Sequence[Any]]) -> AsyncGenerator[bytes, None]:
     """Yields pages as CSV. The writer of downloads keeps names from becoming formulas."""
     types = {f.name: pa.int64() if f.type is int else pa.string() for f in fields(kind)}
     schema = pa.schema({to_camel(name): type for name, type in types.items()})
     text = io.BytesIO()
-    writer = CsvWriter(text, schema, guards_formulas=True)
+    writer = CsvWriter(text, schema, Guard.SPREADSHEET)
     async for items in pages:
         if items:
             columns = [[_cell(getattr(item, name)) for item in items] for name in types]

@@ -1,6 +1,6 @@
 """Usage and the trail."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from aiohttp import web
 
@@ -37,7 +37,7 @@ async def get_trail(call: Call, query: TrailQuery) -> Page[TrailEntry] | web.Str
 
 
 async def send_csv(
-    request: web.Request, name: str, text: AsyncIterator[bytes]
+    request: web.Request, name: str, text: AsyncGenerator[bytes, None]
 ) -> web.StreamResponse:
     headers = {
         "Content-Type": "text/csv; charset=utf-8",

@@ -12,6 +12,7 @@ from sharing_server.api.routes import EXPORT
 from sharing_server.console.page_request import Pages
 from sharing_server.console.portal.page_request import PORTAL_ROUTE, PortalRequest
 from sharing_server.console.portal.snippets import snippets_for
+from sharing_server.doors.export.csv import Guard
 from sharing_server.doors.export.download import ExportQuery
 from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.doors.sharing.query import integer
@@ -75,7 +76,7 @@ async def portal_rows(page_request: PortalRequest) -> web.Response:
 @pages.add("/download", action="portal_download", door=EXPORT)
 async def portal_download(page_request: PortalRequest) -> web.StreamResponse:
     limit = integer({"limit": page_request["limit"].strip() or None}, "limit")
-    query = ExportQuery(page_request["format"] or "csv", [], limit, None, True)
+    query = ExportQuery(page_request["format"] or "csv", limit=limit, guard=Guard.SPREADSHEET)
     grant = await page_request.grant()
     async with exporting(page_request.request, grant):
         return await send_export(page_request.request, grant, query)

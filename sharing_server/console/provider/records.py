@@ -1,5 +1,7 @@
 """The pages of usage and of the trail."""
 
+import codecs
+from collections.abc import AsyncGenerator
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -29,9 +31,7 @@ async def usage(page_request: ConsoleRequest) -> web.StreamResponse:
     )
     administration = page_request.administration
     if query.format == "csv":
-        return await send_csv(
-            page_request.request, "usage", records.usage_csv(administration, query)
-        )
+        return await _send_sheet(page_request, "usage", records.usage_csv(administration, query))
     page = await records.list_usage(administration, query)
     charts = await usage_charts(administration, query)
     return page_request.render("usage", page=page, charts=charts, keys=query.by.split(","))
@@ -41,6 +41,19 @@ async def usage(page_request: ConsoleRequest) -> web.StreamResponse:
 async def trail(page_request: ConsoleRequest) -> web.StreamResponse:
     query, database = page_request.query(TrailQuery), page_request.administration.database
     if query.format == "csv":
-        return await send_csv(page_request.request, "trail", records.trail_csv(database, query))
+        return await _send_sheet(page_request, "trail", records.trail_csv(database, query))
     page_request.form.fields = dict(page_request.request.query)
     return page_request.render("trail", page=await records.list_trail(database, query))
+
+
+async def _send_sheet(
+    page_request: ConsoleRequest, name: str, text: AsyncGenerator[bytes, None]
+) -> web.StreamResponse:
+    """Sends CSV with a byte order mark, without which Excel does not take it for UTF-8."""
+
+    async def marked() -> AsyncGenerator[bytes, None]:
+        yield codecs.BOM_UTF8 + await anext(text)
+        async for chunk in text:
+            yield chunk
+
+    return await send_csv(page_request.request, name, marked())

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 BATCH_ROWS = 32_768
 _BATCH_OVERHEAD_BYTES = 8_000
-_SLICE_OVERHEAD_BYTES = 1_000
 _MOST_MEMOS = 64
 VARIANT_MARK = "\0"
 OF_THE_KEY = "key"
@@ -67,6 +66,8 @@ ADDED_COLUMNS = {
     "name": "The name by which an engine asks for the file.",
     "is_copy": "Whether `name` stands for a copy, made or not.",
     "records": "The original's number of rows, by its footer or its statistics. Null if unknown.",
+    # By delta/log/replay.py.
+    "position": "The row's number among the files that some commits replace or add.",
     # By scan/range_pages.py.
     "id": "The file's id, as bytes: the digest of `path` by which a range is ordered.",
     "version": "The version of the commit that holds the action.",
@@ -184,6 +185,19 @@ class FileBatch:
     def is_kind(self, kind: Kind) -> pa.Array:
         return pc.equal(self["kind"], pa.scalar(kind, pa.int8()))
 
+    @property
+    def is_identified(self) -> bool:
+        """Whether its files have been given the ids of their copies."""
+        return "needs_copy" in self.rows.schema.names
+
+    def has_kind(self, kind: Kind) -> bool:
+        """Whether any action is of a kind. It joins no large commit."""
+        return any(batch.is_kind(kind).true_count for batch in self.batches)
+
+    def where(self, keep: pa.Array) -> "FileBatch":
+        """Gives the rows under a mask. That is this very batch if the mask keeps them all."""
+        return self if keep.true_count == len(self) else FileBatch(self.rows.filter(keep))
+
     def memo(self, key: Hashable, derive: Callable[[], T]) -> T:
         """Keeps `derive()`, which must be None or have `nbytes`. Threads may both derive it."""
         try:
@@ -297,81 +311,16 @@ class FileBatch:
         assert not undeclared, f"declare {sorted(undeclared)} in ADDED_COLUMNS"
         return FileBatch(pa.record_batch(existing | columns))
 
+    def without_added_columns(self) -> "FileBatch":
+        names = [name for name in self.rows.schema.names if name not in ADDED_COLUMNS]
+        return FileBatch(self.rows.select(names))
+
     def with_stats(self, key: Hashable, stats: pa.Array) -> "FileBatch":
         """Gives the batch with statistics that were `derived` under this key."""
         return self.with_columns(stats=stats)
 
     def tuples(self, *columns: str) -> Sequence[tuple[Any, ...]]:
         return list(zip(*(self[name].to_pylist() for name in columns), strict=True))
-
-
-class JoinedBatch(FileBatch):
-    """The actions of a large commit. They are put into one batch only if that is asked for."""
-
-    def __init__(
-        self, batches: Sequence[FileBatch], spill: Callable[[FileBatch], FileBatch]
-    ) -> None:
-        self._batches, self._spill = batches, spill
-        self._memos = {}
-
-    def __len__(self) -> int:
-        return sum(map(len, self._batches))
-
-    @property
-    def batches(self) -> Sequence[FileBatch]:
-        return self._batches
-
-    def memory_parts(self) -> Sequence[FileBatch]:
-        return (self, *self._batches)
-
-    @property
-    def rows(self) -> pa.RecordBatch:
-        parts = (batch.rows for batch in self._batches)
-        return self.memo("joined", lambda: self._spill(FileBatch.concat(parts))).rows
-
-    @property
-    def _own_bytes(self) -> int:
-        """The size of the joined copy, if there is one.
-
-        Its batches are weighed by themselves. The copy counts even if it is on disk, where nothing
-        else would bound it.
-        """
-        if "joined" not in self._memos:
-            return 0
-        summaries = (batch.summary for batch in self._batches)
-        return sum(each.files * each.row_bytes for each in summaries)
-
-
-class SlicedBatch(FileBatch):
-    """The actions of a small commit, in a batch that it shares with its neighbours."""
-
-    def __init__(self, whole: FileBatch, start: int, count: int) -> None:
-        self._whole, self._start, self._count = whole, start, count
-        self._memos = {}
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, column: str) -> pa.Array:
-        return self._whole[column].slice(self._start, self._count)
-
-    @property
-    def rows(self) -> pa.RecordBatch:
-        return self._whole.rows.slice(self._start, self._count)
-
-    def memory_parts(self) -> Sequence[FileBatch]:
-        return (self, self._whole)
-
-    @cached_property
-    def summary(self) -> Summary:
-        whole = self._whole.summary
-        if whole.has_deletion_vectors or whole.has_odd_keys:
-            return FileBatch(self.rows).summary
-        return replace(whole, files=len(self), size=sum(filter(None, self["size"].to_pylist())))
-
-    @property
-    def _own_bytes(self) -> int:
-        return _SLICE_OVERHEAD_BYTES
 
 
 def _json_objects(maps: pa.MapArray) -> pa.Array:

@@ -11,9 +11,11 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
+from sharing_server.delta.index.leases import Lease
+
 _CHECKSUM_BYTES = 4
 _WORTH_MAPPING_BYTES = 64 << 10
-# Each map holds a descriptor, and Linux allows a process 65,530 maps by default.
+# Each map holds two descriptors, and Linux allows a process 65,530 maps by default.
 _MOST_MAPS = 30_000
 
 _maps: weakref.WeakSet["MappedFile"] = weakref.WeakSet()
@@ -24,15 +26,18 @@ class MappedFile(mmap.mmap):
 
     path: Path | None
     status: os.stat_result
+    lease: Lease | None
 
     @property
     def is_intact(self) -> bool:
-        """Whether the file has not been changed in place since it was mapped.
+        """Whether the file has not been changed in place since it was mapped, nor is about to be.
 
         Touching a file that has been cut short would kill the process. Deleting does no harm.
         """
         if self.path is None:
             return True
+        if self.lease:
+            return self.lease.is_held
         with suppress(OSError):
             now = os.stat(self.path)
             if os.path.samestat(now, self.status) and now.st_mtime_ns != self.status.st_mtime_ns:
@@ -52,25 +57,38 @@ def write_batch(rows: pa.RecordBatch, file: BinaryIO, name: str) -> None:
     file.flush()
 
 
-def read_batch(
-    file: BinaryIO, path: Path | None, *, is_new: bool = False
-) -> tuple[pa.RecordBatch, MappedFile | None]:
-    """Maps a file, unless it is small. Raises OSError if it is not as it was written."""
-    status, mapping = os.fstat(file.fileno()), None
-    if status.st_size >= _WORTH_MAPPING_BYTES and _has_room_for_a_map():
-        mapping = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
-        mapping.path, mapping.status = path, status
-        _maps.add(mapping)
+def read_batch(file: BinaryIO, path: Path | None) -> tuple[pa.RecordBatch, MappedFile | None]:
+    """Maps a file, unless it is small. Raises OSError if one with a path is not as written."""
+    mapping = None
+    if os.fstat(file.fileno()).st_size >= _WORTH_MAPPING_BYTES and _has_room_for_a_map():
+        with suppress(BlockingIOError, ValueError):  # Somebody is writing to it, or has emptied it.
+            mapping = _mapped(file, path)
     file.seek(0)
-    content = memoryview(mapping or file.read())
+    return _batch_in(memoryview(mapping or file.read()), path), mapping
+
+
+def read_copy_of_batch(path: Path) -> pa.RecordBatch:
+    """Reads a file into memory. Raises OSError if it is not as it was written."""
+    return _batch_in(memoryview(path.read_bytes()), path)
+
+
+def _mapped(file: BinaryIO, path: Path | None) -> MappedFile:
+    lease = Lease.on(file) if path else None
+    mapping = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
+    mapping.path, mapping.status, mapping.lease = path, os.fstat(file.fileno()), lease
+    _maps.add(mapping)
+    return mapping
+
+
+def _batch_in(content: memoryview, path: Path | None) -> pa.RecordBatch:
     body, checksum = content[:-_CHECKSUM_BYTES], int.from_bytes(content[-_CHECKSUM_BYTES:])
-    if path and not is_new and zlib.crc32(body, zlib.crc32(path.name.encode())) != checksum:
+    if path and zlib.crc32(body, zlib.crc32(path.name.encode())) != checksum:
         raise OSError(errno.EIO, "it fails its checksum", str(path))
-    return pa.ipc.open_stream(pa.py_buffer(body)).read_next_batch(), mapping
+    return pa.ipc.open_stream(pa.py_buffer(body)).read_next_batch()
 
 
 def _has_room_for_a_map() -> bool:
-    return len(_maps) < min(_MOST_MAPS, os.sysconf("SC_OPEN_MAX") // 2)
+    return len(_maps) < min(_MOST_MAPS, os.sysconf("SC_OPEN_MAX") // 3)
 
 
 class _Summing:

@@ -18,6 +18,7 @@ from sharing_server.errors import IndexDamaged
 logger = logging.getLogger(__name__)
 
 _OVERHEAD_BYTES = 4_000
+_DISK_PER_WEIGHT = 16
 
 
 class Segment(FileBatch):
@@ -60,7 +61,9 @@ class Segment(FileBatch):
 
     @property
     def nbytes(self) -> int:
-        return _OVERHEAD_BYTES + sum(self._in_memory.values())
+        """The memory that it holds, and a part of any disk that `indexBytes` does not bound."""
+        unnamed = 0 if self.path else len(self) * self.summary.row_bytes
+        return _OVERHEAD_BYTES + sum(self._in_memory.values()) + unnamed // _DISK_PER_WEIGHT
 
     @property
     def is_on_disk(self) -> bool:
@@ -84,6 +87,9 @@ class Segment(FileBatch):
     def spilled(self, key: Hashable, values: pa.Array) -> pa.Array:
         return self._kept(key, values, None)
 
+    def with_columns(self, **columns: pa.Array) -> FileBatch:
+        return _View(self, super().with_columns(**columns).rows)
+
     def with_stats(self, key: Hashable, stats: pa.Array) -> FileBatch:
         return _WithStats(self, key, stats)
 
@@ -104,10 +110,11 @@ class Segment(FileBatch):
         self._disk.reserve(rows.nbytes, path.parent)
         draft = path.with_name(f"{token_hex(8)}.tmp")
         try:
-            with draft.open("w+b") as file:
+            with draft.open("wb") as file:
                 write_batch(rows, file, path.name)
+            with draft.open("rb") as file:  # Only a file that nobody writes to can be leased.
                 draft.replace(path)
-                return self._noted(key, *read_batch(file, path, is_new=True))
+                return self._noted(key, *read_batch(file, path))
         finally:
             draft.unlink(missing_ok=True)
 
@@ -133,24 +140,35 @@ class Segment(FileBatch):
         return self._damage
 
 
-class _WithStats(FileBatch):
-    """A segment with other statistics. What it derives goes to disk under keys of its own."""
+class _View(FileBatch):
+    """A batch with some columns of a segment, which may be read only while that is intact."""
 
-    def __init__(self, segment: Segment, key: Hashable, stats: pa.Array) -> None:
-        super().__init__(segment.with_columns(stats=stats).rows)
-        self._segment, self._key = segment, key
+    def __init__(self, segment: Segment, rows: pa.RecordBatch) -> None:
+        super().__init__(rows)
+        self._segment = segment
 
     @property
     def rows(self) -> pa.RecordBatch:
         self.require_intact()
         return super().rows
 
+    def require_intact(self) -> None:
+        self._segment.require_intact()
+
+    def with_columns(self, **columns: pa.Array) -> FileBatch:
+        return _View(self._segment, super().with_columns(**columns).rows)
+
+
+class _WithStats(_View):
+    """A segment with other statistics. What it derives goes to disk under keys of its own."""
+
+    def __init__(self, segment: Segment, key: Hashable, stats: pa.Array) -> None:
+        super().__init__(segment, segment.with_columns(stats=stats).rows)
+        self._key = key
+
     @property
     def is_on_disk(self) -> bool:
         return True
-
-    def require_intact(self) -> None:
-        self._segment.require_intact()
 
     def persisted(self, key: Hashable, derive: Callable[[], pa.Array | None]) -> pa.Array | None:
         return self._segment.persisted((self._key, key), derive)

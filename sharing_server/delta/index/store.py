@@ -19,6 +19,7 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, Summary
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.index.disk import IndexDisk, use_of
+from sharing_server.delta.index.footers import FooterIndex
 from sharing_server.delta.index.segment import Segment
 from sharing_server.storage.folder import FileInfo
 from sharing_server.storage.location import Location
@@ -26,6 +27,7 @@ from sharing_server.storage.location import Location
 logger = logging.getLogger(__name__)
 
 _MANIFEST = "manifest"
+_FOOTERS = "footers-"
 _LOCK_POLL_SECONDS = 0.05
 
 
@@ -85,6 +87,11 @@ class Index:
         """Moves a batch that has no lasting identity out of memory. Blocks."""
         return Draft(self._disk).keep(batch)
 
+    def footers(self, table: Location, question: object) -> FooterIndex:
+        """Opens the answers to one question about a table's data files. Its `repr` names them."""
+        names = _name_of(str(table)), _FOOTERS + _name_of(question)
+        return FooterIndex(self._disk, self._disk.folder(*names) if self._disk else None)
+
     def has(self, sources: IndexedFiles) -> bool:
         return bool(self._disk and os.path.exists(self._disk.folder(*sources.names) / _MANIFEST))
 
@@ -105,6 +112,8 @@ class Index:
         whole = {p.batch.path for p in live if isinstance(p.batch, Segment) and p.mask is None}
         entries = size = 0
         for folder in self._root.glob(f"*/{_name_of(str(table))}/*/"):
+            if folder.name.startswith(_FOOTERS):  # These hold no name and no value.
+                continue
             entry = _opened(disk, folder)
             paths = {b.path for b in entry.batches if isinstance(b, Segment)} if entry else None
             if not paths or not paths <= whole or any(folder.glob("*.tmp")):

@@ -1,6 +1,6 @@
 """Parses a JSON log file: a commit, a log compaction or a V2 checkpoint's manifest."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
-from sharing_server.delta.actions.file_batch import ACTION_FIELDS, FileBatch, Kind, SlicedBatch
+from sharing_server.delta.actions.batch_parts import SlicedBatch
+from sharing_server.delta.actions.file_batch import ACTION_FIELDS, FileBatch, Kind
 from sharing_server.delta.configuration import Action
 from sharing_server.errors import DamagedLog, OutOfResources
 from sharing_server.storage.location import Location
@@ -34,6 +35,11 @@ class Commit:
     written_at: int | None = None
     """The time that its writer noted. Unlike its file's, that survives copying the table."""
 
+    @property
+    def lacks_schema(self) -> bool:
+        """Whether it has metadata without a schema, as some writers give an empty table."""
+        return self.metadata is not None and not self.metadata.get("schemaString")
+
     def memory_parts(self) -> Sequence[FileBatch]:
         return self.files.memory_parts()
 
@@ -57,8 +63,10 @@ def parse_commit(name: str, text: bytes, root: Location) -> Commit:
     return commit
 
 
-def parse_together(texts: Mapping[str, bytes], root: Location) -> dict[str, Commit]:
-    """Parses several small commits into slices of one batch, and gives them by name.
+def parse_together(
+    texts: Mapping[str, bytes], root: Location, keep: Callable[[FileBatch], FileBatch]
+) -> dict[str, Commit]:
+    """Parses several commits into slices of one batch, as `keep` gives it, and gives them by name.
 
     Making columns costs as much for one action as for a hundred. Gives none if any is damaged:
     `parse_commit` then finds which.
@@ -67,7 +75,7 @@ def parse_together(texts: Mapping[str, bytes], root: Location) -> dict[str, Comm
         return {}
     with suppress(DamagedLog), decoding_log_file("among several"):
         parsed = {name: _lines_of(text) for name, text in texts.items()}
-        whole = _batch_of(list(parsed.values()), root)
+        whole = keep(_batch_of(list(parsed.values()), root))
         start, commits = 0, {}
         for name, lines in parsed.items():
             commits[name] = _commit_of(lines, SlicedBatch(whole, start, len(lines.files)))

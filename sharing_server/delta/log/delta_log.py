@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
 from sharing_server import threads
+from sharing_server.delta.actions.file_batch import Kind
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.actions.key_search import prepare_key_search
 from sharing_server.delta.configuration import Action, TableConfiguration
-from sharing_server.delta.index.store import IndexedFiles
+from sharing_server.delta.index.store import Draft, IndexedFiles
 from sharing_server.delta.index.table_cache import TableCache
 from sharing_server.delta.log import checkpoint as checkpoints
 from sharing_server.delta.log.commit import Commit, parse_commit, parse_together
@@ -34,6 +36,8 @@ T = TypeVar("T")
 
 _PARALLEL_COMMITS = 32
 _SMALL_COMMIT_BYTES = 32 << 10
+_BULK_BYTES = 16 << 20
+_BYTES_AT_ONCE = 4 << 20
 _SNAPSHOTS_PER_TABLE = 4
 _COMMITS_APPLIED_AT_ONCE = 1000
 # Replaying this many more commits from a loaded snapshot beats loading a newer checkpoint.
@@ -66,9 +70,11 @@ class DeltaLog:
     latest: int
 
     async def commits(self, files: Sequence[FileInfo]) -> list[Commit]:
+        """Reads some commits. If they are too much for memory, their file actions go to disk."""
         commits: list[Commit] = []
-        for start in range(0, len(files), _PARALLEL_COMMITS):
-            commits += await self._commits_at_once(files[start : start + _PARALLEL_COMMITS])
+        is_bulk = sum(f.size for f in files if f.size <= LARGE_COMMIT_BYTES) > _BULK_BYTES
+        for group in _groups(files):
+            commits += await self._commits_at_once(group, is_bulk)
         return commits
 
     async def commit(self, file: FileInfo) -> Commit:
@@ -98,25 +104,27 @@ class DeltaLog:
         """Gives a version's live files if they are in the cache, and reads nothing."""
         return self.cache.peek((self.generation, "files", version))
 
-    async def _commits_at_once(self, files: Sequence[FileInfo]) -> list[Commit]:
+    async def _commits_at_once(self, files: Sequence[FileInfo], is_bulk: bool) -> list[Commit]:
         new = [file for file in files if (self.generation, file) not in self.cache]
-        small = [file for file in new if file.size < _SMALL_COMMIT_BYTES]
+        largest = LARGE_COMMIT_BYTES if is_bulk else _SMALL_COMMIT_BYTES
+        small = [file for file in new if file.size <= largest]
         together: asyncio.Task[dict[str, Commit]] | None = None
 
         async def load(file: FileInfo) -> Commit:
             nonlocal together
             if file not in small or len(small) == 1:
                 return await self._load_commit(file)
-            together = together or threads.start_shared(self._load_together(small))
+            together = together or threads.start_shared(self._load_together(small, is_bulk))
             return (await together).get(file.name) or await self._load_commit(file)
 
         keys = ((self.generation, file) for file in files)
         return await asyncio.gather(*(self.cache.get(key, partial(load, key[1])) for key in keys))
 
-    async def _load_together(self, files: Sequence[FileInfo]) -> dict[str, Commit]:
+    async def _load_together(self, files: Sequence[FileInfo], is_bulk: bool) -> dict[str, Commit]:
         contents = await asyncio.gather(*map(self.folder.read, files))
         texts = {file.name: text for file, text in zip(files, contents, strict=True)}
-        return await threads.compute(parse_together, texts, self.folder.location)
+        keep = self.cache.index.spilled if is_bulk else Draft().keep
+        return await threads.compute(parse_together, texts, self.folder.location, keep)
 
     async def _load_commit(self, file: FileInfo) -> Commit:
         if file.size > LARGE_COMMIT_BYTES:
@@ -143,9 +151,12 @@ class DeltaLog:
             protocol, metadata = commit.protocol or protocol, commit.metadata or metadata
 
         # Some writers create a table without a schema, and give it one with its first rows.
-        lacks_schema = metadata and not metadata.get("schemaString") and version < self.latest
-        if lacks_schema and await self._has_never_had_files(version):
-            return await self.configuration(version + 1)
+        if metadata and not metadata.get("schemaString") and version < self.latest:
+            if await self._has_never_had_files(version):
+                return await self.configuration(version + 1)
+            # Or they leave it out for a while. Without new rows, the one before still holds.
+            if version and not (await self.commit(steps[-1].file)).files.has_kind(Kind.ADD):
+                return (await self.configuration(version - 1)).updated(protocol, None, version)
 
         if checkpoint and not known and not (protocol and metadata):
             known = await self.configuration(checkpoint.version)
@@ -168,10 +179,12 @@ class DeltaLog:
             base = await self.files(checkpoint.version)
         else:
             await self.configuration(version)  # It may show the checkpoint to be damaged.
-            return await self._from_earlier_index(checkpoint) or await self._from_checkpoint(
+            base = await self._from_earlier_index(checkpoint) or await self._from_checkpoint(
                 checkpoint, self._checkpoint_files, DeltaLog._replay_files
             )
-        return await self._advanced(base, steps)
+        files = await self._advanced(base, steps)
+        await threads.compute(prepare_key_search, files)
+        return files
 
     async def _advanced(self, base: FileSet, steps: Sequence[CommitFile]) -> FileSet:
         for start in range(0, len(steps), _COMMITS_APPLIED_AT_ONCE):
@@ -249,3 +262,13 @@ class DeltaLog:
             if files is not None and steps is not None and len(steps) <= most_steps:
                 return files, steps
         return None
+
+
+def _groups(files: Sequence[FileInfo]) -> Iterator[Sequence[FileInfo]]:
+    """Yields runs of commits that are few and small enough to be read side by side."""
+    start = size = 0
+    for end, file in enumerate(files, 1):
+        size += min(file.size, LARGE_COMMIT_BYTES)
+        if end - start == _PARALLEL_COMMITS or size >= _BYTES_AT_ONCE or end == len(files):
+            yield files[start:end]
+            start, size = end, 0

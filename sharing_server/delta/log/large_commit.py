@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from sharing_server import threads
-from sharing_server.delta.actions.file_batch import FileBatch, JoinedBatch
+from sharing_server.delta.actions.batch_parts import JoinedBatch
+from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.index.store import Index, IndexedFiles, IndexEntry
 from sharing_server.delta.log.commit import Commit, decoding_log_file, parse_lines, require_sound
 from sharing_server.storage.folder import FileInfo, Folder

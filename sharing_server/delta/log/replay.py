@@ -34,6 +34,35 @@ def advance(
     return live
 
 
+def replacements(
+    live: FileSet, commits: Sequence[FileBatch]
+) -> tuple[FileBatch, list[tuple[list[int], list[int]]]]:
+    """Tells for each of a few small commits which live files it ends, and which it brings.
+
+    Gives all those files with a `position` column, and for each commit two lists of positions.
+    """
+    actions = FileBatch.concat(commit.rows for commit in commits)
+    named = KeySearch(set(actions["key"].to_pylist()), among=len(live)).among(live)
+    files = FileBatch.concat([*(part.pick(part.batch.rows) for part in named), actions.rows])
+    rows, start, steps = files.tuples("kind", "key", "dv_id"), len(named), []
+    current = {key: row for row, (_, key, _) in enumerate(rows[:start])}
+    for commit in commits:
+        own, start = range(start, start + len(commit)), start + len(commit)
+        before = {rows[row][1]: current.get(rows[row][1]) for row in own}
+        for row in own:
+            kind, key, vector = rows[row]
+            if kind == Kind.ADD:
+                current[key] = row
+            elif kind == Kind.REMOVE and key in current and rows[current[key]][2] == vector:
+                del current[key]
+        changed = [(was, current.get(k)) for k, was in before.items() if was != current.get(k)]
+        ended = [was for was, _ in changed if was is not None]
+        steps.append((ended, [now for _, now in changed if now is not None]))
+    files = files.with_columns(position=pa.arange(0, len(files)))
+    used = pa.array([row for step in steps for side in step for row in side], pa.int64())
+    return files.where(pc.is_in(files["position"], used)), steps
+
+
 def _groups(batches: Sequence[FileBatch]) -> Iterator[Sequence[FileBatch]]:
     """Groups batches to bound memory, as each action is a few Python objects while applied."""
     start = actions = 0

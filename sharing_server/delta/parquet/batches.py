@@ -71,7 +71,7 @@ class BatchReader:
             self._source, metadata=self.footer, read_dictionary=[path], **_READING
         )
         for batch in peek.reader.iter_batches(1, [index], [leaf], use_threads=False):
-            values = _only_leaf(batch.column(0))
+            values = only_leaf(batch.column(0))
             if not pa.types.is_dictionary(values.type):  # Decimals.
                 return 0
             if len(values.dictionary):  # It comes whole with the first value.
@@ -104,7 +104,8 @@ def _varies_in_size(chunk: pq.ColumnChunkMetaData) -> bool:
     return chunk.physical_type == "BYTE_ARRAY" or "." in chunk.path_in_schema
 
 
-def _only_leaf(values: pa.Array) -> pa.Array:
+def only_leaf(values: pa.Array) -> pa.Array:
+    """Gives the innermost values of a column that was read with a single leaf."""
     while values.type.num_fields:
         values = values.field(0) if pa.types.is_struct(values.type) else values.values
     return values

@@ -1,6 +1,7 @@
 """Opens a Parquet file by its Parquet schema alone, as Delta's other readers do."""
 
 import io
+from base64 import b64decode
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -27,6 +28,14 @@ def open_parquet(source: BinaryIO | pa.NativeFile, **options: Any) -> pq.Parquet
         page_checksum_verification=True,
         **options,
     )
+
+
+def noted_arrow_schema(file: pq.ParquetFile) -> pa.Schema | None:
+    """Gives the Arrow types that a writer noted in a file, which `open_parquet` has passed over."""
+    notes = file.metadata.metadata or {}
+    if (encoded := notes.get(_ARROW_KEY.lower())) is None:
+        return None
+    return pa.ipc.read_schema(pa.py_buffer(b64decode(encoded)))
 
 
 def _without_arrow_schema(

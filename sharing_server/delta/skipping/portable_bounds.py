@@ -33,14 +33,14 @@ class ColumnBounds:
     low: pa.Array
     high: pa.Array
     null_count: pa.Array
-    """Each file's count of nulls if that is 0, and otherwise null."""
+    """Each file's count of nulls, or null if its statistics lack it."""
 
 
 def portable_bounds(
     files: FileBatch, columns: Sequence[Column]
 ) -> tuple[pa.Array, list[ColumnBounds]]:
     """Gives each file's `numRecords`, and the bounds of top-level columns that can have any."""
-    columns = [c for c in columns if c.type in _TYPES and not c.compares_oddly][:_MOST_COLUMNS]
+    columns = bounded_columns(columns)
     fields: dict[tuple[str, ...], pa.DataType] = {("numRecords",): pa.int64()}
     for column in columns:
         name, kind = column.physical_name, json_type(column)
@@ -50,8 +50,13 @@ def portable_bounds(
     bounds = []
     for column, low, high, nulls in zip(columns, rest[::3], rest[1::3], rest[2::3], strict=True):
         low, high = _typed(*widened(low, high, column), column)
-        bounds.append(ColumnBounds(column, low, high, _only(pc.equal(nulls, 0), nulls)))
+        bounds.append(ColumnBounds(column, low, high, nulls))
     return records, bounds
+
+
+def bounded_columns(columns: Sequence[Column]) -> list[Column]:
+    """Picks those of some top-level columns that are given bounds."""
+    return [c for c in columns if c.type in _TYPES and not c.compares_oddly][:_MOST_COLUMNS]
 
 
 def _typed(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.Array]:

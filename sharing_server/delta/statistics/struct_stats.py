@@ -1,5 +1,6 @@
 """Turns a checkpoint's `stats_parsed` structs into the JSON statistics that clients expect."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
@@ -9,6 +10,9 @@ from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.text_columns import escape, join, null_unless
 
 Render = Callable[[pa.Array, Column], pa.Array | None]
+
+STATISTICS_COLUMNS = "delta.dataSkippingStatsColumns"
+"""The table property that names the columns which have statistics."""
 
 _WRITTEN_AS_IS = ("byte", "short", "integer", "long", "decimal", "boolean")
 
@@ -69,3 +73,9 @@ def _object(members: dict[str, pa.Array | None], rows: int) -> pa.Array:
         return pa.nulls(rows, pa.string())
     body = join(*parts, skip_nulls=True)
     return null_unless(pc.not_equal(body, ""), join(pc.binary_replace_slice(body, 0, 1, "{"), "}"))
+
+
+def quoted_name(name: str) -> str:
+    """Gives a top-level column's name as the property STATISTICS_COLUMNS has it."""
+    is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+    return name if is_plain else "`{}`".format(name.replace("`", "``"))

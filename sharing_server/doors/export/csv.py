@@ -3,6 +3,7 @@
 With one column a null is quoted too, as readers pass over an empty line.
 """
 
+from enum import Enum
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -11,19 +12,27 @@ import pyarrow.compute as pc
 from sharing_server.doors.export.texts import as_texts
 from sharing_server.text_columns import Text, concatenated, join
 
-_FORMULA = r"^(\s*[=+@-]|[\t\r\n])"
-_NUMBER = r"^[+-]?\d+(\.\d+)?$"
+
+class Guard(Enum):
+    """Which texts get an apostrophe in front, so that a spreadsheet does not run them.
+
+    Each value is a pattern. It also takes the same texts after any apostrophes of their own, so
+    that no two values become one, and taking the first apostrophe off gives each back.
+    """
+
+    NONE = ""
+    FORMULAS = r"(?s)^'*[\s\p{Z}]*(=|[+@-].*(\pL[\w.]*\s*\(|\||['\]]!|'#|\w![\w$]))"
+    """Formulas, and what a spreadsheet would take for one that calls a function or a program."""
+    SPREADSHEET = r"^'*([\s\p{Z}]*[=+@-]|[\t\r\n])"
+    """All that a spreadsheet would not show as it is."""
 
 
 class CsvWriter:
     """A writer of rows as CSV. Its methods block."""
 
-    def __init__(self, target: BinaryIO, schema: pa.Schema, *, guards_formulas: bool) -> None:
-        """Writes the header.
-
-        With `guards_formulas`, text that a spreadsheet would run gets an apostrophe in front.
-        """
-        self._target, self._guards_formulas = target, guards_formulas
+    def __init__(self, target: BinaryIO, schema: pa.Schema, guard: Guard) -> None:
+        """Writes the header."""
+        self._target, self._guard = target, guard
         self.write(pa.record_batch([[name] for name in schema.names], schema.names))
 
     def write(self, rows: pa.RecordBatch) -> None:
@@ -42,7 +51,6 @@ class CsvWriter:
         if not (pa.types.is_string(kind) or pa.types.is_binary(kind) or pa.types.is_nested(kind)):
             return texts
         guard: Text = ""
-        if self._guards_formulas:
-            matches = (pc.match_substring_regex(texts, each) for each in (_FORMULA, _NUMBER))
-            guard = pc.if_else(pc.and_not(*matches), "'", "")
+        if self._guard is not Guard.NONE:
+            guard = pc.if_else(pc.match_substring_regex(texts, self._guard.value), "'", "")
         return join('"', guard, pc.replace_substring(texts, '"', '""'), '"')

@@ -1,5 +1,6 @@
 """A request for a download, and its bytes."""
 
+import codecs
 import io
 import sys
 from collections.abc import AsyncGenerator, Sequence
@@ -9,16 +10,17 @@ from functools import partial
 from typing import BinaryIO, Protocol, Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from sharing_server import threads
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.doors.content import Content
 from sharing_server.doors.export import xlsx
-from sharing_server.doors.export.csv import CsvWriter
+from sharing_server.doors.export.csv import CsvWriter, Guard
 from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.errors import InvalidRequest
+from sharing_server.memory import MemoryShare
 from sharing_server.rows.faults import reporting_file_faults
+from sharing_server.rows.parquet_writing import parquet_writer
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import plan_snapshot
 from sharing_server.scan.reader import OWN_READER
@@ -45,7 +47,7 @@ class ExportQuery:
     """The columns to download, each a name or several between commas. Without any, all columns."""
     limit: int | None = None
     version: int | None = None
-    guards_formulas: bool = True
+    guard: Guard = Guard.FORMULAS
 
     def __post_init__(self) -> None:
         if self.format not in CONTENT_TYPES:
@@ -86,47 +88,62 @@ class Download:
             xlsx.require_rows_fit(min(limit, await threads.compute(rows.least_row_count)))
         return cls(table, query, rows, scan)
 
-    async def chunks(self) -> AsyncGenerator[bytes, None]:
-        """Yields a CSV or Parquet file's bytes as they are written."""
-        target = _Drain()
-        async with aclosing(self._written(target)) as steps:
-            async for _ in steps:
-                if chunk := target.drained():
-                    yield chunk
+    async def chunks(self, share: MemoryShare) -> AsyncGenerator[bytes, None]:
+        """Yields a CSV or Parquet file's bytes as they are written.
 
-    async def whole(self) -> Content:
+        It takes the share to work, and yields an empty chunk wherever that can be given back.
+        """
+        target = _Drain()
+        async with aclosing(self._written(target, share)) as steps:
+            async for is_at_rest in steps:
+                if target.tell():
+                    yield target.drained()
+                if is_at_rest:
+                    yield b""
+
+    async def whole(self, share: MemoryShare) -> Content:
         """Writes the download to a scratch file, so that a failure comes before the first byte."""
         with reporting_file_faults("a download"):
             target = scratch_file(self._table.settings.state_dir)
-            async with aclosing(self._written(target)) as steps:
-                async for _ in steps:
-                    pass
+            async with aclosing(self._written(target, share)) as steps:
+                async for is_at_rest in steps:
+                    if is_at_rest:
+                        share.give_back()
             return await threads.compute(lambda: Content(target, 0))
 
-    async def _written(self, target: BinaryIO) -> AsyncGenerator[None, None]:
+    async def _written(self, target: BinaryIO, share: MemoryShare) -> AsyncGenerator[bool, None]:
+        """Writes the download in steps, and yields after each whether no rows are being read."""
         is_text = self._query.format != "parquet"
         with reporting_file_faults("a download"):
             writer = await threads.compute(lambda: self._writer(target))
         try:
-            async with aclosing(self._rows.batches(self._query.limit)) as batches:
+            async with aclosing(self._rows.batches(share, self._query.limit)) as batches:
                 async for batch in batches:
+                    if batch is None:
+                        if share.is_wanted and isinstance(writer, _ParquetWriter):
+                            await threads.compute(writer.flush)
+                        yield True
+                        continue
                     step = len(batch)
                     if is_text:
                         step = step * _TEXT_STEP_BYTES // max(1, batch.nbytes)
                     step = max(1, step)
                     for start in range(0, len(batch), step):
                         await threads.compute(partial(_in_a_turn, writer, batch.slice(start, step)))
-                        yield
+                        yield False
         except Exception:
             with suppress(Exception):  # What it writes now goes nowhere.
                 writer.close()
             raise
+        await share.take()
         await threads.compute(writer.close)
-        yield
+        yield True
 
     def _writer(self, target: BinaryIO) -> _Writer:
         if self._query.format == "csv":
-            return CsvWriter(target, self._rows.schema, guards_formulas=self._query.guards_formulas)
+            if self._query.guard is Guard.SPREADSHEET:  # Or Excel would not take it for UTF-8.
+                target.write(codecs.BOM_UTF8)
+            return CsvWriter(target, self._rows.schema, self._query.guard)
         kind = xlsx.XlsxWriter if self._query.format == "xlsx" else _ParquetWriter
         return kind(target, self._rows.schema)
 
@@ -135,7 +152,7 @@ class _ParquetWriter:
     """Gathers the rows of small files into row groups of a useful size."""
 
     def __init__(self, target: BinaryIO, schema: pa.Schema) -> None:
-        self._writer = pq.ParquetWriter(target, schema, store_schema=False)
+        self._writer = parquet_writer(target, schema, store_schema=False)
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
 
@@ -143,13 +160,13 @@ class _ParquetWriter:
         self._held.append(rows)
         self._held_bytes += rows.get_total_buffer_size()
         if self._held_bytes >= _LEAST_GROUP_BYTES:
-            self._flush()
+            self.flush()
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._writer.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._held:
             self._writer.write_table(pa.Table.from_batches(self._held))
         self._held, self._held_bytes = [], 0

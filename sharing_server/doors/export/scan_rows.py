@@ -1,6 +1,7 @@
 """Reads the rows of a scan on this server, for whoever is shown values and not files."""
 
 from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,10 +11,12 @@ import pyarrow.compute as pc
 from pyroaring import BitMap64
 
 from sharing_server import threads
+from sharing_server.access.limits import waiting_for_a_store
 from sharing_server.delta.actions import deletion_vectors
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.statistics.json_stats import live_rows
+from sharing_server.memory import MemoryShare
 from sharing_server.rewrite.presentation import Presentation
 from sharing_server.rewrite.tasks import vector_in
 from sharing_server.rows.data_file import DataFile
@@ -42,26 +45,39 @@ class ScanRows:
         """Counts the rows that the files' statistics vouch for. Blocks."""
         return sum(pc.sum(p.pick(live_rows(p.batch))).as_py() for p in self._scan.files())
 
-    async def batches(self, limit: int | None = None) -> AsyncGenerator[pa.RecordBatch, None]:
-        """Yields the rows up to a limit, in batches that are bounded in bytes and never empty."""
+    async def batches(
+        self, share: MemoryShare, limit: int | None = None
+    ) -> AsyncGenerator[pa.RecordBatch | None, None]:
+        """Yields the rows up to a limit, in batches that are bounded in bytes and never empty.
+
+        It takes the share to read, and yields None after each row group. It then holds no rows,
+        so the share can be given back.
+        """
         folders = self._scan.folders
         async for actions in threads.compute_in_steps(self._actions()):
             for action in actions:
                 if limit == 0:
                     return
-                marked = await marked_rows(vector_in(action), folders)
-                folder, file = await find(action["key"], folders)
-                with reporting_file_faults(file.name):
-                    async with fetched(folder, file, self._scratch) as source:
-                        async for batch in threads.compute_in_steps(
-                            self._read(source, action, marked)
-                        ):
-                            if limit is not None:
-                                batch = batch[: min(limit, len(batch))]
-                                limit -= len(batch)
-                            yield batch
-                            if limit == 0:
-                                break
+                async with AsyncExitStack() as stack:
+                    with waiting_for_a_store():
+                        marked = await marked_rows(vector_in(action), folders)
+                        folder, file = await find(action["key"], folders)
+                        stack.enter_context(reporting_file_faults(file.name))
+                        source = await stack.enter_async_context(
+                            fetched(folder, file, self._scratch)
+                        )
+                    steps = threads.compute_in_steps(self._read(source, action, marked))
+                    await share.take()
+                    async for batch in steps:
+                        if batch is not None and limit is not None:
+                            batch = batch[: min(limit, len(batch))]
+                            limit -= len(batch)
+                        yield batch
+                        if limit == 0:
+                            break
+                        await share.take()
+                batch = None  # Or this frame would hold the last rows.
+                yield batch
 
     def _actions(self) -> Iterator[list[dict[str, Any]]]:
         for part in self._scan.files():
@@ -73,10 +89,15 @@ class ScanRows:
 
     def _read(
         self, source: BinaryIO, action: dict[str, Any], marked: BitMap64
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> Iterator[pa.RecordBatch | None]:
         shown, logged = self._scan.configuration, orjson.loads(action["partition"] or "{}")
         partition = {column: logged.get(column.physical_name) for column in shown.partition_columns}
         file = DataFile(source, partition, by_id=shown.maps_by_id)
-        for batch in filter(len, file.batches(self._columns, marked)):
-            values = map(self._presentation.values, batch.columns, self._columns)
-            yield pa.record_batch([*values], self.schema)
+        for index, group in enumerate(file.row_groups(self._columns, marked)):
+            if index:
+                yield None
+            yield from map(self._presented, filter(len, group))
+
+    def _presented(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        values = map(self._presentation.values, batch.columns, self._columns)
+        return pa.record_batch([*values], self.schema)

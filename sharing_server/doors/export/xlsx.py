@@ -13,19 +13,20 @@ import pyarrow.compute as pc
 from sharing_server.doors.export.texts import as_texts
 from sharing_server.errors import InvalidRequest
 from sharing_server.rows.raw_values import raw
-from sharing_server.text_columns import concatenated, join, null_unless, rewrite_unless
+from sharing_server.text_columns import Text, concatenated, join, null_unless, rewrite_unless
 
 MOST_ROWS = 1_048_575
 _MOST_COLUMNS = 16_384
 _LONGEST_TEXT = 32_767
 _LARGEST_SHEET_BYTES = 2_000_000_000
 _MOST_DIGITS = 15
+_LEAST, _GREATEST = 2.3e-308, 9.9e307  # Beyond these, a spreadsheet has only 0 or an error.
 _DAY = 86_400_000_000
 _DAYS = range(-25_508, 2_932_897)  # From March 1900, before which spreadsheets disagree.
 _EPOCH_SERIAL = 25_569
-_NEEDS_ESCAPE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)"
-_MAY_NEED_ESCAPE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x{fffe}\x{ffff}]|_x[0-9A-Fa-f]{4}_"
-_TEXT_STYLE, _DATE_STYLE, _TIME_STYLE, _INTEGER_STYLE = 1, 2, 3, 4
+_NEEDS_ESCAPE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})"
+_MAY_NEED_ESCAPE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x{fffe}\x{ffff}]|_x[0-9A-Fa-f]{4}"
+_TEXT_STYLE, _DATE_STYLE, _TIME_STYLE, _INTEGER_STYLE, _MILLISECOND_STYLE = map(str, range(1, 6))
 
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _MAIN = f'xmlns="{_SCHEMAS}/spreadsheetml/2006/main"'
@@ -47,15 +48,17 @@ _PARTS = {
     f'<Relationship Id="r2" Type="{_RELATION}/styles" Target="styles.xml"/></Relationships>',
     "xl/workbook.xml": f'<workbook {_MAIN} xmlns:r="{_RELATION}">'
     '<sheets><sheet name="Rows" sheetId="1" r:id="r1"/></sheets></workbook>',
-    "xl/styles.xml": f'<styleSheet {_MAIN}><numFmts count="2">'
+    "xl/styles.xml": f'<styleSheet {_MAIN}><numFmts count="3">'
     '<numFmt numFmtId="164" formatCode="yyyy\\-mm\\-dd"/>'
-    '<numFmt numFmtId="165" formatCode="yyyy\\-mm\\-dd\\ hh:mm:ss"/></numFmts>'
+    '<numFmt numFmtId="165" formatCode="yyyy\\-mm\\-dd\\ hh:mm:ss"/>'
+    '<numFmt numFmtId="166" formatCode="yyyy\\-mm\\-dd\\ hh:mm:ss.000"/></numFmts>'
     '<fonts count="1"><font><sz val="11"/><name val="Calibri"/></font></fonts><fills count="2">'
     '<fill><patternFill patternType="none"/></fill>'
     '<fill><patternFill patternType="gray125"/></fill>'
-    '</fills><borders count="1"><border/></borders><cellStyleXfs count="1"><xf/></cellStyleXfs>'
-    '<cellXfs count="5"><xf/><xf quotePrefix="1"/>'
-    + "".join(f'<xf numFmtId="{id}" applyNumberFormat="1"/>' for id in (164, 165, 1))
+    '</fills><borders count="1"><border/></borders>'
+    '<cellStyleXfs count="1"><xf numFmtId="0"/></cellStyleXfs>'
+    '<cellXfs count="6"><xf numFmtId="0"/><xf numFmtId="0" quotePrefix="1"/>'
+    + "".join(f'<xf numFmtId="{id}" applyNumberFormat="1"/>' for id in (164, 165, 1, 166))
     + "</cellXfs>"
     '<cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles>'
     "</styleSheet>",
@@ -108,21 +111,32 @@ def _cells(values: pa.Array, name: str) -> pa.Array:
     kind = values.type
     if pa.types.is_boolean(kind):
         return join('<c t="b"><v>', values.cast(pa.int8()), "</v></c>")
-    texts, style = as_texts(values), 0
+    texts = as_texts(values)
+    style: Text = "0"
     if pa.types.is_temporal(kind):
-        style = _DATE_STYLE if pa.types.is_date32(kind) else _TIME_STYLE
+        style = _DATE_STYLE
+        if not pa.types.is_date32(kind):  # A style without the fraction would round it.
+            style = pc.if_else(pc.match_substring(texts, "."), _MILLISECOND_STYLE, _TIME_STYLE)
         numbers = _serials(values)
     elif pa.types.is_floating(kind):
-        numbers = null_unless(pc.is_finite(values), texts)
+        magnitude = pc.abs(values.cast(pa.float64()))
+        is_normal = pc.and_(pc.greater(magnitude, _LEAST), pc.less(magnitude, _GREATEST))
+        numbers = null_unless(pc.or_(is_normal, pc.equal(texts, "0")), _unless_long(texts))
     elif pa.types.is_integer(kind) or pa.types.is_decimal(kind):
-        style = _INTEGER_STYLE if pa.types.is_integer(kind) else 0
-        digits = pc.replace_substring_regex(texts, r"^-?[0.]*|\.0*$|(?:\.(\d*[1-9])0*)$", r"\1")
-        numbers = null_unless(pc.less_equal(pc.binary_length(digits), _MOST_DIGITS), texts)
+        style = _INTEGER_STYLE if pa.types.is_integer(kind) else style
+        numbers = _unless_long(texts)
     else:
         return _text_cells(texts, name)
-    cells = join(f'<c s="{style}"><v>', numbers, "</v></c>")
+    cells = join('<c s="', style, '"><v>', numbers, "</v></c>")
     is_all_numbers = cells.null_count == texts.null_count
     return cells if is_all_numbers else pc.coalesce(cells, _text_cells(texts, name))
+
+
+def _unless_long(numbers: pa.Array) -> pa.Array:
+    """Keeps the numbers, as texts, whose digits a spreadsheet keeps all of."""
+    mantissas = pc.replace_substring_regex(numbers, r"e.*", "")
+    digits = pc.replace_substring_regex(mantissas, r"^-?[0.]*|\.0*$|(?:\.(\d*[1-9])0*)$", r"\1")
+    return null_unless(pc.less_equal(pc.binary_length(digits), _MOST_DIGITS), numbers)
 
 
 def _serials(values: pa.Array) -> pa.Array:

@@ -4,8 +4,12 @@ from urllib.parse import quote
 
 from sharing_server.access.recipient import Recipient
 from sharing_server.doors.iceberg.schemas import Json
+from sharing_server.doors.s3.addresses import REGION
+from sharing_server.doors.s3.keys import S3Keys
 from sharing_server.errors import InvalidRequest
 
+_SESSION_TOKEN = "unused"
+"""The gateway needs no token, but Trino and Java's renewal pass over keys that lack one."""
 _NAMESPACE = "/v1/{prefix}/namespaces/{namespace}"
 _TABLE = _NAMESPACE + "/tables/{table}"
 _ENDPOINTS = [
@@ -35,16 +39,24 @@ def catalog_config(recipient: Recipient, warehouse: str | None) -> Json:
     return {"defaults": {}, "overrides": {"prefix": prefix}, "endpoints": _ENDPOINTS}
 
 
-def storage_config(origin: str, region: str, key_id: str, secret: str) -> dict[str, str]:
-    """Gives the properties with which an engine reads files from the S3 gateway."""
-    return {
-        "s3.access-key-id": key_id,
-        "s3.secret-access-key": secret,
+def storage_config(origin: str, keys: S3Keys, renewal_url: str) -> dict[str, str]:
+    """Gives the properties with which an engine reads files from the S3 gateway.
+
+    Keys that end come with their expiry, and the URL at which an engine gets new ones.
+    """
+    config = {
+        "s3.access-key-id": keys.id,
+        "s3.secret-access-key": keys.secret,
+        "s3.session-token": _SESSION_TOKEN,
         "s3.endpoint": f"{origin}/",  # Without the slash, ClickHouse doubles the table's path.
         "s3.path-style-access": "true",
-        "s3.region": region,  # Or PyIceberg would ask AWS where the bucket is.
-        "client.region": region,
+        "s3.region": REGION,  # Or PyIceberg would ask AWS where the bucket is.
+        "client.region": REGION,
     }
+    if keys.expires:
+        config["s3.session-token-expires-at-ms"] = str(int(keys.expires.timestamp()) * 1000)
+        config["client.refresh-credentials-endpoint"] = renewal_url
+    return config
 
 
 def error_body(status: int, message: str, *, is_of_a_table: bool) -> dict[str, object]:

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.schema.arrow_types import arrow_type
@@ -23,7 +24,7 @@ from sharing_server.doors.iceberg.schemas import IcebergSchema, Json, primitive_
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.partitions import partition_value
 from sharing_server.scan.engines.files import EngineBatch
-from sharing_server.text_columns import concatenated, join
+from sharing_server.text_columns import concatenated, join, null_unless
 
 _ADDED, _DATA = avro.long(1), avro.long(0)
 _A_BLOCK_OF_ONE = avro.long(1)
@@ -44,6 +45,8 @@ class ManifestFile:
     length: int
     files: int
     rows: int
+    summaries: bytes
+    """The bounds of each partition column's values, as the list's field `partitions`."""
 
 
 class ManifestWriter:
@@ -71,7 +74,7 @@ class ManifestWriter:
             self._partitions(files),
             avro.longs(batch.records),
             avro.longs(files["size"]),
-            *entries([avro.longs(each.null_count) for each in bounds]),
+            *entries([avro.longs(_if_zero(each.null_count)) for each in bounds]),
             *entries([_bound(each.low, each) for each in bounds]),
             *entries([_bound(each.high, each) for each in bounds]),
             skip_nulls=True,
@@ -87,6 +90,24 @@ class ManifestWriter:
         }
         content = concatenated(records).to_pybytes()
         return avro.container(_entry_schema(schema), notes, len(records), content)
+
+    def summaries(self, files: FileBatch) -> bytes:
+        """Encodes what a manifest list says of a manifest's partition values. Trino needs that."""
+        partitions, indices = files.partition_values()
+        used = [partitions[index] for index in pc.unique(indices).to_pylist()]
+        records = []
+        for column in self._schema.partition_columns:
+            texts = {values.get(column.name) for values in used}
+            values = pa.concat_arrays([pa.repeat(partition_value(t, column), 1) for t in texts])
+            ordered = values.drop_null().sort()
+            bounds = NULL * 2
+            if len(ordered):
+                ends = (_serialised(ordered[at], column) for at in (0, -1))
+                bounds = b"".join(NOT_NULL + avro.sized(each) for each in ends)
+            has_nulls, has_nan = bytes([values.null_count > 0]), NOT_NULL + b"\0"
+            records.append(has_nulls + has_nan + bounds)
+        block = avro.long(len(records)) + b"".join(records) if records else b""
+        return NOT_NULL + block + END
 
     def _partitions(self, files: FileBatch) -> pa.Array:
         partitions, indices = files.partition_values()
@@ -107,8 +128,6 @@ class ManifestWriter:
                 return NOT_NULL + avro.sized(value.as_buffer().to_pybytes())
             case "boolean":
                 return NOT_NULL + bytes([value.as_py()])
-            case "float" | "double" as kind:
-                return NOT_NULL + struct.pack(f"<{kind[0]}", value.as_py())
             case "decimal":
                 little_endian: bytes = pa.repeat(value, 1).buffers()[1].to_pybytes()
                 return NOT_NULL + little_endian[: _decimal_size(column)][::-1]
@@ -118,14 +137,17 @@ class ManifestWriter:
 
 
 def manifest_list(
-    manifests: Sequence[tuple[str, ManifestFile]], spec_id: int, snapshot_id: int, sequence: int
+    manifests: Sequence[tuple[str, ManifestFile]],
+    spec_id: int,
+    snapshot_id: int,
+    sequence: int,
 ) -> bytes:
     """Encodes a snapshot's manifest list. `manifests` has each manifest after its location."""
     records = b"".join(
         avro.sized(path.encode())
         + b"".join(map(avro.long, (each.length, spec_id, 0, sequence, sequence, snapshot_id)))
         + b"".join(map(avro.long, (each.files, 0, 0, each.rows, 0, 0)))
-        + NULL
+        + each.summaries
         for path, each in manifests
     )
     notes = {
@@ -134,6 +156,26 @@ def manifest_list(
         "format-version": "2",
     }
     return avro.container(_LIST_SCHEMA, notes, len(manifests), records)
+
+
+def _serialised(value: pa.Scalar, column: Column) -> bytes:
+    """Gives a value as the specification's "Binary single-value serialization" has it."""
+    match primitive_type(column).partition("(")[0]:
+        case "string" | "binary":
+            return bytes(value.as_buffer())
+        case "boolean":
+            return bytes([value.as_py()])
+        case "decimal":
+            unscaled = int.from_bytes(pa.repeat(value, 1).buffers()[1][:16], "little", signed=True)
+            return unscaled.to_bytes(max(unscaled, ~unscaled).bit_length() // 8 + 1, signed=True)
+        case "int" | "long" as kind:
+            return struct.pack("<i" if kind == "int" else "<q", value.as_py())
+    return struct.pack("<i" if column.type == "date" else "<q", value.value)
+
+
+def _if_zero(counts: pa.Array) -> pa.Array:
+    """Keeps only the counts of 0, as engines answer `count(column)` from the others."""
+    return null_unless(pc.equal(counts, 0), counts)
 
 
 def _bound(values: pa.Array, bounds: ColumnBounds) -> pa.Array:

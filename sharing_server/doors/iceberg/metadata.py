@@ -75,9 +75,7 @@ def table_metadata(snapshot: EngineSnapshot, history: Sequence[Version], locatio
         )
     specs = {schema.spec_id: schema.partition_fields for schema in distinct}
     partition_ids = [field["field-id"] for fields in specs.values() for field in fields]
-    comment = snapshot.table.granted.grant.table.comment or last.configuration.metadata.get(
-        "description"
-    )
+    comment = snapshot.description or last.configuration.metadata.get("description")
     return {
         "format-version": 2,
         "table-uuid": table_uuid(snapshot),

@@ -1,7 +1,8 @@
 """Iceberg schemas, partition specs and the name mapping, from Delta schemas.
 
 A field's id is a hash of its names. So it is the same in every version and on every replica with
-nothing stored, and an engine that holds an older schema never reads one column for another.
+nothing stored, and an engine that holds an older schema never reads one column for another. Case
+does not count, as DuckDB ignores it in the name mapping.
 """
 
 import json
@@ -38,7 +39,7 @@ class IcebergSchema:
         """The field ids of all that a file may hold, even of types that Iceberg lacks."""
         taken = set[int]()
         for names in sorted({*_all_names(shown.schema.columns, ()), (CHANGE_TYPE.name,)}):
-            id = _id_of(names)
+            id = _id_of([name.lower() for name in names])
             while id in taken:
                 id += 1
             self.ids[names] = id
@@ -111,11 +112,16 @@ def name_mapping(schemas: Iterable[IcebergSchema]) -> list[Json]:
     The files have no field ids, so engines find a column by this.
     """
     top: list[Json] = []
-    entries: dict[_Names, Json] = {}
-    for names, id in sorted({n: id for schema in schemas for n, id in schema.ids.items()}.items()):
-        entries[names] = {"field-id": id, "names": [names[-1]]}
-        siblings = entries[names[:-1]].setdefault("fields", []) if names[:-1] else top
-        siblings.append(entries[names])
+    entries: dict[tuple[int, ...], Json] = {}
+    for schema in schemas:
+        for names in sorted(schema.ids):
+            ids = tuple(schema.ids[names[:end]] for end in range(1, len(names) + 1))
+            if ids not in entries:
+                entries[ids] = {"field-id": ids[-1], "names": []}
+                siblings = entries[ids[:-1]].setdefault("fields", []) if ids[:-1] else top
+                siblings.append(entries[ids])
+            if names[-1] not in entries[ids]["names"]:
+                entries[ids]["names"].append(names[-1])
     return top
 
 

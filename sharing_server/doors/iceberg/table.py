@@ -33,10 +33,9 @@ from sharing_server.doors.iceberg.metadata import (
 )
 from sharing_server.doors.iceberg.schemas import Json, iceberg_schema
 from sharing_server.errors import NotFound
-from sharing_server.scan.engines.files import EngineFiles
+from sharing_server.scan.engines.files import EngineFile, EngineFiles
 from sharing_server.scan.engines.history import MOST_VERSIONS, file_named, history_of
 from sharing_server.scan.engines.snapshots import EngineSnapshot, EngineTable
-from sharing_server.storage.folder import StoredFile
 
 _PARTS_AT_ONCE = 2
 _METADATA = re.compile(
@@ -51,7 +50,6 @@ class _Manifests:
     """The manifests of one version, by part. None for an empty part."""
 
     version: int = -1
-    inspects_all: bool = False
     parts: list[ManifestFile | None] = field(default_factory=list)
 
     @property
@@ -75,7 +73,7 @@ class IcebergTable:
         name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
         return f"{self._location(snapshot)}/metadata/{name}", metadata
 
-    async def object(self, key: str) -> Content | StoredFile:
+    async def object(self, key: str) -> Content | EngineFile:
         """Gives the object under a key, which is its path from `root`."""
         match key.split("/"):
             case [uuid, "data", name]:
@@ -139,7 +137,7 @@ class IcebergTable:
         files, writer = await snapshot.files(), self._writer(snapshot, kind)
         last = await snapshot.cached((key, "last"), nothing)
         since, parts = last.version, list(last.parts)
-        is_alike = (len(parts), last.inspects_all) == (files.parts, files.inspects_all)
+        is_alike = len(parts) == files.parts
         if is_alike and (touched := await snapshot.file_keys_touched_since(since)) is not None:
             due = await threads.compute(lambda: files.parts_with(touched))
         else:
@@ -154,9 +152,8 @@ class IcebergTable:
         await in_parallel(write, sorted(due), _PARTS_AT_ONCE)
         if snapshot.version > last.version:
             last.version = snapshot.version
-            last.inspects_all = files.inspects_all
             last.parts = parts
-        return _Manifests(snapshot.version, files.inspects_all, parts)
+        return _Manifests(snapshot.version, parts)
 
     async def _manifest(
         self, snapshot: EngineSnapshot, kind: str, part: int, digest: str
@@ -187,7 +184,8 @@ class IcebergTable:
         def write() -> tuple[ManifestFile, bytes]:
             content, rows = writer.manifest(batch), pc.sum(batch.records).as_py()
             digest = sha256(content).hexdigest()[:32]
-            return ManifestFile(digest, len(content), len(batch), rows), content
+            summaries = writer.summaries(batch.files)
+            return ManifestFile(digest, len(content), len(batch), rows, summaries), content
 
         return await threads.compute(write)
 

@@ -4,11 +4,17 @@ import json
 from functools import lru_cache
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TIMESTAMP_NTZ, VARIANT, TableConfiguration
 from sharing_server.delta.schema.columns import Column
-from sharing_server.delta.statistics.struct_stats import stats_as_json
+from sharing_server.delta.skipping.portable_bounds import bounded_columns
+from sharing_server.delta.statistics.struct_stats import (
+    STATISTICS_COLUMNS,
+    quoted_name,
+    stats_as_json,
+)
 from sharing_server.rewrite.shown_schema import bare, edited
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.partitions import partition_value
@@ -61,20 +67,20 @@ def table_actions(snapshot: EngineSnapshot) -> list[dict[str, object]]:
         protocol = {"minReaderVersion": 3, "minWriterVersion": 7}
         protocol |= {"readerFeatures": features, "writerFeatures": features}
     voids = dict.fromkeys(c.physical_path for c in shown.schema.walk() if c.type == "void")
-    description = snapshot.table.granted.grant.table.comment or logged.get("description")
+    description = snapshot.description or logged.get("description")
     texts = {"id": snapshot.table_id, "name": logged.get("name"), "description": description}
     metadata = {
         **{key: text for key, text in texts.items() if isinstance(text, str)},
         "format": {"provider": "parquet", "options": {}},
         "schemaString": json.dumps(bare(edited(shown.schema, voids))),
         "partitionColumns": [column.name for column in _partition_columns(shown)],
-        "configuration": {},
+        "configuration": _statistics_properties(shown),
         "createdTime": created if isinstance(created := logged.get("createdTime"), int) else 0,
     }
     return [{"protocol": protocol}, {"metaData": metadata}]
 
 
-def adds(batch: EngineBatch, shown: TableConfiguration, changes_data: bool) -> pa.StructArray:
+def adds(batch: EngineBatch, shown: TableConfiguration) -> pa.StructArray:
     """Gives an add action for each file of a batch."""
     files, count = batch.files, len(batch)
     columns = [
@@ -82,7 +88,7 @@ def adds(batch: EngineBatch, shown: TableConfiguration, changes_data: bool) -> p
         _partition_values(files, shown),
         files["size"],
         files["time"],
-        pa.repeat(changes_data, count),
+        pa.repeat(False, count),
         _statistics(batch, shown),
     ]
     return pa.StructArray.from_arrays(columns, fields=list(ACTIONS.field("add").type))
@@ -92,15 +98,26 @@ def _statistics(batch: EngineBatch, shown: TableConfiguration) -> pa.Array:
     """Gives each file's statistics as JSON.
 
     They are written anew, since the log's own text differs between a commit and its checkpoint.
+    `deltalake`'s Arrow datasets take a missing bound for a null one and a missing count for 0, and
+    then lose rows under a filter. So a file has the bounds of all the named columns, or of none.
     """
     members = {"numRecords": batch.records, "tightBounds": pa.repeat(False, len(batch))}
-    names = [each.column.name for each in batch.bounds]
-    if names:
+    is_complete = pa.repeat(True, len(batch))
+    for each in batch.bounds:
+        is_known = pc.or_(each.low.is_valid(), pc.equal(each.null_count, batch.records))
+        is_complete = pc.and_(is_complete, is_known.fill_null(False))
+    if names := [each.column.name for each in batch.bounds]:
         for key, part in (("minValues", "low"), ("maxValues", "high"), ("nullCount", "null_count")):
-            members[key] = pa.StructArray.from_arrays(
-                [getattr(b, part) for b in batch.bounds], names
-            )
+            columns = [getattr(each, part) for each in batch.bounds]
+            members[key] = pa.StructArray.from_arrays(columns, names, mask=pc.invert(is_complete))
     return stats_as_json(pa.record_batch(members).to_struct_array(), shown.schema)
+
+
+def _statistics_properties(shown: TableConfiguration) -> dict[str, str]:
+    """Gives the table property that names the columns with bounds, unless those are all or none."""
+    stored = [c for c in shown.schema.columns if c not in shown.partition_columns]
+    names = [quoted_name(column.name) for column in bounded_columns(stored)]
+    return {STATISTICS_COLUMNS: ",".join(names)} if 0 < len(names) < len(stored) else {}
 
 
 def _partition_values(files: FileBatch, shown: TableConfiguration) -> pa.Array:

@@ -2,7 +2,7 @@
 
 from xml.sax.saxutils import escape
 
-from sharing_server.errors import Forbidden, SharingError, Unauthenticated
+from sharing_server.errors import Forbidden, InvalidRequest, SharingError, Unauthenticated
 from sharing_server.rows.table_files import FileGone
 
 _BY_STATUS = {
@@ -23,6 +23,19 @@ class BadSignature(Unauthenticated):
         self.s3_code = s3_code
 
 
+class InvalidArgument(InvalidRequest):
+    """A parameter of a call has a value that S3 refuses too."""
+
+    s3_code = "InvalidArgument"
+
+
+class UnsupportedCall(InvalidRequest):
+    """A request is for a part of S3 that the gateway lacks."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The gateway does not support {name[:99]}.")
+
+
 class ReadOnly(Forbidden):
     """A request would change something."""
 
@@ -35,9 +48,14 @@ def error_xml(error: SharingError, status: int, message: str, request_id: str) -
     status, code = _BY_STATUS.get(
         404 if isinstance(error, FileGone) else status, (400, "InvalidRequest")
     )
-    code = error.s3_code if isinstance(error, BadSignature) else code
+    code = error.s3_code if isinstance(error, BadSignature | InvalidArgument) else code
     fields = element("Code", code) + element("Message", message) + element("RequestId", request_id)
     return status, document("Error", fields)
+
+
+def status_xml(code: str, message: str) -> bytes:
+    """Gives the body of a reply which is no failure of the server's, such as a 412."""
+    return document("Error", element("Code", code) + element("Message", message))
 
 
 def element(name: str, value: object) -> str:

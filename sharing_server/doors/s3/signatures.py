@@ -1,8 +1,9 @@
-"""Checks AWS Signature Version 4, in the Authorization header or in a presigned URL's query."""
+"""Checks AWS signatures, in the Authorization header or in a presigned URL's query."""
 
 import hmac
 import re
 import time
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,13 +13,14 @@ from urllib.parse import quote, unquote_to_bytes
 
 from multidict import MultiMapping
 
-from sharing_server.doors.s3.addresses import REGION
 from sharing_server.doors.s3.faults import BadSignature
 
 _ALGORITHM = "AWS4-HMAC-SHA256"
 _HEADER = re.compile(
     rf"{_ALGORITHM} +Credential=([^, ]+), *SignedHeaders=([^, ]+), *Signature=(\w+)", re.ASCII
 )
+_OLD_PARAMETERS = ("AWSAccessKeyId", "Signature", "Expires")
+_TOKEN = "x-amz-security-token"
 _UNSIGNED = "UNSIGNED-PAYLOAD"
 _PAYLOADS = (_UNSIGNED, sha256().hexdigest())
 _SKEW_SECONDS = 900
@@ -68,8 +70,8 @@ class Signature:
             )
         _require_timely(stamp, lifetime)
         key_id, _, scope = credential.partition("/")
-        if scope != (expected := f"{stamp[:8]}/{REGION}/s3/aws4_request"):
-            raise _malformed(f"The credential's scope must be {expected}; the region is {REGION}.")
+        if not re.fullmatch(rf"{stamp[:8]}/[\w-]*/s3/aws4_request", scope, re.ASCII):
+            raise _malformed(f"The credential's scope must be {stamp[:8]}/REGION/s3/aws4_request.")
         if payload not in _PAYLOADS:
             raise BadSignature("XAmzContentSHA256Mismatch", "A request has no payload to sign.")
         required = {
@@ -95,6 +97,44 @@ class Signature:
         for part in self._scope.split("/"):
             key = hmac.digest(key, part.encode(), "sha256")
         expected = (hmac.digest(key, text, "sha256").hex().encode() for text in self._texts)
+        return any(hmac.compare_digest(each, given) for each in expected)
+
+
+@dataclass(frozen=True)
+class OldSignature:
+    """The Signature Version 2 of a presigned URL, which is what boto3 makes unless told otherwise.
+
+    It covers no query, so it is taken only for a plain read of one object.
+    """
+
+    key_id: str
+    _given: str
+    _texts: Sequence[bytes]
+
+    @classmethod
+    def of(
+        cls, method: str, raw_paths: Sequence[str], query: MultiMapping[str], *, is_object: bool
+    ) -> Self:
+        """Reads a URL's signature, and refuses one that is out of date or covers too little."""
+        if not is_object or query.keys() - {*_OLD_PARAMETERS, _TOKEN}:
+            raise BadSignature(
+                "AccessDenied",
+                "Signature Version 2 is taken only for reading one object. Use Version 4: in "
+                'boto3, Config(signature_version="s3v4").',
+            )
+        key_id, given, expires = (query.get(name, "") for name in _OLD_PARAMETERS)
+        if not re.fullmatch(r"[0-9]{1,12}", expires) or int(expires) < time.time():
+            raise BadSignature("AccessDenied", "The presigned URL has expired.")
+        if int(expires) > time.time() + _LONGEST_LIFETIME_SECONDS + _SKEW_SECONDS:
+            raise _malformed(f"A URL may last {_LONGEST_LIFETIME_SECONDS} seconds at most.")
+        token = f"{_TOKEN}:{query[_TOKEN]}\n" if _TOKEN in query else ""
+        texts = (f"{method}\n\n\n{expires}\n{token}{path}" for path in _spellings(raw_paths))
+        return cls(key_id, given, [text.encode(errors="surrogateescape") for text in texts])
+
+    def is_by(self, secret: str) -> bool:
+        """Whether the signature was made with a secret key."""
+        given = self._given.encode(errors="replace")
+        expected = (b64encode(hmac.digest(secret.encode(), text, "sha1")) for text in self._texts)
         return any(hmac.compare_digest(each, given) for each in expected)
 
 

@@ -85,9 +85,9 @@ class Client:
     @property
     def reader(self) -> Reader:
         """The client's abilities, as a scan takes them."""
-        if Format.DELTA in self.formats:
-            return _SharingReader(self.features, _ADVICE[Format.DELTA], self)
-        return _SharingReader(None, _ADVICE[Format.PARQUET], self)
+        format = Format.DELTA if Format.DELTA in self.formats else Format.PARQUET
+        features = self.features if format is Format.DELTA else None
+        return _SharingReader(features, _ADVICE[format], self, misreads_far_times=self.is_python)
 
     def format_for(self, requirements: Requirements) -> Format:
         """Chooses the response format for files that this client is known to be able to read."""

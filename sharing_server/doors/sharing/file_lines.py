@@ -86,7 +86,8 @@ class FileLines:
         step = max(
             1, min(FILES_PER_CHUNK, _STATS_BYTES_PER_CHUNK * len(batch) // max(1, stats.nbytes))
         )
-        for start in range(0, len(batch), step):
+
+        def chunk(start: int) -> bytes:
             rows = batch.rows.slice(start, step)
             span = slice(start, start + len(rows))
             stamps = (
@@ -109,10 +110,11 @@ class FileLines:
             lines, sizes = join(*parts, skip_nulls=True), rows["size"]
             if part.mask is not None and part.mask[span].false_count:
                 lines, sizes = lines.filter(part.mask[span]), sizes.filter(part.mask[span])
-            if len(lines):
-                self.files += len(lines)
-                self.size += pc.sum(sizes).as_py()
-                yield concatenated(lines).to_pybytes()
+            self.files += len(lines)
+            self.size += pc.sum(sizes, min_count=0).as_py()
+            return bytes(concatenated(lines)) if len(lines) else b""
+
+        return map(chunk, range(0, len(batch), step))
 
     def _parquet(self, run: _Run) -> list[Text]:
         name = run.by_kind(remove="remove", add="add", cdc="cdf") if run.is_change else "file"

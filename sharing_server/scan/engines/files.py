@@ -13,15 +13,14 @@ import pyarrow.compute as pc
 
 from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
-from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
+from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.skipping.portable_bounds import ColumnBounds, portable_bounds
-from sharing_server.errors import UnsupportedTable
 from sharing_server.rewrite.spec import CopySpec
-from sharing_server.rewrite.tasks import needs_copy_by_the_log, with_copy_ids
-from sharing_server.rows.table_files import find
-from sharing_server.scan.copy_sources import PlainSource, might_pass
+from sharing_server.rewrite.tasks import needs_copy_by_the_log
+from sharing_server.rows.table_files import FileGone, find
+from sharing_server.scan.copy_sources import might_pass
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
-from sharing_server.scan.inspection import Inspection
+from sharing_server.scan.plain_source import PlainSource, with_engine_copy_ids
 from sharing_server.storage.folder import StoredFile
 from sharing_server.text_columns import as_bytes, hex_digits, join
 
@@ -46,6 +45,15 @@ class EngineBatch:
 
 
 @dataclass(frozen=True)
+class EngineFile:
+    """The stored file behind a name."""
+
+    stored: StoredFile
+    modified_ms: int
+    """Its time as the log has it, and listings give it. The store's differs between replicas."""
+
+
+@dataclass(frozen=True)
 class EngineFiles:
     """One version's files as an engine gets them, in parts.
 
@@ -55,9 +63,6 @@ class EngineFiles:
     _originals: FileSet
     _source: PlainSource
     _spec: CopySpec
-    _inspection: Inspection
-    inspects_all: bool
-    """Whether every footer is read, and not only when an engine asks for the file's bytes."""
 
     @property
     def parts(self) -> int:
@@ -82,30 +87,22 @@ class EngineFiles:
         bounds = bounds_of_part(index, parts or self.parts)
         if (files := await threads.compute(lambda: self._between(*bounds))) is None:
             return None
-        batch = await threads.compute(lambda: self._described(files))
-        is_doubtful = pc.or_(batch.records.is_null(), self.inspects_all)
-        is_doubtful = pc.and_not(is_doubtful, needs_copy_by_the_log(files, self._spec))
-        inspected = await self._inspection.of_files(FileBatch(files.rows.filter(is_doubtful)))
-
-        def spread(values: list[object], kind: pa.DataType) -> pa.Array:
-            nothing = pa.nulls(len(files), kind)
-            return pc.replace_with_mask(nothing, is_doubtful, pa.array(values, kind))
-
-        named = files.with_columns(
-            size=pc.coalesce(spread([i.size for i in inspected], pa.int64()), files["size"]),
-            records=pc.coalesce(spread([i.rows for i in inspected], pa.int64()), batch.records),
-        )
-        forced = spread([bool(each.cause) for each in inspected], pa.bool_()).fill_null(False)
-        forced = pc.or_(forced, await self._source.dropped_column_mask(files, self._spec.source))
-        named = await threads.compute(lambda: self._named(files, forced, named))
+        batch = await threads.compute(self._described, files)
+        found = await self._source.inspected(files, self._spec.source)
+        records = pc.coalesce(found.rows, batch.records)
+        named = files.with_columns(size=pc.coalesce(found.sizes, files["size"]), records=records)
+        named = await threads.compute(self._named, files, found.is_misread, named)
+        # Without statistics, only the file can tell how many rows it has.
+        if len(gone := named["key"].filter(pc.and_not(records.is_null(), named["is_copy"]))):
+            raise FileGone(gone[0].as_py())
         if named["needs_copy"].true_count:
             if (made := await self._ready(named)) is None:
                 return None
-            batch, named = await threads.compute(lambda: self._described(made)), made
+            batch, named = await threads.compute(self._described, made), made
         records = pc.if_else(named["is_copy"], batch.records, named["records"])
         return _without_empty_files(EngineBatch(named, records, batch.bounds))
 
-    async def find(self, name: str) -> StoredFile | None:
+    async def find(self, name: str) -> EngineFile | None:
         """Finds the stored file behind a name. None unless this version has it."""
         found = NAME.fullmatch(name)
         assert found
@@ -119,20 +116,11 @@ class EngineFiles:
         if is_copy:
             if (made := await self._ready(named)) is None:
                 return None
-            return StoredFile(*await find(made["key"][0].as_py(), self._source.folders))
-        if (await self._source.dropped_column_mask(files, self._spec.source)).true_count:
+            named = made
+        elif (await self._source.inspected(files, self._spec.source)).is_misread.true_count:
             return None
-        if cause := (await self._inspection.of_files(files))[0].cause:
-            if self.inspects_all:
-                return None
-            engine = self._source.engine
-            assert engine
-            raise UnsupportedTable(
-                f"A file of this table {cause}, which {engine.value} may misread. "
-                "The provider must set inspectEveryFile for the table, so that it is copied."
-            )
-        sources = self._source.table.folders(self._source.latest)
-        return StoredFile(*await find(files["key"][0].as_py(), sources))
+        stored = StoredFile(*await find(named["key"][0].as_py(), self._source.folders))
+        return EngineFile(stored, files["time"][0].as_py())
 
     def _between(self, after: bytes, until: bytes) -> FileBatch | None:
         """Gives the originals between two ids in which the recipient may have rows.
@@ -157,20 +145,15 @@ class EngineFiles:
         if not needed.true_count:
             name = join(logged["stem"], ".parquet")
             return into.with_columns(name=name, needs_copy=needed, is_copy=needed)
-        marked = with_copy_ids(logged, self._spec, change_feed=False, forced=forced)
+        marked = with_engine_copy_ids(logged, self._spec, forced)
         ids = pc.binary_replace_slice(hex_digits(marked.digests("sha256")), 16, 64, "")
         name = join(logged["stem"], pc.if_else(needed, join("-", ids), ""), ".parquet")
         columns = {key: marked[key] for key in ("path", "other_vector", "needs_copy")}
         return into.with_columns(name=name, is_copy=needed, **columns)
 
     async def _ready(self, named: FileBatch) -> FileBatch | None:
-        made = await self._source.ready(FileSet([MaskedBatch(named)]), self._spec.source)
-        return made.parts[0].batch if made.parts else None
-
-
-def original_name(name: str) -> str:
-    """Gives what a file would be called if it were handed out as it is."""
-    return f"{name[:32]}.parquet"
+        (made,) = await self._source.copied([(named, self._spec.source)])
+        return made if len(made) else None
 
 
 def _without_empty_files(batch: EngineBatch) -> EngineBatch | None:

@@ -13,20 +13,20 @@ from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch, Kind
 from sharing_server.delta.actions.keys import FOREIGN_MARK
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.log.commit import Commit
-from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.delta.snapshot import LatestSnapshot, Snapshot
 from sharing_server.errors import BrokenTable, Forbidden, InvalidRequest, NotFound, Unsupported
 from sharing_server.rows.table_files import FileGone, find
 from sharing_server.scan.decisions import may_ask_for
-from sharing_server.scan.engines.files import NAME
+from sharing_server.scan.engines.files import NAME, EngineFile
 from sharing_server.scan.engines.snapshots import EngineSnapshot, EngineTable
 from sharing_server.scan.recent_reads import RecentReads, readable_days
-from sharing_server.storage.folder import StoredFile
 
 MOST_VERSIONS = 500
 # Twice as many, so that a read of the oldest version can outlast some commits.
 _COMMITS_SEARCHED = 2 * MOST_VERSIONS
 _COMMITS_AT_ONCE = 32
-_REFUSALS = (InvalidRequest, Unsupported, Forbidden, BrokenTable)
+REFUSALS = (InvalidRequest, Unsupported, Forbidden, BrokenTable)
+"""The errors which say that a table or a version is not to be had, however often it is tried."""
 
 
 @dataclass(frozen=True)
@@ -65,16 +65,19 @@ async def history_of(snapshot: EngineSnapshot, most: int = MOST_VERSIONS) -> lis
         shown: dict[TableConfiguration, TableConfiguration] = {}
         listed = await table.listed_between(latest, first, last)
         numbers = range(max(first, listed.unbroken_from(last)), last)
-        with suppress(*_REFUSALS):  # At once, where the versions would read them one by one.
+        with suppress(*REFUSALS):  # At once, where the versions would read them one by one.
             await listed.commits(numbers)
+        earlier: Snapshot | None = None
         for number in numbers:
             try:
-                earlier = table.require_readable(await listed.at(number))
+                before, earlier = earlier, None
+                earlier = await (before.following() if before else listed.at(number))
+                table.require_readable(earlier)
                 source = earlier.configuration
                 if source not in shown:
                     shown[source] = (await snapshot.table.of(earlier, None)).configuration
                 versions.append(Version(number, await earlier.timestamp(), shown[source]))
-            except _REFUSALS:
+            except REFUSALS:
                 versions = []
         return _History(versions)
 
@@ -104,7 +107,7 @@ async def first_unvacuumed(snapshot: EngineSnapshot, first: int) -> int:
     return first
 
 
-async def file_named(table: EngineTable, name: str, uuid: str | None = None) -> StoredFile:
+async def file_named(table: EngineTable, name: str, uuid: str | None = None) -> EngineFile:
     """Finds the file behind a name, if some version that the recipient may have holds it."""
     recent = await RecentReads.of(table.granted)
     if found := recent.found.get((table.reader.engine, name, uuid)):
@@ -121,7 +124,7 @@ async def file_named(table: EngineTable, name: str, uuid: str | None = None) -> 
 
 async def _in_version(
     table: EngineTable, latest: LatestSnapshot, version: int, name: str
-) -> StoredFile | None:
+) -> EngineFile | None:
     table.granted.require_url_access()
     snapshot = await table.granted.snapshot_at(latest, version)
     for day in readable_days(table.granted, table.reader.keys_issued_seconds):
@@ -134,7 +137,7 @@ async def _in_version(
 
 async def _in_history(
     table: EngineTable, latest: LatestSnapshot, name: str, digest: bytes
-) -> StoredFile | None:
+) -> EngineFile | None:
     """Looks for a name in the earlier versions that the recipient may have.
 
     A name can have gone only with a commit that names its original, or changes the schema.

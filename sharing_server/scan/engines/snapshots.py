@@ -1,25 +1,27 @@
 """Plans one version of a table for an engine. Its files are loaded only if they are asked for."""
 
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from uuid import NAMESPACE_URL, uuid5
 
 import pyarrow as pa
 
 from sharing_server import threads
 from sharing_server.cache import Cacheable
+from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.log.replay import replacements
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.errors import NotFound
 from sharing_server.rewrite.spec import CopySpec
-from sharing_server.scan.authorised_files import authorised_files
-from sharing_server.scan.copy_sources import PlainSource
+from sharing_server.scan.authorised_files import authorised_among, authorised_files
 from sharing_server.scan.decisions import choose_snapshot, plan_version
-from sharing_server.scan.engines.files import EngineFiles
+from sharing_server.scan.engines.files import EngineBatch, EngineFiles
 from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.plain_source import PlainSource
 from sharing_server.scan.reader import Reader
 from sharing_server.scan.recent_reads import readable_days
 from sharing_server.scan.spec import ScanSpec
@@ -27,6 +29,13 @@ from sharing_server.scan.spec import ScanSpec
 T = TypeVar("T", bound=Cacheable)
 
 _MOST_COMMITS_TO_COMPARE = 100
+
+
+class Difference(NamedTuple):
+    """The files that one commit ends and those that it brings, by their positions."""
+
+    ended: list[int]
+    brought: list[int]
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,16 @@ class EngineSnapshot:
         """The table's id as the recipient is told it."""
         return self.table.granted.grant.policy.table_id(self._snapshot.configuration.id)
 
+    @property
+    def description(self) -> str:
+        """The provider's comment on the table."""
+        return self.table.granted.grant.table.comment
+
+    @property
+    def has_commit(self) -> bool:
+        """Whether the log has this version's commit, and not only a checkpoint of it."""
+        return self.version in self._snapshot.latest.commit_versions
+
     @cached_property
     def render_key(self) -> Hashable:
         """A cache key that is equal for versions which hand out an original in the same way."""
@@ -108,19 +127,41 @@ class EngineSnapshot:
             policy.fingerprint,
             policy.auxiliary_locations,
             policy.withholds_the_past,
-            granted.grant.table.options.inspect_every_file,
             granted.rewriter,
         )
 
     async def timestamp(self) -> int:
         return await self._snapshot.timestamp()
 
-    async def files(self, *, inspects_all: bool = False) -> EngineFiles:
-        """Loads the files. With `inspects_all`, every footer is read however large the table."""
-        inspection = await self._source.inspection(self._snapshot.configuration)
+    async def files(self) -> EngineFiles:
         originals = await authorised_files(self._source.table, self._snapshot)
-        inspects_all = inspects_all or await inspection.covers_all_of(originals)
-        return EngineFiles(originals, self._source, self._spec, inspection, inspects_all)
+        return EngineFiles(originals, self._source, self._spec)
+
+    async def following(self) -> "EngineSnapshot":
+        """Plans the next version. There must be one, and a recipient of this one may have it."""
+        snapshot = self.table.granted.require_readable(await self._snapshot.following())
+        if snapshot.configuration is self._snapshot.configuration:
+            source = replace(self._source, are_live=snapshot.is_current)
+            return EngineSnapshot(self.table, snapshot, source)
+        return await self.table.of(snapshot, self.today)
+
+    async def action_count(self) -> int:
+        """Counts the file actions of this version's commit."""
+        return len((await self._snapshot.latest.commit(self.version)).files)
+
+    async def differences(self, last: int) -> tuple[EngineBatch | None, list[Difference]]:
+        """Tells what each of the next versions, up to `last`, changes of the files.
+
+        They must be few and small, and share this one's `render_key`. The batch has those of the
+        files that the recipient has rows in, each with its `position`.
+        """
+        table, latest = self._source.table, self._snapshot.latest
+        commits = await latest.commits(range(self.version + 1, last + 1))
+        live = await self._snapshot.files()
+        named, steps = await threads.compute(replacements, live, [c.files for c in commits])
+        files = await authorised_among(table, FileSet([MaskedBatch(named)]), self._snapshot)
+        batch = await EngineFiles(files, self._source, self._spec).part(0, 1)
+        return batch, [Difference(*step) for step in steps]
 
     async def file_keys_touched_since(self, version: int) -> pa.Array | None:
         """Gives the keys that the commits after a version name, up to this one.

@@ -93,7 +93,8 @@ def test_servers_that_share_it_build_it_once(serve, log, index):
         eventually(lambda server=server: "Loaded 1 tables" in server.log)
     (manifest,) = files_in(index, "manifest")
     segments = json.loads(manifest.read_bytes()[8:])["segments"]
-    assert len(files_in(index, "*.arrow")) == len(segments) > 1
+    rows = [path for path in files_in(index, "*.arrow") if len(path.suffixes) == 1]
+    assert len(rows) == len(segments) > 1
     require_right(servers[-1], log)
 
 

@@ -5,6 +5,8 @@ import io
 import socket
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import openpyxl
 import pyarrow as pa
@@ -81,7 +83,16 @@ def at(*parts):
 
 # Values, their fields in CSV, and their cells in XLSX.
 CASES = [
-    (["=1+1", "@SUM(A1)", " -2+3", "-2"], ["'=1+1", "'@SUM(A1)", "' -2+3", "-2"], None),
+    (["=1+1", "@SUM(A1)", " -2+3", "-2"], ["'=1+1", "'@SUM(A1)", " -2+3", "-2"], None),
+    (["+49 (170) 1234567", "@ada", "'@ada", "- a list!"], None, None),
+    (["'=1", " =1", "-2+cmd|x", "+a!B2"], ["''=1", "' =1", "'-2+cmd|x", "'+a!B2"], None),
+    ([b"\xf8\x01\x02"], ["+AEC"], ["+AEC"]),
+    (["lot_x0041\x1d7"], None, ["lot_x005F_x0041_x001D_7"]),
+    (
+        [0.1 + 0.2, 1e-5, 5e-324, -0.0, 1.5e300],
+        ["0.30000000000000004", "0.00001", "5e-324", "-0", "1.5e+300"],
+        ["0.30000000000000004", 1e-5, "5e-324", "-0", 1.5e300],
+    ),
     (['a,"b"\r\nc', "007", "<&>é😀", "1e5"], None, None),
     (["\x00", "_x0041_"], None, ["_x0000_", "_x005F_x0041_"]),
     (
@@ -123,6 +134,24 @@ def test_text_stays_text_and_numbers_keep_their_digits(serve, tmp_path):
         assert [cell.value for cell in found] == ["=name", *(cells or values), None]
         assert "f" not in {cell.data_type for cell in found}
     assert csv_rows(download(server, "csv", "t0", formulas="keep"))[:2] == [["=name"], ["=1+1"]]
+
+
+def test_a_sheet_shows_milliseconds_and_every_style_names_its_format(serve, tmp_path):
+    times = [at(2026, 12, 31, 23, 59, 59, 999_000), at(2026, 12, 31, 23, 59, 59)]
+    write_deltalake(tmp_path / "t", pa.table({"at": times}))
+    reply = download(serve({"t": tmp_path / "t"}), "xlsx")
+    _, *cells = (cell for (cell,) in sheet(reply))
+    assert [cell.value for cell in cells] == [each.replace(tzinfo=None) for each in times]
+    assert [cell.number_format.partition(" ")[2] for cell in cells] == ["hh:mm:ss.000", "hh:mm:ss"]
+    styles = ElementTree.fromstring(ZipFile(io.BytesIO(reply.content)).read("xl/styles.xml"))
+    assert all("numFmtId" in style.attrib for style in styles.iterfind(".//{*}xf"))
+
+
+def test_a_null_alone_on_its_line_is_quoted_and_beside_another_column_is_not(serve, tmp_path):
+    write_deltalake(tmp_path / "t", pa.table({"s": [None, ""], "n": [1, 2]}))
+    server = serve({"t": tmp_path / "t"})
+    assert download(server, "csv").text.splitlines()[1:] == [",1", '"",2']
+    assert download(server, "csv", columns="s").text.splitlines()[1:] == ['""', '""']
 
 
 def with_three_rows_to_a_sheet():

@@ -9,11 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from sharing_server.scan import inspection
 from sharing_server.scan.engines import files
 from tests.support.features import People
-from tests.support.gateway import Bucket
-from tests.support.logs import Log, field, masked, metadata, protocol, remove
+from tests.support.gateway import Bucket, is_a_dead_end
+from tests.support.logs import EPOCH_MS, Log, field, masked, metadata, protocol, remove
 from tests.support.processes import eventually
 from tests.support.rows import column, deltalake_rows
 from tests.support.servers import config_of
@@ -31,10 +30,6 @@ def in_small_parts():
     files._FILES_PER_PART = 2
 
 
-def sampling_two():
-    inspection._MOST_FILES_TO_INSPECT, inspection._SAMPLE = 2, 2
-
-
 def test_objects_ranges_and_conditions(serve, tmp_path):
     (log := Log(tmp_path / "t")).append(1, 2)
     bucket, original = Bucket(serve({"t": log})), (log.root / "1.parquet").read_bytes()
@@ -43,7 +38,7 @@ def test_objects_ranges_and_conditions(serve, tmp_path):
     assert (bucket.get(key), head["ContentLength"]) == (original, len(original))
     for span, part in (("2-5", original[2:6]), ("-4", b"PAR1"), ("9-", original[9:])):
         assert bucket.get(key, Range=f"bytes={span}", IfMatch=head["ETag"]) == part
-    assert bucket.refusal(key, Range="bytes=99999-") == "416"
+    assert bucket.refusal(key, Range="bytes=99999-") == "InvalidRange"
     assert bucket.refusal(key, IfMatch='"other"') == "PreconditionFailed"
     assert bucket.refusal(key, IfNoneMatch=head["ETag"]) == "304"
     bucket.client.head_bucket(Bucket=bucket.name)
@@ -70,8 +65,7 @@ def test_listing(serve, tmp_path):
     for size in (1, 5):
         assert bucket.listed("", PaginationConfig={"PageSize": size}) == everything
     for item in bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]:
-        if not item["Key"].endswith(".json"):
-            assert len(bucket.get(f"s3://{bucket.name}/{item['Key']}")) == item["Size"]
+        assert len(bucket.get(f"s3://{bucket.name}/{item['Key']}")) == item["Size"]
 
 
 @pytest.mark.slow
@@ -151,9 +145,11 @@ def test_time_travel_by_time_and_only_as_far_as_is_shared_and_kept(serve, tmp_pa
     (opened := bucket.table()).load_as_version("2026-01-01T00:03:30Z")
     assert opened.version() == 3
     assert column(bucket.rows(version=2)) == [2]
-    assert [bucket.refusal(key) for key in (checkpoint(1), log_file(1), log_file(2))] == [
-        "NoSuchKey"
-    ] * 3
+    assert [bucket.refusal(key) for key in (checkpoint(1), log_file(1))] == ["NoSuchKey"] * 2
+    assert is_a_dead_end(bucket.get(log_file(2)))
+    assert [each["timestamp"] for each in bucket.table().history()] == [
+        EPOCH_MS + 60_000 * version for version in (4, 3, 2)
+    ]
     (log.root / "2.parquet").unlink()
     assert bucket.listed("s/d/t/_delta_log/")[0] == checkpoint(3)
     assert column(bucket.rows(version=3)) == [3]
@@ -173,9 +169,8 @@ def test_without_history_a_reader_may_finish_but_not_look_back(serve, tmp_path):
     elsewhere = Bucket(
         one, **bucket.access | {"endpoint": other.endpoint.removesuffix("/delta-sharing")}
     )
-    assert [bucket.refusal(key) for key in (checkpoint(0), log_file(0), log_file(1), first)] == [
-        "NoSuchKey"
-    ] * 4
+    assert [bucket.refusal(key) for key in (checkpoint(0), log_file(0), first)] == ["NoSuchKey"] * 3
+    assert is_a_dead_end(bucket.get(log_file(1)))
 
     opened, (key,), content = (
         bucket.table(),
@@ -227,17 +222,6 @@ def test_a_vacuum_ends_the_copies_that_engines_were_given(serve, tmp_path):
     assert bucket.refusal(key) is None
     (log.root / "file").unlink()
     eventually(lambda: bucket.refusal(key) == "NoSuchKey")
-
-
-@pytest.mark.slow
-def test_in_a_large_table_a_file_is_inspected_before_its_bytes_go_out(serve, tmp_path):
-    log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("s", "string")))
-    log.commit(*(log.data(f"f{n}", id=[n], **{"S" if n == 0 else "s": ["x"]}) for n in range(12)))
-    tables = {"t": log, "careful": {"location": log, "inspectEveryFile": True}}
-    bucket = Bucket(serve(tables, prepare=sampling_two, rewriteLocation="copies"))
-    with pytest.raises(Exception, match="must set inspectEveryFile"):
-        bucket.rows()
-    assert column(bucket.rows("careful"), "s") == ["x"] * 12
 
 
 @pytest.mark.parametrize("endpoint", ["/", "/api/v2/sharing"])
