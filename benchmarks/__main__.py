@@ -10,6 +10,7 @@ from benchmarks import (
     doors,
     following,
     load,
+    memory,
     policies,
     queries,
     rewriting,
@@ -28,6 +29,7 @@ BENCHMARKS = {
         *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
         *(rewriting.rewriting, policies.policies),
         *(doors.manifests, doors.gateway_scan, administration.administration),
+        *(doors.first_loads, memory.stopped_readers, memory.planning),
         *(following.mirroring, following.reading, following.commit_latency),
     )
 }

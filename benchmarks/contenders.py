@@ -138,12 +138,12 @@ def timed(command):
     return tuple(map(float, said.split()))
 
 
-def ours(folder, tables, env, workers=1, **settings):
+def ours(folder, tables, env, workers=1, module="sharing_server", **settings):
     path, port = folder / "ours.yaml", free_port()
     settings = {"requestTimeoutSeconds": 0, "limits": {"requestsPerSecond": 10**6}} | settings
     path.write_text(yaml.safe_dump(config_of(tables, port=port, **settings)))
     return Contender(
-        [sys.executable, "-m", "sharing_server", "serve", "-c", path, "--workers", str(workers)],
+        [sys.executable, "-m", module, "serve", "-c", path, "--workers", str(workers)],
         port,
         env,
         folder / "ours.log",

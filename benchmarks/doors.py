@@ -15,7 +15,7 @@ from benchmarks.bench import sampled
 from benchmarks.report import Ratio
 from tests.support.engines import duck, give_keys
 from tests.support.gateway import Bucket, loaded, records_in
-from tests.support.logs import add
+from tests.support.logs import Log, add
 from tests.support.minio import KEY, SECRET
 from tests.support.servers import TOKEN, Caller
 
@@ -111,3 +111,41 @@ def gateway_scan(bench):
         )
     work = f"DuckDB scanning {size:.1f} GB through the gateway"
     yield Ratio(work, ours, "from MinIO directly", theirs, at_most=1.5)
+
+
+def first_loads(bench):
+    log = Log(bench.folder / "unbroken")
+    for n in range(10_000):
+        log.commit(log.data(f"f{n}", id=[n]))
+
+    def first(ask):
+        with bench.ours(local={"t": log}) as server:
+            caller = _caller(bench, server)
+            started = time.perf_counter()
+            ask(caller)
+            return time.perf_counter() - started
+
+    sharing, iceberg = (sampled(lambda ask=ask: first(ask), 3) for ask in (Caller.query, loaded))
+    work = "Iceberg's first load of 10,000 commits without a checkpoint"
+    yield Ratio(work, iceberg, "Delta Sharing's", sharing, at_most=1.2)
+
+    log = Log(bench.folder / "listed")
+    for n in range(500):
+        log.commit(log.data(f"f{n}", id=[n]))
+
+    def listing(bucket):
+        started = time.perf_counter()
+        assert len(bucket.listed("s/d/t/_delta_log/")) > 500
+        return time.perf_counter() - started
+
+    with bench.ours(local={"t": log}) as server:
+        bucket = Bucket(_caller(bench, server))
+        ours = sampled(lambda: listing(bucket), 7)
+    stored = bench.minio.upload(log.root, "listed").removeprefix("s3://lake/")
+
+    def in_minio():
+        started = time.perf_counter()
+        bench.minio.client.list_objects_v2(Bucket="lake", Prefix=f"{stored}/_delta_log/")
+        return time.perf_counter() - started
+
+    yield Ratio("The gateway lists 500 commits", ours, "MinIO", sampled(in_minio, 7))

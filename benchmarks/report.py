@@ -29,6 +29,9 @@ class Ratio:
             bound = f"≤ {self.at_most:g}" if self.at_most else f"≥ {self.at_least:g}"
             target = f"{bound}: {'met' if is_met else '**missed**'}"
         ours, theirs = (_amount(median(samples), self.unit) for samples in (self.ours, self.theirs))
+        first, worst = self.ours[0], (min if "/s" in self.unit else max)(self.ours)
+        if not 0.5 < worst / median(self.ours) < 2:  # The median would hide these.
+            ours += f" (first {_amount(first, self.unit)}, worst {_amount(worst, self.unit)})"
         spread = f" ({_rounded(low)}-{_rounded(high)})" if low != high else ""
         cells = (
             self.work,

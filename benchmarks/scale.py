@@ -60,6 +60,9 @@ def ten_million_files(bench):
     yield Ratio("Hints select one file of 10 million", times["hinted"], *small, at_most=3)
     yield Ratio("The same, just after a commit", times["fresh"], *small, at_most=10)
     yield Ratio(
+        "The first such commit", times["fresh"][:1], "a warm query", times["hinted"], at_most=10
+    )
+    yield Ratio(
         "Its first answer after a restart", again, "the very first", times["first"], at_most=0.1
     )
     yield Ratio("A full reply of 10 million files", times["full"], "100,000", few)

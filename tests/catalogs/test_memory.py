@@ -9,11 +9,14 @@ import pytest
 from sharing_server.api.context import SERVICE
 from sharing_server.config.settings import Settings
 from sharing_server.config.storage import StorageSettings
+from sharing_server.memory import BUDGET
+from sharing_server.state import ServerState
 from sharing_server.storage.aws.bucket import AwsBucket
 from sharing_server.storage.azure.container import AzureContainer
 from sharing_server.storage.bucket import VendedCredentials
 from sharing_server.storage.cloud import BucketConnection
 from sharing_server.storage.gcs.bucket import GcsBucket
+from sharing_server.tokens.keyring import Keyring
 from tests.support.logs import Log
 from tests.support.processes import soon
 from tests.support.servers import config_of, route
@@ -43,3 +46,13 @@ async def test_an_edit_of_storage_empties_the_cache_that_it_replaces(in_process,
     edited = config_of({"t": log}, storage=[{"prefix": "s3://lake", "endpoint": NOWHERE}])
     site.updated(Settings.from_values(edited, tmp_path), {})
     assert site.tables.cache.nbytes == 0
+
+
+def test_a_reload_resizes_both_caches_and_the_memory_budget(tmp_path):
+    def settings(size):
+        return Settings.from_values(config_of({}, cacheBytes=size, memoryBytes=size), tmp_path)
+
+    first = ServerState.build(settings(8000), {}, Keyring(["k" * 32]))
+    state = first.updated(settings(1 << 29), {})
+    sizes = (state.tables.cache.max_bytes, state.tables.rendered.max_bytes, BUDGET.max_bytes)
+    assert sizes == (1 << 29, 1 << 26, 1 << 29)

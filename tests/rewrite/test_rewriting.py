@@ -12,11 +12,12 @@ import pytest
 import requests
 import yaml
 
-from sharing_server.rewrite import rewriter
+from sharing_server.rewrite import copying, rewriter, spec
 from tests.support.logs import Log, add, field, masked, metadata, protocol, remove
 from tests.support.processes import Command, eventually, run, soon
 from tests.support.rows import column
 from tests.support.servers import config_of, route
+from tests.support.stored import UTC_TIME
 
 SETTINGS = {"rewriteLocation": "copies"}
 
@@ -192,3 +193,44 @@ def test_pruning_waits_a_url_lifetime_and_spares_what_is_used(command, serve, tm
     assert [requests.get(f["url"]).status_code for f in (unused, used, latest)] == [404, 200, 200]
     assert len(stored(tmp_path, "manifests")) == 2
     assert column(server.rows(version=1, use_delta_format=False)) == [1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harm", ["a half-written commit", "a policy that no longer fits"])
+def test_pruning_leaves_alone_a_table_that_it_cannot_plan(serve, tmp_path, harm):
+    logs = {name: masked_table(tmp_path / name, 1, 4) for name in ("t", "unshared")}
+    server = serve(logs, **SETTINGS)
+    names = {name: server.query(name).names for name in logs}
+    tables = {"t": logs["t"]}
+    if harm == "a half-written commit":
+        logs["t"].path(2).write_text('{"add": {"pa')
+    else:
+        tables["other"] = {"location": logs["t"], "rowFilter": "nothing = 1"}
+        logs["t"].commit(remove(logs["t"].files[0]))
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config_of(tables, **SETTINGS)))
+    assert run("rewrite", "--prune", folder=tmp_path).status == 1
+    assert [mark.name for mark in stored(tmp_path, "marks")] == names["unshared"]
+
+
+def as_earlier_releases_did():
+    spec.CopySpec.stored_id = lambda self, id: id
+    copying.parquet_writer = pq.ParquetWriter
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", [{"hideColumns": ["id"]}, {"rowFilter": "id > 0"}])
+def test_earlier_copies_of_floats_and_times_are_made_again_under_their_ids(serve, tmp_path, policy):
+    values = {"double": [4, float("nan"), 4], "timestamp": pa.array([1, 2, 3], UTC_TIME)}
+    tables = {}
+    for type, each in (values | {"long": [1, 2, 3]}).items():
+        log = Log(tmp_path / type, protocol(), metadata(field("id", "long"), field("x", type)))
+        log.commit(log.data("file", id=[1, 2, 3], x=each))
+        tables[type] = {"location": log, **policy}
+    earlier, now = (serve(tables, prepare=p, **SETTINGS) for p in (as_earlier_releases_did, None))
+    for type in tables:
+        (was,), (is_now,) = earlier.query(type).files, now.query(type).files
+        assert was["id"] == is_now["id"]
+        assert (was["name"] != is_now["name"]) == (type in values)
+    content = requests.get(now.query("double").files[0]["url"]).content
+    footer = pq.read_metadata(pa.BufferReader(content))
+    assert footer.row_group(0).column(footer.num_columns - 1).statistics is None

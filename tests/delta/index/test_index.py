@@ -11,6 +11,7 @@ import pytest
 
 from tests.delta.index.miniature import (
     FILES,
+    HINT,
     checkpointed,
     file,
     files_in,
@@ -120,3 +121,12 @@ def test_a_large_commit_that_is_cut_short_is_refused(serve, log):
     log.commit(*(file(number, "g") for number in range(FILES)))
     truncate(log.path(2), to=0.9)
     assert "corrupt or only half written" in serve(log).version().refusal()
+
+
+def test_loading_a_large_table_prepares_for_its_next_commit(serve, log, index):
+    server = serve(log)
+    server.query(**HINT)
+    before = files_in(index)
+    log.commit(remove(file(5)), file(FILES))
+    assert server.query(**HINT).names == ["f1234"]
+    assert files_in(index) == before

@@ -1,0 +1,138 @@
+"""Memory under loads that stay within the default limits, and at ten times their size."""
+
+import json
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from hashlib import sha256
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import requests
+from deltalake import write_deltalake
+
+from benchmarks.bench import sampled
+from benchmarks.logs import added, commit_text
+from benchmarks.report import Ratio
+from tests.support.gateway import Bucket
+from tests.support.logs import Log, field, metadata, protocol
+from tests.support.servers import Caller
+
+_GIB = 2**30
+_HIDDEN = ("amount", "name", "at")
+
+
+def _recipients(bench, count):
+    """Writes so many recipients' files, and gives their tokens."""
+    (folder := bench.folder / "readers").mkdir(exist_ok=True)
+    tokens = [f"token-of-reader-{n}" for n in range(count)]
+    for n, token in enumerate(tokens):
+        entry = {"id": "a", "sha256": sha256(token.encode()).hexdigest()}
+        (folder / f"r{n}.yaml").write_text(
+            json.dumps({"version": 1, "shares": ["s"], "tokens": [entry]})
+        )
+    return tokens
+
+
+def _unread(stack, url, token=None):
+    """Asks for a URL, and reads nothing."""
+    place, connection = urlsplit(url), stack.enter_context(socket.socket())
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    connection.connect((place.hostname, place.port))
+    bearer = f"Authorization: Bearer {token}\r\n" if token else ""
+    head = f"GET {place.path}?{place.query} HTTP/1.1\r\nHost: {place.netloc}\r\n{bearer}\r\n"
+    connection.sendall(head.encode())
+
+
+def _until_idle(server):
+    before = None
+    while before is None or server.processor_seconds() - before > 0.2:
+        before = server.processor_seconds()
+        time.sleep(1)
+
+
+def stopped_readers(bench):
+    numbers = {f"x{n}": pc.random(3_000_000) for n in range(8)}
+    write_deltalake(root := bench.folder / "wide", pa.table(numbers), target_file_size=1 << 30)
+    tables, tokens = {"t": bench.minio.upload(root, "wide")}, _recipients(bench, 121)
+
+    def download(server, token):
+        return server.url("t", "export?format=parquet"), token
+
+    def gateway_read(server, token):
+        bucket = Bucket(Caller(f"{server.origin}/delta-sharing", token, bench.folder))
+        (key,) = bucket.listed("s/d/t/data/")
+        return bucket.client.generate_presigned_url("get_object", bucket.at(key)), None
+
+    def first_bytes(url, token):
+        started, headers = time.perf_counter(), {"Authorization": token and f"Bearer {token}"}
+        with requests.get(url, headers=headers, stream=True) as reply:
+            assert len(reply.raw.read(1 << 20)) == 1 << 20
+        return time.perf_counter() - started
+
+    def load(ask, recipients, each):
+        def work():
+            for target in [ask(server, token) for token in tokens[:recipients]]:
+                for _ in range(each):
+                    _unread(stack, *target)
+            _until_idle(server)
+            beside.extend(sampled(lambda: first_bytes(*own), 3))
+
+        with bench.ours(local=tables, recipientsDir="readers") as server, ExitStack() as stack:
+            own, beside = ask(server, tokens[-1]), []
+            idle = sampled(lambda: first_bytes(*own), 3)
+            return server.peak_during(work) / _GIB, beside, idle
+
+    for name, ask, each in (
+        ("Parquet downloads", download, 4),
+        ("gateway reads", gateway_read, 32),
+    ):
+        (peak, beside, idle), (tenfold, _, _) = (load(ask, n, each) for n in (12, 120))
+        work = f"Peak memory: 12 recipients each open {each} {name}, and read nothing"
+        yield Ratio(work, [peak], "the budget", [1.5], "GiB", at_most=1)
+        yield Ratio(
+            "The same with 120 recipients", [tenfold], "the budget", [1.5], "GiB", at_most=1
+        )
+        yield Ratio("A thirteenth recipient's first MB beside the 12", beside, "idle", idle)
+
+
+def _commits_of(root, files, each):
+    """A log whose files are added by commits of so many, with a checkpoint at its start."""
+    types = {"id": "long", "amount": "double", "name": "string", "at": "timestamp", "day": "date"}
+    log = Log(root, protocol(), metadata(*(field(*c) for c in types.items()), partition_by=["day"]))
+    for start in range(0, files, each):
+        log.version += 1
+        with log.path(log.version).open("w") as commit:
+            for at in range(start, start + each, 1000):
+                commit.write(commit_text(*map(added, range(at, at + 1000))))
+    return root
+
+
+def planning(bench):
+    def peak(root, **fields):
+        """Six queries at once, two for each of three policies."""
+        tables = {name: {"location": root, "hideColumns": [name]} for name in _HIDDEN}
+        settings = {"rewriteLocation": "copies", "rewriteWaitSeconds": 0}
+        with (
+            bench.ours(local=tables, module="benchmarks.presumed_copies", **settings) as server,
+            ThreadPoolExecutor(6) as clients,
+        ):
+            queries = clients.map(lambda name: server.query(name, **fields), 2 * _HIDDEN)
+            return [server.peak_during(lambda: list(queries)) / _GIB]
+
+    def rows(work, small, large):
+        yield Ratio(
+            f"Peak memory: {work}, under `hideColumns`", small, "the budget", [1], "GiB", at_most=1
+        )
+        yield Ratio("The same with ten times the files", large, "the budget", [1], "GiB", at_most=1)
+
+    snapshots = (peak(bench.local(name)) for name in ("two_hundred_k", "two_million"))
+    yield from rows("six queries of 200,000 files", *snapshots)
+    for work, each in (("commits of 1,000", lambda _: 1000), ("one commit", lambda files: files)):
+        roots = (
+            _commits_of(bench.folder / f"{work} {n}", n, each(n)) for n in (200_000, 2_000_000)
+        )
+        ranges = (peak(root, startingVersion=1) for root in roots)
+        yield from rows(f"six ranges of 200,000 files in {work}", *ranges)
