@@ -1,39 +1,27 @@
 """Memory under loads that stay within the default limits, and at ten times their size."""
 
-import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from hashlib import sha256
+from itertools import islice
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import requests
-from deltalake import write_deltalake
 
 from benchmarks.bench import sampled
 from benchmarks.logs import added, commit_text
 from benchmarks.report import Ratio
+from benchmarks.tenants import add_recipients
 from tests.support.gateway import Bucket
-from tests.support.logs import Log, field, metadata, protocol
+from tests.support.logs import Log, add, field, metadata, protocol
 from tests.support.servers import Caller
 
 _GIB = 2**30
 _HIDDEN = ("amount", "name", "at")
-
-
-def _recipients(bench, count):
-    """Writes so many recipients' files, and gives their tokens."""
-    (folder := bench.folder / "readers").mkdir(exist_ok=True)
-    tokens = [f"token-of-reader-{n}" for n in range(count)]
-    for n, token in enumerate(tokens):
-        entry = {"id": "a", "sha256": sha256(token.encode()).hexdigest()}
-        (folder / f"r{n}.yaml").write_text(
-            json.dumps({"version": 1, "shares": ["s"], "tokens": [entry]})
-        )
-    return tokens
 
 
 def _unread(stack, url, token=None):
@@ -55,8 +43,13 @@ def _until_idle(server):
 
 def stopped_readers(bench):
     numbers = {f"x{n}": pc.random(3_000_000) for n in range(8)}
-    write_deltalake(root := bench.folder / "wide", pa.table(numbers), target_file_size=1 << 30)
-    tables, tokens = {"t": bench.minio.upload(root, "wide")}, _recipients(bench, 121)
+    log = Log(
+        root := bench.folder / "wide", protocol(), metadata(*(field(n, "double") for n in numbers))
+    )
+    pq.write_table(pa.table(numbers), root / "file", row_group_size=250_000)
+    log.commit(add("file", size=(root / "file").stat().st_size))
+    tables, tokens = {"t": bench.minio.upload(root, "wide")}, [f"r{n}" for n in range(121)]
+    readers = add_recipients(bench.folder / "readers", tokens)
 
     def download(server, token):
         return server.url("t", "export?format=parquet"), token
@@ -69,7 +62,8 @@ def stopped_readers(bench):
     def first_bytes(url, token):
         started, headers = time.perf_counter(), {"Authorization": token and f"Bearer {token}"}
         with requests.get(url, headers=headers, stream=True) as reply:
-            assert len(reply.raw.read(1 << 20)) == 1 << 20
+            reply.raise_for_status()
+            assert sum(map(len, islice(reply.iter_content(1024), 1000))) > 900_000
         return time.perf_counter() - started
 
     def load(ask, recipients, each):
@@ -80,7 +74,7 @@ def stopped_readers(bench):
             _until_idle(server)
             beside.extend(sampled(lambda: first_bytes(*own), 3))
 
-        with bench.ours(local=tables, recipientsDir="readers") as server, ExitStack() as stack:
+        with bench.ours(local=tables, recipientsDir=readers) as server, ExitStack() as stack:
             own, beside = ask(server, tokens[-1]), []
             idle = sampled(lambda: first_bytes(*own), 3)
             return server.peak_during(work) / _GIB, beside, idle

@@ -14,7 +14,7 @@ from sharing_server.tokens.secrets import secret_hash
 _HINT = {"predicateHints": ["id = 0"]}
 
 
-def _add_recipients(folder, names):
+def add_recipients(folder, names):
     folder.mkdir(exist_ok=True)
     for name in names:
         file = {"version": 1, "shares": ["s"], "tokens": [{"sha256": secret_hash(name)}]}
@@ -37,7 +37,7 @@ def neighbours(bench):
         while not done.is_set():
             server.query("million")
 
-    done, recipients = threading.Event(), _add_recipients(bench.folder / "neighbours", ["small"])
+    done, recipients = threading.Event(), add_recipients(bench.folder / "neighbours", ["small"])
     with (
         bench.ours("million", "ten_million", recipientsDir=recipients) as server,
         requests.Session() as session,
@@ -61,7 +61,7 @@ def neighbours(bench):
 
 
 def idle_recipients(bench):
-    recipients = _add_recipients(bench.folder / "crowd", (f"r{n}" for n in range(5000)))
+    recipients = add_recipients(bench.folder / "crowd", (f"r{n}" for n in range(5000)))
     with bench.ours(recipientsDir=recipients) as server:
         time.sleep(5)
         before = server.processor_seconds()

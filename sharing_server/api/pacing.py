@@ -12,7 +12,7 @@ from sharing_server import threads
 from sharing_server.access.limits import waiting_for_a_store
 from sharing_server.errors import FileChanged
 from sharing_server.memory import MemoryShare
-from sharing_server.storage.scratch import scratch_file
+from sharing_server.storage.scratch import scratch_file, write_sparing_the_disk
 
 Chunk = bytes | memoryview
 
@@ -93,7 +93,7 @@ async def paced_stream(
         nonlocal spool
         spool = scratch_file(scratch)
         while True:
-            await threads.blocking(spool.write, ahead.rest)
+            await threads.blocking(write_sparing_the_disk, spool, ahead.rest)
             if not await ahead.advance(ahead=False) or not ahead.rest:
                 break
         await threads.blocking(spool.seek, 0)

@@ -1,7 +1,6 @@
 """One Parquet file of a Delta table, read as batches of the table's logical columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -52,7 +51,8 @@ class DataFile:
         keep_marked: bool = False,
     ) -> Iterator[pa.RecordBatch]:
         """Yields the rows that are not `marked`, or else only those. A batch may be empty."""
-        return chain.from_iterable(self.row_groups(columns, marked, keep_marked=keep_marked))
+        for _, batches in self.row_groups(columns, marked, keep_marked=keep_marked):
+            yield from batches
 
     def row_groups(
         self,
@@ -60,8 +60,8 @@ class DataFile:
         marked: BitMap64 | None = None,
         *,
         keep_marked: bool = False,
-    ) -> Iterator[Iterator[pa.RecordBatch]]:
-        """Yields the `batches` of each row group. Between two, no rows are held in memory."""
+    ) -> Iterator[tuple[range, Iterator[pa.RecordBatch]]]:
+        """Yields each row group's range of bytes and its `batches`, which only then are read."""
         marked = marked or BitMap64()
         if marked and marked.max() >= self._groups.footer.num_rows:
             raise SchemaMismatch("its deletion vector marks a row beyond its end")
@@ -91,7 +91,7 @@ class DataFile:
 
         for index, span in enumerate(self._groups.spans()):
             if marked.range_cardinality(span.start, span.stop) != (0 if keep_marked else len(span)):
-                yield batches(index, span.start)
+                yield self._groups.bytes_of(index), batches(index, span.start)
 
     def _least_row_bytes(self, columns: Sequence[Column]) -> int:
         """Gives the bytes to allow for a row, whatever the file stores.

@@ -7,6 +7,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from sharing_server.delta.parquet.batches import BATCH_BYTES, BatchReader
+from sharing_server.delta.parquet.ranged_reads import start_of_chunk
 from sharing_server.rows.faults import LARGEST_VALUE_BYTES, ValueTooLarge, decoding
 
 _MOST_ROWS = 128 << 10
@@ -27,6 +28,14 @@ class RowGroups:
         """Gives the range of the file's rows that each group holds."""
         indices = range(self.footer.num_row_groups)
         return _spans([self.footer.row_group(index).num_rows for index in indices])
+
+    def bytes_of(self, index: int) -> range:
+        """Gives the range of the file's bytes that reading a group takes."""
+        group = self.footer.row_group(index)
+        chunks = [group.column(leaf) for leaf in range(group.num_columns)]
+        ends = (start_of_chunk(chunk) + chunk.total_compressed_size for chunk in chunks)
+        # Old writers left a header out of a chunk's size, so readers take a little more.
+        return range(min(map(start_of_chunk, chunks), default=0), max(ends, default=0) + 100)
 
     def read(
         self, index: int, positions: Sequence[int], least_row_bytes: int

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,14 +18,15 @@ from sharing_server.delta.actions.keys import (
 )
 from sharing_server.errors import BrokenTable
 from sharing_server.rows.faults import reporting_file_faults
-from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.storage.folder import FileInfo, Folder, StoredFile
 from sharing_server.storage.local import LocalFolder
-from sharing_server.storage.scratch import scratch_file
+from sharing_server.storage.scratch import scratch_file, write_sparing_the_disk
 
 TableFolders = Sequence[Folder]
 """A table's own folder, and then its auxiliary ones."""
 
 _PIECE_BYTES = 8 << 20
+_TAIL_BYTES = 1 << 20
 
 
 class FileGone(BrokenTable):
@@ -56,21 +58,63 @@ async def marked_rows(vector: DeletionVector | None, sources: TableFolders) -> B
     return await vector.stored_rows(*await find(vector.dv_key, sources))
 
 
+@dataclass
+class RangeOnDisk:
+    """A file on this machine's disk that has one range of a stored file at a time, in its place."""
+
+    source: BinaryIO
+    _stored: StoredFile
+    _held: range = range(0)
+
+    async def move_to(self, span: range) -> None:
+        """Fetches a range in place of the one before, unless it is here. A local file is whole."""
+        folder, file = self._stored
+        span = range(span.start, min(span.stop, file.size))
+        if (
+            folder.location.is_local
+            or self._held.start <= span.start < span.stop <= self._held.stop
+        ):
+            return
+        await threads.blocking(self._emptied, span.start)
+        self._held = span
+        for start in range(span.start, span.stop, _PIECE_BYTES):
+            end = min(start + _PIECE_BYTES, span.stop)
+            async with memory.BUDGET.holding(end - start) as share:
+                async with share.waiting():
+                    piece = await folder.read(file, start, end)
+                await threads.blocking(write_sparing_the_disk, self.source, piece)
+                del piece
+
+    async def move_to_footer(self) -> None:
+        size = self._stored.file.size
+        await self.move_to(range(max(0, size - _TAIL_BYTES), size))
+        self.source.seek(max(0, size - 8))
+        needed = 8 + int.from_bytes(self.source.read(4), "little")
+        if _TAIL_BYTES < needed <= size:
+            await self.move_to(range(size - needed, size))
+
+    def _emptied(self, position: int) -> None:
+        self.source.truncate(0)
+        self.source.truncate(self._stored.file.size)
+        self.source.seek(position)
+
+
 @asynccontextmanager
-async def fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterator[BinaryIO]:
-    """Opens a file on this machine's disk, after downloading it to `scratch` if it is remote."""
+async def ranges_of(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterator[RangeOnDisk]:
+    """Opens a file for reading it a range at a time. If it is remote, that lies under `scratch`."""
     if folder.location.is_local:
         with LocalFolder(folder.location).open(file) as original:
-            yield original
+            yield RangeOnDisk(original, StoredFile(folder, file))
         await folder.read(file, 0, 0)  # Fails if the file has changed meanwhile.
         return
     # Closing the download writes too, so faults are reported around that.
     with reporting_file_faults(file.name), scratch_file(scratch) as download:
-        for start in range(0, file.size, _PIECE_BYTES):
-            end = min(start + _PIECE_BYTES, file.size)
-            async with memory.BUDGET.holding(end - start) as share:
-                async with share.waiting():
-                    piece = await folder.read(file, start, end)
-                await threads.blocking(download.write, piece)
-                del piece
-        yield download
+        yield RangeOnDisk(download, StoredFile(folder, file))
+
+
+@asynccontextmanager
+async def fetched(folder: Folder, file: FileInfo, scratch: Path) -> AsyncIterator[BinaryIO]:
+    """Opens a file on this machine's disk, after downloading it to `scratch` if it is remote."""
+    async with ranges_of(folder, file, scratch) as local:
+        await local.move_to(range(file.size))
+        yield local.source

@@ -12,11 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from sharing_server.storage.scratch import LEFT_FREE_BYTES
+
 logger = logging.getLogger(__name__)
 
 _LAYOUT = "v1"
 """The index's version. Raise it with any change to a segment's columns or what they derive."""
-_LEFT_FREE_BYTES = 64 << 20  # The audit log may be on the same disk.
 _SURVEYS_PER_FILLING = 32
 _REST_SECONDS = 5
 _QUIET_SECONDS = 60
@@ -95,7 +96,7 @@ class IndexDisk:
         return self.max_bytes // _SURVEYS_PER_FILLING
 
     def _require_free(self, size: int) -> None:
-        if shutil.disk_usage(self.root).free < size + _LEFT_FREE_BYTES:
+        if shutil.disk_usage(self.root).free < size + LEFT_FREE_BYTES:
             raise OSError(errno.ENOSPC, "its disk is nearly full")
 
     def _make_room(self, size: int, spared: Path) -> int:

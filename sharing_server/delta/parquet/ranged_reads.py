@@ -80,7 +80,7 @@ def _pieces(metadata: pq.FileMetaData, leaves: list[int], limit: int) -> Iterato
         for leaf in leaves
     )
     spans: list[list[int]] = []
-    for start, length in sorted((_start_of(c), c.total_compressed_size) for c in chunks):
+    for start, length in sorted((start_of_chunk(c), c.total_compressed_size) for c in chunks):
         if spans and start - spans[-1][1] <= _GAP_WORTH_READING:
             spans[-1][1] = max(spans[-1][1], start + length)
         else:
@@ -90,6 +90,7 @@ def _pieces(metadata: pq.FileMetaData, leaves: list[int], limit: int) -> Iterato
             yield position, min(position + _PIECE_BYTES, end, limit)
 
 
-def _start_of(chunk: pq.ColumnChunkMetaData) -> int:
+def start_of_chunk(chunk: pq.ColumnChunkMetaData) -> int:
+    """Gives the position in its file of a column chunk's first page."""
     offsets = (chunk.dictionary_page_offset, chunk.data_page_offset)
     return min((int(offset) for offset in offsets if offset), default=0)

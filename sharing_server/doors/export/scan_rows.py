@@ -1,14 +1,13 @@
 """Reads the rows of a scan on this server, for whoever is shown values and not files."""
 
 from collections.abc import AsyncGenerator, Collection, Iterator
-from contextlib import AsyncExitStack
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyroaring import BitMap64
 
 from sharing_server import threads
 from sharing_server.access.limits import waiting_for_a_store
@@ -21,7 +20,7 @@ from sharing_server.rewrite.presentation import Presentation
 from sharing_server.rewrite.tasks import vector_in
 from sharing_server.rows.data_file import DataFile
 from sharing_server.rows.faults import reporting_file_faults
-from sharing_server.rows.table_files import fetched, find, marked_rows
+from sharing_server.rows.table_files import find, marked_rows, ranges_of
 from sharing_server.scan.results import SnapshotScan
 
 _FILES_AT_ONCE = 1024
@@ -33,7 +32,7 @@ class ScanRows:
     def __init__(self, scan: SnapshotScan, scratch: Path, columns: Collection[Column] = ()) -> None:
         """Prepares to read some columns, or all if none is given.
 
-        A cloud's file lies under `scratch` while it is read.
+        One row group of a cloud's file lies under `scratch` while it is read.
         """
         self._scan, self._scratch = scan, scratch
         shown = scan.configuration
@@ -53,31 +52,38 @@ class ScanRows:
         It takes the share to read, and yields None after each row group. It then holds no rows,
         so the share can be given back.
         """
-        folders = self._scan.folders
-        async for actions in threads.compute_in_steps(self._actions()):
-            for action in actions:
-                if limit == 0:
-                    return
-                async with AsyncExitStack() as stack:
-                    with waiting_for_a_store():
-                        marked = await marked_rows(vector_in(action), folders)
-                        folder, file = await find(action["key"], folders)
-                        stack.enter_context(reporting_file_faults(file.name))
-                        source = await stack.enter_async_context(
-                            fetched(folder, file, self._scratch)
-                        )
-                    steps = threads.compute_in_steps(self._read(source, action, marked))
-                    await share.take()
-                    async for batch in steps:
-                        if batch is not None and limit is not None:
+        async with aclosing(self._row_groups()) as groups:
+            while limit != 0 and (group := await anext(groups, None)):
+                name, batches = group
+                await share.take()
+                with reporting_file_faults(name):
+                    async for batch in threads.compute_in_steps(batches):
+                        if limit is not None:
                             batch = batch[: min(limit, len(batch))]
                             limit -= len(batch)
                         yield batch
                         if limit == 0:
                             break
-                        await share.take()
                 batch = None  # Or this frame would hold the last rows.
                 yield batch
+
+    async def _row_groups(self) -> AsyncGenerator[tuple[str, Iterator[pa.RecordBatch]], None]:
+        """Yields each row group's batches with its file's name, once its bytes are at hand."""
+        folders = self._scan.folders
+        async for actions in threads.compute_in_steps(self._actions()):
+            for action in actions:
+                with waiting_for_a_store():
+                    marked = await marked_rows(vector_in(action), folders)
+                    folder, file = await find(action["key"], folders)
+                with reporting_file_faults(file.name):
+                    async with ranges_of(folder, file, self._scratch) as local:
+                        with waiting_for_a_store():
+                            await local.move_to_footer()
+                        opened = await threads.compute(self._opened, local.source, action)
+                        for span, batches in opened.row_groups(self._columns, marked):
+                            with waiting_for_a_store():
+                                await local.move_to(span)
+                            yield file.name, map(self._presented, filter(len, batches))
 
     def _actions(self) -> Iterator[list[dict[str, Any]]]:
         for part in self._scan.files():
@@ -87,16 +93,10 @@ class ScanRows:
             for start in range(0, len(rows), _FILES_AT_ONCE):
                 yield rows.slice(start, _FILES_AT_ONCE).to_pylist()
 
-    def _read(
-        self, source: BinaryIO, action: dict[str, Any], marked: BitMap64
-    ) -> Iterator[pa.RecordBatch | None]:
+    def _opened(self, source: BinaryIO, action: dict[str, Any]) -> DataFile:
         shown, logged = self._scan.configuration, orjson.loads(action["partition"] or "{}")
         partition = {column: logged.get(column.physical_name) for column in shown.partition_columns}
-        file = DataFile(source, partition, by_id=shown.maps_by_id)
-        for index, group in enumerate(file.row_groups(self._columns, marked)):
-            if index:
-                yield None
-            yield from map(self._presented, filter(len, group))
+        return DataFile(source, partition, by_id=shown.maps_by_id)
 
     def _presented(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         values = map(self._presentation.values, batch.columns, self._columns)

@@ -13,6 +13,7 @@ from sharing_server.delta.index import leases
 from sharing_server.doors.sharing import file_lines
 from tests.delta.index.miniature import files_in, require_right
 from tests.support.processes import eventually
+from tests.support.servers import DELTA
 
 
 def pausing_within_a_step(flag):
@@ -36,7 +37,7 @@ def test_files_that_are_truncated_at_the_very_moment_of_a_read(serve, log, index
     flag.touch()
     paths = files_in(index, "*.arrow")
     with ThreadPoolExecutor(1 + len(paths)) as pool:
-        reply = pool.submit(server.query)
+        reply = pool.submit(server.query, capabilities=DELTA)
         eventually(lambda: not flag.exists())
         for truncated in [pool.submit(os.truncate, path, 0) for path in paths]:
             assert isinstance(truncated.exception(30), FileNotFoundError | None)
