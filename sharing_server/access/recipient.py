@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+from sharing_server import threads
 from sharing_server.access.addresses import is_within
 from sharing_server.config.recipients import DEFAULT, token_id
 from sharing_server.config.values import Network
@@ -17,6 +18,9 @@ from sharing_server.policy.masks import recipient_key
 from sharing_server.policy.policy import Policy, Properties
 from sharing_server.policy.refusal import inapplicable
 from sharing_server.shares.share import Share, SharedSchema, SharedTable
+
+_LONG_LIST = 5000
+"""The number of values, or of characters of SQL, from which a grant is made on a thread."""
 
 
 @dataclass(frozen=True)
@@ -101,19 +105,41 @@ class Recipient:
         if table not in self._grants:
             if table.config_error:
                 raise inapplicable(table.config_error)
-            hash_key = recipient_key(table.mask_key, self.name) if table.mask_key else b""
-            self.assume(table, Policy.bind(table.options, self.properties, hash_key))
+            if self._length_of_lists(table) < _LONG_LIST:
+                self._grants[table] = self._new_grant(table)
+            else:
+                grant = await threads.compute(lambda: _prepared(self._new_grant(table)))
+                self._grants.setdefault(table, grant)
         return self._grants[table]
 
     def assume(self, table: SharedTable, policy: Policy) -> None:
         """Records a grant of a table under a given policy, without any check."""
         self._grants[table] = Grant(self, table, policy)
 
+    def _new_grant(self, table: SharedTable) -> Grant:
+        hash_key = recipient_key(table.mask_key, self.name) if table.mask_key else b""
+        return Grant(self, table, Policy.bind(table.options, self.properties, hash_key))
+
+    def _length_of_lists(self, table: SharedTable) -> int:
+        options = table.options
+        if not (options.partition_filter or options.row_filter):
+            return 0
+        lists = (*options.partition_filter.values(), *self.properties.values())
+        return sum(map(len, lists)) + len(options.row_filter or "")
+
 
 def granted(shares: Mapping[str, Share], names: Iterable[str]) -> dict[str, Share]:
     """Picks some shares by their names, in any case."""
     wanted = {name.lower() for name in names}
     return {name: share for name, share in shares.items() if name in wanted}
+
+
+def _prepared(grant: Grant) -> Grant:
+    """Works out what a grant keeps for all requests, so that the event loop will not have to."""
+    grant.binding  # noqa: B018
+    if row_filter := grant.policy.redaction.row_filter:
+        row_filter.condition  # noqa: B018
+    return grant
 
 
 def _not_found(kind: str, name: str) -> NotFound:

@@ -113,7 +113,7 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         recipient=grant.recipient.name,
         version=scan.version,
         columns=column_fates(policy, original.configuration),
-        partition_filter=dict(policy.partition_filter.allowed),
+        partition_filter={name: [*texts] for name, texts in policy.partition_filter.allowed},
         row_filter=_filled_in(redaction.row_filter) if redaction.row_filter else None,
         window=f"{window.column} >= {window.first_day} (the last {window.days} days)"
         if window

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Context, Decimal
-from functools import reduce
+from functools import partial, reduce
 from typing import Self
 
 import orjson
@@ -15,25 +15,39 @@ from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import parse_value
+from sharing_server.delta.skipping.value_list import ValueList
 from sharing_server.errors import BrokenTable
 from sharing_server.policy.refusal import inapplicable
 
 _WIDE_ENOUGH = Context(prec=100)
+_ARROW_IS_FASTER_BY = 8
+
+
+class _Wanted:
+    """The values that one column may have, each as its canonical text."""
+
+    def __init__(self, texts: Sequence[str], column: Column) -> None:
+        self._set = frozenset(_canonical(text, column) for text in texts)
+        self._array = pa.array(self._set, pa.string())
+
+    def marks(self, values: pa.Array) -> pa.Array:
+        """Marks the wanted among some values. Arrow would hash the whole list for each batch."""
+        if _ARROW_IS_FASTER_BY * len(values) < len(self._set):
+            return pa.array([value in self._set for value in values.to_pylist()], pa.bool_())
+        return pc.is_in(values, self._array)
 
 
 @dataclass(frozen=True)
 class PartitionFilter:
     """The values that a row may have in each of some columns. An empty filter keeps everything."""
 
-    allowed: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    allowed: tuple[tuple[str, ValueList], ...] = ()
 
     @classmethod
     def of(cls, allowed: Mapping[str, Sequence[str]]) -> Self:
         """Builds a filter with everything sorted, since a table's id follows from it."""
         return cls(
-            tuple(
-                sorted((name.lower(), tuple(sorted({*texts}))) for name, texts in allowed.items())
-            )
+            tuple(sorted((name.lower(), ValueList.of(texts)) for name, texts in allowed.items()))
         )
 
     def __bool__(self) -> bool:
@@ -47,21 +61,20 @@ class PartitionFilter:
         tests = []
         for column, wanted in self._typed(configuration):
             values = _partition_column(batch, column)
-            tests.append(pc.is_in(values.dictionary, wanted).take(values.indices).fill_null(False))
+            tests.append(wanted.marks(values.dictionary).take(values.indices).fill_null(False))
         return reduce(pc.and_, tests) if tests else None
 
-    def _typed(self, configuration: TableConfiguration) -> list[tuple[Column, pa.Array]]:
+    def _typed(self, configuration: TableConfiguration) -> list[tuple[Column, _Wanted]]:
         typed = []
         for name, texts in self.allowed:
             column = configuration.schema.find([name])
             if column is None or column not in configuration.partition_columns:
                 raise inapplicable(f"partitionFilter: {name} is not a partition column")
             try:
-                typed.append(
-                    (column, pa.array([_canonical(t, column) for t in texts], pa.string()))
-                )
-            except (ValueError, ArithmeticError) as error:
+                wanted = texts.derived(("partitions", column), partial(_Wanted, texts, column))
+            except ValueError as error:
                 raise inapplicable(f"partitionFilter: {name}: {error}") from None
+            typed.append((column, wanted))
         return typed
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from functools import lru_cache
 from typing import Self
 from uuid import NAMESPACE_URL, uuid5
 
@@ -14,6 +15,7 @@ from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import PROPERTY, duration_text, property_named_by
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.skipping.value_list import ValueList
 from sharing_server.errors import Forbidden, InvalidRequest
 from sharing_server.policy.masks import Masks
 from sharing_server.policy.partition_filter import PartitionFilter
@@ -43,7 +45,7 @@ class Policy:
     def bind(cls, options: TableOptions, properties: Properties, hash_key: bytes = b"") -> Self:
         """Fills a recipient's properties, and its key for hashes, into a table's options."""
         allowed = {
-            column: [value for text in texts for value in _values_of(text, properties)]
+            column: _filled_in(texts, properties)
             for column, texts in options.partition_filter.items()
         }
         return cls(
@@ -63,13 +65,7 @@ class Policy:
 
         Recipients' checkpoints hold ids that follow from this text, so its form never changes.
         """
-        parts: dict[str, object] = {}
-        if self.partition_filter:
-            parts["partitionFilter"] = dict(self.partition_filter.allowed)
-        parts |= self.redaction.fingerprint
-        if self.window:
-            parts["window"] = [self.window.column, self.window.days]
-        return json.dumps(parts) if parts else ""
+        return _fingerprint(self.partition_filter, self.redaction, self.window)
 
     def on(self, today: date, configuration: TableConfiguration) -> Self:
         """Gives the policy for one day and version, to scan with. Ids do not follow from this one.
@@ -105,11 +101,7 @@ class Policy:
         table.
         """
         fingerprint = self.fingerprint
-        return (
-            str(uuid5(NAMESPACE_URL, json.dumps([logged_id, fingerprint])))
-            if fingerprint
-            else logged_id
-        )
+        return _table_id(logged_id, fingerprint) if fingerprint else logged_id
 
     def require_history(self) -> None:
         if not self.history_shared:
@@ -150,7 +142,7 @@ def unrestricted(options: TableOptions) -> Policy:
 def for_nobody(options: TableOptions) -> Policy:
     """Gives a table's policy with every property null, for the operator's own checks."""
     literals = {
-        column: [text for text in texts if not property_named_by(text)]
+        column: _literals_and_properties(texts)[0]
         for column, texts in options.partition_filter.items()
     }
     return replace(
@@ -179,6 +171,22 @@ def property_values(name: str, properties: Properties) -> Sequence[str]:
     return values
 
 
+@lru_cache(maxsize=1024)
+def _fingerprint(partitions: PartitionFilter, redaction: Redaction, window: Window | None) -> str:
+    parts: dict[str, object] = {}
+    if partitions:
+        parts["partitionFilter"] = dict(partitions.allowed)
+    parts |= redaction.fingerprint
+    if window:
+        parts["window"] = [window.column, window.days]
+    return json.dumps(parts) if parts else ""
+
+
+@lru_cache(maxsize=1024)
+def _table_id(logged_id: str, fingerprint: str) -> str:
+    return str(uuid5(NAMESPACE_URL, json.dumps([logged_id, fingerprint])))
+
+
 def _redaction(
     options: TableOptions, values_of: Callable[[str], Sequence[str]], hash_key: bytes
 ) -> Redaction:
@@ -186,11 +194,11 @@ def _redaction(
     filter = None
     if sql := options.row_filter:
         names = sorted(set(PROPERTY.findall(sql)))
-        filter = RowFilter(sql, tuple((name, tuple(sorted({*values_of(name)}))) for name in names))
+        filter = RowFilter(sql, tuple((name, ValueList.of(values_of(name))) for name in names))
     if options.hashes and not hash_key:
         raise ValueError("the mask hash needs a key")
     hidden, listed = (
-        tuple(sorted({name.lower() for name in names}))
+        ValueList.of(map(str.lower, names))
         for names in (options.hide_columns, options.columns or ())
     )
     masked = tuple(sorted((name.lower(), mask) for name, mask in options.mask_columns.items()))
@@ -203,6 +211,17 @@ def _window(options: TableOptions) -> Window | None:
     return Window(window.column.lower(), window.last.days) if window else None
 
 
-def _values_of(text: str, properties: Properties) -> Sequence[str]:
-    name = property_named_by(text)
-    return [text] if name is None else property_values(name, properties)
+def _filled_in(texts: tuple[str, ...], properties: Properties) -> list[str]:
+    """Gives a column's allowed values, with a recipient's own in the place of each property."""
+    literals, names = _literals_and_properties(texts)
+    values = [*literals]
+    for name in names:
+        values += property_values(name, properties)
+    return values
+
+
+@lru_cache(maxsize=1024)
+def _literals_and_properties(texts: tuple[str, ...]) -> tuple[Sequence[str], Sequence[str]]:
+    names = [property_named_by(text) for text in texts]
+    literals = [text for text, name in zip(texts, names, strict=True) if name is None]
+    return literals, [*filter(None, names)]

@@ -22,7 +22,8 @@ class Redaction:
     masks: Masks = field(default_factory=Masks)
 
     def __bool__(self) -> bool:
-        return bool(self.fingerprint)
+        restricts_columns = self.hidden_columns or self.listed_columns or self.masks
+        return bool(restricts_columns or self.row_filter or self.purges)
 
     @property
     def fingerprint(self) -> dict[str, object]:
@@ -40,7 +41,7 @@ class Redaction:
         """Gives the redaction with one more condition on rows, which names no property."""
         if (filter := self.row_filter) is None:
             return replace(self, row_filter=RowFilter(sql, ()))
-        return replace(self, row_filter=replace(filter, sql=f"({filter.sql}\n) AND {sql}"))
+        return replace(self, row_filter=filter.with_condition(sql))
 
     def hidden_paths(
         self, configuration: TableConfiguration, latest: TableConfiguration

@@ -5,7 +5,7 @@ A recipient's properties are values in the column's type, and never pass through
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import pyarrow as pa
@@ -23,11 +23,13 @@ from sharing_server.config.conditions import (
     Operand,
     Unevaluable,
 )
-from sharing_server.config.row_filters import parse_row_filter
 from sharing_server.delta.schema.arrow_types import arrow_type, arrow_value
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.delta.schema.values import FLOATS, NUMBERS, TIMESTAMPS
+from sharing_server.delta.skipping.value_list import ValueList
 from sharing_server.errors import Unsupported
+from sharing_server.policy.literal_lists import LiteralList, condition_with_lists
+from sharing_server.policy.membership import is_among, value_set
 
 Rows = Mapping[str, pa.Array]
 """Top-level columns, by their logical names."""
@@ -42,18 +44,37 @@ class RowFilter:
     """A `rowFilter`, with the values of the properties that it uses."""
 
     sql: str
-    properties: tuple[tuple[str, tuple[str, ...]], ...]
+    properties: tuple[tuple[str, ValueList], ...]
+    parts: tuple[str, ...] = field(default=(), compare=False)
+    """The conditions that `sql` joins with AND, if it was put together. Each is parsed once."""
+
+    @property
+    def condition(self) -> Condition:
+        return Junction("and", tuple(map(condition_with_lists, self.parts or (self.sql,))))
+
+    def with_condition(self, sql: str) -> "RowFilter":
+        """Gives the filter with one more condition, which names no property."""
+        parts = (*(self.parts or (self.sql,)), sql)
+        return replace(self, sql=f"({self.sql}\n) AND {sql}", parts=parts)
+
+    def texts_of(self, value: FilterValue) -> ValueList:
+        """Gives the texts that a literal, a list of them or a property stands for."""
+        if isinstance(value, LiteralList):
+            return value.texts
+        if value.kind == "property":
+            return dict(self.properties)[value.text]
+        return ValueList([value.text])
 
 
 class RowTest:
     """A filter fitted to one schema. Raises ValueError if it does not fit."""
 
     def __init__(self, filter: RowFilter, schema: Schema) -> None:
-        self._schema, self._properties = schema, dict(filter.properties)
+        self._schema, self._filter = schema, filter
         self.columns: dict[tuple[str, ...], Column] = {}
         """The columns that the filter reads, by their logical paths."""
         try:
-            self._test = self._condition(parse_row_filter(filter.sql))
+            self._test = self._condition(filter.condition)
             self.inputs = self._read_of(schema.columns, ())
             """The top-level columns that hold what the filter reads, without their other fields."""
             self.keeps({column.name: pa.nulls(1, arrow_type(column)) for column in self.inputs})
@@ -103,11 +124,14 @@ class RowTest:
                 raise ValueError(f"{column.name} and {other.name} cannot be compared")
             return _applied(compare, values, others)
 
-        literals = self._literals(right, column)
-        if len(literals) != 1 and operator != "=":
+        column, texts = _read_as(right, column), self._filter.texts_of(right)
+        if len(texts) > 1 and operator != "=":
             name = f"${{recipient.{right.text}}}"
             raise ValueError(f"{name} has several values, so it goes only with = or IN")
-        tests = [_applied(compare, values, _constant(literal)) for literal in literals]
+        if len(texts) > 1:
+            wanted = texts.derived(("rows", column), lambda: value_set(texts, column))
+            return lambda rows: is_among(values(rows), wanted)
+        tests = [_applied(compare, values, _constant(_literal(texts, column)))]
         if column.type in FLOATS and operator in (">", ">="):
             tests.append(_applied("is_nan", values))  # Spark puts NaN above all numbers.
         return _combined(pc.or_kleene, tests)
@@ -132,18 +156,21 @@ class RowTest:
 
         return column, values
 
-    def _literals(self, value: FilterValue, column: Column) -> list[pa.Scalar]:
-        if not _fits(value, column):
-            raise ValueError(f"{value.sql} is not a value of {column.name}, a {column.type}")
-        texts = self._properties[value.text] if value.kind == "property" else (value.text,)
-        if value.kind == "number" and column.type == "float":
-            column = replace(column, type="double")  # Spark widens it, and rounds no number.
-        if column.type in FLOATS and "NaN" in texts:
-            raise ValueError("NaN cannot be compared")
-        # A property has no values only in the operator's checks.
-        return [arrow_value(text, column) for text in texts] or [
-            pa.scalar(None, arrow_type(column))
-        ]
+
+def _read_as(value: FilterValue, column: Column) -> Column:
+    """Gives the column in whose type a value is read, or refuses a value of another kind."""
+    if not _fits(value, column):
+        raise ValueError(f"{value.sql} is not a value of {column.name}, a {column.type}")
+    if value.kind == "number" and column.type == "float":
+        return replace(column, type="double")  # Spark widens it, and rounds no number.
+    return column
+
+
+def _literal(texts: Sequence[str], column: Column) -> pa.Scalar:
+    """Reads a single value. A property has none only in the operator's checks, and is then null."""
+    if column.type in FLOATS and "NaN" in texts:
+        raise ValueError("NaN cannot be compared")
+    return arrow_value(texts[0], column) if texts else pa.scalar(None, arrow_type(column))
 
 
 def _fits(value: FilterValue, column: Column) -> bool:

@@ -127,7 +127,7 @@ def _require_among(expected: Iterable[str], given: str) -> None:
 
 def _keys(keyring: Keyring, grant: Grant, root: str, expires: str, recipe: str) -> list[bytes]:
     return keyring.derive(
-        "file URL", f"{grant.binding}{[root, expires, *filter(None, [recipe])]!a}"
+        "file URL", grant.binding, f"{[root, expires, *filter(None, [recipe])]!a}"
     )
 
 

@@ -9,6 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import jwt
@@ -20,6 +21,7 @@ from sharing_server.tokens.secrets import kept_secret, new_secret
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
+_LONG_BINDING = 8192
 
 
 class Keyring:
@@ -49,10 +51,16 @@ class Keyring:
             raise ConfigError(f"{path} is empty; delete it to have a new key made")
         return cls([key])
 
-    def derive(self, purpose: str, binding: str) -> list[bytes]:
-        """Derives a key for one purpose and binding from each signing key."""
-        context = f"{_FORMAT_VERSION}\n{purpose}\n{binding}".encode(errors="backslashreplace")
-        return [hmac.digest(key, context, "sha256") for key in self._keys]
+    def derive(self, purpose: str, binding: str, ending: str = "") -> list[bytes]:
+        """Derives a key for one purpose and binding from each signing key.
+
+        `ending` is the part of the binding that differs between requests. A long rest is read once.
+        """
+        begin = _begun_once if len(binding) > _LONG_BINDING else _begun
+        digests = [begin(key, purpose, binding).copy() for key in self._keys]
+        for digest in digests:
+            digest.update(ending.encode(errors="backslashreplace"))
+        return [digest.digest() for digest in digests]
 
     def seal(self, purpose: str, binding: str, claims: dict[str, Any], seconds: float) -> str:
         """Signs claims into a token that lasts some seconds. Its holder can read them."""
@@ -79,3 +87,11 @@ class Keyring:
             f"The {purpose} was not issued for this request, or access has changed since. "
             "Start again without it."
         )
+
+
+def _begun(key: bytes, purpose: str, binding: str) -> hmac.HMAC:
+    context = f"{_FORMAT_VERSION}\n{purpose}\n{binding}".encode(errors="backslashreplace")
+    return hmac.new(key, context, "sha256")
+
+
+_begun_once = lru_cache(maxsize=128)(_begun)

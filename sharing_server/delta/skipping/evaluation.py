@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, Keep
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.skipping.bounds import Bounds, partition_bounds, statistics_bounds
 from sharing_server.delta.skipping.intervals import Point, interval_of, scale_of
 from sharing_server.delta.skipping.predicate import (
@@ -16,13 +18,17 @@ from sharing_server.delta.skipping.predicate import (
     Comparison,
     IsNull,
     Not,
+    OneOf,
     Operator,
     Or,
     Predicate,
 )
+from sharing_server.delta.skipping.sorted_intervals import SortedIntervals
 from sharing_server.turns import turn
 
 MightMatch = Callable[[FileBatch], Keep]
+_Points: TypeAlias = pa.Scalar | pa.Array
+"""One point for all files, or one for each."""
 
 _OPPOSITE: dict[Operator, Operator] = {"=": "!=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
@@ -61,11 +67,12 @@ class _Compiler:
                 if not tests or (not needs_all and len(tests) < len(compiled)):
                     return None
                 return partial(_all_of if needs_all else _any_of, tests)
-            case Comparison() | IsNull():
-                return self._leaf(predicate, negated)
+            case Comparison() | OneOf() | IsNull():
+                with turn():
+                    return self._leaf(predicate, negated)
         return None
 
-    def _leaf(self, leaf: Comparison | IsNull, negated: bool) -> MightMatch | None:
+    def _leaf(self, leaf: Comparison | OneOf | IsNull, negated: bool) -> MightMatch | None:
         column = self._configuration.schema.find(leaf.column)
         if column is None or column.type not in leaf.types or column.compares_oddly:
             return None
@@ -73,6 +80,8 @@ class _Compiler:
         if not is_partition and not self._use_statistics:
             return None
         bounds = partition_bounds if is_partition else statistics_bounds
+        if isinstance(leaf, OneOf):
+            return _one_of(leaf, negated, column, bounds)
 
         interval = None if isinstance(leaf, IsNull) else interval_of(leaf.literal, column)
         if isinstance(leaf, Comparison) and interval is None:
@@ -93,6 +102,28 @@ class _Compiler:
         return might_match
 
 
+def _one_of(
+    leaf: OneOf, negated: bool, column: Column, bounds: Callable[[FileBatch, Column], Bounds]
+) -> MightMatch | None:
+    """Builds the test for a list, which holds each file against the one value nearest to it."""
+    texts = leaf.literals
+    intervals = texts.derived(("intervals", column), lambda: SortedIntervals(texts, column))
+    if not (intervals and (negated or intervals.are_all)):
+        return None
+
+    def might_match(batch: FileBatch) -> Keep:
+        found = bounds(batch, column)
+        among = intervals.within(found)
+        if not (among or negated):
+            return False
+        batch.require_intact()
+        low, high = intervals.nearest(found, among or range(1))
+        with turn():
+            return _might_hold(found, "=", negated, low, high)
+
+    return might_match
+
+
 def _all_of(tests: list[MightMatch], batch: FileBatch) -> Keep:
     mask = None
     for test in tests:
@@ -111,7 +142,7 @@ def _any_of(tests: list[MightMatch], batch: FileBatch) -> Keep:
 
 
 def _might_hold(
-    bounds: Bounds, operator: Operator, negated: bool, low: pa.Scalar, high: pa.Scalar
+    bounds: Bounds, operator: Operator, negated: bool, low: _Points, high: _Points
 ) -> pa.Array:
     # NaN is greater than everything in Spark, and fails every comparison in pandas.
     if bounds.may_hide_nan and (negated or operator in (">", ">=")):
@@ -135,7 +166,7 @@ def _is_beyond(bounds: Bounds, operator: Operator, low: Point, high: Point) -> b
     return operator in ("=", ">", ">=") and highest is not None and highest < low
 
 
-def _overlap(bounds: Bounds, operator: Operator, low: pa.Scalar, high: pa.Scalar) -> pa.Array:
+def _overlap(bounds: Bounds, operator: Operator, low: _Points, high: _Points) -> pa.Array:
     match operator:
         case "<":
             return pc.less(bounds.low, high)

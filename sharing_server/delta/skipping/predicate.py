@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from sharing_server.delta.skipping.value_list import ValueList
+
 Operator = Literal["=", "!=", "<", "<=", ">", ">="]
 
 MIRRORED: dict[Operator, Operator] = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -18,6 +20,15 @@ class Comparison:
     literal: str
     types: frozenset[str]
     """The column types for which this means a plain comparison, with no cast in between."""
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """SQL's IN, of a column and a list of literals."""
+
+    column: tuple[str, ...]
+    literals: ValueList
+    types: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,7 @@ class Unknown:
     """A condition that is not understood, and so could be true or false for any row."""
 
 
-Predicate = Comparison | IsNull | Not | And | Or | Unknown
+Predicate = Comparison | OneOf | IsNull | Not | And | Or | Unknown
 
 
 def is_within(predicate: Predicate, most_terms: int, deepest: int) -> bool:
