@@ -1,7 +1,7 @@
 FROM python:3.13-slim AS build
 COPY pyproject.toml README.md LICENSE /src/
 COPY sharing_server /src/sharing_server
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir "/src[azure,gcs,postgres]"
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir "/src[all]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/sharing-server sharing

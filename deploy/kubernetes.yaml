@@ -55,6 +55,8 @@ spec:
       - {name: recipients, configMap: {name: sharing-recipients}}
       - {name: state, emptyDir: {}}
 ---
+# An Ingress or a Gateway in front of this must let through bodies of 4 MiB and headers of 32 KiB,
+# and wait 320 seconds for a reply. Most allow less by default. See deploy/nginx.conf.
 apiVersion: v1
 kind: Service
 metadata: {name: sharing-server}

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import delta_sharing
 import pytest
@@ -20,7 +21,7 @@ from tests.support.minio import free_port
 from tests.support.nginx import nginx_command
 from tests.support.processes import eventually, run
 from tests.support.rows import column, rows_of
-from tests.support.servers import Caller, pages
+from tests.support.servers import Caller, pages, route
 
 
 def is_up(url):
@@ -35,14 +36,17 @@ def nginx(tmp_path):
     """Runs deploy/nginx.conf, with its addresses moved to loopback."""
     processes = []
 
-    def nginx(port, replicas):
+    def nginx(port, replicas, admin_port=None):
         site = (
             (PROJECT / "deploy/nginx.conf")
             .read_text()
-            .replace("listen 80", f"listen 127.0.0.1:{port}")
+            .replace("listen 80;", f"listen 127.0.0.1:{port};")
         )
+        site = site.replace("listen 8081", f"listen 127.0.0.1:{admin_port or free_port()}")
         for name, replica in zip(("one", "two"), replicas, strict=True):
             site = site.replace(f"{name}:8080", f"127.0.0.1:{replica.port}")
+            admin = urlsplit(replica.admin.origin).port if admin_port else free_port()
+            site = site.replace(f"{name}:8081", f"127.0.0.1:{admin}")
         processes.append(subprocess.Popen(nginx_command(tmp_path, site)))
         eventually(lambda: is_up(f"http://127.0.0.1:{port}/"))
 
@@ -91,6 +95,24 @@ def test_two_replicas_behind_nginx_under_a_prefix(provider, nginx):
     assert len(entries_of(Bucket(caller), loaded(caller)["metadata"]["snapshots"][-1])) == 6
 
 
+def test_nginx_lets_through_all_that_the_server_takes(administered, nginx):
+    server, acme = administered.serve_sales()
+    port, admin_port = free_port(), free_port()
+    nginx(port, [server, server], admin_port)
+    public = f"http://127.0.0.1:{port}/data/delta-sharing{route('sales.eu.orders')}/query"
+    admin = f"http://127.0.0.1:{admin_port}/api/v1/shares/sales"
+    for method, url, token in (("POST", public, acme.token), ("PATCH", admin, server.admin.token)):
+        headers, body = {"Authorization": f"Bearer {token}"}, "{}".ljust(4 << 20)
+        assert requests.request(method, url, data=body, headers=headers).status_code == 200
+        too_large = requests.request(method, url, data=f"{body} ", headers=headers)
+        assert too_large.status_code == 413 and "4,194,304" in too_large.json()["message"]
+        for length in (9000, 32_000):
+            reply = requests.request(
+                method, url, headers={"Authorization": f"Bearer {'a' * length}"}
+            )
+            assert reply.status_code == 401
+
+
 def test_the_dockerfiles_commands(provider, tmp_path):
     port, image = free_port(), tmp_path / "image"
 
@@ -108,6 +130,8 @@ def test_the_dockerfiles_commands(provider, tmp_path):
     shutil.copytree(PROJECT / source, target)
     path = f"{image}/opt/venv/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
     subprocess.run(instruction("RUN")[0], shell=True, check=True, env=os.environ | {"PATH": path})
+
+    subprocess.run([image / "opt/venv/bin/python", "-c", "import psycopg, deltalake"], check=True)
 
     token = provider.add("acme", 1)
     shutil.copytree(provider.folder / "recipients", image / "etc/sharing-server/recipients")
