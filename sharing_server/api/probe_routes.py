@@ -19,6 +19,8 @@ async def readyz(request: web.Request) -> web.Response:
     administration = request.app[SERVICE].administration
     if administration and (administration.is_cut_off or not administration.is_loaded):
         return web.Response(text="waiting for the database\n", status=503)
+    if administration and administration.database.is_full:  # Nobody could be revoked.
+        return web.Response(text="the database's disk is full\n", status=503)
     if request.app[SERVICE].is_ready:
         return web.Response(text="ok\n")
     return web.Response(text="stopping\n", status=503)

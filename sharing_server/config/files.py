@@ -29,6 +29,7 @@ _FIXED_AT_START = (
     "metrics_listen",
     "metrics_port",
     "audit_log",
+    "audit_bytes",
     "database",
 )
 

@@ -105,6 +105,7 @@ class Settings(Section):
     public_url: WebUrl | None = None
     ssl: SslSettings | None = None
     audit_log: PathOrStdout | None = None
+    audit_bytes: ByteSize = ByteSize(1 << 30)
     metrics_port: int | None = Field(None, ge=0, le=65535)
     metrics_listen: str | None = None
     shutdown_delay_seconds: NonNegativeFloat = 0

@@ -16,6 +16,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 from sharing_server import threads
 from sharing_server.config.admin import SQLITE
 from sharing_server.config.settings import Settings
+from sharing_server.database.disk_reserve import DiskReserve
 from sharing_server.database.upgrade import upgrade
 from sharing_server.errors import ConfigError, Unavailable
 
@@ -63,7 +64,9 @@ class Database:
         """The version of the database's format, or None until it has been reached."""
         self.is_wanted = settings.needs_database
         """The last answer of `is_in_use`, for those who cannot wait for a look at the disk."""
-        self._url = url
+        self.is_full = False
+        """Whether SQLite's disk had no room for a change when the database was last read."""
+        self._url, self._reserve = url, DiskReserve(self.file) if self.file else None
         self._opening = threading.Lock()
         self._queries = asyncio.Semaphore(_QUERIES_AT_ONCE)
         self._threads = threads.database_pool()
@@ -106,6 +109,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        self.is_full = bool(self._reserve and self._reserve.is_exhausted())
         with _reporting_outages():
             self._open()
             with self._engine.connect() as connection:
@@ -121,6 +125,8 @@ class Database:
 
     @contextmanager
     def _transaction(self, alone: bool) -> Iterator[Connection]:
+        if alone and self._reserve:
+            self._reserve.make_room()
         with self._engine.begin() as connection:
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -135,6 +141,7 @@ class Database:
                 return
             if self.file:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
+                DiskReserve(self.file).make_room()
                 # SQLite does not wait for a lock when it changes the journal's mode.
                 with FileLock(f"{self.file}.lock"), self._private_connection() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -75,17 +75,19 @@ def new_request_id() -> str:
 class AuditLog:
     """Encodes events, and queues them for the sink."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, most_bytes: int = 0) -> None:
         """Opens the audit log at a path, or on standard output if that is None."""
+        sink = AuditSink(path, most_bytes)
         # Workers may share a pipe, which keeps only short writes whole.
-        self._lines = LineQueue(AuditSink(path).write, largest_write=65_536 if path else 4096)
+        self._lines = LineQueue(sink.write, largest_write=65_536 if path else 4096)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "AuditLog":
         if settings.audit_log:
-            return cls(None if settings.audit_log == "-" else Path(settings.audit_log))
+            path = None if settings.audit_log == "-" else Path(settings.audit_log)
+            return cls(path, settings.audit_bytes)
         try:
-            return cls(settings.state_dir / "audit.jsonl")
+            return cls(settings.state_dir / "audit.jsonl", settings.audit_bytes)
         except OSError as error:
             logger.warning("The audit log goes to standard output, as %s.", error)
             return cls(None)

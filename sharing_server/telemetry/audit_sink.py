@@ -1,11 +1,14 @@
 """Where audit records go: a file that may be rotated, or standard output. All here blocks."""
 
+import errno
 import logging
 import os
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
+
+from sharing_server.disk_room import has_room_for_records
+from sharing_server.telemetry.audit_rotation import AuditRotation
 
 logger = logging.getLogger(__name__)
 
@@ -13,17 +16,26 @@ logger = logging.getLogger(__name__)
 class AuditSink:
     """A writer of audit records. Each ends up as a whole line, or else in the server's log."""
 
-    def __init__(self, path: Path | None) -> None:
-        """Opens a file to append to, or standard output if the path is None."""
+    def __init__(self, path: Path | None, most_bytes: int) -> None:
+        """Opens a file to append to, or standard output if the path is None.
+
+        A plain file is rotated within `most_bytes`, unless that is 0.
+        """
         self._path = path
         self._descriptor = _open(path) if path else sys.stdout.fileno()
         self._ends_midline = path is not None and _ends_midline(path)
-        self._next_look = 0.0
+        self._folder = path.resolve().parent if path and path.is_file() else None
+        is_rotated = most_bytes and self._folder and path and not path.is_symlink()
+        self._rotation = AuditRotation(path, most_bytes) if path and is_rotated else None
 
     def write(self, lines: bytes) -> None:
         written = 0
         try:
+            if self._rotation:
+                self._rotation.make_room(len(lines))
             self._follow_rotation()
+            if self._folder and not has_room_for_records(self._folder, len(lines)):
+                raise OSError(errno.ENOSPC, "its disk is nearly full")
             if self._ends_midline:
                 os.write(self._descriptor, b"\n")
                 self._ends_midline = False
@@ -47,14 +59,9 @@ class AuditSink:
         return False
 
     def _follow_rotation(self) -> None:
-        if self._path is None or time.monotonic() < self._next_look:
-            return
-        self._next_look = time.monotonic() + 1
-        if not (
-            self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(self._descriptor))
-        ):
+        if self._path and not _is_same_file(self._path, self._descriptor):
             old, self._descriptor = self._descriptor, _open(self._path)
-            self._ends_midline = _ends_midline(self._path)
+            self._ends_midline = False  # If it seems to, another worker is just writing.
             os.close(old)
 
 
@@ -66,6 +73,12 @@ def log_instead(line: bytes, reason: str) -> None:
 def _open(path: Path) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+
+def _is_same_file(path: Path, descriptor: int) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    return False
 
 
 def _ends_midline(path: Path) -> bool:

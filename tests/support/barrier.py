@@ -24,8 +24,8 @@ def serve_barrier(pipe):
             looked.notify_all()
         return refresh(files)
 
-    def opening(log, path):
-        open_log(log, path)
+    def opening(log, *arguments):
+        open_log(log, *arguments)
         with suppress(RuntimeError):  # The parent of several workers has no loop.
             loop = asyncio.get_running_loop()
             threading.Thread(target=answer, args=(log, loop), daemon=True).start()
