@@ -1,7 +1,8 @@
 """Counts requests in memory, and gets the counts into the database exactly once.
 
 Every two seconds they become a file in stateDir, which any worker then adds to the database and
-deletes. So a kill loses little, and a database that is away loses nothing.
+deletes. So a kill loses little, and a database that is away loses nothing. Where stateDir has no
+room either, they go on adding up in memory.
 """
 
 import asyncio
@@ -16,9 +17,9 @@ from uuid import uuid4
 import orjson
 
 from sharing_server import threads
-from sharing_server.atomic_files import drafted
+from sharing_server.admin.usage_spool import FORMAT_VERSION, MOST_FIGURE, UsageSpool, parsed_batch
 from sharing_server.config.recipients import utc_text
-from sharing_server.database.connection import Database
+from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
 from sharing_server.database.ledger import Ledger
 from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS
 from sharing_server.database.usage import LastRequest, add_usage, prune_last_requests
@@ -28,12 +29,10 @@ from sharing_server.telemetry.audit import Event
 
 logger = logging.getLogger(__name__)
 
-_FORMAT_VERSION = 1
 _BATCH_SECONDS = 2
 _TIDY_SECONDS = 3600
 _LAST_SECONDS = 3
 _DAY_SECONDS = 86_400
-_MOST_BYTES = 1 << 53  # A log can claim any size for its files, and a sum must fit its column.
 _NO_TABLE = ("", "", "")
 
 
@@ -41,11 +40,16 @@ class UsageRecorder:
     """One process's part in recording usage."""
 
     def __init__(self, database: Database, state_dir: Path) -> None:
-        self._database, self._spool = database, state_dir / "usage"
+        self._database, self._spool = database, UsageSpool(state_dir / "usage")
+        self.failure: str | None = None
+        """Why the database does not take usage, for as long as it does not."""
+        self.spooled_bytes = 0
         self._counts: dict[tuple[int, str, tuple[str, str, str], str], list[int]] = {}
         self._last: dict[tuple[object, ...], tuple[float, Event]] = {}
         self._unsaved: bytes | None = None
         """A batch that is in no file. No other is begun meanwhile, which bounds the memory."""
+        self._is_kept_in_memory = False
+        """Whether that batch's file could not be written. Only then is it added from memory."""
         self._saving, self._draining = asyncio.Lock(), asyncio.Semaphore()
         self._next_tidy = 0.0
 
@@ -75,7 +79,7 @@ class UsageRecorder:
 
         Saving does not wait for the database, which may hang.
         """
-        await asyncio.gather(_repeat(self._save), _repeat(lambda: self._drain(None)))
+        await asyncio.gather(_repeat(self._save), _repeat(lambda: self._drain(PATIENCE_SECONDS)))
 
     async def flush(self) -> None:
         """Gets the counts into the database now.
@@ -85,51 +89,81 @@ class UsageRecorder:
         await self._save()
         await self._drain(_LAST_SECONDS)
 
-    async def _save(self) -> None:
+    async def close(self) -> None:
+        """Keeps all that is in memory, if need be beyond the spool's bound, as the process ends."""
+        await self._save(is_last=True)
+        if self._counts:  # They had waited behind an unsaved batch.
+            await self._save(is_last=True)
+        await self._drain(_LAST_SECONDS)
+        if self._counts and self._unsaved is None:
+            await self.flush()
+        if self._unsaved:
+            logger.error("Some usage is lost, as neither the database nor stateDir takes it.")
+
+    async def _save(self, *, is_last: bool = False) -> None:
+        """Puts a batch into the spool. This outlives its caller, or one could be merged twice."""
+        await asyncio.shield(self._save_in_turn(is_last))
+
+    async def _save_in_turn(self, is_last: bool) -> None:
+        def write(batch: bytes) -> None:
+            if not is_last:
+                self._spool.require_room(batch)
+            self._spool.put(batch, was_tried=self._is_kept_in_memory)
+
         async with self._saving:
             if self._unsaved is None and self._counts:
-                self._unsaved = self._take_batch()
+                self._unsaved, self._is_kept_in_memory = self._take_batch(), False
             if batch := self._unsaved:
-                with suppress(OSError):  # Then it goes to the database from memory.
-                    await threads.blocking(self._write_file, batch)
+                try:
+                    await threads.blocking(write, batch)
                     self._unsaved = None
+                except OSError as error:
+                    if self.failure and not self._is_kept_in_memory:
+                        logger.warning("Usage is kept in memory only: %s.", error)
+                    self._is_kept_in_memory = True
 
-    async def _drain(self, seconds: float | None) -> None:
+    async def _drain(self, seconds: float) -> None:
         if not self._database.is_in_use:
             return
-        batch = self._unsaved
-        with suppress(SharingError):  # Polling reports a database that is away.
+        batch = self._unsaved if self._is_kept_in_memory else None
+        try:
             await self._database.run(lambda: self._add_all(batch), self._draining, seconds)
+        except (SharingError, OSError) as error:
+            cause = error.detail if isinstance(error, DatabaseUnavailable) else str(error)
+            if cause != self.failure:
+                logger.warning("Cannot add usage to the database: %s. It is kept meanwhile.", cause)
+            self.failure = cause
+        else:
+            if self.failure:
+                logger.info("Usage is being added to the database again.")
+            self.failure = None
             if self._unsaved is batch:
                 self._unsaved = None
+        self.spooled_bytes = await threads.blocking(self._spool.size) if self.failure else 0
 
     def _take_batch(self) -> bytes:
         counts, last, self._counts, self._last = self._counts, self._last, {}, {}
         rows = [
             dict(zip(USAGE_KEYS, map(_storable, (_date(day), name, *table, door)), strict=True))
             | {
-                key: max(0, min(n, _MOST_BYTES))
+                key: max(0, min(n, MOST_FIGURE))
                 for key, n in zip(USAGE_FIGURES, figures, strict=True)
             }
             for (day, name, table, door), figures in counts.items()
         ]
         requests = [_last_request(str(key[0]), *each) for key, each in last.items()]
         batch = {
-            "version": _FORMAT_VERSION,
+            "version": FORMAT_VERSION,
             "id": uuid4().hex,
             "counts": rows,
             "requests": requests,
         }
         return orjson.dumps(batch)
 
-    def _write_file(self, batch: bytes) -> None:
-        with drafted(self._spool / f"{time.time_ns()}-{uuid4().hex}.json") as file:
-            file.write(batch)
-
     def _add_all(self, unsaved: bytes | None) -> None:
         if unsaved:
             self._add(unsaved)
-        for path in sorted(self._spool.glob("*.json")):
+        for path in self._spool.claimed():
             with suppress(OSError):  # Another worker was first.
                 try:
                     self._add(path.read_bytes())
@@ -144,9 +178,7 @@ class UsageRecorder:
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def _add(self, text: bytes) -> None:
-        batch = orjson.loads(text)
-        if batch["version"] != _FORMAT_VERSION:
-            raise ValueError(f"it has version {batch['version']}")
+        batch = parsed_batch(text)
         with self._database.writing(alone=False) as connection:
             add_usage(connection, batch["id"], batch["counts"], batch["requests"])
 

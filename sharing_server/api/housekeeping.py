@@ -22,7 +22,7 @@ async def sweep(service: Service, server: web.Server, connections: Connections) 
 
 
 async def measure_process(service: Service) -> None:
-    """Keeps the gauges of the cache, the connections, the tasks and the database up to date."""
+    """Keeps the gauges of the process, the database and usage up to date."""
     while metrics := service.metrics:
         metrics.cache_bytes.set(service.state.tables.cache.nbytes)
         metrics.connections.set(len(service.connections))
@@ -30,6 +30,9 @@ async def measure_process(service: Service) -> None:
         metrics.database_up.set(
             not service.administration or service.administration.is_database_reachable
         )
+        if usage := service.usage:
+            metrics.usage_failing.set(usage.failure is not None)
+            metrics.usage_spooled_bytes.set(usage.spooled_bytes)
         await asyncio.sleep(_REST_SECONDS)
 
 

@@ -81,7 +81,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
         stack.enter_context(logging_without_waiting())
         stack.callback(service.audit.flush)
         stack.callback(service.unauthenticated.report, service.audit)
-        stack.push_async_callback(usage.flush)
+        stack.push_async_callback(usage.close)
         jobs: list[BackgroundTask] = []
         if launch.metrics_listener:
             service.metrics = Metrics()

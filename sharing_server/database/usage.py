@@ -14,7 +14,7 @@ from sharing_server.database.used_ids import use_once
 
 Record = dict[str, Any]
 
-_KIND_OF_REQUEST = ("recipient", "token", "table", "action", "is_range", "outcome")
+KIND_OF_REQUEST = ("recipient", "token", "table", "action", "is_range", "outcome")
 _REQUESTS_KEPT = timedelta(days=400)
 
 
@@ -55,7 +55,7 @@ def add_usage(
             set_={name: insert.excluded[name] for name in requests[0]},
             where=last_requests.c.time <= insert.excluded.time,
         ),
-        _keyed(requests, _KIND_OF_REQUEST),
+        _keyed(requests, KIND_OF_REQUEST),
     )
 
 

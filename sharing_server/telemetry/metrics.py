@@ -43,6 +43,18 @@ class Metrics:
             registry=registry,
             multiprocess_mode="livemin",
         )
+        self.usage_failing = Gauge(
+            "sharing_usage_failing",
+            "1 while usage cannot be added to the database",
+            registry=registry,
+            multiprocess_mode="livemax",
+        )
+        self.usage_spooled_bytes = Gauge(
+            "sharing_usage_spooled_bytes",
+            "Usage that waits in stateDir meanwhile",
+            registry=registry,
+            multiprocess_mode="livemax",
+        )
         self.broken_files = Gauge(
             "sharing_config_broken_files",
             "Config and recipient files whose latest edit is not in force",
