@@ -77,6 +77,8 @@ SLOW_REPLIES = Pool("slow replies", 8, per_recipient=2)
 """The pool that joins lines whose URLs are slow to sign, so that those hold up no others."""
 SIGNING = Pool("signing", 64, per_recipient=16)
 """The pool for RSA signatures: a millisecond each with a key at hand, or else a call to Google."""
+PAGES = Pool("pages", 4, per_recipient=1)
+"""The pool that builds the pages of the console and the portal."""
 DOWNLOADS = Pool("downloads", 16, per_recipient=8)
 
 

@@ -10,6 +10,7 @@ from sharing_server.config.settings import Settings
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.tokens.keyring import Keyring
+from tests.support.admin_in_process import AdminInProcess
 from tests.support.administered import AdministeredProvider
 from tests.support.azurite import Azurite
 from tests.support.minio import Minio
@@ -96,6 +97,11 @@ def in_process(aiohttp_client, tmp_path):
         )
 
     return connect
+
+
+@pytest.fixture
+async def admin_in_process(aiohttp_client, tmp_path):
+    return await AdminInProcess.start(aiohttp_client, tmp_path)
 
 
 @pytest.fixture(scope="session")

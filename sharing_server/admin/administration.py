@@ -22,6 +22,7 @@ from sharing_server.admin.edits.outcome import (
     carry_out,
     refusing_to_widen,
 )
+from sharing_server.admin.edits.sizes import effort_limit
 from sharing_server.admin.transactions import Transactions
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings
@@ -151,9 +152,17 @@ class Administration:
         review: Review,
         *,
         is_dry: bool = False,
+        is_large: bool = False,
         seconds: float | None = PATIENCE_SECONDS,
     ) -> Outcome[T]:
-        """Runs an edit on the latest revision, and stores all that it did or nothing."""
+        """Runs an edit on the latest revision, and stores all that it did or nothing.
+
+        One that `is_large` is tried without the write lock first, so that no other change waits
+        for it to be refused, or for its filters to be parsed.
+        """
+        if is_large:
+            draft = AccessChange(await self.current_state(), self.files, actor, None)
+            await threads.compute(_try_within_limit, draft, edit, review)
 
         def write() -> tuple[Revision, float, Outcome[T]]:
             state, started = self.state, time.monotonic()
@@ -265,3 +274,9 @@ class Administration:
                 found = replace(newer, ledger=replace(local, stored=newer.ledger.stored))
         self._holder.state = self.state.with_revision(found)
         self._has_read, self._reached_at = True, max(self._reached_at, read_at)
+
+
+def _try_within_limit(draft: AccessChange, edit: Edit[T], review: Review) -> None:
+    draft.scope.check_effort = effort_limit()
+    carry_out(draft, edit, review)
+    draft.scope.check_effort()

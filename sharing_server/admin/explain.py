@@ -20,7 +20,7 @@ from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.statistics.json_stats import read_fields
 from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.errors import Forbidden
-from sharing_server.policy.column_names import PhysicalPath, dotted_names
+from sharing_server.policy.column_index import PhysicalPath, dotted_names
 from sharing_server.policy.policy import Policy, unrestricted
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.row_filter import RowFilter
@@ -34,6 +34,7 @@ from sharing_server.scan.spec import ScanSpec
 from sharing_server.scan.versions import earliest_version
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
+from sharing_server.turns import turn
 
 MOST_ROWS = 1000
 _SAMPLE_BYTES = 4 << 20
@@ -112,7 +113,7 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         table=str(shared),
         recipient=grant.recipient.name,
         version=scan.version,
-        columns=column_fates(policy, original.configuration),
+        columns=await threads.compute(column_fates, policy, original.configuration),
         partition_filter={name: [*texts] for name, texts in policy.partition_filter.allowed},
         row_filter=_filled_in(redaction.row_filter) if redaction.row_filter else None,
         window=f"{window.column} >= {window.first_day} (the last {window.days} days)"
@@ -145,15 +146,21 @@ def missing_properties(names: set[str], recipient: Recipient) -> str:
 async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
     """Gives `count` rows as JSON, or fewer if they are large."""
     lines = io.BytesIO()
+
+    def write_while_they_fit(batch: pa.RecordBatch) -> bool:
+        for row in range(len(batch)):
+            if lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
+                return False
+            with turn():
+                write_rows(batch.slice(row, 1), lines)
+        return True
+
     async with memory.BUDGET.claim(DECODING_BYTES) as share:
         async for batch in rows.batches(share, count):
             if batch is None:
                 share.give_back()
-                continue
-            for row in range(len(batch)):
-                if lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
-                    return lines.getvalue().splitlines()
-                write_rows(batch.slice(row, 1), lines)
+            elif not await threads.compute(write_while_they_fit, batch):
+                break
     return lines.getvalue().splitlines()
 
 

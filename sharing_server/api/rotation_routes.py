@@ -7,7 +7,7 @@ from sharing_server.access.profiles import Profile, profile_text
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.edits.secrets import OwnRotation, obstacle_to_own_rotation, rotate_own
 from sharing_server.admin.invitations import until_known_everywhere
-from sharing_server.api.bodies import fields_of
+from sharing_server.api.bodies import keys_of
 from sharing_server.api.context import administration_of, admit, endpoint_of, state_of
 from sharing_server.api.oauth_routes import client_of
 from sharing_server.api.routes import DELTA_SHARING, Routes
@@ -29,7 +29,7 @@ async def _holder_of_the_secret(request: web.Request) -> Recipient:
 
 @routes.add("POST", "/rotate-secret", action="rotate_secret", admit=_holder_of_the_secret)
 async def rotate_secret(request: web.Request, recipient: Recipient) -> web.Response:
-    rotation = OwnRotation.from_values(await fields_of(request), None)
+    rotation = OwnRotation.from_values(await keys_of(request), None)
     return await rotated_profile(request, recipient, rotation)
 
 

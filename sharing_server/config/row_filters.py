@@ -1,12 +1,11 @@
 """Reads and writes a `rowFilter`. sqlglot is slow to import, so it is loaded only for one."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 from sharing_server.config.conditions import Condition
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def parse_row_filter(text: str) -> Condition:
     """Parses a filter, or raises ValueError."""
     from sharing_server.config.row_filter_sql import condition_in
@@ -20,7 +19,8 @@ def checked_row_filter(text: str) -> str:
     return text.strip()
 
 
-def partition_condition(column: str, values: Sequence[str]) -> str:
+@lru_cache(maxsize=1024)
+def partition_condition(column: str, values: tuple[str, ...]) -> str:
     """Writes one column of a `partitionFilter` as a condition for a `rowFilter`."""
     from sharing_server.config.row_filter_sql import sql_for_values
 

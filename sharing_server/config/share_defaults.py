@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from sharing_server.config.column_lists import ColumnList
 from sharing_server.config.row_filters import partition_condition
-from sharing_server.config.table_options import Mask, TableOptions, WindowSettings, covers
+from sharing_server.config.table_options import Mask, TableOptions, WindowSettings
 
 
 def with_share_defaults(own: TableOptions, share: TableOptions) -> TableOptions:
@@ -81,8 +82,7 @@ def _columns(own: tuple[str, ...] | None, share: tuple[str, ...] | None) -> tupl
     if not (own and share):
         return own or share
     common = _union(
-        [name for name in own if any(covers(listed, name) for listed in share)],
-        [name for name in share if any(covers(listed, name) for listed in own)],
+        [*filter(ColumnList(share).covers, own)], [*filter(ColumnList(own).covers, share)]
     )
     if not common:
         raise ValueError("columns: none of them is among the columns of the share's tableDefaults")

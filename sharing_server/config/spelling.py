@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from difflib import SequenceMatcher
 
 _LEAST_LIKENESS = 0.7
+_LONGEST_KEY = 100
 
 
 def respelled(typed: str, known: Iterable[str]) -> str | None:
@@ -13,6 +14,8 @@ def respelled(typed: str, known: Iterable[str]) -> str | None:
     `allowColumns` is as near to `hideColumns` as many a typo is, and whoever took that advice
     would share just the columns that were meant to stay private.
     """
+    if len(typed) > _LONGEST_KEY:
+        return None
     words, candidates = _words(typed), []
     for key in known:
         if "".join(words) == key.lower():

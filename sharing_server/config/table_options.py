@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from sharing_server.config.column_lists import ColumnList
 from sharing_server.config.document import Origin, Section
 from sharing_server.config.row_filters import checked_row_filter
 from sharing_server.config.values import (
@@ -20,9 +21,6 @@ from sharing_server.config.values import (
 )
 
 Mask = Literal["hash", "blank", "last4", "year", "month"]
-
-ALL_FIELDS = ".*"
-"""The ending of a name under `columns` that means all of a struct's fields, present and future."""
 
 _LONGEST_WINDOW = timedelta(days=36_500)
 _LONGEST_SENT_FILTER = 16_384
@@ -132,7 +130,7 @@ class TableOptions(Section):
     @property
     def properties_used(self) -> set[str]:
         """The names of the properties that a recipient must have."""
-        values = (text for texts in self.partition_filter.values() for text in texts)
+        values = (text for texts in self.partition_filter.values() for text in texts if "$" in text)
         return {
             name for text in (*values, self.row_filter or "") for name in PROPERTY.findall(text)
         }
@@ -187,8 +185,9 @@ class TableOptions(Section):
             update["history_window"] = min(self.history_window, table.history_window)
         if self.row_filter and table.row_filter:
             update["row_filter"] = f"({self.row_filter}\n) AND ({table.row_filter}\n)"
+        listed = ColumnList(self.columns if self.columns and table.columns else ())
         for name in table.columns or ():
-            if self.columns and not any(covers(listed, name) for listed in self.columns):
+            if listed and not listed.covers(name):
                 raise ValueError(f"columns: {name} is not among the columns of tableDefaults")
         if (
             self.window
@@ -208,9 +207,3 @@ class TableOptions(Section):
             "purgeDeletedRows": self.purge_deleted_rows,
         }
         return next((key for key, value in keys.items() if value), None)
-
-
-def covers(listed: str, name: str) -> bool:
-    """Whether an entry of `columns` shares all that another entry does."""
-    listed, name = listed.lower(), name.lower()
-    return name == listed or (listed.endswith(ALL_FIELDS) and name.startswith(listed[:-1]))

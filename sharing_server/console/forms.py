@@ -11,9 +11,11 @@ from aiohttp import web
 
 from sharing_server.api.bodies import body_of
 from sharing_server.config.document import Document
+from sharing_server.console.rendering import off_the_loop
 from sharing_server.errors import ConfigError, MalformedRequest, SharingError
 
 _MOST_FIELDS = 20_000
+_MOST_MULTIPART_LINE_ENDS = 20_000
 
 FormFields = dict[str, str]
 
@@ -38,7 +40,7 @@ class Form:
     @property
     def shown(self) -> FormFields:
         """The values that the fields had before they were edited."""
-        return dict(parse_qsl(self["shown"], keep_blank_values=True))
+        return _fields_in(self["shown"].encode())
 
     def start_from(self, current: FormFields, *, keeps_others: bool = False) -> None:
         """Takes the present value for each field that has not been edited since it was shown.
@@ -68,24 +70,36 @@ class Form:
 
 async def read_form(request: web.Request, largest: int) -> Form:
     """Reads a posted form in memory, as an uploaded profile's secret must not reach a disk."""
+    body = await body_of(request, largest)
     if request.content_type == "multipart/form-data":
-        head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode(errors="replace")
-        message = BytesParser(policy=HTTP).parsebytes(head + await body_of(request, largest))
+        return await off_the_loop(_multipart_form, request.headers["Content-Type"], body)
+    return Form(await off_the_loop(_fields_in, body))
+
+
+def _multipart_form(content_type: str, body: bytes) -> Form:
+    if body.count(b"\n") + body.count(b"\r") > _MOST_MULTIPART_LINE_ENDS:
+        raise MalformedRequest("That upload has too many lines.")
+    head = f"Content-Type: {content_type}\r\n\r\n".encode(errors="replace")
+    try:
         parts = {
             str(part.get_param("name", header="Content-Disposition")): content
-            for part in message.iter_parts()
+            for part in BytesParser(policy=HTTP).parsebytes(head + body).iter_parts()
             if isinstance(content := part.get_payload(decode=True), bytes)
         }
-        upload = parts.pop("upload", b"")
-        return Form({name: text.decode(errors="replace") for name, text in parts.items()}, upload)
+    except RecursionError:
+        raise MalformedRequest("That form is nested too deeply.") from None
+    upload = parts.pop("upload", b"")
+    return Form({name: text.decode(errors="replace") for name, text in parts.items()}, upload)
+
+
+def _fields_in(encoded: bytes) -> FormFields:
     try:
-        text = (await body_of(request, largest)).decode()
-        pairs = parse_qsl(text, keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+        pairs = parse_qsl(encoded.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
     except ValueError:
         raise MalformedRequest(
             f"A form must be in UTF-8, with {_MOST_FIELDS:,} fields at most."
         ) from None
-    return Form({name: as_typed(value) for name, value in pairs})
+    return {name: as_typed(value) for name, value in pairs}
 
 
 def as_typed(text: str) -> str:

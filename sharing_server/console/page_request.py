@@ -16,7 +16,7 @@ from sharing_server.api.context import SERVICE, event_of, state_of
 from sharing_server.api.routes import PORTAL, Route
 from sharing_server.config.document import SectionT
 from sharing_server.console.forms import Form, read_form
-from sharing_server.console.rendering import HEADERS, link, render
+from sharing_server.console.rendering import HEADERS, UnrenderedPage, link
 from sharing_server.errors import Forbidden, SharingError
 from sharing_server.state import ServerState
 
@@ -91,12 +91,13 @@ class PageRequest:
         return link(self.request.path.rpartition("/")[2], **query)
 
     def render(self, template: str, /, status: int = 200, **context: Any) -> web.Response:
+        """Gives the response for a page, whose template `finish` renders."""
         context |= {
             "page_request": self,
             "form": self.form,
             "request_id": event_of(self.request).request_id,
         }
-        return render(f"{self.site}/{template}", status, context)
+        return UnrenderedPage(f"{self.site}/{template}", status, context)
 
     def redirect(self, page: str, /, **query: object) -> web.Response:
         return web.Response(status=303, headers=HEADERS | {"Location": link(page, **query)})
@@ -135,8 +136,10 @@ class PageRequest:
         if not (is_own and any(hmac.compare_digest(sent, t.encode()) for t in self._csrf_tokens())):
             raise Forbidden("This form is not from this site, or is out of date. Open it again.")
 
-    def finish(self, response: web.StreamResponse) -> web.StreamResponse:
-        """Adds to a response the cookies that were set during the request."""
+    async def finish(self, response: web.StreamResponse) -> web.StreamResponse:
+        """Renders a response if it is a page, and adds the cookies that were set meanwhile."""
+        if isinstance(response, UnrenderedPage):
+            await response.render()
         is_secure = self.request.secure or (self.public_url or "").startswith("https:")
         for name, (value, seconds) in self._cookies.items():
             # Without a path, a cookie is for the page's folder, whatever a proxy calls that.
@@ -191,15 +194,15 @@ class Pages(Generic[V]):
                     await page_request.enter(needs_session=needs_session)
                     if request.method == "POST" and checks_form:
                         await page_request.read_form()
-                    return page_request.finish(await page(page_request))
+                    return await page_request.finish(await page(page_request))
                 except SignInNeeded:
                     wanted = page_request.here() if request.method == "GET" else ""
-                    return page_request.finish(
+                    return await page_request.finish(
                         page_request.redirect("sign-in", next=wanted.removeprefix("./"))
                     )
                 except Exception as failure:
                     message, status = page_request.describe_failure(failure)
-                    return page_request.finish(
+                    return await page_request.finish(
                         page_request.render("failure", status, message=message, code=status)
                     )
 

@@ -6,20 +6,26 @@ any path prefix.
 
 import json
 import mimetypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 from urllib.parse import urlencode
 
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sharing_server import threads
 from sharing_server.admin.plain_values import json_text
 from sharing_server.config.values import duration_text, parse_duration
+from sharing_server.turns import turn
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -33,14 +39,38 @@ HEADERS = {
 
 _ASSETS = {path.name: path for path in Path(__file__).with_name("assets").iterdir()}
 _LONGEST_CELL = 300
+_PIECES_PER_TURN = 500
 
 
-def render(template: str, status: int, context: dict[str, Any]) -> web.Response:
-    text = _environment().get_template(f"{template}.html").render(context)
-    body = text.encode(errors="replace")  # A folder's name need not be UTF-8.
-    return web.Response(
-        body=body, status=status, content_type="text/html", charset="utf-8", headers=HEADERS
-    )
+class UnrenderedPage(web.Response):
+    """A response that has its template and context, and gets its body from `render`."""
+
+    def __init__(self, template: str, status: int, context: dict[str, Any]) -> None:
+        super().__init__(status=status, content_type="text/html", charset="utf-8", headers=HEADERS)
+        self._template, self._context = template, context
+
+    async def render(self) -> None:
+        self.body = await threads.PAGES.run(self._html)
+
+    def _html(self) -> bytes:
+        template = _environment().get_template(f"{self._template}.html")
+        pieces, texts = template.generate(self._context), list[str]()
+        while True:
+            with turn():
+                if not (some := [*islice(pieces, _PIECES_PER_TURN)]):
+                    # A folder's name need not be UTF-8.
+                    return "".join(texts).encode(errors="replace")
+                texts.append("".join(some))
+
+
+async def off_the_loop(function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+    """Calls a function that prepares a page, on a thread, as its cost grows with what is shown."""
+
+    def in_one_turn() -> T:
+        with turn():
+            return function(*arguments, **options)
+
+    return await threads.PAGES.run(in_one_turn)
 
 
 async def asset(request: web.Request) -> web.Response:

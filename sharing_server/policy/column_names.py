@@ -7,13 +7,12 @@ masks also means every column that ever bore it.
 
 from collections.abc import Collection, Iterator, Sequence
 
-from sharing_server.config.table_options import ALL_FIELDS, covers
+from sharing_server.config.column_lists import ALL_FIELDS, ColumnList
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
+from sharing_server.policy.column_index import PhysicalPath as PhysicalPath
+from sharing_server.policy.column_index import dotted_names, fields_in, has_fields, index_of
 from sharing_server.policy.refusal import inapplicable
-
-PhysicalPath = tuple[str, ...]
-"""A column's `physical_path`."""
 
 _MOST_NAMES_SUGGESTED = 20
 
@@ -25,10 +24,9 @@ def restricted_by(
 
     `key` is for error messages.
     """
-    now, then = _existing(key, name, latest), _named(configuration.schema.columns, name)
+    now, then = _existing(key, name, latest), index_of(configuration).named(name)
     paths = {column.physical_path for column in (*now, *then)}
-    paths |= {path for path, names in latest.former_names.ever.items() if name.lower() in names}
-    found = [column for column in configuration.schema.walk() if column.physical_path in paths]
+    found = index_of(configuration).at(paths.union(index_of(latest).once_named(name)))
     # Before the column was added there was nothing to restrict, unless it had a forerunner.
     if not found and not latest.reads_files_of(configuration, allow_drops=False):
         raise inapplicable(f"{key}: {name} was not yet a column")
@@ -41,15 +39,16 @@ def unlisted_paths(
     """Gives the paths of a version's columns and fields that an allow-list leaves out."""
     whole: set[PhysicalPath] = set()
     leaves: set[PhysicalPath] = set()
+    listed = ColumnList(names)
     for name in names:
         bare = name.removesuffix(ALL_FIELDS)
-        if _is_former_name(bare, names, latest):
+        if _is_former_name(bare, listed, latest):
             continue
         found = _existing("columns", bare, latest)
-        _require_no_takeover(bare, found[0], names, latest)
+        _require_no_takeover(bare, found[0], listed, latest)
         if len(found) > 1:
             raise inapplicable(f"columns: {bare} could mean {len(found)} columns; rename one")
-        if name == bare and _has_fields(found[0]):
+        if name == bare and has_fields(found[0]):
             fields = [*dict(dotted_names(fields_in(found[0]), f"{name}."))][:_MOST_NAMES_SUGGESTED]
             raise inapplicable(
                 f"columns: {name} has fields, and may get more. List those to share "
@@ -63,7 +62,7 @@ def unlisted_paths(
                 continue
             if inner := fields_in(column):
                 yield from unlisted(inner)
-            elif column.physical_path not in leaves or _has_fields(column):
+            elif column.physical_path not in leaves or has_fields(column):
                 yield column.physical_path
 
     return set(unlisted(configuration.schema.columns))
@@ -76,49 +75,20 @@ def all_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str
         yield from all_names(fields_in(column), f"{prefix}{column.name}.")
 
 
-def dotted_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:
-    """Yields each column or field without fields of its own, under the name that a policy uses."""
-    for column in columns:
-        if inner := fields_in(column):
-            yield from dotted_names(inner, f"{prefix}{column.name}.")
-        else:
-            yield prefix + column.name, column
-
-
 def leaves_named_by(entry: str, configuration: TableConfiguration) -> set[str]:
     """Gives the `dotted_names` that an entry of a policy stands for."""
-    columns = configuration.schema.columns
-    paths = [column.physical_path for column in _named(columns, entry.removesuffix(ALL_FIELDS))]
-    return {
-        name
-        for name, leaf in dotted_names(columns)
-        if any(leaf.physical_path[: len(path)] == path for path in paths)
-    }
+    index = index_of(configuration)
+    return index.leaves_under(c.physical_path for c in index.named(entry.removesuffix(ALL_FIELDS)))
 
 
 def leaves_once_named(entry: str, configuration: TableConfiguration) -> set[str]:
     """Gives the `dotted_names` that bore an entry's name, and stay hidden or masked by it."""
-    paths = [
-        path for path, names in configuration.former_names.ever.items() if entry.lower() in names
-    ]
-    return {
-        name
-        for name, leaf in dotted_names(configuration.schema.columns)
-        if any(leaf.physical_path[: len(path)] == path for path in paths)
-    }
-
-
-def fields_in(column: Column) -> Sequence[Column]:
-    """Gives a struct's fields, also if it is the element of an array or the value of a map."""
-    if column.type == "struct":
-        return column.children
-    if column.type == "array" or (column.type == "map" and not _has_fields(column.children[0])):
-        return fields_in(column.children[-1])
-    return ()
+    index = index_of(configuration)
+    return index.leaves_under(index.once_named(entry))
 
 
 def _require_no_takeover(
-    name: str, column: Column, listed: Collection[str], latest: TableConfiguration
+    name: str, column: Column, listed: ColumnList, latest: TableConfiguration
 ) -> None:
     """Refuses a column that was private, and has since taken the name of one that was listed."""
     former = latest.former_names.under_a_policy
@@ -131,9 +101,9 @@ def _require_no_takeover(
         )
 
 
-def _is_former_name(name: str, listed: Collection[str], latest: TableConfiguration) -> bool:
+def _is_former_name(name: str, listed: ColumnList, latest: TableConfiguration) -> bool:
     """Whether an entry names no column, and only allows one that is listed under a newer name."""
-    if not latest.former_names.ever or any(_named(latest.schema.columns, name)):
+    if not latest.former_names.ever or index_of(latest).named(name):
         return False
     return any(
         name.lower() in latest.former_names.ever.get(column.physical_path, ())
@@ -142,28 +112,11 @@ def _is_former_name(name: str, listed: Collection[str], latest: TableConfigurati
     )
 
 
-def _is_listed(name: str, listed: Collection[str]) -> bool:
-    return any(covers(entry, name) or covers(entry, name + ALL_FIELDS) for entry in listed)
+def _is_listed(name: str, listed: ColumnList) -> bool:
+    return listed.covers(name) or listed.covers(name + ALL_FIELDS)
 
 
-def _has_fields(column: Column) -> bool:
-    is_collection = column.type in ("array", "map")
-    return column.type == "struct" or (is_collection and any(map(_has_fields, column.children)))
-
-
-def _existing(key: str, name: str, latest: TableConfiguration) -> list[Column]:
-    if not (found := [*_named(latest.schema.columns, name)]):
+def _existing(key: str, name: str, latest: TableConfiguration) -> Sequence[Column]:
+    if not (found := index_of(latest).named(name)):
         raise inapplicable(f"{key}: there is no column {name}")
     return found
-
-
-def _named(columns: Sequence[Column], name: str) -> Iterator[Column]:
-    """Yields the columns that a dotted name may mean.
-
-    There can be several, as a name may hold periods of its own.
-    """
-    for column in columns:
-        if (own := column.name.lower()) == name.lower():
-            yield column
-        elif name.lower().startswith(f"{own}."):
-            yield from _named(fields_in(column), name.lower().removeprefix(f"{own}."))

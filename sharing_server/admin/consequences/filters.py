@@ -1,10 +1,14 @@
 """Proves that one filter keeps no row that another drops. What it cannot prove, it denies."""
 
-from functools import cache, lru_cache
+from collections.abc import Collection
+from functools import lru_cache
 
 from sharing_server.config.conditions import Condition, FilterValue, Junction, comparisons_in
 from sharing_server.config.row_filters import parse_row_filter, partition_condition
 from sharing_server.config.table_options import TableOptions
+
+_MOST_STEPS = 100_000
+"""When a proof is given up. It is made while all other changes wait."""
 
 
 def conditions_of(options: TableOptions) -> dict[str, str]:
@@ -19,21 +23,43 @@ def conditions_of(options: TableOptions) -> dict[str, str]:
 def implies(conditions: tuple[str, ...], other: str) -> bool:
     """Whether each row that meets all of some conditions is sure to meet another."""
 
-    @cache
+    if other in conditions:
+        return True
+    steps_left = _MOST_STEPS
+
     def follows(given: Condition, wanted: Condition) -> bool:
-        if given == wanted or given is False or wanted is True:
+        nonlocal steps_left
+        if given is False or wanted is True:
             return True
-        if terms := _terms(wanted, "and"):
-            return all(follows(given, term) for term in terms)
-        if terms := _terms(given, "or"):
-            return all(follows(term, wanted) for term in terms)
-        alternatives = _terms(wanted, "or")
+        if (pair := (id(given), id(wanted))) not in proven:
+            steps_left -= 1
+            proven[pair] = steps_left >= 0 and (given == wanted or by_terms(given, wanted))
+        return proven[pair]
+
+    def by_terms(given: Condition, wanted: Condition) -> bool:
+        if terms := terms_of(wanted, "and"):
+            known = terms_of(given, "and")
+            return all(term in known or follows(given, term) for term in terms)
+        alternatives = terms_of(wanted, "or")
+        if terms := terms_of(given, "or"):
+            return all(term in alternatives or follows(term, wanted) for term in terms)
         return (
-            given in alternatives
-            or any(follows(term, wanted) for term in _terms(given, "and"))
+            (bool(alternatives) and given in alternatives)
+            or any(follows(term, wanted) for term in terms_of(given, "and"))
             or any(follows(given, term) for term in alternatives)
         )
 
+    def terms_of(condition: Condition, operator: str) -> Collection[Condition]:
+        """Gives the parts of a condition if it is an AND or an OR, as asked, and otherwise none."""
+        if not (isinstance(condition, Junction) and condition.operator == operator):
+            return ()
+        if id(condition) not in parts:
+            parts[id(condition)] = dict.fromkeys(condition.parts)
+        return parts[id(condition)]
+
+    # Both go by identity, as hashing a condition takes as long as reading it.
+    proven: dict[tuple[int, int], bool] = {}
+    parts: dict[int, Collection[Condition]] = {}
     all_given = Junction("and", tuple(map(parse_row_filter, conditions)))
     return follows(all_given, parse_row_filter(other))
 
@@ -48,10 +74,3 @@ def grows_with(options: TableOptions, property: str) -> bool:
         if uses_it and (is_negated or comparison.operator != "="):
             return False
     return True
-
-
-def _terms(condition: Condition, operator: str) -> frozenset[Condition]:
-    """Gives the parts of a condition if it is an AND or an OR, as asked, and otherwise none."""
-    if isinstance(condition, Junction) and condition.operator == operator:
-        return frozenset(condition.parts)
-    return frozenset()

@@ -1,14 +1,44 @@
 """Compares the keys that are in force for one table before and after a change."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.admin.consequences.filters import conditions_of, implies
+from sharing_server.config.column_lists import ColumnList
 from sharing_server.config.share_defaults import stricter_mask
-from sharing_server.config.table_options import ALL_FIELDS, Mask, TableOptions, covers
+from sharing_server.config.table_options import Mask, TableOptions
 from sharing_server.config.values import duration_text
 
 _LONGEST_QUOTE = 200
+
+
+class _Visibility:
+    """What one table's keys make of a column."""
+
+    def __init__(self, options: TableOptions) -> None:
+        self.listed = ColumnList(options.columns or ())
+        self._hidden = ColumnList(options.hide_columns)
+        masks = options.mask_columns
+        self._masked: dict[Mask, ColumnList] = {
+            mask: ColumnList(name for name in masks if masks[name] == mask)
+            for mask in get_args(Mask)
+        }
+
+    def hides(self, name: str) -> bool:
+        """Whether all of a column, with any fields that it has, is hidden."""
+        return self._hidden.encloses(name) or not self.lists_part_of(name)
+
+    def lists_part_of(self, name: str) -> bool:
+        listed = self.listed
+        return not listed or listed.encloses(name) or listed.names_a_field_of(name)
+
+    def masks(self, name: str, mask: Mask) -> bool:
+        """Whether a column has a mask that shows no more than a given one."""
+        return any(
+            stricter_mask(own, mask) == own and masked.encloses(name)
+            for own, masked in self._masked.items()
+        )
 
 
 def lifts(old: TableOptions, new: TableOptions) -> list[Effect]:
@@ -19,18 +49,21 @@ def lifts(old: TableOptions, new: TableOptions) -> list[Effect]:
 
 def endings(old: TableOptions, new: TableOptions) -> Iterator[Effect]:
     """Yields what the new keys are sure to take away: the lifts of the way back, reworded."""
-    hidden = [name for name in new.hide_columns if not _hides(old, name)]
-    hidden += [name for name in old.columns or () if not _shows_all_of(new, name, old)]
-    for name in dict.fromkeys(hidden):
-        key = "hideColumns" if name in new.hide_columns else "columns"
+    before, after = _Visibility(old), _Visibility(new)
+    hidden = {name: "hideColumns" for name in new.hide_columns if not before.hides(name)}
+    for name in old.columns or ():
+        if after.listed and not (after.listed.covers(name) or before.hides(name)):
+            hidden.setdefault(name, "columns")
+    for name, key in hidden.items():
         yield Effect("ended", key, f"{name} is hidden")
     if new.columns and not old.columns:
         yield Effect("ended", "columns", "columns that are not listed are hidden")
     for name, mask in new.mask_columns.items():
-        if not _hides(old, name) and not _masks(old, name, mask):
+        if not before.hides(name) and not before.masks(name, mask):
             yield Effect("ended", "maskColumns", f"{name} gets the mask {mask}")
+    conditions = tuple(conditions_of(old).values())
     for column, condition in conditions_of(new).items():
-        if not implies(tuple(conditions_of(old).values()), condition):
+        if not implies(conditions, condition):
             yield Effect("ended", _key_of(column), f"only rows with {_quote(condition)} are shared")
     if (window := new.window) and not _has_window_within(old, new):
         last = duration_text(window.last)
@@ -49,17 +82,18 @@ def endings(old: TableOptions, new: TableOptions) -> Iterator[Effect]:
 
 
 def _columns(old: TableOptions, new: TableOptions) -> Iterator[tuple[str, str]]:
+    before, after = _Visibility(old), _Visibility(new)
     for name in old.hide_columns:
-        if not _hides(new, name) and _lists_part_of(old, name):
+        if not after.hides(name) and before.lists_part_of(name):
             yield "hideColumns", f"{name} is no longer hidden"
     if old.columns and not new.columns:
         yield "columns", "columns that are not listed are no longer hidden"
     elif old.columns:
         for name in new.columns or ():
-            if not any(covers(listed, name) for listed in old.columns) and not _hides(new, name):
+            if not before.listed.covers(name) and not after.hides(name):
                 yield "columns", f"{name} is no longer hidden"
     for name, mask in old.mask_columns.items():
-        if not (_hides(old, name) or _hides(new, name) or _masks(new, name, mask)):
+        if not (before.hides(name) or after.hides(name) or after.masks(name, mask)):
             yield "maskColumns", f"{name} loses the mask {mask}"
 
 
@@ -102,35 +136,6 @@ def _files(old: TableOptions, new: TableOptions) -> Iterator[tuple[str, str]]:
     for place in new.auxiliary_locations:
         if place not in old.auxiliary_locations:
             yield "auxiliaryLocations", f"files in {place} may be handed out"
-
-
-def _hides(options: TableOptions, name: str) -> bool:
-    """Whether all of a column, with any fields that it has, is hidden."""
-    is_named = any(_is_within(name, hidden) for hidden in options.hide_columns)
-    return is_named or not _lists_part_of(options, name)
-
-
-def _lists_part_of(options: TableOptions, name: str) -> bool:
-    listed = options.columns
-    return not listed or any(_is_within(name, each) or _is_within(each, name) for each in listed)
-
-
-def _shows_all_of(options: TableOptions, entry: str, earlier: TableOptions) -> bool:
-    is_listed = not options.columns or any(covers(each, entry) for each in options.columns)
-    return is_listed or _hides(earlier, entry)
-
-
-def _is_within(name: str, outer: str) -> bool:
-    inner, outer = (each.lower().removesuffix(ALL_FIELDS) for each in (name, outer))
-    return f"{inner}.".startswith(f"{outer}.")
-
-
-def _masks(options: TableOptions, name: str, mask: Mask) -> bool:
-    """Whether a column has a mask that shows no more than a given one."""
-    return any(
-        _is_within(name, masked) and stricter_mask(own, mask) == own
-        for masked, own in options.mask_columns.items()
-    )
 
 
 def _has_window_within(options: TableOptions, other: TableOptions) -> bool:

@@ -100,17 +100,19 @@ def has_lost(before: ServerState, after: ServerState, name: str, share: str) -> 
 
 def _outside(networks: Sequence[Network], others: Sequence[Network]) -> list[Network]:
     """Gives the networks that the others do not wholly cover."""
-    merged: dict[int, list[Network]] = {
-        version: [*collapse_addresses(n for n in others if n.version == version)]  # type: ignore[type-var]
+    spans = {
+        version: [
+            (int(merged[0]), int(merged[-1]))
+            for merged in collapse_addresses(n for n in others if n.version == version)  # type: ignore[type-var]
+        ]
         for version in (4, 6)
     }
-    return [
-        network
-        for network in networks
-        if not any(
-            network[0] in other and network[-1] in other for other in merged[network.version]
-        )
-    ]
+
+    def is_covered(network: Network) -> bool:
+        first, last = int(network[0]), int(network[-1])
+        return any(start <= first and last <= end for start, end in spans[network.version])
+
+    return [network for network in networks if not is_covered(network)]
 
 
 def _properties(old: Recipient, new: Recipient) -> Iterator[Effect]:

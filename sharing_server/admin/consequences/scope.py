@@ -1,6 +1,7 @@
 """Which part of two states may differ, so that comparing them costs no more than the change."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -30,6 +31,8 @@ class Scope:
     """The keys that a request set to null, each after its place or its recipient."""
     reversed: set[tuple[About, str]] = field(default_factory=set)
     """The objects to which an import gives a value that a request has replaced, by full name."""
+    check_effort: Callable[[], None] = lambda: None
+    """A function that is called at each step of the change, and raises if it takes too long."""
 
     def is_reversed(self, about: About, subject: str) -> bool:
         """Whether an object, or the schema or share that holds it, is `reversed`."""

@@ -207,6 +207,7 @@ class ShareComparison:
         return self._on(offer.name, Effect("begun", key, f"access to {part} {what} begins"))
 
     def _lifts(self, old: Offer, new: Offer) -> Iterator[Effect]:
+        self._scope.check_effort()
         for effect in lifts(old.options, new.options):
             yield effect._replace(needs_widen=not self._is_named(effect.key, old, new))
 
@@ -237,6 +238,7 @@ class ShareComparison:
         return any(share.properties_used for share in filter(None, (self._old, self._new)))
 
     def _on(self, subject: str, effect: Effect, lead: str = "") -> ShareEffect:
+        self._scope.check_effort()
         text = f"{subject}: {lead}{effect.text}."
         return ShareEffect(self._name, subject, effect._replace(text=text))
 

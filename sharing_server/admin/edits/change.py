@@ -69,6 +69,7 @@ class AccessChange:
         verb: str = "",
     ) -> None:
         """Makes, replaces or deletes one object, unless that would change nothing."""
+        self.scope.check_effort()
         if before == after:
             return
         document = None if after is None else orjson.dumps(after).decode()

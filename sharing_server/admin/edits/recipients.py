@@ -6,6 +6,7 @@ from uuid import uuid4
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.merge_patch import patched
 from sharing_server.admin.edits.recipient_stores import recipients_of
+from sharing_server.admin.edits.sizes import require_modest
 from sharing_server.admin.etags import ALWAYS, Precondition
 from sharing_server.admin.share_lists import existing_shares, with_shares, without_shares
 from sharing_server.admin.views.recipients import RecipientView, recipient_etag, shown_keys
@@ -37,6 +38,7 @@ def put_recipient(
         raise ConfigError("tokens cannot be set; invite the recipient, or rotate", at=["tokens"])
     keys = editable_keys(values, RecipientView, name)
     del keys["name"]
+    require_modest(keys, earlier.as_values() if earlier else None)
     new_keys = {"version": RECIPIENT_VERSION, "id": str(uuid4())}
     sent = RecipientSettings.from_values(new_keys | keys, None)
 

@@ -8,6 +8,7 @@ from sharing_server.admin.consequences.offers import discovered_at
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.merge_patch import patched
 from sharing_server.admin.edits.recipients import ungrant_from_all
+from sharing_server.admin.edits.sizes import require_modest
 from sharing_server.admin.etags import ALWAYS, Precondition
 from sharing_server.admin.locations import allowed_location
 from sharing_server.admin.views.shares import (
@@ -43,7 +44,10 @@ def put_share(
     stored = change.revision.shares.get(name.lower())
     only.require(f"The share {name}", share_etag(stored) if stored else None)
     known = stored.settings.name if stored else name
-    share = ShareSettings.from_values(editable_keys(values, ShareView, known), None)
+    values = editable_keys(values, ShareView, known)
+    tables = sum(1 + len(schema.tables) for schema in stored.schemas.values()) if stored else 0
+    require_modest(values, stored.settings.as_values() if stored else None, tables)
+    share = ShareSettings.from_values(values, None)
     store_share(change, share, _allowed(change))
     return stored is None
 
@@ -105,6 +109,10 @@ def put_schema(
     stored = owner.schemas.get(name.lower())
     only.require(f"The schema {share}.{name}", schema_etag(stored) if stored else None)
     values = editable_keys(values, SchemaView, stored.settings.name if stored else name)
+    if stored:
+        require_modest(values, stored.settings.as_values(), len(stored.tables))
+    else:
+        require_modest(values)
     if stored and values.get("tables") is None:
         values["tables"] = schema_values(stored)["tables"]
     schema = SchemaSettings.from_values(values, None)
@@ -145,6 +153,7 @@ def put_table(
     earlier = stored.tables.get(name.lower())
     only.require(f"The table {share}.{schema}.{name}", table_etag(earlier) if earlier else None)
     values = editable_keys(values, TableView, earlier.name if earlier else name)
+    require_modest(values, earlier.as_values() if earlier else None)
     table = TableSettings.from_values(values, None)
     # With the schema's defaults, its keys may clash in ways that they do not alone.
     SchemaSettings.from_values(stored.settings.as_values() | {"tables": [values]}, None)
@@ -287,6 +296,7 @@ def _require_servable(
     settings = _share(change, share).settings
     entries = [((), table.location, table)] if table else settings.entries_of(schema)
     for _, location, each in entries:
+        change.scope.check_effort()
         try:
             options = settings.options_of(schema, each)
             options.require_consistent(location)

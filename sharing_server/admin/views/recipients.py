@@ -11,7 +11,7 @@ from pydantic import Field
 
 from sharing_server import threads
 from sharing_server.admin.administration import Administration
-from sharing_server.admin.definitions import DefinedIn
+from sharing_server.admin.definitions import DefinedIn, Definitions
 from sharing_server.admin.etags import etag_of
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
@@ -94,13 +94,17 @@ async def list_recipients(
         return listing.page_of_keys(filter(is_wanted, names))
 
     page = await threads.compute(choose)
-    return Page(await _views(administration, page.items), page.next_page_token)
+    return Page(await _views(administration, state, page.items), page.next_page_token)
 
 
-async def show_recipient(administration: Administration, name: str) -> RecipientView:
-    if name.lower() not in administration.state.recipients:
+async def show_recipient(
+    administration: Administration, name: str, state: ServerState | None = None
+) -> RecipientView:
+    """Shows a recipient as it is in some state, or else now."""
+    state = state or administration.state
+    if name.lower() not in state.recipients:
         raise NotFound(f'There is no recipient "{name}".')
-    return (await _views(administration, [name.lower()]))[0]
+    return (await _views(administration, state, [name.lower()]))[0]
 
 
 async def list_expiring(
@@ -116,7 +120,7 @@ async def list_expiring(
 
     page = await threads.compute(choose)
     chosen = [key.split() for key in page.items]
-    uses = await _last_uses(administration, [name for _, name in chosen])
+    uses = await _last_uses(administration, state, [name for _, name in chosen])
     items = []
     for end, name in chosen:
         secrets = [_secret(state, name, token, uses) for token in state.recipients[name].tokens]
@@ -158,9 +162,12 @@ def shown_keys(state: ServerState, name: str, settings: RecipientSettings) -> Do
     return settings.as_values("version", "id", "tokens") | {"shares": shares}
 
 
-async def _views(administration: Administration, names: Sequence[str]) -> list[RecipientView]:
-    state, sources = administration.state, administration.definitions
-    uses = await _last_uses(administration, names)
+async def _views(
+    administration: Administration, state: ServerState, names: Sequence[str]
+) -> list[RecipientView]:
+    """Shows some recipients as they are in the state that their names come from."""
+    sources = Definitions(administration.files, state.revision)
+    uses = await _last_uses(administration, state, names)
 
     def view(name: str) -> RecipientView:
         settings, file = state.recipients[name], sources.file_of_recipient(name)
@@ -174,17 +181,19 @@ async def _views(administration: Administration, names: Sequence[str]) -> list[R
             secrets=[_secret(state, name, token, uses) for token in settings.tokens],
         )
 
-    return [*map(view, names)]
+    return await threads.PAGES.run(lambda: [*map(view, names)])
 
 
-async def _last_uses(administration: Administration, names: Sequence[str]) -> _LastUses:
+async def _last_uses(
+    administration: Administration, state: ServerState, names: Sequence[str]
+) -> _LastUses:
     """Gives when each secret of some recipients was last used.
 
     While the database is away it gives nothing, so that the rest can still be shown.
     """
     if names and administration.database.is_in_use and administration.is_database_reachable:
         with suppress(DatabaseUnavailable):
-            labels = {administration.state.revision.ledger.label_of(name): name for name in names}
+            labels = {state.revision.ledger.label_of(name): name for name in names}
             uses = await administration.database.query(partial(last_uses, recipients=[*labels]))
             return {(labels[label], secret): time for (label, secret), time in uses.items()}
     return {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sharing_server import threads
 from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.etags import etag_of
 from sharing_server.admin.views.paging import Listing, Search
@@ -109,7 +110,8 @@ class ShareViews:
         names = [share.lower()] if share else self._state.shares
         shares = [self._share(name) for name in names if self._is_from(listing, name)]
         page = await page_of_tables(shares, listing, schema)
-        return Page([*map(self.view_of, page.items)], page.next_page_token)
+        views = await threads.PAGES.run(lambda: [*map(self.view_of, page.items)])
+        return Page(views, page.next_page_token)
 
     async def table(self, share: str, schema: str, name: str) -> SharedTable:
         found = await self._schema(share, schema).table(name)
@@ -164,20 +166,26 @@ async def page_of_tables(
 
     The search looks at that and the comment.
     """
-    found: dict[str, tuple[SharedSchema, str]] = {}
-    for share in shares:
-        for key, schema in share.schemas.items():
-            if only_schema.lower() not in ("", key):
-                continue
-            for name in await schema.table_names():
-                full_name = f"{share.name.lower()}.{key}.{name}"
-                if search.finds(full_name) or (
-                    name in schema.listed and search.finds(schema.listed[name].comment)
-                ):
-                    found[full_name] = schema, name
-    page = search.page_of_keys(found)
-    tables = (schema.known_table(name) for schema, name in map(found.__getitem__, page.items))
-    return Page([*filter(None, tables)], page.next_page_token)
+    schemas = {
+        f"{share.name.lower()}.{key}.": (schema, await schema.table_names())
+        for share in shares
+        for key, schema in share.schemas.items()
+        if only_schema.lower() in ("", key)
+    }
+
+    def choose() -> Page[SharedTable]:
+        found = {
+            prefix + name: (schema, name)
+            for prefix, (schema, names) in schemas.items()
+            for name in names
+            if search.finds(prefix + name)
+            or (name in schema.listed and search.finds(schema.listed[name].comment))
+        }
+        page = search.page_of_keys(found)
+        tables = (schema.known_table(name) for schema, name in map(found.__getitem__, page.items))
+        return Page([*filter(None, tables)], page.next_page_token)
+
+    return await threads.PAGES.run(choose)
 
 
 def schema_values(stored: StoredSchema) -> Document:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from sharing_server import threads
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.explain import ColumnFate, by_url, column_fates
 from sharing_server.admin.readers import SPARK, obstacles_by_client
@@ -40,7 +41,7 @@ async def table_facts(state: ServerState, shared: SharedTable) -> TableFacts:
         version=about.version,
         files=about.totals.files if about.totals else None,
         bytes=about.totals.size if about.totals else None,
-        columns=column_fates(policy, source),
+        columns=await threads.compute(column_fates, policy, source),
         partition_columns=[column.name for column in source.partition_columns],
         clients=await obstacles_by_client(_under(state, shared, policy)),
     )
@@ -65,7 +66,8 @@ async def require_servable(state: ServerState, shared: SharedTable) -> TableConf
     if shared.config_error:
         raise inapplicable(shared.config_error)
     source = await source_configuration(state, shared)
-    require_fitting(shared.options, source)
+    if shared.options.names_columns:
+        await threads.compute(require_fitting, shared.options, source)
     return source
 
 

@@ -9,6 +9,7 @@ from aiohttp import web
 from sharing_server.access.admins import Admin
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.consequences.consequence import Consequence
+from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits.outcome import Edit, Outcome, accept_all, refusing_to_widen
 from sharing_server.admin.etags import Precondition
 from sharing_server.admin.views.shares import ShareViews
@@ -62,6 +63,8 @@ class Call:
     request: web.Request
     admin: Admin
     how: WriteQuery = field(default_factory=WriteQuery)
+    is_large: bool = False
+    """Whether its body has an object's keys, and enough of them to be checked before the lock."""
     status: int = 200
     outcome: Outcome[Any] | None = None
     warnings: list[str] = field(default_factory=list)
@@ -72,11 +75,12 @@ class Call:
 
     @property
     def state(self) -> ServerState:
-        return state_of(self.request)
+        """The state that its change has led to, whatever followed, or else the current one."""
+        return self.outcome.state if self.outcome else state_of(self.request)
 
     @property
     def views(self) -> ShareViews:
-        return ShareViews(self.state, self.administration.definitions)
+        return ShareViews(self.state, Definitions(self.administration.files, self.state.revision))
 
     @property
     def precondition(self) -> Precondition:
@@ -88,7 +92,9 @@ class Call:
         self.admin.require_admin_role()
         is_dry = self.how.dry_run
         review = accept_all if is_dry or self.how.widen else refusing_to_widen(_REMEDY)
-        outcome = await self.administration.change(self.admin.name, edit, review, is_dry=is_dry)
+        outcome = await self.administration.change(
+            self.admin.name, edit, review, is_dry=is_dry, is_large=self.is_large
+        )
         self.warnings = await warn(outcome.state) if warn else []
         self.outcome = outcome
         if is_dry:

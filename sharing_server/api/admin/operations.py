@@ -14,7 +14,7 @@ from sharing_server.access.authenticator import bearer_token
 from sharing_server.admin.plain_values import plain
 from sharing_server.admin.views.view import View
 from sharing_server.api.admin.calls import Call, DryRun, NotStored, Report, WriteQuery
-from sharing_server.api.bodies import fields_of
+from sharing_server.api.bodies import has_large_body, keys_of
 from sharing_server.api.context import event_of, state_of
 from sharing_server.config.document import Section
 from sharing_server.errors import InvalidRequest
@@ -61,11 +61,11 @@ class Operation:
             call.admin.require_admin_role()
             call.how, query = WriteQuery.from_values(query, None), {}
         arguments: dict[str, Any] = dict(request.match_info)
-        for name, values in (("query", query), ("body", await fields_of(request))):
+        for name, values in (("query", query), ("body", await keys_of(request))):
             if name not in self.types:
                 Section.from_values(values, None)  # Refuses any key.
             elif name == "body" and self.edited_view:
-                arguments[name] = values
+                arguments[name], call.is_large = values, has_large_body(request)
             else:
                 arguments[name] = self.types[name].from_values(values, None)
         if self.method in ("GET", "POST", "PATCH"):

@@ -51,7 +51,7 @@ async def get_recipients(call: Call, query: RecipientListing) -> Page[RecipientV
 @operations.add("GET", RECIPIENT)
 async def get_recipient(call: Call, recipient: str) -> RecipientView:
     """Show a recipient, and when each of its secrets was last used."""
-    return await show_recipient(call.administration, recipient)
+    return await show_recipient(call.administration, recipient, call.state)
 
 
 @operations.add("PUT", RECIPIENT, creates=True, conditional=True)
@@ -61,7 +61,7 @@ async def put_recipient(
     """Make or replace a recipient. Its secrets stay; a new one has none until it is invited."""
     only, warn = call.precondition, partial(warnings_of_recipient, name=recipient)
     await call.put(lambda change: edits.put_recipient(change, recipient, body, only), warn)
-    return await show_recipient(call.administration, recipient)
+    return await show_recipient(call.administration, recipient, call.state)
 
 
 @operations.add("PATCH", RECIPIENT, conditional=True)
@@ -71,7 +71,7 @@ async def patch_recipient(
     """Change some of a recipient's keys. Null removes one."""
     only, warn = call.precondition, partial(warnings_of_recipient, name=recipient)
     await call.apply(lambda change: edits.patch_recipient(change, recipient, body, only), warn)
-    return await show_recipient(call.administration, recipient)
+    return await show_recipient(call.administration, recipient, call.state)
 
 
 @operations.add("DELETE", RECIPIENT, conditional=True)
@@ -85,7 +85,7 @@ async def grant(call: Call, recipient: str, share: str) -> RecipientView:
     """Give a recipient a share."""
     warn = partial(warnings_of_recipient, name=recipient)
     await call.apply(lambda change: edits.grant(change, recipient, [share]), warn)
-    return await show_recipient(call.administration, recipient)
+    return await show_recipient(call.administration, recipient, call.state)
 
 
 @operations.add("DELETE", RECIPIENT + "/shares/{share}")
@@ -98,7 +98,7 @@ async def ungrant(call: Call, recipient: str, share: str) -> None:
 async def rotate(call: Call, recipient: str, body: secrets.Rotation) -> Rotated:
     """Give a recipient a new secret, and end its old ones after the grace."""
     credential = await call.apply(lambda change: secrets.rotate(change, recipient, body))
-    shown = await show_recipient(call.administration, recipient)
+    shown = await show_recipient(call.administration, recipient, call.state)
     return Rotated(shown, credential.full_profile(call.state.settings))
 
 
@@ -111,7 +111,7 @@ async def revoke_secret(call: Call, recipient: str, id: str) -> None:
 @operations.add("GET", RECIPIENT + "/requests")
 async def get_requests(call: Call, recipient: str, query: Search) -> Page[LastRequest]:
     """List a recipient's latest request for each table, action and outcome."""
-    await show_recipient(call.administration, recipient)
+    await show_recipient(call.administration, recipient, call.state)
     return await list_requests(call.administration, recipient, query)
 
 
@@ -135,7 +135,7 @@ async def invite(call: Call, recipient: str, body: InvitationTerms) -> NewInvita
 @operations.add("GET", RECIPIENT + "/invitations")
 async def list_invitations(call: Call, recipient: str, query: Paging) -> Page[Invitation]:
     """List a recipient's invitations, the newest first."""
-    await show_recipient(call.administration, recipient)
+    await show_recipient(call.administration, recipient, call.state)
     return await invitations.list_invitations(call.administration, recipient, query)
 
 

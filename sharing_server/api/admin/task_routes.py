@@ -71,7 +71,7 @@ async def purge_table(call: Call, share: str, schema: str, table: str) -> Purge:
     """Remove the copies and index entries that a table's latest version does not need."""
     name = str(await call.views.table(share, schema, table))
     await call.apply(lambda change: change.note("table.purge", name, None, None))
-    return await purge(call.state, name)
+    return await purge(call.administration.state, name)
 
 
 @operations.add("GET", TABLE + "/facts")

@@ -1,6 +1,6 @@
 """The part of the policy editor that says what becomes of each column."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -8,7 +8,8 @@ from sharing_server.config.document import Document
 from sharing_server.console.forms import Form, FormFields, field_name
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.errors import ConfigError
-from sharing_server.policy.column_names import dotted_names, leaves_named_by, leaves_once_named
+from sharing_server.policy.column_index import dotted_names
+from sharing_server.policy.column_names import leaves_named_by, leaves_once_named
 from sharing_server.policy.masks import masks_for
 
 SHOWN, HIDDEN = "shown", "hidden"
@@ -37,12 +38,13 @@ class ColumnForm:
         self._once_named = cache(partial(leaves_once_named, configuration=source))
         self._fates: dict[str, str] = {}
         self.columns = []
+        own_fate, inherited_fate = self._fates_under(values), self._fates_under(defaults)
         for name, column in dotted_names(source.schema.columns):
             if name in self._fates:  # A column a.b beside a struct a. A policy's name means both.
                 continue
-            fate = self._fates[name] = self._fate(name, values)
+            fate = self._fates[name] = own_fate(name)
             choices = [*dict.fromkeys([SHOWN, HIDDEN, *masks_for(column), fate])]
-            inherited = self._fate(name, defaults)
+            inherited = inherited_fate(name)
             self.columns.append(
                 ColumnField(field_name("column", name), name, column.type_text, choices, inherited)
             )
@@ -90,8 +92,8 @@ class ColumnForm:
             key: str, earlier: Iterable[str], wanted: set[str], adds: bool = True
         ) -> list[str]:
             kept = [e for e in earlier if self._meant(key, e) <= wanted and (key, e) not in dropped]
-            covered = set[str]().union(*(self._meant(key, entry) for entry in kept))
-            return [*kept, *(name for name in fates if adds and name in wanted - covered)]
+            missing = wanted.difference(*(self._meant(key, entry) for entry in kept))
+            return [*kept, *(name for name in fates if adds and name in missing)]
 
         def having(fate: str) -> set[str]:
             return {name for name in fates if fates[name] == fate}
@@ -111,8 +113,9 @@ class ColumnForm:
                 )
             },
         }
+        fate_of = self._fates_under({key: each for key, each in keys.items() if each})
         for name in sorted(having(SHOWN) - inherited):
-            if self._fate(name, {key: each for key, each in keys.items() if each}) != SHOWN:
+            if fate_of(name) != SHOWN:
                 raise ConfigError(
                     f"{name} once had the name of a column that is hidden or masked. To share it, "
                     "hide the other, and keep columns that are added later private.",
@@ -124,10 +127,20 @@ class ColumnForm:
         named = self._named_by(entry)
         return named if key == "columns" or not named else named | self._once_named(entry)
 
-    def _fate(self, name: str, keys: Document) -> str:
-        def naming(key: str) -> list[str]:
-            return [entry for entry in keys.get(key, ()) if name in self._meant(key, entry)]
+    def _fates_under(self, keys: Document) -> Callable[[str], str]:
+        """Gives a function that says what some keys make of a column. The first mask counts."""
+        listed, hidden, masked = (
+            {
+                name: entry
+                for entry in [*keys.get(key, ())][::-1]
+                for name in self._meant(key, entry)
+            }
+            for key in COLUMN_KEYS
+        )
 
-        if naming("hideColumns") or ("columns" in keys and not naming("columns")):
-            return HIDDEN
-        return next((keys["maskColumns"][entry] for entry in naming("maskColumns")), SHOWN)
+        def fate_of(name: str) -> str:
+            if name in hidden or ("columns" in keys and name not in listed):
+                return HIDDEN
+            return str(keys["maskColumns"][masked[name]]) if name in masked else SHOWN
+
+        return fate_of

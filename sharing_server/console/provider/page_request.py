@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from aiohttp import web
 
@@ -11,6 +12,7 @@ from sharing_server.access.admins import Admin
 from sharing_server.access.sessions import Session
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.consequences.consequence import Consequence
+from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits.outcome import Edit
 from sharing_server.admin.etags import IF_NEW, Precondition, etag_of
 from sharing_server.admin.views.shares import ShareViews
@@ -18,10 +20,11 @@ from sharing_server.admin.views.view import View
 from sharing_server.admin.warnings import warnings_of_consequences
 from sharing_server.api.admin.app import report_admin_failure
 from sharing_server.api.admin.calls import Call
-from sharing_server.api.bodies import LARGEST_BODY_BYTES
+from sharing_server.api.bodies import LARGEST_BODY_BYTES, has_large_body
 from sharing_server.api.context import administration_of, event_of
 from sharing_server.console.page_request import PageRequest, SignInNeeded
 from sharing_server.errors import Conflict, PreconditionFailed, SharingError
+from sharing_server.state import ServerState
 
 Show = Callable[[int], Awaitable[web.Response]]
 """A function that renders a form under some status."""
@@ -48,6 +51,12 @@ class ConsoleRequest(PageRequest):
     admin: Admin | None = None
     rival: View | None = None
     """The object as another admin has just left it, if that kept a form from being saved."""
+    _state: ServerState | None = None
+
+    @property
+    def state(self) -> ServerState:
+        """The state when the admin entered. A whole page shows that, whatever changes meanwhile."""
+        return self._state or super().state
 
     @property
     def public_url(self) -> str | None:
@@ -67,9 +76,9 @@ class ConsoleRequest(PageRequest):
         assert self.admin
         return Call(self.request, self.admin)
 
-    @property
+    @cached_property
     def views(self) -> ShareViews:
-        return self.call.views
+        return ShareViews(self.state, Definitions(self.administration.files, self.state.revision))
 
     @property
     def precondition(self) -> Precondition:
@@ -94,7 +103,7 @@ class ConsoleRequest(PageRequest):
             admin, session = found[0], Session(*found[1]["session"])
             await self.administration.current_state()
             if not session.is_ended(f"admin:{admin.name}", self.state.revision.ledger):
-                self.admin, self.session = admin, session
+                self.admin, self.session, self._state = admin, session, self.state
                 event_of(self.request).is_admitted = True
         if needs_session and not self.admin:
             raise SignInNeeded
@@ -178,4 +187,5 @@ class ConsoleRequest(PageRequest):
             if (always_asks or not is_only_a_grant) and question.digest != confirmed:
                 raise question
 
-        await self.administration.change(self.call.admin.name, edit, review)
+        is_large = has_large_body(self.request)
+        await self.administration.change(self.call.admin.name, edit, review, is_large=is_large)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from aiohttp import web
 
+from sharing_server import threads
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.shares import put_table, set_exemption
@@ -20,6 +21,7 @@ from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.provider.policy_form import FIELD_OF_KEY, PolicyForm
 from sharing_server.console.provider.shares import table_name_for
 from sharing_server.console.provider.tables import named_table
+from sharing_server.console.rendering import off_the_loop
 from sharing_server.errors import ConfigError, Forbidden, NotFound, PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
 from sharing_server.shares.share import Share, SharedTable
@@ -47,14 +49,16 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
     if defaults.get("historyShared") is False:  # As it is where no default says anything.
         del defaults["historyShared"]
     is_exempt = share.settings.exempts(shared.schema, shared.name)
-    editor = PolicyForm(
-        values, defaults, None if isinstance(source, str) else source, shared.options.shares_history
+    readable = None if isinstance(source, str) else source
+    editor = await off_the_loop(
+        PolicyForm, values, defaults, readable, shared.options.shares_history
     )
     names = (
         shared.names if current else (shared.share, form["schema"].strip(), form["name"].strip())
     )
 
     async def show(status: int, preview: Explanation | None = None) -> web.Response:
+        holders = page_request.state.holders_of(shared.share).recipients()
         return page_request.render(
             "edit_table",
             status,
@@ -66,9 +70,7 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
             may_be_exempt=is_exempt
             or share.properties_used
             or share.settings.table_defaults.as_values(),
-            holders=heapq.nsmallest(
-                _SUGGESTED, page_request.state.holders_of(shared.share).recipients()
-            ),
+            holders=await off_the_loop(lambda: heapq.nsmallest(_SUGGESTED, holders)),
             preview=preview,
         )
 
@@ -94,7 +96,7 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
 
     form.fields = dict.fromkeys(("exempt", "wasExempt"), "on" if is_exempt else "") | form.fields
     try:
-        editor.take(form)
+        await off_the_loop(editor.take, form)
     except SharingError as error:
         form.refuse(error, FIELD_OF_KEY)
         return await show(page_request.describe_failure(error)[1])
@@ -104,7 +106,7 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
         return await show(200)
     if is_preview := bool(form.fields.pop("preview", "")):
         try:
-            state = page_request.administration.dry_run(edit).state
+            state = (await threads.compute(page_request.administration.dry_run, edit)).state
             return await show(200, await _preview(state, names, form["recipient"].strip()))
         except SharingError as error:
             form.refuse(error, FIELD_OF_KEY)

@@ -48,9 +48,8 @@ class PolicyForm:
         self._values, self._shares_history = values, shares_history
         self.columns = ColumnForm(values, defaults, source) if source else None
         names = [column.name for column in source.partition_columns] if source else []
-        names += [
-            n for n in values.get("partitionFilter", ()) if n.lower() not in map(str.lower, names)
-        ]
+        known = {name.lower() for name in names}
+        names += [name for name in values.get("partitionFilter", ()) if name.lower() not in known]
         self.partitions = {field_name("partition", name): name for name in names}
         dated = (
             [c.name for c in source.schema.columns if c.type in {"date", *TIMESTAMPS}]

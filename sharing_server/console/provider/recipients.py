@@ -26,7 +26,7 @@ from sharing_server.console.charts import usage_charts
 from sharing_server.console.forms import pairs_of, text_of, text_of_pairs, with_changes
 from sharing_server.console.page_request import Pages, or_message
 from sharing_server.console.provider.page_request import ConsoleRequest
-from sharing_server.console.rendering import link
+from sharing_server.console.rendering import link, off_the_loop
 
 pages = Pages(ConsoleRequest)
 
@@ -51,11 +51,8 @@ async def recipient(page_request: ConsoleRequest) -> web.Response:
         lacks = {
             table: missing_properties(table.options.properties_used, caller) for table in page.items
         }
-        offered = [
-            s.name
-            for s in page_request.views.shares(_OFFERED).items
-            if s.name.lower() not in caller.shares
-        ]
+        shares = await off_the_loop(page_request.views.shares, _OFFERED)
+        offered = [share.name for share in shares.items if share.name.lower() not in caller.shares]
         return page_request.render(
             "recipient", status, recipient=found, page=page, lacks=lacks, offered=offered
         )
@@ -114,7 +111,7 @@ async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
     }
 
     async def show(status: int) -> web.Response:
-        offered = page_request.views.shares(_OFFERED).items
+        offered = (await off_the_loop(page_request.views.shares, _OFFERED)).items
         return page_request.render(
             "edit_recipient",
             status,
@@ -134,7 +131,7 @@ async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
             change, name, with_changes(values, before, form, readers), page_request.precondition
         )
 
-    form.start_from(before)
+    await off_the_loop(form.start_from, before)
     if page_request.request.method != "POST":
         form.fields["etag"] = current.etag if current else ""
         return await show(200)
@@ -172,7 +169,8 @@ async def remove_recipient(page_request: ConsoleRequest) -> web.Response:
 
 async def named_recipient(page_request: ConsoleRequest) -> RecipientView:
     """Gives the recipient that the URL's `name` says."""
-    return await show_recipient(page_request.administration, page_request["name"])
+    administration, state = page_request.administration, page_request.state
+    return await show_recipient(administration, page_request["name"], state)
 
 
 def _networks(text: str) -> list[str]:

@@ -7,14 +7,16 @@ from aiohttp import web
 
 from sharing_server.admin.edits import shares as edits
 from sharing_server.admin.edits.change import AccessChange
+from sharing_server.admin.edits.sizes import require_few
 from sharing_server.admin.etags import IF_NEW
 from sharing_server.admin.locations import StorageQuery, allowed_roots, browse
 from sharing_server.admin.views.paging import Listing, Search
+from sharing_server.admin.views.shares import ShareView
 from sharing_server.console.forms import lines_of, text_of, with_changes
 from sharing_server.console.page_request import Pages, or_message
 from sharing_server.console.provider.defaults_form import defaults_fields, with_defaults
 from sharing_server.console.provider.page_request import ConsoleRequest
-from sharing_server.console.rendering import link
+from sharing_server.console.rendering import link, off_the_loop
 from sharing_server.errors import ConfigError
 from sharing_server.storage.location import Location
 
@@ -28,30 +30,27 @@ _SCHEMA_FIELDS: _Readers = {"discover": lines_of, "exclude": lines_of}
 
 @pages.add("/shares")
 async def shares(page_request: ConsoleRequest) -> web.Response:
-    return page_request.render(
-        "shares", page=page_request.views.shares(page_request.query(Listing))
-    )
+    page = await off_the_loop(page_request.views.shares, page_request.query(Listing))
+    return page_request.render("shares", page=page)
 
 
 @pages.add("/share")
 async def share(page_request: ConsoleRequest) -> web.Response:
     views, name = page_request.views, page_request["name"]
-    found = views.share(name, whole=False)
+    found = await _share_view(page_request, name)
     return page_request.render(
         "share",
         share=found,
         page=await views.tables(page_request.query(Listing), name),
         others=page_request.state.holders_of(name).in_the_config(),
-        schemas=views.schemas(name, _SCHEMAS_SHOWN).items,
+        schemas=(await off_the_loop(views.schemas, name, _SCHEMAS_SHOWN)).items,
     )
 
 
 @pages.add("/edit-share", "GET", "POST")
 async def edit_share(page_request: ConsoleRequest) -> web.Response:
     current = (
-        page_request.views.share(page_request["name"], whole=False)
-        if page_request["name"]
-        else None
+        await _share_view(page_request, page_request["name"]) if page_request["name"] else None
     )
     page_request.require_changeable(current)
     values = current.settings if current else {}
@@ -61,7 +60,7 @@ async def edit_share(page_request: ConsoleRequest) -> web.Response:
     async def show(status: int) -> web.Response:
         return page_request.render("edit_share", status, share=current)
 
-    page_request.form.start_from(before)
+    await off_the_loop(page_request.form.start_from, before)
     if page_request.request.method != "POST":
         page_request.form.fields["etag"] = current.etag if current else ""
         return await show(200)
@@ -79,7 +78,7 @@ async def edit_share(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/edit-schema", "GET", "POST")
 async def edit_schema(page_request: ConsoleRequest) -> web.Response:
-    share, form = page_request.views.share(page_request["share"], whole=False), page_request.form
+    share, form = await _share_view(page_request, page_request["share"]), page_request.form
     page_request.require_changeable(share)
     current = (
         page_request.views.schema(share.name, page_request["name"], whole=False)
@@ -97,7 +96,7 @@ async def edit_schema(page_request: ConsoleRequest) -> web.Response:
         changed = with_defaults(with_changes(values, before, form, _SCHEMA_FIELDS), form)
         edits.put_schema(change, share.name, name, changed, page_request.precondition)
 
-    form.start_from(before)
+    await off_the_loop(form.start_from, before)
     if page_request.request.method != "POST":
         form.fields["etag"] = current.etag if current else ""
         return await show(200)
@@ -135,7 +134,7 @@ async def delete_share(page_request: ConsoleRequest) -> web.Response:
 @pages.add("/add-tables", "GET", "POST")
 async def add_tables(page_request: ConsoleRequest) -> web.Response:
     """Shows storage to browse, and adds the tables that were ticked there."""
-    share, form = page_request.views.share(page_request["share"], whole=False), page_request.form
+    share, form = await _share_view(page_request, page_request["share"]), page_request.form
     page_request.require_changeable(share)
     roots = allowed_roots(page_request.state.settings)
     schemas = page_request.state.shares[share.name.lower()].schemas
@@ -156,6 +155,7 @@ async def add_tables(page_request: ConsoleRequest) -> web.Response:
     def add(change: AccessChange) -> None:
         if not (locations := form.ticked("table-")):
             raise ConfigError("Tick at least one table.")
+        require_few("tables", len(locations))
         schema = form["schema"].strip()
         for location in locations:
             values = {"location": location} | (
@@ -169,6 +169,10 @@ async def add_tables(page_request: ConsoleRequest) -> web.Response:
     return await page_request.submit(
         add, show, lambda: page_request.redirect("share", name=share.name, done="added")
     )
+
+
+async def _share_view(page_request: ConsoleRequest, name: str) -> ShareView:
+    return await off_the_loop(page_request.views.share, name, whole=False)
 
 
 def table_name_for(location: str) -> str:
