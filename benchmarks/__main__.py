@@ -15,6 +15,7 @@ from benchmarks import (
     queries,
     rewriting,
     scale,
+    stalls,
     tenants,
 )
 from benchmarks.bench import Bench
@@ -27,6 +28,7 @@ BENCHMARKS = {
         *(load.polling, load.heavy_replies, load.downloads, load.storage_requests),
         *(scale.ten_million_files, scale.workers, scale.small_cache, scale.paging),
         *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
+        *(stalls.long_lists, stalls.oversized_change, stalls.wide_editor),
         *(rewriting.rewriting, policies.policies),
         *(doors.manifests, doors.gateway_scan, administration.administration),
         *(doors.first_loads, memory.stopped_readers, memory.planning),
