@@ -81,7 +81,7 @@ def stopped_readers(bench):
 
     for name, ask, each in (
         ("Parquet downloads", download, 4),
-        ("gateway reads", gateway_read, 32),
+        ("gateway reads", gateway_read, 16),
     ):
         (peak, beside, idle), (tenfold, _, _) = (load(ask, n, each) for n in (12, 120))
         work = f"Peak memory: 12 recipients each open {each} {name}, and read nothing"

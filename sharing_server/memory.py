@@ -17,7 +17,8 @@ from sharing_server.turns import recipient_at_work
 
 _LARGEST_SMALL_SHARE = 16 << 20
 _OPEN_TO_ALL = 3 / 4
-_PATIENCE_SECONDS = 0.25
+_SECONDS_FOR_A_READER = 0.25
+_SECONDS_FOR_A_STORE = 2  # A store that is only busy is to hold up new work.
 _REVIEW_SECONDS = 0.1
 _ROUND_SECONDS = 10
 """For how long it counts against a recipient that it was served while others waited."""
@@ -56,7 +57,7 @@ class MemoryShare:
     @asynccontextmanager
     async def waiting(self) -> AsyncIterator[None]:
         """Surrounds a long wait, as for a store. Others may have the share until that ends."""
-        self._budget.idle[self] = time.monotonic()
+        self._budget.idle[self] = time.monotonic() + _SECONDS_FOR_A_STORE
         try:
             yield
         finally:
@@ -69,7 +70,8 @@ class MemoryShare:
 
         The waits add up, so a trickle does not keep it.
         """
-        since = self._budget.idle[self] = time.monotonic() - self._unread_seconds
+        since = time.monotonic() - self._unread_seconds
+        self._budget.idle[self] = since + _SECONDS_FOR_A_READER
         self._set_aside = set_aside
         try:
             yield
@@ -108,7 +110,7 @@ class MemoryBudget:
         self.max_bytes = max_bytes
         self.held_bytes = 0
         self.idle: dict[MemoryShare, float] = {}
-        """The shares whose holders are waiting for something else, and since when."""
+        """The shares whose holders are waiting for something else, and until when they keep them."""
         self._held: Counter[str | None] = Counter()
         self._served: Counter[str | None] = Counter()
         """The bytes that each recipient has been given in this round."""
@@ -188,8 +190,8 @@ class MemoryBudget:
             del self._queues[share.recipient]
 
     def _reclaim(self) -> None:
-        self._review, long_ago = None, time.monotonic() - _PATIENCE_SECONDS
-        for share in [each for each, since in self.idle.items() if since < long_ago]:
+        self._review, now = None, time.monotonic()
+        for share in [each for each, until in self.idle.items() if until < now]:
             if share.is_held:
                 del self.idle[share]
                 share._reclaim()

@@ -45,7 +45,8 @@ async def settle():
 
 @pytest.fixture
 async def work(monkeypatch):
-    monkeypatch.setattr(memory, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(memory, "_SECONDS_FOR_A_READER", 0)
+    monkeypatch.setattr(memory, "_SECONDS_FOR_A_STORE", 0)
     monkeypatch.setattr(memory, "_REVIEW_SECONDS", 0.001)
     budget, started = MemoryBudget(400 * MIB), []
 

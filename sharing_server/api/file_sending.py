@@ -1,6 +1,6 @@
 """Sends a file or a range of it, as part of a recipient's downloads."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
 from functools import partial
 
@@ -9,18 +9,19 @@ from aiohttp import web
 from sharing_server import memory
 from sharing_server.api.context import event_of, limits_of
 from sharing_server.api.direct_sending import can_send_directly, send_directly
-from sharing_server.api.pacing import Chunk, paced_file
+from sharing_server.api.pacing import paced_file
 from sharing_server.api.streaming import replying, send
 from sharing_server.doors.content import Content
-from sharing_server.storage.cloud import CloudFolder
+from sharing_server.storage.chunks import (
+    FIRST_READ_BYTES,
+    STREAMING_BYTES,
+    Chunk,
+    chunks_of,
+    growing_chunks,
+)
 from sharing_server.storage.folder import FileInfo, StoredFile
 from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
-
-# Readers ask for the rest of a file and hang up early, so such reads start small.
-_FIRST_READ_BYTES = 256 * 1024
-_LARGEST_READ_BYTES = 2 * 1024 * 1024
-_LARGEST_SHARE_BYTES = 3 * _LARGEST_READ_BYTES
 
 
 async def send_file(
@@ -56,7 +57,7 @@ async def send_file(
     async with limits_of(request).downloads.place_for(event.granted):
         event.files, event.is_download = 1, True
         span = range(start, end)
-        is_long = len(span) > _FIRST_READ_BYTES
+        is_long = len(span) > FIRST_READ_BYTES
         if is_long and isinstance(source, StoredFile) and can_send_directly(request):
             folder, file = source
             if folder.location.is_local:
@@ -70,16 +71,16 @@ async def pieces_of(source: StoredFile | Content, span: range) -> AsyncGenerator
 
     def chunks_from(start: int) -> AsyncIterator[Chunk]:
         if isinstance(source, Content):
-            return _read(source.read, range(start, span.stop))
+            return growing_chunks(source.read, range(start, span.stop))
         folder, file = source
         # A reader that names the end of a range wants all of it.
-        is_wanted_whole = len(span) > _FIRST_READ_BYTES and span.stop < file.size
-        if is_wanted_whole and start == span.start and isinstance(folder, CloudFolder):
-            return folder.stream(file, start, span.stop)
-        return _read(partial(folder.read, file), range(start, span.stop))
+        is_wanted_whole = len(span) > FIRST_READ_BYTES and span.stop < file.size
+        if is_wanted_whole and start == span.start:
+            return chunks_of(source, span)
+        return growing_chunks(partial(folder.read, file), range(start, span.stop))
 
     async with (
-        memory.BUDGET.claim(min(len(span), _LARGEST_SHARE_BYTES)) as share,
+        memory.BUDGET.claim(min(len(span), STREAMING_BYTES)) as share,
         aclosing(paced_file(chunks_from, span, share)) as pieces,
     ):
         async for piece in pieces:
@@ -116,13 +117,6 @@ async def _send_local(
         finally:
             event_of(request).bytes = max(0, stream.tell() - span.start)
     return response
-
-
-async def _read(read: Callable[[int, int], Awaitable[bytes]], span: range) -> AsyncIterator[bytes]:
-    start, size = span.start, _FIRST_READ_BYTES
-    while start < span.stop:
-        yield await read(start, min(start + size, span.stop))
-        start, size = start + size, min(2 * size, _LARGEST_READ_BYTES)
 
 
 async def counted(chunks: AsyncGenerator[bytes, None], event: Event) -> AsyncGenerator[bytes, None]:

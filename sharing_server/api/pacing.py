@@ -12,9 +12,8 @@ from sharing_server import threads
 from sharing_server.access.limits import waiting_for_a_store
 from sharing_server.errors import FileChanged
 from sharing_server.memory import MemoryShare
+from sharing_server.storage.chunks import Chunk
 from sharing_server.storage.scratch import scratch_file, write_sparing_the_disk
-
-Chunk = bytes | memoryview
 
 _PIECE_BYTES = 128 << 10
 

@@ -18,6 +18,7 @@ from sharing_server.delta.actions.keys import (
 )
 from sharing_server.errors import BrokenTable
 from sharing_server.rows.faults import reporting_file_faults
+from sharing_server.storage.chunks import STREAMING_BYTES, chunks_of
 from sharing_server.storage.folder import FileInfo, Folder, StoredFile
 from sharing_server.storage.local import LocalFolder
 from sharing_server.storage.scratch import scratch_file, write_sparing_the_disk
@@ -25,7 +26,6 @@ from sharing_server.storage.scratch import scratch_file, write_sparing_the_disk
 TableFolders = Sequence[Folder]
 """A table's own folder, and then its auxiliary ones."""
 
-_PIECE_BYTES = 8 << 20
 _TAIL_BYTES = 1 << 20
 
 
@@ -77,13 +77,14 @@ class RangeOnDisk:
             return
         await threads.blocking(self._emptied, span.start)
         self._held = span
-        for start in range(span.start, span.stop, _PIECE_BYTES):
-            end = min(start + _PIECE_BYTES, span.stop)
-            async with memory.BUDGET.holding(end - start) as share:
+        chunks = chunks_of(self._stored, span)
+        async with memory.BUDGET.holding(min(len(span), STREAMING_BYTES)) as share:
+            while True:
                 async with share.waiting():
-                    piece = await folder.read(file, start, end)
-                await threads.blocking(write_sparing_the_disk, self.source, piece)
-                del piece
+                    if (chunk := await anext(chunks, None)) is None:
+                        return
+                    await threads.blocking(write_sparing_the_disk, self.source, chunk)
+                    del chunk
 
     async def move_to_footer(self) -> None:
         size = self._stored.file.size

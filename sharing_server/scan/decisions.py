@@ -7,6 +7,7 @@ on versions are `GrantedTable`'s, which ranges share. A source marks the files t
 from dataclasses import dataclass, replace
 from datetime import date
 
+from sharing_server import threads
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.configuration import (
     DELETION_VECTORS,
@@ -99,11 +100,13 @@ async def plan_version(
     needed = Requirements(
         [configuration], originals is not None and originals.has_deletion_vectors()
     )
-    source = choose_source(table, snapshot.latest, needed, reader, are_live=snapshot.is_current)
+    source = await choose_source(
+        table, snapshot.latest, needed, reader, are_live=snapshot.is_current
+    )
     return VersionPlan(table, snapshot, source)
 
 
-def choose_source(
+async def choose_source(
     table: GrantedTable,
     latest: LatestSnapshot,
     needed: Requirements,
@@ -117,7 +120,7 @@ def choose_source(
     if table.policy.redaction or reader.engine or reader.lacks(needed):
         simplified = _types_to_simplify(table, reader)
         copies = PlainSource(table, latest, needed, simplified, reader.engine, **how)
-        return _readable_copies(copies, reader)
+        return await threads.compute(_readable_copies, copies, reader)
     if avoids_far_times or (table.policy.withholds_the_past and not reader.is_the_server):
         return TrimmedSource(table, latest, needed, **how)
     return Originals(table, latest, needed)

@@ -103,7 +103,7 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
     files = await require_files_confined(changes, policy)
 
     # 4. Choose originals or copies, and the schema that they are read under.
-    source = choose_source(table, latest, part.requirements(files), reader)
+    source = await choose_source(table, latest, part.requirements(files), reader)
     protocols = [source.shown(change.configuration).protocol for change in changes]
     if only := part.only_configuration(changes, asked.schemas):
         changes = [replace(change, configuration=only) for change in changes]

@@ -1,13 +1,11 @@
 """Temporary files on this machine's disk."""
 
 import errno
-import shutil
 import tempfile
 from pathlib import Path
 from typing import BinaryIO
 
-LEFT_FREE_BYTES = 64 << 20
-"""What files that can be done without leave of a disk, for the database and the audit log."""
+from sharing_server.disk_room import has_room_for_a_cache
 
 
 def scratch_file(folder: Path) -> BinaryIO:
@@ -18,6 +16,6 @@ def scratch_file(folder: Path) -> BinaryIO:
 
 def write_sparing_the_disk(file: BinaryIO, content: bytes | memoryview) -> None:
     """Writes to a scratch file, or raises OSError if that would leave the database no room."""
-    if shutil.disk_usage(file.fileno()).free < len(content) + LEFT_FREE_BYTES:
+    if not has_room_for_a_cache(file.fileno(), len(content)):
         raise OSError(errno.ENOSPC, "the disk of stateDir is nearly full")
     file.write(content)

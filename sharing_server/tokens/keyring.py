@@ -62,17 +62,19 @@ class Keyring:
             digest.update(ending.encode(errors="backslashreplace"))
         return [digest.digest() for digest in digests]
 
-    def seal(self, purpose: str, binding: str, claims: dict[str, Any], seconds: float) -> str:
+    def seal(
+        self, purpose: str, binding: str, claims: dict[str, Any], seconds: float, ending: str = ""
+    ) -> str:
         """Signs claims into a token that lasts some seconds. Its holder can read them."""
         claims = {**claims, "exp": math.ceil(time.time() + seconds)}
-        return jwt.encode(claims, self.derive(purpose, binding)[0], "HS256", {"typ": None})
+        return jwt.encode(claims, self.derive(purpose, binding, ending)[0], "HS256", {"typ": None})
 
-    def open(self, purpose: str, binding: str, token: str) -> dict[str, Any]:
+    def open(self, purpose: str, binding: str, token: str, ending: str = "") -> dict[str, Any]:
         """Gives a token's claims.
 
         Refuses one that has expired or has another purpose or binding.
         """
-        for key in self.derive(purpose, binding):
+        for key in self.derive(purpose, binding, ending):
             try:
                 claims = jwt.decode(token, key, ["HS256"], {"require": ["exp"]})
             except jwt.ExpiredSignatureError:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from sharing_server.storage.scratch import LEFT_FREE_BYTES
+from sharing_server.disk_room import has_room_for_a_cache
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class IndexDisk:
         return self.max_bytes // _SURVEYS_PER_FILLING
 
     def _require_free(self, size: int) -> None:
-        if shutil.disk_usage(self.root).free < size + LEFT_FREE_BYTES:
+        if not has_room_for_a_cache(self.root, size):
             raise OSError(errno.ENOSPC, "its disk is nearly full")
 
     def _make_room(self, size: int, spared: Path) -> int:

@@ -51,13 +51,15 @@ class TableRequest:
 
     def seal_page_token(self, query: object, claims: dict[str, Any]) -> str:
         seconds = self.granted.settings.query_table_page_token_ttl_ms / 1000
-        return self.keyring.seal("page token", self._page_binding(query), claims, seconds)
+        binding = self.granted.grant.binding
+        return self.keyring.seal("page token", binding, claims, seconds, self._asked(query))
 
     def open_page_token(self, query: object, token: str) -> dict[str, Any]:
-        return self.keyring.open("page token", self._page_binding(query), token)
+        binding = self.granted.grant.binding
+        return self.keyring.open("page token", binding, token, self._asked(query))
 
-    def _page_binding(self, query: object) -> str:
+    def _asked(self, query: object) -> str:
         # A token holds an id, which means something only under the same format and scheme.
         # The query's repr is thus part of a token's format, and tests/release holds it still.
-        client, grant = self.client, self.granted.grant
-        return f"{grant.binding}{sorted(client.formats)}{client.file_id_scheme}{query!r}"
+        client = self.client
+        return f"{sorted(client.formats)}{client.file_id_scheme}{query!r}"

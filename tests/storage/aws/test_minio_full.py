@@ -7,17 +7,19 @@ from urllib.parse import parse_qsl, urlsplit
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 import requests
 import yaml
 from deltalake import DeltaTable, write_deltalake
 
 from sharing_server.delta.actions.file_batch import BATCH_ROWS
-from tests.support.logs import ODD_NAMES, Log, add, masked, metadata, protocol, remove
+from tests.support.logs import ODD_NAMES, Log, add, field, masked, metadata, protocol, remove
 from tests.support.minio import KEY, SECRET, free_port
 from tests.support.processes import eventually, run
 from tests.support.rows import column, deltalake_rows
-from tests.support.servers import config_of
+from tests.support.servers import TOKEN, config_of, route
 from tests.support.store_proxy import StoreProxy
 
 
@@ -183,3 +185,17 @@ def test_a_url_claims_to_last_no_longer_than_its_keys(serve, minio, tmp_path):
     assert end - timedelta(seconds=10) < claimed <= end
     assert file["expirationTimestamp"] == claimed.timestamp() * 1000
     assert server.rows() == [{"id": 1}]
+
+
+@pytest.mark.parametrize("row_group_size", [1, 100_000])
+def test_a_download_is_fetched_a_row_group_at_a_time(serve, minio, tmp_path, row_group_size):
+    """Groups of one row make a footer of over a MiB, and the others a file of several."""
+    count = 8000 if row_group_size == 1 else 400_000
+    rows = pa.table({"id": pa.arange(0, count), "x": pc.random(count)})
+    log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("x", "double")))
+    pq.write_table(rows, log.root / "file", row_group_size=row_group_size)
+    log.commit(add("file", size=(log.root / "file").stat().st_size))
+    server = serve({"t": minio.upload(log.root, f"groups-{row_group_size}")}, env=minio.env)
+    url, headers = f"{server.endpoint}{route('t')}/export", {"Authorization": f"Bearer {TOKEN}"}
+    content = requests.get(url, {"format": "parquet"}, headers=headers).content
+    assert pq.read_table(pa.BufferReader(content)) == rows
