@@ -110,7 +110,7 @@ class MemoryBudget:
         self.max_bytes = max_bytes
         self.held_bytes = 0
         self.idle: dict[MemoryShare, float] = {}
-        """The shares whose holders are waiting for something else, and until when they keep them."""
+        """The shares whose holders wait for something else, and until when they may keep them."""
         self._held: Counter[str | None] = Counter()
         self._served: Counter[str | None] = Counter()
         """The bytes that each recipient has been given in this round."""
