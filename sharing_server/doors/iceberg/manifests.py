@@ -60,13 +60,14 @@ class ManifestWriter:
         files, bounds = batch.files, batch.bounds if self._with_bounds else []
         ids = [avro.long(self._schema.ids[each.column.name,]) for each in bounds]
 
-        def entries(values: Sequence[pa.Array]) -> list[avro.Part]:
+        def entries(values: Sequence[pa.Array], *more: pa.Array) -> list[avro.Part]:
             pairs = (
                 avro.joined(_A_BLOCK_OF_ONE + id, each)
                 for id, each in zip(ids, values, strict=True)
             )
-            return [NOT_NULL, *pairs, END]
+            return [NOT_NULL, *pairs, *more, END]
 
+        all_null = self._counts_of_null_partitions(batch)
         records = avro.joined(
             _ADDED + NULL * 3 + _DATA,
             avro.sized_values(join(self._folder, files["name"])),
@@ -74,7 +75,8 @@ class ManifestWriter:
             self._partitions(files),
             avro.longs(batch.records),
             avro.longs(files["size"]),
-            *entries([avro.longs(_if_zero(each.null_count)) for each in bounds]),
+            *(NOT_NULL, *all_null, END),
+            *entries([avro.longs(_if_zero(each.null_count)) for each in bounds], *all_null),
             *entries([_bound(each.low, each) for each in bounds]),
             *entries([_bound(each.high, each) for each in bounds]),
             skip_nulls=True,
@@ -108,6 +110,21 @@ class ManifestWriter:
             records.append(has_nulls + has_nan + bounds)
         block = avro.long(len(records)) + b"".join(records) if records else b""
         return NOT_NULL + block + END
+
+    def _counts_of_null_partitions(self, batch: EngineBatch) -> list[pa.Array]:
+        """Encodes, for each partition column, the row count of the files in which it is null.
+
+        Iceberg's Java library takes a null partition for less than any value. Only these counts
+        keep its rows from passing a filter such as `p < 5`.
+        """
+        partitions, indices = batch.files.partition_values()
+        counts, entries = avro.longs(batch.records), []
+        for index, column in enumerate(self._schema.partition_columns):
+            with reporting_file_faults("a partition value"):
+                nulls = [self._value(index, each.get(column.name)) == NULL for each in partitions]
+            key = _A_BLOCK_OF_ONE + avro.long(self._schema.ids[column.name,])
+            entries.append(avro.joined(key, null_unless(pa.array(nulls).take(indices), counts)))
+        return entries
 
     def _partitions(self, files: FileBatch) -> pa.Array:
         partitions, indices = files.partition_values()
@@ -235,6 +252,7 @@ def _entry_schema(schema: IcebergSchema) -> Json:
         _field(102, "partition", _record("r102", *partition)),
         _field(103, "record_count", "long"),
         _field(104, "file_size_in_bytes", "long"),
+        _by_column(109, "value_counts", 119, "long"),
         _by_column(110, "null_value_counts", 121, "long"),
         _by_column(125, "lower_bounds", 126, "bytes"),
         _by_column(128, "upper_bounds", 129, "bytes"),
