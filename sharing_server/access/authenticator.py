@@ -19,6 +19,12 @@ from sharing_server.tokens.secrets import secret_hash
 
 ACCESS_PREFIX = "dsa1~"
 _ACCESS_SECONDS = 3600
+_OVERDUE_SECONDS = 300
+"""How long an access token outlasts the `exp` that it shows.
+
+Iceberg's Java client sends its secret for a new token only once that time has passed. It finds
+`exp` between a token's only two periods, so those of a name are written as plus signs.
+"""
 
 
 class Authenticator:
@@ -153,8 +159,18 @@ class Authenticator:
         seconds = _ACCESS_SECONDS
         if token.expires:
             seconds = max(1, min(seconds, int(token.expires.timestamp() - time.time())))
-        sealed = self._keyring.seal("access token", _binding(recipient, token), {}, seconds)
-        return recipient, f"{ACCESS_PREFIX}{recipient.name}~{sealed}", seconds
+        due = seconds - _OVERDUE_SECONDS
+        sealed = self._keyring.seal("access token", _binding(recipient, token), {}, due)
+        return recipient, f"{ACCESS_PREFIX}{recipient.name.replace('.', '+')}~{sealed}", seconds
+
+    def hand_back(self, access_token: str) -> tuple[Recipient, str, int]:
+        """Gives what `exchange` does, but with the caller's own token and the rest of its life."""
+        recipient = self._by_access_token(access_token)
+        parts = unverified_parts(access_token.rpartition("~")[2])
+        if recipient is None or parts is None:
+            raise Unauthenticated("The access token is not valid. Send the client id and secret.")
+        seconds = int(parts["payload"]["exp"] + _OVERDUE_SECONDS - time.time())
+        return recipient, access_token, max(1, seconds)
 
     def _with_tokens(self, name: str) -> tuple[Recipient, tuple[TokenSettings, ...]] | None:
         if name not in self._by_name and name in self._known:
@@ -198,14 +214,17 @@ class Authenticator:
         if not text.startswith(ACCESS_PREFIX):
             return None
         name, _, sealed = text.removeprefix(ACCESS_PREFIX).partition("~")
-        for token in self._tokens(name):
+        for token in self._tokens(name.replace("+", ".")):
             if (
                 token.type == "oauth"
                 and token.is_live()
                 and (found := self._with_secret(token.sha256))
             ):
                 with suppress(InvalidRequest):
-                    self._keyring.open("access token", _binding(found[0], token), sealed)
+                    binding = _binding(found[0], token)
+                    self._keyring.open(
+                        "access token", binding, sealed, grace_seconds=_OVERDUE_SECONDS
+                    )
                     return found[0]
         return None
 

@@ -69,14 +69,18 @@ class Keyring:
         claims = {**claims, "exp": math.ceil(time.time() + seconds)}
         return jwt.encode(claims, self.derive(purpose, binding, ending)[0], "HS256", {"typ": None})
 
-    def open(self, purpose: str, binding: str, token: str, ending: str = "") -> dict[str, Any]:
+    def open(
+        self, purpose: str, binding: str, token: str, ending: str = "", grace_seconds: int = 0
+    ) -> dict[str, Any]:
         """Gives a token's claims.
 
-        Refuses one that has expired or has another purpose or binding.
+        Refuses one that has expired, grace and all, or has another purpose or binding.
         """
         for key in self.derive(purpose, binding, ending):
             try:
-                claims = jwt.decode(token, key, ["HS256"], {"require": ["exp"]})
+                claims = jwt.decode(
+                    token, key, ["HS256"], {"require": ["exp"]}, leeway=grace_seconds
+                )
             except jwt.ExpiredSignatureError:
                 raise InvalidRequest(
                     f"The {purpose} has expired. Start again without it."
