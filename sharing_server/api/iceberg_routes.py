@@ -1,6 +1,7 @@
 """The Iceberg REST catalog, read-only, on OpenSharing's routes."""
 
 import time
+from contextlib import suppress
 from urllib.parse import quote
 
 from aiohttp import web
@@ -23,7 +24,7 @@ from sharing_server.doors.iceberg.schemas import Json
 from sharing_server.doors.iceberg.table import IcebergTable
 from sharing_server.doors.s3.faults import ReadOnly
 from sharing_server.doors.s3.keys import issue_keys
-from sharing_server.errors import NotFound
+from sharing_server.errors import InvalidRequest, NotFound
 from sharing_server.scan.engines.snapshots import EngineTable
 from sharing_server.scan.reader import Engine
 
@@ -33,6 +34,7 @@ _V1 = f"{ICEBERG_ROUTE}/v1"
 _NAMESPACES = _V1 + "/shares/{share:[^/]+}/namespaces"
 _NAMESPACE = _NAMESPACES + "/{schema:[^/]+}"
 _TABLE = _NAMESPACE + "/tables/{table:[^/]+}"
+_RENEWAL = "renewal of S3 keys"
 _NO_STORE = {"Cache-Control": "no-store"}
 
 
@@ -79,7 +81,7 @@ async def iceberg_load_table(request: web.Request, grant: Grant) -> web.Response
     if request.method == "HEAD":
         return web.Response(status=204)
     # The keys come first, so that the version is the latest at some time after their issue.
-    credentials, event = _credentials(request, grant), event_of(request)
+    credentials, event = _credentials(request, grant, time.time()), event_of(request)
     table, reader = state_of(request).granted_table(grant), Engine.ICEBERG.reader(time.time())
     iceberg = IcebergTable(EngineTable(table, reader), credentials["prefix"])
     with_history = request.query.get("snapshots") != "refs"
@@ -91,7 +93,11 @@ async def iceberg_load_table(request: web.Request, grant: Grant) -> web.Response
 
 @routes.add("GET HEAD", _TABLE + "/credentials", action="iceberg_credentials", admit=grant_of)
 async def iceberg_credentials(request: web.Request, grant: Grant) -> web.Response:
-    credentials = _credentials(request, grant)
+    # Keys that replace others keep their time, so that a running query keeps its version.
+    issued, earlier = time.time(), request.query.get("replacing", "")
+    with suppress(InvalidRequest):
+        issued = state_of(request).keyring.open(_RENEWAL, grant.binding, earlier)["issued"]
+    credentials = _credentials(request, grant, issued)
     return web.json_response({"storage-credentials": [credentials]}, headers=_NO_STORE)
 
 
@@ -107,9 +113,14 @@ async def iceberg_other(request: web.Request, recipient: Recipient) -> web.Respo
     raise ReadOnly
 
 
-def _credentials(request: web.Request, grant: Grant) -> Json:
-    addresses, keys = addresses_of(request), issue_keys(state_of(request).keyring, grant.recipient)
+def _credentials(request: web.Request, grant: Grant, issued: float) -> Json:
+    state, addresses = state_of(request), addresses_of(request)
+    keys = issue_keys(state.keyring, grant.recipient, issued)
+    lifetime = state.settings.pre_signed_url_timeout_seconds
+    sealed = state.keyring.seal(_RENEWAL, grant.binding, {"issued": issued}, lifetime)
     share, schema, table = (quote(name, safe="") for name in grant.table.names)
     path = f"{_V1}/shares/{share}/namespaces/{schema}/tables/{table}/credentials"
-    config = storage_config(addresses.origin, keys, endpoint_of(request) + path)
+    config = storage_config(
+        addresses.origin, keys, f"{endpoint_of(request)}{path}?replacing={sealed}"
+    )
     return {"prefix": addresses.iceberg_root(grant.table), "config": config}

@@ -15,9 +15,8 @@ from sharing_server.errors import Forbidden, InvalidRequest, Unauthenticated
 routes = Routes(DELTA_SHARING)
 
 _LARGEST_FORM_BYTES = 16_384
-# Iceberg's Java client renews a token by an exchange. When that is refused, it asks for the same
-# with its id and secret. A token alone never buys another, or a leaked one would last for good.
-_GRANT_TYPES = ("client_credentials", "urn:ietf:params:oauth:grant-type:token-exchange")
+_TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+_GRANT_TYPES = ("client_credentials", _TOKEN_EXCHANGE)
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
 
 
@@ -32,10 +31,19 @@ async def token(request: web.Request, form: dict[str, str]) -> web.Response:
 
 
 async def exchange(request: web.Request, form: dict[str, str]) -> web.Response:
-    """Gives an access token for a client's id and secret."""
+    """Gives an access token for a client's id and secret.
+
+    Iceberg's Java client first tries to exchange its token alone, and gives up for good if that is
+    refused. So it gets the same token back, and next time sends its secret. A token never buys
+    another, or a leaked one would last for good.
+    """
+    authenticator = state_of(request).authenticator
     try:
-        recipient, issued, seconds = state_of(request).authenticator.exchange(
-            *client_of(request, form)
+        client_id, secret = client_of(request, form)
+        recipient, issued, seconds = (
+            authenticator.hand_back(form.get("subject_token", ""))
+            if form.get("grant_type") == _TOKEN_EXCHANGE and not secret
+            else authenticator.exchange(client_id, secret)
         )
         admit(request, recipient)
     except (Unauthenticated, Forbidden) as error:

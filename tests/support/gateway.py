@@ -13,6 +13,14 @@ from tests.support.rows import deltalake_rows
 CATALOG = "/iceberg/v1/shares/s/namespaces"
 
 
+def log_file(version, kind="json"):
+    return f"_delta_log/{version:020}.{kind}"
+
+
+def checkpoint(version):
+    return log_file(version, "checkpoint.parquet")
+
+
 def access_of(caller):
     answer = caller.get("/s3-access")
     assert answer.status == 200, answer.text
@@ -51,7 +59,7 @@ def entries_of(bucket, snapshot):
 class Bucket:
     """Keys are from the folder of s.d.t, unless they are whole s3:// URLs."""
 
-    def __init__(self, caller, **changes):
+    def __init__(self, caller, signature_version="s3v4", **changes):
         self.access = access = access_of(caller) | changes
         self.name, _, self.root = access["root"].removeprefix("s3://").partition("/")
         self.client = botocore.session.Session().create_client(
@@ -60,8 +68,9 @@ class Bucket:
             endpoint_url=access["endpoint"],
             aws_access_key_id=access["accessKeyId"],
             aws_secret_access_key=access["secretAccessKey"],
+            aws_session_token=access.get("sessionToken"),
             config=Config(
-                signature_version="s3v4",
+                signature_version=signature_version,
                 retries={"total_max_attempts": 1},
                 s3={"addressing_style": "path"},
             ),
@@ -94,6 +103,15 @@ class Bucket:
         )
         keys = ((item.get("Key") or item["Prefix"]).removeprefix(f"{self.root}/") for item in items)
         return [key.removeprefix("s/d/t/") for key in keys]
+
+    def described(self, table="t", folder=""):
+        """What a listing says of each object in a table's folder, by the key from that."""
+        prefix = f"{self.root}/s/d/{table}/"
+        pages = self.client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.name, Prefix=prefix + folder
+        )
+        items = (item for page in pages for item in page.get("Contents", ()))
+        return {item["Key"].removeprefix(prefix): item for item in items}
 
     def path(self, table="t"):
         return f"{self.access['root']}/s/d/{table}"

@@ -37,14 +37,16 @@ class KeyHolder:
     secret: str = field(repr=False)
 
 
-def issue_keys(keyring: Keyring, recipient: Recipient) -> S3Keys:
+def issue_keys(keyring: Keyring, recipient: Recipient, issued: float | None = None) -> S3Keys:
+    """Makes keys that count as issued now, or at a time. That bounds how far back they read."""
+    issued_ms = int((issued or time.time()) * 1000)
     # A federated recipient has no secret here, so its keys carry the end of its token.
     ends = (
         [recipient.claims, int(recipient.expires.timestamp())]
         if recipient.claims and recipient.expires
         else []
     )
-    fields = json.dumps([recipient.name, int(time.time() * 1000), *ends], separators=(",", ":"))
+    fields = json.dumps([recipient.name, issued_ms, *ends], separators=(",", ":"))
     id = _PREFIX + b32encode(fields.encode()).decode().rstrip("=")
     return S3Keys(id, _secrets(keyring, id, recipient, recipient.secret_hash)[0], recipient.expires)
 
