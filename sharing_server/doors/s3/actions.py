@@ -24,6 +24,11 @@ from sharing_server.text_columns import join
 
 DATA_FOLDER = "data/"
 
+_RETENTION = dict.fromkeys(
+    ("delta.deletedFileRetentionDuration", "delta.logRetentionDuration"), "interval 36500 days"
+)
+"""Without these, Spark refuses to travel back over a week, though every listed version is kept."""
+
 _TEXTS, _MAP = pa.list_(pa.string()), pa.map_(pa.string(), pa.string())
 ACTIONS = pa.schema(
     {
@@ -74,7 +79,7 @@ def table_actions(snapshot: EngineSnapshot) -> list[dict[str, object]]:
         "format": {"provider": "parquet", "options": {}},
         "schemaString": json.dumps(bare(edited(shown.schema, voids))),
         "partitionColumns": [column.name for column in _partition_columns(shown)],
-        "configuration": _statistics_properties(shown),
+        "configuration": _RETENTION | _statistics_properties(shown),
         "createdTime": created if isinstance(created := logged.get("createdTime"), int) else 0,
     }
     return [{"protocol": protocol}, {"metaData": metadata}]
