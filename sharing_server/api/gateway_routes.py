@@ -1,5 +1,6 @@
 """The read-only S3 gateway, for Delta tables by path and for the files of the Iceberg catalog."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime
 from email.utils import format_datetime
@@ -34,6 +35,7 @@ from sharing_server.doors.s3.addresses import (
 from sharing_server.doors.s3.delta_table import GatewayTable, Listed
 from sharing_server.doors.s3.faults import (
     BadSignature,
+    InvalidArgument,
     ReadOnly,
     UnsupportedCall,
     document,
@@ -211,8 +213,8 @@ async def _answer(
     def is_unchanged(tags: str, since: datetime | None) -> bool | None:
         """Whether the object meets a condition, if there is one. Tags go before times."""
         if tags in request.headers:
-            named = {each.strip(' "') for each in request.headers[tags].split(",")}
-            return not named.isdisjoint({"*", about.etag.strip('"')})
+            named = {_bare(each) for each in request.headers[tags].split(",")}
+            return not named.isdisjoint({"*", _bare(about.etag)})
         return None if since is None else modified <= since
 
     if is_unchanged("If-Match", request.if_unmodified_since) is False:
@@ -225,10 +227,17 @@ async def _answer(
     # Every object is in one part, as its ETag says.
     if "Range" in request.headers:
         raise InvalidRequest("Give partNumber or Range, not both.")
+    if not re.fullmatch(r"[1-9][0-9]{0,3}|10000", request.query["partNumber"]):
+        raise InvalidArgument("partNumber must be a whole number from 1 to 10,000.")
     if request.query["partNumber"] != "1":
         return _xml(status_xml("InvalidPartNumber", "Every object has one part."), status=416)
     headers["x-amz-mp-parts-count"] = "1"
     return await send_file(request, content, headers, wanted=slice(0, None))
+
+
+def _bare(etag: str) -> str:
+    """Gives an ETag without its quotes, or the mark of a weak one that a proxy may have added."""
+    return etag.strip().removeprefix("W/").strip('"')
 
 
 def _xml(body: bytes, status: int = 200) -> web.Response:

@@ -48,6 +48,8 @@ class ListQuery:
         most = fields.get("max-keys", str(_MOST_KEYS))
         if not (most.isascii() and most.isdecimal() and len(most) < 11):
             raise InvalidArgument("max-keys must be a whole number, 0 or more.")
+        if fields.get("encoding-type", "url") not in ("url", ""):
+            raise InvalidArgument("The only encoding-type is url.")
         prefix, delimiter = fields.get("prefix", ""), fields.get("delimiter", "")
         after = fields.get("start-after" if fields.get("list-type") == "2" else "marker", "")
         if token := fields.get("continuation-token"):

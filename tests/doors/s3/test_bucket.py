@@ -11,19 +11,11 @@ from deltalake import DeltaTable, write_deltalake
 
 from sharing_server.scan.engines import files
 from tests.support.features import People
-from tests.support.gateway import Bucket, is_a_dead_end
+from tests.support.gateway import Bucket, checkpoint, is_a_dead_end, log_file
 from tests.support.logs import EPOCH_MS, Log, field, masked, metadata, protocol, remove
 from tests.support.processes import eventually
 from tests.support.rows import column, deltalake_rows
 from tests.support.servers import config_of
-
-
-def log_file(version, kind="json"):
-    return f"_delta_log/{version:020}.{kind}"
-
-
-def checkpoint(version):
-    return log_file(version, "checkpoint.parquet")
 
 
 def in_small_parts():
