@@ -12,7 +12,7 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## The quick tests, which need only Python
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: test .tools/azurite .tools/keycloak .tools/postgresql .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
+test-all: test .tools/azurite .tools/keycloak .tools/postgresql .tools/engines .tools/s3-clients .tools/s3a .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	RANDOM_HISTORIES=6 $(BIN)/pytest -n 3 -m slow
 	$(BIN)/pytest -n 3 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
@@ -96,6 +96,28 @@ KEYCLOAK_VERSION := 26.7.3
 	  -Dartifact=org.keycloak:keycloak-quarkus-dist:$(KEYCLOAK_VERSION):tar.gz
 	cd $@.partial && tar -xzf *.tar.gz --strip-components 1 && rm *.tar.gz
 	DBUS_SYSTEM_BUS_ADDRESS=unix:path=$@.partial/no-bus $@.partial/bin/kc.sh build --db dev-mem
+	mv $@.partial $@
+
+# Trino brings a JDK of its own, so it has a folder of its own.
+.tools/engines: tests/engines/tools.txt | .tools/.installed
+	rm -rf $@
+	$(MICROMAMBA) create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge --file $<
+	touch $@
+
+.tools/s3-clients: tests/doors/s3/requirements.txt | .tools/.installed
+	$(PYTHON) -m venv --clear $@
+	$@/bin/pip install --quiet --no-deps --requirement $< || { rm -rf $@; false; }
+	touch $@
+
+# hadoop-aws depends on 640 MB of AWS's SDK. Iceberg's bundle has all that it uses of that but two
+# parts, whose version must be the bundle's.
+S3A_JARS := org.apache.hadoop:hadoop-aws:3.4.2 \
+  $(foreach part,apache-client s3-transfer-manager,software.amazon.awssdk:$(part):2.54.17)
+.tools/s3a: | .tools/.installed
+	rm -rf $@.partial
+	for jar in $(S3A_JARS); do \
+	  mvn --quiet --batch-mode dependency:copy -DoutputDirectory=$@.partial -Dartifact=$$jar || exit; \
+	done
 	mv $@.partial $@
 
 build/bench-tools: benchmarks/tools.txt

@@ -1,6 +1,7 @@
 """The recipients' page and the README's query work as they are written."""
 
 import json
+import re
 from pathlib import Path
 
 import duckdb
@@ -8,6 +9,9 @@ import duckdb
 from tests.support.engines import duck
 from tests.support.manual import examples, shared_as_in_the_manual
 from tests.support.processes import eventually
+
+TESTED_ELSEWHERE = "spark|boto3|s3fs"
+"""See tests/spark and tests/doors/s3/test_clients_full.py."""
 
 
 def test_every_snippet(start, tmp_path, monkeypatch):
@@ -17,7 +21,7 @@ def test_every_snippet(start, tmp_path, monkeypatch):
     exec(first, names := {})
     with duck() as connection:
         monkeypatch.setattr(duckdb, "sql", connection.sql)
-        for snippet in (each for each in snippets if "spark" not in each):
+        for snippet in (each for each in snippets if not re.search(TESTED_ELSEWHERE, each)):
             exec(snippet, names)
             assert len(names.pop("rows")) == 3, snippet
         connection.sql("DETACH sales")

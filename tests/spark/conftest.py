@@ -13,7 +13,9 @@ from tests.spark.tables import SparkTable
 
 DELTA_VERSION = "4.4.0"
 ICEBERG_VERSION = "1.12.0"
+THROUGH_S3 = {"test_engines.py", "test_partitions.py", "test_renewal.py", "test_s3a.py"}
 HERE = Path(__file__).parent
+TOOLS = HERE.parents[1] / ".tools"
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +24,7 @@ def spark(request, tmp_path_factory, worker_id):
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     packages = [f"io.delta:delta-spark_4.1_2.13:{DELTA_VERSION}"]
     settings = {
-        "spark.jars.ivy": str(HERE.parents[1] / ".venv/ivy" / worker_id),  # Ivy takes no locks.
+        "spark.jars.ivy": str(TOOLS / "ivy" / worker_id),  # Ivy takes no locks.
         "spark.jars.ivySettings": str(HERE / "ivysettings.xml"),
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -46,9 +48,11 @@ def spark(request, tmp_path_factory, worker_id):
     }
     suites = {item.path.parent.name for item in request.session.items}
     jars = []
-    if any(item.path.name == "test_engines.py" for item in request.session.items):
+    if any(item.path.name in THROUGH_S3 for item in request.session.items):
         for name in ("spark-runtime-4.1_2.13", "aws-bundle"):
             packages.append(f"org.apache.iceberg:iceberg-{name}:{ICEBERG_VERSION}")
+    if any(item.path.name == "test_s3a.py" for item in request.session.items):
+        jars += map(str, sorted((TOOLS / "s3a").iterdir()))
     for variable, artifact, needed_by in (
         (
             "CONNECTOR_JAR",

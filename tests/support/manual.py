@@ -15,14 +15,26 @@ PROJECT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in PROJECT.glob("docs/*.md"))]
 
 
-def examples(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (PROJECT / page).read_text(), re.DOTALL)
+def examples(page, language, section=None):
+    """The code blocks of a page, or of the section under one heading."""
+    text = (PROJECT / page).read_text()
+    if section:
+        text = text.split(f"\n## {section}\n")[1].partition("\n## ")[0]
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def shared_as_in_the_manual(start, folder):
-    """Serves three rows as sales.eu.orders, and writes acme.share."""
+def gateway_preamble():
+    """The recipients' page's code up to where it has `s3` and `path`. It reads acme.share."""
+    first = examples("docs/reading.md", "python")[0]
+    keys = examples("docs/reading.md", "python", "Any Delta reader")[0]
+    return first + keys.partition("options = ")[0]
+
+
+def shared_as_in_the_manual(start, folder, tables=None, **settings):
+    """Serves three rows as sales.eu.orders, with any other tables, and writes acme.share."""
     write_deltalake(folder / "orders", pa.table({"id": [1, 2, 3]}))
-    config = config_of({"orders": folder / "orders"}, port=free_port())
+    tables = {"orders": folder / "orders", **(tables or {})}
+    config = config_of(tables, port=free_port(), **settings)
     config["shares"][0]["name"], config["shares"][0]["schemas"][0]["name"] = "sales", "eu"
     (folder / "config.yaml").write_text(json.dumps(config))
     run(
