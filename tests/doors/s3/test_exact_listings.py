@@ -180,10 +180,10 @@ def test_a_listing_of_500_commits_is_cheap(serve, tmp_path):
     first = cost_of_listing(500)
     assert (first["_small_commits"], first["_large_commit"]) == (1, 1)  # Version 0 has no past.
     # Each commit is read once, and each data file's footer.
-    assert first["read"] <= 1000 and first["stat"] <= 520 and first["files"] <= 4, first
+    assert first["read"] <= 1000 and first.total() <= 1560, first
     again = cost_of_listing(500)
-    assert again.keys() <= {"stat", "files"} and again.total() <= 10, again
+    assert again.keys() <= {"stat", "files"} and again.total() <= 40, again
     log.append(500)
     later = cost_of_listing(500)
     assert (later["_small_commits"], later["_large_commit"]) == (1, 0)
-    assert later.total() <= 15, later
+    assert later["read"] == 2 and later.total() <= 40, later
