@@ -36,6 +36,7 @@ CONTENT_TYPES = {
 }
 _TEXT_STEP_BYTES = 512 << 10
 _LEAST_GROUP_BYTES = 8 << 20
+_DICTIONARY_BYTES = 128 << 10  # Between two row groups, the writer keeps six times this.
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,9 @@ class _ParquetWriter:
     """Gathers the rows of small files into row groups of a useful size."""
 
     def __init__(self, target: BinaryIO, schema: pa.Schema) -> None:
-        self._writer = parquet_writer(target, schema, store_schema=False)
+        self._writer = parquet_writer(
+            target, schema, store_schema=False, dictionary_pagesize_limit=_DICTIONARY_BYTES
+        )
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
 
