@@ -31,7 +31,8 @@ BENCHMARKS = {
         *(stalls.long_lists, stalls.oversized_change, stalls.wide_editor),
         *(rewriting.rewriting, policies.policies),
         *(doors.manifests, doors.gateway_scan, administration.administration),
-        *(doors.first_loads, memory.stopped_readers, memory.planning),
+        *(doors.first_loads, memory.stopped_readers),
+        *(memory.planning_snapshots, memory.planning_ranges),
         *(following.mirroring, following.reading, following.commit_latency),
     )
 }

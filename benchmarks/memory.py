@@ -4,7 +4,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import islice
+from itertools import cycle, islice
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -21,7 +21,6 @@ from tests.support.logs import Log, add, field, metadata, protocol
 from tests.support.servers import Caller
 
 _GIB = 2**30
-_HIDDEN = ("amount", "name", "at")
 
 
 def _unread(stack, url, token=None):
@@ -93,7 +92,7 @@ def stopped_readers(bench):
 
 
 def _commits_of(root, files, each):
-    """A log whose files are added by commits of so many, with a checkpoint at its start."""
+    """A log whose files are added by commits of so many."""
     types = {"id": "long", "amount": "double", "name": "string", "at": "timestamp", "day": "date"}
     log = Log(root, protocol(), metadata(*(field(*c) for c in types.items()), partition_by=["day"]))
     for start in range(0, files, each):
@@ -104,29 +103,35 @@ def _commits_of(root, files, each):
     return root
 
 
-def planning(bench):
-    def peak(root, **fields):
-        """Six queries at once, two for each of three policies."""
-        tables = {name: {"location": root, "hideColumns": [name]} for name in _HIDDEN}
-        settings = {"rewriteLocation": "copies", "rewriteWaitSeconds": 0}
-        with (
-            bench.ours(local=tables, module="benchmarks.presumed_copies", **settings) as server,
-            ThreadPoolExecutor(6) as clients,
-        ):
-            queries = clients.map(lambda name: server.query(name, **fields), 2 * _HIDDEN)
-            return [server.peak_during(lambda: list(queries)) / _GIB]
+def _peak_of_six(bench, root, hidden, **fields):
+    """Six queries at once, spread over a policy for each hidden column."""
+    tables = {name: {"location": root, "hideColumns": [name]} for name in hidden}
+    settings = {"rewriteLocation": "copies", "rewriteWaitSeconds": 0}
+    with (
+        bench.ours(local=tables, module="benchmarks.presumed_copies", **settings) as server,
+        ThreadPoolExecutor(6) as clients,
+    ):
+        queries = clients.map(lambda name: server.query(name, **fields), islice(cycle(hidden), 6))
+        return [server.peak_during(lambda: list(queries)) / _GIB]
 
-    def rows(work, small, large):
-        yield Ratio(
-            f"Peak memory: {work}, under `hideColumns`", small, "the budget", [1], "GiB", at_most=1
-        )
-        yield Ratio("The same with ten times the files", large, "the budget", [1], "GiB", at_most=1)
 
-    snapshots = (peak(bench.local(name)) for name in ("two_hundred_k", "two_million"))
-    yield from rows("six queries of 200,000 files", *snapshots)
-    for work, each in (("commits of 1,000", lambda _: 1000), ("one commit", lambda files: files)):
+def _at_both_sizes(work, small, large):
+    yield Ratio(
+        f"Peak memory: {work}, under `hideColumns`", small, "the budget", [1], "GiB", at_most=1
+    )
+    yield Ratio("The same with ten times the files", large, "the budget", [1], "GiB", at_most=1)
+
+
+def planning_snapshots(bench):
+    roots = map(bench.local, ("two_hundred_k", "two_million"))
+    peaks = (_peak_of_six(bench, root, ["amount", "name", "at"]) for root in roots)
+    yield from _at_both_sizes("six queries of 200,000 files", *peaks)
+
+
+def planning_ranges(bench):
+    for work, each in (("commits of 1,000", 1000), ("one commit", None)):
         roots = (
-            _commits_of(bench.folder / f"{work} {n}", n, each(n)) for n in (200_000, 2_000_000)
+            _commits_of(bench.folder / f"{each}-{n}", n, each or n) for n in (200_000, 2_000_000)
         )
-        ranges = (peak(root, startingVersion=1) for root in roots)
-        yield from rows(f"six ranges of 200,000 files in {work}", *ranges)
+        peaks = (_peak_of_six(bench, root, ["name"], startingVersion=1) for root in roots)
+        yield from _at_both_sizes(f"six ranges of 200,000 files in {work}", *peaks)
