@@ -11,7 +11,7 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 
 from sharing_server.turns import recipient_at_work
 
@@ -196,11 +196,6 @@ class MemoryBudget:
                 del self.idle[share]
                 share._reclaim()
         self._serve()
-
-
-def waiting_with(share: MemoryShare | None) -> AbstractAsyncContextManager[None]:
-    """Surrounds a long wait of work that may or may not have a share."""
-    return share.waiting() if share else nullcontext()
 
 
 def _is_small(share: MemoryShare) -> bool:

@@ -10,9 +10,9 @@ from sharing_server import threads
 from sharing_server.delta.actions.batch_parts import joined
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.changes import VersionChange
-from sharing_server.memory import MemoryShare, waiting_with
+from sharing_server.memory import MemoryShare
 from sharing_server.scan.copy_sources import CopySource, might_pass
-from sharing_server.scan.runs import FILES_PER_RUN, Run
+from sharing_server.scan.runs import FILES_PER_RUN, Run, memory_to_plan
 
 _MOST_PIECES_PER_RUN = 256
 
@@ -32,10 +32,11 @@ async def copied_changes(
 ) -> list[FileBatch]:
     """Gives each change's files as the recipient gets them, with the columns of the log alone."""
     pieces = await threads.compute(lambda: [p for change in changes for p in _pieces_of(change)])
-    plan = partial(_planned, source, change_feed)
-    if sum(len(piece.rows) for piece in pieces) <= FILES_PER_RUN:
-        batches = await plan(pieces, None)
+    if (count := sum(len(piece.rows) for piece in pieces)) <= FILES_PER_RUN:
+        async with memory_to_plan(count) as share:
+            batches = await _planned(source, change_feed, pieces, share)
     else:
+        plan = partial(_planned, source.in_the_background(), change_feed)
         # The policy decides which of a commit's actions are among the changes.
         policy = source.table.policy
         shared = policy.fingerprint, policy.start_version > 0, policy.history_window, change_feed
@@ -80,7 +81,7 @@ def _groups(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:
 
 
 async def _planned(
-    source: CopySource, change_feed: bool, pieces: Sequence[_Piece], share: MemoryShare | None
+    source: CopySource, change_feed: bool, pieces: Sequence[_Piece], share: MemoryShare
 ) -> list[FileBatch]:
     async def identified(piece: _Piece) -> FileBatch:
         at, rows = piece.change.configuration, piece.rows
@@ -98,8 +99,8 @@ async def _planned(
             files = await source.table.rewriter.net_changes(files, spec, folders)
         return files.without_added_columns()
 
-    async with waiting_with(share):
+    async with share.waiting():
         batches = [(await identified(piece), piece.change.configuration) for piece in pieces]
     made = await source.copied(batches, share)
-    async with waiting_with(share):
+    async with share.waiting():
         return [await netted(*pair) for pair in zip(made, pieces, strict=True)]

@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,7 @@ from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.actions.key_search import KeySearch
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.skipping.evaluation import skip_files
-from sharing_server.memory import MemoryShare, waiting_with
+from sharing_server.memory import MemoryShare
 from sharing_server.rewrite.erasure import require_unvacuumed
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import (
@@ -27,7 +28,7 @@ from sharing_server.rewrite.tasks import (
 )
 from sharing_server.scan.dropped_columns import dropped_column_mask
 from sharing_server.scan.inspection import Inspection
-from sharing_server.scan.runs import FILES_PER_RUN, Run, Runs, Span, spans_of
+from sharing_server.scan.runs import FILES_PER_RUN, Run, Runs, Span, memory_to_plan, spans_of
 from sharing_server.scan.sources import Source
 from sharing_server.storage.folder import Folder
 
@@ -101,26 +102,26 @@ class CopySource(Source):
     def tasks(self, batches: _Batches) -> list[CopyTask]:
         return [task for files, at in batches for task in tasks_of(files, self.spec(at))]
 
-    async def copied(self, batches: _Batches, share: MemoryShare | None = None) -> list[FileBatch]:
-        """Makes the copies of a few thousand identified files, and puts them in their place.
-
-        With the `share` of a run, it waits for as long as that takes.
-        """
+    async def copied(self, batches: _Batches, share: MemoryShare) -> list[FileBatch]:
+        """Makes the copies of a few thousand identified files, and puts them in their place."""
         rewriter, sources = self.table.rewriter, self.table.folders(self.latest)
         copies: dict[str, Copy] = {}
         if tasks := await threads.compute(self.tasks, batches):
-            async with waiting_with(share):
+            async with share.waiting():
                 if doubtful := await self._possibly_vacuumed(tasks):
                     store = await rewriter.store(rewriter.store_name(sources))
                     await require_unvacuumed(doubtful, sources, store)
-                seconds = None if share else self.table.deadline.for_copies
-                copies = await rewriter.copies(tasks, sources, seconds)
+                copies = await rewriter.copies(tasks, sources, self.table.deadline.for_copies)
         return await threads.compute(
             lambda: [with_copies(files, self.spec(at), copies) for files, at in batches]
         )
 
     async def in_runs(self, runs: Sequence[Run]) -> list[list[FileBatch]]:
         return await Runs(self.table, self.latest, self.are_live).results(runs)
+
+    def in_the_background(self) -> Self:
+        """Gives the source with no limit on its waits, for runs, which outlast their request."""
+        return replace(self, table=self.table.in_the_background())
 
     def run_key(self, configuration: TableConfiguration) -> Hashable:
         """Gives a key that is equal for sources which make the same of a version's file."""
@@ -131,26 +132,30 @@ class CopySource(Source):
     async def _planned(
         self, files: FileSet, configuration: TableConfiguration, *, makes_copies: bool
     ) -> FileSet:
-        async def plan(spans: Sequence[Span], share: MemoryShare | None = None) -> list[FileBatch]:
+        async def plan(source: Self, spans: Sequence[Span], share: MemoryShare) -> list[FileBatch]:
             batches = await threads.compute(lambda: [span.copied() for span in spans])
-            async with waiting_with(share):
+            async with share.waiting():
                 batches = [
-                    each if each.is_identified else await self.with_ids(each, configuration)
+                    each if each.is_identified else await source.with_ids(each, configuration)
                     for each in batches
                 ]
             if not makes_copies:
                 return batches
-            return await self.copied([(each, configuration) for each in batches], share)
+            return await source.copied([(each, configuration) for each in batches], share)
 
         def cut() -> list[Span]:
             is_identified = all(part.batch.is_identified for part in files)
             return [*spans_of(files if is_identified else self.passing(files, configuration))]
 
         spans = await threads.compute(cut)
-        if sum(map(len, spans)) <= FILES_PER_RUN:
-            return FileSet(map(MaskedBatch, await plan(spans)))
-        key = self.run_key(configuration), makes_copies
-        runs = [Run((key, span), partial(plan, [span])) for span in spans]
+        if (count := sum(map(len, spans))) <= FILES_PER_RUN:
+            async with memory_to_plan(count) as share:
+                return FileSet(map(MaskedBatch, await plan(self, spans, share)))
+        key, patient = (self.run_key(configuration), makes_copies), self.in_the_background()
+        runs = [
+            Run((key, span), partial(plan, patient, [span]), span.batch.is_on_disk)
+            for span in spans
+        ]
         return FileSet(MaskedBatch(batch) for (batch,) in await self.in_runs(runs))
 
     async def _possibly_vacuumed(self, tasks: list[CopyTask]) -> list[CopyTask]:

@@ -34,6 +34,11 @@ class Footers:
     question: Hashable
     """All that the answers depend on but the file. Change it when `examine` changes its mind."""
     examine: Examine
+    is_asked_again: bool = False
+    """Whether each file is asked about again before it goes out.
+
+    Then, where the first files are all gone, the rest are taken for vacuumed too.
+    """
 
     async def findings(self, files: FileBatch, among: pa.Array | bool = True) -> pa.RecordBatch:
         """Gives a row of FINDINGS for each file under a mask.
@@ -61,9 +66,8 @@ class Footers:
     async def _read_and_kept(self, files: FileBatch, index: FooterIndex) -> pa.RecordBatch:
         keys = files["key"].to_pylist()
         rows = await in_parallel(self._read, keys[:_PARALLEL], _PARALLEL)
-        # Where the first are all gone, a vacuum has been here, and the rest are not looked for.
-        rest = keys[_PARALLEL:]
-        rows += await in_parallel(self._read, rest, _PARALLEL) if any(rows) else [{}] * len(rest)
+        rest, is_hopeless = keys[_PARALLEL:], self.is_asked_again and not any(rows)
+        rows += [{}] * len(rest) if is_hopeless else await in_parallel(self._read, rest, _PARALLEL)
         findings = pa.RecordBatch.from_pylist(rows, FINDINGS)
         await threads.blocking(index.remember, files, findings)
         return findings

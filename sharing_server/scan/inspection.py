@@ -4,7 +4,7 @@ What is found depends on the file alone, so that it has the same name in every v
 replica. Statistics only spare the reading where they prove a file harmless.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -68,7 +68,8 @@ class Inspection:
             return await threads.compute(judge, footer)
 
         question = ("pitfalls", engine.name, spec.digest, [column.name for column in columns])
-        found = await self._footers(ascii(question), examine).findings(files, among)
+        footers = replace(self._footers(ascii(question), examine), is_asked_again=True)
+        found = await footers.findings(files, among)
         is_open = pc.equal(found["finding"], _MAY_HAVE_FAR_TIMES).fill_null(False)
         far = await self.far_times(files, is_open, spec.source)
         return Inspected(found["size"], found["rows"], pc.if_else(is_open, far, has_finding(found)))

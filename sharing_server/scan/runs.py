@@ -7,6 +7,7 @@ retry finds it further along, and the next version of the table needs only the r
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
@@ -28,12 +29,17 @@ from sharing_server.turns import recipient_at_work
 
 FILES_PER_RUN = 4096
 
-_RUN_BYTES = 16 << 20
+_BYTES_PER_FILE = 4096
 _RUNS_PER_RECIPIENT = 2
 _LIVE_SECONDS = 24 * 3600
 
 _walks: dict[Hashable, "_Walk"] = {}
 _places: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+
+
+def memory_to_plan(files: int) -> AbstractAsyncContextManager[MemoryShare]:
+    """Holds the share of memory that it takes to plan the copies of so many files at once."""
+    return memory.BUDGET.holding(_BYTES_PER_FILE * files)
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,8 @@ class Run:
     """All that the result depends on, but for the table's log and what the copies' folder holds."""
     plan: Callable[[MemoryShare], Awaitable[list[FileBatch]]]
     """A function that gives batches with the same columns. It is given its share of memory."""
+    is_worth_keeping: bool = True
+    """Whether the result goes into the cache. It must not if its key holds rows in memory."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +151,8 @@ class Runs:
                 known = cache.peek(own)
                 if known and (known.epoch is not store.epoch or known.at < made_since):
                     cache.drop(own)
-                planned = await cache.get(own, partial(self._planned, run, store.epoch))
+                plan = partial(self._planned, run, store.epoch)
+                planned = await (cache.get(own, plan) if run.is_worth_keeping else plan())
                 walk.done.append(planned.batches)
                 copied_bytes += planned.copied_bytes
                 rewriter.require_room(copied_bytes)
@@ -153,7 +162,7 @@ class Runs:
     async def _planned(self, run: Run, epoch: object) -> _Planned:
         recipient = asyncio.get_running_loop(), recipient_at_work.get()
         places = _places.setdefault(recipient, asyncio.Semaphore(_RUNS_PER_RECIPIENT))
-        async with places, memory.BUDGET.holding(_RUN_BYTES) as share:
+        async with places, memory_to_plan(FILES_PER_RUN) as share:
             batches = await run.plan(share)
             size = await threads.compute(self._copied_bytes, batches)
             kept = await threads.compute(spilled_together, batches, self.latest.spilled)

@@ -34,7 +34,7 @@ def in_miniature(notes=None):
     large_commit._READ_BYTES = 1200
     copied = copy_sources.CopySource.copied
 
-    def noted(source, batches, share=None):
+    def noted(source, batches, share):
         with open(notes, "a") as file:
             print(sum(len(files) for files, _ in batches), file=file)
         return copied(source, batches, share)

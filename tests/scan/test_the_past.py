@@ -15,6 +15,7 @@ from tests.support.logs import (
     CHANGE_FEED,
     EPOCH_MS,
     Log,
+    add,
     cdc,
     field,
     mapped,
@@ -285,3 +286,12 @@ def test_a_history_window_goes_by_commit_info_where_the_files_are_newer(serve, t
     os.utime(log.path(0))
     server = serve({"t": {"location": log, "historyWindow": "1d"}})
     assert [server.query(version=version).status for version in range(4)] == [400, 400, 200, 200]
+
+
+def test_a_dropped_column_is_found_behind_any_number_of_vacuumed_files(serve, tmp_path):
+    log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("old", "string")))
+    kept = log.data("kept", id=[1], old=["dropped"])
+    log.commit(*(add(f"gone{n}") for n in range(40)), kept)
+    log.commit(metadata())
+    names = serve({"t": {"location": log, "historyShared": False}}).query().names
+    assert len(names) == 41 and "kept" not in names

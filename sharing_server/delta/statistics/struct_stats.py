@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.delta.schema.values import TIMESTAMPS
 from sharing_server.text_columns import escape, join, null_unless
 
 Render = Callable[[pa.Array, Column], pa.Array | None]
@@ -52,7 +53,7 @@ def _count(values: pa.Array, column: Column) -> pa.Array:
 def _bound(values: pa.Array, column: Column) -> pa.Array | None:
     if pa.types.is_floating(values.type):
         return pc.if_else(pc.is_finite(values), values, None)
-    if pa.types.is_timestamp(values.type):
+    if pa.types.is_timestamp(values.type) and column.type in TIMESTAMPS:
         millis = pc.floor_temporal(values.cast(pa.timestamp(values.type.unit)), unit="millisecond")
         text = pc.replace_substring(millis.cast(pa.timestamp("ms")).cast(pa.string()), " ", "T")
         return join('"', text, '"' if column.type == "timestamp_ntz" else 'Z"')

@@ -21,6 +21,7 @@ from sharing_server.rows.table_files import FileGone, find
 from sharing_server.scan.copy_sources import might_pass
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
 from sharing_server.scan.plain_source import PlainSource, with_engine_copy_ids
+from sharing_server.scan.runs import memory_to_plan
 from sharing_server.storage.folder import StoredFile
 from sharing_server.text_columns import as_bytes, hex_digits, join
 
@@ -152,7 +153,8 @@ class EngineFiles:
         return into.with_columns(name=name, is_copy=needed, **columns)
 
     async def _ready(self, named: FileBatch) -> FileBatch | None:
-        (made,) = await self._source.copied([(named, self._spec.source)])
+        async with memory_to_plan(len(named)) as share:
+            (made,) = await self._source.copied([(named, self._spec.source)], share)
         return made if len(made) else None
 
 
