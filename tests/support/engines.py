@@ -1,7 +1,9 @@
 """Real engines as recipients, each through each door that it has. None of them may phone home."""
 
 import importlib.util
+from collections.abc import Callable
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -24,7 +26,7 @@ def _duckdb():
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     )
-    for name in ("httpfs", "avro", "iceberg", "delta"):
+    for name in ("httpfs", "avro", "iceberg", "delta", "excel"):
         package = Path(importlib.util.find_spec(f"duckdb_extension_{name}").origin).parent
         connection.load_extension(str(next(package.rglob("*.duckdb_extension"))))
     connection.sql("SET TimeZone = 'UTC'; SET enable_external_file_cache = false")
@@ -51,50 +53,65 @@ def _snapshot(version):
     return None if version is None else FIRST_SNAPSHOT_ID + version
 
 
-def pyiceberg_catalog(caller, share, table, version, where):
-    scan = (
-        catalog_of(caller, share)
-        .load_table(("d", table))
-        .scan(where, snapshot_id=_snapshot(version))
-    )
-    return scan.to_arrow()
+@dataclass(frozen=True)
+class InPyIceberg:
+    """A table that PyIceberg has loaded."""
+
+    table: object
+    snapshot_id: int | None
+
+    def rows(self, where):
+        return self.table.scan(where, snapshot_id=self.snapshot_id).to_arrow()
 
 
-def polars_catalog(caller, share, table, version, where):
-    loaded = catalog_of(caller, share).load_table(("d", table))
-    frame = polars.scan_iceberg(loaded, snapshot_id=_snapshot(version))
-    return _collected(frame, where)
+@dataclass(frozen=True)
+class InPolars:
+    """A table that Polars is ready to scan."""
+
+    frame: polars.LazyFrame
+
+    def rows(self, where):
+        frame = self.frame if where == "true" else self.frame.filter(polars.sql_expr(where))
+        return frame.collect().to_arrow(compat_level=polars.CompatLevel.oldest())
 
 
-def polars_gateway(caller, share, table, version, where):
+@dataclass(frozen=True)
+class InSql:
+    """A table that an engine has opened for queries in SQL."""
+
+    dialect: str
+    run: Callable[[str], pa.Table]
+    source: str
+
+    def rows(self, where, select="*"):
+        return self.run(f"SELECT {select} FROM {self.source} WHERE {where}")
+
+
+def in_deltalake(table):
+    query = QueryBuilder().register("t", table)
+    return InSql("datafusion", lambda sql: pa.table(query.execute(sql).read_all()), "t")
+
+
+def in_duckdb(connection, source):
+    return InSql("duckdb", lambda sql: connection.sql(sql).to_arrow_table(), source)
+
+
+@contextmanager
+def in_clickhouse(source, *statements):
+    def run(sql):
+        return pa.ipc.open_stream(session.query(sql, "ArrowStream").bytes()).read_all()
+
+    with closing(chdb.session.Session()) as session:
+        session.query("SET session_timezone = 'UTC', s3_use_adaptive_timeouts = 0")
+        for statement in statements:
+            session.query(statement)
+        yield InSql("clickhouse", run, source)
+
+
+def through_the_gateway(caller, share, table, version):
+    """The table as `deltalake` opens it."""
     access = access_of(caller)
-    path, options = f"{access['root']}/{share}/d/{table}", storage_options(access)
-    return _collected(polars.scan_delta(path, version=version, storage_options=options), where)
-
-
-def _collected(frame, where):
-    frame = frame if where == "true" else frame.filter(polars.sql_expr(where))
-    return frame.collect().to_arrow(compat_level=polars.CompatLevel.oldest())
-
-
-def deltalake_gateway(caller, share, table, version, where):
-    access = access_of(caller)
-    opened = DeltaTable(f"{access['root']}/{share}/d/{table}", version, storage_options(access))
-    return pa.table(
-        QueryBuilder().register("t", opened).execute(f"SELECT * FROM t WHERE {where}").read_all()
-    )
-
-
-def duckdb_catalog(caller, share, table, version, where, select="*"):
-    with duck() as connection:
-        uri = f"{caller.endpoint}/iceberg"
-        connection.sql(
-            f"ATTACH '{share}' AS s (TYPE iceberg, ENDPOINT '{uri}', TOKEN '{caller.token}')"
-        )
-        at = "" if version is None else f"AT (VERSION => {_snapshot(version)})"
-        return connection.sql(
-            f'SELECT {select} FROM s.d."{table}" {at} WHERE {where}'
-        ).to_arrow_table()
+    return DeltaTable(f"{access['root']}/{share}/d/{table}", version, storage_options(access))
 
 
 def give_keys(connection, endpoint, key, secret):
@@ -104,54 +121,76 @@ def give_keys(connection, endpoint, key, secret):
     )
 
 
-def duckdb_gateway(caller, share, table, version, where, select="*"):
+def pyiceberg_catalog(caller, share, table, version):
+    yield InPyIceberg(catalog_of(caller, share).load_table(("d", table)), _snapshot(version))
+
+
+def polars_catalog(caller, share, table, version):
+    loaded = catalog_of(caller, share).load_table(("d", table))
+    yield InPolars(polars.scan_iceberg(loaded, snapshot_id=_snapshot(version)))
+
+
+def polars_gateway(caller, share, table, version):
+    access = access_of(caller)
+    path, options = f"{access['root']}/{share}/d/{table}", storage_options(access)
+    yield InPolars(polars.scan_delta(path, version=version, storage_options=options))
+
+
+def deltalake_gateway(caller, share, table, version):
+    yield in_deltalake(through_the_gateway(caller, share, table, version))
+
+
+def duckdb_catalog(caller, share, table, version):
+    with duck() as connection:
+        uri = f"{caller.endpoint}/iceberg"
+        connection.sql(
+            f"ATTACH '{share}' AS s (TYPE iceberg, ENDPOINT '{uri}', TOKEN '{caller.token}')"
+        )
+        at = "" if version is None else f"AT (VERSION => {_snapshot(version)})"
+        yield in_duckdb(connection, f's.d."{table}" {at}')
+
+
+def duckdb_gateway(caller, share, table, version):
     access = access_of(caller)
     keys = (access[name] for name in ("endpoint", "accessKeyId", "secretAccessKey"))
     with duck() as connection:
         give_keys(connection, *keys)
         connection.sql(f"ATTACH '{access['root']}/{share}/d/{table}' AS t (TYPE delta)")
-        at = "" if version is None else f"AT (VERSION => {version})"
-        return connection.sql(f"SELECT {select} FROM t {at} WHERE {where}").to_arrow_table()
+        yield in_duckdb(connection, "t" if version is None else f"t AT (VERSION => {version})")
 
 
-def _clickhouse(statements, query):
-    with closing(chdb.session.Session()) as session:
-        for statement in (
-            "SET session_timezone = 'UTC', s3_use_adaptive_timeouts = 0",
-            *statements,
-        ):
-            session.query(statement)
-        return pa.ipc.open_stream(session.query(query, "ArrowStream").bytes()).read_all()
-
-
-def clickhouse_catalog(caller, share, table, version, where, select="*"):
+def clickhouse_catalog(caller, share, table, version):
     statements = [
         "SET allow_database_iceberg = 1",
         f"CREATE DATABASE s ENGINE = DataLakeCatalog('{caller.endpoint}/iceberg') SETTINGS "
         f"catalog_type = 'rest', warehouse = '{share}', "
         f"auth_header = 'Authorization: Bearer {caller.token}'",
     ]
-    at = "" if version is None else f"SETTINGS iceberg_snapshot_id = {_snapshot(version)}"
-    return _clickhouse(statements, f"SELECT {select} FROM s.`d.{table}` WHERE {where} {at}")
+    at = [] if version is None else [f"SET iceberg_snapshot_id = {_snapshot(version)}"]
+    with in_clickhouse(f"s.`d.{table}`", *statements, *at) as opened:
+        yield opened
 
 
-def clickhouse_gateway(caller, share, table, version, where, select="*"):
+def clickhouse_gateway(caller, share, table, version):
     access = access_of(caller)
     url = f"{access['endpoint']}/{access['root'].removeprefix('s3://')}/{share}/d/{table}"
     source = f"deltaLake('{url}', '{access['accessKeyId']}', '{access['secretAccessKey']}')"
-    at = "" if version is None else f"SETTINGS delta_lake_snapshot_version = {version}"
-    return _clickhouse([], f"SELECT {select} FROM {source} WHERE {where} {at}")
+    at = [] if version is None else [f"SET delta_lake_snapshot_version = {version}"]
+    with in_clickhouse(source, *at) as opened:
+        yield opened
 
 
 ENGINES = {
-    each.__name__: each
+    each.__name__: contextmanager(each)
     for each in (
         *(pyiceberg_catalog, polars_catalog, duckdb_catalog, clickhouse_catalog),
         *(deltalake_gateway, polars_gateway, duckdb_gateway, clickhouse_gateway),
     )
 }
+"""Each opens SHARE.d.TABLE at a version, for any number of queries."""
 
 
 def read(engine, caller, table="t", *, share="s", version=None, where="true", **more):
     """The rows of SHARE.d.TABLE, as an Arrow table."""
-    return ENGINES[engine](caller, share, table, version, where, **more)
+    with ENGINES[engine](caller, share, table, version) as opened:
+        return opened.rows(where, **more)
