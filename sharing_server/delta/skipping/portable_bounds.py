@@ -20,7 +20,7 @@ from sharing_server.delta.statistics.json_stats import read_fields
 _TYPES = INTEGERS | TIMESTAMPS | {"date", "string"}
 _MOST_COLUMNS = 32
 _LONGEST_BOUND = 128
-_ABOVE_ANY_TEXT = "\U0010ffff\U0010ffff".encode()
+_LAST_CHARACTER = "\U0010ffff"
 _DAYS = (-719_162, 2_932_896)  # The years 1 to 9999.
 _DAY = 86_400_000_000
 
@@ -63,7 +63,7 @@ def _typed(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.
     """Casts bounds to the column's type. A file gets both or neither, as some engines assume."""
     kind = arrow_type(column)
     if column.type == "string":
-        high = pc.binary_join_element_wise(pc.binary_slice(high, 0, -1), _ABOVE_ANY_TEXT, b"")
+        high = _above_all_that_start_with(pc.binary_slice(high, 0, -1))
         longest = pc.max_element_wise(*map(pc.binary_length, (low, high)), skip_nulls=False)
         usable = pc.less_equal(longest, _LONGEST_BOUND)
         return _only(usable, low).view(kind), _only(usable, high).view(kind)
@@ -83,6 +83,21 @@ def _typed(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.
             each.cast(pa.int32() if column.type == "date" else kind).view(kind) for each in counts
         )
     return low, high
+
+
+def _above_all_that_start_with(stems: pa.Array) -> pa.Array:
+    """Gives UTF-8 that is greater than any text with each stem. Null for an empty stem.
+
+    Nothing that is appended would do, as a text may go on with the last character for ever. So a
+    stem's own last character is raised, and `widened` leaves none there that cannot be.
+    """
+    stems = _only(pc.greater(pc.binary_length(stems), 0), stems)
+    last = pc.binary_slice(stems, -1).cast(pa.binary(1)).view(pa.uint8())
+    following = pc.add(last, pa.scalar(1, pa.uint8())).view(pa.binary(1)).cast(pa.binary())
+    raised = pc.binary_join_element_wise(pc.binary_slice(stems, 0, -1), following, b"")
+    would_carry = pc.equal(last, 0xBF)  # The greatest of the bytes that go on a character.
+    replaced = pc.utf8_replace_slice(stems.view(pa.string()), -1, 1 << 30, _LAST_CHARACTER)
+    return pc.if_else(would_carry, replaced.view(pa.binary()), raised)
 
 
 def _only(keep: pa.Array, values: pa.Array) -> pa.Array:
