@@ -1,5 +1,6 @@
 """Finds in a data file's footer what other engines would misread, often without an error."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -13,16 +14,19 @@ from sharing_server.rows.data_file import CHANGE_TYPE
 
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
-_USUAL_COLLECTIONS = {
-    kind.id for kind in (pa.list_(pa.int8()), pa.large_list(pa.int8()), pa.map_("int8", "int8"))
-}
-_UNUSUAL_LEAVES = {
+# Readers take a file's values in the Arrow types that its writer noted. All get along with these.
+_USUAL_TYPES = {
     kind.id
     for kind in (
-        *(pa.string_view(), pa.binary_view(), pa.dictionary(pa.int8(), pa.string()), pa.date64()),
-        *(pa.decimal32(1), pa.decimal64(1), pa.decimal256(1)),
+        *(pa.bool_(), pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64()),
+        *(pa.string(), pa.large_string(), pa.binary(), pa.large_binary()),
+        *(pa.decimal128(1), pa.date32(), pa.timestamp("us")),
+        *(pa.struct([]), pa.list_(pa.int8()), pa.large_list(pa.int8()), pa.map_("int8", "int8")),
     )
 }
+_USUAL_FOR_DELTA = _USUAL_TYPES | {pa.string_view().id, pa.binary_view().id}
+_EXTENSION_NAME = b"ARROW:extension:name"
+_ITEM = re.compile(r"\.list\.item(?=\.|$)")
 _STANDARD_NAMES = {"array": ["list.element"], "map": ["key_value.key", "key_value.value"]}
 
 
@@ -35,11 +39,15 @@ def pitfall_of(file: pq.ParquetFile, columns: Sequence[Column], *, for_iceberg: 
     fields = [f for f in file.schema_arrow if for_iceberg or f.name.lower() in known]
     if not is_stored_plainly(fields, [*columns, CHANGE_TYPE]):
         return "has a column under another name or in another type than the schema says"
+    noted = [f for f in noted_arrow_schema(file) or () if for_iceberg or f.name.lower() in known]
+    if not all(_is_usual(field, for_iceberg) for field in noted):
+        return "notes Arrow types of its own, such as lists of a fixed size"
     if not for_iceberg:
-        return None
+        return "has timestamps in nanoseconds" if nanosecond_leaves(file.metadata) else None
     leaves = dict(_leaves(columns, ""))
     for leaf in file.metadata.schema:
-        column = leaves.get(leaf.path)
+        # `deltalake` keeps Arrow's name for a list's elements, which all engines take.
+        column = leaves.get(leaf.path) or leaves.get(_ITEM.sub(".list.element", leaf.path))
         if column is None and leaf.path != CHANGE_TYPE.name:
             return "names the parts of an array or map in a way of its own"
         if column and column.type in TIMESTAMPS and not _is_usual_time(leaf, column):
@@ -47,11 +55,14 @@ def pitfall_of(file: pq.ParquetFile, columns: Sequence[Column], *, for_iceberg: 
     return _for_iceberg_alone(file)
 
 
+def nanosecond_leaves(footer: pq.FileMetaData) -> list[str]:
+    """Gives the paths of the timestamps that are stored as 64 bits of nanoseconds."""
+    return [leaf.path for leaf in footer.schema if "timeUnit=nanoseconds" in str(leaf.logical_type)]
+
+
 def _for_iceberg_alone(file: pq.ParquetFile) -> str | None:
     if _has_field_ids(file.schema_arrow):
         return "has field ids of its own"
-    if (noted := noted_arrow_schema(file)) and not all(_is_usual(f.type) for f in noted):
-        return "notes Arrow types of its own, such as string views"
     for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             is_odd_boolean = chunk.physical_type == "BOOLEAN" and "PLAIN" not in chunk.encodings
@@ -62,14 +73,18 @@ def _for_iceberg_alone(file: pq.ParquetFile) -> str | None:
     return None
 
 
-def _is_usual(kind: pa.DataType) -> bool:
-    """Whether PyIceberg can join a file's values of an Arrow type with those of other files."""
+def _is_usual(field: pa.Field, for_iceberg: bool) -> bool:
+    """Whether readers can join the values of a noted Arrow field with those of other files."""
+    kind = field.type
+    if pa.types.is_dictionary(kind) and not for_iceberg:
+        kind = kind.value_type
+    if kind.id not in (_USUAL_TYPES if for_iceberg else _USUAL_FOR_DELTA):
+        return False
+    if _EXTENSION_NAME in (field.metadata or {}) or (pa.types.is_map(kind) and kind.keys_sorted):
+        return False
     if pa.types.is_timestamp(kind):
-        return kind.tz in (None, "UTC")
-    if kind.num_fields:
-        is_usual = pa.types.is_struct(kind) or kind.id in _USUAL_COLLECTIONS
-        return is_usual and all(_is_usual(kind.field(n).type) for n in range(kind.num_fields))
-    return kind.id not in _UNUSUAL_LEAVES and not isinstance(kind, pa.BaseExtensionType)
+        return kind.tz in (None, "UTC") or not for_iceberg
+    return all(_is_usual(kind.field(n), for_iceberg) for n in range(kind.num_fields))
 
 
 def _is_usual_time(leaf: pq.ColumnSchema, column: Column) -> bool:

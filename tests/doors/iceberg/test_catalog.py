@@ -179,7 +179,6 @@ def test_history_is_listed_where_it_is_shared(serve, tmp_path):
         "far_int96",
         "times_in_milliseconds",
         "second_page_format",
-        "a_list_of_items",
         "a_mapped_array",
     ],
 )
