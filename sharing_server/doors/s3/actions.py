@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +25,7 @@ from sharing_server.text_columns import join
 
 DATA_FOLDER = "data/"
 
+_PARTS = ("elementType", "keyType", "valueType")
 _TEXTS, _MAP = pa.list_(pa.string()), pa.map_(pa.string(), pa.string())
 ACTIONS = pa.schema(
     {
@@ -72,12 +74,23 @@ def table_actions(snapshot: EngineSnapshot) -> list[dict[str, object]]:
     metadata = {
         **{key: text for key, text in texts.items() if isinstance(text, str)},
         "format": {"provider": "parquet", "options": {}},
-        "schemaString": json.dumps(bare(edited(shown.schema, voids))),
+        "schemaString": json.dumps(_as_stored(bare(edited(shown.schema, voids)))),
         "partitionColumns": [column.name for column in _partition_columns(shown)],
         "configuration": _statistics_properties(shown),
         "createdTime": created if isinstance(created := logged.get("createdTime"), int) else 0,
     }
     return [{"protocol": protocol}, {"metaData": metadata}]
+
+
+def _as_stored(kind: Any) -> Any:
+    """Replaces the types that only Spark knows, in a schema's JSON, by those that files hold."""
+    if isinstance(kind, str):
+        return "string" if kind.startswith(("char(", "varchar(")) else kind
+    if kind["type"] == "udt":
+        return _as_stored(kind["sqlType"])
+    if kind["type"] == "struct":
+        return kind | {"fields": [f | {"type": _as_stored(f["type"])} for f in kind["fields"]]}
+    return kind | {part: _as_stored(kind[part]) for part in _PARTS if part in kind}
 
 
 def adds(batch: EngineBatch, shown: TableConfiguration) -> pa.StructArray:
