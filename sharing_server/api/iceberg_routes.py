@@ -83,7 +83,10 @@ async def iceberg_load_table(request: web.Request, grant: Grant) -> web.Response
     table, reader = state_of(request).granted_table(grant), Engine.ICEBERG.reader(time.time())
     iceberg = IcebergTable(EngineTable(table, reader), credentials["prefix"])
     with_history = request.query.get("snapshots") != "refs"
-    location, metadata = await table.attempt(lambda: iceberg.load(with_history=with_history))
+    agent = request.headers.get("User-Agent", "")
+    location, metadata = await table.attempt(
+        lambda: iceberg.load(with_history=with_history, agent=agent), may_copy=True
+    )
     event.first_version = event.last_version = metadata["last-sequence-number"] - 1
     reply = {"metadata-location": location, "metadata": metadata, "config": credentials["config"]}
     return web.json_response(reply | {"storage-credentials": [credentials]}, headers=_NO_STORE)

@@ -67,9 +67,15 @@ class IcebergTable:
     table: EngineTable
     root: str
 
-    async def load(self, *, with_history: bool = True) -> tuple[str, Json]:
-        """Gives the location of the latest metadata file, and its metadata."""
+    async def load(self, *, with_history: bool = True, agent: str = "") -> tuple[str, Json]:
+        """Gives the location of the latest metadata file, and its metadata.
+
+        DuckDB hangs for good if it cannot fetch a manifest list. So for that user `agent` the list
+        is made now, where a failure reaches the user.
+        """
         snapshot = await self.table.plan()
+        if "duckdb" in agent.lower():
+            await self._list(snapshot, "b")
         name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
         return f"{self._location(snapshot)}/metadata/{name}", metadata
 
