@@ -155,9 +155,10 @@ def _require_no_opaque_type(spec: CopySpec, reader: Reader) -> None:
 
 
 def _require_no_interval(shown: TableConfiguration) -> None:
-    for column in shown.schema.walk():
-        if column.type.startswith("interval"):
+    for column in shown.schema.columns:
+        if any(part.type.startswith("interval") for part in column.walk()):
+            verb = "holds" if column.children else "is"
             raise Unsupported(
-                f"The column {column.name} is an interval, and Iceberg has no such type. "
+                f"The column {column.name} {verb} an interval, and Iceberg has no such type. "
                 "Use another door, or ask the provider to hide the column."
             )
