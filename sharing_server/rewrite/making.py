@@ -5,7 +5,6 @@ all filters that keep the same rows of a file share one copy.
 """
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack
@@ -13,6 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import BinaryIO
 
+import pyarrow as pa
 from pyroaring import BitMap64
 
 from sharing_server import memory, threads
@@ -57,13 +57,14 @@ async def make_copies(
     return maker.copies
 
 
-async def try_copy(task: CopyTask, sources: TableFolders, scratch: Path) -> None:
-    """Raises whatever making a snapshot's copy would, but keeps nothing."""
+async def try_copy(task: CopyTask, sources: TableFolders, scratch: Path) -> int:
+    """Gives the size of a snapshot's copy, or raises whatever making it would. It keeps nothing."""
     marked = await marked_rows(task.without, sources)
     folder, file = await find(task.key, sources)
-    with reporting_file_faults(file.name), open(os.devnull, "wb") as nowhere:
+    with reporting_file_faults(file.name), pa.MockOutputStream() as counter:
         async with fetched(folder, file, scratch) as source:
-            await work_through(write_copy(task, marked, source, nowhere))
+            await work_through(write_copy(task, marked, source, counter))
+        return int(counter.size())
 
 
 class _Maker:
