@@ -96,6 +96,7 @@ OPEN_MODULES = (
     "scan.planner",
     "scan.reader",
     "scan.recipes",
+    "scan.rehearsal",
     "scan.remaking",
     "scan.results",
     "scan.spec",
