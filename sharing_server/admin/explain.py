@@ -13,7 +13,7 @@ from pydantic import WithJsonSchema
 from sharing_server import memory, threads
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.lookup import shared_table
-from sharing_server.admin.readers import SPARK, obstacles_by_client
+from sharing_server.admin.readers import QUICK, SPARK, readability
 from sharing_server.config.values import PROPERTY, duration_text
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
@@ -123,7 +123,7 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         gets_copies=bool(policy.on(today(), original.configuration).redaction),
         counts=await threads.compute(_counts, scan) if about.totals else None,
         table_counts=await threads.compute(_counts, original),
-        clients=await obstacles_by_client(table),
+        clients=(await readability(table, QUICK)).obstacles,
         sample=await sample_of(ScanRows(scan, table.settings.state_dir), rows),
     )
 

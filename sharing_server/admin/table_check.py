@@ -10,15 +10,12 @@ from yarl import URL
 
 from sharing_server import threads
 from sharing_server.access.recipient import Recipient
-from sharing_server.admin.copy_check import try_copies
-from sharing_server.admin.readers import SPARK, in_words, obstacles_by_client
+from sharing_server.admin.readers import SPARK, THOROUGH, in_words, readability
 from sharing_server.admin.warnings import misfits_of_holders
 from sharing_server.config.settings import Settings
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.policy.policy import for_nobody, require_fitting, unrestricted
 from sharing_server.policy.refusal import inapplicable
-from sharing_server.policy.window import today
-from sharing_server.rewrite.spec import copy_spec_for
 from sharing_server.scan.planner import plan_snapshot, shown_configuration
 from sharing_server.scan.spec import ScanSpec
 from sharing_server.shares.share import SharedTable
@@ -99,24 +96,17 @@ async def _check_table(
     grant = await recipient.grant(shared.share, shared.schema, shared.name)
     table = state.granted_table(grant).without_deadline()
     scan = await plan_snapshot(table, ScanSpec(), SPARK)
-    totals, notes = scan.totals(), []
+    totals = scan.totals()
     assert totals
     history = "history shared" if grant.policy.history_shared else "latest version only"
     summary = f"version {scan.version}, {totals.files:,} files, {totals.size:,} bytes, {history}"
 
     restricted = table
-    if grant.policy == unrestricted(shared.options):  # Then planning has not tried the policy.
+    is_for_nobody = grant.policy == unrestricted(shared.options)
+    if is_for_nobody:  # Then planning has not tried the policy.
         require_fitting(shared.options, scan.configuration)
-        policy = for_nobody(shared.options)
-        if policy.redaction or policy.window:
-            restricted = replace(table, grant=replace(grant, policy=policy))
+        restricted = replace(table, grant=replace(grant, policy=for_nobody(shared.options)))
         await shown_configuration(restricted, SPARK)
-        if redaction := policy.on(today(), scan.configuration).redaction:
-            spec = copy_spec_for(scan.configuration, scan.configuration, redaction)
-            tried = await try_copies(scan, spec, state.settings.state_dir)
-            notes.append(
-                f"Its policy needs copies; {tried:,} of {totals.files:,} files were tried."
-            )
 
     warning = None
     if (first := next(scan.files(), None)) is not None:
@@ -124,8 +114,14 @@ async def _check_table(
         (url,) = (await threads.blocking(urls.of_keys, first.pick(first.batch["key"])[:1])).tolist()
         await _fetch(url)
         warning = _unreachable_from_outside(url, state.settings, endpoint)
-    readers = in_words(await obstacles_by_client(restricted))
-    return Finding(str(shared), [summary, readers, *notes], warning=warning)
+    found = await readability(restricted, THOROUGH, is_for_nobody=is_for_nobody)
+    if found.fault:
+        raise found.fault
+    lines = [summary, in_words(found.obstacles)]
+    if is_for_nobody and (restricted.policy.redaction or restricted.policy.window):
+        tried = f"{found.files_copied:,} of {totals.files:,}"
+        lines.append(f"Its policy needs copies; {tried} files were tried.")
+    return Finding(str(shared), lines, warning=warning)
 
 
 async def _fetch(url: str) -> None:

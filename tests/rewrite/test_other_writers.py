@@ -112,11 +112,12 @@ def test_only_what_cannot_be_decoded_is_corrupt(serve, check, tmp_path, ids, dam
 )
 @pytest.mark.slow
 def test_check_names_no_client_that_fails_on_a_type(serve, check, tmp_path, kind):
-    log = Log(tmp_path / "t", protocol(), metadata(field("id", "long"), field("pin", kind)))
+    columns = field("id", "long"), field("pin", kind)
+    log = Log(tmp_path / "t", protocol("deletionVectors"), metadata(*columns))
     log.append(1)
     server = serve({"t": log} | {"hidden": hiding_pin(log)["t"]}, rewriteLocation="copies")
     with pytest.raises(Exception, match=r"(?i)unsupported|datatype|did not match"):
-        server.rows(use_delta_format=True)
+        server.rows()
     readable, _, others = check({"t": log}).output.partition("Readable by ")[2].partition(".")
     assert ("Spark" in readable, "Python" in readable, "Not by Python" in others) == (
         True,

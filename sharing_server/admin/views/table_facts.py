@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.explain import ColumnFate, by_url, column_fates
-from sharing_server.admin.readers import SPARK, obstacles_by_client
+from sharing_server.admin.readers import QUICK, SPARK, readability
 from sharing_server.admin.views.paging import Paging
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.paging import Page
@@ -30,19 +30,23 @@ class TableFacts:
     partition_columns: list[str]
     clients: dict[str, str | None]
     """Why each cannot read it, or None if it can."""
+    is_sampled: bool
+    """Whether `clients` rests on only some of the files. A check looks at all."""
 
 
 async def table_facts(state: ServerState, shared: SharedTable) -> TableFacts:
     source = await require_servable(state, shared)
     about = await describe(whole_table(state, shared), None, SPARK)
     policy = for_nobody(shared.options)
+    found = await readability(_under(state, shared, policy), QUICK, is_for_nobody=True)
     return TableFacts(
         version=about.version,
         files=about.totals.files if about.totals else None,
         bytes=about.totals.size if about.totals else None,
         columns=column_fates(policy, source),
         partition_columns=[column.name for column in source.partition_columns],
-        clients=await obstacles_by_client(_under(state, shared, policy)),
+        clients=found.obstacles,
+        is_sampled=found.is_sampled,
     )
 
 
