@@ -1,6 +1,5 @@
 """Every engine, through each door that it has, gives the values that Spark reads directly."""
 
-import io
 import itertools
 import json
 import re
@@ -8,16 +7,17 @@ from functools import cache, partial
 
 import pyarrow.parquet as pq
 import pytest
-import requests
-import yaml
 
 from tests.spark.tables import SparkTable, collected, read_leniently
-from tests.support.corpus import WITH_DATA, shared, unpack
+from tests.support.corpus import WITH_DATA, WITH_EVERY_TYPE, shared, unpack
+from tests.support.edge_tables import edge_tables
 from tests.support.engines import ENGINES, FIRST_SNAPSHOT_ID, read
+from tests.support.filters import as_sql, conditions_on, some_of
 from tests.support.gateway import CATALOG
+from tests.support.leaks import copies_in
 from tests.support.manual import examples, shared_as_in_the_manual
 from tests.support.pitfalls import PITFALLS
-from tests.support.servers import Server, config_of, route
+from tests.support.shares import downloaded_rows, serving
 from tests.support.stored import STORED
 from tests.support.values import plain_rows
 
@@ -44,15 +44,6 @@ def roots(tmp_path_factory, written):
     for name, write in PITFALLS.items():
         write(roots.setdefault(name, folder / name))
     return roots | {name: written(name).root for name in WRITTEN_BY_SPARK}
-
-
-def serving(folder, tables, env=None, **settings):
-    """Each table is alone in a share of its name, as ClickHouse loads all of a share."""
-    config = config_of(tables, **settings)
-    for name, location in tables.items():
-        config["shares"].append(config_of({"t": location})["shares"][0] | {"name": name})
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    return Server(["serve", "-c", "config.yaml"], folder, env)
 
 
 @pytest.fixture(scope="module")
@@ -122,18 +113,9 @@ def catalog(spark):
 def test_values(spark, servers, direct, catalog, as_arrow, store, name):
     server, (expected, schema) = servers[store], direct(name)
 
-    def download():
-        url, headers = (
-            f"{server.endpoint}{route(name)}/export",
-            {"Authorization": f"Bearer {server.token}"},
-        )
-        return pq.read_table(
-            io.BytesIO(requests.get(url, {"format": "parquet"}, headers=headers).content)
-        )
-
     readers = {engine: partial(read, engine, server, share=name) for engine in ENGINES}
     readers["spark_catalog"] = lambda: as_arrow(spark.table(f"{catalog(server)}.d.`{name}`"))
-    readers["download"] = download
+    readers["download"] = partial(downloaded_rows, server, name)
     lacking = [
         f["name"]
         for f in schema["fields"]
@@ -181,6 +163,59 @@ def test_spark_takes_no_aggregate_from_widened_bounds(spark, table, serve, catal
         lambda f: f.where("at > '2020-01-01 00:00:00.0005'"),
     ):
         assert collected(frame(shared)) == collected(frame(table.read()))
+
+
+def lost_to_filters(frame, conditions):
+    """The conditions that keep another number of rows than they do of the full read."""
+    tests = [as_sql(condition, "spark") for condition in conditions]
+    whole = frame.localCheckpoint().selectExpr(*(f"count_if({test})" for test in tests)).first()
+    found = (frame.where(test).count() for test in tests)
+    return [str(c) for c, one, other in zip(conditions, found, whole, strict=True) if one != other]
+
+
+def test_no_filter_of_spark_loses_a_row(spark, catalog, serve, tmp_path):
+    tables = edge_tables(tmp_path)
+    server = serve(tables, rewriteLocation="copies")
+    for name, version in (*((name, None) for name in tables), ("originals", 2)):
+        at = "" if version is None else f"VERSION AS OF {FIRST_SNAPSHOT_ID + version}"
+        frame = spark.sql(f"SELECT * FROM {catalog(server)}.d.{name} {at}")
+        conditions = conditions_on(downloaded_rows(server, name, version=version))
+        assert not lost_to_filters(frame, some_of(conditions, 20, name)), name
+
+
+def test_no_filter_of_spark_loses_a_row_of_the_corpus(spark, catalog, servers):
+    server = servers["local"]
+    for name in map(shared, WITH_EVERY_TYPE):
+        conditions = some_of(conditions_on(downloaded_rows(server, name)), 6, name)
+        assert not lost_to_filters(spark.table(f"{catalog(server)}.d.`{name}`"), conditions), name
+
+
+def test_spark_reads_each_version_of_a_table_that_is_renamed_by_case(spark, catalog, servers):
+    name = f"{catalog(servers['local'])}.d.mapped_and_renamed_by_case"
+    for version, ids in ((1, [1]), (2, [1]), (3, [1, 2])):
+        columns = f"sku, item.code, area FROM {name} VERSION AS OF {FIRST_SNAPSHOT_ID + version}"
+        found = sorted(map(tuple, spark.sql(f"SELECT {columns}").collect()))
+        assert found == [(f"sku {id}", f"code {id}", f"area {id}") for id in ids]
+
+
+def test_spark_reads_the_partition_summaries(spark, catalog, servers):
+    name = f"{catalog(servers['local'])}.d.every_kind_of_partition"
+    (summaries,) = spark.sql(f"SELECT partition_summaries FROM {name}.manifests").first()
+    assert all(each.contains_null and each.lower_bound == each.upper_bound for each in summaries)
+    assert [each.lower_bound for each in summaries] == [
+        *("a b/é=%", "-7", "0", str(-(2**62)), "true", "1969-12-31"),
+        *("2024-03-01T08:00:00.500001+00:00", "-2.50", str(10**37)),
+    ]
+
+
+def test_sparks_own_files_are_not_copied(table, serve, tmp_path):
+    columns = "id BIGINT, at TIMESTAMP, d DECIMAL(9,2), l ARRAY<STRING>, m MAP<STRING, BOOLEAN>"
+    table.create(columns=columns)
+    table.sql("INSERT INTO THIS VALUES (1, current_timestamp(), 1.5, array('a'), map('k', true))")
+    table.sql("UPDATE THIS SET id = 2")
+    server = serve({"t": table}, rewriteLocation="copies")
+    assert all(read(engine, server)["id"].to_pylist() == [2] for engine in ENGINES)
+    assert not copies_in(tmp_path)
 
 
 def test_the_manuals_snippet(spark, start, tmp_path, monkeypatch):

@@ -14,6 +14,12 @@ WITH_DATA = {
     if (latest := entry["versions"][str(entry["latest_version"])])["data_files_present"]
 }
 """How many rows each has, of those whose latest files are there."""
+WITH_EVERY_TYPE = [
+    *("data-reader-partition-values", "data-reader-timestamp_ntz", "parquet-all-types"),
+    *("data-skipping-basic-stats-all-types", "delta-1.2.1-only-struct-stats"),
+    *("kernel-timestamp-int96", "kernel-timestamp-partition-col-ISO8601", "type-widening"),
+]
+"""Between them, these have statistics and partition values of each type."""
 
 
 def shared(name):
