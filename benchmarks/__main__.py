@@ -10,10 +10,12 @@ from benchmarks import (
     doors,
     following,
     load,
+    memory,
     policies,
     queries,
     rewriting,
     scale,
+    stalls,
     tenants,
 )
 from benchmarks.bench import Bench
@@ -26,8 +28,11 @@ BENCHMARKS = {
         *(load.polling, load.heavy_replies, load.downloads, load.storage_requests),
         *(scale.ten_million_files, scale.workers, scale.small_cache, scale.paging),
         *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
+        *(stalls.long_lists, stalls.oversized_change, stalls.wide_editor),
         *(rewriting.rewriting, policies.policies),
         *(doors.manifests, doors.gateway_scan, administration.administration),
+        *(doors.first_loads, memory.stopped_readers),
+        *(memory.planning_snapshots, memory.planning_ranges),
         *(following.mirroring, following.reading, following.commit_latency),
     )
 }

@@ -9,6 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import jwt
@@ -20,6 +21,7 @@ from sharing_server.tokens.secrets import kept_secret, new_secret
 logger = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
+_LONG_BINDING = 8192
 
 
 class Keyring:
@@ -49,24 +51,36 @@ class Keyring:
             raise ConfigError(f"{path} is empty; delete it to have a new key made")
         return cls([key])
 
-    def derive(self, purpose: str, binding: str) -> list[bytes]:
-        """Derives a key for one purpose and binding from each signing key."""
-        context = f"{_FORMAT_VERSION}\n{purpose}\n{binding}".encode(errors="backslashreplace")
-        return [hmac.digest(key, context, "sha256") for key in self._keys]
+    def derive(self, purpose: str, binding: str, ending: str = "") -> list[bytes]:
+        """Derives a key for one purpose and binding from each signing key.
 
-    def seal(self, purpose: str, binding: str, claims: dict[str, Any], seconds: float) -> str:
+        `ending` is the part of the binding that differs between requests. A long rest is read once.
+        """
+        begin = _begun_once if len(binding) > _LONG_BINDING else _begun
+        digests = [begin(key, purpose, binding).copy() for key in self._keys]
+        for digest in digests:
+            digest.update(ending.encode(errors="backslashreplace"))
+        return [digest.digest() for digest in digests]
+
+    def seal(
+        self, purpose: str, binding: str, claims: dict[str, Any], seconds: float, ending: str = ""
+    ) -> str:
         """Signs claims into a token that lasts some seconds. Its holder can read them."""
         claims = {**claims, "exp": math.ceil(time.time() + seconds)}
-        return jwt.encode(claims, self.derive(purpose, binding)[0], "HS256", {"typ": None})
+        return jwt.encode(claims, self.derive(purpose, binding, ending)[0], "HS256", {"typ": None})
 
-    def open(self, purpose: str, binding: str, token: str) -> dict[str, Any]:
+    def open(
+        self, purpose: str, binding: str, token: str, ending: str = "", grace_seconds: int = 0
+    ) -> dict[str, Any]:
         """Gives a token's claims.
 
-        Refuses one that has expired or has another purpose or binding.
+        Refuses one that has expired, grace and all, or has another purpose or binding.
         """
-        for key in self.derive(purpose, binding):
+        for key in self.derive(purpose, binding, ending):
             try:
-                claims = jwt.decode(token, key, ["HS256"], {"require": ["exp"]})
+                claims = jwt.decode(
+                    token, key, ["HS256"], {"require": ["exp"]}, leeway=grace_seconds
+                )
             except jwt.ExpiredSignatureError:
                 raise InvalidRequest(
                     f"The {purpose} has expired. Start again without it."
@@ -79,3 +93,11 @@ class Keyring:
             f"The {purpose} was not issued for this request, or access has changed since. "
             "Start again without it."
         )
+
+
+def _begun(key: bytes, purpose: str, binding: str) -> hmac.HMAC:
+    context = f"{_FORMAT_VERSION}\n{purpose}\n{binding}".encode(errors="backslashreplace")
+    return hmac.new(key, context, "sha256")
+
+
+_begun_once = lru_cache(maxsize=128)(_begun)
