@@ -12,6 +12,9 @@ from sharing_server.delta.schema.values import TIMESTAMPS
 from sharing_server.rows.columns import is_stored_plainly
 from sharing_server.rows.data_file import CHANGE_TYPE
 
+LEFT_BY_WRITERS = (CHANGE_TYPE, Column("__is_cdc", ("__is_cdc",), "boolean"))
+"""The columns that an update leaves in the data files of a table with a change feed."""
+
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 # Readers take a file's values in the Arrow types that its writer noted. All get along with these.
@@ -37,20 +40,20 @@ def pitfall_of(file: pq.ParquetFile, columns: Sequence[Column], *, for_iceberg: 
     """
     known = {column.name.lower() for column in columns}
     fields = [f for f in file.schema_arrow if for_iceberg or f.name.lower() in known]
-    if not is_stored_plainly(fields, [*columns, CHANGE_TYPE]):
+    if not is_stored_plainly(fields, [*columns, *LEFT_BY_WRITERS]):
         return "has a column under another name or in another type than the schema says"
     noted = [f for f in noted_arrow_schema(file) or () if for_iceberg or f.name.lower() in known]
     if not all(_is_usual(field, for_iceberg) for field in noted):
         return "notes Arrow types of its own, such as lists of a fixed size"
     if not for_iceberg:
         return "has timestamps in nanoseconds" if nanosecond_leaves(file.metadata) else None
-    leaves = dict(_leaves(columns, ""))
+    leaves = dict(_leaves([*LEFT_BY_WRITERS, *columns], ""))
     for leaf in file.metadata.schema:
         # `deltalake` keeps Arrow's name for a list's elements, which all engines take.
         column = leaves.get(leaf.path) or leaves.get(_ITEM.sub(".list.element", leaf.path))
-        if column is None and leaf.path != CHANGE_TYPE.name:
+        if column is None:
             return "names the parts of an array or map in a way of its own"
-        if column and column.type in TIMESTAMPS and not _is_usual_time(leaf, column):
+        if column.type in TIMESTAMPS and not _is_usual_time(leaf, column):
             return "has timestamps in another unit than microseconds"
     return _for_iceberg_alone(file)
 

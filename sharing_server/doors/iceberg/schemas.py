@@ -15,7 +15,7 @@ from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column
 from sharing_server.errors import Unsupported
-from sharing_server.rows.data_file import CHANGE_TYPE
+from sharing_server.rows.pitfalls import LEFT_BY_WRITERS
 
 Json = dict[str, Any]
 _Names = tuple[str, ...]
@@ -38,7 +38,7 @@ class IcebergSchema:
         self.ids: dict[_Names, int] = {}
         """The field ids of all that a file may hold, even of types that Iceberg lacks."""
         taken = set[int]()
-        for names in sorted({*_all_names(shown.schema.columns, ()), (CHANGE_TYPE.name,)}):
+        for names in sorted({*_all_names([*shown.schema.columns, *LEFT_BY_WRITERS], ())}):
             id = _id_of([name.lower() for name in names])
             while id in taken:
                 id += 1
