@@ -150,7 +150,7 @@ def test_check_reports_on_every_table(lake, tmp_path):
         "private address 10.0.0.5",
     ):
         assert expected in checked.output
-    assert not (tmp_path / ".sharing-server").exists()
+    assert [path.name for path in (tmp_path / ".sharing-server").iterdir()] == ["index"]
 
 
 @pytest.mark.parametrize(
