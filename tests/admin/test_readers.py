@@ -64,7 +64,7 @@ async def test_a_page_reads_few_footers_and_check_reads_all(facts, tmp_path, mon
     log, seen, real = Log(tmp_path / "t"), [], file_check._facts
     log.commit(*(log.data(f"{id}", id=[id]) for id in range(200)))
     monkeypatch.setattr(file_check, "_facts", lambda *given: seen.append(1) or real(*given))
-    (log.root / "101").unlink()
+    (log.root / "100").unlink()
     found = await facts(log)
     assert (len(seen), found.is_sampled, unable(found)) == (64, True, [])
     assert "is gone" in check(tmp_path, {"t": log}).output

@@ -152,7 +152,7 @@ def test_a_type_is_served_to_those_who_announce_its_feature(server, claims, name
     assert all(is_claimed(each, claims[f"{name}_hidden"]) for each in clients_of(server, name))
 
 
-@pytest.mark.parametrize("name", ["é", "é+x=(1)", "a+x=(1)"])
+@pytest.mark.parametrize("name", ["é", "日本", "a+x=(1)"])
 def test_an_odd_name(serve, tmp_path, name):
     (log := Log(tmp_path / "t")).append(1)
     able = checked(tmp_path, {name: log})[name]

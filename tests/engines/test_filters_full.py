@@ -1,6 +1,6 @@
 """A filter gives what it gives of the full read: no bound that a door hands out hides a row.
 
-Each reader gets its own sample of the conditions. MORE_FILTERS=100 runs them all.
+Each reader gets its own sample of the conditions. MORE_FILTERS=10 runs ten times as many.
 """
 
 from functools import cache, partial
@@ -57,12 +57,11 @@ def is_beyond(reader, condition, partition_columns):
     """Whether the reader gets a condition wrong by itself, as test_own_faults_full.py shows."""
     value = None if condition.value is None else condition.value.as_py()
     is_partition = condition.column in partition_columns
-    is_zero = isinstance(value, float) and value == 0
     return {
         "pyiceberg_catalog": is_partition and condition.operator == "<>",
         "clickhouse_gateway": isinstance(value, bytes),
-        "deltalake_gateway": is_partition and is_zero,
-        "duckdb_gateway": is_partition and is_zero,
+        "deltalake_gateway": is_partition and condition.is_with_zero,
+        "duckdb_gateway": is_partition and condition.is_with_zero,
         "python_client": not can_be_a_hint(condition),
     }.get(reader, False)
 

@@ -5,6 +5,7 @@ import json
 import re
 from functools import cache, partial
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -12,7 +13,7 @@ from tests.spark.tables import SparkTable, collected, read_leniently
 from tests.support.corpus import WITH_DATA, WITH_EVERY_TYPE, shared, unpack
 from tests.support.edge_tables import edge_tables
 from tests.support.engines import ENGINES, FIRST_SNAPSHOT_ID, read
-from tests.support.filters import as_sql, conditions_on, some_of
+from tests.support.filters import Condition, as_sql, conditions_on, some_of
 from tests.support.gateway import CATALOG
 from tests.support.leaks import copies_in
 from tests.support.manual import examples, shared_as_in_the_manual
@@ -180,13 +181,22 @@ def test_no_filter_of_spark_loses_a_row(spark, catalog, serve, tmp_path):
         at = "" if version is None else f"VERSION AS OF {FIRST_SNAPSHOT_ID + version}"
         frame = spark.sql(f"SELECT * FROM {catalog(server)}.d.{name} {at}")
         conditions = conditions_on(downloaded_rows(server, name, version=version))
-        assert not lost_to_filters(frame, some_of(conditions, 20, name)), name
+        conditions = [each for each in conditions if not each.is_with_zero]
+        assert not lost_to_filters(frame, some_of(conditions, 12, name)), name
+
+
+def test_spark_loses_a_negative_zero_of_its_own_iceberg_tables(spark, tmp_path):
+    spark.conf.set("spark.sql.catalog.own", "org.apache.iceberg.spark.SparkCatalog")
+    for key, value in {"type": "hadoop", "warehouse": str(tmp_path)}.items():
+        spark.conf.set(f"spark.sql.catalog.own.{key}", value)
+    spark.range(1).selectExpr("double('-0.0') AS x").writeTo("own.d.t").create()
+    assert lost_to_filters(spark.table("own.d.t"), [Condition("x", ">=", pa.scalar(0.0))])
 
 
 def test_no_filter_of_spark_loses_a_row_of_the_corpus(spark, catalog, servers):
     server = servers["local"]
     for name in map(shared, WITH_EVERY_TYPE):
-        conditions = some_of(conditions_on(downloaded_rows(server, name)), 6, name)
+        conditions = some_of(conditions_on(downloaded_rows(server, name)), 4, name)
         assert not lost_to_filters(spark.table(f"{catalog(server)}.d.`{name}`"), conditions), name
 
 

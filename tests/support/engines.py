@@ -29,20 +29,24 @@ def _duckdb():
     for name in ("httpfs", "avro", "iceberg", "delta", "excel"):
         package = Path(importlib.util.find_spec(f"duckdb_extension_{name}").origin).parent
         connection.load_extension(str(next(package.rglob("*.duckdb_extension"))))
-    connection.sql("SET TimeZone = 'UTC'; SET enable_external_file_cache = false")
+    connection.sql("SET GLOBAL TimeZone = 'UTC'; SET enable_external_file_cache = false")
     return connection
 
 
 @contextmanager
 def duck():
-    """Loading the extensions is slow, so all tests use one database, and leave nothing in it."""
-    connection = _duckdb()
+    """Loading the extensions is slow, so all tests use one database, and leave nothing in it.
+
+    Each gets a connection of its own, as one may send a catalog's requests to an earlier catalog.
+    """
+    connection = _duckdb().cursor()
     try:
         yield connection
     finally:
         connection.sql("DETACH DATABASE IF EXISTS s; DETACH DATABASE IF EXISTS t")
         for (name,) in connection.sql("SELECT name FROM duckdb_secrets()").fetchall():
             connection.sql(f'DROP SECRET "{name}"')
+        connection.close()
 
 
 def catalog_of(caller, share="s"):

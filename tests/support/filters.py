@@ -40,6 +40,11 @@ class Condition:
     def text(self):
         return self.value.cast(pa.string()).as_py()
 
+    @property
+    def is_with_zero(self):
+        """Whether it compares with 0.0 or -0.0, which some engines tell apart as they skip."""
+        return isinstance(self.value, pa.FloatScalar | pa.DoubleScalar) and self.value.as_py() == 0
+
     def compare(self, column, literal):
         return getattr(operator, COMPARISONS[self.operator])(column, literal)
 
