@@ -224,7 +224,6 @@ async def _answer(
     content = found if isinstance(found, Content) else found.stored
     if "partNumber" not in request.query:
         return await send_file(request, content, headers, past_the_end=_INVALID_RANGE)
-    # Every object is in one part, as its ETag says.
     if "Range" in request.headers:
         raise InvalidRequest("Give partNumber or Range, not both.")
     if not re.fullmatch(r"[1-9][0-9]{0,3}|10000", request.query["partNumber"]):

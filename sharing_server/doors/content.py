@@ -3,13 +3,15 @@
 import os
 import weakref
 from collections.abc import Sequence
-from hashlib import file_digest, sha256
+from functools import partial
+from hashlib import file_digest, md5
 from typing import BinaryIO, Self
 
 from sharing_server import threads
 
 _MOST_BYTES_IN_MEMORY = 1 << 20
 _DISK_PER_WEIGHT = 4
+_md5 = partial(md5, usedforsecurity=False)
 
 
 class Content:
@@ -24,13 +26,13 @@ class Content:
                 content = file.read()
         self._content = content
         if isinstance(content, bytes):
-            self.size, digest = len(content), sha256(content)
+            self.size, digest = len(content), _md5(content)
         else:
             self.size = content.tell()
             content.seek(0)
-            digest = file_digest(content, sha256)  # type: ignore[call-overload]
+            digest = file_digest(content, _md5)  # type: ignore[call-overload]
             weakref.finalize(self, content.close)
-        self.tag = digest.hexdigest()[:32]
+        self.md5 = digest.hexdigest()
 
     async def read(self, start: int, end: int) -> bytes:
         if isinstance(content := self._content, bytes):

@@ -6,12 +6,13 @@ import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog.memory import InMemoryCatalog
 
 from tests.support.engines import (
     InPolars,
     InPyIceberg,
+    catalog_of,
     duck,
     in_clickhouse,
     in_deltalake,
@@ -58,6 +59,19 @@ def test_pyiceberg_takes_a_null_partition_for_unequal(tmp_path):
     for file in tmp_path.rglob("*.parquet"):  # As in Hive and Delta, files lack the column.
         pq.write_table(pq.ParquetFile(file).read(["id"]), file)
     assert table.scan("p <> 1").to_arrow()["id"].to_pylist() == [2]
+
+
+def test_pyiceberg_takes_a_partition_column_that_is_not_selected_for_null(serve, tmp_path):
+    rows = pa.table({"id": [1], "p": [7]})
+    with (own := iceberg_table(tmp_path / "own", rows.schema)).update_spec() as spec:
+        spec.add_identity("p")
+    own.append(rows)
+    for file in tmp_path.rglob("*.parquet"):  # As in Hive and Delta, files lack the column.
+        pq.write_table(pq.ParquetFile(file).read(["id"]), file)
+    write_deltalake(tmp_path / "t", rows, partition_by=["p"])
+    for table in (own, catalog_of(serve({"t": tmp_path / "t"})).load_table("d.t")):
+        counts = [len(table.scan("p = 7", names).to_arrow()) for names in (("id",), ("id", "p"))]
+        assert counts == [0, 1]
 
 
 def test_the_delta_kernel_tells_the_zeros_of_partitions_apart(tmp_path):

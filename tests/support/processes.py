@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import re
+import signal
 import sys
 import tempfile
 import time
@@ -26,6 +27,7 @@ _forks.set_forkserver_preload([__name__, *_COMMANDS, *_LOADED_LATE, "alembic.com
 
 def _enter(arguments, folder, env, prepare, output, errors, stdin):
     os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     os.environ.clear()
     os.environ.update(env)
     os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 1)

@@ -49,18 +49,16 @@ class Listed:
     @classmethod
     def of(cls, key: str, found: Content | EngineFile) -> Self:
         if isinstance(found, Content):
-            return cls(key, found.size, found.modified_ms, _etag(found.tag))
+            # A new policy can change a log file, but not its size or time. An MD5 tells rclone.
+            return cls(key, found.size, found.modified_ms, f'"{found.md5}"')
         return cls.of_data(key, found.stored.file.size, found.modified_ms)
 
     @classmethod
     def of_data(cls, key: str, size: int, modified_ms: int) -> Self:
         """Describes a data file. The store's own tag differs between replicas of a local folder."""
-        return cls(key, size, modified_ms, _etag(sha256(f"{key}{size}".encode()).hexdigest()))
-
-
-def _etag(digest: str) -> str:
-    """Makes an ETag. With a dash, no client takes it for an MD5 to check the bytes against."""
-    return f'"{digest[:32]}-1"'
+        digest = sha256(f"{key}{size}".encode()).hexdigest()[:32]
+        # With a dash, no client takes it for an MD5 to check the bytes against.
+        return cls(key, size, modified_ms, f'"{digest}-1"')
 
 
 class _Checkpoint(Content):

@@ -106,7 +106,7 @@ def test_rclone(stores, tmp_path, flags):
 
 def test_the_manuals_recipes(start, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shared_as_in_the_manual(start, tmp_path)
+    server = shared_as_in_the_manual(start, tmp_path)
     exec(gateway_preamble(), names := {})
     s3, given = names["s3"], f"s3, path = {names['s3']!r}, {names['path']!r}\n"
     recipes = examples("docs/reading.md", "python", "S3 clients")
@@ -121,3 +121,16 @@ def test_the_manuals_recipes(start, tmp_path, monkeypatch):
         output_of("sh", "-ec", script, env=env)
         assert column(deltalake_rows(tmp_path / "copy-of-orders")) == expected
         DeltaTable(tmp_path / "orders").delete(f"id = {2 if len(expected) == 3 else 3}")
+
+    # Another filter changes the log's files, but neither their sizes nor their times.
+    write_deltalake(tmp_path / "orders", pa.table({"id": [5, 6]}), mode="overwrite")
+    config = json.loads((tmp_path / "config.yaml").read_text())
+    for id in (5, 6):
+        config["shares"][0]["schemas"][0]["tables"][0] |= {
+            "rowFilter": f"id = {id}",
+            "historyShared": False,
+        }
+        (tmp_path / "config.yaml").write_text(json.dumps(config))
+        server.settled()
+        output_of("sh", "-ec", script, env=env)
+        assert column(deltalake_rows(tmp_path / "copy-of-orders")) == [id]
