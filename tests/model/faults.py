@@ -16,7 +16,7 @@ def an_ended_secret_comes_back():
 
 
 def deleted_rows_go_out_in_originals():
-    decisions.TrimmedSource = lambda *parts, are_live: sources.Originals(*parts)
+    decisions.TrimmedSource = lambda *parts, **_: sources.Originals(*parts)
 
 
 def a_renamed_column_is_no_longer_hidden():

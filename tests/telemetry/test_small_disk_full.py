@@ -62,8 +62,10 @@ def test_on_a_nearly_full_disk_records_go_to_the_servers_log(disk, administered)
     server, acme = administered.serve_sales()
     first = flood(acme, 1)
     fill(disk, leaving=int(1.2 * MIB))
-    last = flood(acme, 1500)
-    eventually(lambda: f'"requestId":"{last}"' in server.log)
+    flood(acme, 1500)
+    # Each record is in one of the two, as a short batch may still fit.
+    eventually(lambda: (server.log + audit_text(disk)).count('"action":"version"') == 1501)
+    assert "Cannot write the audit log (its disk is nearly full)" in server.log
     assert first in audit_text(disk) and shutil.disk_usage(disk).free > 0.7 * MIB
     server.admin.delete("/recipients/acme")
     assert acme.get("/shares").status == 401 and readiness(server) == 200

@@ -73,7 +73,7 @@ def read_copy_of_batch(path: Path) -> pa.RecordBatch:
 
 
 def _mapped(file: BinaryIO, path: Path | None) -> MappedFile:
-    lease = Lease.on(file) if path else None
+    lease = Lease.on(file, path.parent) if path else None
     mapping = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
     mapping.path, mapping.status, mapping.lease = path, os.fstat(file.fileno()), lease
     _maps.add(mapping)

@@ -10,6 +10,7 @@ import signal
 import sys
 import weakref
 from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO, Self
 
 if sys.platform == "linux":
@@ -23,13 +24,14 @@ _leases: weakref.WeakSet["Lease"] = weakref.WeakSet()
 class Lease:
     """A read lease on a file. A writer's `open` or `truncate` waits until it is given up."""
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, descriptor: int, folder: Path) -> None:
+        self._descriptor, self.folder = descriptor, folder
+        self.is_ending = False
         weakref.finalize(self, os.close, descriptor)
         _leases.add(self)
 
     @classmethod
-    def on(cls, file: BinaryIO) -> Self | None:
+    def on(cls, file: BinaryIO, folder: Path) -> Self | None:
         """Leases a file that is open for reading. None where the system or the disk has no leases.
 
         Raises BlockingIOError if somebody has it open for writing.
@@ -44,12 +46,14 @@ class Lease:
             raise
         except OSError:
             return None
-        return cls(os.dup(file.fileno()))
+        return cls(os.dup(file.fileno()), folder)
 
     @property
     def is_held(self) -> bool:
-        """Whether nobody has yet asked to write to the file."""
-        return fcntl.fcntl(self._descriptor, fcntl.F_GETLEASE) == fcntl.F_RDLCK
+        """Whether nobody has yet asked to write to the file, or to another in its folder."""
+        return (
+            not self.is_ending and fcntl.fcntl(self._descriptor, fcntl.F_GETLEASE) == fcntl.F_RDLCK
+        )
 
     def give_up(self) -> None:
         with suppress(OSError):  # It has been given up before.
@@ -61,8 +65,12 @@ def give_way_to_writers() -> None:
     loop = asyncio.get_running_loop()
 
     def notice() -> None:
-        for lease in list(_leases):
-            if not lease.is_held:
+        lasting = [lease for lease in list(_leases) if not lease.is_ending]
+        # The whole entry is discarded then, and a writer of all its files should wait only once.
+        wanted = {lease.folder for lease in lasting if not lease.is_held}
+        for lease in lasting:
+            if lease.folder in wanted:
+                lease.is_ending = True
                 loop.call_later(_GRACE_SECONDS, lease.give_up)
 
     if sys.platform == "linux":

@@ -20,6 +20,7 @@ from sharing_server.delta.statistics.json_stats import read_fields
 _TYPES = INTEGERS | TIMESTAMPS | {"date", "string"}
 _MOST_COLUMNS = 32
 _LONGEST_BOUND = 128
+_CUT_AT = 32  # Where writers cut a text by default.
 _LAST_CHARACTER = "\U0010ffff"
 _DAYS = (-719_162, 2_932_896)  # The years 1 to 9999.
 _DAY = 86_400_000_000
@@ -49,7 +50,10 @@ def portable_bounds(
     records, *rest = read_fields(files, fields)
     bounds = []
     for column, low, high, nulls in zip(columns, rest[::3], rest[1::3], rest[2::3], strict=True):
-        low, high = _typed(*widened(low, high, column), column)
+        logged, (low, high) = high, widened(low, high, column)
+        if column.type == "string":
+            high = _upper_bounds(logged, stems=pc.binary_slice(high, 0, -1))
+        low, high = _typed(low, high, column)
         bounds.append(ColumnBounds(column, low, high, nulls))
     return records, bounds
 
@@ -63,7 +67,6 @@ def _typed(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.
     """Casts bounds to the column's type. A file gets both or neither, as some engines assume."""
     kind = arrow_type(column)
     if column.type == "string":
-        high = _above_all_that_start_with(pc.binary_slice(high, 0, -1))
         longest = pc.max_element_wise(*map(pc.binary_length, (low, high)), skip_nulls=False)
         usable = pc.less_equal(longest, _LONGEST_BOUND)
         return _only(usable, low).view(kind), _only(usable, high).view(kind)
@@ -83,6 +86,19 @@ def _typed(low: pa.Array, high: pa.Array, column: Column) -> tuple[pa.Array, pa.
             each.cast(pa.int32() if column.type == "date" else kind).view(kind) for each in counts
         )
     return low, high
+
+
+def _upper_bounds(logged: pa.Array, stems: pa.Array) -> pa.Array:
+    """Gives bounds for texts, from their logged maxima and those without any mark of a cut.
+
+    A short maximum is only added to. Raised, "tenant1" would read as another tenant's name.
+    """
+    length = pc.binary_length(stems)
+    may_be_cut = pc.or_(
+        pc.less(length, pc.binary_length(logged)), pc.greater_equal(length, _CUT_AT)
+    )
+    extended = pc.binary_join_element_wise(stems, (2 * _LAST_CHARACTER).encode(), b"")
+    return pc.if_else(may_be_cut, _above_all_that_start_with(stems), extended)
 
 
 def _above_all_that_start_with(stems: pa.Array) -> pa.Array:

@@ -7,7 +7,9 @@ LAST = "\U0010ffff"
 
 
 def test_an_upper_bound_is_above_all_that_a_maximum_may_have_been_cut_from(serve, tmp_path):
-    maxima = ["a", "~", "é", "ÿ", "a\ud7ff", "\uffff", "😀", "b\x7f", f"c{LAST}", LAST, ""]
+    cut = ["x" * 31 + end for end in ("a", "~", "é", "ÿ", "\ud7ff", "\uffff", "😀")]
+    cut += ["b\x7f", f"c{LAST}"]
+    maxima = [*cut, LAST, "tenant1"]
     log, files = Log(tmp_path / "t", protocol(), metadata(field("s", "string"))), []
     for rows, text in enumerate(maxima, 1):
         size = log.data(f"{rows}", s=[text] * rows)["add"]["size"]
@@ -21,6 +23,6 @@ def test_an_upper_bound_is_above_all_that_a_maximum_may_have_been_cut_from(serve
         for entry in entries
         for pair in entry["upper_bounds"]
     }
-    assert set(maxima) - set(bounds) == {LAST, ""}
-    assert all(bound > text + LAST * 9 for text, bound in bounds.items())
-    assert (bounds["a"], bounds["é"]) == ("b", "ê")
+    assert set(maxima) - set(bounds) == {LAST}
+    assert all(bounds[text] > text + LAST * 9 for text in cut)
+    assert bounds["tenant1"] == "tenant1" + 2 * LAST
