@@ -1,4 +1,4 @@
-"""Runs the parts of one load side by side."""
+"""Runs the parts of one load side by side, and lets go of work that nobody awaits."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -33,3 +33,15 @@ async def in_parallel(
 
     await all_of(take_items() for _ in items[:most])
     return [results[index] for index in range(len(items))]
+
+
+def abandon(work: asyncio.Future[T] | None) -> None:
+    """Cancels work that nobody will await, or if it has failed already keeps asyncio quiet."""
+    if work and not work.cancel():
+        note_outcome(work)
+
+
+def note_outcome(work: asyncio.Future[T]) -> None:
+    """Marks any failure of finished work as seen, or asyncio would log it."""
+    if not work.cancelled():
+        work.exception()

@@ -13,6 +13,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+from sharing_server.concurrency import abandon
 from sharing_server.turns import recipient_at_work
 
 _LARGEST_SMALL_SHARE = 16 << 20
@@ -81,8 +82,7 @@ class MemoryShare:
                 await self._freeing
         finally:
             self._budget.idle.pop(self, None)
-            if self._freeing and not self._freeing.cancel() and not self._freeing.cancelled():
-                self._freeing.exception()  # Seen, or asyncio would log it.
+            abandon(self._freeing)
             self._set_aside = self._freeing = None
 
     def _grant(self) -> None:

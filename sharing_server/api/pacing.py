@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from sharing_server import threads
 from sharing_server.access.limits import waiting_for_a_store
+from sharing_server.concurrency import abandon
 from sharing_server.errors import FileChanged
 from sharing_server.memory import MemoryShare
 from sharing_server.storage.chunks import Chunk
@@ -43,9 +44,8 @@ class _ReadAhead:
         return piece
 
     def drop(self) -> None:
-        following, self._following, self.rest = self._following, None, memoryview(b"")
-        if following and not following.cancel() and not following.cancelled():
-            following.exception()  # Seen, or asyncio would log it.
+        abandon(self._following)
+        self._following, self.rest = None, memoryview(b"")
 
 
 async def paced_file(

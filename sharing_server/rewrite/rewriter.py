@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from sharing_server import threads
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.concurrency import in_parallel
+from sharing_server.concurrency import in_parallel, note_outcome
 from sharing_server.config.settings import Settings
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.errors import BrokenTable, NotReady
@@ -99,7 +99,7 @@ class Rewriter:
         if key not in self._nettings:
             task = self._nettings[key] = threads.start_shared(netting.copies())
             task.add_done_callback(lambda _: self._nettings.pop(key))
-            task.add_done_callback(lambda _: task.cancelled() or task.exception())
+            task.add_done_callback(note_outcome)
         return netting.with_copies(await asyncio.shield(self._nettings[key]))
 
     async def start(self, tasks: Sequence[CopyTask], sources: TableFolders) -> CopyJob:
@@ -200,8 +200,7 @@ class Rewriter:
         def finish(making: asyncio.Task[dict[str, Copy]]) -> None:
             for task in new:
                 del self._under_way[place, task.id]
-            if not making.cancelled():
-                making.exception()  # Its job may have ended on another task's failure.
+            note_outcome(making)  # Its job may have ended on another task's failure.
 
         place, copies = store.folder.location, dict[str, Copy]()
         if new := [task for task in tasks if (place, task.id) not in self._under_way]:

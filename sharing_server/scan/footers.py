@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sharing_server import threads
-from sharing_server.concurrency import in_parallel
+from sharing_server.concurrency import in_parallel, note_outcome
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.index.footers import FINDINGS, FooterIndex
 from sharing_server.delta.parquet.ranged_reads import read_footer
@@ -58,7 +58,7 @@ class Footers:
                 some = FileBatch(new.rows.slice(start, _KEPT_AT_ONCE))
                 # The work is kept if its request gives up, so that a retry gets further.
                 reading = threads.start_shared(self._read_and_kept(some, index))
-                reading.add_done_callback(lambda task: task.cancelled() or task.exception())
+                reading.add_done_callback(note_outcome)
                 parts.append(await asyncio.shield(reading))
             known = _with_rows(known, is_new, pa.concat_batches(parts))
         return _with_rows(nothing, among, known)
