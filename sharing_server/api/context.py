@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from aiohttp import web
@@ -14,7 +15,10 @@ from sharing_server.access.unauthenticated import UnauthenticatedLimit
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.api.connections import Connections
+from sharing_server.database.job_database import job_database
+from sharing_server.database.job_records import JobRecords
 from sharing_server.errors import MalformedRequest, NotFound, Unavailable
+from sharing_server.jobs.job import JobContext
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import AuditLog, Event
@@ -35,6 +39,11 @@ class Service:
     unauthenticated: UnauthenticatedLimit = field(default_factory=UnauthenticatedLimit)
     administration: Administration | None = None
     usage: UsageRecorder | None = None
+
+    @cached_property
+    def jobs(self) -> JobContext:
+        """What this process lists and reports the jobs with, or runs them."""
+        return JobContext(lambda: self.state, JobRecords(job_database(self.state.settings)))
 
     @property
     def is_loaded(self) -> bool:

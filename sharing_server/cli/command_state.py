@@ -1,11 +1,15 @@
 """The state with which an operator's command works, beside any running server."""
 
+import asyncio
 import getpass
+import logging
 import os
 from pathlib import Path
 
+from sharing_server import threads
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.edits import file_edits
+from sharing_server.api.reloading import LOOK_SECONDS
 from sharing_server.api.server import run
 from sharing_server.cli.summaries import warn_of_outage
 from sharing_server.config.files import ConfigFiles
@@ -15,12 +19,17 @@ from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
 
+logger = logging.getLogger(__name__)
+
 
 class CommandState:
-    """Holds a command's state. What it signs is good nowhere else."""
+    """Holds a command's state. Without the server's keyring, what it signs is good nowhere else."""
 
-    def __init__(self, files: ConfigFiles, *, reads_database: bool = True) -> None:
-        self.state = ServerState.build(files.settings, files.recipients, Keyring([new_secret()]))
+    def __init__(
+        self, files: ConfigFiles, keyring: Keyring | None = None, *, reads_database: bool = True
+    ) -> None:
+        keyring = keyring or Keyring([new_secret()])
+        self.state = ServerState.build(files.settings, files.recipients, keyring)
         self.administration = Administration(self, files)
         transactions = self.administration.transactions
         self.state = self.state.with_revision(transactions.with_local_entries(EMPTY))
@@ -30,6 +39,23 @@ class CommandState:
     def notice_edits(self) -> None:
         """Takes on what the files have ended since a server last saw them, and stores nothing."""
         self.state = self.administration.dry_run(file_edits.notice_edits).state
+
+    async def keep_current(self) -> None:
+        """Follows the files and the database until it is cancelled. Servers record the edits."""
+        await asyncio.gather(self._keep_reading_files(), self.administration.keep_current())
+
+    async def _keep_reading_files(self) -> None:
+        files = self.administration.files
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            if await threads.blocking(files.refresh):
+                # Under the last good settings, changes of recipients still apply.
+                for settings in (files.settings, self.state.settings):
+                    try:
+                        self.state = self.state.updated(settings, files.recipients)
+                        break
+                    except Exception as error:
+                        logger.warning("The last good settings stay in force: %s", error)
 
 
 def state_for_tables(config: Path) -> CommandState:

@@ -23,6 +23,7 @@ _COMMANDS = {
     "rewrite": ("rewrite:rewrite", "Make the copies that recipients would wait for."),
     "serve": ("serve:serve", "Serve the shares of a config, or the tables in some folders."),
     "usage": ("usage:usage", "Show what recipients have used."),
+    "work": ("work:work", "Run the jobs, on a machine of their own."),
 }
 
 

@@ -11,7 +11,7 @@ import click
 from sharing_server.api.server import run, stop_signal
 from sharing_server.cli.command_state import CommandState, state_for_tables
 from sharing_server.cli.options import config_option
-from sharing_server.cli.worker import run_beside
+from sharing_server.cli.processes import run_beside
 from sharing_server.errors import ConfigError, SharingError
 from sharing_server.jobs.preparing import (
     CopyTarget,
@@ -111,19 +111,12 @@ def _in_words(work: Prepared) -> str:
 
 
 async def _watch(operator: CommandState, preparer: _Preparer) -> None:
-    files = operator.administration.files
-
     async def keep_up() -> None:
         while True:
             await preparer.catch_up(operator.state)
             await asyncio.sleep(_WATCH_SECONDS)
-            if files.refresh():
-                try:
-                    operator.state = operator.state.updated(files.settings, files.recipients)
-                except Exception as error:
-                    click.echo(f"The last good settings stay in force: {error}", err=True)
 
-    await run_beside(stop_signal().wait(), [keep_up(), operator.administration.keep_current()])
+    await run_beside(stop_signal().wait(), [keep_up(), operator.keep_current()])
 
 
 async def _prune(state: ServerState) -> int:

@@ -4,10 +4,9 @@ import asyncio
 import gc
 import logging
 import socket
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.column_watch import watch_columns
@@ -19,6 +18,8 @@ from sharing_server.api.housekeeping import count_expiring_secrets, measure_proc
 from sharing_server.api.reloading import keep_current
 from sharing_server.api.server import serving, stop_signal
 from sharing_server.api.tls import tls_context
+from sharing_server.cli.job_process import keep_job_process
+from sharing_server.cli.processes import BackgroundTask, run_beside
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.console.apps import add_console, add_portal
@@ -37,7 +38,6 @@ logger = logging.getLogger(__name__)
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _FIRST_LOAD_SECONDS = 30
 
-BackgroundTask = Coroutine[Any, Any, Any]
 Companion = Callable[[Settings], BackgroundTask]
 """A task that runs beside the server, from when it accepts requests.
 
@@ -54,6 +54,8 @@ class Launch:
     listener: socket.socket
     metrics_listener: socket.socket | None
     admin_listener: socket.socket | None = None
+    starts_jobs: bool = True
+    """Whether this is the worker whose child runs the jobs."""
 
     @property
     def listeners(self) -> list[socket.socket]:
@@ -61,7 +63,7 @@ class Launch:
 
 
 async def work(launch: Launch, companions: Sequence[Companion]) -> None:
-    """Serves on the bound sockets, with the background jobs, until a signal stops it."""
+    """Serves on the bound sockets, with the background tasks, until a signal stops it."""
     # By default the collector runs every few requests, and walks all that was ever imported.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -82,24 +84,24 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
         stack.callback(service.audit.flush)
         stack.callback(service.unauthenticated.report, service.audit)
         stack.push_async_callback(usage.close)
-        jobs: list[BackgroundTask] = []
+        tasks: list[BackgroundTask] = []
         if launch.metrics_listener:
             service.metrics = Metrics()
             app = create_metrics_app(service)
             await stack.enter_async_context(serving(app, launch.metrics_listener))
             logger.info("Metrics are on port %s", settings.metrics_port)
-            jobs += [measure_process(service), count_expiring_secrets(service)]
+            tasks += [measure_process(service), count_expiring_secrets(service)]
         if launch.admin_listener:
             app = add_console(create_admin_app(service))
             server = await stack.enter_async_context(serving(app, launch.admin_listener, tls))
             logger.info("The console and the admin API are at %s", settings.admin_url)
-            jobs.append(sweep(service, server, app[CONNECTIONS]))
+            tasks.append(sweep(service, server, app[CONNECTIONS]))
         app = add_portal(create_app(service))
         server = await stack.enter_async_context(serving(app, launch.listener, tls))
         logger.info(
             "Serving %s on %s port %d", settings.public_endpoint, settings.listen, settings.port
         )
-        jobs += [
+        tasks += [
             keep_current(service, files, tls),
             administration.keep_current(),
             watch_columns(administration),
@@ -108,7 +110,9 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             _warm_tables(service.state),
             *(each(settings) for each in companions),
         ]
-        await run_beside(_wind_down(service, stop), jobs)
+        if launch.starts_jobs:
+            tasks.append(keep_job_process(service, files))
+        await run_beside(_wind_down(service, stop), tasks)
 
 
 async def _warm_tables(state: ServerState) -> None:
@@ -124,16 +128,3 @@ async def _wind_down(service: Service, stop: asyncio.Event) -> None:
     service.is_ready = False
     logger.info("Stopping.")
     await asyncio.sleep(service.state.settings.shutdown_delay_seconds)
-
-
-async def run_beside(main: BackgroundTask, jobs: Sequence[BackgroundTask]) -> None:
-    """Runs jobs until the main one ends, or any fails."""
-    first = asyncio.create_task(main)
-    tasks = {first, *map(asyncio.create_task, jobs)}
-    try:
-        while first in tasks:
-            done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.gather(*done)
-    finally:
-        for task in tasks:
-            task.cancel()

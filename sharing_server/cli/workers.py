@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import multiprocessing
 import os
-import signal
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,7 +13,8 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from sharing_server.api.reloading import LOOK_SECONDS
 from sharing_server.api.server import run, stop_signal
-from sharing_server.cli.worker import Companion, Launch, run_beside, work
+from sharing_server.cli.processes import run_beside, start_child, stop_when_orphaned
+from sharing_server.cli.worker import Companion, Launch, work
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError
 from sharing_server.telemetry.logs import configure_logging
@@ -29,13 +28,13 @@ async def supervise(launch: Launch, count: int, companions: Sequence[Companion])
     """Runs `count` workers until a signal comes, and replaces any that ends."""
     stop, settings = stop_signal(), launch.files.settings
     with _metrics_folder(settings):
-        workers = [_start(launch) for _ in range(count)]
+        workers = [_start(launch, index) for index in range(count)]
         try:
-            jobs = [
+            tasks = [
                 _replace_ended_workers(launch, workers),
                 *(each(settings) for each in companions),
             ]
-            await run_beside(stop.wait(), jobs)
+            await run_beside(stop.wait(), tasks)
         finally:
             for listener in launch.listeners:
                 listener.close()
@@ -61,27 +60,18 @@ async def _replace_ended_workers(launch: Launch, workers: list[BaseProcess]) -> 
                 )
                 if launch.metrics_listener:
                     mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
-                workers[index] = _start(launch)
+                workers[index] = _start(launch, index)
 
 
-def _start(launch: Launch) -> BaseProcess:
-    # Forking would copy the threads of pyarrow and obstore in a broken state.
-    worker = multiprocessing.get_context("spawn").Process(target=_work, args=(launch,))
-    worker.start()
+def _start(launch: Launch, index: int) -> BaseProcess:
+    worker = start_child(_work, replace(launch, starts_jobs=index == 0))
     logger.info("Started worker %s.", worker.pid)
     return worker
 
 
 def _work(launch: Launch) -> None:
     configure_logging()
-    run(work(launch, [_stop_when_orphaned]))
-
-
-async def _stop_when_orphaned(settings: Settings) -> None:
-    parent = multiprocessing.parent_process()
-    while parent and parent.is_alive():
-        await asyncio.sleep(LOOK_SECONDS)
-    signal.raise_signal(signal.SIGTERM)
+    run(work(launch, [lambda _: stop_when_orphaned()]))
 
 
 @contextmanager

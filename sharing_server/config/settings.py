@@ -18,6 +18,7 @@ from pydantic import (
 from sharing_server.config.admin import SQLITE, AdminSettings, DatabaseUrl, PortalSettings
 from sharing_server.config.document import Section, problem
 from sharing_server.config.issuers import IssuerSettings
+from sharing_server.config.jobs import JobSettings
 from sharing_server.config.limits import Limits
 from sharing_server.config.shares import ShareSettings
 from sharing_server.config.storage import CatalogSettings, StorageSettings
@@ -123,6 +124,7 @@ class Settings(Section):
     copy_bytes: ByteSize = ByteSize(10 << 30)
     rewrite_wait_seconds: NonNegativeFloat = 45
     rewrite_concurrency: PositiveInt = 2
+    jobs: JobSettings = JobSettings()
 
     cache_bytes: ByteSize = ByteSize(1 << 30)
     memory_bytes: ByteSize = ByteSize(512 << 20)

@@ -55,9 +55,9 @@ class DatabaseUnavailable(Unavailable):
 class Database:
     """The admin database. Its first transaction makes or upgrades it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, file: Path | None = None) -> None:
         url = settings.database.get_secret_value() if settings.database else None
-        url = url or f"{SQLITE}{settings.default_database_file}"
+        url = url or f"{SQLITE}{file or settings.default_database_file}"
         self.file = Path(url.removeprefix(SQLITE)) if url.startswith(SQLITE) else None
         """The SQLite file, or None for PostgreSQL."""
         self.format_version: str | None = None
@@ -104,6 +104,20 @@ class Database:
 
         return await self.run(read, queue or self._queries)
 
+    async def execute(self, work: Callable[[Connection], T], queue: asyncio.Semaphore) -> T:
+        """Runs a function whose statements each commit by themselves, on one of the threads.
+
+        So a process that freezes between two of them holds no lock.
+        """
+
+        def execute() -> T:
+            with self.reading() as connection:
+                if not self.file:  # SQLite's connections are opened that way.
+                    connection.execution_options(isolation_level="AUTOCOMMIT")
+                return work(connection)
+
+        return await self.run(execute, queue)
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -141,13 +155,17 @@ class Database:
                 return
             if self.file:
                 self.file.parent.mkdir(parents=True, exist_ok=True)
-                DiskReserve(self.file).make_room()
+                if self._reserve:
+                    self._reserve.make_room()
                 # SQLite does not wait for a lock when it changes the journal's mode.
                 with FileLock(f"{self.file}.lock"), self._private_connection() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self._transaction(alone=True) as connection:
-                version = upgrade(connection)
+                version = self._upgrade(connection)
             self.format_version = version
+
+    def _upgrade(self, connection: Connection) -> str:
+        return upgrade(connection)
 
     def _private_connection(self) -> Connection:
         if self.file and not self.file.exists():

@@ -6,7 +6,7 @@ PostgreSQL's indexes allow, so rows that they identify are keyed by a digest.
 
 from hashlib import sha256
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -103,6 +103,45 @@ used_ids = Table(
     Column("id", Text, primary_key=True),
     Column("time", Text, nullable=False, index=True),
 )
+
+# Times in the next three are seconds since the epoch, as they are only ever compared with a clock.
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("progress", Text),
+    Column("holder", Text),
+    Column("leased_until", Double, nullable=False),
+    Column("is_requested", Boolean, nullable=False),
+    Column("succeeded_at", Double),
+    Column("failed_at", Double),
+    Column("failures", Integer, nullable=False),
+    Column("error", Text),
+    Column("definition", Text),
+    Column("rests_until", Double, nullable=False),
+)
+
+demand = Table(
+    "demand",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("table", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("reader", Text, nullable=False),
+    Column("time", Double, nullable=False),
+)
+
+stream_positions = Table(
+    "stream_positions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("table", Text, nullable=False),
+    Column("recipient", Text, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Column("time", Double, nullable=False),
+)
+
+OF_JOBS = (jobs, demand, stream_positions)
 
 
 def row_id(*key: object) -> str:

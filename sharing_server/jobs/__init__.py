@@ -1,1 +1,1 @@
-"""Work on tables between requests: loading them, and making and removing their copies."""
+"""Work on tables between requests, and who does it."""

@@ -118,6 +118,27 @@ class Cluster:
         return max((float(each.numCompletedTasks / each.numTasks) for each in stages), default=0)
 
 
+class Clusters:
+    """Connects a worker to Spark when a job first needs that, and keeps the connection."""
+
+    def __init__(self) -> None:
+        self._connected: tuple[str, Cluster] | None = None
+        self._connecting = asyncio.Lock()
+
+    async def at(self, master: str) -> Cluster:
+        async with self._connecting:
+            if self._connected is None or self._connected[0] != master:
+                await threads.blocking(self.close)
+                self._connected = master, await threads.blocking(Cluster, master)
+            return self._connected[1]
+
+    def close(self) -> None:
+        """Ends the connection, if there is one. The next job makes another."""
+        connected, self._connected = self._connected, None
+        if connected:
+            connected[1].close()
+
+
 def _execute(work: _Work, data: bytes) -> Iterator[str]:
     """Runs on an executor, and gives any failure as a value. Spark retries one that may pass."""
     if (own := version("sharing-server")) != work.release:

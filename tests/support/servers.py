@@ -37,6 +37,7 @@ def config_of(tables, **settings):
         "listen": "127.0.0.1",
         "port": 0,
         "warmTables": False,  # Many tests count what the first request costs.
+        "jobs": {"enabled": False},
         "authorization": {"bearerToken": TOKEN},
         "shares": [{"name": "s", "schemas": [{"name": "d", "tables": entries}]}],
         **settings,

@@ -11,7 +11,13 @@ from aiohttp.typedefs import Handler
 
 from sharing_server.admin.consequences.consequence import WouldWiden
 from sharing_server.admin.plain_values import plain
-from sharing_server.api.admin import recipient_routes, record_routes, share_routes, task_routes
+from sharing_server.api.admin import (
+    job_routes,
+    recipient_routes,
+    record_routes,
+    share_routes,
+    task_routes,
+)
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.admin.openapi import openapi_document
 from sharing_server.api.admin.operations import ROOT, Operation, Operations
@@ -45,7 +51,7 @@ def create_admin_app(service: Service) -> web.Application:
 
 
 def all_operations() -> list[Operation]:
-    modules = (share_routes, recipient_routes, task_routes, record_routes)
+    modules = (share_routes, recipient_routes, task_routes, job_routes, record_routes)
     return [*(operation for module in modules for operation in module.operations), *_own]
 
 

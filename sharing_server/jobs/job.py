@@ -1,0 +1,95 @@
+"""What a job is: it brings one thing up to a version, and stores how far it got.
+
+It is no queue. After a crash it compares and goes on, and a backlog of commits is one run. A lease
+keeps two workers from doing the same run, but a worker that only seemed dead may still finish its
+own. So a job must stay right if it runs twice at once, as it does by create-only writes.
+"""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from sharing_server.config.settings import Settings
+from sharing_server.database.job_records import JobRecords, Progress
+from sharing_server.database.tables import row_id
+from sharing_server.rewrite.cluster import Clusters
+from sharing_server.state import ServerState
+
+_LONGEST_BACKOFF_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The work that a job has before it."""
+
+    versions: int
+    """The number of commits that it has not dealt with. 0 if it is due for another reason."""
+    since: float
+    """When the oldest of that work arose, in seconds since the epoch."""
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """What all jobs of one process work with."""
+
+    current_state: Callable[[], ServerState]
+    """A function for the state in force. A long run must ask again before it hands anything out."""
+    records: JobRecords
+    clusters: Clusters = field(default_factory=Clusters)
+
+    @property
+    def state(self) -> ServerState:
+        return self.current_state()
+
+
+class Job(ABC):
+    """One thing that the server keeps up to date. Jobs are listed anew all the time."""
+
+    kind: ClassVar[str]
+    runs_at_once: ClassVar[int] = 2
+    """How many jobs of this kind a worker runs side by side. Other kinds never wait for them."""
+    longest_look_seconds: ClassVar[float] = 10
+    """The longest time between two calls of `backlog`. They come faster while there is work."""
+
+    def __init__(self, context: JobContext, subject: str, table: str | None = None) -> None:
+        """Makes the job `KIND:SUBJECT`. `table` is the full name under which metrics count it."""
+        self.context, self.table = context, table
+        self.id = f"{self.kind}:{subject}"
+
+    @property
+    def is_per_replica(self) -> bool:
+        """Whether each stateDir needs the job done for itself."""
+        return False
+
+    @property
+    def definition(self) -> str:
+        """A digest of the job's settings. When it changes, a job that rests is tried at once."""
+        return ""
+
+    @property
+    def key(self) -> str:
+        """The key of the job's record."""
+        replica = replica_name(self.context.state.settings) if self.is_per_replica else ""
+        return row_id(self.id.lower(), replica)
+
+    @abstractmethod
+    async def backlog(self, progress: Progress | None) -> Backlog | None:
+        """Compares the stored progress with what is wanted. None if there is nothing to do.
+
+        It must be cheap and change nothing, as servers call it too, to report on the job.
+        """
+
+    @abstractmethod
+    async def run(self, progress: Progress | None) -> Progress:
+        """Does all that is due, and gives the progress to store."""
+
+    def rest_seconds(self, failures: int, run_seconds: float) -> float:
+        """Gives the least time until the next run, after one that took so long."""
+        return min(_LONGEST_BACKOFF_SECONDS, 2 ** min(failures - 1, 20)) if failures else 0
+
+
+def replica_name(settings: Settings) -> str:
+    """Names this machine's stateDir, in a way that outlasts a restart."""
+    return f"{socket.gethostname()}/{row_id(str(settings.state_dir))[:8]}"

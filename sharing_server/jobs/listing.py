@@ -1,0 +1,14 @@
+"""Lists the jobs that follow from the settings, the database and what has been read lately."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from sharing_server.jobs.job import Job, JobContext
+
+ListJobs = Callable[[JobContext], Awaitable[Sequence[Job]]]
+"""A function that lists one family of jobs. It is called every second, so it must be cheap."""
+
+_FAMILIES: Sequence[ListJobs] = ()
+
+
+async def all_jobs(context: JobContext) -> list[Job]:
+    return [job for family in _FAMILIES for job in await family(context)]
