@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
+from cachetools import TTLCache
+
 from sharing_server import memory
 from sharing_server.access.admins import Admins
 from sharing_server.access.authenticator import Authenticator
-from sharing_server.access.holders import Holders
+from sharing_server.access.holders import Holders, KnownGrants
 from sharing_server.access.known_recipients import KnownRecipients
 from sharing_server.access.limits import LimitsByRecipient
 from sharing_server.access.recipient import Grant
@@ -17,10 +19,12 @@ from sharing_server.config.recipients import DEFAULT, RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.database.revision import EMPTY, Revision
 from sharing_server.errors import BrokenTable
+from sharing_server.policy.redaction import Redaction
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.column_history import Remember, StoredNames
 from sharing_server.scan.deadline import Deadline
 from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.read_notes import ReadNotes
 from sharing_server.shares.share import SharedTable
 from sharing_server.shares.share_index import Shares
 from sharing_server.storage.location import Location
@@ -28,6 +32,8 @@ from sharing_server.tokens.keyring import Keyring
 
 _SHORTEST_ADMIN_TOKEN = 20
 _MOST_NAMED = 20
+_TABLES_WITH_GRANTS = 1024
+_GRANTS_SECONDS = 60  # A last secret may expire without any change of the state.
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,10 @@ class ServerState:
     remember: Remember | None = None
     """The function by which a serving process writes to the ledger what it has seen of a table."""
     admins: Admins = field(default=None)  # type: ignore[assignment]
+    reads: ReadNotes = field(default_factory=ReadNotes)
+    _grants: TTLCache[SharedTable, KnownGrants] = field(
+        default_factory=lambda: TTLCache(_TABLES_WITH_GRANTS, _GRANTS_SECONDS), init=False
+    )
 
     def __post_init__(self) -> None:
         admins = Admins(self.settings.admin, self.authenticator, self.admins)
@@ -134,10 +144,18 @@ class ServerState:
             revision=self.revision,
             remember=self.remember,
             admins=self.admins,
+            reads=self.reads,
         )
 
     def holders_of(self, share: str) -> Holders:
         return Holders(share, self.shares, self.recipients, self.authenticator)
+
+    async def grants_of(self, table: SharedTable) -> KnownGrants:
+        """Gives the grants of all the recipients that can be listed, and can read a table."""
+        if (grants := self._grants.get(table)) is None:
+            holders = self.holders_of(table.share)
+            grants = self._grants[table] = await holders.grants_of(table)
+        return grants
 
     def granted_table(self, grant: Grant) -> GrantedTable:
         """Joins a grant with what the functions of `scan` need to read its table."""
@@ -153,7 +171,12 @@ class ServerState:
             names=StoredNames(self.revision.ledger, self.remember),
             deadline=Deadline.of_requests(self.settings),
             granted_since=partial(self._granted_since, grant),
+            peers=partial(self._redactions_of, grant.table),
+            reads=self.reads,
         )
+
+    async def _redactions_of(self, table: SharedTable) -> list[Redaction]:
+        return [grant.policy.redaction for grant in (await self.grants_of(table)).grants]
 
     def _granted_since(self, grant: Grant) -> float:
         """Gives when this process learnt of the last change to a grant.

@@ -17,6 +17,7 @@ from tests.support.minio import Minio
 from tests.support.postgres import Postgres
 from tests.support.provider import Provider
 from tests.support.servers import TOKEN, Server, config_of
+from tests.support.tenants import Tenants
 
 # No test may find this machine's cloud credentials, or probe for a metadata service.
 for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
@@ -81,6 +82,11 @@ def database(request):
 @pytest.fixture
 def administered(start, tmp_path, database):
     return AdministeredProvider(tmp_path, start, database)
+
+
+@pytest.fixture
+def tenants(start, tmp_path, database):
+    return Tenants(tmp_path, start, database)
 
 
 @pytest.fixture

@@ -1,11 +1,36 @@
 """Who has a share."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
 
 from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.known_recipients import KnownRecipients
+from sharing_server.access.recipient import Grant
 from sharing_server.config.recipients import ANONYMOUS, DEFAULT
+from sharing_server.errors import Forbidden, NotFound
+from sharing_server.shares.share import SharedTable
 from sharing_server.shares.share_index import Shares
+
+_GRANTS_PER_TURN = 32
+
+
+@dataclass(frozen=True)
+class KnownGrants:
+    """The grants of one table to the recipients that can be listed."""
+
+    grants: Sequence[Grant]
+    is_federated: bool
+    """Whether an identity provider's recipients have the table too."""
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest that changes when a policy is added to those in force, or taken from them."""
+        policies = sorted({grant.policy.fingerprint for grant in self.grants})
+        return sha256(ascii([policies, self.is_federated]).encode()).hexdigest()[:32]
 
 
 class Holders:
@@ -35,3 +60,15 @@ class Holders:
             for issuer in self._authenticator.issuers
             if self._share in issuer.shares
         }
+
+    async def grants_of(self, table: SharedTable) -> KnownGrants:
+        """Gives each holder's grant of one of the share's tables, if it has a live secret."""
+        grants = []
+        for count, name in enumerate(sorted({*self.recipients(), DEFAULT, ANONYMOUS}), start=1):
+            if recipient := self._authenticator.named(name):
+                with suppress(Forbidden, NotFound):  # It lacks a property, or the share.
+                    grants.append(await recipient.grant(*table.names))
+            if count % _GRANTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        issuers = self._authenticator.issuers
+        return KnownGrants(grants, any(self._share in issuer.shares for issuer in issuers))

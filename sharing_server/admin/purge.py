@@ -10,7 +10,7 @@ from sharing_server.admin.lookup import shared_table
 from sharing_server.config.shares import TableSettings
 from sharing_server.errors import NotFound
 from sharing_server.jobs.erasure import Erasure, erase
-from sharing_server.jobs.preparing import copy_targets, plans_of
+from sharing_server.jobs.targets import all_tables, targets_of
 from sharing_server.policy.policy import Policy
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
@@ -41,21 +41,21 @@ async def purge(state: ServerState, name: str) -> Purge:
     """
     started, shared = time.time(), await _table(state, name)
     place = shared.location.resolved()
-    everything = [table for share in state.shares.values() for table in await share.tables()]
+    everything = await all_tables(state)
     # A link to the table's folder has copies and an index of its own.
     aliases = {t.location: t for t in (shared, *everything) if t.location.resolved() == place}
 
     def may_be_the_same(other: Location) -> bool:
         return other in aliases or other.is_in_catalog or shared.location.is_in_catalog
 
-    targets = await copy_targets(state)
-    planned, failures = await plans_of([t for t in targets if may_be_the_same(t.location)])
-    counts = Counter[str]()
+    targets = await targets_of(state, [t for t in everything if may_be_the_same(t.location)])
+    counts, warnings = Counter[str](), []
     for alias in aliases.values():
         table = state.granted_table(Grant(Recipient("", state.shares), alias, Policy()))
-        erasure = await erase(table.without_deadline(), [plan for _, plan in planned], started)
+        erasure = await erase(table.without_deadline(), targets, started)
         counts.update(erasure.counts)
-    warnings = [f"No copies were kept for {t}: {e}" for t, e in failures if t.location in aliases]
+        own = ((t, e) for t, e in erasure.failures if t.table.grant.table.location in aliases)
+        warnings += [f"No copies were kept for {target}: {error}" for target, error in own]
     if erasure.fault:
         warnings = [f"The table cannot be read, so nothing was kept: {erasure.fault}"]
     if erasure.unvacuumed:

@@ -16,6 +16,7 @@ from sharing_server.errors import (
     MalformedRequest,
     NotFound,
     OutOfResources,
+    PolicyDoesNotFit,
     SharingError,
     TooManyRequests,
     Unauthenticated,
@@ -64,6 +65,7 @@ def record_failure(request: web.Request, failure: Exception) -> tuple[SharingErr
     if too_many := throttle(request):
         error, status = too_many, too_many.status
     event.error_code, event.needs_provider = error.code, error.needs_provider
+    event.is_policy_refused = isinstance(error, PolicyDoesNotFit)
     if isinstance(error, Unauthenticated):
         event.recipient = error.recipient
     if not event.is_throttled:

@@ -13,7 +13,6 @@ from sharing_server.errors import NotFound
 from sharing_server.scan.recipes import Recipe
 from sharing_server.scan.remaking import remake
 from sharing_server.signing.served_urls import served_file, verify_served_url
-from sharing_server.storage.folder import StoredFile
 from sharing_server.storage.location import Location
 from sharing_server.turns import request_of
 
@@ -34,7 +33,7 @@ async def _signed_file(request: web.Request) -> _SignedFile:
     state = state_of(request)
     route = request.rel_url.raw_path.removeprefix(state.settings.endpoint)
     name = name_of(route.split("/", _SEGMENTS_BEFORE_PATH)[-1])
-    copies = state.rewriter.location
+    copies = state.rewriter.places
     grant, root = await verify_served_url(
         state.keyring, state.authenticator, copies, request.match_info, name, request.query
     )
@@ -47,13 +46,15 @@ async def _signed_file(request: web.Request) -> _SignedFile:
 async def download(request: web.Request, signed: _SignedFile) -> web.StreamResponse:
     state = state_of(request)
     grant, root, name = signed
+    slices = state.rewriter.slices
+    folder = slices if root == slices.location else await state.tables.folder(root)
     try:
-        file = await served_file(state.tables, root, name)
+        file = await served_file(folder, name)
     except NotFound:
         if not (recipe := request.query.get("recipe")):
             raise
         signed_at = int(request.query["expires"]) - state.settings.pre_signed_url_timeout_seconds
         with request_of(grant.recipient.name):
-            await remake(state.granted_table(grant), Recipe.parse(recipe), name, signed_at)
-        file = await served_file(state.tables, root, name)
-    return await send_file(request, StoredFile(*file))
+            same = await remake(state.granted_table(grant), Recipe.parse(recipe), name, signed_at)
+        file = same or await served_file(folder, name)
+    return await send_file(request, file)

@@ -3,6 +3,7 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from sharing_server.admin.table_metrics import table_metrics
 from sharing_server.api.context import SERVICE
 
 probes = web.RouteTableDef()
@@ -27,6 +28,7 @@ async def readyz(request: web.Request) -> web.Response:
 
 
 async def metrics(request: web.Request) -> web.Response:
-    measured = request.app[SERVICE].metrics
-    assert measured
-    return web.Response(body=measured.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+    service = request.app[SERVICE]
+    assert service.metrics
+    body = service.metrics.render() + await table_metrics(service.jobs)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

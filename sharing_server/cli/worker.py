@@ -14,7 +14,12 @@ from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.api.admin.app import CONNECTIONS, create_admin_app
 from sharing_server.api.app import create_app, create_metrics_app
 from sharing_server.api.context import Service
-from sharing_server.api.housekeeping import count_expiring_secrets, measure_process, sweep
+from sharing_server.api.housekeeping import (
+    count_expiring_secrets,
+    measure_process,
+    store_read_notes,
+    sweep,
+)
 from sharing_server.api.reloading import keep_current
 from sharing_server.api.server import serving, stop_signal
 from sharing_server.api.tls import tls_context
@@ -106,6 +111,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             administration.keep_current(),
             watch_columns(administration),
             usage.keep_recording(),
+            store_read_notes(service),
             sweep(service, server, service.connections),
             _warm_tables(service.state),
             *(each(settings) for each in companions),

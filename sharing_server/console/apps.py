@@ -7,6 +7,7 @@ from sharing_server.api.routes import mount
 from sharing_server.console.portal import account, invitation, tables
 from sharing_server.console.portal.page_request import PORTAL_ROUTE, logo
 from sharing_server.console.provider import (
+    jobs,
     overview,
     policies,
     recipients,
@@ -29,6 +30,7 @@ def add_console(app: web.Application) -> web.Application:
         policies,
         recipients,
         secrets,
+        jobs,
         records,
     ):
         mount(app, "", module.pages.routes)

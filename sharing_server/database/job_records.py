@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from sharing_server.database.connection import Database, upsert
 from sharing_server.database.tables import jobs
 
 Progress = Mapping[str, Any]
-"""How far a job has got, in JSON's types. Its `version`, if it has one, is shown to operators."""
+"""How far a job has got, in JSON's types. Operators are shown any `version` and `note` in it."""
 
 _STATEMENTS_AT_ONCE = 4
 
@@ -86,6 +86,10 @@ class JobRecords:
         """Removes those of some records that no run has touched since a time."""
         delete = jobs.delete().where(jobs.c.id.in_(keys), jobs.c.leased_until < idle_since)
         await self._rows(delete.returning(jobs.c.id))
+
+    async def execute(self, work: Callable[[Connection], None]) -> None:
+        """Runs statements on the jobs' other tables."""
+        await self.database.execute(work, self._queue)
 
     async def _upsert(self, key: str, values: dict[str, Any], where: Any = None) -> list[Row[Any]]:
         def upsert_row(connection: Connection) -> list[Row[Any]]:

@@ -12,10 +12,13 @@ from sharing_server.delta.actions.file_batch import Kind
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.actions.keys import FOREIGN_MARK, name_of
 from sharing_server.errors import BrokenTable, SharingError, Unavailable
+from sharing_server.jobs.needs import Needs, wanted_ids
+from sharing_server.jobs.targets import CopyTarget
 from sharing_server.rewrite import erasure
-from sharing_server.scan.copy_plans import CopyPlan, tasks_in_parts
+from sharing_server.scan.copy_plans import plan_copies
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.storage.folder import Folder
+from sharing_server.storage.location import Location
 
 _MOST_LOOKS = 1000
 _MOST_KEYS = 500_000
@@ -32,12 +35,14 @@ class Erasure:
     has_deletion_vectors: bool
     unvacuumed: str | None = None
     """A removed file or a change file that the store still has."""
+    failures: Sequence[tuple[CopyTarget, SharingError]] = ()
+    """The targets that could not be planned, and for which nothing was spared."""
 
 
-async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) -> Erasure:
+async def erase(table: GrantedTable, targets: Sequence[CopyTarget], started: float) -> Erasure:
     """Removes a table's copies and index entries, but for those that are still needed.
 
-    It spares the latest version's files, and the copies in those plans that are of this table.
+    It spares the latest version's files, and its copies for those targets that are of this table.
 
     Planning may itself have built index entries since it `started`. They go, but are not counted.
     """
@@ -52,12 +57,13 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
             raise  # It may pass, or only the catalog knows where the table is.
         fault, folder = error, table.tables.stores.folder(location)
 
-    own = [plan for plan in plans if plan.sources[0].location == folder.location]
-    wanted: set[str] = set()
-    async for part in tasks_in_parts(own):
-        wanted.update(task.id for tasks in part for task in tasks)
-    store = await table.rewriter.store(table.rewriter.store_name([folder]))
-    counts = await erasure.purge(store, wanted)
+    store, needs = (
+        await table.rewriter.store(table.rewriter.store_name([folder])),
+        Needs(plan_copies),
+    )
+    own = [target for target in targets if await _folder_of(target) in (folder.location, None)]
+    await store.look()
+    counts = await erasure.purge(store, await wanted_ids(own, needs, await store.stored_ids()))
     has_vectors = files.has_deletion_vectors()
     entries, size = await threads.blocking(
         table.tables.cache.index.purge, folder.location, files, started
@@ -66,7 +72,13 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
     unvacuumed = None
     with suppress(BrokenTable):  # A damaged commit keeps nothing from being purged.
         unvacuumed = None if fault else await table.attempt(lambda: _unvacuumed_file(table))
-    return Erasure(counts, version, fault, has_vectors, unvacuumed)
+    return Erasure(counts, version, fault, has_vectors, unvacuumed, needs.failures)
+
+
+async def _folder_of(target: CopyTarget) -> Location | None:
+    with suppress(SharingError):
+        return (await target.table.tables.folder(target.table.grant.table.location)).location
+    return None
 
 
 async def _unvacuumed_file(table: GrantedTable) -> str | None:

@@ -6,14 +6,19 @@ own. So a job must stay right if it runs twice at once, as it does by create-onl
 """
 
 import socket
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
 from typing import ClassVar
 
 from sharing_server.config.settings import Settings
+from sharing_server.database.demand import Demand, demand_since
 from sharing_server.database.job_records import JobRecords, Progress
 from sharing_server.database.tables import row_id
+from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.cluster import Clusters
 from sharing_server.state import ServerState
 
@@ -42,6 +47,13 @@ class JobContext:
     @property
     def state(self) -> ServerState:
         return self.current_state()
+
+    async def demand(self, within: timedelta) -> list[Demand]:
+        """Lists the ways in which copies have been needed lately, on any replica."""
+        database, since = self.records.database, time.time() - within.total_seconds()
+        return (
+            await database.query(partial(demand_since, moment=since)) if database.is_in_use else []
+        )
 
 
 class Job(ABC):
@@ -88,6 +100,19 @@ class Job(ABC):
     def rest_seconds(self, failures: int, run_seconds: float) -> float:
         """Gives the least time until the next run, after one that took so long."""
         return min(_LONGEST_BACKOFF_SECONDS, 2 ** min(failures - 1, 20)) if failures else 0
+
+
+async def backlog_after(latest: LatestSnapshot, progress: Progress | None) -> Backlog | None:
+    """Gives the commits after a progress that has a table's id as `table`, and a `version`."""
+    if not progress or progress["table"] != latest.configuration.id:
+        return Backlog(0, time.time())
+    if (versions := latest.version - progress["version"]) <= 0:
+        return Backlog(0, time.time()) if versions else None
+    first = max(progress["version"] + 1, latest.unbroken_from(latest.version))
+    is_listed = first in latest.commit_versions
+    return Backlog(
+        versions, await latest.times.earliest_of(first) / 1000 if is_listed else time.time()
+    )
 
 
 def replica_name(settings: Settings) -> str:

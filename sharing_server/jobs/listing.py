@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from sharing_server.jobs.copy_jobs import copy_jobs
 from sharing_server.jobs.job import Job, JobContext
+from sharing_server.jobs.pruning_job import pruning_jobs
 
 ListJobs = Callable[[JobContext], Awaitable[Sequence[Job]]]
 """A function that lists one family of jobs. It is called every second, so it must be cheap."""
 
-_FAMILIES: Sequence[ListJobs] = ()
+_FAMILIES: Sequence[ListJobs] = (copy_jobs, pruning_jobs)
 
 
 async def all_jobs(context: JobContext) -> list[Job]:

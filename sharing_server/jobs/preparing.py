@@ -1,47 +1,33 @@
-"""Makes copies before recipients ask for them, and removes those that nobody needs."""
+"""Makes packs and copies before recipients ask for them."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
-from sharing_server.access.recipient import Recipient
-from sharing_server.errors import Forbidden, InvalidRequest, SharingError, Unsupported
+import pyarrow as pa
+
+from sharing_server import threads
+from sharing_server.errors import InvalidRequest, SharingError, Unavailable, Unsupported
+from sharing_server.jobs.needs import MakePlan, Needs
+from sharing_server.jobs.targets import CopyTarget
 from sharing_server.rewrite.cluster import Cluster
-from sharing_server.rewrite.pruning import prune
 from sharing_server.rewrite.tasks import CopyTask
-from sharing_server.scan.copy_plans import CopyPlan, least_able_readers, plan_copies, tasks_in_parts
-from sharing_server.scan.granted_table import GrantedTable
-from sharing_server.scan.planner import plan_range
-from sharing_server.scan.spec import ScanSpec, VersionRange
-from sharing_server.state import ServerState
-from sharing_server.storage.location import Location
+from sharing_server.rows.table_files import FileGone
+from sharing_server.scan.copy_plans import CopyPlan, plan_change_copies, tasks_in_parts
+from sharing_server.scan.pack_planner import PackPlanner
+from sharing_server.scan.reader import Reader
+from sharing_server.scan.spec import VersionRange
 
 ReportProgress = Callable[[str, int, int], None]
 """A callback for a table's name, how many of the copies in hand are ready, and their total."""
+ChooseCluster = Callable[[int], Awaitable[Cluster | None]]
+"""A function for the cluster that is to copy so many bytes of originals, or None for none."""
 
 _PROGRESS_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class CopyTarget:
-    """A table under one policy. All recipients with that policy share its copies."""
-
-    table: GrantedTable
-
-    def __str__(self) -> str:
-        grant = self.table.grant
-        is_personal = grant.policy.fingerprint and grant.recipient.name
-        return f"{grant.table} for {grant.recipient.name}" if is_personal else str(grant.table)
-
-    @property
-    def location(self) -> Location:
-        return self.table.grant.table.location
-
-    @property
-    def key(self) -> str:
-        return f"{self.table.grant.table}{self.table.policy.fingerprint}"
+_SHARE_THAT_A_PACK_MAY_LACK = 0.1
 
 
 @dataclass(frozen=True)
@@ -54,135 +40,115 @@ class Prepared:
     """Why no copy would help the clients that cannot read the originals."""
 
 
+Outcomes = AsyncIterator[tuple[CopyTarget, Prepared | SharingError]]
+
+
 @dataclass(frozen=True)
-class Pruning:
-    """How many copies were kept, marked and removed, and which targets could not be read."""
+class Preparer:
+    """Makes what some plans call for, here or on a cluster."""
 
-    counts: Counter[str]
-    failures: list[tuple[CopyTarget, SharingError]]
+    choose_cluster: ChooseCluster | None = None
+    progress: ReportProgress = lambda table, ready, total: None
 
+    async def prepare(self, targets: Sequence[CopyTarget], make_plan: MakePlan) -> Outcomes:
+        """Makes each target's packs or copies. A file is read once for all that get the latter."""
+        tables = defaultdict(list)
+        for target in targets:
+            shared = target.table.grant.table
+            tables[shared.location, shared.options.auxiliary_locations].append(target)
+        for alike in tables.values():
+            needs = Needs(make_plan)
+            for target in alike:
+                if target.members is None:
+                    await needs.add(target)
+                elif plan := await needs.plan(target):
+                    try:
+                        if count := await self._make_packs(target, plan, needs):
+                            yield target, Prepared(plan.version, count, None)
+                    except SharingError as error:
+                        yield target, error
+            for failure in needs.failures:
+                yield failure
+            async for outcome in self._make_copies(needs.plans):
+                yield outcome
 
-async def copy_targets(state: ServerState) -> list[CopyTarget]:
-    """Lists every table under every known policy. Federated recipients cannot be listed."""
-    named = filter(None, map(state.authenticator.named, state.authenticator.names))
-    found: dict[str, CopyTarget] = {}
-    for recipient in (Recipient("", state.shares), *named):
-        for table in [t for share in recipient.shares.values() for t in await share.tables()]:
-            with suppress(Forbidden):  # It lacks a property.
-                grant = await recipient.grant(table.share, table.schema, table.name)
-                is_for_nobody = table.options.hashes and not recipient.name
-                if "url" in table.options.access_modes and not is_for_nobody:
-                    target = CopyTarget(state.granted_table(grant).without_deadline())
-                    found.setdefault(target.key, target)
-    return list(found.values())
+    async def prepare_changes(
+        self, targets: Sequence[CopyTarget], readers: Sequence[Reader], asked: VersionRange
+    ) -> Outcomes:
+        """Does the same for a range of commits. A range that would be refused needs nothing."""
+        make_plan = partial(plan_change_copies, readers=readers, asked=asked)
+        async for target, outcome in self.prepare(targets, make_plan):
+            if not isinstance(outcome, InvalidRequest | Unsupported | FileGone):
+                yield target, outcome
 
+    async def _make_packs(self, target: CopyTarget, plan: CopyPlan, needs: Needs) -> int:
+        """Makes a target's packs, notes which members they leave out, and gives their number."""
+        rewriter, planner, count = target.table.rewriter, PackPlanner(target.table, plan.latest), 0
+        async for (tasks,) in tasks_in_parts([plan]):
+            specs = {task.spec.pack.digest: task.spec.pack for task in tasks if task.spec.pack}
+            wanted = {key for key, spec in specs.items() if await planner.members(spec) is not None}
+            packs = [task for task in tasks if task.spec.pack and task.spec.pack.digest in wanted]
+            missing = await rewriter.missing(packs, plan.sources)
+            await self._make(await _never_copied(missing, target, needs), target, plan)
+        async for need in needs.add_members(target, plan):
+            count += need.left_out is not None
+            if need.has_strangers or need.lacking > _SHARE_THAT_A_PACK_MAY_LACK * len(need.members):
+                await rewriter.repack(need.task, plan.sources, need.members)
+        return count
 
-async def plans_of(
-    targets: Sequence[CopyTarget],
-) -> tuple[list[tuple[CopyTarget, CopyPlan]], list[tuple[CopyTarget, SharingError]]]:
-    """Plans each target's copies, and gives the plans and the failures apart."""
-    plans, failures = [], []
-    for target in targets:
-        try:
-            plans.append((target, await plan_copies(target.table)))
-        except SharingError as error:
-            failures.append((target, error))
-    return plans, failures
-
-
-async def prepare_copies(
-    targets: Sequence[CopyTarget], progress: ReportProgress, cluster: Cluster | None = None
-) -> AsyncIterator[tuple[CopyTarget, Prepared | SharingError]]:
-    """Makes the copies of the latest versions. Each file is read once for all of its targets."""
-    tables = defaultdict(list)
-    for target in targets:
-        shared = target.table.grant.table
-        tables[shared.location, shared.options.auxiliary_locations].append(target)
-    for alike in tables.values():
-        planned, failures = await plans_of(alike)
-        for failure in failures:
-            yield failure
+    async def _make_copies(self, planned: Sequence[tuple[CopyTarget, CopyPlan]]) -> Outcomes:
         groups = [planned] if planned else []
         for group in groups:
+            counts = [0] * len(group)
             try:
-                counts = await _make(group, progress, cluster)
+                async for part in tasks_in_parts([plan for _, plan in group]):
+                    counts = [count + len(own) for count, own in zip(counts, part, strict=True)]
+                    await self._make([*{t.id: t for own in part for t in own}.values()], *group[0])
             except SharingError as error:
-                if len(group) == 1:
-                    yield group[0][0], error
+                if len(group) == 1 or isinstance(error, Unavailable):
+                    for target, _ in group:
+                        yield target, error
                 else:  # One by one, as the file at fault may concern only some of them.
                     groups += [[each] for each in group]
             else:
                 for (target, plan), count in zip(group, counts, strict=True):
                     yield target, Prepared(plan.version, count, plan.obstacle)
 
+    async def _make(self, tasks: Sequence[CopyTask], target: CopyTarget, plan: CopyPlan) -> None:
+        table, sources = target.table, plan.sources
+        if not (missing := await table.rewriter.missing(tasks, sources)):
+            return
+        members = PackPlanner(table, plan.latest).members
 
-async def _make(
-    planned: Sequence[tuple[CopyTarget, CopyPlan]],
-    progress: ReportProgress,
-    cluster: Cluster | None,
-) -> list[int]:
-    """Makes the copies of some plans for one table, and gives how many files each plan has."""
-    table, sources = planned[0][0].table, planned[0][1].sources
-    rewriter, shared, counts = table.rewriter, table.grant.table, [0] * len(planned)
+        async def here() -> AsyncIterator[int]:
+            job = await table.rewriter.start(tasks, sources, members)
+            while not (await asyncio.wait([job.task], timeout=_PROGRESS_SECONDS))[0]:
+                yield len(job.copies)
+            job.task.result()
+            yield job.total
 
-    async def here(tasks: Sequence[CopyTask]) -> AsyncIterator[int]:
-        job = await rewriter.start(tasks, sources)
-        while not (await asyncio.wait([job.task], timeout=_PROGRESS_SECONDS))[0]:
-            yield len(job.copies)
-        job.task.result()
-        yield job.total
-
-    async for part in tasks_in_parts([plan for _, plan in planned]):
-        counts = [count + len(own) for count, own in zip(counts, part, strict=True)]
-        if tasks := [*{task.id: task for own in part for task in own}.values()]:
-            async for ready in (
-                cluster.copy(tasks, shared.location, sources, rewriter, table.settings)
-                if cluster
-                else here(tasks)
-            ):
-                progress(str(shared), ready, len(tasks))
-    return counts
+        steps, location = here(), table.grant.table.location
+        size = sum({task.key: task.size for task in missing}.values())
+        if self.choose_cluster and (cluster := await self.choose_cluster(size)):
+            steps = cluster.copy(tasks, location, sources, table.rewriter, members)
+        async for ready in steps:
+            self.progress(str(table.grant.table), ready, len(tasks))
 
 
-async def prepare_changes(target: CopyTarget, first: int, last: int) -> None:
-    """Makes the copies of some commits, for streams and the change feed where there are such."""
-    for reader in least_able_readers(target.table):
-        for change_feed in (False, True):
-            with suppress(InvalidRequest, Unsupported):
-                spec = ScanSpec(VersionRange(first, last, change_feed))
-                await plan_range(target.table, spec, reader)
+async def _never_copied(
+    packs: Sequence[CopyTask], target: CopyTarget, needs: Needs
+) -> Sequence[CopyTask]:
+    """Leaves out the packs of files of which the first member has a copy of its own.
 
-
-async def prune_copies(state: ServerState) -> Pruning:
-    """Marks the copies that no latest version needs, and removes those marked long enough ago.
-
-    A table that cannot be planned is left alone, under all its policies.
+    So may all. Such a pack is made only once a member is found to have none.
     """
-    rewriter = state.rewriter
-    wanted: dict[str, set[str]] = defaultdict(set)
-    planned, failures = await plans_of(await copy_targets(state))
-    for target, plan in planned:
-        try:
-            async for (tasks,) in tasks_in_parts([plan]):
-                if tasks:
-                    wanted[rewriter.store_name(plan.sources)].update(task.id for task in tasks)
-        except SharingError as error:
-            failures.append((target, error))
-    names = set(await rewriter.store_names())
-    schemas = (schema for share in state.shares.values() for schema in share.schemas.values())
-    has_unknown_tables = any(schema.faults for schema in schemas)
-    unplanned = {await _store_name(state, target) for target, _ in failures}
-    if has_unknown_tables or None in unplanned:  # Any folder may be such a table's.
-        names &= wanted.keys()
-    lifetime, counts = state.settings.pre_signed_url_timeout_seconds, Counter[str]()
-    for name in sorted(names - unplanned):
-        counts += await prune(await rewriter.store(name), wanted[name], lifetime)
-    return Pruning(counts, failures)
-
-
-async def _store_name(state: ServerState, target: CopyTarget) -> str | None:
-    """Names the folder of a target's copies. None if only a catalog could, and that fails."""
-    try:
-        return state.rewriter.store_name([await state.tables.folder(target.location)])
-    except SharingError:
-        return None
+    copied: set[str] = set()
+    if packs and target.members:
+        with suppress(SharingError):
+            member = target.members[0]
+            keys = pa.array([task.key for task in packs], pa.string())
+            plan = await threads.compute((await needs.make_plan(member.table)).among, keys)
+            own = await plan.tasks()
+            lacking = await member.table.rewriter.missing(own, plan.sources)
+            copied = {task.key for task in own} - {task.key for task in lacking}
+    return [task for task in packs if task.key not in copied]

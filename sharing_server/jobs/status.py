@@ -9,12 +9,17 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from sharing_server.concurrency import in_parallel
+from sharing_server.config.recipients import utc_text
 from sharing_server.database.job_records import JobRecord
-from sharing_server.errors import SharingError
-from sharing_server.jobs.job import Job, JobContext
+from sharing_server.errors import NotFound, SharingError
+from sharing_server.jobs.job import Backlog, Job, JobContext, backlog_after
+from sharing_server.jobs.targets import table_named
+from sharing_server.state import ServerState
 
 _PATIENCE_SECONDS = 3
 _PARALLEL = 32
+
+JobState = Literal["idle", "waiting", "running", "failing"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class JobStatus:
     id: str
     kind: str
     table: str | None
-    state: Literal["idle", "waiting", "running", "failing"]
+    state: JobState
     """`idle` if it is up to date, and `waiting` if it is behind and no worker has it."""
     version: int | None
     """The version that it has reached."""
@@ -34,12 +39,14 @@ class JobStatus:
     """For how long the oldest of its work has been waiting."""
     worker: str | None
     """Who is running it."""
-    last_success: datetime | None
+    note: str | None
+    """What its last successful run had to leave undone."""
+    last_success: str | None
     last_error: str | None
-    last_error_time: datetime | None
+    last_error_time: str | None
     failures: int
     """The runs that have failed since one succeeded."""
-    next_try: datetime | None
+    next_try: str | None
 
 
 async def statuses_of(context: JobContext, jobs: Sequence[Job]) -> list[JobStatus]:
@@ -60,8 +67,17 @@ async def statuses_of(context: JobContext, jobs: Sequence[Job]) -> list[JobStatu
     return await in_parallel(status_of, jobs, _PARALLEL)
 
 
+async def backlog_of_stream(state: ServerState, name: str, version: int) -> Backlog:
+    """Gives the commits of a table that a stream lacks, which has read up to a version."""
+    if (table := await table_named(state, name)) is None:
+        raise NotFound(f"There is no table {name}.")
+    latest = await state.tables.at(table.location).latest_snapshot()
+    reached = {"table": latest.configuration.id, "version": version}
+    return await backlog_after(latest, reached) or Backlog(0, time.time())
+
+
 def _status(job: Job, record: JobRecord, backlog: int | None, lag: float | None) -> JobStatus:
-    state: Literal["idle", "waiting", "running", "failing"] = "idle"
+    state: JobState = "idle"
     if record.failures:
         state = "failing"
     elif record.is_leased:
@@ -77,6 +93,7 @@ def _status(job: Job, record: JobRecord, backlog: int | None, lag: float | None)
         backlog=backlog,
         lag_seconds=None if lag is None else round(lag, 3),
         worker=record.holder if record.is_leased else None,
+        note=(record.progress or {}).get("note"),
         last_success=_moment(record.succeeded_at),
         last_error=record.error,
         last_error_time=_moment(record.failed_at),
@@ -85,5 +102,5 @@ def _status(job: Job, record: JobRecord, backlog: int | None, lag: float | None)
     )
 
 
-def _moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+def _moment(seconds: float | None) -> str | None:
+    return None if seconds is None else utc_text(datetime.fromtimestamp(seconds, UTC))

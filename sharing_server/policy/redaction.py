@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.skipping.value_list import ValueList
 from sharing_server.policy.column_names import PhysicalPath, restricted_by, unlisted_paths
 from sharing_server.policy.masks import Masks
 from sharing_server.policy.refusal import inapplicable
@@ -42,6 +43,16 @@ class Redaction:
         if (filter := self.row_filter) is None:
             return replace(self, row_filter=RowFilter(sql, ()))
         return replace(self, row_filter=filter.with_condition(sql))
+
+    def for_anybody(self) -> Self:
+        """Gives the redaction without what differs between recipients. Its filter keeps no row."""
+        filter = self.row_filter
+        if filter:
+            filter = replace(
+                filter, properties=tuple((n, ValueList()) for n, _ in filter.properties)
+            )
+        masks = replace(self.masks, key=b"anybody's") if self.masks.key else self.masks
+        return replace(self, row_filter=filter, masks=masks)
 
     def hidden_paths(
         self, configuration: TableConfiguration, latest: TableConfiguration

@@ -74,7 +74,7 @@ class RowTest:
         self.columns: dict[tuple[str, ...], Column] = {}
         """The columns that the filter reads, by their logical paths."""
         try:
-            self._test = self._condition(filter.condition)
+            self._test = self.test_of(filter.condition)
             self.inputs = self._read_of(schema.columns, ())
             """The top-level columns that hold what the filter reads, without their other fields."""
             self.keeps({column.name: pa.nulls(1, arrow_type(column)) for column in self.inputs})
@@ -94,19 +94,20 @@ class RowTest:
                 read.append(replace(column, children=children))
         return tuple(read)
 
-    def _condition(self, condition: Condition) -> _Evaluate:
+    def test_of(self, condition: Condition) -> _Evaluate:
+        """Gives the function that tests rows by one part of the filter. It may give nulls."""
         match condition:
             case Junction(operator, parts):
                 combine = pc.and_kleene if operator == "and" else pc.or_kleene
-                return _combined(combine, [self._condition(part) for part in parts])
+                return _combined(combine, [self.test_of(part) for part in parts])
             case Negation(part):
-                return _applied("invert", self._condition(part))
+                return _applied("invert", self.test_of(part))
             case FilterComparison(operand, operator, other):
                 return self._comparison(operand, operator, other)
             case NullTest(operand):
-                return _applied("is_null", self._operand(operand)[1])
+                return _applied("is_null", self.values_of(operand)[1])
             case Like(operand, pattern):
-                text, regex = self._operand(operand)[1], _as_regex(pattern)
+                text, regex = self.values_of(operand)[1], _as_regex(pattern)
                 return lambda rows: pc.match_substring_regex(text(rows), regex)
             case Unevaluable(reason):
                 raise ValueError(reason)
@@ -115,10 +116,10 @@ class RowTest:
     def _comparison(
         self, operand: Operand, operator: FilterOperator, right: Operand | FilterValue
     ) -> _Evaluate:
-        column, values = self._operand(operand)
+        column, values = self.values_of(operand)
         compare = _COMPARE[operator]
         if isinstance(right, Operand):
-            other, others = self._operand(right)
+            other, others = self.values_of(right)
             types = {column.type, other.type}
             if types & FLOATS or not (len(types) == 1 or types <= NUMBERS):
                 raise ValueError(f"{column.name} and {other.name} cannot be compared")
@@ -136,7 +137,8 @@ class RowTest:
             tests.append(_applied("is_nan", values))  # Spark puts NaN above all numbers.
         return _combined(pc.or_kleene, tests)
 
-    def _operand(self, operand: Operand) -> tuple[Column, _Evaluate]:
+    def values_of(self, operand: Operand) -> tuple[Column, _Evaluate]:
+        """Gives an operand's column, and the function that takes its values from rows."""
         path = operand.path
         steps = [self._schema.find(path[: depth + 1]) for depth in range(len(path))]
         if (column := steps[-1]) is None:

@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -21,7 +21,8 @@ from sharing_server import threads
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError, SharingError, Unavailable
-from sharing_server.rewrite.rewriter import Rewriter
+from sharing_server.rewrite.pack_spec import PackMember, PackSpec
+from sharing_server.rewrite.rewriter import PackMembers, Rewriter
 from sharing_server.rewrite.tasks import CopyTask, by_source
 from sharing_server.rows.table_files import TableFolders
 from sharing_server.storage.location import Location
@@ -46,6 +47,8 @@ class _Work:
     settings: dict[str, Any]
     locations: Sequence[Location]
     """The table's location, as configured, and then its auxiliary ones."""
+    members: Mapping[str, Sequence[PackMember] | None]
+    """The members of new packs, by the digest of their spec."""
 
 
 class Cluster:
@@ -75,14 +78,16 @@ class Cluster:
         location: Location,
         sources: TableFolders,
         rewriter: Rewriter,
-        settings: Settings,
+        members: PackMembers,
     ) -> AsyncIterator[int]:
         """Makes the copies that are missing, and says now and then how many there are."""
         missing = await rewriter.missing(tasks, sources)
         if files := by_source(missing):
-            needed = {key: getattr(settings, key) for key in _NEEDED_SETTINGS}
+            needed = {key: getattr(rewriter.settings, key) for key in _NEEDED_SETTINGS}
             places = [location, *(folder.location for folder in sources[1:])]
-            work, group = _Work(version("sharing-server"), needed, places), uuid4().hex
+            specs = {task.spec.pack.digest: task.spec.pack for task in missing if task.spec.pack}
+            by_spec = {digest: await members(spec) for digest, spec in specs.items()}
+            work, group = _Work(version("sharing-server"), needed, places, by_spec), uuid4().hex
             job = asyncio.ensure_future(threads.blocking(self._run, work, files, group))
             try:
                 while not (await asyncio.wait([job], timeout=_POLL_SECONDS))[0]:
@@ -159,7 +164,11 @@ async def _copy(work: _Work, tasks: Sequence[CopyTask], scratch: Path) -> None:
     settings = Settings.model_construct(**work.settings, state_dir=scratch, index_bytes=0)
     tables = TableRegistry(settings)
     sources = [await tables.folder(location) for location in work.locations]
-    await Rewriter(settings, tables).copies(tasks, sources, None)
+
+    async def members(spec: PackSpec) -> Sequence[PackMember] | None:
+        return work.members[spec.digest]
+
+    await Rewriter(settings, tables).copies(tasks, sources, None, members)
 
 
 def _cause(error: Exception) -> str:

@@ -7,29 +7,29 @@ A copy's bytes do not depend on which others were written beside it.
 from array import array
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sharing_server import threads
-from sharing_server.delta.schema.arrow_types import arrow_field_with_ids, arrow_schema
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import ORDERED
+from sharing_server.rewrite.copy_format import (
+    LEAST_GROUP_BYTES,
+    CopyFormat,
+    Original,
+    RowGroupBuilder,
+    columns_of,
+)
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rewrite.tasks import Copy, CopyTask
 from sharing_server.rows.columns import is_stored_plainly
-from sharing_server.rows.data_file import CHANGE_TYPE, DataFile, positions_among
-from sharing_server.rows.parquet_writing import parquet_writer
+from sharing_server.rows.data_file import positions_among
 
-# Each row group starts a dictionary, so one that will not pay ends early.
-_DICTIONARY_BYTES = 128 << 10
-_LEAST_DICTIONARY_BYTES = 16 << 10
-_LEAST_GROUP_BYTES = 1 << 20
 _TESTS_WORTH_GROUPING = 8
 _ROW_COUNTER = Column("", ("",), "void")
 """A stand-in column that gives batches their length where a filter reads no column."""
@@ -43,24 +43,6 @@ class Output:
     target: BinaryIO
     rows: BitMap64 | None = None
     """The positions of the rows to keep, from `choose_rows`. None for all."""
-    _held: list[pa.RecordBatch] = field(default_factory=list)
-    _held_bytes: int = 0
-
-    def add(self, rows: pa.RecordBatch) -> None:
-        self._held.append(rows)
-        self._held_bytes += rows.get_total_buffer_size() if self.rows else rows.nbytes
-
-    def row_group(self, least_bytes: int) -> pa.RecordBatch | None:
-        """Takes out the rows held so far, as the recipient is shown them, once there are enough."""
-        if not self._held or self._held_bytes < least_bytes:
-            return None
-        rows = self._held[0] if len(self._held) == 1 else pa.concat_batches(self._held)
-        self._held, self._held_bytes = [], 0
-        task = self.task
-        values = [*map(task.spec.presentation.values, rows.columns, _columns(task))]
-        if task.spec.row_test and task.is_change_file:
-            values[-1] = _without_updates(values[-1])
-        return pa.record_batch(values, _shown_schema(task))
 
 
 def could_stay(task: CopyTask) -> bool:
@@ -71,7 +53,7 @@ def could_stay(task: CopyTask) -> bool:
 
 def can_stay(task: CopyTask, stored: pa.Schema) -> bool:
     """Whether an original with this Parquet schema is plain enough to go out as it is."""
-    return is_stored_plainly(stored, _columns(task))
+    return is_stored_plainly(stored, columns_of(task))
 
 
 def reading_of(task: CopyTask) -> Hashable:
@@ -79,7 +61,7 @@ def reading_of(task: CopyTask) -> Hashable:
     spec, vectors = task.spec, (task.without, task.only)
     inputs = spec.row_test.inputs if spec.row_test else None
     how = (spec.source.maps_by_id, spec.source.partition_columns, tuple(task.partition.items()))
-    return (*_columns(task),), inputs, how, task.is_difference, *(v and v.dv_id for v in vectors)
+    return (*columns_of(task),), inputs, how, task.is_difference, *(v and v.dv_id for v in vectors)
 
 
 def choose_rows(
@@ -92,7 +74,7 @@ def choose_rows(
     """
     tests = [task.spec.row_test for task in tasks if task.spec.row_test]
     inputs, start = tests[0].inputs or (_ROW_COUNTER,), 0
-    for batch in _batches(_opened(tasks[0], source), tasks[0], inputs, marked):
+    for batch in Original(tasks[0], marked, source).batches(inputs):
         positions = pa.arange(start, start + len(batch)).cast(pa.uint64())
         start += len(batch)
         if len(tests) >= _TESTS_WORTH_GROUPING and all(c.type in ORDERED for c in inputs):
@@ -112,29 +94,38 @@ def choose_rows(
 
 def write_copies(outputs: Sequence[Output], marked: BitMap64, source: BinaryIO) -> Iterator[None]:
     """Writes the copies of tasks that share a reading, and yields after each step."""
-    task = outputs[0].task
-    file, start = _opened(task, source), 0
+    original, start = Original(outputs[0].task, marked, source), 0
+    formats = [CopyFormat(output.task, original) for output in outputs]
+    groups = [RowGroupBuilder() for _ in outputs]
     with ExitStack() as stack:
-        writers = [stack.enter_context(_writer(output, file)) for output in outputs]
+        writers = [
+            stack.enter_context(format.writer(each.target, len(each.rows) if each.rows else None))
+            for each, format in zip(outputs, formats, strict=True)
+        ]
         writing = stack.enter_context(threads.own_threads(1))
         written = writing.submit(lambda: None)
 
-        def write(output: Output, writer: pq.ParquetWriter, least_bytes: int) -> bool:
+        def write(index: int, least_bytes: int) -> bool:
             nonlocal written
-            if (rows := output.row_group(least_bytes)) is not None:
-                written.result()  # One row group is written while the next is made.
-                written = writing.submit(writer.write_batch, rows)
-            return rows is not None
+            if (rows := groups[index].take(least_bytes)) is None:
+                return False
+            shown = formats[index].shown(rows, outputs[index].task.spec.presentation)
+            written.result()  # One row group is written while the next is made.
+            written = writing.submit(writers[index].write_batch, shown)
+            return True
 
-        for batch in _batches(file, task, _columns(task), marked):
+        for batch in original.batches(formats[0].columns):
             for index, rows in _shared_out(batch, start, outputs):
-                outputs[index].add(rows)
-                if write(outputs[index], writers[index], _LEAST_GROUP_BYTES):
+                if outputs[index].rows is None:
+                    groups[index].add_whole(rows)
+                else:
+                    groups[index].add_part(rows)
+                if write(index, LEAST_GROUP_BYTES):
                     yield
             start += len(batch)
             yield
-        for output, writer in zip(outputs, writers, strict=True):
-            write(output, writer, 0)
+        for index in range(len(outputs)):
+            write(index, 0)
             yield
         written.result()
 
@@ -168,8 +159,7 @@ def _shared_out(
         # Taking many outputs' rows at once is far kinder to the processor's cache.
         rows, offset = batch.take(pa.concat_arrays([*waiting.values()])), 0
         for index, positions in waiting.items():
-            # A copy, as a slice would keep all the others' rows in memory.
-            yield index, pa.concat_batches([rows.slice(offset, len(positions))])
+            yield index, rows.slice(offset, len(positions))
             offset += len(positions)
         waiting.clear()
 
@@ -190,47 +180,3 @@ def _grouped(batch: pa.RecordBatch, positions: pa.Array) -> tuple[pa.RecordBatch
     table = pa.table([*batch.columns, positions], [*keys, "at"])
     groups = table.group_by(keys, use_threads=False).aggregate([("at", "list")]).combine_chunks()
     return groups.select(keys).to_batches()[0], groups["at_list"].chunk(0)
-
-
-def _opened(task: CopyTask, source: BinaryIO) -> DataFile:
-    logged = task.spec.source
-    partition = {c: task.partition.get(c.physical_name) for c in logged.partition_columns}
-    return DataFile(source, partition, by_id=logged.maps_by_id)
-
-
-def _batches(
-    file: DataFile, task: CopyTask, columns: Sequence[Column], marked: BitMap64
-) -> Iterator[pa.RecordBatch]:
-    return filter(len, file.batches(columns, marked, keep_marked=task.is_difference))
-
-
-def _writer(output: Output, file: DataFile) -> pq.ParquetWriter:
-    fitting = len(output.rows) // 2 if output.rows else _DICTIONARY_BYTES
-    writer = parquet_writer(
-        output.target,
-        _shown_schema(output.task),
-        store_schema=False,
-        dictionary_pagesize_limit=min(_DICTIONARY_BYTES, max(_LEAST_DICTIONARY_BYTES, fitting)),
-        data_page_version="1.0",  # Iceberg's Spark reader fails on booleans in later pages.
-    )
-    writer.add_key_value_metadata(file.calendar.notes_once_rebased)
-    return writer
-
-
-def _columns(task: CopyTask) -> list[Column]:
-    return [*task.spec.columns, *([CHANGE_TYPE] if task.is_change_file else [])]
-
-
-def _shown_schema(task: CopyTask) -> pa.Schema:
-    if task.spec.keeps_layout:
-        return pa.schema(map(arrow_field_with_ids, _columns(task)))
-    return arrow_schema(map(task.spec.presentation.shown, _columns(task)))
-
-
-def _without_updates(kinds: pa.Array) -> pa.Array:
-    """Turns the images of updates into deletes and inserts.
-
-    One image of an update may be filtered out, and nothing says which two belong together.
-    """
-    kinds = pc.replace_substring(kinds, "update_preimage", "delete")
-    return pc.replace_substring(kinds, "update_postimage", "insert")

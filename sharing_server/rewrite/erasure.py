@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from sharing_server.concurrency import in_parallel
 from sharing_server.rewrite.store import REMOVAL_MARK, CopyStore, id_in, name_in
-from sharing_server.rewrite.tasks import CopyTask
+from sharing_server.rewrite.tasks import CopyTask, stored_ids
 from sharing_server.rows.table_files import FileGone, TableFolders, find
 from sharing_server.storage.folder import FileInfo
 
@@ -27,7 +27,7 @@ async def require_unvacuumed(
     keys = [*{task.key for task in tasks}]
     errors = zip(keys, await in_parallel(absence, keys, _PARALLEL), strict=True)
     if gone := {key: error for key, error in errors if error}:
-        await store.remove([task.id for task in tasks if task.key in gone])
+        await store.remove([*stored_ids(task for task in tasks if task.key in gone)])
         raise gone[min(gone)]
 
 

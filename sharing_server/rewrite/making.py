@@ -29,7 +29,7 @@ from sharing_server.rewrite.copying import (
     write_copy,
 )
 from sharing_server.rewrite.store import CopyStore
-from sharing_server.rewrite.tasks import Copy, CopyTask
+from sharing_server.rewrite.tasks import NO_ROWS, Copy, CopyTask
 from sharing_server.rows.data_file import DECODING_BYTES
 from sharing_server.rows.faults import decoding, reporting_file_faults
 from sharing_server.rows.table_files import TableFolders, fetched, find, marked_rows
@@ -39,7 +39,6 @@ _MOST_OUTPUTS = 128
 """The most copies written at once. Each takes a scratch file, and holds back up to a row group."""
 _BYTES_PER_OUTPUT = 1 << 20
 _PARALLEL = 16
-_NO_ROWS = Copy(None, 0, 0, None)
 
 
 async def make_copies(
@@ -80,11 +79,9 @@ class _Maker:
     async def make(self, tasks: Sequence[CopyTask]) -> None:
         """Makes the copies of tasks that share a reading."""
         first = tasks[0]
-        marked = await marked_rows(first.without, self._sources)
-        if first.is_difference:
-            marked = await marked_rows(first.only, self._sources) - marked
-            if not marked:
-                return await self._record({task.id: _NO_ROWS for task in tasks})
+        marked = await rows_marked_for(first, self._sources)
+        if first.is_difference and not marked:
+            return await self._record({task.id: NO_ROWS for task in tasks})
         if self._source is None:
             self._folder, self._file = await find(first.key, self._sources)
         with reporting_file_faults(self._file.name):
@@ -122,7 +119,7 @@ class _Maker:
             {id: w for id, w in wanted.items() if id not in self.copies}, marked, source
         )
         shared = {id: self.copies[content] for id, content in content_ids.items()}
-        await self._record({task.id: shared.get(task.id, _NO_ROWS) for task in tasks})
+        await self._record({task.id: shared.get(task.id, NO_ROWS) for task in tasks})
 
     async def _write(
         self,
@@ -141,7 +138,8 @@ class _Maker:
                 for id, (task, rows) in wanted.items()
             }
             if outputs:
-                await work_through(write_copies([*outputs.values()], marked, source), len(outputs))
+                steps = write_copies([*outputs.values()], marked, source)
+                await work_through(steps, len(outputs) * _BYTES_PER_OUTPUT)
                 await self._require_unchanged()
                 pairs = ((id, described(o.target, o.task.spec)) for id, o in outputs.items())
                 written = {id: about async for id, about in threads.compute_in_steps(pairs)}
@@ -161,9 +159,15 @@ class _Maker:
             await self._folder.read(self._file, 0, 0)
 
 
-async def work_through(steps: Iterator[None], outputs: int = 1) -> None:
+async def rows_marked_for(task: CopyTask, sources: TableFolders) -> BitMap64:
+    """Reads the rows to keep of a difference, or else those to drop."""
+    marked = await marked_rows(task.without, sources)
+    return await marked_rows(task.only, sources) - marked if task.is_difference else marked
+
+
+async def work_through(steps: Iterator[None], extra_bytes: int = _BYTES_PER_OUTPUT) -> None:
     """Runs the steps of work on one file's rows, once the memory budget has room for it."""
-    async with memory.BUDGET.holding(DECODING_BYTES + outputs * _BYTES_PER_OUTPUT):
+    async with memory.BUDGET.holding(DECODING_BYTES + extra_bytes):
         async for _ in threads.compute_in_steps(steps):
             pass
 

@@ -20,12 +20,13 @@ from pyroaring import BitMap64
 
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import VARIANT_MARK, FileBatch
-from sharing_server.errors import FileChanged
+from sharing_server.delta.statistics.json_stats import live_rows
 from sharing_server.rewrite.copying import described
 from sharing_server.rewrite.making import work_through
+from sharing_server.rewrite.packs import is_a_slice
 from sharing_server.rewrite.spec import CopySpec
-from sharing_server.rewrite.store import CopyStore, id_in, source_digest_in
-from sharing_server.rewrite.tasks import Copy
+from sharing_server.rewrite.store import CopyStore, source_digest_in
+from sharing_server.rewrite.tasks import NO_ROWS, Copy
 from sharing_server.rows.data_file import CHANGE_TYPE, marked_mask
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.parquet_writing import parquet_writer
@@ -33,7 +34,7 @@ from sharing_server.rows.row_keys import row_keys
 from sharing_server.rows.table_files import fetched, find
 from sharing_server.storage.folder import Folder
 from sharing_server.storage.scratch import scratch_file
-from sharing_server.text_columns import escape
+from sharing_server.text_columns import escape, unescape_one
 
 _IMAGE = struct.Struct("16s?IQ")
 """A row's digest, whether it is the image after, its file's index, and its position."""
@@ -45,15 +46,19 @@ _PARALLEL = 16
 class Netting:
     """The net changes of one commit. `files` are the finished copies of its change files."""
 
-    def __init__(self, files: FileBatch, spec: CopySpec, store: CopyStore, scratch: Path) -> None:
+    def __init__(
+        self, files: FileBatch, spec: CopySpec, store: CopyStore, slices: Folder, scratch: Path
+    ) -> None:
         # In one order on every replica, since that decides which of two equal rows is dropped.
         self._files = FileBatch(files.rows.sort_by("path"))
         self._spec, self._store, self._scratch = spec, store, scratch
+        self._folders = [store.folder, slices]
         self._keys: list[str] = self._files["key"].to_pylist()
         own_ids = [id.hex() for id in self._files.digests("sha256").to_pylist()]
         self.id = sha256("".join(["net changes", *own_ids]).encode()).hexdigest()
         digests = (sha256(f"{self.id}{own}".encode()).hexdigest() for own in own_ids)
         self._ids = [*map(spec.stored_id, digests)]
+        self._row_counts: list[int] = live_rows(self._files).to_pylist()
 
     async def copies(self) -> list[Copy]:
         """Finds or makes what stands for each file: itself, a copy with fewer rows, or nothing."""
@@ -92,7 +97,7 @@ class Netting:
 
         The images go through scratch files, so that a commit of any size fits in memory.
         """
-        rows = sum(copy.rows for copy in await in_parallel(self._copy_at, self._keys, _PARALLEL))
+        rows = sum(self._row_counts)
         unchanged = [BitMap64() for _ in self._keys]
         with ExitStack() as stack:
             count = min(_MOST_BUCKETS, max(1, math.ceil(rows / _IMAGES_PER_BUCKET)))
@@ -125,24 +130,20 @@ class Netting:
 
     async def _publish(self, index: int, dropped: BitMap64) -> Copy:
         id, key = self._ids[index], self._keys[index]
-        whole = await self._copy_at(key)
-        if len(dropped) in (0, whole.rows):
-            return await self._store.publish(id, None, Copy(None, 0, 0, None) if dropped else whole)
+        if len(dropped) in (0, self._row_counts[index]):
+            standing = NO_ROWS if dropped else self._copy_at(index)
+            if is_a_slice(key):  # Or there would be a manifest for each tenant after all.
+                return standing
+            return await self._store.publish(id, None, standing)
         with scratch_file(self._scratch) as target:
             async with fetched(*await find(key, self._folders), self._scratch) as source:
                 await work_through(_write_without(source, dropped, target))
             about = described(target, self._spec)
             return await self._store.publish(id, target, about, source_digest_in(key))
 
-    async def _copy_at(self, key: str) -> Copy:
-        id = id_in(key.rpartition("/")[2])
-        if (copy := self._store.recall(id) or await self._store.find(id)) is None:
-            raise FileChanged(key)
-        return copy
-
-    @property
-    def _folders(self) -> list[Folder]:
-        return [self._store.folder]
+    def _copy_at(self, index: int) -> Copy:
+        size, stats = (self._files[name][index].as_py() for name in ("size", "stats"))
+        return Copy(self._keys[index], size, self._row_counts[index], unescape_one(stats))
 
 
 def _pair(buckets: list[BinaryIO], unchanged: list[BitMap64]) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from copy import copy
 
 import pyarrow as pa
 
@@ -48,6 +49,12 @@ class Presentation:
         self.altered = {*types, *self.masks}
         self._shown = {column.physical_path: column for column in self.schema.walk()}
         self._on_the_way = {path[: n + 1] for path in self.altered for n in range(len(path))}
+
+    def with_hash_key(self, hash_key: bytes) -> "Presentation":
+        """Gives the same masks and types, for another recipient."""
+        other = copy(self)
+        other._hash_key = hash_key
+        return other
 
     def shown(self, column: Column) -> Column:
         return self._shown.get(column.physical_path, column)

@@ -20,10 +20,14 @@ _PARALLEL = 32
 
 
 async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int) -> Counter[str]:
-    """Marks or removes the copies whose ids are not wanted, and counts each outcome."""
+    """Marks or removes the copies whose ids are not wanted, and counts each outcome.
+
+    `bytes` counts the size of those that are left.
+    """
     folder = store.folder
     marks = {name_in(file): file for file in await store.listed("marks")}
-    names = [name_in(file) for file in await store.listed("copies")]
+    sizes = {name_in(file): file.size for file in await store.listed("copies")}
+    names = [*sizes]
     in_use = await store.names_for(wanted)
     # Until a server notices a mark, it may hand out one more URL.
     due_ms = (time.time() - lifetime_seconds - 2 * marks_lag(lifetime_seconds)) * 1000
@@ -51,7 +55,9 @@ async def prune(store: CopyStore, wanted: Collection[str], lifetime_seconds: int
         await folder.delete(mark.name)
         return "removed"
 
-    outcomes = Counter(await in_parallel(judge, names, _PARALLEL))
+    judged = dict(zip(names, await in_parallel(judge, names, _PARALLEL), strict=True))
+    outcomes = Counter(judged.values())
+    outcomes["bytes"] = sum(sizes[name] for name in names if judged[name] != "removed")
     strays = [m for n, m in marks.items() if m.modified_ms <= due_ms or REMOVAL_MARK not in n]
     for stray in (*strays, *await _bare_manifests(store, names, wanted, due_ms)):
         await folder.delete(stray.name)

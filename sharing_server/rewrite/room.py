@@ -35,7 +35,7 @@ class Room:
         self._lock = threading.Lock()
 
     def take(self, size: int, in_use: Callable[[], Collection[str]] = set) -> None:
-        """Makes room for a new file, or raises. `in_use` gives the names of copies to spare."""
+        """Makes room for a new file, or raises. `in_use` gives the ids of copies to spare."""
         with self._lock:
             if time.monotonic() > self._next_count or self._used + size > self.most_bytes:
                 files = self._count()
@@ -60,7 +60,7 @@ class Room:
         self, size: int, files: list[tuple[float, int, Path]], in_use: Collection[str]
     ) -> SharingError:
         """Asks for patience where other reads' copies are in the way, and will soon make room."""
-        needed = size + sum(taken for _, taken, path in files if path.name in in_use)
+        needed = size + sum(taken for _, taken, path in files if _id_of(path) in in_use)
         detail = f"copyBytes is {self.most_bytes:,}"
         if needed > self.most_bytes * _FILL_AFTER_EVICTING or not files:
             return UnsupportedTable(f"{_NO_ROOM}. {_REMEDY}", detail=detail)
@@ -89,7 +89,7 @@ class Room:
         for modified, size, path in sorted(files):
             if self._used <= target or modified > oldest_kept:
                 break
-            if path.name not in in_use:
+            if _id_of(path) not in in_use:
                 path.unlink(missing_ok=True)
                 self._used -= size
                 stores.add(path.parent.parent)
@@ -99,3 +99,7 @@ class Room:
             (marks / f"{EVICTION_MARK}{uuid4().hex}").touch()
             for mark in earlier:
                 mark.unlink(missing_ok=True)
+
+
+def _id_of(path: Path) -> str:
+    return path.stem.partition("-")[0]

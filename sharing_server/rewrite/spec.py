@@ -13,6 +13,8 @@ from sharing_server.delta.schema.values import FLOATS, TIMESTAMPS
 from sharing_server.policy.filter_predicate import predicate_of
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.refusal import inapplicable
+from sharing_server.policy.slicing import Slicing
+from sharing_server.rewrite.pack_spec import PackSpec
 from sharing_server.rewrite.presentation import Presentation
 from sharing_server.rewrite.shown_schema import bare, edited, under_physical_names
 
@@ -94,6 +96,20 @@ class CopySpec:
         self.digest = _digest(source.id, shapes, redaction.fingerprint, *alterations)
         self.content_digest = _digest(source.id, shapes[0], *alterations)
         """A digest that is equal for specs that copy the same rows alike, whatever the filter."""
+        self._packed_as = source.id, shapes, alterations
+
+    @cached_property
+    def pack(self) -> PackSpec | None:
+        """The packs that these copies are slices of. None unless the filter keeps one slice."""
+        redaction = self._arguments[2]
+        filter, key_id = redaction.row_filter, redaction.masks.key_id
+        if not (filter and self.row_test and (slicing := Slicing.of(filter, self.row_test))):
+            return None
+        if any(len(values) > 1 for _, values in filter.properties):
+            return None
+        without_key = json.dumps(self._packed_as).replace(f'"{key_id}"]', '""]')
+        is_by_member = "hash" in self.presentation.masks.values()
+        return PackSpec(slicing, _digest("pack", filter.sql, without_key), is_by_member, redaction)
 
     def stored_id(self, id: str) -> str:
         """Gives the id under which the copy with a file id or a content id is stored.
@@ -148,7 +164,7 @@ class TrimSpec(CopySpec):
         return TrimSpec, (self._logged, self.keeps_vectors)
 
 
-copy_spec_for = lru_cache(maxsize=1024)(CopySpec)
+copy_spec_for = lru_cache(maxsize=2048)(CopySpec)
 trim_spec_for = lru_cache(maxsize=1024)(TrimSpec)
 
 

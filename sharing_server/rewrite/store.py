@@ -1,6 +1,7 @@
 """Where one table's copies are kept. Any number of processes may share it.
 
 copies/ID-RANDOM.parquet   Never changed, and never written twice.
+copies/ID-RANDOM.pack      The same, for a pack. Everything here treats it as one more copy.
 manifests/ID.json          Created once, after its copy. The first writer's stands. One that names
                            the copy of another ID only points to the manifest of that.
 marks/ID-RANDOM.parquet    Left by pruning, and removed by whoever uses the copy.
@@ -16,7 +17,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from hashlib import file_digest
 from typing import BinaryIO, Self
 from uuid import uuid4
@@ -39,7 +40,7 @@ _REMEMBERED_SECONDS = 48 * 3600
 _LISTED_PER_SOUGHT = 100
 _PARALLEL = 32
 _BYTES_PER_MANIFEST = 200
-_DIGEST_BYTES = 8
+DIGEST_BYTES = 8
 REMOVAL_MARK = "removal-"
 
 TakeRoom = Callable[[int], AbstractAsyncContextManager[None]]
@@ -145,31 +146,40 @@ class CopyStore:
         await in_parallel(note, [id for id in ids if manifest_name(id) in manifests], _PARALLEL)
 
     async def publish(
-        self, id: str, content: BinaryIO | None, about: Copy, source: bytes = b""
+        self,
+        id: str,
+        content: BinaryIO | None,
+        about: Copy,
+        source: bytes = b"",
+        *,
+        extension: str = "parquet",
+        replaces: bool = False,
     ) -> Copy:
         """Gives the copy that stands, which is another process's if that was first.
 
         Without content, the manifest points to the copy that `about` names, if any. `source` is
-        the SHA-256 of the original's key.
+        the SHA-256 of the original's key. A copy that this `replaces` is left for pruning.
         """
-        if not (content and self._take_room):
-            return await self._publish(id, content, about, source)
-        async with self._take_room(about.size + len(about.stats or "") + _BYTES_PER_MANIFEST):
-            return await self._publish(id, content, about, source)
-
-    async def _publish(self, id: str, content: BinaryIO | None, about: Copy, source: bytes) -> Copy:
+        size = about.size + len(about.stats or "") + _BYTES_PER_MANIFEST
         name = self._name_of(about) or None
-        if content:
-            name = f"{id}-{await self._suffix_for(content, source)}.parquet"
-            await self.folder.upload(f"copies/{name}", content)
+        async with self._take_room(size) if content and self._take_room else nullcontext():
+            if content:
+                name = f"{id}-{await self._suffix_for(content, source)}.{extension}"
+                await self.folder.upload(f"copies/{name}", content)
+            if replaces:
+                await self.folder.delete(manifest_name(id))
+            standing = await self._create_manifest(id, name, about)
+        if content and name != self._name_of(standing):
+            await self.folder.delete(f"copies/{name}")
+        return standing
+
+    async def _create_manifest(self, id: str, name: str | None, about: Copy) -> Copy:
         manifest = {"version": MANIFEST_VERSION, "copy": name, "size": about.size}
         manifest |= {"rows": about.rows, "stats": about.stats}
         await self.folder.create(manifest_name(id), io.BytesIO(orjson.dumps(manifest)))
         # Read back, since a request that was retried can seem to have lost against itself.
         if (standing := await self.find(id)) is None:
             raise FileChanged(manifest_name(id))
-        if content and name != self._name_of(standing):
-            await self.folder.delete(f"copies/{name}")
         return standing
 
     async def was_purged_since(self, moment: float) -> bool:
@@ -211,6 +221,11 @@ class CopyStore:
 
         return set(await in_parallel(name_for, [*ids], _PARALLEL)) - {""}
 
+    async def stored_ids(self) -> set[str]:
+        """Lists the ids that have a manifest or a copy."""
+        files = [*await self.listed("manifests"), *await self.listed("copies")]
+        return {id_in(name_in(file)) for file in files}
+
     async def manifest(self, id: str) -> Copy | None:
         file = await self.folder.stat(manifest_name(id))
         return await self._read(file) if file else None
@@ -230,7 +245,7 @@ class CopyStore:
             return uuid4().hex
         digest = await threads.compute(file_digest, content, "sha256")  # type: ignore[arg-type]
         content.seek(0)
-        return (digest.digest()[:_DIGEST_BYTES] + source[:_DIGEST_BYTES]).hex()
+        return (digest.digest()[:DIGEST_BYTES] + source[:DIGEST_BYTES]).hex()
 
     async def _read(self, file: FileInfo) -> Copy | None:
         try:
@@ -272,7 +287,12 @@ def id_in(name: str) -> str:
 
 def source_digest_in(name: str) -> bytes:
     """Gives the start of the SHA-256 of the original's key, from a replica's own copy's name."""
-    return bytes.fromhex(name.removesuffix(".parquet")[-2 * _DIGEST_BYTES :])
+    return bytes.fromhex(name.removesuffix(".parquet")[-2 * DIGEST_BYTES :])
+
+
+def has_same_bytes(name: str, other: str) -> bool:
+    """Whether two names, of slices or of a replica's own copies, stand for the same file."""
+    return name.rpartition("-")[2] == other.rpartition("-")[2]
 
 
 def name_in(file: FileInfo) -> str:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from hashlib import sha256
 from typing import Any
 
 import orjson
@@ -43,6 +44,15 @@ class CopyTask:
     """The vector of the rows to keep, for a difference."""
     is_strict: bool = False
     """Whether the original will not do, however plain it looks."""
+    size: int = 0
+    """The size of the original."""
+    pack_id: str | None = None
+    """The id under which the pack is stored that may have this copy as a slice."""
+
+    @property
+    def is_for_the_pack_alone(self) -> bool:
+        """Whether the task is for no recipient, and only stands for its pack."""
+        return bool(self.spec.pack and not self.spec.pack.own)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +67,9 @@ class Copy:
     size: int
     rows: int
     stats: str | None
+
+
+NO_ROWS = Copy(None, 0, 0, None)
 
 
 def needs_copy_by_the_log(files: FileBatch, spec: CopySpec) -> pa.Array:
@@ -103,10 +116,25 @@ def with_copy_ids(
     return files.with_columns(path=path, needs_copy=needed, other_vector=other_vectors)
 
 
-def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
-    """Lists a task for each action that `with_copy_ids` has marked as needing a copy."""
+def tasks_of(files: FileBatch, spec: CopySpec, audience: str = "") -> list[CopyTask]:
+    """Lists a task for each action that `with_copy_ids` has marked as needing a copy.
+
+    `audience` names the recipients who share packs that are by member.
+    """
     wanted = FileBatch(files.rows.filter(files["needs_copy"]))
-    rows = wanted.rows.select(["path", "key", "kind", "partition", "other_vector", *_VECTOR])
+    names = ["path", "key", "size", "kind", "partition", "other_vector", *_VECTOR]
+    rows = wanted.rows.select(names)
+
+    def pack_id(label: str) -> str | None:
+        if spec.pack is None:
+            return None
+        parts = (
+            spec.pack.digest,
+            label.removeprefix(spec.digest),
+            spec.pack.is_by_member and audience,
+        )
+        return spec.stored_id(sha256(ascii(parts).encode()).hexdigest())
+
     return [
         CopyTask(
             spec.stored_id(id.hex()),
@@ -118,6 +146,8 @@ def tasks_of(files: FileBatch, spec: CopySpec) -> list[CopyTask]:
             is_difference=row["other_vector"] is not None,
             only=vector_in(row["other_vector"] or {}),
             is_strict=row["path"].endswith(_STRICT),
+            size=row["size"] or 0,
+            pack_id=pack_id(row["path"]),
         )
         for id, row in zip(wanted.digests("sha256").to_pylist(), rows.to_pylist(), strict=True)
     ]
@@ -129,6 +159,11 @@ def by_source(tasks: Iterable[CopyTask]) -> list[list[CopyTask]]:
     for task in tasks:
         groups[task.key].append(task)
     return list(groups.values())
+
+
+def stored_ids(tasks: Iterable[CopyTask]) -> set[str]:
+    """Gives the ids of all that may hold the tasks' copies: files of their own, and packs."""
+    return {id for task in tasks for id in (task.id, task.pack_id) if id}
 
 
 def with_copies(files: FileBatch, spec: CopySpec, copies: Mapping[str, Copy]) -> FileBatch:

@@ -4,6 +4,8 @@ Parquet's bounds leave out NaN. A reader that trusts them takes 4, NaN, 4 for a 
 skips it when asked for `<> 4`. So floating-point values get no statistics.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -17,11 +19,16 @@ def parquet_writer(target: Any, schema: pa.Schema, **options: Any) -> pq.Parquet
 
     `target` and `options` are those of `pq.ParquetWriter`, except for `write_statistics`.
     """
+    return parquet_writers(schema, **options)(target)
+
+
+def parquet_writers(schema: pa.Schema, **options: Any) -> Callable[..., pq.ParquetWriter]:
+    """Gives a quick way to open many writers like `parquet_writer`'s, each with its own target."""
     leaves = _leaves(schema, options)
     # The writer knows a leaf only by its dotted path, which a column "a.b" shares with the field b
     # of a struct a. If either is floating-point, neither gets statistics.
     paths = {leaf.path for leaf in leaves} - {leaf.path for leaf in leaves if _is_floating(leaf)}
-    return pq.ParquetWriter(target, schema, write_statistics=sorted(paths), **options)
+    return partial(pq.ParquetWriter, schema=schema, write_statistics=sorted(paths), **options)
 
 
 def _leaves(schema: pa.Schema, options: dict[str, Any]) -> list[pq.ColumnSchema]:

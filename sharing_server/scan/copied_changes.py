@@ -18,7 +18,7 @@ _MOST_PIECES_PER_RUN = 256
 
 
 @dataclass(frozen=True)
-class _Piece:
+class Piece:
     """Some of a commit's file actions, which can be copied without the others."""
 
     change: VersionChange
@@ -31,7 +31,7 @@ async def copied_changes(
     source: CopySource, changes: Sequence[VersionChange], *, change_feed: bool
 ) -> list[FileBatch]:
     """Gives each change's files as the recipient gets them, with the columns of the log alone."""
-    pieces = await threads.compute(lambda: [p for change in changes for p in _pieces_of(change)])
+    pieces = await threads.compute(lambda: [p for change in changes for p in pieces_of(change)])
     if (count := sum(len(piece.rows) for piece in pieces)) <= FILES_PER_RUN:
         async with memory_to_plan(count) as share:
             batches = await _planned(source, change_feed, pieces, share)
@@ -41,7 +41,7 @@ async def copied_changes(
         policy = source.table.policy
         shared = policy.fingerprint, policy.start_version > 0, policy.history_window, change_feed
 
-        def run_of(group: list[_Piece]) -> Run:
+        def run_of(group: list[Piece]) -> Run:
             sources = {source.run_key(piece.change.configuration): None for piece in group}
             parts = tuple((p.change.version, p.number, len(p.rows)) for p in group)
             return Run((shared, *sources, parts), partial(plan, group))
@@ -54,21 +54,21 @@ async def copied_changes(
     return [joined(own, source.latest.spilled) for own in by_version.values()]
 
 
-def _pieces_of(change: VersionChange) -> Iterator[_Piece]:
+def pieces_of(change: VersionChange) -> Iterator[Piece]:
     """Cuts a commit up. Change files stay together, and so do an add and a remove of one file."""
     files, number = change.files, 0
     if files.has_kind(Kind.CDC):
-        yield _Piece(change, 0, files, range(len(files)))
+        yield Piece(change, 0, files, range(len(files)))
         return
     for batch in files.batches:
         step = len(batch) if batch.summary.has_deletion_vectors else FILES_PER_RUN
         for start in range(0, len(batch) or 1, step):
-            yield _Piece(change, number, batch, range(start, min(start + step, len(batch))))
+            yield Piece(change, number, batch, range(start, min(start + step, len(batch))))
             number += 1
 
 
-def _groups(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:
-    group: list[_Piece] = []
+def _groups(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
+    group: list[Piece] = []
     rows = 0
     for piece in pieces:
         is_full = rows + len(piece.rows) > FILES_PER_RUN or len(group) == _MOST_PIECES_PER_RUN
@@ -80,27 +80,31 @@ def _groups(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:
     yield group
 
 
-async def _planned(
-    source: CopySource, change_feed: bool, pieces: Sequence[_Piece], share: MemoryShare
-) -> list[FileBatch]:
-    async def identified(piece: _Piece) -> FileBatch:
-        at, rows = piece.change.configuration, piece.rows
-        own = await threads.compute(
-            lambda: FileBatch.concat([piece.batch.rows[rows.start : rows.stop]])
-        )
-        files = await source.with_ids(own, at, change_feed)
-        passing = await threads.compute(might_pass, files, source.spec(at))
-        # Of a changed vector, the copy has rows that the statistics may no longer count.
-        return files.where(pc.or_(passing, files["other_vector"].is_valid()))
+async def identified(source: CopySource, piece: Piece, change_feed: bool) -> FileBatch:
+    """Gives a piece's actions with their copies' ids, but for those that the filter rules out."""
+    at, rows = piece.change.configuration, piece.rows
+    own = await threads.compute(
+        lambda: FileBatch.concat([piece.batch.rows[rows.start : rows.stop]])
+    )
+    files = await source.with_ids(own, at, change_feed)
+    passing = await threads.compute(might_pass, files, source.spec(at))
+    # Of a changed vector, the copy has rows that the statistics may no longer count.
+    return files.where(pc.or_(passing, files["other_vector"].is_valid()))
 
-    async def netted(files: FileBatch, piece: _Piece) -> FileBatch:
+
+async def _planned(
+    source: CopySource, change_feed: bool, pieces: Sequence[Piece], share: MemoryShare
+) -> list[FileBatch]:
+    async def netted(files: FileBatch, piece: Piece) -> FileBatch:
         if (spec := source.spec(piece.change.configuration)).hides_values and change_feed:
             folders = source.table.folders(source.latest)
             files = await source.table.rewriter.net_changes(files, spec, folders)
         return files.without_added_columns()
 
     async with share.waiting():
-        batches = [(await identified(piece), piece.change.configuration) for piece in pieces]
-    made = await source.copied(batches, share)
+        batches = [
+            (await identified(source, p, change_feed), p.change.configuration) for p in pieces
+        ]
+    made = await source.copied(batches, share, for_a_stream=not change_feed)
     async with share.waiting():
         return [await netted(*pair) for pair in zip(made, pieces, strict=True)]

@@ -28,6 +28,8 @@ from sharing_server.rewrite.tasks import (
 )
 from sharing_server.scan.dropped_columns import dropped_column_mask
 from sharing_server.scan.inspection import Inspection
+from sharing_server.scan.pack_planner import PackPlanner
+from sharing_server.scan.reader import Reader
 from sharing_server.scan.runs import FILES_PER_RUN, Run, Runs, Span, memory_to_plan, spans_of
 from sharing_server.scan.sources import Source
 from sharing_server.storage.folder import Folder
@@ -51,10 +53,17 @@ class CopySource(Source):
     """Whether the files are of the table's current version, which no vacuum touches."""
     avoids_far_times: bool = field(default=False, kw_only=True)
     """Whether the reader gets copies of the files whose times it would misread."""
+    reader: Reader | None = field(default=None, kw_only=True, compare=False)
+    """Who the source was chosen for, so that jobs can prepare the same of later versions."""
 
     @property
     def folders(self) -> list[Folder]:
-        return [*super().folders, self.table.tables.stores.folder(self.table.rewriter.location)]
+        rewriter = self.table.rewriter
+        return [
+            *super().folders,
+            self.table.tables.stores.folder(rewriter.location),
+            rewriter.slices,
+        ]
 
     @abstractmethod
     def spec(self, configuration: TableConfiguration) -> CopySpec:
@@ -100,18 +109,28 @@ class CopySource(Source):
         return await dropped_column_mask(self.latest, folders, files, configuration)
 
     def tasks(self, batches: _Batches) -> list[CopyTask]:
-        return [task for files, at in batches for task in tasks_of(files, self.spec(at))]
+        audience = str(self.table.grant.table).lower()
+        return [task for files, at in batches for task in tasks_of(files, self.spec(at), audience)]
 
-    async def copied(self, batches: _Batches, share: MemoryShare) -> list[FileBatch]:
+    async def copied(
+        self, batches: _Batches, share: MemoryShare, *, for_a_stream: bool = False
+    ) -> list[FileBatch]:
         """Makes the copies of a few thousand identified files, and puts them in their place."""
         rewriter, sources = self.table.rewriter, self.table.folders(self.latest)
         copies: dict[str, Copy] = {}
         if tasks := await threads.compute(self.tasks, batches):
+            if self.reader:
+                self.table.reads.note_copies(self.table.grant.table, self.reader, for_a_stream)
             async with share.waiting():
                 if doubtful := await self._possibly_vacuumed(tasks):
                     store = await rewriter.store(rewriter.store_name(sources))
                     await require_unvacuumed(doubtful, sources, store)
-                copies = await rewriter.copies(tasks, sources, self.table.deadline.for_copies)
+                copies = await rewriter.copies(
+                    tasks,
+                    sources,
+                    self.table.deadline.for_copies,
+                    PackPlanner(self.table, self.latest).members,
+                )
         return await threads.compute(
             lambda: [with_copies(files, self.spec(at), copies) for files, at in batches]
         )

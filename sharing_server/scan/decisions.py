@@ -6,6 +6,7 @@ on versions are `GrantedTable`'s, which ranges share. A source marks the files t
 
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 from sharing_server import threads
 from sharing_server.delta.actions.file_set import FileSet
@@ -116,7 +117,8 @@ async def choose_source(
 ) -> Source:
     """Gives originals to a reader that can read them and may, and otherwise copies or a refusal."""
     avoids_far_times = reader.misreads_far_times and any(map(time_columns, needed.configurations))
-    how = {"are_live": are_live, "avoids_far_times": avoids_far_times}
+    how: dict[str, Any] = {"are_live": are_live, "avoids_far_times": avoids_far_times}
+    how["reader"] = reader
     if table.policy.redaction or reader.engine or reader.lacks(needed):
         simplified = _types_to_simplify(table, reader)
         copies = PlainSource(table, latest, needed, simplified, reader.engine, **how)

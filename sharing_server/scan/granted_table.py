@@ -27,14 +27,20 @@ from sharing_server.errors import (
 )
 from sharing_server.policy import window
 from sharing_server.policy.policy import Policy
+from sharing_server.policy.redaction import Redaction
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.column_history import StoredNames, with_former_names
 from sharing_server.scan.deadline import Deadline
+from sharing_server.scan.read_notes import ReadNotes
 from sharing_server.scan.spec import At
 from sharing_server.storage.folder import Folder
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+async def _no_peers() -> Sequence[Redaction]:
+    return ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,9 @@ class GrantedTable:
     names: StoredNames = field(default_factory=StoredNames)
     granted_since: Callable[[], float] = time.time
     """A function for the time from which the recipient is known to have had this very grant."""
+    peers: Callable[[], Awaitable[Sequence[Redaction]]] = _no_peers
+    """A function for the redactions of all known recipients of the table."""
+    reads: ReadNotes = field(default_factory=ReadNotes)
     today: date | None = None
     """The day that the table's window goes by, if it has one. `with_window_date` sets it."""
     _policy: Policy | None = None

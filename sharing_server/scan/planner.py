@@ -1,9 +1,12 @@
 """Plans a scan: the one way from a grant to files. Read `plan_snapshot` from top to bottom."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from sharing_server import threads
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.scan import ranges, redacted
 from sharing_server.scan.authorised_files import (
     authorised_files,
@@ -18,8 +21,8 @@ from sharing_server.scan.granted_table import (
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.scan.plain_source import PlainSource
 from sharing_server.scan.range_pages import RangePage
-from sharing_server.scan.range_parts import read_part
-from sharing_server.scan.reader import Reader
+from sharing_server.scan.range_parts import WholeRange, read_part
+from sharing_server.scan.reader import Reader, Requirements
 from sharing_server.scan.recipes import Commits, recipe_of
 from sharing_server.scan.results import RangeScan, SnapshotScan, TableDescription
 from sharing_server.scan.snapshot_pages import select_page
@@ -81,9 +84,18 @@ async def plan_snapshot(table: GrantedTable, spec: ScanSpec, reader: Reader) -> 
     )
 
 
-@with_deadline_and_retry
-async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> RangeScan:
-    """Plans a query for what a range of commits added and removed, or for its change feed."""
+class ReadRange(NamedTuple):
+    """The commits of a range, or of one page, with the originals that the recipient may have."""
+
+    latest: LatestSnapshot
+    cursor: RangeCursor
+    part: WholeRange
+    changes: list[VersionChange]
+    requirements: Requirements
+
+
+async def read_range(table: GrantedTable, spec: ScanSpec) -> ReadRange:
+    """Takes the first steps of `plan_range`, which do not depend on the reader."""
     asked = spec.at
     assert isinstance(asked, VersionRange)
     table.policy.require_history()
@@ -101,9 +113,20 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
     # 3. Keep the files that the recipient may have, and refuse a range that would mislead.
     changes = await ranges.authorised_changes(latest, part.changes, asked, policy)
     files = await require_files_confined(changes, policy)
+    return ReadRange(latest, cursor, part, changes, part.requirements(files))
+
+
+@with_deadline_and_retry
+async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> RangeScan:
+    """Plans a query for what a range of commits added and removed, or for its change feed."""
+    asked = spec.at
+    assert isinstance(asked, VersionRange)
+
+    # 1 to 3. Fix the versions, read their commits, and keep the files that the recipient may have.
+    latest, cursor, part, changes, requirements = await read_range(table, spec)
 
     # 4. Choose originals or copies, and the schema that they are read under.
-    source = await choose_source(table, latest, part.requirements(files), reader)
+    source = await choose_source(table, latest, requirements, reader)
     protocols = [source.shown(change.configuration).protocol for change in changes]
     if only := part.only_configuration(changes, asked.schemas):
         changes = [replace(change, configuration=only) for change in changes]

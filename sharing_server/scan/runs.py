@@ -170,6 +170,6 @@ class Runs:
         return _Planned(kept, size, epoch)
 
     def _copied_bytes(self, batches: Sequence[FileBatch]) -> int:
-        prefix = foreign_prefix(self.table.rewriter.location)
-        sizes = (batch["size"].filter(pc.starts_with(batch["key"], prefix)) for batch in batches)
+        prefixes = [*map(foreign_prefix, self.table.rewriter.places)]
+        sizes = (b["size"].filter(pc.starts_with(b["key"], p)) for b in batches for p in prefixes)
         return sum(pc.sum(each, min_count=0).as_py() for each in sizes)

@@ -3,8 +3,8 @@
     {endpoint}/files/{share}/{schema}/{table}/{root}/{path}
         ?sp=r&recipient=&expires=&proof=&signature=
 
-`root` is 0 for the table's location, and counts on through auxiliary ones to the copies. Those
-of a replica's own copies also have a `recipe`.
+`root` is 0 for the table's location, and counts on through auxiliary ones to the copies and then
+the slices of packs. Those of a replica's own copies also have a `recipe`.
 `signature` covers the file and the grant. `proof` covers the recipient, the secret that it used and
 the table's name, so it is checked before any table is looked for, and ends with that secret.
 """
@@ -19,10 +19,9 @@ import pyarrow as pa
 
 from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.recipient import Grant, Recipient
-from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.delta.actions.keys import require_outside_logs
 from sharing_server.errors import BrokenTable, Forbidden, NotFound
-from sharing_server.storage.folder import FileInfo, Folder
+from sharing_server.storage.folder import Folder, StoredFile
 from sharing_server.storage.location import Location
 from sharing_server.text_columns import as_bytes
 from sharing_server.tokens.keyring import Keyring
@@ -74,7 +73,7 @@ class ServedUrlSigner:
 async def verify_served_url(
     keyring: Keyring,
     authenticator: Authenticator,
-    copies: Location,
+    copies: Sequence[Location],
     route: Mapping[str, str],
     name: str,
     query: Mapping[str, str],
@@ -100,16 +99,15 @@ async def verify_served_url(
     _require_among(signatures, query.get("signature", ""))
     if int(expires) <= time.time():
         raise Forbidden("This file URL has expired. Query the table again for a new one.")
-    return grant, (grant.table.location, *grant.policy.auxiliary_locations, copies)[int(root)]
+    return grant, (grant.table.location, *grant.policy.auxiliary_locations, *copies)[int(root)]
 
 
-async def served_file(tables: TableRegistry, root: Location, name: str) -> tuple[Folder, FileInfo]:
+async def served_file(folder: Folder, name: str) -> StoredFile:
     """Finds the file behind a URL that has been verified."""
-    folder = await tables.folder(root)
     require_outside_logs(folder.location, name)
     if (file := await folder.stat(name)) is None:
         raise NotFound("This file is gone, as after a vacuum or a purge. Query the table again.")
-    return folder, file
+    return StoredFile(folder, file)
 
 
 def _proofs(

@@ -62,7 +62,7 @@ async def sign_urls(table: GrantedTable, scan: Scan, keyring: Keyring, endpoint:
     async def signer(root: int, folder: Folder) -> UrlSigner:
         expires = signing_time(time.time(), lifetime) + lifetime
         presigner = await folder.signer(lifetime)
-        recipe = scan.recipe if folder.location == table.rewriter.location else ""
+        recipe = scan.recipe if folder.location in table.rewriter.places else ""
         return presigner or ServedUrlSigner(keyring, table.grant, root, endpoint, expires, recipe)
 
     own, *others = [await signer(*each) for each in enumerate(scan.folders)]

@@ -57,6 +57,16 @@ class Event:
     """Whether this server sent the bytes itself, and did not only name the files."""
     is_range: bool = False
     """Whether it was for a range of versions, as a stream's requests are."""
+    is_policy_refused: bool = False
+    """Whether it was refused because the table's policy could not be applied."""
+    polled_after: int | None = None
+    """The version that a long poll's stream has."""
+
+    @property
+    def stream_version(self) -> int | None:
+        """The version up to which this request shows a stream to have read, if it is of one."""
+        is_read = self.is_range and self.outcome == "ok"
+        return self.last_version if is_read else self.polled_after
 
     @property
     def outcome(self) -> str:

@@ -31,6 +31,12 @@ class Metrics:
         self._downloaded_bytes = Counter(
             "sharing_downloaded_bytes", "Bytes of files that this server sent", registry=registry
         )
+        self._policy_refusals = Counter(
+            "sharing_policy_refusals",
+            "Requests that were refused because the table's policy could not be applied",
+            ["table"],
+            registry=registry,
+        )
         self.expiring_secrets = Gauge(
             "sharing_secrets_expiring",
             "Secrets that end within 14 days, and whose recipients have none that lasts longer",
@@ -75,6 +81,8 @@ class Metrics:
     def count(self, event: Event) -> None:
         self._requests.labels(event.action, event.outcome, event.status or "").inc()
         self._seconds.labels(event.action).observe(event.seconds)
+        if event.is_policy_refused and event.granted:
+            self._policy_refusals.labels(".".join(event.granted)).inc()
         if event.files:
             self._files.labels(event.action).inc(event.files)
             self._bytes.labels(event.action).inc(event.bytes or 0)

@@ -8,7 +8,10 @@ from sharing_server.access.recipient_store import RecipientStore
 from sharing_server.admin import recipients
 from sharing_server.admin.credentials import Credential
 from sharing_server.config.files import ConfigFiles
-from sharing_server.jobs.preparing import copy_targets, prepare_copies, prune_copies
+from sharing_server.jobs.preparing import Preparer
+from sharing_server.jobs.pruning import prune_store
+from sharing_server.jobs.targets import all_tables, targets_of
+from sharing_server.scan.copy_plans import plan_copies
 from sharing_server.state import ServerState
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.tokens.secrets import new_secret
@@ -45,8 +48,10 @@ async def test_copies_are_made_and_pruned(provider, capsys):
     provider.add("acme", 1)
     files = ConfigFiles.open(provider.path)
     state = ServerState.build(files.settings, files.recipients, Keyring(["k"]))
-    outcomes = prepare_copies(await copy_targets(state), progress=lambda *_: None)
+    tables = await all_tables(state)
+    outcomes = Preparer().prepare(await targets_of(state, tables), plan_copies)
     files = {str(target): outcome.files async for target, outcome in outcomes}
     assert files == {"s.d.t for acme": 2, "other.d.t": 0}
-    assert (await prune_copies(state)).counts == {"kept": 2}
+    (name,) = await state.rewriter.store_names()
+    assert (await prune_store(state, name, tables))["kept"] == 2
     assert capsys.readouterr() == ("", "")

@@ -10,7 +10,8 @@ import pytest
 from deltalake import write_deltalake
 
 from sharing_server.config.files import ConfigFiles
-from sharing_server.jobs.preparing import copy_targets, prepare_copies
+from sharing_server.jobs.preparing import Preparer
+from sharing_server.jobs.targets import all_tables, targets_of
 from sharing_server.rewrite import making
 from sharing_server.scan import copy_plans
 from sharing_server.state import ServerState
@@ -172,7 +173,9 @@ async def test_tenants_are_prepared_from_one_reading_of_each_file(provider, monk
     monkeypatch.setattr(copy_plans, "_TASKS_AT_ONCE", 10)
     files = ConfigFiles.open(provider.path)
     state = ServerState.build(files.settings, files.recipients, Keyring(["k"]))
-    outcomes = prepare_copies(await copy_targets(state), progress=lambda *_: None)
+    outcomes = Preparer().prepare(
+        await targets_of(state, await all_tables(state)), copy_plans.plan_copies
+    )
     assert [outcome.files async for _, outcome in outcomes] == [0, 6, 6, 6, 0]
     assert fetches == {f"f{n}": 1 for n in range(6)}
 

@@ -178,9 +178,12 @@ class Server(Command, Caller):
     def audited(self, action):
         return sum(record["action"] == action for record in self.audit())
 
-    def metric(self, name):
+    def metrics(self):
         port = re.search(r"Metrics are on port (\d+)", self.log)[1]
-        lines = requests.get(f"http://127.0.0.1:{port}/metrics").text.splitlines()
+        return requests.get(f"http://127.0.0.1:{port}/metrics").text
+
+    def metric(self, name):
+        lines = self.metrics().splitlines()
         return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
 
     def _announcement(self):

@@ -107,7 +107,7 @@ async def list_streams(administration: Administration, search: Search) -> Page[S
         if table
         and each.version is not None
         and search.finds(name, table)
-        and _may_read(state, name, table)
+        and may_read(state, name, table)
     }
 
     async def compare(stream: StreamStatus) -> StreamStatus:
@@ -160,7 +160,7 @@ async def _find(state: ServerState, name: str) -> SharedTable | None:
     return None
 
 
-def _may_read(state: ServerState, name: str, table: str) -> bool:
+def may_read(state: ServerState, name: str, table: str) -> bool:
     """Whether a recipient still holds a table's share.
 
     A federated one is taken to hold every share, as only its token could tell.
