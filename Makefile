@@ -12,7 +12,7 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## The quick tests, which need only Python
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: test .tools/azurite .tools/keycloak .tools/postgresql .tools/engines .tools/s3-clients .tools/s3a .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
+test-all: test .tools/azurite .tools/keycloak .tools/postgresql .tools/engines .tools/s3-clients .tools/s3a .tools/promtool .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	RANDOM_HISTORIES=6 $(BIN)/pytest -n 3 -m slow
 	$(BIN)/pytest -n 3 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
@@ -119,6 +119,13 @@ S3A_JARS := org.apache.hadoop:hadoop-aws:3.4.2 \
 	  mvn --quiet --batch-mode dependency:copy -DoutputDirectory=$@.partial -Dartifact=$$jar || exit; \
 	done
 	mv $@.partial $@
+
+# conda-forge's Prometheus lacks promtool. Debian's is only unpacked, so that no service starts.
+.tools/promtool: | .tools/.installed
+	rm -rf $@.partial && mkdir $@.partial
+	cd $@.partial && { apt-get -qq download prometheus || { $(APT) update && apt-get -qq download prometheus; }; }
+	dpkg-deb --extract $@.partial/*.deb $@.partial
+	mv $@.partial/usr/bin/promtool $@ && rm -rf $@.partial
 
 build/bench-tools: benchmarks/tools.txt
 	rm -rf $@

@@ -15,6 +15,7 @@ from benchmarks import (
     queries,
     rewriting,
     scale,
+    slices,
     stalls,
     tenants,
 )
@@ -30,6 +31,7 @@ BENCHMARKS = {
         *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
         *(stalls.long_lists, stalls.oversized_change, stalls.wide_editor),
         *(rewriting.rewriting, policies.policies),
+        *(slices.packing, slices.live_tenants, slices.packing_memory),
         *(doors.manifests, doors.gateway_scan, administration.administration),
         *(doors.first_loads, memory.stopped_readers),
         *(memory.planning_snapshots, memory.planning_ranges),

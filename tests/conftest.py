@@ -15,6 +15,7 @@ from tests.support.administered import AdministeredProvider
 from tests.support.azurite import Azurite
 from tests.support.minio import Minio
 from tests.support.postgres import Postgres
+from tests.support.processes import Command
 from tests.support.provider import Provider
 from tests.support.servers import TOKEN, Server, config_of
 from tests.support.tenants import Tenants
@@ -51,6 +52,21 @@ def start(tmp_path):
     for server in servers:
         server.stop()
         print(server.log)
+
+
+@pytest.fixture
+def work(tmp_path):
+    """Runs `sharing-server work` until the test ends."""
+    workers = []
+
+    def work(config, *flags, **options):
+        workers.append(Command(["work", "-c", config, *flags], tmp_path, **options))
+        return workers[-1]
+
+    yield work
+    for worker in workers:
+        worker.kill()
+        print(worker.log)
 
 
 @pytest.fixture

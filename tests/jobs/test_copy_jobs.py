@@ -29,12 +29,12 @@ def is_running(pid):
 
 
 @pytest.fixture
-def worked(tenants, start):
+def worked(tenants, work):
     """Serves, with `work` beside the server. That starts far sooner here than a child does."""
 
     def worked(**settings):
         server = tenants.serve(watchIntervalSeconds=0.05, **settings)
-        server.worker = start("work", "-c", tenants.path)
+        server.worker = work(tenants.path)
         return server
 
     return worked
@@ -60,11 +60,11 @@ def test_serve_keeps_up_in_a_child_of_lower_priority_that_ends_with_it(tenants):
     eventually(lambda: not is_running(job_process(server)))
 
 
-def test_without_a_database_the_records_are_in_state_dir(tenants):
+def test_without_a_database_the_records_are_in_state_dir(tenants, start):
     tenants.append()
     del tenants.config["admin"]
     tenants.save(rewriteLocation=None, **JOBS)
-    tenants._start("serve", "-c", tenants.path, "--workers", 2).with_token("r0").query()
+    start("serve", "-c", tenants.path, "--workers", 2).with_token("r0").query()
     tenants.append()
     state = tenants.folder / ".sharing-server"
     eventually(lambda: len([*state.glob("copies/v1/*/manifests/*.json")]) == 2, 90)
@@ -77,7 +77,7 @@ def test_without_a_database_the_records_are_in_state_dir(tenants):
         {},
         {"maskColumns": {"email": "hash"}},
         {"rowFilter": "tenant >= ${recipient.tenant}"},
-        {"rowFilter": None, "hideColumns": "email"},
+        {"rowFilter": "id >= 0", "hideColumns": "email"},
     ],
 )
 def test_after_the_jobs_no_reader_has_anything_to_make(tenants, worked, keys):
@@ -111,6 +111,7 @@ def test_a_table_that_nobody_has_read_lately_costs_nothing(tenants, worked):
         lambda: server.with_token("r0").query() and job(server, "copies:s.d.t").get("version") == 0
     )
     eventually(lambda: [each["id"] for each in server.admin.items("/jobs")] == ["pruning:all"])
+    pruned(server)  # By then the worker has listed the jobs anew too.
     tenants.append()
     pruned(server)
     assert len(tenants.stored("*.pack")) == 1
@@ -220,7 +221,7 @@ def test_a_failure_is_shown_is_retried_and_stops_no_other_job(tenants, worked):
 def test_one_refused_recipient_holds_up_no_other(tenants, worked):
     tenants.append()
     tenants.table["rowFilter"] = "amount = ${recipient.tenant}"
-    write_recipient(tenants.folder / "recipients", "number", tenant="41")
+    write_recipient(tenants.folder / "recipients", "number", tenant="3")
     server = worked(metricsPort=0)
     server.with_token("number").query()
     server.with_token("r0").query().refusal(403)
