@@ -93,6 +93,7 @@ OPEN_MODULES = (
     "scan.engines.snapshots",
     "scan.granted_table",
     "scan.id_order",
+    "scan.own_changes",
     "scan.planner",
     "scan.reader",
     "scan.recipes",
@@ -101,6 +102,7 @@ OPEN_MODULES = (
     "scan.results",
     "scan.spec",
     "scan.versions",
+    "scan.waiting",
 )
 OPEN_ATTRIBUTES = {
     "grant",

@@ -110,6 +110,8 @@ class RecipientLimits:
     def __init__(self, limits: Limits) -> None:
         self.planning = QuotaByTable("queries", limits.queries, limits.queue_seconds)
         """The queries that have no answer yet. Those whose store hangs hold up no other table."""
+        self.judging = QuotaByTable("queries", limits.queries, limits.queue_seconds)
+        """The plans that tell whether a commit concerns the recipient. They hold up no query."""
         self.queries = Quota("queries", limits.queries, limits.queue_seconds)
         self.downloads = TransferQuota("downloads", limits.downloads, limits.queue_seconds)
         self.exports = TransferQuota("exports", limits.exports, limits.queue_seconds)
@@ -127,7 +129,7 @@ class RecipientLimits:
 
     @property
     def is_idle(self) -> bool:
-        tables = (self.planning, self.downloads.by_table, self.exports.by_table)
+        tables = (self.planning, self.judging, self.downloads.by_table, self.exports.by_table)
         claims = self.queries.claims + self.waiters.claims + sum(map(len, tables))
         return not claims and time.monotonic() > self._paid_off_at + _FORGOTTEN_AFTER_SECONDS
 

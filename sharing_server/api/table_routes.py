@@ -28,17 +28,15 @@ from sharing_server.doors.sharing.query import (
 )
 from sharing_server.doors.sharing.ranges import range_reply
 from sharing_server.doors.sharing.request import Reply, TableRequest
-from sharing_server.scan.versions import (
-    first_version_from,
-    latest_version,
-    latest_version_if_open,
-    wait_past,
-)
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.scan.versions import first_version_from, latest_version, latest_version_if_open
+from sharing_server.scan.waiting import wait_for_own_change, wait_past
 
 routes = Routes(DELTA_SHARING)
 
 TABLE = SCHEMA + "/tables/{table:[^/]+}"
 VERSION_HEADER = "Delta-Table-Version"
+OWN_CHANGES_HEADER = "Own-Changes"
 
 
 @routes.add("HEAD", TABLE, action="version", admit=grant_of)
@@ -47,11 +45,12 @@ async def version(request: web.Request, grant: Grant) -> web.Response:
     state, found = state_of(request), None
     if "?" not in request.raw_path:
         found = await latest_version_if_open(grant, state.tables, state.settings.staleness_seconds)
+    headers: dict[str, str] = {}
     if found is None:
-        found = await _asked_version(request, grant)
+        found, headers = await _asked_version(request, grant)
     event = event_of(request)
     event.first_version = event.last_version = found
-    return web.Response(headers={VERSION_HEADER: str(found)})
+    return web.Response(headers={VERSION_HEADER: str(found), **headers})
 
 
 @routes.add("GET", TABLE, action="get_table", admit=grant_of)
@@ -64,14 +63,36 @@ async def get_table(request: web.Request, grant: Grant) -> web.Response:
     )
 
 
-async def _asked_version(request: web.Request, grant: Grant) -> int:
-    table = _table_request(request, grant).granted
+async def _asked_version(request: web.Request, grant: Grant) -> tuple[int, dict[str, str]]:
+    """Finds or waits for the version that the parameters ask for, and gives any more headers."""
+    asked = _table_request(request, grant)
     starting, wait = moment(request.query, "startingTimestamp"), parse_wait(request.query)
     if starting:
-        return await first_version_from(table, starting)
-    if wait and await wait_past(table, wait.after_version, wait.seconds):
+        return await first_version_from(asked.granted, starting), {}
+    if wait and wait.for_own_changes:
+        unchanged = await wait_for_own_change(_PollAdmission(request), wait, asked.client.reader)
         table = (await _admitted_again(request)).granted
-    return await latest_version(table)
+        if unchanged is not None and table.grant.binding == grant.binding:
+            return unchanged, {OWN_CHANGES_HEADER: "none"}
+        return await latest_version(table), {OWN_CHANGES_HEADER: "possible"}
+    if wait and await wait_past(asked.granted, wait):
+        asked = await _admitted_again(request)
+    return await latest_version(asked.granted), {}
+
+
+class _PollAdmission:
+    """The `Admission` of a long poll. Every change of access gives the server a new state."""
+
+    def __init__(self, request: web.Request) -> None:
+        self._request = request
+        self._state = state_of(request)
+
+    async def renew(self) -> GrantedTable:
+        self._state = state_of(self._request)
+        return (await _admitted_again(self._request)).granted
+
+    def is_outdated(self) -> bool:
+        return state_of(self._request) is not self._state
 
 
 @routes.add("GET", TABLE + "/metadata", action="metadata", admit=grant_of, limit=planning)

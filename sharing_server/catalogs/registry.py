@@ -38,6 +38,7 @@ class TableRegistry:
         self._tables: OrderedDict[Location, Table] = OrderedDict()
         self._watchers: dict[Location, Watcher] = {}
         self._next_trim = 0.0
+        self.is_stopping = False
 
     def at(self, location: Location) -> Table:
         """Gives the table at a location, and opens it if need be."""
@@ -92,5 +93,7 @@ class TableRegistry:
         return self._watchers[location]
 
     def wake_waiters(self) -> None:
+        """Ends every long poll, as the server is stopping."""
+        self.is_stopping = True
         for watcher in self._watchers.values():
             watcher.wake_all()

@@ -108,10 +108,10 @@ def _stream(
             deliver = pipe.load if pipe else partial(write_window, sys.stdout.buffer)
         stream = Stream(remote, checkpoint, starting_version, deliver)
         with pipe.watched(stream.rewind_checkpoint) if pipe else nullcontext():
-            version = stream.catch_up()
+            stream.catch_up()
             while not pace.available_now:
-                remote.wait_past(version)
-                version = stream.catch_up()
+                stream.wait()
+                stream.catch_up()
 
 
 def _output_pipe() -> "Pipe | None":

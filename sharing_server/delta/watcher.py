@@ -1,6 +1,7 @@
 """Lets any number of requests wait for a table's next commit, at the cost of one."""
 
 import asyncio
+from collections.abc import Callable
 
 from sharing_server import threads
 from sharing_server.delta.snapshot import LatestSnapshot
@@ -12,13 +13,29 @@ class Watcher:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._waiters: dict[asyncio.Event, tuple[str, range]] = {}
+        self._waiters: dict[asyncio.Event, Callable[[LatestSnapshot], bool]] = {}
         self._watching: asyncio.Task[None] | None = None
 
-    async def wait_past(self, snapshot: LatestSnapshot, version: int, interval: float) -> None:
-        """Returns once the table has passed a version, gone back, or been replaced."""
+    async def wait_past(
+        self,
+        snapshot: LatestSnapshot,
+        version: int,
+        interval: float,
+        is_called_off: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Returns once the table has passed a version, gone back, or been replaced.
+
+        It also returns once `is_called_off`, which it asks at every check of the table.
+        """
+
+        def is_over(now: LatestSnapshot) -> bool:
+            is_same_log = now.generation == snapshot.generation
+            is_same_table = now.configuration.id == snapshot.configuration.id
+            has_moved = not snapshot.version <= now.version <= version
+            return has_moved or not (is_same_log and is_same_table) or is_called_off()
+
         woken = asyncio.Event()
-        self._waiters[woken] = (snapshot.configuration.id, range(snapshot.version, version + 1))
+        self._waiters[woken] = is_over
         if self._watching is None or self._watching.done():
             self._watching = threads.start_shared(self._watch(interval))
         try:
@@ -42,6 +59,6 @@ class Watcher:
             except Exception:
                 self.wake_all()  # Each then looks for itself, and reports what it finds.
                 continue
-            for woken, (table_id, unremarkable) in self._waiters.items():
-                if snapshot.version not in unremarkable or snapshot.configuration.id != table_id:
+            for woken, is_over in self._waiters.items():
+                if is_over(snapshot):
                     woken.set()

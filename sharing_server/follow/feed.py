@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from sharing_server.errors import FollowError
+from sharing_server.follow.definition import Definition
 from sharing_server.follow.faults import Refused
 from sharing_server.follow.offsets import Offset
 from sharing_server.follow.remote import Remote
@@ -53,7 +55,9 @@ def changes(
             yield Batch(rows, after.text(remote.name))
         if available_now:
             return
-        remote.wait_past(feed.offset.next_version - 1)
+        for definition, after in feed.wait():
+            no_rows = pa.RecordBatchReader.from_batches(definition.row_schema, [])
+            yield Batch(no_rows, after.text(remote.name))
 
 
 def first_offset(remote: Remote, starting_version: int | None) -> Offset:
@@ -77,10 +81,12 @@ class Feed:
         self.offset = offset
         """The offset reached. It passes a window only when the next is asked for."""
         self._rollbacks = RollbackWatch(remote)
+        self._definition: Definition | None = None
 
     def available(self) -> Iterator[tuple[VersionWindow, Offset]]:
         """Yields all that there is now, in windows of one schema, each with the offset after it."""
         latest = self._same_table(self._remote.metadata())
+        self._definition = latest.definitions[0]
         if self.offset.in_snapshot:
             yield from self._passed(
                 VersionWindow.of_snapshot(self._remote, self.offset.next_version)
@@ -93,6 +99,22 @@ class Feed:
             self._rollbacks.require_none_if_due(self.offset.mark, first - 1)
         except Refused as reason:
             raise Refused(f"{reason} {_START_AGAIN}") from None
+
+    def wait(self) -> Iterator[tuple[Definition, Offset]]:
+        """Waits until more may be `available`, and meanwhile passes versions that have nothing.
+
+        It yields the offset after each run of those, with the definition that is still in force.
+        """
+        definition, table_id = self._definition, self.offset.table_id
+        assert definition, "a wait follows a look at what is available"
+        with suppress(Refused):  # `available` meets it again, and says what to do.
+            while last := self._remote.wait_past(held := self.offset.next_version - 1, table_id):
+                mark = self._rollbacks.mark_after_unchanged(
+                    self.offset.mark, held, last, definition
+                )
+                after = replace(self.offset, next_version=last + 1, mark=mark)
+                yield definition, after
+                self.offset = after
 
     def _passed(self, whole: VersionWindow) -> Iterator[tuple[VersionWindow, Offset]]:
         self._same_table(whole.reply)

@@ -2,9 +2,11 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
+from sharing_server.follow.definition import Definition
 from sharing_server.follow.faults import Refused
 from sharing_server.follow.mirror_table import MirrorSource, MirrorTable
 from sharing_server.follow.remote import Remote
@@ -22,9 +24,44 @@ class Mirror:
         self._remote = remote
         self._table = table
         self._rollbacks = RollbackWatch(remote)
+        self._definition: Definition | None = None
+        """The definition under which the mirror has caught up. None if its last step failed."""
 
-    def catch_up(self) -> int:
-        """Applies all that there is now, and gives the version reached."""
+    def catch_up(self) -> None:
+        """Applies all that there is now."""
+        if not self._pass_unchanged(self._remote.unchanged_until):
+            self._definition = self._apply_available()
+
+    def keep_up(self, pause_seconds: float) -> NoReturn:
+        """Applies new versions without end.
+
+        It outlasts a table that is gone for a while, as between a drop and a create.
+        """
+        while True:
+            try:
+                if not self._pass_unchanged(self._remote.wait_past):
+                    self._definition = self._apply_available()
+            except Refused as reason:
+                logger.warning("%s Trying again.", reason)
+                time.sleep(pause_seconds)
+
+    def _pass_unchanged(self, poll: Callable[[int, str], int | None]) -> bool:
+        """Records the new versions, if a poll says that they have nothing. True if it did."""
+        definition, self._definition = self._definition, None
+        if definition is None or (held := self._table.source()) is None:
+            return False
+        if (last := poll(held.version, definition.id)) is None:
+            return False
+        try:
+            mark = self._rollbacks.mark_after_unchanged(held.mark, held.version, last, definition)
+        except Refused:
+            return False  # A full look meets it again, and takes a snapshot.
+        self._table.apply(replace(held, version=last, mark=mark), definition, [])
+        self._definition = definition
+        return True
+
+    def _apply_available(self) -> Definition:
+        """Applies changes or a snapshot, and gives the definition that the mirror then has."""
         latest = self._remote.metadata()
         held = self._table.source()
         if held is None:
@@ -43,19 +80,7 @@ class Mirror:
         except Refused as reason:
             logger.warning("Taking a new snapshot of %s. %s", self._remote.name, reason)
             return self._take_snapshot()
-        return held.version
-
-    def keep_up(self, pause_seconds: float) -> NoReturn:
-        """Applies new versions without end.
-
-        It outlasts a table that is gone for a while, as between a drop and a create.
-        """
-        while True:
-            try:
-                self._remote.wait_past(self.catch_up())
-            except Refused as reason:
-                logger.warning("%s Trying again.", reason)
-                time.sleep(pause_seconds)
+        return latest.definitions[0]
 
     def _apply(self, held: MirrorSource, window: VersionWindow) -> MirrorSource:
         _require_continuity(held, window.reply)
@@ -66,7 +91,7 @@ class Mirror:
         logger.info("The mirror of %s is at version %d.", self._remote.name, window.last)
         return source
 
-    def _take_snapshot(self) -> int:
+    def _take_snapshot(self) -> Definition:
         window = VersionWindow.of_snapshot(self._remote, None)
         source = MirrorSource.of(window.definition, window.last, mark_after(window, None))
         source = replace(source, window_date=window.reply.window_date)
@@ -74,7 +99,7 @@ class Mirror:
         logger.info(
             "The mirror of %s is at version %d, from a snapshot.", self._remote.name, window.last
         )
-        return window.last
+        return window.definition
 
 
 def _require_continuity(held: MirrorSource, reply: ServerReply) -> None:

@@ -17,8 +17,10 @@ from sharing_server.follow.replies import ServerReply, parse_reply
 VERSIONS_PER_REQUEST = 100
 
 _WAIT_SECONDS = 30
+_SECONDS_BETWEEN_FULL_LOOKS = 300
 _READ_BYTES = 64 << 10
 _VERSION_HEADER = "Delta-Table-Version"
+_OWN_CHANGES_HEADER = "Own-Changes"
 
 
 class Remote:
@@ -44,10 +46,12 @@ class Remote:
         self._poll_seconds = poll_seconds
         self.patience_seconds = patience_seconds
         self._has_window = False
+        self._next_full_look = 0.0
 
     def metadata(self) -> ServerReply:
         latest = self._ask("metadata", {})
         self._has_window = latest.window_date is not None
+        self._next_full_look = time.monotonic() + _SECONDS_BETWEEN_FULL_LOOKS
         return latest
 
     def require_version(self, version: int, latest: int) -> None:
@@ -88,26 +92,45 @@ class Remote:
         bounds = {"startingVersion": first, "endingVersion": last}
         return self._ask("query", bounds | {"includeHistoricalProtocol": True})
 
-    def wait_past(self, version: int) -> None:
-        """Waits for a version after this one, or until the next poll is due.
+    def wait_past(self, version: int, table_id: str) -> int | None:
+        """Waits for a change after a version, or until the next poll is due.
 
-        Other servers ignore the parameters and answer at once, which makes this a poll.
+        If the time is up first, it may give a later version, up to which nothing has changed for
+        this recipient. Other servers ignore the parameters and answer at once: that is a poll.
         """
         next_poll = time.monotonic() + self._poll_seconds
         # A window moves without a commit, and so without ending a wait.
         seconds = min(_WAIT_SECONDS, int(self._poll_seconds)) if self._has_window else _WAIT_SECONDS
+        latest, is_unchanged = self._poll(version, table_id, seconds)
+        if latest <= version:
+            time.sleep(max(0, next_poll - time.monotonic()))
+        return latest if is_unchanged else None
+
+    def unchanged_until(self, version: int, table_id: str) -> int | None:
+        """Gives what `wait_past` gives when its time is up, without waiting."""
+        latest, is_unchanged = self._poll(version, table_id, seconds=0)
+        return latest if is_unchanged else None
+
+    def _poll(self, version: int, table_id: str, seconds: int) -> tuple[int, bool]:
+        """Gives the latest version, and whether it is a later one that needs no closer look.
+
+        One is due now and then, as a provider can change the metadata between two polls.
+        """
         wait = {"waitAfterVersion": version, "timeoutSeconds": seconds}
+        own = {"ownChangesOnly": "true", "tableId": table_id}
 
-        def latest() -> int:
-            with self._client.request("GET", f"{self._url}/version", params=wait) as response:
+        def ask() -> tuple[int, str | None]:
+            with self._client.request("GET", f"{self._url}/version", params=wait | own) as response:
                 response.content  # noqa: B018 (a body that was read frees the connection)
-                return int(response.headers[_VERSION_HEADER])
+                headers = response.headers
+                return int(headers[_VERSION_HEADER]), headers.get(_OWN_CHANGES_HEADER)
 
-        # If a refusal is about the table and not the parameters, the next request will say.
-        with suppress(Refused):
-            if self._client.patiently(latest) > version:
-                return
-        time.sleep(max(0, next_poll - time.monotonic()))
+        try:
+            latest, own_changes = self._client.patiently(ask)
+        except Refused:
+            return version, False  # If it is about the table, the next request will say.
+        is_look_due = self._has_window or time.monotonic() > self._next_full_look
+        return latest, own_changes == "none" and latest > version and not is_look_due
 
     def _ask(self, route: str, fields: JsonObject) -> ServerReply:
         return self._client.patiently(lambda: self._ask_once(route, fields))

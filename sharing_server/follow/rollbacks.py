@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
+from sharing_server.errors import FollowError
+from sharing_server.follow.definition import Definition
 from sharing_server.follow.faults import Refused
 from sharing_server.follow.pieces import Piece
 from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Remote
@@ -32,13 +34,11 @@ class Mark:
 def mark_after(window: VersionWindow, before: Mark | None) -> Mark | None:
     """Gives the mark to keep after a window, or None where the server shares no history."""
     if window.route is None:
-        return _mark_of_snapshot(window.remote, window.last)
+        return _mark_of_snapshot(window)
     first = window.reply.pieces.last_version(up_to=window.last)
     if first is not None:
         return Mark(window.route, first, _digest(window.reply.pieces.between(first, window.last)))
-    if before and window.last - before.first < VERSIONS_PER_REQUEST:
-        return before  # Versions without files add nothing to a digest.
-    return Mark(window.route, window.first, _digest([]))
+    return _mark_without_files(before, window.route, window.first, window.last)
 
 
 class RollbackWatch:
@@ -52,6 +52,19 @@ class RollbackWatch:
         """Refuses a rollback as `refuse_any` does, unless the last check was too recent."""
         if time.monotonic() >= self._next_look:
             self.refuse_any(mark, last)
+
+    def mark_after_unchanged(
+        self, mark: Mark | None, held: int, last: int, definition: Definition
+    ) -> Mark:
+        """Gives the mark to keep after the versions from `held` to `last`, which had no files.
+
+        A mark that has to make way is checked first.
+        """
+        route = WindowRoute.in_order_for(definition)[0]
+        after = _mark_without_files(mark, route, held + 1, last)
+        if after != mark:
+            self.refuse_any(mark, held)
+        return after
 
     def refuse_any(self, mark: Mark | None, last: int) -> None:
         """Refuses a table whose versions up to `last` no longer match a mark.
@@ -73,12 +86,29 @@ class RollbackWatch:
         self._next_look = started + _REST_PER_LOOK * (time.monotonic() - started)
 
 
-def _mark_of_snapshot(remote: Remote, version: int) -> Mark | None:
+def _mark_without_files(before: Mark | None, route: WindowRoute, first: int, last: int) -> Mark:
+    # Such versions add nothing to a digest. By another route they may well have files: a MERGE
+    # writes this recipient's rows again, though it changes only another's.
+    if before and before.route is route and last - before.first < VERSIONS_PER_REQUEST:
+        return before
+    return Mark(route, max(first, last - VERSIONS_PER_REQUEST + 1), _digest([]))
+
+
+def _mark_of_snapshot(window: VersionWindow) -> Mark | None:
+    """Marks the last files up to a snapshot, by the route that its changes will take if it can."""
+    if window.definition.has_change_feed:
+        with suppress(FollowError):  # A snapshot needs no working change feed.
+            if mark := _last_files(WindowRoute.CHANGES, window.remote, window.last):
+                return mark
+    return _last_files(WindowRoute.ADDED_FILES, window.remote, window.last)
+
+
+def _last_files(route: WindowRoute, remote: Remote, version: int) -> Mark | None:
     mark = None
     with suppress(Refused):
         for first in range(version, -1, -1)[:_VERSIONS_SEARCHED_FOR_FILES]:
-            pieces = remote.added_and_removed(first, version).pieces
-            mark = Mark(WindowRoute.ADDED_FILES, first, _digest(pieces))
+            pieces = route.ask(remote, first, version).pieces
+            mark = Mark(route, first, _digest(pieces))
             if pieces:
                 break
     return mark

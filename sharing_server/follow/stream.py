@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from sharing_server.follow.feed import Feed, first_offset
-from sharing_server.follow.offsets import StreamCheckpoint
+from sharing_server.follow.offsets import Offset, StreamCheckpoint
 from sharing_server.follow.remote import Remote
 from sharing_server.follow.windows import VersionWindow
 from sharing_server.rows.json_lines import write_rows
@@ -30,20 +30,27 @@ class Stream:
         self._saving = threading.Lock()
         self._is_rewound = False
 
-    def catch_up(self) -> int:
-        """Delivers all that there is now, and gives the version reached."""
+    def catch_up(self) -> None:
+        """Delivers all that there is now."""
         for window, offset in self._feed.available():
             self._deliver(window)
-            with self._saving:
-                if not self._is_rewound:
-                    self._checkpoint.save(offset)
-        return self._feed.offset.next_version - 1
+            self._save(offset)
+
+    def wait(self) -> None:
+        """Waits until there may be more. The checkpoint passes the versions that have nothing."""
+        for _, offset in self._feed.wait():
+            self._save(offset)
 
     def rewind_checkpoint(self) -> None:
         """Saves the offset that this run began at, and none after it. Any thread may call it."""
         with self._saving:
             self._is_rewound = True
             self._checkpoint.save(self._start)
+
+    def _save(self, offset: Offset) -> None:
+        with self._saving:
+            if not self._is_rewound:
+                self._checkpoint.save(offset)
 
 
 def write_window(output: BinaryIO, window: VersionWindow) -> None:

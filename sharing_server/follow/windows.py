@@ -24,6 +24,11 @@ class WindowRoute(IntEnum):
     CHANGES = 1
     ADDED_FILES = 2
 
+    @classmethod
+    def in_order_for(cls, definition: Definition) -> list[Self]:
+        """Lists the routes in the order in which to try them: a change feed first, if it is on."""
+        return sorted(cls, reverse=not definition.has_change_feed)
+
     def ask(self, remote: Remote, first: int, last: int) -> ServerReply:
         ask = remote.changes if self is WindowRoute.CHANGES else remote.added_and_removed
         return ask(first, last)
@@ -52,7 +57,7 @@ class VersionWindow:
         If one is refused, those before it come first.
         """
         last = min(latest.version, first + VERSIONS_PER_REQUEST - 1)
-        routes = sorted(WindowRoute, reverse=not latest.definitions[0].has_change_feed)
+        routes = WindowRoute.in_order_for(latest.definitions[0])
         while True:
             reasons = {}
             for route in routes:

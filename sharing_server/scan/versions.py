@@ -1,7 +1,5 @@
 """Questions about a table's versions, which need none of its files."""
 
-import asyncio
-from contextlib import suppress
 from datetime import datetime
 
 from sharing_server.access.recipient import Grant
@@ -74,15 +72,3 @@ async def fix_versions(
         return FixedVersions(snapshot.configuration.id, snapshot.version, snapshot.version)
 
     return await table.attempt(find)
-
-
-async def wait_past(table: GrantedTable, version: int, seconds: float) -> bool:
-    """Waits until the table passes a version, is replaced, or the time is up. True if it waited."""
-    latest = await table.attempt(table.latest_snapshot)
-    if latest.version > version:
-        return False
-    with suppress(TimeoutError):
-        async with table.limits.waiters.place(), asyncio.timeout(seconds):
-            watcher = table.tables.watcher(table.grant.table.location)
-            await watcher.wait_past(latest, version, table.settings.watch_interval_seconds)
-    return True

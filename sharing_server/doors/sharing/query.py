@@ -11,6 +11,7 @@ from typing import Any
 
 from sharing_server.errors import InvalidRequest
 from sharing_server.scan.spec import At
+from sharing_server.scan.waiting import Wait
 
 Fields = Mapping[str, Any]
 """A JSON body or a query string."""
@@ -63,24 +64,20 @@ class RangeQuery:
     paging: FilePaging
 
 
-@dataclass(frozen=True)
-class Wait:
-    """A request to wait until the table has passed a version."""
-
-    after_version: int
-    seconds: float
-
-
 def parse_wait(parameters: Fields) -> Wait | None:
     """Reads `waitAfterVersion`, which extends the protocol; see docs/streaming.md."""
     _at_most_one(parameters, "waitAfterVersion", "startingTimestamp")
     version = integer(parameters, "waitAfterVersion", least=-1)
+    for_own_changes = flag(parameters, "ownChangesOnly")
     if version is None:
+        if for_own_changes:
+            raise InvalidRequest("ownChangesOnly needs a waitAfterVersion.")
         return None
     seconds = text(parameters, "timeoutSeconds") or str(_USUAL_WAIT_SECONDS)
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", seconds):
         raise InvalidRequest("timeoutSeconds must be a number, 0 or more.")
-    return Wait(version, min(float(seconds), _LONGEST_WAIT_SECONDS))
+    table_id = text(parameters, "tableId")
+    return Wait(version, min(float(seconds), _LONGEST_WAIT_SECONDS), for_own_changes, table_id)
 
 
 def parse_query(body: Fields) -> SnapshotQuery | RangeQuery:
