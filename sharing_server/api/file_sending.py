@@ -12,6 +12,7 @@ from sharing_server.api.direct_sending import can_send_directly, send_directly
 from sharing_server.api.pacing import paced_file
 from sharing_server.api.streaming import replying, send
 from sharing_server.doors.content import Content
+from sharing_server.doors.extended_file import ExtendedFile
 from sharing_server.storage.chunks import (
     FIRST_READ_BYTES,
     STREAMING_BYTES,
@@ -23,17 +24,19 @@ from sharing_server.storage.folder import FileInfo, StoredFile
 from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
 
+_Sendable = StoredFile | Content | ExtendedFile
+
 
 async def send_file(
     request: web.Request,
-    source: StoredFile | Content,
+    source: _Sendable,
     headers: Mapping[str, str] | None = None,
     *,
     wanted: slice | None = None,
     past_the_end: bytes = b"",
 ) -> web.StreamResponse:
     """Sends the range that is `wanted`, or else the request's. `past_the_end` is a 416's body."""
-    size = source.size if isinstance(source, Content) else source.file.size
+    size = source.file.size if isinstance(source, StoredFile) else source.size
     usual = {
         "Accept-Ranges": "bytes",
         "Cache-Control": "private",
@@ -66,11 +69,11 @@ async def send_file(
         return await send(request, response, counted(pieces_of(source, span), event))
 
 
-async def pieces_of(source: StoredFile | Content, span: range) -> AsyncGenerator[bytes, None]:
+async def pieces_of(source: _Sendable, span: range) -> AsyncGenerator[bytes, None]:
     """Yields a range of a file at its reader's pace, within the memory budget."""
 
     def chunks_from(start: int) -> AsyncIterator[Chunk]:
-        if isinstance(source, Content):
+        if not isinstance(source, StoredFile):
             return growing_chunks(source.read, range(start, span.stop))
         folder, file = source
         # A reader that names the end of a range wants all of it.

@@ -23,6 +23,7 @@ from sharing_server.api.routes import ICEBERG, S3, Routes
 from sharing_server.config.recipients import utc_text
 from sharing_server.config.settings import Settings
 from sharing_server.doors.content import Content
+from sharing_server.doors.extended_file import ExtendedFile
 from sharing_server.doors.iceberg.table import IcebergTable
 from sharing_server.doors.s3.addresses import (
     DELTA_FOLDER,
@@ -203,7 +204,7 @@ async def _send_object(
 
 
 async def _answer(
-    request: web.Request, key: str, found: Content | EngineFile
+    request: web.Request, key: str, found: Content | EngineFile | ExtendedFile
 ) -> web.StreamResponse:
     """Answers GetObject or HeadObject, under the request's conditions."""
     about = Listed.of(key, found)
@@ -221,7 +222,7 @@ async def _answer(
         return _xml(status_xml("PreconditionFailed", "The object has changed."), status=412)
     if is_unchanged("If-None-Match", request.if_modified_since):
         return web.Response(status=304, headers=headers)
-    content = found if isinstance(found, Content) else found.stored
+    content = found.stored if isinstance(found, EngineFile) else found
     if "partNumber" not in request.query:
         return await send_file(request, content, headers, past_the_end=_INVALID_RANGE)
     if "Range" in request.headers:

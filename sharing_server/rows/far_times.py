@@ -4,20 +4,15 @@ Readers turn INT96 into nanoseconds, which reach only from 1677 to 2262, and few
 legacy calendar differs before 1900.
 """
 
-from collections.abc import Iterator, Sequence
-
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sharing_server.delta.parquet.batches import BatchReader, only_leaf
 from sharing_server.rows.calendars import Calendar
 
 SAFE_DAYS = range(-25_567, 106_652)
 """The days since 1970 that every reader gets right: the years 1900 to 2261."""
 MICROSECONDS_PER_DAY = 86_400_000_000
-
-_ROWS_AT_ONCE = 128 << 10
 
 
 def risky_leaves(footer: pq.FileMetaData) -> set[str]:
@@ -31,16 +26,7 @@ def risky_leaves(footer: pq.FileMetaData) -> set[str]:
     }
 
 
-def far_times_in(source: pa.NativeFile, leaves: Sequence[int]) -> Iterator[bool]:
-    """Reads some leaves of a file, and yields for each batch whether it has a far time."""
-    reader = BatchReader(source, _ROWS_AT_ONCE)
-    for group in range(reader.footer.num_row_groups):
-        for leaf in leaves:
-            for batch in reader.read(group, [leaf], _ROWS_AT_ONCE):
-                yield _has_far_time(only_leaf(batch.column(0)))
-
-
-def _has_far_time(values: pa.Array) -> bool:
+def has_far_time(values: pa.Array) -> bool:
     if pa.types.is_date32(values.type):
         counts, per_day = values.view(pa.int32()), 1
     else:

@@ -4,6 +4,7 @@ What is found depends on the file alone, so that it has the same name in every v
 replica. Statistics only spare the reading where they prove a file harmless.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 from sharing_server import memory, threads
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
-from sharing_server.delta.parquet.batches import BATCH_BYTES
+from sharing_server.delta.parquet.batches import BATCH_BYTES, BatchReader, only_leaf
 from sharing_server.delta.parquet.ranged_reads import fetch_columns
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import TIMESTAMPS
@@ -23,9 +24,10 @@ from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rows.far_times import (
     MICROSECONDS_PER_DAY,
     SAFE_DAYS,
-    far_times_in,
+    has_far_time,
     risky_leaves,
 )
+from sharing_server.rows.hidden_nan import has_nan, leaves_that_may_hide_nan
 from sharing_server.rows.pitfalls import pitfall_of
 from sharing_server.scan.footers import Examine, Footers, has_finding
 from sharing_server.scan.granted_table import GrantedTable
@@ -33,7 +35,33 @@ from sharing_server.scan.reader import Engine
 from sharing_server.storage.folder import StoredFile
 from sharing_server.storage.scratch import scratch_file
 
-_MAY_HAVE_FAR_TIMES = "?"
+_ROWS_AT_ONCE = 128 << 10
+
+
+@dataclass(frozen=True)
+class _Search:
+    """A fault that a footer can only rule out, so that otherwise the values have to be read."""
+
+    question: str
+    """Its name in the index. A finding that leaves the fault open has this and a question mark."""
+    leaves: Callable[[pq.FileMetaData], set[str]]
+    """A function for the paths of the leaves that may have the fault."""
+    is_in: Callable[[pa.Array], bool]
+
+    def left_open_by(self, findings: pa.RecordBatch) -> pa.Array:
+        return pc.match_substring(findings["finding"], f"{self.question}?").fill_null(False)
+
+    def through(self, source: pa.NativeFile, leaves: Sequence[int]) -> Iterator[bool]:
+        """Reads some leaves of a file, and yields for each batch whether it has the fault."""
+        reader = BatchReader(source, _ROWS_AT_ONCE)
+        for group in range(reader.footer.num_row_groups):
+            for leaf in leaves:
+                for batch in reader.read(group, [leaf], _ROWS_AT_ONCE):
+                    yield self.is_in(only_leaf(batch.column(0)))
+
+
+_FAR_TIMES = _Search("far times", risky_leaves, has_far_time)
+_HIDDEN_NAN = _Search("hidden NaN", leaves_that_may_hide_nan, has_nan)
 
 
 @dataclass(frozen=True)
@@ -62,17 +90,20 @@ class Inspection:
 
         def judge(footer: pq.ParquetFile) -> str:
             pitfall = pitfall_of(footer, columns, for_iceberg=engine is Engine.ICEBERG)
-            return pitfall or (_MAY_HAVE_FAR_TIMES if risky_leaves(footer.metadata) else "")
+            doubts = (each for each in (_FAR_TIMES, _HIDDEN_NAN) if each.leaves(footer.metadata))
+            return pitfall or " ".join(f"{each.question}?" for each in doubts)
 
         async def examine(file: StoredFile, footer: pq.ParquetFile) -> str:
             return await threads.compute(judge, footer)
 
-        question = ("pitfalls", engine.name, spec.digest, [column.name for column in columns])
+        question = ("pitfalls 2", engine.name, spec.digest, [column.name for column in columns])
         footers = replace(self._footers(ascii(question), examine), is_asked_again=True)
         found = await footers.findings(files, among)
-        is_open = pc.equal(found["finding"], _MAY_HAVE_FAR_TIMES).fill_null(False)
-        far = await self.far_times(files, is_open, spec.source)
-        return Inspected(found["size"], found["rows"], pc.if_else(is_open, far, has_finding(found)))
+        may_be_far, may_hide_nan = _FAR_TIMES.left_open_by(found), _HIDDEN_NAN.left_open_by(found)
+        has_pitfall = pc.and_not(has_finding(found), pc.or_(may_be_far, may_hide_nan))
+        far = await self.far_times(files, may_be_far, spec.source)
+        nan = await self._search(_HIDDEN_NAN, files, pc.and_not(may_hide_nan, far))
+        return Inspected(found["size"], found["rows"], pc.or_(has_pitfall, pc.or_(far, nan)))
 
     async def far_times(
         self, files: FileBatch, among: pa.Array, configuration: TableConfiguration
@@ -80,21 +111,28 @@ class Inspection:
         """Marks those files under a mask that hold times which many readers get wrong."""
         if among.true_count:
             among = pc.and_(among, await threads.compute(may_have_far_times, files, configuration))
-        return has_finding(await self._footers("far times", self._far_times).findings(files, among))
+        return await self._search(_FAR_TIMES, files, among)
 
     def _footers(self, question: str, examine: Examine) -> Footers:
         return Footers(self.latest, self.table.folders(self.latest), question, examine)
 
-    async def _far_times(self, file: StoredFile, footer: pq.ParquetFile) -> str:
-        if not (paths := risky_leaves(footer.metadata)):
+    async def _search(self, search: _Search, files: FileBatch, among: pa.Array) -> pa.Array:
+        """Marks those files under a mask whose values have a fault."""
+
+        async def examine(file: StoredFile, footer: pq.ParquetFile) -> str:
+            if not (paths := await threads.compute(search.leaves, footer.metadata)):
+                return ""
+            with scratch_file(self.table.settings.state_dir) as scratch:
+                image, leaves = await fetch_columns(*file, paths.__contains__, scratch)
+                async with memory.BUDGET.holding(2 * BATCH_BYTES):
+                    async for is_found in threads.compute_in_steps(
+                        search.through(image, [*leaves])
+                    ):
+                        if is_found:
+                            return f"has {search.question}"
             return ""
-        with scratch_file(self.table.settings.state_dir) as scratch:
-            image, leaves = await fetch_columns(*file, paths.__contains__, scratch)
-            async with memory.BUDGET.holding(2 * BATCH_BYTES):
-                async for is_far in threads.compute_in_steps(far_times_in(image, [*leaves])):
-                    if is_far:
-                        return "has far times"
-        return ""
+
+        return has_finding(await self._footers(search.question, examine).findings(files, among))
 
 
 def may_have_far_times(files: FileBatch, configuration: TableConfiguration) -> pa.Array:

@@ -1,4 +1,4 @@
-"""What engines get wrong under a filter with no server at all, as the manual says."""
+"""What engines get wrong under a filter with no server at all, and what the server cures."""
 
 from math import nan
 
@@ -48,30 +48,24 @@ def test_a_footer_that_hides_nan(serve, tmp_path, monkeypatch):
     assert [engine for engine in lost if not lost[engine]] == ["polars"]
     for reader, opening in READERS.items():
         with opening(server, "s", "t", None) as opened:
-            assert differences(opened, conditions) == lost.get(reader.partition("_")[0], []), reader
+            assert not differences(opened, conditions), reader
 
 
-def test_pyiceberg_takes_a_null_partition_for_unequal(tmp_path):
-    rows = pa.table({"id": [1, 2], "p": [1, None]})
-    with (table := iceberg_table(tmp_path, rows.schema)).update_spec() as spec:
-        spec.add_identity("p")
-    table.append(rows)
-    for file in tmp_path.rglob("*.parquet"):  # As in Hive and Delta, files lack the column.
-        pq.write_table(pq.ParquetFile(file).read(["id"]), file)
-    assert table.scan("p <> 1").to_arrow()["id"].to_pylist() == [2]
-
-
-def test_pyiceberg_takes_a_partition_column_that_is_not_selected_for_null(serve, tmp_path):
-    rows = pa.table({"id": [1], "p": [7]})
+def test_pyiceberg_misreads_partition_columns_that_files_lack(serve, tmp_path):
+    rows = pa.table({"id": [1, 2], "p": [7, None]})
     with (own := iceberg_table(tmp_path / "own", rows.schema)).update_spec() as spec:
         spec.add_identity("p")
     own.append(rows)
     for file in tmp_path.rglob("*.parquet"):  # As in Hive and Delta, files lack the column.
         pq.write_table(pq.ParquetFile(file).read(["id"]), file)
     write_deltalake(tmp_path / "t", rows, partition_by=["p"])
-    for table in (own, catalog_of(serve({"t": tmp_path / "t"})).load_table("d.t")):
-        counts = [len(table.scan("p = 7", names).to_arrow()) for names in (("id",), ("id", "p"))]
-        assert counts == [0, 1]
+
+    def ids(table):
+        scans = table.scan("p = 7", ("id",)), table.scan("p <> 7")
+        return [scan.to_arrow()["id"].to_pylist() for scan in scans]
+
+    assert ids(own) == [[], [2]]
+    assert ids(catalog_of(serve({"t": tmp_path / "t"})).load_table("d.t")) == [[1], []]
 
 
 def test_the_delta_kernel_tells_the_zeros_of_partitions_apart(tmp_path):

@@ -7,12 +7,15 @@
 
 DAY is for a table with a window, and ends in a letter that says whether there are bounds. A name
 with a digest gives those very bytes, or is not found.
+
+PyIceberg gets a partitioned table at LOCATION/with-partitions, where the data files hold their
+partition columns.
 """
 
 import json
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from hashlib import sha256
 from typing import Self
@@ -22,6 +25,7 @@ import pyarrow.compute as pc
 from sharing_server import threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.doors.content import Content
+from sharing_server.doors.extended_file import ExtendedFile
 from sharing_server.doors.iceberg.manifests import ManifestFile, ManifestWriter, manifest_list
 from sharing_server.doors.iceberg.metadata import (
     day_number,
@@ -31,6 +35,10 @@ from sharing_server.doors.iceberg.metadata import (
     table_metadata,
     table_uuid,
 )
+from sharing_server.doors.iceberg.partition_columns import (
+    with_extended_sizes,
+    with_partition_columns,
+)
 from sharing_server.doors.iceberg.schemas import Json, iceberg_schema
 from sharing_server.errors import NotFound
 from sharing_server.scan.engines.files import EngineFile, EngineFiles
@@ -38,6 +46,7 @@ from sharing_server.scan.engines.history import MOST_VERSIONS, file_named, histo
 from sharing_server.scan.engines.snapshots import EngineSnapshot, EngineTable
 
 _PARTS_AT_ONCE = 2
+_WITH_PARTITIONS = "with-partitions"
 _METADATA = re.compile(
     r"(\d{5,18})-([0-9a-f]{8})-([0-9a-f]{4}-[0-9a-f]{4})-[0-9a-f-]{17}\.metadata\.json", re.ASCII
 )
@@ -66,6 +75,7 @@ class IcebergTable:
 
     table: EngineTable
     root: str
+    has_partitions_in_files: bool = False
 
     async def load(self, *, with_history: bool = True, agent: str = "") -> tuple[str, Json]:
         """Gives the location of the latest metadata file, and its metadata.
@@ -76,14 +86,25 @@ class IcebergTable:
         snapshot = await self.table.plan()
         if "duckdb" in agent.lower():
             await self._list(snapshot, "b")
-        name, metadata, _ = await self._metadata(snapshot, MOST_VERSIONS if with_history else 1)
-        return f"{self._location(snapshot)}/metadata/{name}", metadata
+        most, table = MOST_VERSIONS if with_history else 1, self
+        if "pyiceberg" in agent.lower():
+            versions = await history_of(snapshot, most)
+            is_partitioned = any(each.configuration.partition_columns for each in versions)
+            table = replace(self, has_partitions_in_files=is_partitioned)
+        name, metadata, _ = await table._metadata(snapshot, most)
+        return f"{table._location(snapshot)}/metadata/{name}", metadata
 
-    async def object(self, key: str) -> Content | EngineFile:
+    async def object(self, key: str) -> Content | EngineFile | ExtendedFile:
         """Gives the object under a key, which is its path from `root`."""
         match key.split("/"):
+            case [uuid, folder, kind, name] if folder == _WITH_PARTITIONS:
+                table = replace(self, has_partitions_in_files=True)
+                return await table.object(f"{uuid}/{kind}/{name}")
             case [uuid, "data", name]:
-                return await file_named(self.table, name, uuid)
+                file = await file_named(self.table, name, uuid)
+                if self.has_partitions_in_files:
+                    return await with_partition_columns(file, self.table.granted.tables.rendered)
+                return file
             case [uuid, "metadata", name] if found := _METADATA.fullmatch(name):
                 snapshot = await self._snapshot(uuid, found[1], int(found[3].replace("-", ""), 16))
                 versions = min(max(1, int(found[2], 16)), MOST_VERSIONS)
@@ -99,7 +120,8 @@ class IcebergTable:
         raise _no_such_object()
 
     def _location(self, snapshot: EngineSnapshot) -> str:
-        return f"{self.root}/{table_uuid(snapshot)}"
+        location = f"{self.root}/{table_uuid(snapshot)}"
+        return f"{location}/{_WITH_PARTITIONS}" if self.has_partitions_in_files else location
 
     async def _snapshot(self, uuid: str, version: str, day: int) -> EngineSnapshot:
         if day > date.max.toordinal():
@@ -120,7 +142,7 @@ class IcebergTable:
         return await threads.compute(write)
 
     async def _list(self, snapshot: EngineSnapshot, kind: str) -> bytes:
-        key = ("manifests", self.root, kind, snapshot.configuration.schema.text)
+        key = ("manifests", self._location(snapshot), kind, snapshot.configuration.schema.text)
         manifests = await snapshot.cached(
             (key, snapshot.version), lambda: self._written(snapshot, kind, key)
         )
@@ -186,6 +208,8 @@ class IcebergTable:
     ) -> tuple[ManifestFile, bytes] | None:
         if (batch := await files.part(part)) is None:
             return None
+        if self.has_partitions_in_files:
+            batch = await with_extended_sizes(files, batch)
 
         def write() -> tuple[ManifestFile, bytes]:
             content, rows = writer.manifest(batch), pc.sum(batch.records).as_py()

@@ -23,6 +23,7 @@ import pyarrow.parquet as pq
 
 from sharing_server import threads
 from sharing_server.doors.content import Content
+from sharing_server.doors.extended_file import ExtendedFile
 from sharing_server.doors.s3.actions import ACTIONS, DATA_FOLDER, adds, table_actions
 from sharing_server.doors.s3.commits import commits_from
 from sharing_server.errors import InvalidRequest, NotFound
@@ -47,11 +48,11 @@ class Listed:
     etag: str
 
     @classmethod
-    def of(cls, key: str, found: Content | EngineFile) -> Self:
+    def of(cls, key: str, found: Content | EngineFile | ExtendedFile) -> Self:
         if isinstance(found, Content):
             # A new policy can change a log file, but not its size or time. An MD5 tells rclone.
             return cls(key, found.size, found.modified_ms, f'"{found.md5}"')
-        return cls.of_data(key, found.stored.file.size, found.modified_ms)
+        return cls.of_data(key, found.size, found.modified_ms)
 
     @classmethod
     def of_data(cls, key: str, size: int, modified_ms: int) -> Self:

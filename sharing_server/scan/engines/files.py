@@ -5,20 +5,24 @@ An original is named by a digest of its key. A copy has the same name, and then 
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
 from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.skipping.portable_bounds import ColumnBounds, portable_bounds
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import needs_copy_by_the_log
 from sharing_server.rows.table_files import FileGone, find
 from sharing_server.scan.copy_sources import might_pass
+from sharing_server.scan.footers import Footers
 from sharing_server.scan.id_order import IdOrder, bounds_of_part
 from sharing_server.scan.plain_source import PlainSource, with_engine_copy_ids
 from sharing_server.scan.runs import memory_to_plan
@@ -52,6 +56,13 @@ class EngineFile:
     stored: StoredFile
     modified_ms: int
     """Its time as the log has it, and listings give it. The store's differs between replicas."""
+    partition_columns: Sequence[Column]
+    partition: Mapping[str, str | None]
+    """Its partition values as the recipient gets them, by logical names."""
+
+    @property
+    def size(self) -> int:
+        return self.stored.file.size
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,10 @@ class EngineFiles:
     @property
     def parts(self) -> int:
         return 1 << max(0, math.ceil(math.log2(max(1, len(self._originals)) / _FILES_PER_PART)))
+
+    @property
+    def partition_columns(self) -> Sequence[Column]:
+        return self._spec.configuration.partition_columns
 
     def part_of(self, name: str) -> int:
         """Gives the part in which a name, or the start of one, would be."""
@@ -121,7 +136,18 @@ class EngineFiles:
         elif (await self._source.inspected(files, self._spec.source)).is_misread.true_count:
             return None
         stored = StoredFile(*await find(named["key"][0].as_py(), self._source.folders))
-        return EngineFile(stored, files["time"][0].as_py())
+        partitions, (index,) = named.partition_values()
+        partition = partitions[index.as_py()]
+        return EngineFile(stored, files["time"][0].as_py(), self.partition_columns, partition)
+
+    async def row_groups(self, batch: EngineBatch) -> pa.Array:
+        """Counts the row groups in each file of a part. One that is gone has none."""
+
+        async def count(file: StoredFile, footer: pq.ParquetFile) -> str:
+            return str(footer.metadata.num_row_groups)
+
+        footers = Footers(self._source.latest, self._source.folders, "row groups", count)
+        return (await footers.findings(batch.files))["finding"].cast(pa.int64()).fill_null(0)
 
     def _between(self, after: bytes, until: bytes) -> FileBatch | None:
         """Gives the originals between two ids in which the recipient may have rows.
