@@ -74,7 +74,7 @@ def packing(bench):
     recipients, objects = {n: _recipients(n) for n in (_TENANTS, 10_000)}, {}
     few, many = (_table(bench, tenants=tenants) for tenants in recipients)
     kinds = (
-        (few, {"purgeDeletedRows": True}, _TENANTS),
+        (few, {"columns": _rows(pa.arange(0, 1)).column_names}, _TENANTS),
         (few, _SLICED, _TENANTS),
         (few, _HASHED, _TENANTS),
         (many, _SLICED, 10_000),

@@ -69,6 +69,7 @@ async def _asked_version(request: web.Request, grant: Grant) -> tuple[int, dict[
     starting, wait = moment(request.query, "startingTimestamp"), parse_wait(request.query)
     if starting:
         return await first_version_from(asked.granted, starting), {}
+    event_of(request).polled_after = wait.after_version if wait else None
     if wait and wait.for_own_changes:
         unchanged = await wait_for_own_change(_PollAdmission(request), wait, asked.client.reader)
         table = (await _admitted_again(request)).granted

@@ -5,6 +5,7 @@ are the same for everybody. A slice is named by a digest of the values that its 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Self
 
@@ -19,6 +20,7 @@ from sharing_server.config.conditions import (
     Operand,
     comparisons_in,
 )
+from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import INTEGERS
 from sharing_server.policy.membership import value_set
 from sharing_server.policy.row_filter import RowFilter, Rows, RowTest
@@ -70,8 +72,13 @@ class Slicing:
         properties = dict(filter.properties)
         if any(len(properties[name]) != 1 for _, _, name in self._keys):
             return None
-        values = [value_set(properties[name], column) for column, _, name in self._keys]
-        return _names(_joined(values))[0] if all(map(len, values)) else _IN_NO_SLICE
+        return _slice_of(*((properties[name][0], column) for column, _, name in self._keys))
+
+
+@lru_cache(maxsize=1 << 15)
+def _slice_of(*texts: tuple[str, Column]) -> str:
+    values = [value_set([text], column) for text, column in texts]
+    return _names(_joined(values))[0] if all(map(len, values)) else _IN_NO_SLICE
 
 
 def _conjuncts(condition: Condition) -> Iterator[Condition]:

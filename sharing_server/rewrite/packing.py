@@ -22,7 +22,7 @@ from sharing_server.rewrite.slice_sorting import SliceSorter, SortedRows, TooMan
 from sharing_server.rewrite.statistics import statistics_of_runs
 from sharing_server.rewrite.store import DIGEST_BYTES
 from sharing_server.rewrite.tasks import CopyTask
-from sharing_server.storage.scratch import scratch_file, write_sparing_the_disk
+from sharing_server.storage.scratch import scratch_file
 
 LARGEST_SLICE_BYTES = 4 << 20
 
@@ -89,6 +89,7 @@ class _SliceWriter:
     def __init__(self, task: CopyTask, format: CopyFormat, target: BinaryIO) -> None:
         self.format, self._spec, self._target = format, task.spec, target
         self.written: dict[str, PackedSlice] = {}
+        self._size = 0
         leaves = sum(1 for column in format.columns for _ in column.walk())
         self._overhead_per_part = _OVERHEAD_PER_PART + _OVERHEAD_PER_LEAF * leaves
 
@@ -96,20 +97,24 @@ class _SliceWriter:
         self, bucket: SortedRows, members: dict[str, list[PackMember]] | None
     ) -> Iterator[None]:
         for shown in self._shown(bucket, members):
-            lengths = [*map(len, shown.spans.values())]
-            all_stats = statistics_of_runs(shown.rows, lengths, self._spec.configuration.schema)
-            start = 0
-            for (key, span), stats in zip(shown.spans.items(), all_stats, strict=True):
-                groups = self._row_groups(bucket, span)
-                content = self._encoded(shown.rows.slice(start, len(span)), groups)
-                start += len(span)
-                if content.size <= LARGEST_SLICE_BYTES:
-                    digest = sha256(content).digest()[:DIGEST_BYTES].hex()
-                    offset = self._target.tell()
-                    write_sparing_the_disk(self._target, content)
-                    self.written[key] = PackedSlice(offset, content.size, len(span), digest, stats)
-                if len(self.written) % _SLICES_PER_STEP == 0:
+            keys, spans, start = [*shown.spans], [*shown.spans.values()], 0
+            schema = self._spec.configuration.schema
+            stats = statistics_of_runs(shown.rows, [*map(len, spans)], schema)
+            for index, span in enumerate(spans):
+                if index % _SLICES_PER_STEP == 0:
                     yield
+                    last = spans[index : index + _SLICES_PER_STEP][-1]
+                    are_small = self._fits_one_group(bucket, range(span.start, last.stop))
+                groups = [len(span)] if are_small else self._row_groups(bucket, span)
+                content = self._encoded(shown.rows.slice(start, len(span)), groups)
+                self._append(keys[index], content, len(span), stats[index])
+                start += len(span)
+
+    def _append(self, key: str, content: pa.Buffer, rows: int, stats: str) -> None:
+        if content.size <= LARGEST_SLICE_BYTES:
+            digest = sha256(content).digest()[:DIGEST_BYTES].hex()
+            self.written[key] = PackedSlice(self._size, content.size, rows, digest, stats)
+            self._size += self._target.write(content)
 
     def _shown(
         self, bucket: SortedRows, members: dict[str, list[PackMember]] | None
@@ -131,12 +136,17 @@ class _SliceWriter:
         if held:
             yield _ShownSlices(pa.concat_batches(held), spans)
 
+    def _fits_one_group(self, bucket: SortedRows, span: range) -> bool:
+        """Whether it is plain that no slice among some rows has a second row group."""
+        overhead = min(len(span), bucket.batch_count) * self._overhead_per_part
+        size: int = bucket.rows.slice(span.start, len(span)).nbytes
+        return size + overhead < _SURELY_ONE_GROUP
+
     def _row_groups(self, bucket: SortedRows, span: range) -> list[int]:
         """Gives the number of rows in each of a slice's row groups."""
-        rows = bucket.rows.slice(span.start, len(span))
-        parts = min(len(span), bucket.batch_count)
-        if parts == 1 or rows.nbytes + parts * self._overhead_per_part < _SURELY_ONE_GROUP:
+        if self._fits_one_group(bucket, span):
             return [len(span)]
+        rows = bucket.rows.slice(span.start, len(span))
         builder, groups = RowGroupBuilder(), []
         for part in runs_of(bucket.batch_numbers.slice(span.start, len(span))).values():
             builder.add_part(rows.slice(part.start, len(part)))
