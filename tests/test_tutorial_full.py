@@ -1,4 +1,4 @@
-"""The tutorial and the admin API's page, block by block, as a reader would run them."""
+"""The tutorial, the guide for tenants and the admin API's page, block by block, as a reader would run them."""
 
 import os
 import re
@@ -31,11 +31,20 @@ def steady(text):
 
 
 def test_the_tutorial(start, tmp_path):
+    assert follow_page("docs/tutorial.md", start, tmp_path, first_block=1) == "Removed acme.\n"
+
+
+def test_the_guide_for_tenants(start, tmp_path):
+    assert follow_page("docs/tenants.md", start, tmp_path).startswith("changes:")
+
+
+def follow_page(name, start, tmp_path, first_block=0):
+    """Runs a page's blocks, checks what they print, and gives what the last has printed."""
     port, printed = free_port(), ""
-    page = (PROJECT / "docs/tutorial.md").read_text()
+    page = (PROJECT / name).read_text()
     page = page.replace("8080", str(port)).replace("8081", str(port + 1))
     blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
-    for language, code in blocks[1:]:  # The first installs it.
+    for language, code in blocks[first_block:]:
         if language == "text":
             assert steady(printed) == steady(code), printed
         elif language == "yaml":
@@ -44,7 +53,7 @@ def test_the_tutorial(start, tmp_path):
             start(*shlex.split(code)[1:])
         else:
             printed = printed_by(language, code, tmp_path)
-    assert printed == "Removed acme.\n"
+    return printed
 
 
 def test_the_pages_on_the_admin_api_and_the_database(administered, tmp_path):
