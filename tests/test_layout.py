@@ -114,6 +114,7 @@ OPEN_ATTRIBUTES = {
     "names",
     "deadline",
     "rewriter",
+    "reads",
     "attempt",
     "within",
     "without_deadline",

@@ -1,4 +1,4 @@
-"""The tutorial, the guide for tenants and the admin API's page, block by block, as a reader would run them."""
+"""The tutorial, the guide and the admin API's page, block by block, as a reader would run them."""
 
 import os
 import re

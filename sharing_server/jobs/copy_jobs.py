@@ -46,7 +46,7 @@ class _CopyJob(Job):
     def __init__(self, context: JobContext, table: SharedTable, demand: Sequence[Demand]) -> None:
         super().__init__(context, str(table), str(table))
         self._shared, self._demand = table, demand
-        self._preparer = Preparer(self._cluster_for)
+        self._preparer = Preparer(self._cluster_for, leaves_room=True)
 
     @property
     def is_per_replica(self) -> bool:

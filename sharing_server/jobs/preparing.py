@@ -49,6 +49,8 @@ class Preparer:
 
     choose_cluster: ChooseCluster | None = None
     progress: ReportProgress = lambda table, ready, total: None
+    leaves_room: bool = False
+    """Whether it refuses work that could push all else out of a replica's own folder of copies."""
 
     async def prepare(self, targets: Sequence[CopyTarget], make_plan: MakePlan) -> Outcomes:
         """Makes each target's packs or copies. A file is read once for all that get the latter."""
@@ -119,6 +121,9 @@ class Preparer:
         if not (missing := await table.rewriter.missing(tasks, sources)):
             return
         members = PackPlanner(table, plan.latest).members
+        if self.leaves_room:
+            contents = {(task.key, task.spec.content_digest): task.size for task in tasks}
+            table.rewriter.require_room(2 * sum(contents.values()))
 
         async def here() -> AsyncIterator[int]:
             job = await table.rewriter.start(tasks, sources, members)

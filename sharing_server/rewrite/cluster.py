@@ -54,6 +54,9 @@ class _Work:
 class Cluster:
     """A connection to Spark. Its executors need this package, in the same version."""
 
+    has_failed = False
+    """Whether a job of Spark's has failed, after which the connection may be of no more use."""
+
     def __init__(self, master: str) -> None:
         try:
             from pyspark import SparkConf, SparkContext
@@ -114,6 +117,7 @@ class Cluster:
                 self._spark.parallelize(data, count).flatMap(partial(_execute, work)).collect()
             )
         except Exception as error:
+            self.has_failed = True
             raise Unavailable(f"Spark's job failed: {_cause(error)}") from None
 
     def _share_done(self, group: str) -> float:
@@ -132,7 +136,11 @@ class Clusters:
 
     async def at(self, master: str) -> Cluster:
         async with self._connecting:
-            if self._connected is None or self._connected[0] != master:
+            if (
+                self._connected is None
+                or self._connected[0] != master
+                or self._connected[1].has_failed
+            ):
                 await threads.blocking(self.close)
                 self._connected = master, await threads.blocking(Cluster, master)
             return self._connected[1]

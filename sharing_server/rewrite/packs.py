@@ -4,6 +4,7 @@ A presigned URL cannot be held to a range, so no key that leaves this module nam
 key is in `SLICES`, a place that only this server can read.
 """
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -29,6 +30,7 @@ SLICES = Location("slices", "", "")
 
 _PREFIX = foreign_prefix(SLICES)
 _WORTH_A_SURVEY = 200
+_SECONDS_TO_REPLACE = 0.25
 _TAIL_BYTES = 256 << 10
 _SORTING_BYTES = 64 << 20
 _EXPANSION = 32
@@ -78,7 +80,10 @@ class Packs:
                     return file, found
             return None
 
-        return await place_in(self.store.recall(id)) or await place_in(await self.store.find(id))
+        found = await place_in(self.store.recall(id)) or await place_in(await self.store.find(id))
+        if found is None:
+            await asyncio.sleep(_SECONDS_TO_REPLACE)  # It may be between two manifests.
+        return found or await place_in(await self.store.find(id))
 
     async def make(
         self,

@@ -18,7 +18,7 @@ _MOST_PIECES_PER_RUN = 256
 
 
 @dataclass(frozen=True)
-class Piece:
+class CommitPiece:
     """Some of a commit's file actions, which can be copied without the others."""
 
     change: VersionChange
@@ -41,7 +41,7 @@ async def copied_changes(
         policy = source.table.policy
         shared = policy.fingerprint, policy.start_version > 0, policy.history_window, change_feed
 
-        def run_of(group: list[Piece]) -> Run:
+        def run_of(group: list[CommitPiece]) -> Run:
             sources = {source.run_key(piece.change.configuration): None for piece in group}
             parts = tuple((p.change.version, p.number, len(p.rows)) for p in group)
             return Run((shared, *sources, parts), partial(plan, group))
@@ -54,21 +54,21 @@ async def copied_changes(
     return [joined(own, source.latest.spilled) for own in by_version.values()]
 
 
-def pieces_of(change: VersionChange) -> Iterator[Piece]:
+def pieces_of(change: VersionChange) -> Iterator[CommitPiece]:
     """Cuts a commit up. Change files stay together, and so do an add and a remove of one file."""
     files, number = change.files, 0
     if files.has_kind(Kind.CDC):
-        yield Piece(change, 0, files, range(len(files)))
+        yield CommitPiece(change, 0, files, range(len(files)))
         return
     for batch in files.batches:
         step = len(batch) if batch.summary.has_deletion_vectors else FILES_PER_RUN
         for start in range(0, len(batch) or 1, step):
-            yield Piece(change, number, batch, range(start, min(start + step, len(batch))))
+            yield CommitPiece(change, number, batch, range(start, min(start + step, len(batch))))
             number += 1
 
 
-def _groups(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
-    group: list[Piece] = []
+def _groups(pieces: Sequence[CommitPiece]) -> Iterator[list[CommitPiece]]:
+    group: list[CommitPiece] = []
     rows = 0
     for piece in pieces:
         is_full = rows + len(piece.rows) > FILES_PER_RUN or len(group) == _MOST_PIECES_PER_RUN
@@ -80,7 +80,7 @@ def _groups(pieces: Sequence[Piece]) -> Iterator[list[Piece]]:
     yield group
 
 
-async def identified(source: CopySource, piece: Piece, change_feed: bool) -> FileBatch:
+async def identified(source: CopySource, piece: CommitPiece, change_feed: bool) -> FileBatch:
     """Gives a piece's actions with their copies' ids, but for those that the filter rules out."""
     at, rows = piece.change.configuration, piece.rows
     own = await threads.compute(
@@ -93,9 +93,9 @@ async def identified(source: CopySource, piece: Piece, change_feed: bool) -> Fil
 
 
 async def _planned(
-    source: CopySource, change_feed: bool, pieces: Sequence[Piece], share: MemoryShare
+    source: CopySource, change_feed: bool, pieces: Sequence[CommitPiece], share: MemoryShare
 ) -> list[FileBatch]:
-    async def netted(files: FileBatch, piece: Piece) -> FileBatch:
+    async def netted(files: FileBatch, piece: CommitPiece) -> FileBatch:
         if (spec := source.spec(piece.change.configuration)).hides_values and change_feed:
             folders = source.table.folders(source.latest)
             files = await source.table.rewriter.net_changes(files, spec, folders)

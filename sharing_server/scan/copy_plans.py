@@ -22,7 +22,7 @@ from sharing_server.rewrite.spec import FEATURE_OF_TYPE
 from sharing_server.rewrite.tasks import CopyTask
 from sharing_server.rows.table_files import TableFolders
 from sharing_server.scan.authorised_files import authorised_files
-from sharing_server.scan.copied_changes import Piece, identified, pieces_of
+from sharing_server.scan.copied_changes import CommitPiece, identified, pieces_of
 from sharing_server.scan.copy_sources import CopySource
 from sharing_server.scan.decisions import choose_snapshot, choose_source, plan_version
 from sharing_server.scan.granted_table import GrantedTable, with_deadline_and_retry
@@ -92,7 +92,7 @@ class _SnapshotPlan(CopyPlan):
 
 @dataclass(frozen=True)
 class _ChangePlan(CopyPlan):
-    _pieces: Sequence[Piece]
+    _pieces: Sequence[CommitPiece]
     _change_feed: bool
     _keys: pa.Array | None = None
 

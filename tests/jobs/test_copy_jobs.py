@@ -10,6 +10,7 @@ import requests
 
 from tests.support.administered import VIEWER
 from tests.support.gateway import Bucket
+from tests.support.pages import console_of
 from tests.support.processes import eventually
 from tests.support.tenants import JOBS, caught_up, job, write_recipient
 
@@ -251,3 +252,27 @@ def test_lag_shows_though_no_worker_runs_and_no_label_names_a_recipient(tenants,
     assert not re.search(r"\br[0-9]\b", server.metrics())
     tenants.offboard(3)
     eventually(lambda: server.metric("sharing_stream_backlog_versions") == 0)
+
+
+def test_a_table_that_would_fill_a_replicas_folder_is_left_to_requests(tenants, worked):
+    for _ in range(8):
+        tenants.append(2000)
+    tenants.table |= {"rowFilter": "id >= 0", "historyShared": False}
+    server = worked(rewriteLocation=None, copyBytes="200KB")
+    assert len(server.with_token("r0").query(limitHint=1).files) == 1
+    caught_up(server, 7, ["copies"])
+    assert "copyBytes" in job(server, "copies:s.d.t")["note"]
+    assert len([*tenants.folder.glob(".sharing-server/copies/v1/*/copies/*")]) == 1
+
+
+def test_the_console_shows_the_jobs_and_runs_one(tenants):
+    tenants.append()
+    server = tenants.serve()
+    console = console_of(server)
+    assert "nothing to keep up" in console.open("jobs").text
+    server.with_token("r0").query()
+    eventually(lambda: job(server, "copies:s.d.t"))
+    page = console.open("jobs", search="copies")
+    assert "copies:s.d.t" in page.text and "waiting" in page.text and "pruning" not in page.text
+    assert "A worker will run it" in page.submit().text
+    assert server.admin.items("/trail")[0]["subject"] == "copies:s.d.t"

@@ -15,6 +15,7 @@ from tests.support.minio import KEY, SECRET
 from tests.support.processes import Command, eventually, run
 from tests.support.rows import column, deltalake_rows
 from tests.support.store_proxy import StoreProxy
+from tests.support.tenants import caught_up
 
 MASK_KEY = "the-mask-key-" * 3
 FILES, TENANTS = 24, 3
@@ -49,13 +50,13 @@ def executors_of(pid):
                 yield from executors_of(child)
 
 
-def manifests(minio, prefix):
-    """By id, without the random part of each copy's name."""
+def stored(minio, prefix):
+    """The bytes of each copy and each manifest, without the random part of copies' names."""
     found = {}
     for entry in minio.client.list_objects_v2(Bucket="lake", Prefix=prefix).get("Contents", ()):
-        if "/manifests/" in entry["Key"]:
-            body = minio.client.get_object(Bucket="lake", Key=entry["Key"])["Body"].read()
-            found[entry["Key"].removeprefix(prefix)] = re.sub(rb"-\w+\.parquet", b"", body)
+        body = minio.client.get_object(Bucket="lake", Key=entry["Key"])["Body"].read()
+        name = entry["Key"].removeprefix(prefix).partition("-")[0]
+        found[name] = re.sub(rb"-\w+\.pack", b"", body)
     return found
 
 
@@ -82,7 +83,7 @@ def test_executors_make_what_the_server_would_and_one_may_die(provider, minio, s
     command = Command(["rewrite", "--spark", "local-cluster[2,1,1024]"], provider.folder, spark_env)
     try:
         eventually(
-            lambda: not command.process.is_alive() or re.search(r" [1-9]\d* of 72 ", command.log),
+            lambda: not command.process.is_alive() or re.search(r" [1-9]\d* of 24 ", command.log),
             180,
         )
         executors = list(executors_of(command.process.pid))
@@ -91,8 +92,8 @@ def test_executors_make_what_the_server_would_and_one_may_die(provider, minio, s
         assert command.wait(300) == 0, command.log[-3000:]
     finally:
         command.stop()
-    assert command.output.count(f"version {FILES}: {FILES} files are ready") == TENANTS
-    assert len(set(re.findall(r"s\.d\.t: \d+ of 72 copies", command.log))) > 1
+    assert command.output == f"s.d.t for all tenants, version {FILES}: {FILES} packs are ready\n"
+    assert len(set(re.findall(r"s\.d\.t: \d+ of 24 copies", command.log))) > 1
 
     home = Path(spark_env["SPARK_HOME"])
     files = [p for name in ("events", "work") for p in (home / name).rglob("*") if p.is_file()]
@@ -101,18 +102,37 @@ def test_executors_make_what_the_server_would_and_one_may_die(provider, minio, s
     for secret in (SECRET.encode(), MASK_KEY.encode()):
         assert secret not in said and base64.b64encode(secret)[:12] not in said
 
-    proxy.latency, by_spark = 0, manifests(minio, "cluster/spark/")
+    proxy.latency, by_spark = 0, stored(minio, "cluster/spark/")
     server = provider.serve()
     for tenant, token in enumerate(tokens):
         expected = column(deltalake_rows(root, where=f"tenant = {tenant}"))
         assert column(server.with_token(token).rows()) == expected
-    assert manifests(minio, "cluster/spark/") == by_spark
+    assert stored(minio, "cluster/spark/") == by_spark
     server.stop()
     server = provider.serve(rewriteLocation="s3://lake/cluster/server")
     for token in tokens:
         server.with_token(token).query()
-    assert manifests(minio, "cluster/server/") == by_spark
+    assert stored(minio, "cluster/server/") == by_spark
     proxy.stop()
+
+
+def test_jobs_send_only_large_copies_to_spark(tenants, work, spark_env):
+    def spark_jobs():
+        logs = Path(spark_env["SPARK_HOME"], "events").rglob("events*")
+        return sum(path.read_text().count("SparkListenerJobStart") for path in logs)
+
+    Path(spark_env["SPARK_HOME"], "conf/log4j2.properties").unlink()
+    tenants.append()
+    tenants.table["historyShared"] = False
+    server = tenants.serve(jobs={"enabled": False, "spark": "local[1]", "sparkBytes": "20KB"})
+    worker = work(tenants.path, env=spark_env)
+    server.with_token("r0").query()
+    caught_up(server, tenants.append(), ["copies"])
+    assert spark_jobs() == 0
+    caught_up(server, tenants.append(5000), ["copies"])
+    worker.stop()
+    assert (spark_jobs(), len(tenants.stored("*.pack"))) == (1, 3)
+    assert server.with_token("r1").rows() == tenants.expected(1)
 
 
 def test_failures_are_explained(provider, spark_env):
