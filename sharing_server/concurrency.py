@@ -1,7 +1,8 @@
 """Runs the parts of one load side by side, and lets go of work that nobody awaits."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -45,3 +46,23 @@ def note_outcome(work: asyncio.Future[T]) -> None:
     """Marks any failure of finished work as seen, or asyncio would log it."""
     if not work.cancelled():
         work.exception()
+
+
+class Turnstile:
+    """Lets a burst of work through a few at a time, so that other work finds no long queues.
+
+    One that takes long goes on, but makes room for the next, and so stalls nobody.
+    """
+
+    def __init__(self, places: int, patience_seconds: float) -> None:
+        self._free = asyncio.Semaphore(places)
+        self._patience_seconds = patience_seconds
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        await self._free.acquire()
+        with ExitStack() as held:
+            held.callback(self._free.release)
+            timer = asyncio.get_running_loop().call_later(self._patience_seconds, held.close)
+            held.callback(timer.cancel)
+            yield

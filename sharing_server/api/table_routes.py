@@ -30,7 +30,7 @@ from sharing_server.doors.sharing.ranges import range_reply
 from sharing_server.doors.sharing.request import Reply, TableRequest
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.versions import first_version_from, latest_version, latest_version_if_open
-from sharing_server.scan.waiting import wait_for_own_change, wait_past
+from sharing_server.scan.waiting import Wait, wait_for_own_change, wait_past
 
 routes = Routes(DELTA_SHARING)
 
@@ -69,14 +69,24 @@ async def _asked_version(request: web.Request, grant: Grant) -> tuple[int, dict[
     starting, wait = moment(request.query, "startingTimestamp"), parse_wait(request.query)
     if starting:
         return await first_version_from(asked.granted, starting), {}
-    event_of(request).polled_after = wait.after_version if wait else None
-    if wait and wait.for_own_changes:
+    if wait is None:
+        return await latest_version(asked.granted), {}
+    found, headers = await _awaited_version(request, asked, wait)
+    has_passed = headers.get(OWN_CHANGES_HEADER) == "none"
+    event_of(request).polled_after = found if has_passed else min(found, wait.after_version)
+    return found, headers
+
+
+async def _awaited_version(
+    request: web.Request, asked: TableRequest, wait: Wait
+) -> tuple[int, dict[str, str]]:
+    if wait.for_own_changes:
         unchanged = await wait_for_own_change(_PollAdmission(request), wait, asked.client.reader)
         table = (await _admitted_again(request)).granted
-        if unchanged is not None and table.grant.binding == grant.binding:
+        if unchanged is not None and table.grant.binding == asked.granted.grant.binding:
             return unchanged, {OWN_CHANGES_HEADER: "none"}
         return await latest_version(table), {OWN_CHANGES_HEADER: "possible"}
-    if wait and await wait_past(asked.granted, wait):
+    if await wait_past(asked.granted, wait):
         asked = await _admitted_again(request)
     return await latest_version(asked.granted), {}
 

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from sharing_server.cache import Cache
 from sharing_server.catalogs.catalog_table import CatalogTable
 from sharing_server.catalogs.unity import UnityCatalog
+from sharing_server.concurrency import Turnstile
 from sharing_server.config.settings import Settings
 from sharing_server.delta.index.store import Index
 from sharing_server.delta.index.table_cache import TableCache
@@ -39,6 +40,8 @@ class TableRegistry:
         self._watchers: dict[Location, Watcher] = {}
         self._next_trim = 0.0
         self.is_stopping = False
+        self.judging = Turnstile(places=8, patience_seconds=0.1)
+        """Paces the plans that one commit sets off for all who wait for their own rows."""
 
     def at(self, location: Location) -> Table:
         """Gives the table at a location, and opens it if need be."""

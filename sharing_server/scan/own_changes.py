@@ -26,7 +26,10 @@ async def might_have_changed(table: GrantedTable, versions: FixedVersions, reade
     It makes the copies that `reader` would need for them, within the table's deadline.
     """
     try:
-        async with table.limits.judging.place(table.grant.table.location):
+        async with (
+            table.limits.judging.place(table.grant.table.location),
+            table.tables.judging.place(),
+        ):
             return await table.attempt(lambda: _has_news(table, versions, reader), may_copy=True)
     except (SharingError, OSError):
         return True  # The recipient's own query will meet the cause, and report it.

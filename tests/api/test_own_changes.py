@@ -5,6 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 import pytest
 
+from sharing_server.concurrency import Turnstile
 from sharing_server.scan import waiting
 from tests.support.logs import (
     CHANGE_FEED,
@@ -220,3 +221,20 @@ async def test_bad_parameters(in_process, tmp_path):
     ]:
         reply = await client.get(f"{route('t')}/version?{query}")
         assert reply.status == 400 and cause in await reply.text()
+
+
+async def test_a_burst_is_judged_a_few_at_a_time_and_none_stalls_the_rest():
+    async def enter(turnstile, inside):
+        async with turnstile.place():
+            inside.append(True)
+            await asyncio.Event().wait()
+
+    patient, hasty = [], []
+    turnstiles = (Turnstile(2, 300), patient), (Turnstile(2, 0.001), hasty)
+    tasks = [asyncio.create_task(enter(*each)) for each in turnstiles for _ in range(9)]
+    await soon(lambda: len(hasty) == 9)
+    assert len(patient) == 2
+    tasks[0].cancel()
+    await soon(lambda: len(patient) == 3)
+    for task in tasks:
+        task.cancel()
