@@ -149,9 +149,9 @@ def test_the_command_prepares_each_recipients_part(provider):
     for tenant in (1, 2):
         provider.add(f"r{tenant}", tenant)
     output = run("rewrite", folder=provider.folder).output
-    assert "s.d.t for r2, version 2: 2 files are ready" in output
+    assert "s.d.t for all tenants, version 2: 2 packs are ready" in output
     assert "other.d.t, version 2: no file needs a copy" in output
-    assert len(stored(provider.folder)) == 4
+    assert len(stored(provider.folder, "manifests")) == 4
 
 
 @pytest.mark.slow
