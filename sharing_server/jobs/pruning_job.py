@@ -22,7 +22,7 @@ from sharing_server.scan.reader import Reader
 _READS_ARE_KEPT_FOR = timedelta(days=30)
 _LONGEST_INTERVAL_SECONDS = 900
 _RUNS_PER_URL_LIFETIME = 4
-_INTERVAL_PER_RUN = 20
+_INTERVAL_PER_RUN = 5
 
 
 async def pruning_jobs(context: JobContext) -> list[Job]:

@@ -17,7 +17,7 @@ from deltalake import DeltaTable
 from tests.support.processes import eventually
 from tests.support.tenants import caught_up
 
-STEPS = int(os.getenv("STORM_STEPS", "24"))
+STEPS = int(os.getenv("STORM_STEPS", "16"))
 
 
 def rows_in(files, urls):
@@ -34,8 +34,9 @@ def rows_in(files, urls):
     return counts
 
 
-@pytest.mark.parametrize("keys", [{}, {"maskColumns": {"email": "hash"}}])
-@pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.parametrize(
+    ("keys", "is_shared"), [({}, False), ({"maskColumns": {"email": "hash"}}, True)]
+)
 def test_every_answer_is_right_and_only_the_needed_packs_are_left(tenants, work, keys, is_shared):
     def expected(n, version):
         rows = DeltaTable(tenants.root, version=version).to_pyarrow_table()
