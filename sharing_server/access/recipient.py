@@ -45,6 +45,7 @@ class Grant:
                 policy.fingerprint,
                 *([] if policy.history_window is None else [str(policy.history_window)]),
                 *(["originals"] if self.table.options.purge_deleted_rows is False else []),
+                *filter(None, [policy.column_changes.digest]),
             ]
         )
 

@@ -22,7 +22,6 @@ from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.errors import Forbidden
 from sharing_server.policy.column_index import PhysicalPath, dotted_names
 from sharing_server.policy.policy import Policy, unrestricted
-from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.row_filter import RowFilter
 from sharing_server.policy.window import today
 from sharing_server.rows.data_file import DECODING_BYTES
@@ -49,6 +48,10 @@ class ColumnFate:
     """Its type as the recipient gets it, if it does."""
     mask: str | None = None
     hidden_by: str | None = None
+    shown_as: str | None = None
+    """The name that the recipient sees, if `renameColumns` gives it another."""
+    since: int | None = None
+    """The version from which it is shown, if `columnsSince` has one."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         table=str(shared),
         recipient=grant.recipient.name,
         version=scan.version,
-        columns=await threads.compute(column_fates, policy, original.configuration),
+        columns=await threads.compute(column_fates, policy, original.configuration, scan.version),
         partition_filter={name: [*texts] for name, texts in policy.partition_filter.allowed},
         row_filter=_filled_in(redaction.row_filter) if redaction.row_filter else None,
         window=f"{window.column} >= {window.first_day} (the last {window.days} days)"
@@ -121,7 +124,8 @@ async def explain_table(table: GrantedTable, rows: int) -> Explanation:
         else None,
         earliest_version=await earliest_version(table),
         history_window=None if length is None else duration_text(length),
-        gets_copies=bool(policy.on(today(), original.configuration).redaction),
+        gets_copies=bool(policy.on(today(), original.configuration).redaction)
+        or bool(policy.column_changes.renames and not original.configuration.mapped),
         counts=await threads.compute(_counts, scan) if about.totals else None,
         table_counts=await threads.compute(_counts, original),
         clients=(await readability(table, QUICK)).obstacles,
@@ -164,14 +168,17 @@ async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
     return lines.getvalue().splitlines()
 
 
-def column_fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]:
-    """Says of each column and field whether a policy hides or masks it."""
-    redaction = policy.redaction
+def column_fates(policy: Policy, source: TableConfiguration, version: int) -> list[ColumnFate]:
+    """Says of each column and field of the latest version what a policy makes of it."""
+    releases = policy.column_changes.versions
+    redaction = policy.redaction.with_all_releases()
     hidden = {
-        "hideColumns": Redaction(redaction.hidden_columns).hidden_paths(source, source),
+        "hideColumns": replace(redaction, listed_columns=()).hidden_paths(source, source),
         "columns": redaction.hidden_paths(source, source),
     }
-    masks = {c.physical_path: m for c, m in redaction.masks.by_column(source, source).items()}
+    withheld = {v: policy.redaction.at(v - 1).hidden_paths(source, source) for v in releases}
+    masks = {c.physical_path: m for c, m in redaction.masks_by_column(source, source).items()}
+    names, renames = redaction.shown_names(source, source), policy.column_changes.renames
 
     def fate(name: str, column: Column) -> ColumnFate:
         path = column.physical_path
@@ -179,7 +186,17 @@ def column_fates(policy: Policy, source: TableConfiguration) -> list[ColumnFate]
         if key := next((k for k, paths in hidden.items() if paths.intersection(above)), None):
             return ColumnFate(name, column.type_text, hidden_by=key)
         mask = next(filter(None, map(masks.get, above)), None)
-        return ColumnFate(name, "string" if mask == "hash" else column.type_text, mask)
+        since = max((v for v, paths in withheld.items() if paths.intersection(above)), default=None)
+        return ColumnFate(
+            name,
+            "string" if mask == "hash" else column.type_text,
+            mask,
+            hidden_by="columnsSince" if since is not None and since > version else None,
+            shown_as=".".join(renames.shown_path(name.split(".")))
+            if names.keys() & above
+            else None,
+            since=since,
+        )
 
     return [fate(*each) for each in dotted_names(source.schema.columns)]
 

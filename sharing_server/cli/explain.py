@@ -74,11 +74,18 @@ def _lines(found: Explanation) -> list[str]:
 
 
 def _fate(column: ColumnFate) -> str:
+    if column.hidden_by == "columnsSince":
+        return f"hidden: until version {column.since}"
     if column.hidden_by:
         return "hidden: " + (
             "not under columns" if column.hidden_by == "columns" else "hideColumns"
         )
-    return f"masked: {column.mask}" if column.mask else "shown"
+    words = [f"masked: {column.mask}" if column.mask else "shown"]
+    if column.shown_as:
+        words.append(f"as {column.shown_as}")
+    if column.since is not None:
+        words.append(f"from version {column.since} on")
+    return ", ".join(words)
 
 
 def _size(counts: Counts | None) -> str:

@@ -1,7 +1,7 @@
 """A `rowFilter` as a tree of conditions. Testing rows, skipping files and proofs all read this."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 FilterOperator = Literal["=", "<", "<=", ">", ">="]
@@ -77,6 +77,20 @@ class Unevaluable:
 
 
 Condition = FilterComparison | NullTest | Like | Junction | Negation | Unevaluable | bool
+
+
+def with_operands(condition: Condition, change: Callable[[Operand], Operand]) -> Condition:
+    """Gives a condition with each of its columns changed."""
+    match condition:
+        case FilterComparison(operand, operator, Operand() as other):
+            return FilterComparison(change(operand), operator, change(other))
+        case FilterComparison() | NullTest() | Like():
+            return replace(condition, operand=change(condition.operand))
+        case Negation(part):
+            return Negation(with_operands(part, change))
+        case Junction(operator, parts):
+            return Junction(operator, tuple(with_operands(part, change) for part in parts))
+    return condition
 
 
 def comparisons_in(

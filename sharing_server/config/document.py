@@ -25,6 +25,7 @@ _RESTRICTIONS = {
     "partitionFilter",
     "columns",
     "hideColumns",
+    "columnsSince",
     "maskColumns",
     "window",
     "historyWindow",

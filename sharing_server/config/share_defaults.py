@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from sharing_server.config.column_lists import ColumnList
+from sharing_server.config.column_releases import Release, ReleaseEntry
+from sharing_server.config.renames import Renames
 from sharing_server.config.row_filters import partition_condition
 from sharing_server.config.table_options import Mask, TableOptions, WindowSettings
 
@@ -18,6 +20,9 @@ def with_share_defaults(own: TableOptions, share: TableOptions) -> TableOptions:
     partition_filter, conditions = _partition_filter(own.partition_filter, share.partition_filter)
     history_windows = [each.history_window for each in (own, share) if each.history_window]
     says_history = [each.shares_history for each in (own, share) if each.sets_history]
+    pairs = (*share.rename_columns.items(), *own.rename_columns.items())
+    rename_columns = {column.lower(): name for column, name in pairs}
+    renames = Renames.of(rename_columns)
     combined = {
         "history_shared": bool(says_history) and all(says_history),
         "start_version": max(own.start_version, share.start_version),
@@ -26,7 +31,9 @@ def with_share_defaults(own: TableOptions, share: TableOptions) -> TableOptions:
         "partition_filter": partition_filter,
         "row_filter": _all_of(share.row_filter, own.row_filter, *conditions),
         "window": _window(own.window, share.window),
-        "columns": _columns(own.columns, share.columns),
+        "columns": _columns(own.columns, share.columns, renames),
+        "columns_since": _releases(own.columns_since, share.releases_within(own.columns, renames)),
+        "rename_columns": rename_columns,
         "hide_columns": _union(share.hide_columns, own.hide_columns),
         "mask_columns": _masks(own.mask_columns, share.mask_columns),
     }
@@ -78,9 +85,13 @@ def _window(own: WindowSettings | None, share: WindowSettings | None) -> WindowS
     return min(own, share, key=lambda window: window.last)
 
 
-def _columns(own: tuple[str, ...] | None, share: tuple[str, ...] | None) -> tuple[str, ...] | None:
+def _columns(
+    own: tuple[str, ...] | None, share: tuple[str, ...] | None, renames: Renames
+) -> tuple[str, ...] | None:
     if not (own and share):
         return own or share
+    if renames:
+        own, share = tuple(map(renames.current, own)), tuple(map(renames.current, share))
     common = _union(
         [*filter(ColumnList(share).covers, own)], [*filter(ColumnList(own).covers, share)]
     )
@@ -94,6 +105,14 @@ def _masks(own: Mapping[str, Mask], share: Mapping[str, Mask]) -> dict[str, Mask
     for column, mask in own.items():
         combined[column.lower()] = stricter_mask(mask, combined.get(column.lower(), mask))
     return combined
+
+
+def _releases(
+    own: Mapping[str, ReleaseEntry], share: Mapping[str, ReleaseEntry]
+) -> dict[str, ReleaseEntry]:
+    """Merges two `columnsSince`. Where both have a column, the later version holds."""
+    entries = sorted((*share.items(), *own.items()), key=lambda pair: Release.of(*pair).version)
+    return {column.lower(): entry for column, entry in entries}
 
 
 def _access_modes(own: Sequence[str], share: Sequence[str]) -> tuple[str, ...]:

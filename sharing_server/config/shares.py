@@ -87,7 +87,8 @@ class SchemaSettings(Section):
 
     def options_of(self, table: TableSettings) -> TableOptions:
         """Gives the schema's defaults, overridden by what the table itself sets."""
-        return self.table_defaults.overridden_by(table)
+        defaults = self.table_defaults.for_table(table.name)
+        return defaults.overridden_by(table.for_table(table.name))
 
 
 class ShareSettings(Section):
@@ -141,11 +142,14 @@ class ShareSettings(Section):
         """Gives the keys in force for a listed table, or for a discovered one of some name."""
         if isinstance(table, str):
             name, own = table, schema.table_defaults
+            if table != ANY_TABLE:
+                own = own.for_table(table)
         else:
             name, own = table.name, schema.options_of(table)
         if self.exempts(schema.name, name):
             return own
-        return with_share_defaults(own, self.table_defaults)
+        defaults = self.table_defaults
+        return with_share_defaults(own, defaults if name == ANY_TABLE else defaults.for_table(name))
 
     def entries_of(
         self, schema: SchemaSettings

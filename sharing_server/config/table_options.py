@@ -1,12 +1,16 @@
 """The keys that say what recipients may do with a table, and which part of it they see."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from sharing_server.config.column_lists import ColumnList
+from sharing_server.config.column_releases import ColumnKeys, Release, ReleaseEntry, releases_for
+from sharing_server.config.column_releases import Mask as Mask
 from sharing_server.config.document import Origin, Section
+from sharing_server.config.renames import Renames, checked_renames
 from sharing_server.config.row_filters import checked_row_filter
 from sharing_server.config.values import (
     PROPERTY,
@@ -19,8 +23,6 @@ from sharing_server.config.values import (
     property_named_by,
     require_distinct,
 )
-
-Mask = Literal["hash", "blank", "last4", "year", "month"]
 
 _LONGEST_WINDOW = timedelta(days=36_500)
 _LONGEST_SENT_FILTER = 16_384
@@ -82,6 +84,12 @@ class TableOptions(Section):
     columns: Annotated[Texts, AfterValidator(_some_columns)] | None = None
     hide_columns: Texts = ()
     mask_columns: dict[str, Mask] = Field(default_factory=dict)
+    columns_since: dict[str, ReleaseEntry] = Field(default_factory=dict)
+    """The version from which each of some columns is shown."""
+    rename_columns: Annotated[dict[str, str], AfterValidator(checked_renames)] = Field(
+        default_factory=dict
+    )
+    """The name that recipients see for each of some columns."""
     row_filter: Annotated[str, AfterValidator(_row_filter)] | None = None
     purge_deleted_rows: bool | None = None
     """Whether deleted rows are kept back.
@@ -99,6 +107,8 @@ class TableOptions(Section):
     def _check_columns(self) -> Self:
         require_distinct(self.partition_filter, "partitionFilter")
         require_distinct(self.mask_columns, "maskColumns")
+        require_distinct(self.columns_since, "columnsSince")
+        require_distinct(self.rename_columns, "renameColumns")
         return self
 
     @property
@@ -116,7 +126,23 @@ class TableOptions(Section):
 
     @property
     def restricts_columns(self) -> bool:
-        return bool(self.columns or self.hide_columns or self.mask_columns)
+        changes_columns = self.columns_since or self.rename_columns
+        return bool(self.columns or self.hide_columns or self.mask_columns or changes_columns)
+
+    @property
+    def renames(self) -> Renames:
+        return Renames.of(self.rename_columns)
+
+    @property
+    def column_keys(self) -> ColumnKeys:
+        """The keys on columns, with the names that the columns bear now."""
+        written = ColumnKeys(
+            self.columns or (),
+            self.hide_columns,
+            tuple(self.mask_columns.items()),
+            tuple(Release.of(*entry) for entry in self.columns_since.items()),
+        )
+        return written.with_names(self.renames.current if self.rename_columns else str.lower)
 
     @property
     def names_columns(self) -> bool:
@@ -149,6 +175,10 @@ class TableOptions(Section):
                 "window cannot go with historyShared, as rows leave it without a commit that "
                 "a stream could be told of. To limit the history, use historyWindow"
             )
+        try:
+            checked_renames(self.rename_columns)
+        except ValueError as error:
+            raise ValueError(f"renameColumns: {error}") from None
         if "dir" in self.access_modes and (obstacle := self.obstacle_to_directory_access(location)):
             message = f"accessModes: dir opens the whole log, so it cannot go with {obstacle}"
             raise ValueError(message)
@@ -177,17 +207,22 @@ class TableOptions(Section):
         if "cdf_enabled" in own:
             own.add("history_shared")
         update = {key: getattr(table, key) for key in own}
-        for key in ("partition_filter", "mask_columns"):
+        for key in ("partition_filter", "mask_columns", "rename_columns"):
             pairs = (*getattr(self, key).items(), *getattr(table, key).items())
             update[key] = {column.lower(): value for column, value in pairs}
+        renames = Renames.of(update["rename_columns"])
+        inherited = self.releases_within(table.columns, renames)
+        pairs = (*inherited.items(), *table.columns_since.items())
+        update["columns_since"] = {column.lower(): entry for column, entry in pairs}
         update["hide_columns"] = (*self.hide_columns, *table.hide_columns)
         if self.history_window is not None and table.history_window is not None:
             update["history_window"] = min(self.history_window, table.history_window)
         if self.row_filter and table.row_filter:
             update["row_filter"] = f"({self.row_filter}\n) AND ({table.row_filter}\n)"
-        listed = ColumnList(self.columns if self.columns and table.columns else ())
+        current = renames.current
+        listed = ColumnList(map(current, self.columns) if self.columns and table.columns else ())
         for name in table.columns or ():
-            if listed and not listed.covers(name):
+            if listed and not listed.covers(current(name)):
                 raise ValueError(f"columns: {name} is not among the columns of tableDefaults")
         if (
             self.window
@@ -197,12 +232,34 @@ class TableOptions(Section):
             raise ValueError("window: tableDefaults has one on another column; keep one of the two")
         return self.model_copy(update=update)
 
+    def for_table(self, name: str) -> Self:
+        """Gives these keys with the versions that `columnsSince` has for one table."""
+        entries = releases_for(self.columns_since, name)
+        is_same = entries == self.columns_since
+        return self if is_same else self.model_copy(update={"columns_since": entries})
+
+    def releases_within(
+        self, columns: Sequence[str] | None, renames: Renames
+    ) -> dict[str, ReleaseEntry]:
+        """Gives these defaults' releases, but for those of `columns` that a table does not list."""
+        if not (self.columns_since and self.columns and columns):
+            return self.columns_since
+        own = {name.lower() for name in self.columns}
+        narrower = ColumnList(map(renames.current, columns))
+        return {
+            name: entry
+            for name, entry in self.columns_since.items()
+            if name.lower() not in own or narrower.names_part_of(renames.current(name))
+        }
+
     @property
     def _key_that_redacts(self) -> str | None:
         keys = {
             "columns": self.columns,
             "hideColumns": self.hide_columns,
             "maskColumns": self.mask_columns,
+            "columnsSince": self.columns_since,
+            "renameColumns": self.rename_columns,
             "rowFilter": self.row_filter,
             "purgeDeletedRows": self.purge_deleted_rows,
         }

@@ -1,5 +1,6 @@
 """A table's protocol and metadata at one version."""
 
+import json
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.delta.schema.field_edits import with_names
 from sharing_server.errors import DamagedLog, UnsupportedTable
 
 Action = Mapping[str, Any]
@@ -143,6 +145,18 @@ class TableConfiguration:
         return TableConfiguration(
             protocol or self.protocol_action, metadata or self.metadata, version
         )
+
+    def with_column_names(self, names: Mapping[tuple[str, ...], str]) -> "TableConfiguration":
+        """Gives a configuration with column mapping, after renaming the columns at some paths."""
+        assert self.mapped
+        struct = with_names(json.loads(self.schema.text), self.schema, names)
+        partitions = [names.get(c.physical_path, c.name) for c in self.partition_columns]
+        metadata = {
+            **self.metadata,
+            "schemaString": json.dumps(struct, separators=(",", ":")),
+            "partitionColumns": partitions,
+        }
+        return TableConfiguration(self.protocol_action, metadata, version=0)
 
     def with_former_names(self, names: FormerNames) -> Self:
         knowing = copy(self)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.arrow_types import arrow_schema
+from sharing_server.delta.schema.columns import MASK_ID
 from sharing_server.errors import DamagedLog, FollowError, UnsupportedTable
 
 JsonObject = dict[str, Any]
@@ -75,11 +76,11 @@ class Definition:
 
     @cached_property
     def layout(self) -> str:
-        """The schema as JSON, with physical names.
+        """The schema as JSON, with physical names and the ids of masks.
 
-        Those tell a column from one that was dropped and added again under its name.
+        Those tell a column from one that was dropped and added again, or is masked in another way.
         """
-        return self._schema(keep=(_PHYSICAL_NAME,))
+        return self._schema(keep=(_PHYSICAL_NAME, MASK_ID))
 
     def _schema(self, keep: tuple[str, ...]) -> str:
         def stripped(node: JsonObject) -> JsonObject:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -44,8 +44,7 @@ class Offset:
                 saved["tableId"],
                 int(saved["nextVersion"]),
                 saved["inSnapshot"] is True,
-                mark
-                and Mark(WindowRoute(mark["route"]), int(mark["first"]), int(mark["digest"], 16)),
+                _parsed_mark(mark) if mark else None,
                 date.fromisoformat(day) if day else None,
             )
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -54,7 +53,7 @@ class Offset:
             ) from None
 
     def text(self, table: str, indent: int | None = None) -> str:
-        saved = {
+        saved: dict[str, Any] = {
             "version": _FORMAT_VERSION,
             "table": table,
             "tableId": self.table_id,
@@ -63,9 +62,17 @@ class Offset:
         }
         if mark := self.mark:  # In hex, as tools that read JSON round long numbers.
             saved["mark"] = {"route": mark.route, "first": mark.first, "digest": f"{mark.digest:x}"}
+            if mark.columns is not None:
+                saved["mark"] |= {"columns": f"{mark.columns:x}", "timestamp": mark.timestamp}
         if self.window_date:
             saved["windowDate"] = self.window_date.isoformat()
         return json.dumps(saved, indent=indent)
+
+
+def _parsed_mark(saved: dict[str, Any]) -> Mark:
+    columns = int(saved["columns"], 16) if "columns" in saved else None
+    route, first = WindowRoute(saved["route"]), int(saved["first"])
+    return Mark(route, first, int(saved["digest"], 16), columns, saved.get("timestamp"))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from hashlib import sha256
 from sharing_server.errors import FollowError
 from sharing_server.follow.definition import Definition
 from sharing_server.follow.faults import Refused
-from sharing_server.follow.pieces import Piece
+from sharing_server.follow.pieces import Piece, Pieces
 from sharing_server.follow.remote import VERSIONS_PER_REQUEST, Remote
 from sharing_server.follow.windows import VersionWindow, WindowRoute
 
@@ -29,6 +29,27 @@ class Mark:
     route: WindowRoute
     first: int
     digest: int
+    columns: int | None = None
+    """A digest of those versions' columns. A provider who changes these changes the ids as well."""
+    timestamp: int | None = None
+    """When `first` was committed, if it has files."""
+
+    @classmethod
+    def of(cls, route: WindowRoute, pieces: Pieces, first: int, last: int) -> "Mark":
+        layouts = {pieces.definition_at(at).layout: at for at in range(last, first - 1, -1)}
+        return cls(
+            route,
+            first,
+            _digest(pieces.between(first, last)),
+            _columns_digest(layouts),
+            next((piece.timestamp for piece in pieces.between(first, first)), None),
+        )
+
+    def is_matched_by(self, now: "Mark") -> bool:
+        """Whether the versions have the same files, or are the same commits with other columns."""
+        has_other_columns = self.columns not in (None, now.columns)
+        is_same_commit = self.timestamp in (None, now.timestamp)
+        return now.digest == self.digest or (has_other_columns and is_same_commit)
 
 
 def mark_after(window: VersionWindow, before: Mark | None) -> Mark | None:
@@ -37,8 +58,8 @@ def mark_after(window: VersionWindow, before: Mark | None) -> Mark | None:
         return _mark_of_snapshot(window)
     first = window.reply.pieces.last_version(up_to=window.last)
     if first is not None:
-        return Mark(window.route, first, _digest(window.reply.pieces.between(first, window.last)))
-    return _mark_without_files(before, window.route, window.first, window.last)
+        return Mark.of(window.route, window.reply.pieces, first, window.last)
+    return _mark_without_files(before, window.route, window.first, window.last, window.definition)
 
 
 class RollbackWatch:
@@ -61,7 +82,7 @@ class RollbackWatch:
         A mark that has to make way is checked first.
         """
         route = WindowRoute.in_order_for(definition)[0]
-        after = _mark_without_files(mark, route, held + 1, last)
+        after = _mark_without_files(mark, route, held + 1, last, definition)
         if after != mark:
             self.refuse_any(mark, held)
         return after
@@ -75,7 +96,8 @@ class RollbackWatch:
             return
         started = time.monotonic()
         try:
-            is_same = _digest(mark.route.ask(self._remote, mark.first, last).pieces) == mark.digest
+            pieces = mark.route.ask(self._remote, mark.first, last).pieces
+            is_same = mark.is_matched_by(Mark.of(mark.route, pieces, mark.first, last))
         except Refused:
             is_same = True
         if not is_same:
@@ -86,12 +108,15 @@ class RollbackWatch:
         self._next_look = started + _REST_PER_LOOK * (time.monotonic() - started)
 
 
-def _mark_without_files(before: Mark | None, route: WindowRoute, first: int, last: int) -> Mark:
+def _mark_without_files(
+    before: Mark | None, route: WindowRoute, first: int, last: int, definition: Definition
+) -> Mark:
     # Such versions add nothing to a digest. By another route they may well have files: a MERGE
     # writes this recipient's rows again, though it changes only another's.
     if before and before.route is route and last - before.first < VERSIONS_PER_REQUEST:
         return before
-    return Mark(route, max(first, last - VERSIONS_PER_REQUEST + 1), _digest([]))
+    first = max(first, last - VERSIONS_PER_REQUEST + 1)
+    return Mark(route, first, _digest([]), _columns_digest({definition.layout: first}))
 
 
 def _mark_of_snapshot(window: VersionWindow) -> Mark | None:
@@ -108,10 +133,15 @@ def _last_files(route: WindowRoute, remote: Remote, version: int) -> Mark | None
     with suppress(Refused):
         for first in range(version, -1, -1)[:_VERSIONS_SEARCHED_FOR_FILES]:
             pieces = route.ask(remote, first, version).pieces
-            mark = Mark(route, first, _digest(pieces))
+            mark = Mark.of(route, pieces, first, version)
             if pieces:
                 break
     return mark
+
+
+def _columns_digest(layouts: dict[str, int]) -> int:
+    """Gives a digest of some layouts, each with the first version that has it."""
+    return int.from_bytes(sha256(ascii(layouts).encode()).digest()[:_DIGEST_BYTES])
 
 
 def _digest(pieces: Iterable[Piece]) -> int:

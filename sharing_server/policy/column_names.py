@@ -8,6 +8,7 @@ masks also means every column that ever bore it.
 from collections.abc import Collection, Iterator, Sequence
 
 from sharing_server.config.column_lists import ALL_FIELDS, ColumnList
+from sharing_server.config.renames import Renames
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
 from sharing_server.policy.column_index import PhysicalPath as PhysicalPath
@@ -18,19 +19,37 @@ _MOST_NAMES_SUGGESTED = 20
 
 
 def restricted_by(
-    key: str, name: str, configuration: TableConfiguration, latest: TableConfiguration
+    key: str,
+    name: str,
+    configuration: TableConfiguration,
+    latest: TableConfiguration,
+    renames: Renames,
 ) -> list[Column]:
-    """Finds a version's columns that bear a name now, or ever bore it.
+    """Finds a version's columns that bear a name now, or ever bore it or the one shown for it.
 
     `key` is for error messages.
     """
     now, then = _existing(key, name, latest), index_of(configuration).named(name)
     paths = {column.physical_path for column in (*now, *then)}
-    found = index_of(configuration).at(paths.union(index_of(latest).once_named(name)))
+    former = map(index_of(latest).once_named, {name, renames.shown(name) if renames else name})
+    found = index_of(configuration).at(paths.union(*former))
     # Before the column was added there was nothing to restrict, unless it had a forerunner.
     if not found and not latest.reads_files_of(configuration, allow_drops=False):
         raise inapplicable(f"{key}: {name} was not yet a column")
     return found
+
+
+def withheld_by(
+    name: str, configuration: TableConfiguration, latest: TableConfiguration, renames: Renames
+) -> list[Column]:
+    """Finds a version's columns that a name under `columnsSince` stands for.
+
+    A released column is shared like any other, so it may since have been renamed or dropped.
+    """
+    index = index_of(latest)
+    if index.named(name) or not (former := index.once_named(name)):
+        return restricted_by("columnsSince", name, configuration, latest, renames)
+    return index_of(configuration).at(former)
 
 
 def unlisted_paths(
@@ -66,6 +85,13 @@ def unlisted_paths(
                 yield column.physical_path
 
     return set(unlisted(configuration.schema.columns))
+
+
+def only_column(key: str, name: str, latest: TableConfiguration) -> Column:
+    """Finds the one column that bears a name now. `key` is for error messages."""
+    if len(found := _existing(key, name, latest)) > 1:
+        raise inapplicable(f"{key}: {name} could mean {len(found)} columns; rename one")
+    return found[0]
 
 
 def all_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import get_args
 
+from sharing_server.config.renames import Renames
 from sharing_server.config.share_defaults import stricter_mask
 from sharing_server.config.table_options import Mask
 from sharing_server.delta.configuration import TableConfiguration
@@ -39,12 +40,12 @@ class Masks:
         return sha256(self.key).hexdigest()[:32] if self.key else ""
 
     def by_column(
-        self, configuration: TableConfiguration, latest: TableConfiguration
+        self, configuration: TableConfiguration, latest: TableConfiguration, renames: Renames
     ) -> dict[Column, Mask]:
         """Gives a version's masked columns, and refuses a mask that does not fit."""
         masks: dict[Column, Mask] = {}
         for name, mask in self.by_name:
-            for column in restricted_by("maskColumns", name, configuration, latest):
+            for column in restricted_by("maskColumns", name, configuration, latest, renames):
                 types, in_words = _FITS.get(mask, (frozenset({column.type}), ""))
                 if column.type not in types:
                     raise inapplicable(

@@ -1,7 +1,7 @@
 """Keeps the files of some partitions. Unlike a hint, it refuses whatever it cannot decide."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Context, Decimal
 from functools import partial, reduce
@@ -11,6 +11,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server.config.renames import Renames
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
@@ -42,13 +43,19 @@ class PartitionFilter:
     """The values that a row may have in each of some columns. An empty filter keeps everything."""
 
     allowed: tuple[tuple[str, ValueList], ...] = ()
+    renames: Renames = field(default_factory=Renames)
 
     @classmethod
-    def of(cls, allowed: Mapping[str, Sequence[str]]) -> Self:
+    def of(cls, allowed: Mapping[str, Sequence[str]], renames: Renames | None = None) -> Self:
         """Builds a filter with everything sorted, since a table's id follows from it."""
-        return cls(
-            tuple(sorted((name.lower(), ValueList.of(texts)) for name, texts in allowed.items()))
-        )
+        pairs = ((name.lower(), ValueList.of(texts)) for name, texts in allowed.items())
+        return cls(tuple(sorted(pairs)), renames or Renames())
+
+    @property
+    def fingerprint(self) -> dict[str, ValueList]:
+        """The filter as it was written before any column was renamed."""
+        shown = dict(sorted((self.renames.shown(name), texts) for name, texts in self.allowed))
+        return shown if len(shown) == len(self.allowed) else dict(self.allowed)
 
     def __bool__(self) -> bool:
         return bool(self.allowed)
@@ -67,15 +74,25 @@ class PartitionFilter:
     def _typed(self, configuration: TableConfiguration) -> list[tuple[Column, _Wanted]]:
         typed = []
         for name, texts in self.allowed:
-            column = configuration.schema.find([name])
-            if column is None or column not in configuration.partition_columns:
-                raise inapplicable(f"partitionFilter: {name} is not a partition column")
+            column = self._column(name, configuration)
             try:
                 wanted = texts.derived(("partitions", column), partial(_Wanted, texts, column))
             except ValueError as error:
                 raise inapplicable(f"partitionFilter: {name}: {error}") from None
             typed.append((column, wanted))
         return typed
+
+    def _column(self, name: str, configuration: TableConfiguration) -> Column:
+        """Finds a partition column. In an earlier version, a renamed one has the name shown."""
+        names = {self.renames.current(name), self.renames.shown(name)}
+        found = [c for c in configuration.partition_columns if c.name.lower() in names]
+        if not found:
+            raise inapplicable(f"partitionFilter: {name} is not a partition column")
+        if len(found) > 1:
+            raise inapplicable(
+                f"partitionFilter: with renameColumns, {name} could mean two columns"
+            )
+        return found[0]
 
 
 def invalid_partition_value(error: Exception) -> BrokenTable:

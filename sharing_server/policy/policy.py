@@ -11,12 +11,14 @@ from uuid import NAMESPACE_URL, uuid5
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sharing_server.config.column_releases import BEFORE_ANY_VERSION
 from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import PROPERTY, duration_text, property_named_by
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.skipping.value_list import ValueList
 from sharing_server.errors import Forbidden, InvalidRequest
+from sharing_server.policy.column_changes import ColumnChanges
 from sharing_server.policy.masks import Masks
 from sharing_server.policy.partition_filter import PartitionFilter
 from sharing_server.policy.redaction import Redaction
@@ -52,7 +54,7 @@ class Policy:
             options.shares_history,
             options.start_version,
             tuple(map(Location.parse, options.auxiliary_locations)),
-            PartitionFilter.of(allowed),
+            PartitionFilter.of(allowed, options.renames),
             _redaction(options, lambda name: property_values(name, properties), hash_key),
             _window(options),
             options.history_window if options.shares_history else None,
@@ -66,6 +68,10 @@ class Policy:
         Recipients' checkpoints hold ids that follow from this text, so its form never changes.
         """
         return _fingerprint(self.partition_filter, self.redaction, self.window)
+
+    @property
+    def column_changes(self) -> ColumnChanges:
+        return self.redaction.changes
 
     def on(self, today: date, configuration: TableConfiguration) -> Self:
         """Gives the policy for one day and version, to scan with. Ids do not follow from this one.
@@ -147,7 +153,7 @@ def for_nobody(options: TableOptions) -> Policy:
     }
     return replace(
         unrestricted(options),
-        partition_filter=PartitionFilter.of(literals),
+        partition_filter=PartitionFilter.of(literals, options.renames),
         redaction=_redaction(options, lambda name: (), hash_key=b"nobody's"),
         window=_window(options),
     )
@@ -157,8 +163,10 @@ def require_fitting(options: TableOptions, configuration: TableConfiguration) ->
     """Checks as much of a table's policy as can be checked without a recipient."""
     policy = for_nobody(options)
     policy.require_readable(policy.start_version, configuration)
-    policy.redaction.hidden_paths(configuration, configuration)
-    policy.redaction.masks.by_column(configuration, configuration)
+    policy.redaction.shown_names(configuration, configuration)
+    for redaction in dict.fromkeys((policy.redaction, policy.redaction.with_all_releases())):
+        redaction.hidden_paths(configuration, configuration)
+        redaction.masks_by_column(configuration, configuration)
     policy.redaction.row_test(configuration, configuration)
 
 
@@ -175,10 +183,10 @@ def property_values(name: str, properties: Properties) -> Sequence[str]:
 def _fingerprint(partitions: PartitionFilter, redaction: Redaction, window: Window | None) -> str:
     parts: dict[str, object] = {}
     if partitions:
-        parts["partitionFilter"] = dict(partitions.allowed)
+        parts["partitionFilter"] = partitions.fingerprint
     parts |= redaction.fingerprint
     if window:
-        parts["window"] = [window.column, window.days]
+        parts["window"] = [window.renames.shown(window.column), window.days]
     return json.dumps(parts) if parts else ""
 
 
@@ -197,18 +205,25 @@ def _redaction(
         filter = RowFilter(sql, tuple((name, ValueList.of(values_of(name))) for name in names))
     if options.hashes and not hash_key:
         raise ValueError("the mask hash needs a key")
+    purges = bool(options.purge_deleted_rows)
+    if options.columns_since or options.rename_columns:
+        key = hash_key if options.hashes else b""
+        changes = ColumnChanges(options.column_keys, options.renames, key)
+        return Redaction(row_filter=filter, purges=purges, changes=changes).at(BEFORE_ANY_VERSION)
     hidden, listed = (
         ValueList.of(map(str.lower, names))
         for names in (options.hide_columns, options.columns or ())
     )
     masked = tuple(sorted((name.lower(), mask) for name, mask in options.mask_columns.items()))
     masks = Masks(masked, hash_key if options.hashes else b"")
-    return Redaction(hidden, filter, bool(options.purge_deleted_rows), listed, masks)
+    return Redaction(hidden, filter, purges, listed, masks)
 
 
 def _window(options: TableOptions) -> Window | None:
-    window = options.window
-    return Window(window.column.lower(), window.last.days) if window else None
+    if not (window := options.window):
+        return None
+    renames = options.renames
+    return Window(renames.current(window.column), window.last.days, renames=renames)
 
 
 def _filled_in(texts: tuple[str, ...], properties: Properties) -> list[str]:

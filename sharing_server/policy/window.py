@@ -1,12 +1,13 @@
 """Keeps the rows of the last so many days, by a column of dates or timestamps."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 
 import orjson
 import pyarrow as pa
 
+from sharing_server.config.renames import Renames
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
@@ -26,6 +27,7 @@ class Window:
     column: str
     days: int
     today: date | None = None
+    renames: Renames = field(default_factory=Renames)
 
     @property
     def first_day(self) -> date:
@@ -55,7 +57,10 @@ class Window:
         return pa.array(inside, pa.bool_()).take(partitions.indices).fill_null(False)
 
     def _path(self, configuration: TableConfiguration) -> list[str]:
-        return [self.column] if configuration.schema.find([self.column]) else self.column.split(".")
+        """Finds the column's path. Until a rename has been made, it has the name that is shown."""
+        names = self.column, self.renames.shown(self.column)
+        paths = [path for name in names for path in ([name], name.split("."))]
+        return next(filter(configuration.schema.find, paths), self.column.split("."))
 
 
 def _day_of(text: str, column: Column) -> date:

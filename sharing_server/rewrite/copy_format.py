@@ -50,6 +50,7 @@ class CopyFormat:
         else:
             self.schema = arrow_schema(map(spec.presentation.shown, self.columns))
         self._splits_updates = bool(spec.row_test and task.is_change_file)
+        self._just_released = spec.just_released if task.is_change_file else ()
         self._notes = original.file.calendar.notes_once_rebased
         # Iceberg's Spark reader fails on booleans in later versions of pages.
         self._open = parquet_writers(self.schema, store_schema=False, data_page_version="1.0")
@@ -57,6 +58,8 @@ class CopyFormat:
     def shown(self, rows: pa.RecordBatch, presentation: Presentation) -> pa.RecordBatch:
         """Turns rows of `columns` into those that a recipient is shown."""
         values = [*map(presentation.values, rows.columns, self.columns)]
+        if self._just_released:
+            values = presentation.without_earlier_values(values, self.columns, self._just_released)
         if self._splits_updates:
             values[-1] = _without_updates(values[-1])
         return pa.record_batch(values, self.schema)

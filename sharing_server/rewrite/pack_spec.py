@@ -46,8 +46,9 @@ class PackSpec:
             if redaction.row_filter and (name := self.slicing.slice_for(redaction.row_filter)):
                 if not self.is_by_member:
                     return PackMember(name, name, b"")
-                key = sha256(f"{name}{redaction.masks.key_id}".encode()).hexdigest()[:32]
-                return PackMember(key, name, redaction.masks.key)
+                masks = redaction.with_all_releases().masks  # The hash may come with a release.
+                key = sha256(f"{name}{masks.key_id}".encode()).hexdigest()[:32]
+                return PackMember(key, name, masks.key)
         return None
 
     def members_among(self, redactions: Iterable[Redaction]) -> list[PackMember]:

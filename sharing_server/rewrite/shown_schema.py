@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.delta.schema.field_edits import with_names
 from sharing_server.policy.column_names import PhysicalPath
 
 
@@ -42,23 +43,8 @@ def edited(
 
 def under_physical_names(schema: Schema) -> dict[str, Any]:
     """Gives the schema's JSON, with each field called what the table's files call it."""
-
-    def renamed(kind: Any, column: Column) -> Any:
-        if column.type == "struct":
-            return {"type": "struct", "fields": fields(kind, column.children)}
-        if column.type in ("array", "map"):
-            return kind | {
-                child.name: renamed(kind[child.name], child) for child in column.children
-            }
-        return kind
-
-    def fields(struct: Mapping[str, Any], columns: Sequence[Column]) -> list[Any]:
-        return [
-            field | {"name": column.physical_name, "type": renamed(field["type"], column)}
-            for field, column in zip(struct["fields"], columns, strict=True)
-        ]
-
-    return {"type": "struct", "fields": fields(json.loads(schema.text), schema.columns)}
+    names = {column.physical_path: column.physical_name for column in schema.walk()}
+    return with_names(json.loads(schema.text), schema, names)
 
 
 def bare(kind: Any) -> Any:

@@ -1,15 +1,17 @@
 """What a version of a table looks like in plain copies, under one redaction."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Any
 
 from sharing_server.delta.configuration import TIMESTAMP_NTZ, VARIANT, TableConfiguration
 from sharing_server.delta.schema.arrow_types import arrow_type
-from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.delta.schema.columns import MASK_ID, Column, Schema
+from sharing_server.delta.schema.field_edits import with_metadata, with_names
 from sharing_server.delta.schema.values import FLOATS, TIMESTAMPS
+from sharing_server.policy.column_names import PhysicalPath
 from sharing_server.policy.filter_predicate import predicate_of
 from sharing_server.policy.redaction import Redaction
 from sharing_server.policy.refusal import inapplicable
@@ -47,30 +49,52 @@ class CopySpec:
         self._arguments = source, latest, redaction, simplified
         self.source = source
         self.row_test = redaction.row_test(source, latest)
-        self.row_predicate = predicate_of(redaction.row_filter) if redaction.row_filter else None
+        self.row_filter = redaction.filter_in(source, latest)
+        """The row filter, with the names that its columns bear in this version."""
+        self.row_predicate = predicate_of(self.row_filter) if self.row_filter else None
         hidden = redaction.hidden_paths(source, latest)
-        struct = edited(source.schema, dict.fromkeys(hidden))
-        self.visible = visible = Schema(json.dumps(struct), source.mapped)
-        """The source's columns that are not hidden, in their own types."""
+        self.visible = visible = _without(source, hidden)
+        """The source's columns that are not hidden, in their own types and under its names."""
+        unchanged = redaction.without_changes()
+        first = (
+            self if unchanged == redaction else copy_spec_for(source, latest, unchanged, simplified)
+        )
+        released = _paths_in(visible) - _paths_in(first.visible)
+        self.just_released = set[PhysicalPath]()
+        """The columns that are null in the rows of a change file from before its commit."""
+        if before := redaction.before_commit:
+            earlier = _without(source, before.hidden_paths(source, latest))
+            self.just_released = _paths_in(visible) - _paths_in(earlier)
         self.partitions = [c for c in source.partition_columns if c.physical_path not in hidden]
         moved = [c for c in self.partitions if WIDE_PARTITIONS in simplified and _is_wide(c)]
         if FLOAT_PARTITIONS in simplified:
             moved += [column for column in self.partitions if column.type in FLOATS]
+        # To a stream, a column can be added, but a partition column cannot.
+        added = [c for c in self.partitions if c.physical_path in released and c not in moved]
+        moved += added
         self.partitions = [column for column in self.partitions if column not in moved]
         self.columns = [c for c in visible.columns if c not in self.partitions and c.type != "void"]
         """The columns that are read for a copy."""
         if not self.columns:
             key = "columns" if redaction.listed_columns else "hideColumns"
             raise inapplicable(f"{key}: no column is left but partition columns")
-        masks = {c.physical_path: m for c, m in redaction.masks.by_column(source, latest).items()}
+        masks = {c.physical_path: m for c, m in redaction.masks_by_column(source, latest).items()}
+        names = redaction.shown_names(source, latest)
         self.presentation = shown = Presentation(
-            visible, source.mapped, masks, redaction.masks.key, simplified
+            visible,
+            source.mapped,
+            masks,
+            redaction.masks.key,
+            simplified,
+            names=names,
+            released=released,
         )
 
+        is_reshaped = bool(shown.altered or shown.names or added or self.just_released)
         self.is_lossy = bool(hidden or self.row_test or redaction.listed_columns or shown.altered)
         self.hides_values = bool(hidden or shown.masks)
         """Whether columns are hidden or masked, so that an update may change nothing shown."""
-        self.may_leave_originals = not (self.is_lossy or source.maps_by_id) and any(
+        self.may_leave_originals = not (self.is_lossy or is_reshaped or source.maps_by_id) and any(
             column.name == column.physical_name for column in self.columns
         )
         # Readers pass over a dropped column, but take a struct whole, dropped fields and all.
@@ -78,11 +102,12 @@ class CopySpec:
         differs_from_schema = (source.maps_by_id or may_hide_fields) or any(
             column.widened or column.name != column.physical_name for column in visible.walk()
         )
-        self.is_for_every_file = bool(redaction or shown.altered or moved) or differs_from_schema
+        self.is_for_every_file = bool(redaction or moved) or is_reshaped or differs_from_schema
         """Whether every file needs a copy. Otherwise only a deletion vector calls for one."""
         is_as_logged = not (self.is_for_every_file or source.mapped)
-        text = source.schema.text if is_as_logged else json.dumps(bare(shown.struct))
-        self.configuration = _plain_configuration(source, text, shown.schema, self.partitions)
+        text = source.schema.text if is_as_logged else _shown_text(shown, released, redaction)
+        partitions = [*map(shown.shown, self.partitions)]
+        self.configuration = _plain_configuration(source, text, shown.schema, partitions)
 
         # Stream offsets rest on the ids that follow from this, so its form never changes.
         tested = self.row_test.inputs if self.row_test else ()
@@ -93,16 +118,26 @@ class CopySpec:
         if simplified_here := sorted(simplified & visible.types):
             alterations.append(simplified_here)
         alterations += [column.physical_path for column in moved]
+        read = {
+            part.physical_path for column in (*visible.columns, *tested) for part in column.walk()
+        }
+        alterations += [["renamed", path, names[path]] for path in sorted(read.intersection(names))]
+        alterations += [["just released", path] for path in sorted(self.just_released)]
         self.digest = _digest(source.id, shapes, redaction.fingerprint, *alterations)
         self.content_digest = _digest(source.id, shapes[0], *alterations)
         """A digest that is equal for specs that copy the same rows alike, whatever the filter."""
+        self.ordered_as: CopySpec | None = None if first.digest == self.digest else first
+        """The spec from before any column was released or renamed, if its copies differ.
+
+        These take their places in the order of ids, so no stream's offset comes to mean another.
+        """
         self._packed_as = source.id, shapes, alterations
 
     @cached_property
     def pack(self) -> PackSpec | None:
         """The packs that these copies are slices of. None unless the filter keeps one slice."""
         redaction = self._arguments[2]
-        filter, key_id = redaction.row_filter, redaction.masks.key_id
+        filter, key_id = self.row_filter, redaction.masks.key_id
         if not (filter and self.row_test and (slicing := Slicing.of(filter, self.row_test))):
             return None
         if any(len(values) > 1 for _, values in filter.properties):
@@ -130,11 +165,17 @@ class CopySpec:
 
         A recipient's hints may be held against the source's files under this.
         """
-        altered = self.presentation.altered
+        shown, is_mapped = self.presentation, self.source.mapped
+        # Without column mapping, the source's statistics have a renamed column under another name.
+        altered = shown.altered if is_mapped else shown.altered.union(shown.names)
+        struct = edited(self.visible, dict.fromkeys(altered))
+        if shown.names:
+            struct = with_names(struct, Schema(json.dumps(struct), is_mapped), shown.names)
+        partitions = (c for c in self.partitions if c.physical_path not in altered)
         metadata = {
             **self.source.metadata,
-            "schemaString": json.dumps(edited(self.visible, dict.fromkeys(altered))),
-            "partitionColumns": [c.name for c in self.partitions if c.physical_path not in altered],
+            "schemaString": json.dumps(struct),
+            "partitionColumns": [shown.shown(column).name for column in partitions],
         }
         return TableConfiguration(self.source.protocol_action, metadata, version=0)
 
@@ -166,6 +207,29 @@ class TrimSpec(CopySpec):
 
 copy_spec_for = lru_cache(maxsize=2048)(CopySpec)
 trim_spec_for = lru_cache(maxsize=1024)(TrimSpec)
+
+
+def _without(source: TableConfiguration, hidden: Collection[PhysicalPath]) -> Schema:
+    return Schema(json.dumps(edited(source.schema, dict.fromkeys(hidden))), source.mapped)
+
+
+def _paths_in(schema: Schema) -> set[PhysicalPath]:
+    return {column.physical_path for column in schema.walk()}
+
+
+def _shown_text(
+    shown: Presentation, released: Collection[PhysicalPath], redaction: Redaction
+) -> str:
+    """Gives the `schemaString` of copies.
+
+    A released column's mask is no part of the table's id, so the column tells when that changes.
+    """
+    marks, struct = {}, bare(shown.struct)
+    for column in shown.visible.walk() if released else ():
+        if column.physical_path in released and (mask := shown.masks.get(column.physical_path)):
+            key_id = redaction.masks.key_id if mask == "hash" else ""
+            marks[shown.shown(column).physical_path] = {MASK_ID: _digest(mask, key_id)[:16]}
+    return json.dumps(with_metadata(struct, shown.schema, marks) if marks else struct)
 
 
 def _plain_configuration(

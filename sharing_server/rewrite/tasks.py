@@ -112,6 +112,9 @@ def with_copy_ids(
         label = join(label, pc.if_else(pc.and_(files["dv_id"].is_null(), strict), _STRICT, ""))
     if spec.keeps_layout:
         label = join(files["path"], VARIANT_MARK, label)
+    if spec.ordered_as:
+        first = with_copy_ids(files, spec.ordered_as, change_feed=change_feed, strict=strict)
+        label = join(first["path"], VARIANT_MARK, label)
     path = pc.if_else(needed, label, files["path"])
     return files.with_columns(path=path, needs_copy=needed, other_vector=other_vectors)
 
@@ -130,7 +133,7 @@ def tasks_of(files: FileBatch, spec: CopySpec, audience: str = "") -> list[CopyT
             return None
         parts = (
             spec.pack.digest,
-            label.removeprefix(spec.digest),
+            label.rpartition(VARIANT_MARK)[2].removeprefix(spec.digest),
             spec.pack.is_by_member and audience,
         )
         return spec.stored_id(sha256(ascii(parts).encode()).hexdigest())
@@ -208,9 +211,10 @@ def shown_partitions(files: FileBatch, spec: CopySpec) -> pa.Array:
     """Gives the `partition` column as the recipient gets it: under logical names, and masked."""
     logged = files.partitions()
     shown = cache(spec.presentation.partition_text)
+    named = {spec.presentation.shown(column).name: column for column in spec.partitions}
     with reporting_file_faults("a partition value"):
         texts = [
-            json.dumps({c.name: shown(values.get(c.physical_name), c) for c in spec.partitions})
+            json.dumps({name: shown(values.get(c.physical_name), c) for name, c in named.items()})
             for values in map(orjson.loads, logged.dictionary.to_pylist())
         ]
     return pa.array(texts, pa.string()).take(logged.indices)

@@ -102,7 +102,8 @@ class _ChangePlan(CopyPlan):
 
     async def tasks(self, part: int = 0, parts: int = 1) -> list[CopyTask]:
         tasks: dict[str, CopyTask] = {}
-        for kind, piece in product(self._kinds, self._pieces[part::parts]):
+        pairs = product(self._kinds, self._pieces[part::parts])
+        for kind, piece in ((k, p) for each, p in pairs for k in each.sources_of(p.change)):
             named = await identified(kind, piece, self._change_feed)
             if self._keys is not None:
                 named = named.where(pc.is_in(named["key"], self._keys))
@@ -162,7 +163,10 @@ async def plan_copies(
         files,
         snapshot.configuration,
     )
-    if after is not None and (keys := await _keys_added(latest, after)) is not None:
+    last_release = table.policy.column_changes.last_release_until(snapshot.version)
+    if after is None or after < last_release:
+        return plan
+    if (keys := await _keys_added(latest, after)) is not None:
         return await threads.compute(plan.among, keys)
     return plan
 
@@ -175,7 +179,7 @@ async def plan_change_copies(
     read = await read_range(table, ScanSpec(asked))
 
     async def source_for(reader: Reader) -> Source:
-        return await choose_source(table, read.latest, read.requirements, reader)
+        return await choose_source(table, read.latest, read.requirements, reader, read.cursor.last)
 
     kinds, obstacle = await _copy_sources(table, readers, source_for)
     pieces = await threads.compute(lambda: [p for each in read.changes for p in pieces_of(each)])

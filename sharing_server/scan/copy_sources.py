@@ -13,6 +13,7 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
 from sharing_server.delta.actions.key_search import KeySearch
+from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.skipping.evaluation import skip_files
 from sharing_server.memory import MemoryShare
@@ -68,6 +69,10 @@ class CopySource(Source):
     @abstractmethod
     def spec(self, configuration: TableConfiguration) -> CopySpec:
         """Says what the copies of one version's files hold."""
+
+    def sources_of(self, change: VersionChange) -> Sequence[Self]:
+        """Gives the source of a commit's files, and then any other for those that it removes."""
+        return [self]
 
     def passing(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
         """Leaves out the files that are known to have no row that the filter keeps. Blocks."""
@@ -145,7 +150,8 @@ class CopySource(Source):
     def run_key(self, configuration: TableConfiguration) -> Hashable:
         """Gives a key that is equal for sources which make the same of a version's file."""
         policy, spec = self.table.policy, self.spec(configuration)
-        layout = (spec.digest, spec.keeps_vectors, configuration.partition_keys)
+        order = spec.ordered_as and spec.ordered_as.digest
+        layout = (spec.digest, order, spec.keeps_vectors, configuration.partition_keys)
         return layout, self.avoids_far_times, policy.withholds_the_past, policy.auxiliary_locations
 
     async def _planned(

@@ -26,6 +26,7 @@ from sharing_server.scan.inspection import time_columns
 from sharing_server.scan.plain_source import PlainSource
 from sharing_server.scan.reader import Engine, Reader, Requirements, UnreadableFeatures
 from sharing_server.scan.recent_reads import RecentReads, is_still_readable
+from sharing_server.scan.renaming import renaming_takes_copies
 from sharing_server.scan.sources import Originals, Source
 from sharing_server.scan.spec import ScanSpec, VersionRange
 from sharing_server.scan.trimmed_source import TrimmedSource
@@ -102,7 +103,7 @@ async def plan_version(
         [configuration], originals is not None and originals.has_deletion_vectors()
     )
     source = await choose_source(
-        table, snapshot.latest, needed, reader, are_live=snapshot.is_current
+        table, snapshot.latest, needed, reader, snapshot.version, are_live=snapshot.is_current
     )
     return VersionPlan(table, snapshot, source)
 
@@ -112,17 +113,23 @@ async def choose_source(
     latest: LatestSnapshot,
     needed: Requirements,
     reader: Reader,
+    version: int,
     *,
     are_live: bool = False,
 ) -> Source:
-    """Gives originals to a reader that can read them and may, and otherwise copies or a refusal."""
+    """Gives originals to a reader that can read them and may, and otherwise copies or a refusal.
+
+    `version` is the last one that is to be read.
+    """
     avoids_far_times = reader.misreads_far_times and any(map(time_columns, needed.configurations))
     how: dict[str, Any] = {"are_live": are_live, "avoids_far_times": avoids_far_times}
     how["reader"] = reader
-    if table.policy.redaction or reader.engine or reader.lacks(needed):
+    redaction = table.policy.redaction
+    is_altered = redaction or renaming_takes_copies(redaction.changes.renames, latest.configuration)
+    if is_altered or reader.engine or reader.lacks(needed):
         simplified = _types_to_simplify(table, reader)
         copies = PlainSource(table, latest, needed, simplified, reader.engine, **how)
-        return await threads.compute(_readable_copies, copies, reader)
+        return await threads.compute(_readable_copies, copies.at(version), reader)
     if avoids_far_times or (table.policy.withholds_the_past and not reader.is_the_server):
         return TrimmedSource(table, latest, needed, **how)
     return Originals(table, latest, needed)

@@ -254,7 +254,8 @@ class GrantedTable:
             return None
         # A redaction names columns as the latest version does, which may have renamed them.
         may_be_renamed = last.configuration.mapped or last.unreadable_commits != 1
-        if (self.policy.redaction or self.policy.window) and may_be_renamed:
+        policy = self.policy
+        if (policy.redaction or policy.window or policy.column_changes) and may_be_renamed:
             return None
         committed = moment_of(await last.times.of(last.version))
         is_beyond = (at > last.version if isinstance(at, int) else at > committed for at in points)

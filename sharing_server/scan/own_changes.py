@@ -56,7 +56,7 @@ async def _has_news(table: GrantedTable, versions: FixedVersions, reader: Reader
         if has_files:
             return True
         # A range starts with its first version's metadata, and does not say whether that is new.
-        if await _might_redefine(latest, first):
+        if first in table.policy.column_changes.versions or await _might_redefine(latest, first):
             redefined[first] = scan.configuration
         for version, shown in redefined.items():
             old = await _shown_at(table, version - 1, reader)

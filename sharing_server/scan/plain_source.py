@@ -1,13 +1,17 @@
 """The source of a plain table: without mapped columns, deletion vectors or anything hidden."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sharing_server import threads
-from sharing_server.delta.actions.file_batch import FileBatch
+from sharing_server.config.column_releases import BEFORE_ANY_VERSION
+from sharing_server.delta.actions.batch_parts import joined, map_commits
+from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.changes import VersionChange
 from sharing_server.delta.configuration import TableConfiguration
@@ -28,13 +32,37 @@ class PlainSource(CopySource):
     """The types that are replaced by simpler ones."""
     engine: Engine | None = None
     """The engine that reads the files, if any. A file that it would misread is copied too."""
+    version: int = BEFORE_ANY_VERSION
+    """The version whose released columns are shown."""
+    is_for_change_files: bool = False
+    """Whether the files are that version's change files, and it releases a column."""
+
+    def at(self, version: int) -> Self:
+        if not self.table.policy.column_changes.versions:
+            return self
+        return replace(self, version=version, is_for_change_files=False)
+
+    def sources_of(self, change: VersionChange) -> Sequence[Self]:
+        """Gives the source of a commit's files, and then any other for the files that it removes.
+
+        The rows that a release's own commit removes are earlier versions', and lack its columns.
+        """
+        source = self.at(change.version)
+        if change.version not in self.table.policy.column_changes.versions:
+            return [source]
+        if change.files.has_kind(Kind.CDC):
+            return [replace(source, is_for_change_files=True)]
+        removes = change.files.has_kind(Kind.REMOVE)
+        return [source, self.at(change.version - 1)] if removes else [source]
 
     def shown(self, configuration: TableConfiguration) -> TableConfiguration:
         return self.spec(configuration).configuration
 
     def spec(self, configuration: TableConfiguration) -> CopySpec:
-        latest, redaction = self.latest.configuration, self.table.policy.redaction
-        return copy_spec_for(configuration, latest, redaction, self.simplified)
+        redaction = self.table.policy.redaction
+        in_force = redaction.in_change_files_of if self.is_for_change_files else redaction.at
+        latest = self.latest.configuration
+        return copy_spec_for(configuration, latest, in_force(self.version), self.simplified)
 
     async def inspected(self, files: FileBatch, configuration: TableConfiguration) -> Inspected:
         """Inspects, for this source's engine, the files that the log does not show to need a copy.
@@ -66,17 +94,29 @@ class PlainSource(CopySource):
         if not self.table.policy.redaction:
             files = await self.identified(files, configuration)
             if not await threads.compute(is_little_work, files):
-                return Candidates(files, configuration, are_ready=False)
+                spec = self.spec(configuration)
+                for_hints = spec.unaltered if spec.presentation.names else configuration
+                return Candidates(files, for_hints, are_ready=False)
         return Candidates(await self.ready(files, configuration), self.shown(configuration))
 
     async def of_changes(
         self, changes: list[VersionChange], *, change_feed: bool
     ) -> list[VersionChange]:
-        batches = await copied_changes(self, changes, change_feed=change_feed)
-        shown = [self.shown(change.configuration) for change in changes]
+        """Gives the changes with their copies. A release counts as a change of the metadata."""
+        batches: list[FileBatch] = []
+        schedule = self.table.policy.column_changes
+        for first, group in groupby(changes, lambda c: schedule.last_release_until(c.version)):
+            source, own = self.at(first), [*group]
+            if own[0].version == first:
+                batches.append(await source._files_of_release(own.pop(0), change_feed))
+            batches += await copied_changes(source, own, change_feed=change_feed)
+        shown = [self.at(change.version).shown(change.configuration) for change in changes]
         # A change of what is hidden is none for the recipient.
         is_news = [True, *(old.metadata != new.metadata for old, new in pairwise(shown))]
         is_plain = not self.table.policy.redaction
+        changes = [
+            self._announcing_release(c) if c.version in schedule.versions else c for c in changes
+        ]
         return [
             replace(
                 change,
@@ -88,6 +128,32 @@ class PlainSource(CopySource):
                 changes, batches, shown, is_news, strict=True
             )
         ]
+
+    def _announcing_release(self, change: VersionChange) -> VersionChange:
+        old, new = (
+            self.at(version).shown(change.configuration)
+            for version in (change.version - 1, change.version)
+        )
+        return replace(
+            change,
+            changes_metadata=change.changes_metadata or old.metadata != new.metadata,
+            changes_protocol=change.changes_protocol or old.protocol != new.protocol,
+        )
+
+    async def _files_of_release(self, change: VersionChange, change_feed: bool) -> FileBatch:
+        made = [
+            files
+            for source in self.sources_of(change)
+            for files in await copied_changes(source, [change], change_feed=change_feed)
+        ]
+        if len(made) == 1:
+            return made[0]
+
+        def own_side(index: int, files: FileBatch) -> FileBatch:
+            return files.where(files.is_kind((Kind.ADD, Kind.REMOVE)[index]))
+
+        sides = await threads.compute(map_commits, made, own_side, self.latest.spilled)
+        return joined([batch for side in sides for batch in side.batches], self.latest.spilled)
 
 
 def with_engine_copy_ids(files: FileBatch, spec: CopySpec, forced: pa.Array | bool) -> FileBatch:

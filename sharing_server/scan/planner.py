@@ -126,9 +126,10 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
     latest, cursor, part, changes, requirements = await read_range(table, spec)
 
     # 4. Choose originals or copies, and the schema that they are read under.
-    source = await choose_source(table, latest, requirements, reader)
-    protocols = [source.shown(change.configuration).protocol for change in changes]
-    if only := part.only_configuration(changes, asked.schemas):
+    source = await choose_source(table, latest, requirements, reader, cursor.last)
+    protocols = [source.at(c.version).shown(c.configuration).protocol for c in changes]
+    first = source.at(cursor.first).shown(part.first)
+    if only := part.only_configuration(changes, ranges.schemas_for(asked, cursor, table.policy)):
         changes = [replace(change, configuration=only) for change in changes]
 
     # 5. Make any copies. The page is cut out as the files are read.
@@ -144,8 +145,8 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
         recipe_of(source, changes[0].version, commits),
         cursor.first,
         cursor.last,
-        source.shown(only or part.first),
-        source.shown(part.first).protocol,
+        source.shown(only) if only else first,
+        first.protocol,
         protocols,
         has_one_schema=only is not None,
         _changes=changes,

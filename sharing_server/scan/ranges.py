@@ -56,6 +56,12 @@ async def authorised_changes(
     return changes
 
 
+def schemas_for(asked: VersionRange, cursor: RangeCursor, policy: Policy) -> Schemas:
+    """Says which schemas a range is read under. A released column changes one as the log would."""
+    releases = any(cursor.first < each <= cursor.last for each in policy.column_changes.versions)
+    return Schemas.LAST if releases and asked.schemas is Schemas.LAST_IF_CHANGED else asked.schemas
+
+
 def only_configuration(
     changes: Sequence[VersionChange],
     schemas: Schemas,

@@ -17,7 +17,7 @@ from sharing_server.delta.schema.columns import Schema
 from sharing_server.delta.skipping.evaluation import skip_files
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.policy.partition_filter import PartitionFilter
-from sharing_server.rewrite.spec import copy_spec_for
+from sharing_server.rewrite.spec import CopySpec, copy_spec_for
 from sharing_server.rewrite.tasks import CopyTask, tasks_of, with_copy_ids
 from sharing_server.rows.faults import decoding, reporting_file_faults
 from sharing_server.rows.table_files import TableFolders, find
@@ -96,7 +96,7 @@ class Rehearsal:
         files, policy = await authorised_files(self._table, self._snapshot), self._table.policy
         if self._unfiltered or not policy.redaction.row_filter:
             return files
-        spec = copy_spec_for(self.configuration, self.configuration, policy.redaction)
+        spec = self._spec
         if not spec.row_predicate:
             return files
         return await threads.compute(skip_files, files, spec.row_predicate, self.configuration)
@@ -109,8 +109,13 @@ class Rehearsal:
 
     def readings(self, files: FileBatch) -> list[CopyTask]:
         """Lists a task for each file that reads all which the recipient may see of it. Blocks."""
-        spec = copy_spec_for(self.configuration, self.configuration, self._table.policy.redaction)
+        spec = self._spec
         return tasks_of(with_copy_ids(files, spec, change_feed=False, forced=True), spec)
+
+    @property
+    def _spec(self) -> CopySpec:
+        redaction = self._table.policy.redaction.at(self._snapshot.version)
+        return copy_spec_for(self.configuration, self.configuration, redaction)
 
 
 def in_batches(files: FileSet, most: int | None) -> Iterator[FileBatch]:

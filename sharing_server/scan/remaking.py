@@ -57,7 +57,8 @@ async def _remake_in_snapshot(
     table, configuration = table.with_window_date(snapshot, day), snapshot.configuration
     files = await authorised_files(table, snapshot)
     files = await threads.compute(files.where, lambda batch: _is_source(batch, digest))
-    made = await _source(table, snapshot.latest, recipe).ready(files, configuration)
+    source = _source(table, snapshot.latest, recipe).at(snapshot.version)
+    made = await source.ready(files, configuration)
     return [part.batch for part in made]
 
 

@@ -1,7 +1,8 @@
 """Where a scan's files come from: the table itself, or the copies of `copy_sources.py`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from sharing_server.delta.actions.file_set import FileSet, Totals
 from sharing_server.delta.changes import VersionChange
@@ -9,6 +10,7 @@ from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.reader import Requirements
+from sharing_server.scan.renaming import with_shown_names
 from sharing_server.storage.folder import Folder
 
 
@@ -41,8 +43,14 @@ class Source(ABC):
     def folders(self) -> list[Folder]:
         return self.table.folders(self.latest)
 
+    def at(self, version: int) -> Self:
+        """Gives the source of one version, which has the columns that were released by then."""
+        return self
+
     def shown(self, configuration: TableConfiguration) -> TableConfiguration:
         """Gives a version's protocol and metadata as the recipient sees them."""
+        if renames := self.table.policy.column_changes.renames:
+            return with_shown_names(configuration, self.latest.configuration, renames)
         return configuration
 
     @abstractmethod
@@ -65,7 +73,7 @@ class Originals(Source):
     """A source of files and metadata as the log has them."""
 
     async def candidates(self, files: FileSet, configuration: TableConfiguration) -> Candidates:
-        return Candidates(files, configuration)
+        return Candidates(files, self.shown(configuration))
 
     async def ready(self, files: FileSet, configuration: TableConfiguration) -> FileSet:
         return files
@@ -73,4 +81,4 @@ class Originals(Source):
     async def of_changes(
         self, changes: list[VersionChange], *, change_feed: bool
     ) -> list[VersionChange]:
-        return changes
+        return [replace(each, configuration=self.shown(each.configuration)) for each in changes]

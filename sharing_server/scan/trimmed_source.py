@@ -30,15 +30,16 @@ class TrimmedSource(CopySource):
 
         A copy keeps its original's place among the ids, so otherwise only those of a page are made.
         """
+        shown = self.shown(configuration)
         if not await self._may_need_copies(files, configuration):
-            return Candidates(files, configuration)
+            return Candidates(files, shown)
         if len(files) <= FEW_FILES and files.totals().size <= FEW_BYTES:
-            return Candidates(await self.ready(files, configuration), configuration)
+            return Candidates(await self.ready(files, configuration), shown)
         if self.table.policy.withholds_the_past:
             files = await threads.compute(
                 lambda: FileSet(map(_without_stats_of_deleted_rows, files))
             )
-        return Candidates(files, configuration, are_ready=False)
+        return Candidates(files, shown, are_ready=False)
 
     async def of_changes(
         self, changes: list[VersionChange], *, change_feed: bool
@@ -49,7 +50,12 @@ class TrimmedSource(CopySource):
         wanted = [c for c in changes if await self._may_need_copies(files_of(c), c.configuration)]
         copied = await copied_changes(self, wanted, change_feed=change_feed)
         made = {change.version: files for change, files in zip(wanted, copied, strict=True)}
-        return [replace(c, files=made[c.version]) if c.version in made else c for c in changes]
+        return [
+            replace(
+                c, files=made.get(c.version, c.files), configuration=self.shown(c.configuration)
+            )
+            for c in changes
+        ]
 
     async def _may_need_copies(self, files: FileSet, configuration: TableConfiguration) -> bool:
         """Whether the log leaves open that some of these files need a copy."""

@@ -238,3 +238,16 @@ async def test_a_burst_is_judged_a_few_at_a_time_and_none_stalls_the_rest():
     await soon(lambda: len(patient) == 3)
     for task in tasks:
         task.cancel()
+
+
+async def test_a_released_column_concerns_a_tenant_without_rows_in_its_version(
+    in_process, tmp_path
+):
+    table = MixedTable(tmp_path / "t")
+    for id in (6, 8, 10):
+        table.append(id)
+    tables = {
+        f"t{n}": {"location": table, "columnsSince": {"cost": n}, **OWN_ROWS} for n in range(5)
+    }
+    client = await in_process(tables)
+    assert [await is_news(client, 1, name) for name in tables] == [False, False, True, True, False]

@@ -28,12 +28,16 @@ class View:
     listed: set | None
     hidden: set
     has_history: bool
+    since: dict
+    """The version from which each of some columns is shown."""
 
     def cells_at(self, number):
         version = self.table.versions[number]
         rows = [row for row, tenant in version.rows.items() if self.tenant in (None, tenant)]
         columns = {*version.columns} & (self.listed or {*version.columns})
-        return self.table.cells(rows, columns - self.hidden)
+        number %= len(self.table.versions)
+        withheld = {column for column, since in self.since.items() if since > number}
+        return self.table.cells(rows, columns - self.hidden - withheld)
 
     @property
     def cells(self):
@@ -52,6 +56,8 @@ class Access:
     lost: dict = field(default_factory=dict)
     """By a recipient's name and a share's: the share as it was deleted, or None if it was taken."""
     removed: set = field(default_factory=set)
+    releases: dict = field(default_factory=dict)
+    """By a table's place: the `columnsSince` that the server has filled in."""
 
     def copy(self):
         return deepcopy(self)
@@ -114,6 +120,11 @@ class Access:
             listed and {current[name] for name in listed},
             set().union(*map(table.ever_named, hidden)),
             layers[-1].get("historyShared", False),
+            {
+                column: entry if isinstance(entry, int) else entry["version"]
+                for name, entry in self.releases.get(place, {}).items()
+                for column in table.ever_named(name)
+            },
         )
 
     def layers(self, place):

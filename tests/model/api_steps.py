@@ -18,6 +18,7 @@ from tests.model.choices import (
     changes_in,
     places_in,
     stored_people,
+    tables,
 )
 from tests.model.deployment import Deployment
 
@@ -28,6 +29,14 @@ class ApiSteps(Deployment):
         place, keys = change
         if len(place) == 1 or STORED in self.model.shares:
             self._write("PUT", place, keys, keys, widen)
+
+    @rule(table=tables)
+    def release(self, table):
+        """Hides a column from a table's history, and then shows it, with a commit in between."""
+        place = STORED, "eu", table
+        self.patch((place, {"historyShared": True, "hideColumns": ["ssn"]}))
+        self.lake[table].delete_a_row()
+        self.patch((place, {"hideColumns": []}))
 
     @rule(place=places_in(STORED))
     def put_nothing(self, place):

@@ -66,6 +66,10 @@ class Provider(ConsoleSteps, FileSteps, TransferSteps):
             return
         self.crawled = state
         self.admin.get("/shares")  # The server catches up with the commands.
+        self.model.releases = {
+            (table["share"], table["schema"], table["name"]): table.get("columnsSince", {})
+            for table in self.admin.items("/tables")
+        }
         owners = {
             secret: person for person in self.model.people.values() for secret in person.secrets
         }

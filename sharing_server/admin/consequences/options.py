@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import get_args
 
+from sharing_server.admin.consequences.columns import shown_earlier, under_the_same_names
 from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.admin.consequences.filters import conditions_of, implies
 from sharing_server.config.column_lists import ColumnList
@@ -30,8 +31,7 @@ class _Visibility:
         return self._hidden.encloses(name) or not self.lists_part_of(name)
 
     def lists_part_of(self, name: str) -> bool:
-        listed = self.listed
-        return not listed or listed.encloses(name) or listed.names_a_field_of(name)
+        return not self.listed or self.listed.names_part_of(name)
 
     def masks(self, name: str, mask: Mask) -> bool:
         """Whether a column has a mask that shows no more than a given one."""
@@ -43,12 +43,14 @@ class _Visibility:
 
 def lifts(old: TableOptions, new: TableOptions) -> list[Effect]:
     """Lists every restriction of the old keys that the new ones are not sure to keep."""
+    old, new = under_the_same_names(old, new)
     found = (*_columns(old, new), *_rows(old, new), *_history(old, new), *_files(old, new))
     return [Effect("lifted", key, text) for key, text in dict.fromkeys(found)]
 
 
 def endings(old: TableOptions, new: TableOptions) -> Iterator[Effect]:
     """Yields what the new keys are sure to take away: the lifts of the way back, reworded."""
+    old, new = under_the_same_names(old, new)
     before, after = _Visibility(old), _Visibility(new)
     hidden = {name: "hideColumns" for name in new.hide_columns if not before.hides(name)}
     for name in old.columns or ():
@@ -61,6 +63,8 @@ def endings(old: TableOptions, new: TableOptions) -> Iterator[Effect]:
     for name, mask in new.mask_columns.items():
         if not before.hides(name) and not before.masks(name, mask):
             yield Effect("ended", "maskColumns", f"{name} gets the mask {mask}")
+    for name, version in shown_earlier(new, old, lambda n: before.hides(n) or after.hides(n)):
+        yield Effect("ended", "columnsSince", f"{name} is hidden before version {version}")
     conditions = tuple(conditions_of(old).values())
     for column, condition in conditions_of(new).items():
         if not implies(conditions, condition):
@@ -95,6 +99,8 @@ def _columns(old: TableOptions, new: TableOptions) -> Iterator[tuple[str, str]]:
     for name, mask in old.mask_columns.items():
         if not (before.hides(name) or after.hides(name) or after.masks(name, mask)):
             yield "maskColumns", f"{name} loses the mask {mask}"
+    for name, version in shown_earlier(old, new, lambda n: before.hides(n) or after.hides(n)):
+        yield "columnsSince", f"{name} is shown before version {version}"
 
 
 def _rows(old: TableOptions, new: TableOptions) -> Iterator[tuple[str, str]]:

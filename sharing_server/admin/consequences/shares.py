@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
+from sharing_server.admin.consequences.columns import renamings
 from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.admin.consequences.offers import Offer, discovered_at, keys_written_in, offer_of
 from sharing_server.admin.consequences.options import endings, lifts
@@ -90,9 +91,8 @@ class ShareComparison:
             yield self._on(f"{new.name}.{later.name}", Effect("lifted", "exclude", text, True))
         if had & has:
             yield from self._exclusions(earlier, later, f"{new.name}.{later.name}")
-            for name in sorted(
-                {ANY_TABLE, *self._exempt_in(later)} - {*earlier.listed, *later.listed}
-            ):
+            names = {ANY_TABLE, *self._exempt_in(later), *self._released_in(earlier, later)}
+            for name in sorted(names - {*earlier.listed, *later.listed}):
                 yield from self._changed(offer_of(old, earlier, name), offer_of(new, later, name))
         else:
             for effect in self._lifts(offer_of(old, earlier, ANY_TABLE), anything):
@@ -174,12 +174,16 @@ class ShareComparison:
                 yield self._on(new.name, effect, f"unlike {forerunner.name}, which it replaces, ")
 
     def _changed(self, old: Offer, new: Offer) -> Iterator[ShareEffect]:
-        for effect in (*self._lifts(old, new), *endings(old.options, new.options)):
+        options = old.options, new.options
+        for effect in (*self._lifts(old, new), *endings(*options), *renamings(*options)):
             yield self._on(new.name, effect)
         has_streams = old.options.shares_history and new.options.shares_history
         if has_streams and (old.location, old.fingerprint) != (new.location, new.fingerprint):
             text = "its streams must start again from a snapshot"
             yield self._on(new.name, Effect("restarted", "id", text))
+        elif has_streams and old.mask_key != new.mask_key and all(o.hashes for o in options):
+            text = "the hashes of its released columns change, and its streams go on with new ones"
+            yield self._on(new.name, Effect("ended", "maskKey", text))
 
     def _begun(self, offer: Offer, what: str, key: str, *, is_moved: bool = False) -> ShareEffect:
         assert self._new
@@ -232,6 +236,21 @@ class ShareComparison:
         shares, prefix = filter(None, (self._old, self._new)), f"{schema.name.lower()}."
         entries = (entry.lower() for share in shares for entry in share.settings.exempt)
         return {entry.removeprefix(prefix) for entry in entries if entry.startswith(prefix)}
+
+    def _released_in(self, earlier: SharedSchema, later: SharedSchema) -> set[str]:
+        """Gives the tables whose own versions under the defaults' `columnsSince` have changed."""
+        assert self._old and self._new
+
+        def versions(share: Share, schema: SharedSchema) -> set[tuple[str, str, int]]:
+            return {
+                (table.lower(), column.lower(), version)
+                for defaults in (share.settings.table_defaults, schema.settings.table_defaults)
+                for column, entry in defaults.columns_since.items()
+                if not isinstance(entry, int)
+                for table, version in entry.tables.items()
+            }
+
+        return {each[0] for each in versions(self._old, earlier) ^ versions(self._new, later)}
 
     @cached_property
     def _has_tenants(self) -> bool:

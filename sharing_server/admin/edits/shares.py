@@ -8,6 +8,7 @@ from sharing_server.admin.consequences.offers import discovered_at
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.merge_patch import patched
 from sharing_server.admin.edits.recipients import ungrant_from_all
+from sharing_server.admin.edits.releases import with_stored_releases
 from sharing_server.admin.edits.sizes import require_modest
 from sharing_server.admin.etags import ALWAYS, Precondition
 from sharing_server.admin.locations import allowed_location
@@ -264,6 +265,10 @@ def _store_schema(
     _require_servable(change, share, schema)
     before = stored.settings.as_values() if stored else None
     after = schema.model_copy(update=resolved).as_values("tables")
+    if before and _keeps_releases(change, share, schema.name):
+        defaults = (keys.get("tableDefaults", {}) for keys in (after, before))
+        if kept_defaults := with_stored_releases(*defaults):
+            after["tableDefaults"] = kept_defaults
     change.store("schema", (share, schema.name), before, after)
 
     kept = {table.name.lower() for table in schema.tables}
@@ -281,7 +286,17 @@ def _store_table(
     earlier = schema.tables.get(table.name.lower())
     names = share, schema.settings.name, table.name
     before = earlier.as_values() if earlier else None
-    change.store("table", names, before, table.as_values())
+    after = table.as_values()
+    if before and before["location"] == table.location and _keeps_releases(change, *names):
+        after = with_stored_releases(after, before)
+    change.store("table", names, before, after)
+
+
+def _keeps_releases(change: AccessChange, *names: str) -> bool:
+    """Whether an object keeps its `columnsSince` if that is left out. A PATCH can remove it."""
+    place, scope = tuple(name.lower() for name in names), change.scope
+    is_removed = not scope.removed_by_name.isdisjoint({(place, "columnsSince"), (place, "*")})
+    return scope.way == "request" and not is_removed
 
 
 def _with_resolved_auxiliaries(options: _Options, resolve: Resolve) -> _Options:

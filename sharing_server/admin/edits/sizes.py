@@ -18,6 +18,7 @@ MOST_ENTRIES = {
     **dict.fromkeys(("tables", "exempt"), 2000),
     **dict.fromkeys(("shares", "formerNames", "accessModes"), 10_000),
     **dict.fromkeys(("partitionFilter", "columns", "hideColumns", "maskColumns"), 20_000),
+    **dict.fromkeys(("columnsSince", "renameColumns"), 20_000),
     "rowFilter": 131_072,
 }
 """The limit on each key's values, in all of one change. For `rowFilter` it is in characters."""
@@ -78,7 +79,7 @@ def _require_plain_names(section: Document) -> None:
     if any(len(each) > _MOST_FILTERED for each in _objects(section.get("partitionFilter"))):
         message = f"partitionFilter: it may have {_MOST_FILTERED} columns at most"
         raise ConfigError(message, at=["partitionFilter"])
-    for key in ("columns", "hideColumns", "maskColumns"):
+    for key in ("columns", "hideColumns", "maskColumns", "columnsSince", "renameColumns"):
         value = section.get(key)
         names = value if isinstance(value, list | dict) else [value]
         if any(isinstance(name, str) and name.count(".") > _MOST_PERIODS for name in names):

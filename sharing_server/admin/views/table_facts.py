@@ -44,7 +44,7 @@ async def table_facts(state: ServerState, shared: SharedTable) -> TableFacts:
         version=about.version,
         files=about.totals.files if about.totals else None,
         bytes=about.totals.size if about.totals else None,
-        columns=await threads.compute(column_fates, policy, source),
+        columns=await threads.compute(column_fates, policy, source, about.version),
         partition_columns=[column.name for column in source.partition_columns],
         clients=found.obstacles,
         is_sampled=found.is_sampled,

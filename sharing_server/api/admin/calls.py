@@ -12,6 +12,7 @@ from sharing_server.admin.consequences.consequence import Consequence
 from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits.outcome import Edit, Outcome, accept_all, refusing_to_widen
 from sharing_server.admin.etags import Precondition
+from sharing_server.admin.releasing import change_with_releases
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.api.context import administration_of, state_of
 from sharing_server.config.document import Section
@@ -92,8 +93,13 @@ class Call:
         self.admin.require_admin_role()
         is_dry = self.how.dry_run
         review = accept_all if is_dry or self.how.widen else refusing_to_widen(_REMEDY)
-        outcome = await self.administration.change(
-            self.admin.name, edit, review, is_dry=is_dry, is_large=self.is_large
+        outcome = await change_with_releases(
+            self.administration,
+            self.admin.name,
+            edit,
+            review,
+            is_dry=is_dry,
+            is_large=self.is_large,
         )
         self.warnings = await warn(outcome.state) if warn else []
         self.outcome = outcome

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 from sharing_server.config.document import Document
+from sharing_server.config.renames import Renames
 from sharing_server.console.forms import Form, FormFields, field_name
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.errors import ConfigError
@@ -34,8 +35,19 @@ class ColumnForm:
     """Turns `columns`, `hideColumns` and `maskColumns` into a choice for each column, and back."""
 
     def __init__(self, values: Document, defaults: Document, source: TableConfiguration) -> None:
-        self._values, self._named_by = values, cache(partial(leaves_named_by, configuration=source))
-        self._once_named = cache(partial(leaves_once_named, configuration=source))
+        renames = Renames.of(defaults.get("renameColumns", {}) | values.get("renameColumns", {}))
+        self._values = values
+        self._named_by = cache(
+            lambda entry: (
+                leaves_named_by(renames.current(entry), source)
+                or leaves_named_by(renames.shown(entry), source)
+            )
+        )
+        self._once_named = cache(
+            lambda entry: set[str]().union(
+                *(leaves_once_named(f(entry), source) for f in (renames.current, renames.shown))
+            )
+        )
         self._fates: dict[str, str] = {}
         self.columns = []
         own_fate, inherited_fate = self._fates_under(values), self._fates_under(defaults)

@@ -15,6 +15,7 @@ from sharing_server.admin.consequences.consequence import Consequence
 from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits.outcome import Edit
 from sharing_server.admin.etags import IF_NEW, Precondition, etag_of
+from sharing_server.admin.releasing import change_with_releases
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.admin.views.view import View
 from sharing_server.admin.warnings import warnings_of_consequences
@@ -188,4 +189,5 @@ class ConsoleRequest(PageRequest):
                 raise question
 
         is_large = has_large_body(self.request)
-        await self.administration.change(self.call.admin.name, edit, review, is_large=is_large)
+        actor = self.call.admin.name
+        await change_with_releases(self.administration, actor, edit, review, is_large=is_large)

@@ -9,7 +9,9 @@ from sharing_server.console.forms import (
     field_name,
     lines_of,
     name_in,
+    pairs_of,
     text_of,
+    text_of_pairs,
     with_changes,
 )
 from sharing_server.console.provider.column_form import (
@@ -29,6 +31,7 @@ FIELD_OF_KEY = {
 }
 
 _TEXTS = dict.fromkeys(("location", "comment", "rowFilter", "historyWindow"), str)
+_MOST_DIGITS = 18
 _COLUMN_FIELDS = ("column-", "partition-", LATER_COLUMNS)
 
 
@@ -69,6 +72,8 @@ class PolicyForm:
             **{
                 field: text_of(filters.get(name.lower())) for field, name in self.partitions.items()
             },
+            "columnsSince": text_of_pairs(self._release_versions()),
+            "renameColumns": text_of_pairs(values.get("renameColumns", {})),
             "purgeDeletedRows": choice_of(values.get("purgeDeletedRows")),
             "windowColumn": window.get("column", ""),
             "windowDays": window.get("last", "").removesuffix("d"),
@@ -140,8 +145,40 @@ class PolicyForm:
                     "A window needs both a column and a number of days.", at=["window"]
                 )
             values["window"] = {"column": column, "last": f"{days}d"} if column else {}
-        return {key: value for key, value in values.items() if value not in ({}, [], None)}
+        if "renameColumns" in edited:
+            values["renameColumns"] = _single_values(form, "renameColumns")
+        values = {key: value for key, value in values.items() if value not in ({}, [], None)}
+        if "columnsSince" in edited:  # Even if it is empty: left out, it would stay.
+            values["columnsSince"] = self._releases(form)
+        return values
+
+    def _release_versions(self) -> dict[str, str]:
+        entries = self._values.get("columnsSince", {}).items()
+        return {
+            name: str(entry.get("version", 0) if isinstance(entry, dict) else entry)
+            for name, entry in entries
+        }
+
+    def _releases(self, form: Form) -> Document:
+        """Gives `columnsSince` with the form's versions. A long entry keeps its other keys."""
+        releases: Document = {}
+        for name, text in _single_values(form, "columnsSince").items():
+            if not (text.isascii() and text.isdecimal() and len(text) <= _MOST_DIGITS):
+                raise ConfigError(f'"{text}" is not a version of the table.', at=["columnsSince"])
+            entry = self._values.get("columnsSince", {}).get(name)
+            releases[name] = (
+                entry | {"version": int(text)} if isinstance(entry, dict) else int(text)
+            )
+        return releases
 
     def _switches(self) -> dict[str, bool]:
         simplifies = self._values.get("simplifyTypes", False)
         return {"simplifyTypes": simplifies, "historyShared": self._shares_history}
+
+
+def _single_values(form: Form, key: str) -> dict[str, str]:
+    pairs = pairs_of(form[key], key)
+    for column, values in pairs.items():
+        if len(values) > 1:
+            raise ConfigError(f"{column} is there twice.", at=[key])
+    return {column: values[0] for column, values in pairs.items()}

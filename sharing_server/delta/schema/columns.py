@@ -7,6 +7,9 @@ from typing import Any
 
 import orjson
 
+MASK_ID = "sharing.maskId"
+"""The key of a field's metadata whose value changes when its values are masked in another way."""
+
 _PARTS = {"array": ("elementType",), "map": ("keyType", "valueType")}
 
 

@@ -33,7 +33,6 @@ from sharing_server.doors.iceberg.metadata import (
     metadata_name,
     snapshot_id,
     table_metadata,
-    table_uuid,
 )
 from sharing_server.doors.iceberg.partition_columns import (
     with_extended_sizes,
@@ -71,7 +70,7 @@ class _Manifests:
 
 @dataclass(frozen=True)
 class IcebergTable:
-    """One recipient's table. Its location is a folder under `root`, named after its UUID."""
+    """One recipient's table. Its location is a folder under `root`, named by a UUID."""
 
     table: EngineTable
     root: str
@@ -120,14 +119,17 @@ class IcebergTable:
         raise _no_such_object()
 
     def _location(self, snapshot: EngineSnapshot) -> str:
-        location = f"{self.root}/{table_uuid(snapshot)}"
+        location = f"{self.root}/{self.table.folder_of(snapshot.configuration)}"
         return f"{location}/{_WITH_PARTITIONS}" if self.has_partitions_in_files else location
 
     async def _snapshot(self, uuid: str, version: str, day: int) -> EngineSnapshot:
         if day > date.max.toordinal():
             raise _no_such_object()
         snapshot = await self.table.plan(int(version), date.fromordinal(day) if day else None)
-        if (uuid, day) != (table_uuid(snapshot), day_number(snapshot.today)):
+        if (uuid, day) != (
+            self.table.folder_of(snapshot.configuration),
+            day_number(snapshot.today),
+        ):
             raise _no_such_object()
         return snapshot
 

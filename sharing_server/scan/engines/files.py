@@ -173,7 +173,9 @@ class EngineFiles:
             name = join(logged["stem"], ".parquet")
             return into.with_columns(name=name, needs_copy=needed, is_copy=needed)
         marked = with_engine_copy_ids(logged, self._spec, forced)
-        ids = pc.binary_replace_slice(hex_digits(marked.digests("sha256")), 16, 64, "")
+        # Copies that take others' places in the order of ids share the first half with those.
+        dropped = (0, 48) if self._spec.ordered_as else (16, 64)
+        ids = pc.binary_replace_slice(hex_digits(marked.digests("sha256")), *dropped, "")
         name = join(logged["stem"], pc.if_else(needed, join("-", ids), ""), ".parquet")
         columns = {key: marked[key] for key in ("path", "other_vector", "needs_copy")}
         return into.with_columns(name=name, is_copy=needed, **columns)

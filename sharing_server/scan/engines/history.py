@@ -62,7 +62,7 @@ async def history_of(snapshot: EngineSnapshot, most: int = MOST_VERSIONS) -> lis
 
     async def gather() -> _History:
         versions: list[Version] = []
-        shown: dict[TableConfiguration, TableConfiguration] = {}
+        shown: dict[tuple[TableConfiguration, int], TableConfiguration] = {}
         listed = await table.listed_between(latest, first, last)
         numbers = range(max(first, listed.unbroken_from(last)), last)
         with suppress(*REFUSALS):  # At once, where the versions would read them one by one.
@@ -73,7 +73,8 @@ async def history_of(snapshot: EngineSnapshot, most: int = MOST_VERSIONS) -> lis
                 before, earlier = earlier, None
                 earlier = await (before.following() if before else listed.at(number))
                 table.require_readable(earlier)
-                source = earlier.configuration
+                release = table.policy.column_changes.last_release_until(number)
+                source = earlier.configuration, release
                 if source not in shown:
                     shown[source] = (await snapshot.table.of(earlier, None)).configuration
                 versions.append(Version(number, await earlier.timestamp(), shown[source]))
@@ -113,7 +114,7 @@ async def file_named(table: EngineTable, name: str, uuid: str | None = None) -> 
     if found := recent.found.get((table.reader.engine, name, uuid)):
         return found
     latest = await table.granted.latest_snapshot()
-    if (parts := NAME.fullmatch(name)) and uuid in (None, table.uuid_of(latest.configuration)):
+    if (parts := NAME.fullmatch(name)) and uuid in (None, table.folder_of(latest.configuration)):
         found = await _in_version(table, latest, latest.version, name)
         found = found or await _in_history(table, latest, name, bytes.fromhex(parts[1]))
     if found is None:
@@ -140,7 +141,8 @@ async def _in_history(
 ) -> EngineFile | None:
     """Looks for a name in the earlier versions that the recipient may have.
 
-    A name can have gone only with a commit that names its original, or changes the schema.
+    A name can have gone only with a commit that names its original, changes the schema, or
+    releases a column.
     """
     granted, oldest = table.granted, max(0, latest.version - _COMMITS_SEARCHED)
     if granted.policy.history_shared:
@@ -155,7 +157,8 @@ async def _in_history(
         ]
         commits = await latest.commits(versions)
         hits = await threads.compute(lambda: [_concerns(c, digest) for c in commits])  # noqa: B023
-        for version in (version for version, hit in zip(versions, hits, strict=True) if hit):
+        releases = granted.policy.column_changes.versions
+        for version in (v for v, hit in zip(versions, hits, strict=True) if hit or v in releases):
             with suppress(InvalidRequest, Unsupported, Forbidden):
                 if found := await _in_version(table, latest, version - 1, name):
                     return found

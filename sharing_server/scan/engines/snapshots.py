@@ -70,6 +70,14 @@ class EngineTable:
             uuid5(NAMESPACE_URL, ascii(self.granted.grant.policy.table_id(configuration.id)))
         )
 
+    def folder_of(self, configuration: TableConfiguration) -> str:
+        """Names the folder of the table's Iceberg objects.
+
+        Engines cache a manifest list by its path, so it also changes where the UUID is kept.
+        """
+        uuid, changes = self.uuid_of(configuration), self.granted.policy.column_changes.digest
+        return str(uuid5(NAMESPACE_URL, uuid + changes)) if changes else uuid
+
     async def of(self, snapshot: Snapshot, day: date | None) -> "EngineSnapshot":
         """Plans a version that has been chosen already."""
         plan = await plan_version(self.granted.in_the_background(), snapshot, self.reader, day)
@@ -125,6 +133,8 @@ class EngineSnapshot:
             self._spec.source.partition_keys,
             self.today,
             policy.fingerprint,
+            policy.column_changes.digest,
+            self._spec.ordered_as and self._spec.ordered_as.digest,
             policy.auxiliary_locations,
             policy.withholds_the_past,
             granted.rewriter,
@@ -141,7 +151,7 @@ class EngineSnapshot:
         """Plans the next version. There must be one, and a recipient of this one may have it."""
         snapshot = self.table.granted.require_readable(await self._snapshot.following())
         if snapshot.configuration is self._snapshot.configuration:
-            source = replace(self._source, are_live=snapshot.is_current)
+            source = replace(self._source.at(snapshot.version), are_live=snapshot.is_current)
             return EngineSnapshot(self.table, snapshot, source)
         return await self.table.of(snapshot, self.today)
 
