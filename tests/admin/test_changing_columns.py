@@ -52,7 +52,7 @@ def since(**versions):
         (
             AB | RENAMED,
             {"columns": ["a", "d"], "renameColumns": {"d": "b"}},
-            ["begun renameColumns"],
+            ["lifted renameColumns"],
         ),
         (since(b=5), since(c=4) | RENAMED, ["lifted columnsSince", "begun renameColumns"]),
         (
@@ -74,6 +74,19 @@ def test_what_a_change_of_a_table_does(tmp_path, old, new, expected):
 def test_a_release_in_defaults_restarts_no_table(tmp_path, layer, table, expected):
     old, new = (share(table, **{layer: keys}) for keys in ({"columns": ["a"]}, AB | since(b=5)))
     assert changes(tmp_path, old, new) == expected
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "a LIKE 'c%' AND {0} > 1 AND a <> 'c'",
+        "lower({0}) = ${{recipient.c}} OR {0}.c IS NULL -- c",
+        "`{0}` > DATE '2026-01-01' AND a.c = \"c\" /* it's c */ AND {0} IN (1)",
+    ],
+)
+def test_a_filter_is_the_same_under_either_name(tmp_path, sql):
+    old, new = {"rowFilter": sql.format("b")}, {"rowFilter": sql.format("c")} | RENAMED
+    assert changes(tmp_path, share(old), share(new)) == ["begun renameColumns"]
 
 
 def test_a_table_cannot_bring_the_release_of_its_share_forward(tmp_path):

@@ -51,8 +51,13 @@ def renamings(old: TableOptions, new: TableOptions) -> Iterator[Effect]:
     for name, shown in sorted(before - after):
         if old.renames.shown(name) not in kept:
             yield Effect("ended", "renameColumns", f"{name} is no longer shown as {shown}")
+    bearers = {old.renames.shown(name): name for name, _ in before}
     for name, shown in sorted(after - before):
-        yield Effect("begun", "renameColumns", f"{name} is shown as {shown}")
+        other, text = bearers.get(new.renames.shown(name), name), f"{name} is shown as {shown}"
+        if other == name:
+            yield Effect("begun", "renameColumns", text)
+        else:  # If no column ever bore the name, nothing shows that the two are one.
+            yield Effect("lifted", "renameColumns", f"{text}, in the place of {other}")
 
 
 def _since(options: TableOptions) -> Callable[[str], int]:
