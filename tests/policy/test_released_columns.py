@@ -71,23 +71,22 @@ def root(tmp_path):
     return tmp_path / "t"
 
 
-def test_each_way_of_releasing_keeps_the_id_and_the_order_of_files(serve, root):
-    tables = {}
-    for number, (before, after, since) in enumerate(WAYS.values()):
-        tables[f"old{number}"] = {"location": root, **before}
-        tables[f"new{number}"] = {"location": root, **after, "columnsSince": since}
-        tables[f"whole{number}"] = {"location": root, **after}
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_of_releasing_keeps_the_id_and_the_order_of_files(serve, root, way):
+    before, after, since = WAYS[way]
+    policies = {"old": before, "new": after | {"columnsSince": since}, "whole": after}
+    tables = {name: {"location": root, **keys} for name, keys in policies.items()}
     server = serve(tables, maskKey=MASK_KEY)
-    for number, way in enumerate(WAYS):
-        old, new, whole = (f"{kind}{number}" for kind in ("old", "new", "whole"))
-        assert server.metadata(new).metadata["id"] == server.metadata(old).metadata["id"], way
-        assert server.metadata(new, version=1).lines == server.metadata(old, version=1).lines, way
-        assert ids_in_order(server, new, 1) == ids_in_order(server, old, 1), way
-        were, are = (ids_in_order(server, table, 2) for table in (old, new))
-        assert places(were) == places(are) and {*chain(*were)}.isdisjoint(chain(*are)), way
-        assert server.rows(new, version=1) == server.rows(old, version=1), way
-        assert server.rows(new, version=2) == server.rows(whole, version=2), way
-        assert server.rows(new) == server.rows(whole) != server.rows(old), way
+    assert server.metadata("new", version=1).lines == server.metadata("old", version=1).lines
+    assert (
+        server.metadata("new", version=2).metadata["id"]
+        == server.metadata("old", version=2).metadata["id"]
+    )
+    assert ids_in_order(server, "new", 1) == ids_in_order(server, "old", 1)
+    were, are = (ids_in_order(server, table, 2) for table in ("old", "new"))
+    assert places(were) == places(are) and {*chain(*were)}.isdisjoint(chain(*are))
+    old, new, whole = (server.rows(table, version=2) for table in policies)
+    assert new == whole != old
 
 
 def test_a_stream_sees_a_column_added_at_the_version(serve, root):

@@ -50,16 +50,15 @@ def orders(tmp_path):
     return orders
 
 
-def test_each_policy_goes_on_as_if_nothing_had_been_renamed(serve, orders, tmp_path):
+@pytest.mark.parametrize("policy", POLICIES)
+def test_each_policy_goes_on_as_if_nothing_had_been_renamed(serve, orders, tmp_path, policy):
     twin = Orders(tmp_path / "twin")
     twin.append(1, 2, 3, 5)
     twin.rename()
     orders.rename(**NEW_NAMES)
-    tables = {}
-    for name, (old, new) in POLICIES.items():
-        tables[name] = {"location": twin, **old}
-        for spelling, keys in (("old", old), ("new", new)):
-            tables[f"{name}_{spelling}"] = {"location": orders, "renameColumns": RENAMES, **keys}
+    old, new = POLICIES[policy]
+    renamed = {"location": orders, "renameColumns": RENAMES}
+    tables = {"twin": {"location": twin, **old}, "old": renamed | old, "new": renamed | new}
     for table in (orders, twin):
         table.append(6, 7)
     server = serve(tables, maskKey=MASK_KEY)
@@ -89,11 +88,10 @@ def test_each_policy_goes_on_as_if_nothing_had_been_renamed(serve, orders, tmp_p
             "download": sorted(downloaded(server, table).splitlines()),
         }
 
-    for name in POLICIES:
-        expected = seen(name)
-        assert expected["changes"] and len(expected["download"]) - 1 == len(expected["rows"][0])
-        for spelling in ("old", "new"):
-            assert seen(f"{name}_{spelling}") == expected, (name, spelling)
+    expected = seen("twin")
+    assert expected["changes"] and len(expected["download"]) - 1 == len(expected["rows"][0])
+    assert seen("old") == expected
+    assert old == new or seen("new") == expected
 
 
 def test_the_key_can_be_set_before_the_rename(serve, orders):
