@@ -46,15 +46,14 @@ async def _signed_file(request: web.Request) -> _SignedFile:
 async def download(request: web.Request, signed: _SignedFile) -> web.StreamResponse:
     state = state_of(request)
     grant, root, name = signed
-    slices = state.rewriter.slices
-    folder = slices if root == slices.location else await state.tables.folder(root)
+    table = state.granted_table(grant)
     try:
-        file = await served_file(folder, name)
+        file = await served_file(table, root, name)
     except NotFound:
         if not (recipe := request.query.get("recipe")):
             raise
         signed_at = int(request.query["expires"]) - state.settings.pre_signed_url_timeout_seconds
         with request_of(grant.recipient.name):
-            same = await remake(state.granted_table(grant), Recipe.parse(recipe), name, signed_at)
-        file = same or await served_file(folder, name)
+            same = await remake(table, Recipe.parse(recipe), name, signed_at)
+        file = same or await served_file(table, root, name)
     return await send_file(request, file)

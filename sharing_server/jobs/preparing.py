@@ -122,7 +122,8 @@ class Preparer:
             return
         members = PackPlanner(table, plan.latest).members
         if self.leaves_room:
-            contents = {(task.key, task.spec.content_digest): task.size for task in tasks}
+            # All the filtered copies of a file are taken to be as large as one whole copy.
+            contents = {(t.key, t.spec.row_test is not None or t.id): t.size for t in tasks}
             table.rewriter.require_room(2 * sum(contents.values()))
 
         async def here() -> AsyncIterator[int]:

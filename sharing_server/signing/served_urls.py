@@ -21,7 +21,8 @@ from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.delta.actions.keys import require_outside_logs
 from sharing_server.errors import BrokenTable, Forbidden, NotFound
-from sharing_server.storage.folder import Folder, StoredFile
+from sharing_server.scan.granted_table import GrantedTable
+from sharing_server.storage.folder import StoredFile
 from sharing_server.storage.location import Location
 from sharing_server.text_columns import as_bytes
 from sharing_server.tokens.keyring import Keyring
@@ -102,8 +103,10 @@ async def verify_served_url(
     return grant, (grant.table.location, *grant.policy.auxiliary_locations, *copies)[int(root)]
 
 
-async def served_file(folder: Folder, name: str) -> StoredFile:
+async def served_file(table: GrantedTable, root: Location, name: str) -> StoredFile:
     """Finds the file behind a URL that has been verified."""
+    slices = table.rewriter.slices
+    folder = slices if root == slices.location else await table.tables.folder(root)
     require_outside_logs(folder.location, name)
     if (file := await folder.stat(name)) is None:
         raise NotFound("This file is gone, as after a vacuum or a purge. Query the table again.")

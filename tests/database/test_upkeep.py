@@ -17,12 +17,13 @@ from sharing_server.database.tables import metadata
 from tests.support.administered import AdministeredProvider, ids, table_path
 from tests.support.processes import Command, eventually
 
-NEXT_FORMAT = """
+FORMAT = len([*upgrade.SCRIPTS.glob("versions/v*.py")])
+NEXT_FORMAT = f"""
 from alembic import op
-revision, down_revision = "3", "2"
+revision, down_revision = "{FORMAT + 1}", "{FORMAT}"
 def upgrade():
     op.execute("ALTER TABLE trail ADD COLUMN reason TEXT")
-    {}
+    {{}}
 """
 
 
@@ -41,17 +42,19 @@ def test_replicas_start_and_upgrade_together(administered, tmp_path):
         commands = [Command(["database", "upgrade"], tmp_path, prepare=prepare) for _ in range(4)]
         return {(each.wait(), each.output.strip()) for each in commands}
 
-    assert upgrades() == {(0, "The database has format 2.")}
+    assert upgrades() == {(0, f"The database has format {FORMAT}.")}
     server, acme = administered.serve_sales()
     later = partial(with_scripts, shutil.copytree(upgrade.SCRIPTS, tmp_path / "scripts"))
-    (tmp_path / "scripts/versions/v3.py").write_text(NEXT_FORMAT.format("op.execute('nonsense')"))
+    (tmp_path / f"scripts/versions/v{FORMAT + 1}.py").write_text(
+        NEXT_FORMAT.format("op.execute('nonsense')")
+    )
     assert upgrades(later) == {(1, "")}
-    (tmp_path / "scripts/versions/v3.py").write_text(NEXT_FORMAT.format(""))
-    assert upgrades(later) == {(0, "The database has format 3.")}  # The failure left nothing.
+    (tmp_path / f"scripts/versions/v{FORMAT + 1}.py").write_text(NEXT_FORMAT.format(""))
+    assert upgrades(later) == {(0, f"The database has format {FORMAT + 1}.")}
 
     server.admin.put("/recipients/acme", shares=["sales"], properties={"tenant": "2"})
     assert ids(acme) == [21, 22]
-    assert "has format 3" in administered.run("serve", "-c", "config.yaml").log
+    assert f"has format {FORMAT + 1}" in administered.run("serve", "-c", "config.yaml").log
 
 
 def test_backup_and_restore_under_a_running_server(administered):

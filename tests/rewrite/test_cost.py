@@ -160,11 +160,13 @@ def test_filters_that_keep_the_same_rows_share_a_copy(serve, tmp_path):
 
 
 @pytest.mark.slow
-async def test_tenants_are_prepared_from_one_reading_of_each_file(provider, monkeypatch):
+async def test_tenants_without_packs_are_prepared_from_one_reading_of_each_file(
+    provider, monkeypatch
+):
     provider.table.update(
         location=str(table_of(provider.folder / "all", 6)), maskColumns={"id": "hash"}
     )
-    provider.table.update(rowFilter="tenant = ${recipient.tenant}", partitionFilter={})
+    provider.table.update(rowFilter="tenant = ${recipient.tenant} OR id < 0", partitionFilter={})
     provider.save(**SETTINGS)
     tokens = [provider.add(f"r{tenant}", tenant) for tenant in range(4)]
     fetches, fetched = Counter(), making.fetched
@@ -176,7 +178,7 @@ async def test_tenants_are_prepared_from_one_reading_of_each_file(provider, monk
     outcomes = Preparer().prepare(
         await targets_of(state, await all_tables(state)), copy_plans.plan_copies
     )
-    assert [outcome.files async for _, outcome in outcomes] == [0, 6, 6, 6, 0]
+    assert [outcome.files async for _, outcome in outcomes] == [6, 6, 6, 0, 0]
     assert fetches == {f"f{n}": 1 for n in range(6)}
 
     prepared, server = copies_in(provider.folder), provider.serve()
