@@ -109,20 +109,9 @@ class CopySpec:
         partitions = [*map(shown.shown, self.partitions)]
         self.configuration = _plain_configuration(source, text, shown.schema, partitions)
 
+        self._moved, self._names = moved, names
+        shapes, alterations = self._shapes(), self._alterations(redaction.masks.key_id)
         # Stream offsets rest on the ids that follow from this, so its form never changes.
-        tested = self.row_test.inputs if self.row_test else ()
-        shapes = [[*map(_shape, columns)] for columns in (visible.columns, tested)]
-        alterations: list[object] = [
-            [p, shown.masks.get(p), redaction.masks.key_id] for p in sorted(shown.altered)
-        ]
-        if simplified_here := sorted(simplified & visible.types):
-            alterations.append(simplified_here)
-        alterations += [column.physical_path for column in moved]
-        read = {
-            part.physical_path for column in (*visible.columns, *tested) for part in column.walk()
-        }
-        alterations += [["renamed", path, names[path]] for path in sorted(read.intersection(names))]
-        alterations += [["just released", path] for path in sorted(self.just_released)]
         self.digest = _digest(source.id, shapes, redaction.fingerprint, *alterations)
         self.content_digest = _digest(source.id, shapes[0], *alterations)
         """A digest that is equal for specs that copy the same rows alike, whatever the filter."""
@@ -131,20 +120,18 @@ class CopySpec:
 
         These take their places in the order of ids, so no stream's offset comes to mean another.
         """
-        self._packed_as = source.id, shapes, alterations
 
     @cached_property
     def pack(self) -> PackSpec | None:
         """The packs that these copies are slices of. None unless the filter keeps one slice."""
         redaction = self._arguments[2]
-        filter, key_id = self.row_filter, redaction.masks.key_id
+        filter = self.row_filter
         if not (filter and self.row_test and (slicing := Slicing.of(filter, self.row_test))):
             return None
         if any(len(values) > 1 for _, values in filter.properties):
             return None
-        without_key = json.dumps(self._packed_as).replace(f'"{key_id}"]', '""]')
-        is_by_member = "hash" in self.presentation.masks.values()
-        return PackSpec(slicing, _digest("pack", filter.sql, without_key), is_by_member, redaction)
+        digest = _digest("pack", self.source.id, self._shapes(), filter.sql, *self._alterations(""))
+        return PackSpec(slicing, digest, "hash" in self.presentation.masks.values(), redaction)
 
     def stored_id(self, id: str) -> str:
         """Gives the id under which the copy with a file id or a content id is stored.
@@ -154,6 +141,25 @@ class CopySpec:
         """
         is_made_again = not self.visible.types.isdisjoint(FLOATS | TIMESTAMPS)
         return sha256(f"{id}\nsecond edition".encode()).hexdigest() if is_made_again else id
+
+    @property
+    def _read(self) -> tuple[Sequence[Column], Sequence[Column]]:
+        """The columns that are shown, and those that the filter tests."""
+        return self.visible.columns, self.row_test.inputs if self.row_test else ()
+
+    def _shapes(self) -> list[list[Any]]:
+        return [[*map(_shape, columns)] for columns in self._read]
+
+    def _alterations(self, key_id: str) -> list[object]:
+        """Lists all else that decides a copy's bytes, under a key for hashes."""
+        shown, simplified = self.presentation, self._arguments[3]
+        found: list[object] = [[p, shown.masks.get(p), key_id] for p in sorted(shown.altered)]
+        if simplified_here := sorted(simplified & self.visible.types):
+            found.append(simplified_here)
+        found += [column.physical_path for column in self._moved]
+        read = {part.physical_path for each in self._read for c in each for part in c.walk()}
+        found += [["renamed", p, self._names[p]] for p in sorted(read.intersection(self._names))]
+        return found + [["just released", path] for path in sorted(self.just_released)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Has another process build the spec anew, since a row test cannot be pickled."""
