@@ -86,6 +86,10 @@ class BrokenTable(SharingError):
     needs_provider = True
 
 
+class NoTable(BrokenTable):
+    """A table's location holds no Delta log."""
+
+
 class DamagedLog(BrokenTable):
     """A log file is corrupt or missing. Versions that do not need it can still be read."""
 

@@ -16,6 +16,7 @@ from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.recipients import DEFAULT, RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.database.revision import EMPTY, Revision
+from sharing_server.derived.kinds import open_derived
 from sharing_server.errors import BrokenTable
 from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.scan.column_history import Remember, StoredNames
@@ -56,7 +57,7 @@ class ServerState:
         cls, settings: Settings, recipients: Mapping[str, RecipientSettings], keyring: Keyring
     ) -> Self:
         memory.BUDGET.max_bytes = settings.memory_bytes
-        tables, known = TableRegistry(settings), KnownRecipients(recipients, EMPTY)
+        tables, known = TableRegistry(settings, open_derived), KnownRecipients(recipients, EMPTY)
         shares = Shares(settings, tables, EMPTY)
         authenticator = Authenticator(settings, known, shares, keyring)
         rewriter, recipient_limits = Rewriter(settings, tables), LimitsByRecipient(settings.limits)
@@ -106,10 +107,10 @@ class ServerState:
         tables, keyring, shares = self.tables, self.keyring, self.shares
         if settings.signing_keys != self.settings.signing_keys:
             keyring = Keyring.from_settings(settings)
-        if (settings.storage, settings.catalogs) != (self.settings.storage, self.settings.catalogs):
+        if _places(settings) != _places(self.settings):
             tables.wake_waiters()
             tables.cache.clear()  # The collector may take long to get round to it.
-            tables = TableRegistry(settings)
+            tables = TableRegistry(settings, open_derived)
         tables.resize(settings.cache_bytes)
         memory.BUDGET.max_bytes = settings.memory_bytes
         if settings != self.settings:
@@ -221,6 +222,10 @@ def _require_no_links(table: SharedTable) -> None:
                 "This table's folder has become a link. The provider must save its location again.",
                 detail=str(place),
             )
+
+
+def _places(settings: Settings) -> tuple[object, ...]:
+    return settings.storage, settings.catalogs, settings.derived_location
 
 
 def _rewriting(settings: Settings) -> tuple[object, ...]:

@@ -2,14 +2,17 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Callable
+from hashlib import sha256
 
 from sharing_server.cache import Cache
 from sharing_server.catalogs.catalog_table import CatalogTable
+from sharing_server.catalogs.path_table import PathTable
 from sharing_server.catalogs.unity import UnityCatalog
 from sharing_server.config.settings import Settings
 from sharing_server.delta.index.store import Index
 from sharing_server.delta.index.table_cache import TableCache
-from sharing_server.delta.table import PathTable, Table
+from sharing_server.delta.table import Table
 from sharing_server.delta.watcher import Watcher
 from sharing_server.storage.folder import Folder
 from sharing_server.storage.location import Location
@@ -19,6 +22,9 @@ _SHARE_OF_THE_CACHE = 1 / 8
 _LEAST_BYTES = 1 << 20
 _TRIM_SECONDS = 1
 
+OpenDerived = Callable[["TableRegistry", Location], Table]
+"""A function that opens a table whose log this server writes. `derived/` has it."""
+
 
 class TableRegistry:
     """Opens a table on first use, with the stores, catalogs and cache that all tables share.
@@ -27,7 +33,10 @@ class TableRegistry:
     that were used longest ago are closed.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, open_derived: OpenDerived | None = None) -> None:
+        self.settings, self.open_derived = settings, open_derived
+        """The settings when it was built. Only its stores and places are sure to be current."""
+        self._derived_root = Location.parse(settings.derived_location).resolved()
         self.stores = Stores(settings.storage)
         self.cache = TableCache(
             settings.cache_bytes, Index(settings.state_dir / "index", settings.index_bytes)
@@ -42,16 +51,34 @@ class TableRegistry:
     def at(self, location: Location) -> Table:
         """Gives the table at a location, and opens it if need be."""
         if (table := self._tables.get(location)) is None:
-            table = self._tables[location] = (
-                CatalogTable(self.catalog(location), location.path, self.stores, self.cache)
-                if location.is_in_catalog
-                else PathTable(self.stores.folder(location), self.cache)
-            )
+            table = self._tables[location] = self._opened(location)
         self._tables.move_to_end(location)
         if (now := time.monotonic()) > self._next_trim:
             self._next_trim = now + _TRIM_SECONDS
             self._trim()
         return table
+
+    def _opened(self, location: Location) -> Table:
+        if self.is_derived(location):
+            assert self.open_derived
+            return self.open_derived(self, location)
+        if location.is_in_catalog:
+            return CatalogTable(self.catalog(location), location.path, self.stores, self.cache)
+        return PathTable(self.stores, location, self.cache)
+
+    def is_derived(self, location: Location) -> bool:
+        """Whether this server writes the log of the table at a location."""
+        return location.derivation is not None
+
+    def derived_place(self, location: Location) -> Location:
+        """Gives the folder of a derived table's log, and of the files that are written for it."""
+        if location.is_in_catalog:
+            location = Location(location.scheme, location.bucket.lower(), location.path)
+        return self._derived_root / sha256(ascii(str(location)).encode()).hexdigest()[:32]
+
+    def own_files(self, location: Location) -> Location:
+        """Gives the folder of the data files that this server writes for a derived table."""
+        return self.derived_place(location) / "files"
 
     def resize(self, cache_bytes: int) -> None:
         """Holds both caches to a new `cacheBytes`."""
@@ -80,8 +107,8 @@ class TableRegistry:
 
     async def folder(self, location: Location) -> Folder:
         """Gives the folder that holds a location's files, which for some only a catalog can say."""
-        if location.is_in_catalog:
-            return (await self.at(location).latest_snapshot()).folder
+        if location.is_in_catalog or self.is_derived(location):
+            return await self.at(location).data_folder()
         return self.stores.folder(location)
 
     def watcher(self, location: Location) -> Watcher:

@@ -26,8 +26,8 @@ from sharing_server.console.apps import add_console, add_portal
 from sharing_server.database.connection import DatabaseUnavailable
 from sharing_server.delta.index.leases import give_way_to_writers
 from sharing_server.jobs.warming import warm
+from sharing_server.shares.share import location_of
 from sharing_server.state import ServerState
-from sharing_server.storage.location import Location
 from sharing_server.telemetry.audit import AuditLog
 from sharing_server.telemetry.logs import logging_without_waiting
 from sharing_server.telemetry.metrics import Metrics
@@ -118,8 +118,8 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
 async def _warm_tables(state: ServerState) -> None:
     if state.settings.warm_tables:
         schemas = (schema for share in state.settings.shares for schema in share.schemas)
-        texts = [table.location for schema in schemas for table in schema.tables]
-        await warm(state.tables, map(Location.parse, (*texts, *state.revision.locations())))
+        listed = [table for schema in schemas for table in schema.tables]
+        await warm(state.tables, map(location_of, (*listed, *state.revision.tables())))
 
 
 async def _wind_down(service: Service, stop: asyncio.Event) -> None:

@@ -217,6 +217,11 @@ class Settings(Section):
         return self.rewrite_location or str(self.state_dir / "copies")
 
     @property
+    def derived_location(self) -> str:
+        """The folder of the logs that this server writes. Unlike copies, they are no cache."""
+        return f"{(self.rewrite_location or str(self.state_dir)).rstrip('/')}/derived"
+
+    @property
     def default_database_file(self) -> Path:
         return self.state_dir / "admin.sqlite"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from hashlib import sha256
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import orjson
 from pydantic import AfterValidator, Field, model_validator
@@ -19,6 +19,7 @@ from sharing_server.config.values import (
     ShareName,
     TableText,
     Texts,
+    catalog_named_by,
     require_distinct,
 )
 from sharing_server.config.yaml_text import KeyPath
@@ -29,6 +30,7 @@ Comment = Annotated[str, Field(max_length=65_536)]
 
 ANY_TABLE = "*"
 """The name that stands for all of a schema's tables, present and future."""
+PARQUET = "parquet"
 
 
 def _exemptions(entries: tuple[str, ...]) -> tuple[str, ...]:
@@ -48,6 +50,19 @@ class TableSettings(TableOptions):
     id: str = ""
     comment: Comment = ""
     former_names: Annotated[tuple[Name, ...], OneOrMany] = ()
+    format: Literal["delta", "parquet"] = "delta"
+    """What a folder holds. A table in a catalog has the catalog's format."""
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its own keys show that this server writes its log."""
+        return self.format != "delta"
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        if self.format == PARQUET and catalog_named_by(self.location):
+            raise problem("format: parquet is for a folder, not a table in a catalog", "format")
+        return self
 
 
 class SchemaSettings(Section):
@@ -112,7 +127,7 @@ class ShareSettings(Section):
         for index, schema in enumerate(self.schemas):
             for place, location, table in self.entries_of(schema):
                 try:
-                    self.options_of(schema, table).require_consistent(location)
+                    self.require_consistent(schema, table, location)
                 except ValueError as error:
                     raise problem(str(error), "schemas", index, *place) from None
         return self
@@ -146,6 +161,18 @@ class ShareSettings(Section):
         if self.exempts(schema.name, name):
             return own
         return with_share_defaults(own, self.table_defaults)
+
+    def require_consistent(
+        self, schema: SchemaSettings, table: TableSettings | str, location: str
+    ) -> None:
+        """Raises ValueError if the keys in force for a table cannot go together."""
+        options = self.options_of(schema, table)
+        if "dir" in options.access_modes and not isinstance(table, str) and table.is_derived:
+            raise ValueError(
+                "accessModes: dir is for a Delta table, which has a log in its folder for engines "
+                "to read. This table has none; use url"
+            )
+        options.require_consistent(location)
 
     def entries_of(
         self, schema: SchemaSettings

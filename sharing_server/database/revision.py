@@ -122,10 +122,13 @@ class Revision:
     Under "" is when it last read a renewed grant.
     """
 
-    def locations(self) -> Iterator[str]:
+    def tables(self) -> Iterator[TableSettings]:
         for share in self.shares.values():
             for schema in share.schemas.values():
-                yield from (table.location for table in schema.tables.values())
+                yield from schema.tables.values()
+
+    def locations(self) -> Iterator[str]:
+        return (table.location for table in self.tables())
 
     def with_rows(self, rows: Iterable[Row]) -> Revision:
         revision, learnt = self, list[str]()

@@ -17,9 +17,9 @@ from sharing_server.delta.log.listing import (
 )
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.errors import (
-    BrokenTable,
     DamagedLog,
     FileChanged,
+    NoTable,
     UnsupportedTable,
     VersionGone,
 )
@@ -63,6 +63,10 @@ class Table:
             self._checker = threads.start_shared(self._check_while_awaited())
         snapshot: LatestSnapshot = await waiter
         return snapshot
+
+    async def data_folder(self) -> Folder:
+        """Gives the folder of the table's data files, for which it may have to ask a catalog."""
+        return (await self.latest_snapshot()).folder
 
     @property
     def is_open(self) -> bool:
@@ -150,6 +154,7 @@ class Table:
     async def _check_while_awaited(self) -> None:
         while self._waiting:
             waiting, self._waiting = self._waiting, []
+            started = time.monotonic()
             try:
                 snapshot = await self._checked()
             except Exception as error:
@@ -157,20 +162,20 @@ class Table:
                     if not waiter.done():
                         waiter.set_exception(error)
             else:
+                self._checked_at = started
                 for waiter in waiting:
                     if not waiter.done():
                         waiter.set_result(snapshot)
         self._checker = None
 
     async def _checked(self) -> LatestSnapshot:
-        started = time.monotonic()
         try:
             snapshot = await self._check()
         except FileChanged:
             snapshot = await self._load()
         if snapshot.log.generation.is_forgotten:
             snapshot = await self._load()
-        self._snapshot, self._checked_at = snapshot, started
+        self._snapshot = snapshot
         return snapshot
 
     async def _check(self) -> LatestSnapshot:
@@ -220,11 +225,15 @@ class Table:
     async def _open(self, listing: LogListing, generation: LogGeneration) -> LatestSnapshot:
         latest = listing.latest
         if latest is None:
-            raise BrokenTable(
-                "There is no Delta table at this table's location. The provider must correct it.",
-                detail=f"no commits in {self.folder.location / LOG_DIRECTORY}",
-            )
+            raise await self._missing_table()
         return await self._open_at(listing, generation, latest)
+
+    async def _missing_table(self) -> NoTable:
+        """Gives the error for a log without commits."""
+        return NoTable(
+            "There is no Delta table at this table's location. The provider must correct it.",
+            detail=f"no commits in {self.folder.location / LOG_DIRECTORY}",
+        )
 
     async def _open_at(
         self, listing: LogListing, generation: LogGeneration, latest: int
@@ -280,11 +289,3 @@ class Table:
     def _latest_file(snapshot: LatestSnapshot) -> FileInfo:
         listing = snapshot.log.listing
         return listing.file_at(snapshot.version) or listing.commit(snapshot.version)
-
-
-class PathTable(Table):
-    """A table whose log in storage is the whole truth."""
-
-    def __init__(self, folder: Folder, cache: TableCache) -> None:
-        super().__init__(cache)
-        self.folder = folder

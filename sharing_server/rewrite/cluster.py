@@ -18,7 +18,7 @@ from typing import Any
 from uuid import uuid4
 
 from sharing_server import threads
-from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.catalogs.registry import OpenDerived, TableRegistry
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError, SharingError, Unavailable
 from sharing_server.rewrite.rewriter import Rewriter
@@ -46,6 +46,7 @@ class _Work:
     settings: dict[str, Any]
     locations: Sequence[Location]
     """The table's location, as configured, and then its auxiliary ones."""
+    open_derived: OpenDerived | None
 
 
 class Cluster:
@@ -82,7 +83,8 @@ class Cluster:
         if files := by_source(missing):
             needed = {key: getattr(settings, key) for key in _NEEDED_SETTINGS}
             places = [location, *(folder.location for folder in sources[1:])]
-            work, group = _Work(version("sharing-server"), needed, places), uuid4().hex
+            work = _Work(version("sharing-server"), needed, places, rewriter.open_derived)
+            group = uuid4().hex
             job = asyncio.ensure_future(threads.blocking(self._run, work, files, group))
             try:
                 while not (await asyncio.wait([job], timeout=_POLL_SECONDS))[0]:
@@ -157,7 +159,7 @@ def _execute(work: _Work, data: bytes) -> Iterator[str]:
 
 async def _copy(work: _Work, tasks: Sequence[CopyTask], scratch: Path) -> None:
     settings = Settings.model_construct(**work.settings, state_dir=scratch, index_bytes=0)
-    tables = TableRegistry(settings)
+    tables = TableRegistry(settings, work.open_derived)
     sources = [await tables.folder(location) for location in work.locations]
     await Rewriter(settings, tables).copies(tasks, sources, None)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from sharing_server import threads
-from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.catalogs.registry import OpenDerived, TableRegistry
 from sharing_server.concurrency import in_parallel, note_outcome
 from sharing_server.config.settings import Settings
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
@@ -132,6 +132,11 @@ class Rewriter:
 
         return [*compress(unseen, await in_parallel(is_missing, unseen, _PARALLEL))]
 
+    @property
+    def open_derived(self) -> OpenDerived | None:
+        """The function by which another process can find the files of a derived table."""
+        return self._tables.open_derived
+
     def require_room(self, size: int) -> None:
         """Refuses copies that are needed together, if the folder could not hold so many bytes."""
         if self._room:
@@ -143,7 +148,9 @@ class Rewriter:
         The name follows from the location, as clones share an id.
         """
         own = self.location.resolved()
-        for place in (folder.location.resolved() for folder in sources):
+        derived = Location.parse(self._settings.derived_location).resolved()
+        places = (folder.location.resolved() for folder in sources)
+        for place in (place for place in places if not derived.contains(place)):
             # Writers and vacuums pass by a hidden folder, as stateDir is unless it is set.
             is_hidden = self._room is not None and "/." in f"/{own.path.removeprefix(place.prefix)}"
             if (place.contains(own) and not is_hidden) or own.contains(place):

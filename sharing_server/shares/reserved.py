@@ -27,6 +27,7 @@ class Reserved:
         schemas = (schema for share in self._settings.shares for schema in share.schemas)
         texts = [table.location for schema in schemas for table in schema.tables]
         texts += [*self._revision.locations(), self._settings.copies_location]
+        texts.append(self._settings.derived_location)
         return frozenset(map(Location.parse, texts))
 
     @cached_property

@@ -116,7 +116,7 @@ class SharedSchema:
     def known_table(self, name: str) -> SharedTable | None:
         """Gives a table by its current name in lower case, without a search."""
         if name not in self._configured and (table := self.listed.get(name)):
-            location = Location.parse(table.location)
+            location = location_of(table)
             self._configured[name] = self._shared(
                 table.name, location, self.options_of(table), table.id, table.comment
             )
@@ -244,6 +244,11 @@ class SharedSchema:
     ) -> SharedTable:
         share = self._share
         id = id or _stable_id(share.name, self.name, name)
+        config_error = share.config_error_for(str(location), options)
+        if self._tables.is_derived(location):
+            # Its log names the files that this server writes for it by their whole URLs.
+            places = (*options.auxiliary_locations, str(self._tables.own_files(location)))
+            options = options.model_copy(update={"auxiliary_locations": places})
         return SharedTable(
             share=share.name,
             share_id=share.id,
@@ -255,7 +260,7 @@ class SharedSchema:
             comment=comment,
             mask_key=share.mask_key,
             is_stored=share.stored is not None,
-            config_error=share.config_error_for(str(location), options),
+            config_error=config_error,
         )
 
 
@@ -297,6 +302,12 @@ class Share:
 
     async def tables(self) -> list[SharedTable]:
         return [table for schema in self.schemas.values() for table in await schema.tables()]
+
+
+def location_of(table: TableSettings) -> Location:
+    """Gives the location under which the registry has a listed table."""
+    location = Location.parse(table.location)
+    return replace(location, derivation=table.format) if table.is_derived else location
 
 
 def _stable_id(*names: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
@@ -124,6 +124,12 @@ class CloudFolder:
         async with self._reporting_store_failures(self.location.prefix, is_listing=True):
             listing = await obstore.list_with_delimiter_async(store, self.location.path or None)
         return [path.rpartition("/")[2] for path in listing["common_prefixes"]]
+
+    async def walk(self) -> AsyncGenerator[list[FileInfo], None]:
+        store = await self._connection.store()
+        async with self._reporting_store_failures(self.location.prefix, is_listing=True):
+            async for page in obstore.list(store, self.location.prefix, chunk_size=_LISTING_PAGE):
+                yield [self._describe(entry) for entry in page]
 
     async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
         store = await self._connection.store()

@@ -1,6 +1,7 @@
 """All that the rest of the server may do with a store."""
 
-from collections.abc import Hashable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import BinaryIO, NamedTuple, Protocol
@@ -59,6 +60,14 @@ class UrlSigner(Protocol):
     def signatures(self, paths: pa.Array) -> pa.Array: ...
 
 
+class RenamingSigner(ABC):
+    """A signer for a folder whose files the log knows by other names than their store does."""
+
+    @abstractmethod
+    def stored_keys(self, keys: pa.Array) -> pa.Array:
+        """Turns percent-encoded names of the log into those of the store."""
+
+
 class Folder(Protocol):
     """A location that can be read. No name reaches outside it."""
 
@@ -85,6 +94,9 @@ class StoredFolder(Folder, Protocol):
     async def exists(self) -> bool: ...
 
     async def subfolders(self) -> list[str]: ...
+
+    def walk(self) -> AsyncGenerator[list[FileInfo], None]:
+        """Yields the files at any depth, some at a time and in no order."""
 
     async def directory_keys(self, seconds: int) -> DirectoryKeys: ...
 

@@ -2,9 +2,10 @@
 
 import errno
 import os
+import re
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +18,7 @@ from sharing_server.storage.location import Location
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 _COPIED_BYTES = 1 << 20
+_WALKED_AT_ONCE = 1000
 
 
 class LocalFolder:
@@ -52,6 +54,31 @@ class LocalFolder:
                 return [e.name for e in self._entries("") if e.is_dir(follow_symlinks=False)]
 
         return await threads.blocking(scan)
+
+    async def walk(self) -> AsyncGenerator[list[FileInfo], None]:
+        waiting = [""]
+
+        def scan() -> list[FileInfo]:
+            found: list[FileInfo] = []
+            with _reporting_disk_failures():
+                while waiting and len(found) < _WALKED_AT_ONCE:
+                    prefix = waiting.pop()
+                    for entry in self._entries(prefix):
+                        name = prefix + entry.name
+                        if not entry.is_dir():
+                            found += filter(None, [self._stat(name)])
+                        elif not entry.is_symlink():
+                            waiting.append(f"{name}/")
+                        elif not re.search(r"(^|/)[._]", name):
+                            raise BrokenTable(
+                                "A folder of this table is a link. The provider must replace it "
+                                "with the folder, or hide it by a name that starts with a period.",
+                                detail=entry.path,
+                            )
+            return found
+
+        while waiting:
+            yield await threads.blocking(scan)
 
     async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
         return await threads.blocking(self._read, file, start, file.size if end is None else end)

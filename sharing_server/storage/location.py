@@ -2,8 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from sharing_server.config.values import CATALOG, STORE_KINDS
@@ -17,6 +17,11 @@ class Location:
     bucket: str
     path: str
     """The path within the bucket, not percent-encoded, and without a slash at either end."""
+    derivation: Hashable = field(default=None, kw_only=True)
+    """How a table is derived from the place, if it is: a `format`, or a view's definition.
+
+    It is no part of the location's text, and so a table keeps its log when it changes.
+    """
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -72,8 +77,9 @@ class Location:
 
     def resolved(self) -> Self:
         """Gives the location with symbolic links followed."""
-        is_path = self.is_local and "\0" not in self.path
-        return self.parse(os.path.realpath(str(self))) if is_path else self
+        if not self.is_local or "\0" in self.path:
+            return self
+        return replace(self, path=self.parse(os.path.realpath(str(self))).path)
 
     def ancestors(self) -> Iterator["Location"]:
         """Yields every location that contains this one, itself included."""

@@ -9,7 +9,13 @@ from sharing_server.admin.consequences.scope import Place
 from sharing_server.catalogs.discovery import is_searched_from
 from sharing_server.config.table_options import TableOptions
 from sharing_server.policy.policy import Policy
-from sharing_server.shares.share import Share, SharedSchema, discovered_name, is_excluded
+from sharing_server.shares.share import (
+    Share,
+    SharedSchema,
+    discovered_name,
+    is_excluded,
+    location_of,
+)
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
@@ -42,7 +48,7 @@ def offer_of(
     layers = {place[:1]: share.settings.table_defaults, place: schema.settings.table_defaults}
     if table:
         layers[*place, name.lower()] = table
-        name, location = table.name, Location.parse(table.location)
+        name, location = table.name, location_of(table)
     full_name = f"{share.name}.{schema.name}.{name}"
     return Offer(full_name, location, schema.options_of(table or name), layers, share.mask_key)
 

@@ -299,7 +299,7 @@ def _require_servable(
         change.scope.check_effort()
         try:
             options = settings.options_of(schema, each)
-            options.require_consistent(location)
+            settings.require_consistent(schema, each, location)
         except ValueError as error:
             name = each if isinstance(each, str) else each.name
             raise ConfigError(f"{error}" if table else f"{schema.name}.{name}: {error}") from None

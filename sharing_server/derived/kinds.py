@@ -1,0 +1,12 @@
+"""Chooses the class of a derived table. `state.py` hands this to the registry."""
+
+from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.config.shares import PARQUET
+from sharing_server.derived.folders.table import FolderTable
+from sharing_server.derived.table import DerivedTable
+from sharing_server.storage.location import Location
+
+
+def open_derived(tables: TableRegistry, location: Location) -> DerivedTable:
+    assert location.derivation == PARQUET
+    return FolderTable(tables, location)
