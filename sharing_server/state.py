@@ -111,6 +111,7 @@ class ServerState:
             tables.wake_waiters()
             tables.cache.clear()  # The collector may take long to get round to it.
             tables = TableRegistry(settings, open_derived)
+        tables.settings = settings
         tables.resize(settings.cache_bytes)
         memory.BUDGET.max_bytes = settings.memory_bytes
         if settings != self.settings:

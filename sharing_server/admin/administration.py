@@ -32,6 +32,9 @@ from sharing_server.database.ledger import Ledger, LedgerEntry
 from sharing_server.database.ledger_file import LEDGER_NAME, LedgerFile
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError
+from sharing_server.admin.view_checks import changed_views, require_sound
+from sharing_server.concurrency import in_parallel
+from sharing_server.shares.view_locations import ViewDefinition
 from sharing_server.state import ServerState
 
 logger = logging.getLogger(__name__)
@@ -41,7 +44,15 @@ T = TypeVar("T")
 POLL_SECONDS = 0.25
 _OUT_OF_TOUCH_SECONDS = 3
 _UNREADY_SECONDS = 5
+_VIEWS_AT_ONCE = 8
 _HAND_OVER_SECONDS = 5
+
+
+class _UntriedViews(Exception):
+    """The signal that an edit must wait until some views have been tried."""
+
+    def __init__(self, views: list[ViewDefinition]) -> None:
+        self.views = views
 
 
 class StateHolder(Protocol):
@@ -158,8 +169,36 @@ class Administration:
         """Runs an edit on the latest revision, and stores all that it did or nothing.
 
         One that `is_large` is tried without the write lock first, so that no other change waits
-        for it to be refused, or for its filters to be parsed.
+        for it to be refused, or for its filters to be parsed. One that changes a view is rolled
+        back once, so that its SQL can be tried against its tables while no lock is held.
         """
+        tried: set[ViewDefinition] = set()
+
+        def with_tried_views(change: AccessChange) -> T:
+            result = edit(change)
+            if untried := [view for view in changed_views(change) if view not in tried]:
+                raise _UntriedViews(untried)
+            return result
+
+        while True:
+            try:
+                return await self._change(
+                    actor, with_tried_views, review, is_dry=is_dry, is_large=is_large, seconds=seconds
+                )
+            except _UntriedViews as found:
+                await in_parallel(partial(require_sound, self.state), found.views, _VIEWS_AT_ONCE)
+                tried.update(found.views)
+
+    async def _change(
+        self,
+        actor: str,
+        edit: Edit[T],
+        review: Review,
+        *,
+        is_dry: bool,
+        is_large: bool,
+        seconds: float | None,
+    ) -> Outcome[T]:
         if is_large:
             draft = AccessChange(await self.current_state(), self.files, actor, None)
             await threads.compute(_try_within_limit, draft, edit, review)

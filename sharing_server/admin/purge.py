@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.lookup import shared_table
+from sharing_server.admin.view_purge import purge_views
 from sharing_server.config.shares import TableSettings
 from sharing_server.errors import NotFound
 from sharing_server.jobs.erasure import Erasure, erase
@@ -31,15 +32,38 @@ class Purge:
     kept_copies: int
     warnings: list[str]
     out_of_reach: list[str]
+    views: list[str] = field(default_factory=list)
+    """The views of the table that were refreshed, and have lost their earlier versions."""
 
 
 async def purge(state: ServerState, name: str) -> Purge:
     """Removes the copies and index entries that a table's latest version does not need.
 
+    The views that read it are refreshed, and lose their past.
+
     `name` is a table's full name, or the location of one that is no longer shared. A copy that is
     removed but wanted after all, as by a federated recipient, is made again.
     """
     started, shared = time.time(), await _table(state, name)
+    views = await purge_views(state, shared.location)
+    done = await _purge_copies(state, shared, name, started)
+    removed, size = Counter(done.removed), done.removed_bytes
+    for view in (each for each in views.refreshed if each.location != shared.location):
+        of_view = await _purge_copies(state, view, str(view), started)
+        removed.update(of_view.removed)
+        size += of_view.removed_bytes
+    if views.refreshed or views.removed_files:
+        removed["files of views"] = views.removed_files
+    return replace(
+        done,
+        removed=dict(removed),
+        removed_bytes=size,
+        warnings=done.warnings + views.warnings,
+        views=[*map(str, views.refreshed)],
+    )
+
+
+async def _purge_copies(state: ServerState, shared: SharedTable, name: str, started: float) -> Purge:
     place = shared.location.resolved()
     everything = [table for share in state.shares.values() for table in await share.tables()]
     # A link to the table's folder has copies and an index of its own.

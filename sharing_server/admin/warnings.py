@@ -17,6 +17,9 @@ from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
 from sharing_server.scan.planner import shown_configuration
 from sharing_server.shares.share import Share, SharedSchema, SharedTable
+from sharing_server.admin.view_checks import planned_configuration
+from sharing_server.policy.policy import require_fitting
+from sharing_server.shares.view_locations import definition_at
 from sharing_server.state import ServerState
 
 _PATIENCE_SECONDS = 3
@@ -87,7 +90,10 @@ async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) 
     async def try_policy(table: SharedTable) -> None:
         try:
             async with slots:
-                await require_servable(state, table)
+                if view := definition_at(table.location):  # It may be a draft, so none is computed.
+                    require_fitting(table.options, await planned_configuration(state, view))
+                else:
+                    await require_servable(state, table)
         except PolicyDoesNotFit as error:
             warnings.append(
                 f"Every recipient is refused {table}: {error.detail}.{_remedy(state, table, error)}"
@@ -96,6 +102,7 @@ async def warnings_of_tables(state: ServerState, tables: Sequence[SharedTable]) 
             warnings.append(f"{table} does not open, so its policy was not tried: {error}")
 
     named = [t for t in tables if t.options.names_columns and t.name != ANY_TABLE]
+    named += [t for t in tables if definition_at(t.location) and not t.options.names_columns]
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
             await asyncio.gather(*map(try_policy, named[:_MOST_TABLES_OPENED]))

@@ -35,7 +35,7 @@ class TableRegistry:
 
     def __init__(self, settings: Settings, open_derived: OpenDerived | None = None) -> None:
         self.settings, self.open_derived = settings, open_derived
-        """The settings when it was built. Only its stores and places are sure to be current."""
+        """The settings in force. Other stores or places get another registry."""
         self._derived_root = Location.parse(settings.derived_location).resolved()
         self.stores = Stores(settings.storage)
         self.cache = TableCache(
@@ -100,6 +100,10 @@ class TableRegistry:
                 table = self._tables.pop(location)
                 excess -= table.nbytes
                 table.close()
+
+    def has_catalog(self, location: Location) -> bool:
+        """Whether the config has the catalog that a `catalog://` location names."""
+        return any(each.name.lower() == location.bucket.lower() for each in self.settings.catalogs)
 
     def catalog(self, location: Location) -> UnityCatalog:
         """Gives the client of the catalog that a `catalog://` location names."""

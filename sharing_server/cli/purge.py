@@ -30,6 +30,8 @@ def purge(table: str, config: Path, as_json: bool) -> None:
     click.echo(f"{done.table}: removed {removed} ({done.removed_bytes:,} bytes).")
     if done.version is not None:
         click.echo(f"Kept {done.kept_copies:,} copies, which version {done.version} needs.")
+    for view in done.views:
+        click.echo(f"Refreshed the view {view}, and removed its earlier versions.")
     click.echo("Out of this command's reach:")
     for line in done.out_of_reach:
         click.echo(f"  - {line}")

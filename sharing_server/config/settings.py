@@ -125,6 +125,8 @@ class Settings(Section):
     rewrite_wait_seconds: NonNegativeFloat = 45
     rewrite_concurrency: PositiveInt = 2
     jobs: JobSettings = JobSettings()
+    view_memory_bytes: Annotated[ByteSize, Field(ge=64 << 20)] = ByteSize(1 << 30)
+    view_timeout_seconds: PositiveFloat = 3600
 
     cache_bytes: ByteSize = ByteSize(1 << 30)
     memory_bytes: ByteSize = ByteSize(512 << 20)

@@ -22,6 +22,7 @@ from sharing_server.config.values import (
     catalog_named_by,
     require_distinct,
 )
+from sharing_server.config.views import ViewSettings
 from sharing_server.config.yaml_text import KeyPath
 
 # The limits are the protocol's.
@@ -46,7 +47,9 @@ class TableSettings(TableOptions):
     """One entry of a schema's `tables`."""
 
     name: Name
-    location: TableText
+    location: TableText = ""
+    view: ViewSettings | None = None
+    """The SQL that gives its rows, in place of a `location`."""
     id: str = ""
     comment: Comment = ""
     former_names: Annotated[tuple[Name, ...], OneOrMany] = ()
@@ -56,10 +59,22 @@ class TableSettings(TableOptions):
     @property
     def is_derived(self) -> bool:
         """Whether its own keys show that this server writes its log."""
-        return self.format != "delta"
+        return self.format != "delta" or self.view is not None
+
+    def locations(self) -> list[tuple[KeyPath, str]]:
+        """Lists its location, or those of its view's tables, each with the keys that lead to it."""
+        sources = self.view.tables if self.view else {}
+        places: list[tuple[KeyPath, str]] = [
+            (("view", "tables", name), source.location) for name, source in sources.items()
+        ]
+        return places or [((), self.location)]
 
     @model_validator(mode="after")
     def _check_format(self) -> Self:
+        if not (self.location or self.view):
+            raise problem('"location" is missing; give that, or else a "view"', "location")
+        if self.view and (self.location or self.format != "delta"):
+            raise problem("a view has no location or format; its tables do", "view")
         if self.format == PARQUET and catalog_named_by(self.location):
             raise problem("format: parquet is for a folder, not a table in a catalog", "format")
         return self
@@ -179,7 +194,8 @@ class ShareSettings(Section):
     ) -> Iterator[tuple[KeyPath, str, TableSettings | str]]:
         """Yields where a schema gives a location, that location, and what `options_of` takes."""
         for index, table in enumerate(schema.tables):
-            yield ("tables", index), table.location, table
+            for place, location in table.locations():
+                yield ("tables", index, *place), location, table
         prefix = f"{schema.name.lower()}."
         exempt = [
             name.removeprefix(prefix) for name in self._exempt_names if name.startswith(prefix)

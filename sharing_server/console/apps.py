@@ -14,6 +14,7 @@ from sharing_server.console.provider import (
     secrets,
     shares,
     sign_in,
+    view_editor,
 )
 from sharing_server.console.provider import tables as provider_tables
 from sharing_server.console.rendering import asset
@@ -27,6 +28,7 @@ def add_console(app: web.Application) -> web.Application:
         shares,
         provider_tables,
         policies,
+        view_editor,
         recipients,
         secrets,
         records,

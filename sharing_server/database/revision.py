@@ -127,8 +127,13 @@ class Revision:
             for schema in share.schemas.values():
                 yield from schema.tables.values()
 
+    def listed_table(self, share: str, schema: str, name: str) -> TableSettings | None:
+        """Gives a table by its names in lower case."""
+        schemas = self.shares[share].schemas if share in self.shares else None
+        return schemas[schema].tables.get(name) if schemas and schema in schemas else None
+
     def locations(self) -> Iterator[str]:
-        return (table.location for table in self.tables())
+        return (table.location for table in self.tables() if not table.view)
 
     def with_rows(self, rows: Iterable[Row]) -> Revision:
         revision, learnt = self, list[str]()

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import aiohttp
@@ -38,17 +39,21 @@ def add_partners(change: AccessChange, tables: Path, token: str) -> None:
         },
         "orders": {"comment": "Orders as they come in", "historyShared": True},
     }
-    schema = {
+    schema: Document = {
         "name": "shop",
         "tables": [
             {"name": name, "location": str(tables / name), **keys} for name, keys in listed.items()
         ],
     }
+    exempt = ["shop.customers", "shop.orders"]
+    if find_spec("duckdb"):  # It comes with the extra `views`.
+        schema["tables"].append(_bestsellers(tables))
+        exempt.append("shop.bestsellers")
     about = {"displayName": "Partner data", "comment": "What the shop shares with its resellers"}
     put_share(
         change,
         "partners",
-        about | {"exempt": ["shop.customers", "shop.orders"], "schemas": [schema]},
+        about | {"exempt": exempt, "schemas": [schema]},
     )
     for name, country, comment in (
         ("acme", "DE", "Follows the orders as they come in"),
@@ -59,6 +64,17 @@ def add_partners(change: AccessChange, tables: Path, token: str) -> None:
         put_recipient(change, name, keys | {"selfRotation": True})
     rotate(change, "acme", Rotation.from_values({"secret": token, "expires": "never"}, None))
     rotate(change, "globex", Rotation.from_values({"expires": "5d"}, None))
+
+
+def _bestsellers(tables: Path) -> Document:
+    sql = "SELECT product, count(*) AS orders, sum(quantity) AS sold\nFROM orders\nGROUP BY product"
+    view = {"sql": sql, "tables": {"orders": str(tables / "orders")}, "key": ["product"]}
+    return {
+        "name": "bestsellers",
+        "comment": "A view that adds up the orders as they come in",
+        "view": view | {"refresh": "10s"},
+        "historyShared": True,
+    }
 
 
 async def follow_orders(endpoint: str, token: str) -> None:

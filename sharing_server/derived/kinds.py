@@ -4,9 +4,13 @@ from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.shares import PARQUET
 from sharing_server.derived.folders.table import FolderTable
 from sharing_server.derived.table import DerivedTable
+from sharing_server.derived.views.table import ViewTable
+from sharing_server.shares.view_locations import definition_at
 from sharing_server.storage.location import Location
 
 
 def open_derived(tables: TableRegistry, location: Location) -> DerivedTable:
+    if view := definition_at(location):
+        return ViewTable(tables, location, view)
     assert location.derivation == PARQUET
     return FolderTable(tables, location)

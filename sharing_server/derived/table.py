@@ -122,12 +122,14 @@ class DerivedTable(Table, ABC):
         failure the commit may or may not have been made.
         """
         log, marked = await StoredLog.current(self.tables.stores, self.place)
-        version = head.snapshot.version + 1 if head else 0
+        earlier, attempt = head.snapshot.configuration if head else None, uuid4().hex
+        if head:
+            version, table_id = head.snapshot.version + 1, head.snapshot.configuration.id
+        else:
+            version, table_id = await self._beginning(log, new)
         if marked >= version or (head and not await self._is_still_in(log, head)):
             self._review_at = self._reviewed_at = -math.inf
             raise LostRace
-        earlier = head.snapshot.configuration if head else None
-        table_id, attempt = earlier.id if earlier else str(uuid4()), uuid4().hex
         await log.create_commit(
             version, commit_lines(new, earlier, table_id, attempt), self.scratch
         )
@@ -162,6 +164,10 @@ class DerivedTable(Table, ABC):
     def forget(self) -> None:
         super().forget()
         self._head = None
+
+    async def _beginning(self, log: StoredLog, new: NewVersion) -> tuple[int, str]:
+        """Gives the version and the table id of an empty log's first commit."""
+        return 0, str(uuid4())
 
     async def _checked(self) -> LatestSnapshot:
         for _ in range(_MOST_RACES):

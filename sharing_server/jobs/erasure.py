@@ -50,7 +50,7 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
         location = table.grant.table.location
         if isinstance(error, Unavailable) or location.is_in_catalog:
             raise  # It may pass, or only the catalog knows where the table is.
-        fault, folder = error, table.tables.stores.folder(location)
+        fault, folder = error, await table.tables.folder(location)
 
     own = [plan for plan in plans if plan.sources[0].location == folder.location]
     wanted: set[str] = set()

@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from sharing_server.jobs.job import Job, JobContext
+from sharing_server.jobs.views import view_jobs
 
 ListJobs = Callable[[JobContext], Awaitable[Sequence[Job]]]
 """A function that lists one family of jobs. It is called every second, so it must be cheap."""
 
-_FAMILIES: Sequence[ListJobs] = ()
+_FAMILIES: Sequence[ListJobs] = (view_jobs,)
 
 
 async def all_jobs(context: JobContext) -> list[Job]:

@@ -9,12 +9,12 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from sharing_server import threads
@@ -25,6 +25,8 @@ from sharing_server.rewrite.rewriter import Rewriter
 from sharing_server.rewrite.tasks import CopyTask, by_source
 from sharing_server.rows.table_files import TableFolders
 from sharing_server.storage.location import Location
+
+T = TypeVar("T")
 
 _MOST_SPARK_TASKS = 10_000
 _POLL_SECONDS = 0.2
@@ -100,6 +102,23 @@ class Cluster:
                     "here. Use a bucket, or a folder that all machines share."
                 )
         yield len(tasks)
+
+    async def query(self, work: Callable[[Any], T], seconds: float) -> T:
+        """Calls a function with a new SparkSession, on a thread. Raises TimeoutError after a time."""
+        from pyspark.sql import SparkSession
+
+        def run() -> T:
+            self._spark.setJobGroup(group, "A view", interruptOnCancel=True)
+            try:
+                return work(SparkSession(self._spark).newSession())
+            except Exception as error:
+                raise SharingError(f"Spark's job failed: {_cause(error)}") from None
+
+        group = uuid4().hex
+        try:
+            return await asyncio.wait_for(threads.blocking(run), seconds)
+        finally:
+            self._spark.cancelJobGroup(group)
 
     def _run(self, work: _Work, files: Sequence[Sequence[CopyTask]], group: str) -> list[str]:
         count = min(len(files), _MOST_SPARK_TASKS)

@@ -25,7 +25,7 @@ class Reserved:
     def listed(self) -> frozenset[Location]:
         """The listed tables and the copies. All that lies inside them is passed by too."""
         schemas = (schema for share in self._settings.shares for schema in share.schemas)
-        texts = [table.location for schema in schemas for table in schema.tables]
+        texts = [table.location for schema in schemas for table in schema.tables if not table.view]
         texts += [*self._revision.locations(), self._settings.copies_location]
         texts.append(self._settings.derived_location)
         return frozenset(map(Location.parse, texts))

@@ -16,9 +16,11 @@ from sharing_server.catalogs.discovery import find_tables
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.shares import ANY_TABLE, SchemaSettings, ShareSettings, TableSettings
 from sharing_server.config.table_options import TableOptions
+from sharing_server.config.views import ViewSettings
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.shares.reserved import Reserved
+from sharing_server.shares.view_locations import view_location
 from sharing_server.storage.location import Location
 
 logger = logging.getLogger(__name__)
@@ -113,10 +115,16 @@ class SharedSchema:
                 raise self.faults[0].with_traceback(None)
         return self.known_table(name)
 
+    @cached_property
+    def views(self) -> dict[str, ViewSettings]:
+        """The listed tables that are views, by their names in lower case."""
+        return {name: table.view for name, table in self.listed.items() if table.view}
+
     def known_table(self, name: str) -> SharedTable | None:
         """Gives a table by its current name in lower case, without a search."""
         if name not in self._configured and (table := self.listed.get(name)):
-            location = location_of(table)
+            full_name = f"{self._share.name}.{self.name}.{table.name}"
+            location = location_of(table, full_name, is_stored=self._stored is not None)
             self._configured[name] = self._shared(
                 table.name, location, self.options_of(table), table.id, table.comment
             )
@@ -304,8 +312,10 @@ class Share:
         return [table for schema in self.schemas.values() for table in await schema.tables()]
 
 
-def location_of(table: TableSettings) -> Location:
+def location_of(table: TableSettings, full_name: str = "", *, is_stored: bool = False) -> Location:
     """Gives the location under which the registry has a listed table."""
+    if table.view:
+        return view_location(table.view, full_name, is_stored=is_stored)
     location = Location.parse(table.location)
     return replace(location, derivation=table.format) if table.is_derived else location
 

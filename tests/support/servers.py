@@ -30,7 +30,7 @@ def config_of(tables, **settings):
         | (table if isinstance(table, dict) else {"location": table})
         for name, table in tables.items()
     ]
-    entries = [entry | {"location": str(entry["location"])} for entry in entries]
+    entries = [e | {"location": str(e["location"])} if "location" in e else e for e in entries]
     return {
         "version": 1,
         "host": "127.0.0.1",

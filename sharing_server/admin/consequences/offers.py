@@ -1,13 +1,14 @@
 """A table as one state offers it, with the layers of keys that its policy is made of."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic.alias_generators import to_camel
 
 from sharing_server.admin.consequences.scope import Place
 from sharing_server.catalogs.discovery import is_searched_from
 from sharing_server.config.table_options import TableOptions
+from sharing_server.config.views import ViewSettings
 from sharing_server.policy.policy import Policy
 from sharing_server.shares.share import (
     Share,
@@ -32,6 +33,7 @@ class Offer:
     layers: dict[Place, TableOptions]
     """The keys as they are written: its share's defaults, its schema's, and its own."""
     mask_key: str = ""
+    view: ViewSettings | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -49,8 +51,10 @@ def offer_of(
     if table:
         layers[*place, name.lower()] = table
         name, location = table.name, location_of(table)
-    full_name = f"{share.name}.{schema.name}.{name}"
-    return Offer(full_name, location, schema.options_of(table or name), layers, share.mask_key)
+    if (view := table.view if table else None) and location:
+        location = replace(location, derivation=None)  # Only what names its log makes it another.
+    full_name, options = f"{share.name}.{schema.name}.{name}", schema.options_of(table or name)
+    return Offer(full_name, location, options, layers, share.mask_key, view)
 
 
 def discovered_at(state: ServerState, location: Location) -> Iterator[Offer]:

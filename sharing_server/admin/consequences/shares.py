@@ -9,6 +9,7 @@ from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.admin.consequences.offers import Offer, discovered_at, keys_written_in, offer_of
 from sharing_server.admin.consequences.options import endings, lifts
 from sharing_server.admin.consequences.scope import Place, Scope
+from sharing_server.admin.consequences.views import view_effects
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.shares.share import Share, SharedSchema
 from sharing_server.state import ServerState
@@ -125,7 +126,9 @@ class ShareComparison:
         ]
         gone = {offer.location: offer for offer in left}
         for old, new in pairs:
-            if new and (not old or new.location != old.location):
+            if old and new and old.view and new.view and old.view.tables == new.view.tables:
+                yield from self._changed(old, new)
+            elif new and (not old or new.location != old.location):
                 yield from self._arrived(old, new, gone.get(new.location))
             elif old and new:
                 yield from self._changed(old, new)
@@ -153,7 +156,8 @@ class ShareComparison:
         if old is None:
             yield self._begun(new, "this table", "tables")
         elif old.location != new.location:
-            yield self._begun(new, f"the table at {new.location}", "tables", is_moved=True)
+            what = "its new view" if new.view else f"the table at {new.location}"
+            yield self._begun(new, what, "tables", is_moved=True)
         else:
             return
         yield from self._unlike(new, forerunners)
@@ -176,6 +180,9 @@ class ShareComparison:
     def _changed(self, old: Offer, new: Offer) -> Iterator[ShareEffect]:
         for effect in (*self._lifts(old, new), *endings(old.options, new.options)):
             yield self._on(new.name, effect)
+        for effect in view_effects(old.view, new.view) if old.view else ():
+            needs_widen = effect.kind == "lifted" and not self._is_named("view", old, new)
+            yield self._on(new.name, effect._replace(needs_widen=needs_widen))
         has_streams = old.options.shares_history and new.options.shares_history
         if has_streams and (old.location, old.fingerprint) != (new.location, new.fingerprint):
             text = "its streams must start again from a snapshot"

@@ -22,15 +22,17 @@ from sharing_server.admin.views.shares import (
 )
 from sharing_server.admin.views.view import editable_keys
 from sharing_server.config.document import Document
+from sharing_server.config.settings import Settings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
 from sharing_server.config.table_options import TableOptions
+from sharing_server.config.views import SourceSettings
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import ConfigError, Conflict, NotFound
 from sharing_server.storage.location import Location
 
 Resolve = Callable[[str, str], Location]
 """A function that gives the place to store for a location under some key, or refuses it."""
-_Options = TypeVar("_Options", bound=TableOptions)
+_Options = TypeVar("_Options", bound=TableOptions | SourceSettings)
 
 
 def put_share(
@@ -276,12 +278,26 @@ def _store_schema(
 def _store_table(
     change: AccessChange, share: str, schema: StoredSchema, table: TableSettings, resolve: Resolve
 ) -> None:
-    table = table.model_copy(update={"location": str(resolve(table.location, "location"))})
-    table = _with_resolved_auxiliaries(table, resolve)
+    table = _with_resolved_auxiliaries(_with_resolved_sources(table, resolve), resolve)
     earlier = schema.tables.get(table.name.lower())
     names = share, schema.settings.name, table.name
     before = earlier.as_values() if earlier else None
     change.store("table", names, before, table.as_values())
+
+
+def with_allowed_sources(settings: Settings, table: TableSettings) -> TableSettings:
+    """Gives a table as the API would store it, or refuses a place that it may not read."""
+    return _with_resolved_sources(table, partial(allowed_location, settings))
+
+
+def _with_resolved_sources(table: TableSettings, resolve: Resolve) -> TableSettings:
+    if table.view is None:
+        return table.model_copy(update={"location": str(resolve(table.location, "location"))})
+    sources = {}
+    for name, source in table.view.tables.items():
+        source = source.model_copy(update={"location": str(resolve(source.location, "tables"))})
+        sources[name] = _with_resolved_auxiliaries(source, resolve)
+    return table.model_copy(update={"view": table.view.model_copy(update={"tables": sources})})
 
 
 def _with_resolved_auxiliaries(options: _Options, resolve: Resolve) -> _Options:
@@ -294,7 +310,9 @@ def _require_servable(
 ) -> None:
     """Checks one table, or all of a schema's, with the defaults that bind them."""
     settings = _share(change, share).settings
-    entries = [((), table.location, table)] if table else settings.entries_of(schema)
+    entries = settings.entries_of(schema)
+    if table:
+        entries = ((place, location, table) for place, location in table.locations())
     for _, location, each in entries:
         change.scope.check_effort()
         try:

@@ -1,5 +1,7 @@
 """Translates an expression, by the kind of its node."""
 
+from collections.abc import Callable
+
 from sqlglot import exp
 
 from sharing_server.derived.views.sql import arithmetic, operators, types
@@ -15,7 +17,7 @@ from sharing_server.derived.views.sql.terms import Term
 from sharing_server.derived.views.sql.windows import WINDOW_FUNCTIONS, WindowCall
 
 _LONGEST_SQL = 1 << 20
-_ARITHMETIC = {
+_ARITHMETIC: dict[type, Callable[[Term, Term], Term]] = {
     exp.Mul: arithmetic.multiply,
     exp.Div: arithmetic.divide,
     exp.IntDiv: arithmetic.whole_quotient,
@@ -114,7 +116,7 @@ class ExpressionTranslator:
                 return operators.add_interval(self(left), right, 1 if is_sum else -1)
             return operators.add_or_subtract(self(left), "+" if is_sum else "-", self(right))
         if operation := _ARITHMETIC.get(type(node)):
-            return operation(self(left), self(right))  # type: ignore[operator,no-any-return]
+            return operation(self(left), self(right))
         raise Refusal("a view cannot have this operator")
 
     def _predicate(self, node: exp.Expr) -> Term:

@@ -8,7 +8,7 @@ from sqlglot import exp
 from sqlglot.dialects.spark import Spark
 from sqlglot.errors import ParseError
 from sqlglot.parsers.spark import SparkParser
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from sharing_server.errors import ConfigError
 
@@ -47,7 +47,8 @@ class SqlMistake(ConfigError):
 def _noting_its_span(parse: Callable[..., Any]) -> Callable[..., Any]:
     def noting(parser: SparkParser, *arguments: Any, **keywords: Any) -> Any:
         first = parser._curr
-        if isinstance(node := parse(parser, *arguments, **keywords), exp.Expr):
+        node = parse(parser, *arguments, **keywords)
+        if isinstance(node, exp.Expr) and parser._curr is not first:
             node.meta["span"] = (first.start, parser._prev.end + 1)
         return node
 
@@ -58,14 +59,15 @@ class _LiteralParser(SparkParser):
     """Keeps each call as it is written. sqlglot's own forms of them have other engines in mind."""
 
     STRICT_CAST = True
-    FUNCTIONS: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
-    FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+    FUNCTIONS: ClassVar[dict[str, Any]] = {}
+    EXTRACT_FUNCTIONS: ClassVar[dict[str, Any]] = {}
+    FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         name: SparkParser.FUNCTION_PARSERS[name] for name in _SPECIAL_SYNTAX
     }
-    NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+    NO_PAREN_FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
         "CASE": SparkParser.NO_PAREN_FUNCTION_PARSERS["CASE"]
     }
-    UNARY_PARSERS: ClassVar[dict[TokenType, Any]] = {  # type: ignore[misc]
+    UNARY_PARSERS: ClassVar[dict[TokenType, Any]] = {
         **SparkParser.UNARY_PARSERS,
         TokenType.PLUS: lambda self: exp.Anonymous(
             this="positive", expressions=[self._parse_unary()]

@@ -60,7 +60,9 @@ def _combined(context: QueryContext, outer: Scope | None, node: exp.SetOperation
     if operator != "UNION ALL":
         require_groupable(outputs, node)
     name = f"t{context.findings.next_number()}"
-    columns = [Attribute(None, each.name, each.type, f"{name}.c{n}") for n, each in enumerate(outputs)]
+    columns = [
+        Attribute(None, each.name, each.type, f"{name}.c{n}") for n, each in enumerate(outputs)
+    ]
     translate = ExpressionTranslator(context, Scope(None, columns, clause="this ORDER BY"))
     limit = limit_clause(context, node, outputs, translate)
 

@@ -22,7 +22,7 @@ _CLAUSES = (
     *("with_", "expressions", "distinct", "from_", "joins", "where", "group", "having"),
     *("windows", "order", "limit", "offset"),
 )
-_GROUPINGS = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS"}
+_GROUPINGS: dict[type, str] = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS"}
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,11 @@ class SelectTranslator:
         self._scope.clause, self._scope.is_grouped = "GROUP BY", True
         if group.args.get("all"):
             return ", ".join(self._item_key(each) for each in self._items if _is_key(each.node))
-        sets = [each for key in ("rollup", "cube", "grouping_sets") for each in group.args.get(key) or ()]
+        sets = [
+            each
+            for key in ("rollup", "cube", "grouping_sets")
+            for each in group.args.get(key) or ()
+        ]
         if sets and group.expressions:
             raise Refusal("write this as GROUP BY ROLLUP (…), CUBE (…) or GROUPING SETS (…)", group)
         return ", ".join(map(self._grouping, [*group.expressions, *sets]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from sharing_server.derived.views.sql.parsing import ParsedSql, Span
 

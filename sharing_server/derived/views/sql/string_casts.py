@@ -70,7 +70,8 @@ def _reading(text: str, target: SqlType) -> tuple[str, str | None]:
         return f"CASE {full} {year} {month} END", matches(r"(?s)([+-]\d{4,7}|\d{5,7})(-.*)?")
     local = f"{_DAY}([ T]{_TIME})?"
     unzoned = f"regexp_replace({text}, '{_ZONE}$', '')"
-    zoned = when(_WITH_A_ZONE, text if target == types.TIMESTAMP else unzoned)
+    in_utc = f"timezone('UTC', TRY_CAST({text} AS TIMESTAMPTZ))"
+    zoned = when(_WITH_A_ZONE, in_utc if target == types.TIMESTAMP else unzoned)
     return (
         f"CASE {when(local)} {zoned} {year} {month} END",
         f"{matches(_ANY_TIME)} AND NOT {matches(f'{local}|{_WITH_A_ZONE}')}",

@@ -114,7 +114,11 @@ class WindowCall:
         return f" {self._clause(self._partitions, self._order, TIES * breaks_ties)}"
 
     def _note_ties(self) -> None:
-        scope, spark, order = self._scope, self._context.spark, repr((self._partitions, self._order))
+        scope, spark, order = (
+            self._scope,
+            self._context.spark,
+            repr((self._partitions, self._order)),
+        )
         if not self._order:
             raise Refusal("this depends on the order of rows; add an ORDER BY to its window")
         if scope.has_grouping_sets or (scope.order_of_ties and scope.order_of_ties[0] != order):

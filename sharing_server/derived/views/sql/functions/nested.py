@@ -4,7 +4,14 @@ from sharing_server.derived.views.sql.casts import implicitly
 from sharing_server.derived.views.sql.functions.signatures import Function
 from sharing_server.derived.views.sql.parsing import Refusal
 from sharing_server.derived.views.sql.terms import Term, failure, string_sql, typed
-from sharing_server.derived.views.sql.types import INTEGER, STRING, VOID, array_of, quoted, struct_of
+from sharing_server.derived.views.sql.types import (
+    INTEGER,
+    STRING,
+    VOID,
+    array_of,
+    quoted,
+    struct_of,
+)
 
 
 def field_of(struct: Term, name: str) -> Term:
@@ -39,7 +46,9 @@ def item_of(container: Term, key: Term) -> Term:
 def _size(container: Term) -> Term:
     if container.type.kind not in ("array", "map"):
         raise Refusal(f"only an array or a map has a size, and this is {container.type}")
-    return typed(f"{'len' if container.type.kind == 'array' else 'cardinality'}({container})", INTEGER)
+    return typed(
+        f"{'len' if container.type.kind == 'array' else 'cardinality'}({container})", INTEGER
+    )
 
 
 def _sort_array(array: Term) -> Term:

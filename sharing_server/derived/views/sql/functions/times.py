@@ -30,9 +30,25 @@ _DATE_UNITS = {
 }
 _TIME_UNITS = {**_DATE_UNITS, "day": "day", "dd": "day", **{unit: unit for unit in _MICROSECONDS}}
 _FORMATS = {
-    **{"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%-m"},
-    **{"dd": "%d", "d": "%-d", "EEEE": "%A", "EEE": "%a", "E": "%a", "a": "%p"},
-    **{"HH": "%H", "H": "%-H", "hh": "%I", "mm": "%M", "ss": "%S", "SSS": "%g", "SSSSSS": "%f"},
+    "yyyy": "%Y",
+    "yy": "%y",
+    "MMMM": "%B",
+    "MMM": "%b",
+    "MM": "%m",
+    "M": "%-m",
+    "dd": "%d",
+    "d": "%-d",
+    "EEEE": "%A",
+    "EEE": "%a",
+    "E": "%a",
+    "a": "%p",
+    "HH": "%H",
+    "H": "%-H",
+    "hh": "%I",
+    "mm": "%M",
+    "ss": "%S",
+    "SSS": "%g",
+    "SSSSSS": "%f",
 }
 _OFFSET = re.compile(r"([+-])(0\d|1[0-7]):([0-5]\d)")
 
@@ -46,7 +62,9 @@ def shifted(time: Term, count: int, unit: str) -> Term:
     if unit in _DAYS:
         return typed(f"{time} + to_days({count * _DAYS[unit]})", time.type)
     if unit not in _MICROSECONDS:
-        raise Refusal("a view's intervals are of years, months, weeks, days, hours, minutes or seconds")
+        raise Refusal(
+            "a view's intervals are of years, months, weeks, days, hours, minutes or seconds"
+        )
     time = cast(time, TIMESTAMP) if time.type == DATE else time
     return typed(f"{time} + to_microseconds({count * _MICROSECONDS[unit]})", time.type)
 
