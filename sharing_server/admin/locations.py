@@ -73,8 +73,12 @@ async def browse(state: ServerState, query: StorageQuery) -> Page[StorageEntry]:
         return sorted(wanted)[: query.max_results + 1]
 
     place = allowed_location(state.settings, checked_location(query.location), "location")
-    if place.is_in_catalog and place.path.count(".") != 1:
-        raise ConfigError("location: name a schema, as in catalog://NAME/catalog.schema")
+    if place.is_in_catalog and (
+        not place.path or state.settings.naming_error(str(place), is_table=False)
+    ):
+        raise ConfigError(
+            "location: name a schema, as in catalog://NAME/catalog.schema, or an Iceberg namespace"
+        )
     if config_error := state.settings.config_error_for(str(place), TableOptions()):
         raise ConfigError(f"location: {config_error}")
     found = await entries_in(state.tables, place, choose)

@@ -1,1 +1,1 @@
-"""Finds tables, by path or through Unity Catalog, and keeps those that are open."""
+"""Finds tables, by path or through a catalog, and keeps those that are open."""

@@ -93,7 +93,7 @@ class CatalogTable(Table):
         except Unavailable:
             if _life_left(self._vended) < _LAST_MOMENT:
                 raise
-            self._renew_at = _renewal_time(self._vended)
+            self._renew_at = renewal_time(self._vended)
 
     async def _storage(self, entry: CatalogEntry) -> Folder:
         """Opens the table's folder, under vended credentials or within `allowedLocations`.
@@ -114,7 +114,7 @@ class CatalogTable(Table):
                 "have it do so, or list the table's folder under the catalog's allowedLocations.",
                 detail=str(entry.location),
             )
-        self._vended, self._renew_at = vended, _renewal_time(vended)
+        self._vended, self._renew_at = vended, renewal_time(vended)
         return self._stores.folder(entry.location, vended)
 
 
@@ -122,7 +122,7 @@ def _life_left(vended: VendedCredentials | None) -> timedelta:
     return vended.expires - datetime.now(UTC) if vended and vended.expires else timedelta.max
 
 
-def _renewal_time(vended: VendedCredentials | None) -> float:
+def renewal_time(vended: VendedCredentials | None) -> float:
     """Gives the time to renew credentials: early enough to spare URLs, but not at every poll."""
     left = _life_left(vended)
     seconds = min(

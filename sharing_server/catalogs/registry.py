@@ -7,6 +7,7 @@ from hashlib import sha256
 
 from sharing_server.cache import Cache
 from sharing_server.catalogs.catalog_table import CatalogTable
+from sharing_server.catalogs.iceberg import IcebergCatalog
 from sharing_server.catalogs.path_table import PathTable
 from sharing_server.catalogs.unity import UnityCatalog
 from sharing_server.config.settings import Settings
@@ -43,7 +44,12 @@ class TableRegistry:
         )
         self.rendered = Cache(int(settings.cache_bytes * _SHARE_OF_THE_CACHE))
         """Bytes that were made for clients, kept apart so that they push out no table."""
-        self._catalogs = {each.name.lower(): UnityCatalog(each) for each in settings.catalogs}
+        self._catalogs = {
+            each.name.lower(): UnityCatalog(each)
+            if each.url
+            else IcebergCatalog(each, settings.storage)
+            for each in settings.catalogs
+        }
         self._tables: OrderedDict[Location, Table] = OrderedDict()
         self._watchers: dict[Location, Watcher] = {}
         self._next_trim = 0.0
@@ -63,11 +69,15 @@ class TableRegistry:
             assert self.open_derived
             return self.open_derived(self, location)
         if location.is_in_catalog:
-            return CatalogTable(self.catalog(location), location.path, self.stores, self.cache)
+            catalog = self.catalog(location)
+            assert isinstance(catalog, UnityCatalog)
+            return CatalogTable(catalog, location.path, self.stores, self.cache)
         return PathTable(self.stores, location, self.cache)
 
     def is_derived(self, location: Location) -> bool:
         """Whether this server writes the log of the table at a location."""
+        if location.is_in_catalog:
+            return isinstance(self._catalogs.get(location.bucket.lower()), IcebergCatalog)
         return location.derivation is not None
 
     def derived_place(self, location: Location) -> Location:
@@ -101,7 +111,7 @@ class TableRegistry:
                 excess -= table.nbytes
                 table.close()
 
-    def catalog(self, location: Location) -> UnityCatalog:
+    def catalog(self, location: Location) -> UnityCatalog | IcebergCatalog:
         """Gives the client of the catalog that a `catalog://` location names."""
         return self._catalogs[location.bucket.lower()]
 

@@ -41,7 +41,8 @@ class UnityCatalog:
     """One Unity Catalog server."""
 
     def __init__(self, settings: CatalogSettings) -> None:
-        self.settings = settings
+        assert settings.url
+        self.settings, self._url = settings, settings.url
         self._session: aiohttp.ClientSession | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._was_used = False
@@ -58,6 +59,9 @@ class UnityCatalog:
             about, latest = reply["metadata"], reply.get("latest-table-version")
             latest = None if latest is None else int(latest)
             return CatalogEntry(about["table-uuid"], _location(about["location"]), latest, staged)
+
+    async def location_of(self, table: str) -> Location:
+        return (await self.load(table)).location
 
     async def credentials(self, table: str, location: Location) -> VendedCredentials | None:
         """Fetches credentials for a table's storage. None if it has none, as for a local folder."""
@@ -88,7 +92,7 @@ class UnityCatalog:
                 page["page_token"] = reply["next_page_token"]
 
     async def _get(self, route: str, **query: str) -> Any:
-        url = URL(self.settings.url.removesuffix(_API) + _API + route, encoded=True)
+        url = URL(self._url.removesuffix(_API) + _API + route, encoded=True)
         try:
             async with self._request(url.with_query(query)) as reply:
                 if reply.status == 200:
@@ -140,7 +144,7 @@ class UnityCatalog:
             raise BrokenTable(
                 "The table's catalog gave an answer that is not of the Unity Catalog Delta API. "
                 "The provider must check the catalog's url.",
-                detail=f"{self.settings.url}: {error!r}",
+                detail=f"{self._url}: {error!r}",
             ) from None
 
 
@@ -152,6 +156,8 @@ async def _get_as(
 
 
 def _table_route(table: str) -> str:
+    if table.count(".") < 2:  # It was stored while the catalog of this name was an Iceberg one.
+        raise BrokenTable("This table's location must be like catalog://NAME/catalog.schema.table.")
     names = (quote(name, safe="") for name in table.split(".", 2))
     return "/delta/v1/catalogs/{}/schemas/{}/tables/{}".format(*names)
 

@@ -24,6 +24,8 @@ from sharing_server.config.shares import ShareSettings
 from sharing_server.config.storage import CatalogSettings, StorageSettings
 from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import (
+    UNITY_SCHEMA,
+    UNITY_TABLE,
     UNREAD_SECRET,
     LocalPath,
     Networks,
@@ -168,7 +170,8 @@ class Settings(Section):
     def _check_sources(self) -> Self:
         require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
         for place, location, options in self.table_locations():
-            if config_error := self.config_error_for(location, options):
+            misnamed = self.naming_error(location, is_table=place[-2] == "tables")
+            if config_error := misnamed or self.config_error_for(location, options):
                 raise problem(config_error, *place)
         return self
 
@@ -195,6 +198,14 @@ class Settings(Section):
         name = catalog_named_by(location)
         if name and name.lower() not in {catalog.name.lower() for catalog in self.catalogs}:
             return f'there is no catalog "{name}" under catalogs'
+        return None
+
+    def naming_error(self, location: str, *, is_table: bool) -> str | None:
+        """Says if a location in a Unity Catalog is not shaped as a table's, or a schema's."""
+        name, shape = catalog_named_by(location), UNITY_TABLE if is_table else UNITY_SCHEMA
+        is_unity = name and any(c.url and c.name.lower() == name.lower() for c in self.catalogs)
+        if is_unity and location.rpartition("/")[2].count(".") != shape.count("."):
+            return f"{location!r} must be like catalog://NAME/{shape}"
         return None
 
     def table_locations(self) -> Iterator[tuple[KeyPath, str, TableOptions]]:

@@ -29,6 +29,7 @@ STORE_KINDS = {
     "gs": "gcs",
 }
 CATALOG = "catalog"
+UNITY_SCHEMA, UNITY_TABLE = "catalog.schema", "catalog.schema.table"
 UNREAD_SECRET = "not read" * 8
 """The placeholder for a secret that is kept elsewhere, in a command that needs none."""
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
@@ -85,15 +86,16 @@ def _location(text: str, info: ValidationInfo) -> str:
     return text
 
 
-def _location_or_catalog(*parts: str) -> AfterValidator:
-    """Makes a validator for a location, or for a name in a catalog that has these parts."""
+def _location_or_catalog(least_parts: int, *shapes: str) -> AfterValidator:
+    """Makes a validator for a location, or for a name in a catalog that has so many parts."""
 
     def check(text: str, info: ValidationInfo) -> str:
         scheme, _, rest = text.strip().rstrip("/").partition("://")
         if scheme.lower() != CATALOG or "://" not in text:
             return _location(text, info)
-        if not re.fullmatch(r"[^/]+/" + r"\.".join(["[^./]+"] * len(parts)), rest):
-            raise ValueError(f"{text!r} must be like {CATALOG}://NAME/{'.'.join(parts)}")
+        if not re.fullmatch(rf"[^/]+/[^./]+(\.[^./]+){{{least_parts - 1},}}", rest):
+            examples = " or ".join(f"{CATALOG}://NAME/{shape}" for shape in shapes)
+            raise ValueError(f"{text!r} must be like {examples}")
         return f"{CATALOG}://{rest}"
 
     return AfterValidator(check)
@@ -118,7 +120,7 @@ def catalog_named_by(location: str) -> str | None:
 def _allowed_location(text: str, info: ValidationInfo) -> str:
     """Validates a location, a whole catalog server, or a catalog or schema of one."""
     name = text.strip().rstrip("/")
-    is_in_catalog = re.fullmatch(rf"{CATALOG}://[^/]+(/[^./]+(\.[^./]+)?)?", name)
+    is_in_catalog = re.fullmatch(rf"{CATALOG}://[^/]+(/[^./]+(\.[^./]+)*)?", name)
     return name if is_in_catalog else _location(text, info)
 
 
@@ -131,7 +133,8 @@ def _web_url(text: str) -> str:
     return text.rstrip("/")
 
 
-def _secret(text: Any, info: ValidationInfo) -> Any:
+def secret_text(text: Any, info: ValidationInfo) -> Any:
+    """Gives a secret as it is written, or from where `${env:NAME}` or `${file:PATH}` says."""
     if not isinstance(text, str) or _origin(info).folder is None:
         return text
     if reference := re.fullmatch(r"\$\{(env|file):(.+)\}", text.strip()):
@@ -215,11 +218,11 @@ ShareName = Annotated[str, AfterValidator(_share_name)]
 Name = Annotated[str, AfterValidator(_name)]
 LocalPath = Annotated[Path, AfterValidator(local_path)]
 StoreText = Annotated[str, AfterValidator(_location)]
-TableText = Annotated[str, _location_or_catalog("catalog", "schema", "table")]
-SearchText = Annotated[str, _location_or_catalog("catalog", "schema")]
+TableText = Annotated[str, _location_or_catalog(2, UNITY_TABLE, "namespace.table")]
+SearchText = Annotated[str, _location_or_catalog(1, UNITY_SCHEMA, "namespace")]
 AllowedText = Annotated[str, AfterValidator(_allowed_location)]
 WebUrl = Annotated[str, AfterValidator(_web_url)]
-Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Secret = Annotated[SecretStr, BeforeValidator(secret_text)]
 WatchedPath = Annotated[Path, AfterValidator(_watched_path)]
 PathOrStdout = Annotated[str, AfterValidator(_output)]
 Texts = Annotated[tuple[str, ...], OneOrMany]

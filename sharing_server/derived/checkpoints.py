@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from sharing_server.delta.actions.deletion_vectors import DESCRIPTOR
 from sharing_server.delta.actions.file_set import FileSet
-from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.configuration import Action, TableConfiguration
 from sharing_server.derived.commits import add_action, logged_files
 from sharing_server.turns import turn
 
@@ -43,7 +43,8 @@ _SCHEMA = pa.schema(
 
 def write_checkpoint(target: BinaryIO, configuration: TableConfiguration, files: FileSet) -> None:
     """Writes one version's protocol, metadata and live files. Blocks."""
-    rows = [{"protocol": configuration.protocol_action}, {"metaData": configuration.metadata}]
+    rows: list[Action] = [{"protocol": configuration.protocol_action}]
+    rows.append({"metaData": configuration.metadata})
     adds = ({"add": add_action(file, changes_rows=False)} for file in logged_files(files))
     with pq.ParquetWriter(target, _SCHEMA, compression="zstd") as writer:
         while rows:

@@ -97,6 +97,8 @@ class NewVersion:
     added: Iterable[LoggedFile] = ()
     removed: Iterable[LoggedFile] = ()
     change_files: Iterable[LoggedFile] = ()
+    restated: Iterable[LoggedFile] = ()
+    """Live files that are logged again with other partition values, which changes no row."""
     changes_rows: bool = True
     """False for a commit that only rearranges rows, which streams pass over."""
 
@@ -120,6 +122,8 @@ def commit_lines(
         yield _line("remove", _file_action(file, new.changes_rows) | fields)
     for file in new.added:
         yield _line("add", add_action(file, new.changes_rows))
+    for file in new.restated:
+        yield _line("add", add_action(file, False))
     for file in new.change_files:
         yield _line("cdc", _file_action(file, False))
 

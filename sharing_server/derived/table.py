@@ -11,7 +11,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 from uuid import uuid4
 
+from sharing_server import threads
 from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.delta.actions.file_set import FileSet
+from sharing_server.delta.actions.keys import encode_name, foreign_prefix
 from sharing_server.delta.log.listing import commit_name, list_log
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
@@ -26,6 +29,7 @@ from sharing_server.errors import (
     Unavailable,
     VersionGone,
 )
+from sharing_server.rows.table_files import FileGone
 from sharing_server.storage.folder import Folder
 from sharing_server.storage.location import Location
 
@@ -105,7 +109,8 @@ class DerivedTable(Table, ABC):
             self.folder.data = folder  # Snapshots that are open get the new credentials too.
 
     async def head(self) -> Head | None:
-        """Reads the log's last version, or gives None if it has none. It looks at no source."""
+        """Reads the log's last version, or gives None if it has none. It commits nothing."""
+        await self.data_folder()
         async with self._reading:
             while True:
                 log = await self._reviewed_log()
@@ -151,13 +156,32 @@ class DerivedTable(Table, ABC):
         """Whether the log has changed, after giving it up if it has proved to be damaged."""
         if await super().is_outdated():
             return True
-        if head := self._head:
-            try:
-                await head.snapshot.files()
-            except DamagedLog as damage:
-                await self.start_over(head, damage.message)
-                return True
-        return False
+        if (head := self._head) is None:
+            return False
+        try:
+            await head.snapshot.files()
+        except DamagedLog as damage:
+            await self.start_over(head, damage.message)
+            return True
+        return await self.start_over_if_files_are_lost()
+
+    async def start_over_if_files_are_lost(self) -> bool:
+        """Gives up the log if its head names an own file that is gone, or has been moved."""
+        if (head := await self.head()) is None:
+            return False
+        is_all_own = self._data is self.own_folder
+        named = await threads.compute(_own_keys, await head.snapshot.files(), self, is_all_own)
+        if not named:
+            return False
+        prefix = "" if is_all_own else foreign_prefix(self.own_folder.location)
+        async for page in self.own_folder.walk():
+            named.difference_update(prefix + encode_name(file.name) for file in page)
+        # A vacuum may have taken the files of a version that is no longer the last.
+        later = await self.head() if named else None
+        if later is None or later.snapshot.version != head.snapshot.version:
+            return False
+        await self.start_over(later, f"Its file {min(named)} is gone.")
+        return True
 
     def forget(self) -> None:
         super().forget()
@@ -166,11 +190,10 @@ class DerivedTable(Table, ABC):
     async def _checked(self) -> LatestSnapshot:
         for _ in range(_MOST_RACES):
             with suppress(LostRace):
-                await self.data_folder()
                 head = await self.head()
                 try:
                     return (await self.catch_up(head)).snapshot
-                except DamagedLog:
+                except (DamagedLog, FileGone):
                     if not await self.is_outdated():
                         raise
                     self.forget()
@@ -274,3 +297,11 @@ class DerivedTable(Table, ABC):
                 await head.stored_log.checkpoint(head.snapshot, self.scratch)
             except (SharingError, OSError) as error:
                 logger.warning("Wrote no checkpoint for %s: %s", self.location, error)
+
+
+def _own_keys(files: FileSet, table: DerivedTable, is_all_own: bool) -> set[str]:
+    """Gives the keys of the files that this server has written for a table, wherever that was."""
+    mark = "" if is_all_own else f"/{table.place.name}/"
+    parts = (part for part in files if is_all_own or part.batch.summary.has_odd_keys)
+    columns = (part.pick(part.batch[name]) for part in parts for name in ("key", "dv_key"))
+    return {key for keys in columns for key in keys.drop_null().to_pylist() if mark in key}

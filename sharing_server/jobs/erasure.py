@@ -11,6 +11,8 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_batch import Kind
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.actions.keys import FOREIGN_MARK, name_of
+from sharing_server.derived.foreign_table import ForeignTable
+from sharing_server.derived.own_files import vacuum
 from sharing_server.errors import BrokenTable, SharingError, Unavailable
 from sharing_server.rewrite import erasure
 from sharing_server.scan.copy_plans import CopyPlan, tasks_in_parts
@@ -50,7 +52,7 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
         location = table.grant.table.location
         if isinstance(error, Unavailable) or location.is_in_catalog:
             raise  # It may pass, or only the catalog knows where the table is.
-        fault, folder = error, table.tables.stores.folder(location)
+        fault, folder = error, await table.tables.folder(location)
 
     own = [plan for plan in plans if plan.sources[0].location == folder.location]
     wanted: set[str] = set()
@@ -58,6 +60,8 @@ async def erase(table: GrantedTable, plans: Sequence[CopyPlan], started: float) 
         wanted.update(task.id for tasks in part for task in tasks)
     store = await table.rewriter.store(table.rewriter.store_name([folder]))
     counts = await erasure.purge(store, wanted)
+    if isinstance(derived := table.delta_table, ForeignTable) and not fault:
+        counts["copies"] += await vacuum(derived, retention_seconds=0)
     has_vectors = files.has_deletion_vectors()
     entries, size = await threads.blocking(
         table.tables.cache.index.purge, folder.location, files, started

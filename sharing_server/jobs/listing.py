@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from sharing_server.jobs.foreign import source_jobs
 from sharing_server.jobs.job import Job, JobContext
 
 ListJobs = Callable[[JobContext], Awaitable[Sequence[Job]]]
 """A function that lists one family of jobs. It is called every second, so it must be cheap."""
 
-_FAMILIES: Sequence[ListJobs] = ()
+_FAMILIES: Sequence[ListJobs] = (source_jobs,)
 
 
 async def all_jobs(context: JobContext) -> list[Job]:

@@ -14,8 +14,15 @@ from uuid import UUID, uuid5
 from sharing_server import threads
 from sharing_server.catalogs.discovery import find_tables
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.config.shares import ANY_TABLE, SchemaSettings, ShareSettings, TableSettings
+from sharing_server.config.shares import (
+    ANY_TABLE,
+    PARQUET,
+    SchemaSettings,
+    ShareSettings,
+    TableSettings,
+)
 from sharing_server.config.table_options import TableOptions
+from sharing_server.config.values import catalog_named_by
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.shares.reserved import Reserved
@@ -104,6 +111,20 @@ class SharedSchema:
     async def tables(self) -> list[SharedTable]:
         return [*filter(None, map(self.known_table, await self.table_names()))]
 
+    async def foreign_tables(self) -> list[SharedTable]:
+        """Gives its Iceberg tables and Parquet folders, with a search only if it may find some."""
+        is_derived = self._tables.is_derived
+        names = [
+            name
+            for name, table in self.listed.items()
+            if table.format == PARQUET or catalog_named_by(table.location or "")
+        ]
+        if any(is_derived(Location.parse(root)) for root in self.settings.discover):
+            await self._discover()
+            names += self._discovered
+        tables = filter(None, map(self.known_table, names))
+        return [table for table in tables if is_derived(table.location) and not table.config_error]
+
     async def table(self, name: str) -> SharedTable | None:
         """Finds a table by its name or a former one, with a search if it is not known."""
         name = self._current_names.get(name.lower(), name.lower())
@@ -187,7 +208,8 @@ class SharedSchema:
                     files = stored.resolved()
                     if is_excluded(self.settings, location, root):
                         continue
-                    if not reserved.isdisjoint(files.ancestors()):
+                    is_listed = location in self._reserved.listed
+                    if is_listed or not reserved.isdisjoint(files.ancestors()):
                         continue
                     if listed_as := ended.get(files) or moved.get(location.name):
                         passed_by[location] = listed_as
@@ -222,7 +244,7 @@ class SharedSchema:
 
     async def _stored_at(self, place: Location) -> Location | None:
         with suppress(BrokenTable):  # The catalog has no such table.
-            return (await self._tables.catalog(place).load(place.path)).location
+            return await self._tables.catalog(place).location_of(place.path)
         return None
 
     def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
@@ -324,5 +346,6 @@ def is_excluded(schema: SchemaSettings, location: Location, root: Location) -> b
 
 
 def _path_below(location: Location, root: Location) -> str:
-    is_alone = location == root or location.is_in_catalog
-    return location.name if is_alone else location.path.removeprefix(root.prefix)
+    if location.is_in_catalog:
+        return location.path.split(".", root.path.count(".") + 1)[-1]
+    return location.name if location == root else location.path.removeprefix(root.prefix)

@@ -25,7 +25,11 @@ _BUCKETS: dict[str, Callable[[str, StorageSettings, VendedCredentials | None], B
 class Stores:
     """Opens folders, and keeps one connection for each bucket and `storage` entry."""
 
-    def __init__(self, entries: Sequence[StorageSettings] = ()) -> None:
+    def __init__(
+        self, entries: Sequence[StorageSettings] = (), others: Sequence[StorageSettings] = ()
+    ) -> None:
+        """Takes the `storage` entries, and for some kinds of store one for all other buckets."""
+        self._others = {STORE_KINDS[each.prefix.partition(":")[0]]: each for each in others}
         self._entries = {Location.parse(entry.prefix): entry for entry in entries}
         self._connections: dict[Location, BucketConnection] = {}
 
@@ -50,6 +54,7 @@ class Stores:
         return CloudFolder(location, self._connections[prefix])
 
     def _connect(self, prefix: Location, vended: VendedCredentials | None) -> BucketConnection:
-        entry = self._entries.get(prefix) or StorageSettings.model_construct(prefix=str(prefix))
-        bucket = _BUCKETS[STORE_KINDS[prefix.scheme]]
-        return BucketConnection(partial(bucket, prefix.bucket, entry, vended), entry.proxy)
+        kind = STORE_KINDS[prefix.scheme]
+        entry = self._entries.get(prefix) or self._others.get(kind)
+        entry = entry or StorageSettings.model_construct(prefix=str(prefix))
+        return BucketConnection(partial(_BUCKETS[kind], prefix.bucket, entry, vended), entry.proxy)

@@ -14,6 +14,7 @@ from tests.spark.tables import SparkTable
 DELTA_VERSION = "4.4.0"
 ICEBERG_VERSION = "1.12.0"
 THROUGH_S3 = {"test_engines.py", "test_partitions.py", "test_renewal.py", "test_s3a.py"}
+WITH_ICEBERG = THROUGH_S3 | {"test_iceberg_sources.py", "test_foreign_tables.py"}
 HERE = Path(__file__).parent
 TOOLS = HERE.parents[1] / ".tools"
 
@@ -48,8 +49,9 @@ def spark(request, tmp_path_factory, worker_id):
     }
     suites = {item.path.parent.name for item in request.session.items}
     jars = []
-    if any(item.path.name in THROUGH_S3 for item in request.session.items):
-        for name in ("spark-runtime-4.1_2.13", "aws-bundle"):
+    files = {item.path.name for item in request.session.items}
+    for name, needed_by in (("spark-runtime-4.1_2.13", WITH_ICEBERG), ("aws-bundle", THROUGH_S3)):
+        if files & needed_by:
             packages.append(f"org.apache.iceberg:iceberg-{name}:{ICEBERG_VERSION}")
     if any(item.path.name == "test_s3a.py" for item in request.session.items):
         jars += map(str, sorted((TOOLS / "s3a").iterdir()))

@@ -304,6 +304,9 @@ def _require_servable(
             name = each if isinstance(each, str) else each.name
             raise ConfigError(f"{error}" if table else f"{schema.name}.{name}: {error}") from None
         _require_no_config_error(change, location, options)
+        is_table = not isinstance(each, str)
+        if misnamed := change.files.settings.naming_error(location, is_table=is_table):
+            raise ConfigError(misnamed, at=["location" if is_table else "discover"])
 
 
 def _require_no_config_error(change: AccessChange, location: str, options: TableOptions) -> None:

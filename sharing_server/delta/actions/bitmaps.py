@@ -13,7 +13,7 @@ from sharing_server.errors import BrokenTable
 from sharing_server.storage.folder import FileInfo, Folder
 from sharing_server.text_columns import unescape_one
 
-_MAGIC = struct.pack("<I", 1681511377)
+MAGIC = struct.pack("<I", 1681511377)
 _FIRST_OFFSET = 1  # A file starts with its format's version.
 
 
@@ -64,10 +64,10 @@ class DeletionVector:
         return self._decoded(data)
 
     def _decoded(self, data: bytes) -> BitMap64:
-        if not data.startswith(_MAGIC):
+        if not data.startswith(MAGIC):
             raise _corrupt("it is not a portable Roaring bitmap")
         try:
-            rows = BitMap64.deserialize(data[len(_MAGIC) :])
+            rows = BitMap64.deserialize(data[len(MAGIC) :])
         except (ValueError, IndexError) as error:
             raise _corrupt(str(error)) from None
         if len(rows) != self.dv_cardinality:

@@ -9,10 +9,10 @@ from sharing_server.derived.commits import TableShape
 from sharing_server.derived.folders.footers import FolderFile
 from sharing_server.derived.folders.partitions import partition_type
 from sharing_server.derived.folders.schemas import SchemaClash, field_of, merged, struct_of
-from sharing_server.errors import BrokenTable
+from sharing_server.errors import UnsupportedTable
 
 
-class FilesDisagree(BrokenTable):
+class FilesDisagree(UnsupportedTable):
     """Two files of a folder cannot be in one table.
 
     Only the detail names them: a path or a column may be of what a policy hides from the caller.
@@ -50,7 +50,7 @@ def shape_of(files: Sequence[FolderFile]) -> TableShape:
             "different partition folders", f"{first.file.name} and {other.file.name}"
         )
     if len({key.lower() for key in keys}) < len(keys):
-        raise BrokenTable(
+        raise UnsupportedTable(
             "This folder has two partition keys of one name. The provider must rename one.",
             detail=first.file.name,
         )
@@ -64,7 +64,7 @@ def shape_of(files: Sequence[FolderFile]) -> TableShape:
         except SchemaClash:
             raise _clash(examples, text, name) from None
     if not struct["fields"]:
-        raise BrokenTable(
+        raise UnsupportedTable(
             "This folder's files have no columns but its partitions. The provider must add one."
         )
     partitions = [field_of(key, partition_type(_values(files, key), None)) for key in keys]

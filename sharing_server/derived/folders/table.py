@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import BinaryIO
 
@@ -28,10 +28,11 @@ from sharing_server.derived.folders.revisions import (
     revision_of,
 )
 from sharing_server.derived.folders.schemas import field_of
-from sharing_server.derived.folders.shape import FilesDisagree, grown_shape, shape_of
+from sharing_server.derived.folders.shape import grown_shape, shape_of
+from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.own_files import convert
-from sharing_server.derived.table import DerivedTable, Head, LostRace
-from sharing_server.errors import BrokenTable, FileChanged, UnsupportedTable
+from sharing_server.derived.table import Head, LostRace
+from sharing_server.errors import BrokenTable, FileChanged
 from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rows.data_file import DataFile
 from sharing_server.storage.folder import FileInfo, Folder, StoredFile
@@ -44,7 +45,7 @@ _PARALLEL_CONVERSIONS = 2
 _BYTES_PER_REVISION = 120
 
 
-class FolderTable(DerivedTable):
+class FolderTable(ForeignTable):
     """A folder of Parquet files, whose `key=value` subfolders are its partitions."""
 
     def __init__(self, tables: TableRegistry, location: Location) -> None:
@@ -52,10 +53,8 @@ class FolderTable(DerivedTable):
         self._stored = tables.stores.folder(Location.parse(str(location)))
         self._revised = RevisedFolder(self._stored)
         self._listed_at = -math.inf
-        self._settled: tuple[Hashable, str] | None = None
-        """The head and the listing that were last compared. No commit is due between them."""
-        self._refusal: BrokenTable | UnsupportedTable | None = None
-        """The error that comparing them ended in, if any."""
+        self._looked = "", -math.inf
+        """The last answer of `source_version`, and when it began to list."""
 
     @property
     def nbytes(self) -> int:
@@ -74,37 +73,36 @@ class FolderTable(DerivedTable):
             return True
         return await super().is_outdated()
 
-    async def catch_up(self, head: Head | None) -> Head:
-        started = time.monotonic()
-        is_compared = self._settled is not None and self._settled[0] == _identity(head)
-        if not is_compared or started > self._listed_at + LISTING_SECONDS:
-            listing = await list_folder(self._stored)
-            if self._settled != (_identity(head), listing.digest):
-                head = await self._compared(head, listing)
-                self._revised.listed = frozenset(listing.files)
-            self._listed_at = started
-        if self._refusal:
-            raise self._refusal.with_traceback(None)
-        assert head
-        return head
+    async def source_version(self) -> str:
+        """Gives the digest of a listing. If that has changed, the next request lists again."""
+        version, at = self._looked
+        if time.monotonic() > at + LISTING_SECONDS:
+            started = time.monotonic()
+            version = (await list_folder(self._stored)).digest
+            self._looked = version, started
+            if self._compared and self._compared[1] != version:
+                self._listed_at = -math.inf
+        return version
 
-    async def _compared(self, head: Head | None, listing: FolderListing) -> Head | None:
-        """Commits what a listing has changed. A refusal is kept, as it may take every footer."""
-        self._settled = self._refusal = None
+    async def catch_up(self, head: Head | None) -> Head:
+        started, version = time.monotonic(), self.was_compared(head)
+        if version is not None and started < self._listed_at + LISTING_SECONDS:
+            return self.compared_head(head)
+        listing = await list_folder(self._stored)
+        self._revised.listed = frozenset(listing.files)
+        self._listed_at = started
+        return await self.updated(head, listing.digest, partial(self._update, head, listing))
+
+    async def _update(self, head: Head | None, listing: FolderListing) -> Head:
         if not listing.files and (head is None or self.location.is_local):
             await self._require_files(head)
-        if head is None or head.sources.get("listing") != listing.digest:
-            if head is None:
-                await require_no_table_above(self.tables.stores, self._stored.location)
-            try:
-                new = await self._next_version(head, listing)
-            except (FilesDisagree, UnsupportedTable) as refusal:
-                self._refusal, new = refusal, None
-            if new:
-                head = await self.commit(head, new)
-                if head.sources != new.sources:
-                    raise LostRace  # Another replica has since seen a later listing.
-        self._settled = _identity(head), listing.digest
+        if head is None:
+            await require_no_table_above(self.tables.stores, self._stored.location)
+        elif head.sources["listing"] == listing.digest:
+            return head
+        if new := await self._next_version(head, listing):
+            return await self.commit_last(head, new)
+        assert head
         return head
 
     async def _require_files(self, head: Head | None) -> None:
@@ -122,7 +120,9 @@ class FolderTable(DerivedTable):
         gone = logged - listing.files.keys()
         if head and not (new or gone):
             return None
-        shape = head and await threads.compute(grown_shape, head.snapshot.configuration, new)
+        shape = None
+        if head:
+            shape = await threads.compute(grown_shape, head.snapshot.configuration, new)
         if shape is None:
             # The files that stay decide whether this is a clash, or the folder has been replaced.
             staying = await self._examined([listing.files[each] for each in logged - gone])
@@ -176,10 +176,6 @@ class FolderTable(DerivedTable):
 def _repeats_rightly(found: FolderFile, shape: TableShape) -> bool:
     """Whether the partition columns that a file holds are in the types that the table has."""
     return all(field_of(*column) in shape.schema["fields"] for column in found.repeated)
-
-
-def _identity(head: Head | None) -> Hashable:
-    return head and (head.snapshot.configuration.id, head.snapshot.version)
 
 
 def _age(found: FolderFile) -> tuple[int, str]:
