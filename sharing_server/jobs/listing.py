@@ -2,13 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from sharing_server.jobs.foreign import source_jobs
 from sharing_server.jobs.job import Job, JobContext
 from sharing_server.jobs.views import view_jobs
 
 ListJobs = Callable[[JobContext], Awaitable[Sequence[Job]]]
 """A function that lists one family of jobs. It is called every second, so it must be cheap."""
 
-_FAMILIES: Sequence[ListJobs] = (view_jobs,)
+_FAMILIES: Sequence[ListJobs] = (source_jobs, view_jobs)
 
 
 async def all_jobs(context: JobContext) -> list[Job]:
