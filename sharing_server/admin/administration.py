@@ -24,6 +24,8 @@ from sharing_server.admin.edits.outcome import (
 )
 from sharing_server.admin.edits.sizes import effort_limit
 from sharing_server.admin.transactions import Transactions
+from sharing_server.admin.view_checks import changed_views, require_sound
+from sharing_server.concurrency import in_parallel
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
@@ -32,8 +34,6 @@ from sharing_server.database.ledger import Ledger, LedgerEntry
 from sharing_server.database.ledger_file import LEDGER_NAME, LedgerFile
 from sharing_server.database.revision import Revision
 from sharing_server.errors import ConfigError
-from sharing_server.admin.view_checks import changed_views, require_sound
-from sharing_server.concurrency import in_parallel
 from sharing_server.shares.view_locations import ViewDefinition
 from sharing_server.state import ServerState
 
@@ -183,7 +183,12 @@ class Administration:
         while True:
             try:
                 return await self._change(
-                    actor, with_tried_views, review, is_dry=is_dry, is_large=is_large, seconds=seconds
+                    actor,
+                    with_tried_views,
+                    review,
+                    is_dry=is_dry,
+                    is_large=is_large,
+                    seconds=seconds,
                 )
             except _UntriedViews as found:
                 await in_parallel(partial(require_sound, self.state), found.views, _VIEWS_AT_ONCE)

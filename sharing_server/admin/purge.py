@@ -7,11 +7,11 @@ from pathlib import Path
 
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.lookup import shared_table
-from sharing_server.admin.view_purge import purge_views
 from sharing_server.config.shares import TableSettings
 from sharing_server.errors import NotFound
 from sharing_server.jobs.erasure import Erasure, erase
 from sharing_server.jobs.preparing import copy_targets, plans_of
+from sharing_server.jobs.view_erasure import purge_views
 from sharing_server.policy.policy import Policy
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
@@ -63,7 +63,9 @@ async def purge(state: ServerState, name: str) -> Purge:
     )
 
 
-async def _purge_copies(state: ServerState, shared: SharedTable, name: str, started: float) -> Purge:
+async def _purge_copies(
+    state: ServerState, shared: SharedTable, name: str, started: float
+) -> Purge:
     place = shared.location.resolved()
     everything = [table for share in state.shares.values() for table in await share.tables()]
     # A link to the table's folder has copies and an index of its own.

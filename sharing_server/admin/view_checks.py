@@ -52,7 +52,9 @@ async def planned_configuration(state: ServerState, view: ViewDefinition) -> Tab
     return TableConfiguration(shape.protocol(None), shape.metadata("planned"), 0)
 
 
-async def first_rows(state: ServerState, view: ViewDefinition, count: int) -> tuple[ViewPlan, pa.Table]:
+async def first_rows(
+    state: ServerState, view: ViewDefinition, count: int
+) -> tuple[ViewPlan, pa.Table]:
     """Computes some of a view's rows, for an admin who is waiting."""
     try:
         async with asyncio.timeout(2 * _PREVIEW_SECONDS):

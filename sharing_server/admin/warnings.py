@@ -12,13 +12,13 @@ from sharing_server.admin.consequences.consequence import Consequence
 from sharing_server.admin.consequences.options import lifts
 from sharing_server.admin.explain import missing_properties
 from sharing_server.admin.readers import SPARK
+from sharing_server.admin.view_checks import planned_configuration
 from sharing_server.admin.views.table_facts import require_servable
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
+from sharing_server.policy.policy import require_fitting
 from sharing_server.scan.planner import shown_configuration
 from sharing_server.shares.share import Share, SharedSchema, SharedTable
-from sharing_server.admin.view_checks import planned_configuration
-from sharing_server.policy.policy import require_fitting
 from sharing_server.shares.view_locations import definition_at
 from sharing_server.state import ServerState
 

@@ -22,8 +22,8 @@ from sharing_server.config.shares import (
     TableSettings,
 )
 from sharing_server.config.table_options import TableOptions
-from sharing_server.config.views import ViewSettings
 from sharing_server.config.values import catalog_named_by
+from sharing_server.config.views import ViewSettings
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.shares.reserved import Reserved

@@ -10,22 +10,81 @@ NAN, INF = float("nan"), float("inf")
 NEWEST = (0x19B, 0x264, 0x1C89, 0x1C8A)
 """Letters whose cases are from Unicode 16, which DuckDB 1.5 does not have."""
 WORDS = [
-    *("", " ", "a", "Ab c", "  pad  ", "\ttab\n", "a,b,,c", "50%_x", "a\\b", "it's", "line\n", "x\r"),
-    *("Straße", "İstanbul", "ΟΔΟΣ ΣΑΣ.", "ﬁn", "e\u0301a", "日本語", "😀x😀", "\u00a0nb\u00a0", "ab12cd3"),
+    *(
+        "",
+        " ",
+        "a",
+        "Ab c",
+        "  pad  ",
+        "\ttab\n",
+        "a,b,,c",
+        "50%_x",
+        "a\\b",
+        "it's",
+        "line\n",
+        "x\r",
+    ),
+    *(
+        "Straße",
+        "İstanbul",
+        "ΟΔΟΣ ΣΑΣ.",
+        "ﬁn",
+        "e\u0301a",
+        "日本語",
+        "😀x😀",
+        "\u00a0nb\u00a0",
+        "ab12cd3",
+    ),
 ]
 NUMBER_TEXTS = [
-    *("1", " 42 ", "-7", "+7", "1.5", "-2.5", ".5", "5.", "0.005", "1_000", "0x1F", "", "abc", "1 2"),
-    *("2147483648", "99999999999999999999", "\t3\n", "NaN", "-inf", "Infinity", "1.5d", "007", "1,5"),
+    *(
+        "1",
+        " 42 ",
+        "-7",
+        "+7",
+        "1.5",
+        "-2.5",
+        ".5",
+        "5.",
+        "0.005",
+        "1_000",
+        "0x1F",
+        "",
+        "abc",
+        "1 2",
+    ),
+    *(
+        "2147483648",
+        "99999999999999999999",
+        "\t3\n",
+        "NaN",
+        "-inf",
+        "Infinity",
+        "1.5d",
+        "007",
+        "1,5",
+    ),
     *("true", "Yes", " n ", "0", "on", "-", "."),
 ]
 TIME_TEXTS = [
     *("2024-02-29", "2023-02-29", "2024-1-5", "2024", "2024-03", " 2024-01-05 ", "", "epoch", "x"),
     *("2024-01-05 10:20:30", "2024-01-05T10:20:30.123456789", "2024-01-05 1:2", "2024-13-01"),
-    *("2024-01-05T10:20:30Z", "2024-01-05 10:20:30.5+05:30", "1582-10-10", "2024/01/05", "infinity"),
+    *(
+        "2024-01-05T10:20:30Z",
+        "2024-01-05 10:20:30.5+05:30",
+        "1582-10-10",
+        "2024/01/05",
+        "infinity",
+    ),
 ]
 MOMENTS = [
     *("1970-01-01T00:00:00", "2024-03-31T02:30:00", "2024-10-27T02:30:00", "2024-10-27T00:30:00"),
-    *("2024-03-10T02:30:00", "2024-11-03T01:30:00", "2021-01-03T23:59:59.999999", "2024-01-31T12:00:00.12"),
+    *(
+        "2024-03-10T02:30:00",
+        "2024-11-03T01:30:00",
+        "2021-01-03T23:59:59.999999",
+        "2024-01-31T12:00:00.12",
+    ),
     *("2024-02-29T00:00:01", "2100-07-01T13:05:09", "1999-12-31T23:00:00"),
 ]
 OLD_MOMENTS = ["1969-12-31T23:59:59.5", "1582-10-10T01:00:00", "0001-01-08T00:00:00"]
@@ -89,7 +148,9 @@ def tables():
 
 
 def _each(text):
-    return [part.strip() for line in text.splitlines() for part in line.split(" ; ") if part.strip()]
+    return [
+        part.strip() for line in text.splitlines() for part in line.split(" ; ") if part.strip()
+    ]
 
 
 EXPRESSIONS = {
@@ -155,7 +216,10 @@ EXPRESSIONS = {
         for function in ("from_utc_timestamp", "to_utc_timestamp")
         for zone in ("Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "UTC", "-03:30")
     ]
-    + ["convert_timezone('Europe/Berlin', 'Asia/Kolkata', ntz)", "from_utc_timestamp(ntz, 'Asia/Tokyo')"],
+    + [
+        "convert_timezone('Europe/Berlin', 'Asia/Kolkata', ntz)",
+        "from_utc_timestamp(ntz, 'Asia/Tokyo')",
+    ],
     "strings": _each(r"""
         length(s) ; length(bin) ; length(i) ; octet_length(s) ; upper(s) ; lower(s) ; substring(s, i, n)
         substr(s, i) ; substring(s FROM 2 FOR n) ; substring(s, 0, 2) ; left(s, i) ; right(s, i) ; trim(s)

@@ -41,7 +41,9 @@ class Views:
 
     async def rows(self, sql, tables):
         plan = await self.plan(sql, tables)
-        return await run_in_a_child(self.tables, FirstRows(await plan.query(), plan.layout, 1 << 30))
+        return await run_in_a_child(
+            self.tables, FirstRows(await plan.query(), plan.layout, 1 << 30)
+        )
 
 
 def exact_rows(table):

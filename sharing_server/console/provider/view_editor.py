@@ -9,7 +9,7 @@ from sharing_server import threads
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.shares import put_table, with_allowed_sources
 from sharing_server.admin.view_checks import first_rows
-from sharing_server.api.context import service_of
+from sharing_server.api.context import SERVICE
 from sharing_server.config.document import Document
 from sharing_server.config.shares import TableSettings
 from sharing_server.console.forms import Form, FormFields, pairs_of, text_of_pairs, with_changes
@@ -89,7 +89,7 @@ async def edit_view(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/view-refresh")
 async def refresh_status(page_request: ConsoleRequest) -> web.Response:
-    shared, context = await named_table(page_request), service_of(page_request.request).jobs
+    shared, context = await named_table(page_request), page_request.request.app[SERVICE].jobs
     jobs = [
         job
         for job in await view_jobs(context)
@@ -109,7 +109,9 @@ async def _preview(page_request: ConsoleRequest, view: Document) -> ViewPreview:
     assert definition
     plan, rows = await first_rows(page_request.state, definition, _PREVIEW_ROWS)
     await threads.compute(write_rows, rows, lines := io.BytesIO())
-    return ViewPreview([(c.name, c.type_text) for c in plan.layout.columns], lines.getvalue().splitlines())
+    return ViewPreview(
+        [(c.name, c.type_text) for c in plan.layout.columns], lines.getvalue().splitlines()
+    )
 
 
 def _fields_of(view: Document) -> FormFields:

@@ -56,7 +56,9 @@ class _Child:
         self._socket, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", "-m", "sharing_server.derived.views.child"]
-            self.process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL)
+            self.process = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL
+            )
         self.used_at = time.monotonic()
 
     async def outcome_of(self, order: Order) -> tuple[str, Any]:

@@ -22,7 +22,11 @@ _CLAUSES = (
     *("with_", "expressions", "distinct", "from_", "joins", "where", "group", "having"),
     *("windows", "order", "limit", "offset"),
 )
-_GROUPINGS: dict[type, str] = {exp.Rollup: "ROLLUP", exp.Cube: "CUBE", exp.GroupingSets: "GROUPING SETS"}
+_GROUPINGS: dict[type, str] = {
+    exp.Rollup: "ROLLUP",
+    exp.Cube: "CUBE",
+    exp.GroupingSets: "GROUPING SETS",
+}
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,9 @@ async def purge_views(state: ServerState, purged: Location) -> ViewPurge:
         if own:
             is_concerned = shared.location.bucket == purged.bucket
         else:
-            is_concerned = bool(places & await _places(state, [s.location for s in table.view.sources]))
+            is_concerned = bool(
+                places & await _places(state, [s.location for s in table.view.sources])
+            )
         if not is_concerned:
             continue
         try:
