@@ -17,6 +17,7 @@ from benchmarks import (
     scale,
     stalls,
     tenants,
+    views,
 )
 from benchmarks.bench import Bench
 from benchmarks.report import HEADER, chart
@@ -33,6 +34,7 @@ BENCHMARKS = {
         *(doors.manifests, doors.gateway_scan, administration.administration),
         *(doors.first_loads, memory.stopped_readers),
         *(memory.planning_snapshots, memory.planning_ranges),
+        *(views.view_refresh, views.view_memory),
         *(following.mirroring, following.reading, following.commit_latency),
     )
 }

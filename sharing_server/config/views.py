@@ -92,4 +92,5 @@ def _words_of(sql: str) -> tuple[str, ...]:
         tokens = sqlglot.tokenize(sql, "spark")
     except TokenError:
         return (sql,)
-    return tuple(sql[token.start : token.end + 1] for token in tokens)
+    words = (sql[token.start : token.end + 1] for token in tokens)
+    return tuple(word for word in words if word != ";")

@@ -184,7 +184,7 @@ EXPRESSIONS = {
         least(m, p) ; greatest(odd, x) ; least(s, r) ; CASE g WHEN 'a' THEN 1 WHEN NULL THEN 2 ELSE 3L END
         CASE WHEN b THEN m ELSE 0 END ; odd > 1 ; odd = odd ; odd <= x ; f = 0.1 ; f = x ; l = l + 0.0D
         w > v ; m < x ; s < r ; i = '3' ; m > '0.5' ; b = 'true' ; d < '2024-02-01' ; ts >= '2024-01-31 12:00:00'
-        d = ts ; ntz < ts ; concat(s, r) ; s || i || b ; concat_ws('-', s, i, r) ; concat_ws(r, 'a', NULL, 'b')
+        i = 1 IS NULL ; i < n IN (true) ; NOT i = 1 ; d = ts ; ntz < ts ; concat(s, r) ; s || i || b ; concat_ws('-', s, i, r) ; concat_ws(r, 'a', NULL, 'b')
     """),
     "casts": _each("""
         CAST(x AS bigint) ; CAST(m AS int) ; try_cast(odd AS int) ; try_cast(l AS int) ; try_cast(p AS tinyint)
@@ -277,6 +277,7 @@ QUERIES = [
     "SELECT id FROM t WHERE NOT EXISTS (SELECT * FROM u WHERE u.id = t.i)",
     "SELECT i AS a, g FROM t UNION SELECT m, NULL FROM t",
     "SELECT i FROM t EXCEPT ALL SELECT id FROM u",
+    "SELECT 1 AS a UNION SELECT 2 INTERSECT SELECT 3",
     "SELECT g FROM t INTERSECT ALL SELECT g FROM u",
     "SELECT id FROM t UNION ALL SELECT id FROM u ORDER BY id DESC LIMIT 3",
     "WITH t(k) AS (SELECT id FROM t), b AS (SELECT max(k) AS k FROM t) SELECT k FROM t JOIN b USING (k)",

@@ -77,22 +77,12 @@ class ViewTable(DerivedTable):
                 try:
                     latest = await self._computed(head, plan, elsewhere)
                 except ViewFailure:
-                    if head and await self.has_lost_files(head):
+                    if head and await self._has_moved_on(head):
                         continue
                     raise
                 # Another process may have committed right after this one.
                 inputs = plan.inputs if latest is head else latest.sources["inputs"]
                 return Refreshed(latest, inputs, is_computed=True)
-
-    async def has_lost_files(self, head: Head) -> bool:
-        """Whether a version lacks a file. If that is still the head, the log then begins anew."""
-        stored = {file.name async for page in self.own_folder.walk() for file in page}
-        live = await threads.compute(list, logged_files(await head.snapshot.files()))
-        if all(file.path in stored for file in live):
-            return False
-        if (latest := await self.head()) and latest.snapshot.version == head.snapshot.version:
-            await self.start_over(head, "Some of its data files are gone.")
-        return True
 
     async def stored_files(self, head: Head) -> TableFiles:
         configuration, files = head.snapshot.configuration, await head.snapshot.files()
@@ -112,6 +102,12 @@ class ViewTable(DerivedTable):
             for file in (*new.added, *new.change_files):
                 await self.own_folder.delete(file.path)
             raise
+
+    async def _has_moved_on(self, head: Head) -> bool:
+        """Whether a head's files may be gone: it is no longer the last, or its log is given up."""
+        await self.start_over_if_files_are_lost()
+        latest = await self.head()
+        return latest is None or latest.snapshot.version != head.snapshot.version
 
     async def _first_version(self) -> Head:
         """Computes the first version, unless another process commits one meanwhile."""

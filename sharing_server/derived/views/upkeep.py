@@ -46,7 +46,8 @@ async def tidy(table: ViewTable) -> None:
     """Deletes the data files and the log files that have been out of use for long enough."""
     await table.register.note_use(table.location)
     await vacuum(table)
-    if (head := await table.head()) and not await table.has_lost_files(head):
+    await table.start_over_if_files_are_lost()
+    if head := await table.head():
         await _clean_log(head, time.time() - LOG_RETENTION_SECONDS)
 
 
