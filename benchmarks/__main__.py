@@ -9,6 +9,7 @@ from benchmarks import (
     administration,
     doors,
     following,
+    iceberg_sources,
     load,
     memory,
     policies,
@@ -34,6 +35,7 @@ BENCHMARKS = {
         *(doors.first_loads, memory.stopped_readers),
         *(memory.planning_snapshots, memory.planning_ranges),
         *(following.mirroring, following.reading, following.commit_latency),
+        iceberg_sources.iceberg_sources,
     )
 }
 

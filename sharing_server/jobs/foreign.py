@@ -18,7 +18,7 @@ from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
 _LISTING_SECONDS = 10
-_VACUUM_SECONDS = 6 * 3600
+_UPKEEP_SECONDS = 1800
 
 
 class SourceJob(Job):
@@ -42,14 +42,14 @@ class SourceJob(Job):
     async def backlog(self, progress: Progress | None) -> Backlog | None:
         if progress is None or progress["source"] != await self._table().source_version():
             return Backlog(1, time.time())
-        due = progress["vacuumedAt"] + _VACUUM_SECONDS
+        due = progress["vacuumedAt"] + _UPKEEP_SECONDS
         return Backlog(0, due) if due < time.time() else None
 
     async def run(self, progress: Progress | None) -> Progress:
         table, vacuumed_at = self._table(), progress["vacuumedAt"] if progress else 0
         source = await table.source_version()  # First, so that it is never ahead of the log.
         latest = await table.latest_snapshot()
-        if vacuumed_at + _VACUUM_SECONDS < time.time():
+        if vacuumed_at + _UPKEEP_SECONDS < time.time():
             await table.start_over_if_files_are_lost()
             await vacuum(table)
             vacuumed_at = time.time()

@@ -73,9 +73,11 @@ class SparkIceberg:
             values = self.iceberg.data.GenericRecord.create(spec.partitionType())
             values.set(0, partition)
         path = table.io().newOutputFile(f"{table.location()}/data/{uuid4()}-deletes.parquet")
-        factory = self.iceberg.data.GenericAppenderFactory(table.schema(), spec, ids, schema, None)
         file = self.iceberg.encryption.EncryptedFiles.plainAsEncryptedOutput(path)
-        writer = factory.newEqDeleteWriter(file, self.iceberg.FileFormat.PARQUET, values)
+        builder = self.iceberg.formats.FormatModelRegistry.equalityDeleteWriteBuilder(
+            self.iceberg.FileFormat.PARQUET, self.iceberg.data.Record._java_lang_class, file
+        )
+        writer = builder.schema(schema).spec(spec).partition(values).equalityFieldIds(ids).build()
         for row in rows:
             writer.write(self._record(schema.asStruct(), row))
         writer.close()
@@ -140,7 +142,8 @@ def vectors(t):
     yield
     t.sql("DELETE FROM $t WHERE id % 5 = 0")
     t.sql(
-        "MERGE INTO $t USING range(9, 14) s ON $t.id = s.id WHEN MATCHED THEN UPDATE SET amount = 7"
+        "MERGE INTO $t t USING (SELECT * FROM range(9, 14)) s ON t.id = s.id"
+        " WHEN MATCHED THEN UPDATE SET amount = 7"
         " WHEN NOT MATCHED THEN INSERT (id, tenant, at, amount, email) VALUES (s.id, 'a', NULL, 1, '')"
     )
     yield

@@ -1,5 +1,6 @@
 """An Iceberg table that Spark writes is served with the rows that Spark reads from it."""
 
+import csv
 import json
 from collections import Counter
 
@@ -61,8 +62,10 @@ def ids_by_the_feed(server, name, first, last):
     ids = Counter(downloaded_rows(server, name, version=first)["id"].to_pylist())
     for version in range(first + 1, last + 1):
         if server.changes(name, DELTA, startingVersion=version, endingVersion=version).files:
+            # The client's kernel has no change feed for mapped columns.
+            is_mapped = "columnMapping" in server.metadata(name, DELTA).text
             changes = delta_sharing.load_table_changes_as_pandas(
-                server.url(name), version, version, use_delta_format=True
+                server.url(name), version, version, use_delta_format=not is_mapped
             )
             for id, kind in zip(changes["id"], changes["_change_type"], strict=True):
                 ids[id] += {"insert": 1, "delete": -1}[kind]
@@ -138,8 +141,8 @@ def test_variants_are_served(spark, lake, server):
     table.create(3, "id INT, tenant STRING, email STRING, v VARIANT")
     table.sql("""INSERT INTO $t SELECT 1, 'a', '', parse_json('{"k": [1, "x"]}')""")
     published(table, server)
-    (row,) = map(json.loads, download(server, "variants", "jsonl").splitlines())
-    assert row["v"] == {"k": [1, "x"]}
+    (row,) = csv.DictReader(download(server, "variants", "csv").decode().splitlines())
+    assert json.loads(row["v"]) == {"k": [1, "x"]}
 
 
 @pytest.mark.parametrize("format", ["orc", "avro"])

@@ -51,6 +51,11 @@ class Minio:
     def deltalake_options(self):
         return self.env | {"AWS_ALLOW_HTTP": "true"}
 
+    @property
+    def iceberg_options(self):
+        keys = {"s3.access-key-id": KEY, "s3.secret-access-key": SECRET}
+        return keys | {"s3.endpoint": self.endpoint, "s3.region": "us-east-1"}
+
     def upload(self, folder, prefix):
         for file in sorted(path for path in Path(folder).rglob("*") if path.is_file()):
             key = f"{prefix}/{file.relative_to(folder)}"

@@ -84,6 +84,8 @@ class Layout:
         if self.is_mapped:
             # Ids that are missing below the highest show that files may hold dropped columns.
             highest = max(*self._seen, *(field.id for field in self._history))
+            if not self._metadata.has_every_schema:
+                highest = max(highest, self._metadata.last_column_id)
             properties["delta.columnMapping.mode"] = "id"
             properties["delta.columnMapping.maxColumnId"] = str(highest)
         return TableShape(self._type(self.root), [f.name for f in self.partitions], properties)
@@ -130,7 +132,9 @@ class Layout:
         return bool(self._earlier and self._earlier["partitions"] != self.state["partitions"])
 
     def _needs_mapping(self) -> bool:
-        if self._earlier["isMapped"] if self._earlier else not self._metadata.has_every_schema:
+        # Expired schemas may hide a rename. With a name mapping, every footer is read anyway.
+        may_hide_renames = not self._metadata.has_every_schema and not self._metadata.name_mapping
+        if self._earlier["isMapped"] if self._earlier else may_hide_renames:
             return True
         names = [(field.id, field.name) for field in self._history]
         names += [(id, name) for id, (_, name, _) in self._seen.items()]

@@ -24,6 +24,7 @@ from sharing_server.rows.partitions import partition_value
 from sharing_server.rows.row_groups import RowGroups
 from sharing_server.text_columns import hex_digits, join, null_unless
 
+_FIRST_RESERVED_ID = 2147483447
 _BYTES_PER_VALUE = 40
 _UUID_GROUPS = ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32))
 _IS_NESTED_AS = {"struct": pa.types.is_struct, "list": pa.types.is_list, "map": pa.types.is_map}
@@ -88,6 +89,12 @@ class Projection:
         if field.type != "struct":
             pairs = zip(stored.children, field.children, strict=True)
             return all(self._fits(*pair, layout) for pair in pairs)
+        ids = {child.id for child in field.children}
+        has_others = any(
+            c.id not in ids and (c.id or 0) < _FIRST_RESERVED_ID for c in stored.children
+        )
+        if has_others and not layout.is_mapped:  # No policy would know that the file has them.
+            return False
         by_name = {child.field.name.lower(): child for child in stored.children}
         for child in field.children:
             place, name = stored.place_of(child.id), layout.physical_names[child.id]

@@ -20,6 +20,7 @@ class SourceFiles:
     def __init__(self, catalog: IcebergCatalog, folder: Folder, spelling: str) -> None:
         """Takes the table's folder, and its location as the metadata spells it."""
         self._catalog, self._folder = catalog, folder
+        self.location = folder.location
         self._prefix = spelling.rstrip("/") + "/"
 
     async def find(self, url: str) -> StoredFile:
