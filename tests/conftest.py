@@ -15,8 +15,10 @@ from tests.support.administered import AdministeredProvider
 from tests.support.azurite import Azurite
 from tests.support.minio import Minio
 from tests.support.postgres import Postgres
+from tests.support.processes import Command
 from tests.support.provider import Provider
 from tests.support.servers import TOKEN, Server, config_of
+from tests.support.tenants import Tenants
 
 # No test may find this machine's cloud credentials, or probe for a metadata service.
 for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
@@ -53,6 +55,21 @@ def start(tmp_path):
 
 
 @pytest.fixture
+def work(tmp_path):
+    """Runs `sharing-server work` until the test ends."""
+    workers = []
+
+    def work(config, *flags, **options):
+        workers.append(Command(["work", "-c", config, *flags], tmp_path, **options))
+        return workers[-1]
+
+    yield work
+    for worker in workers:
+        worker.kill()
+        print(worker.log)
+
+
+@pytest.fixture
 def serve(start, tmp_path):
     """Serves tables as s.d.<name>, with their history. Servers of one test are replicas."""
     numbers = itertools.count()
@@ -81,6 +98,11 @@ def database(request):
 @pytest.fixture
 def administered(start, tmp_path, database):
     return AdministeredProvider(tmp_path, start, database)
+
+
+@pytest.fixture
+def tenants(start, tmp_path, database):
+    return Tenants(tmp_path, start, database)
 
 
 @pytest.fixture
