@@ -35,7 +35,8 @@ import ast, sys, time
 from pyiceberg.catalog import load_catalog
 table = load_catalog("ice", **ast.literal_eval(sys.argv[1])).load_table("db.t")
 started, cpu = time.perf_counter(), time.process_time()
-print(len(list(table.scan().plan_files())), time.perf_counter() - started, time.process_time() - cpu)
+count = len(list(table.scan().plan_files()))
+print(count, time.perf_counter() - started, time.process_time() - cpu)
 """
 
 
@@ -114,7 +115,7 @@ def _data_file(table, number):
 
     return DataFile.from_args(
         content=DataFileContent.DATA,
-        file_path=f"{table.location()}/data/day={day}/{number:05}-0-{number * 7919**9:032x}.parquet",
+        file_path=f"{table.location()}/data/day={day}/{number:05}-{number * 7919**8:032x}.parquet",
         file_format=FileFormat.PARQUET,
         partition=Record(day),
         record_count=_ROWS,

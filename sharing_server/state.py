@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Self
 
 from cachetools import TTLCache
@@ -205,6 +206,11 @@ class ServerState:
                 f"{earlier} is no longer read, and nor is what it says has been ended. Run "
                 f"`sharing-server database restore {earlier}`, and then move that file away."
             )
+        if self._has_logs_that_replicas_lack():
+            yield (
+                "Without rewriteLocation, each stateDir has its own versions of an Iceberg table, "
+                "a Parquet folder or a view. With replicas, set it to a place that they share."
+            )
         if settings.allow_anonymous:
             yield "allowAnonymous is set: whoever can reach this server can read every share."
         if has_others and settings.authorization and settings.authorization.shares is None:
@@ -232,6 +238,17 @@ class ServerState:
                     "use `sharing-server recipient grant`, or take it from `shares` and add it "
                     "again once that is applied."
                 )
+
+    def _has_logs_that_replicas_lack(self) -> bool:
+        """Whether it is set up as a replica is, and has derived tables in its own stateDir."""
+        settings = self.settings
+        is_replica = settings.signing_keys or not settings.keeps_database_in_state_dir
+        if settings.rewrite_location or not is_replica:
+            return False
+        schemas = (schema for share in settings.shares for schema in share.schemas)
+        tables = chain(*(schema.tables for schema in schemas), self.revision.tables())
+        has_iceberg = any(catalog.iceberg for catalog in settings.catalogs)
+        return has_iceberg or any(table.is_derived for table in tables)
 
 
 def _require_no_links(table: SharedTable) -> None:

@@ -1,6 +1,6 @@
 """Holds what is made through the API to `admin.allowedLocations`, and browses those."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sharing_server.admin.views.paging import Search
 from sharing_server.catalogs.discovery import entries_in
@@ -29,11 +29,13 @@ class StorageQuery(Search):
 
 @dataclass(frozen=True)
 class StorageEntry:
-    """A Delta table, or a place that may have some."""
+    """A table, or a place that may have some."""
 
     name: str
     location: str
     is_table: bool
+    format: str | None = None
+    """For a table, `delta` or `iceberg`. Any folder may hold Parquet files."""
 
 
 def allowed_location(settings: Settings, text: str, key: str) -> Location:
@@ -73,17 +75,29 @@ async def browse(state: ServerState, query: StorageQuery) -> Page[StorageEntry]:
         return sorted(wanted)[: query.max_results + 1]
 
     place = allowed_location(state.settings, checked_location(query.location), "location")
-    if place.is_in_catalog and (
-        not place.path or state.settings.naming_error(str(place), is_table=False)
-    ):
-        raise ConfigError(
-            "location: name a schema, as in catalog://NAME/catalog.schema, or an Iceberg namespace"
-        )
+    if state.settings.naming_error(str(place), is_table=False):
+        raise ConfigError("location: name a schema, as in catalog://NAME/catalog.schema")
     if config_error := state.settings.config_error_for(str(place), TableOptions()):
         raise ConfigError(f"location: {config_error}")
     found = await entries_in(state.tables, place, choose)
-    entries = [StorageEntry(each.name, str(each), is_table) for each, is_table in found.items()]
+    format = "iceberg" if state.settings.is_in_iceberg_catalog(str(place)) else "delta"
+    entries = [
+        StorageEntry(each.name, str(each), is_table, format if is_table else None)
+        for each, is_table in found.items()
+    ]
     return query.page(entries, lambda entry: [entry.name])
+
+
+def path_to(settings: Settings, text: str) -> list[Location]:
+    """Gives the allowed places that lead to a location, outermost first."""
+    place = Location.parse(text)
+    above = list(place.ancestors())
+    if place.is_in_catalog:
+        names = place.path.split(".") if place.path else []
+        above = [replace(place, path=".".join(names[:end])) for end in range(len(names) + 1)]
+        above = [each for each in above if not settings.naming_error(str(each), is_table=False)]
+    roots = allowed_roots(settings)
+    return [each for each in above if any(_contains(root, each) for root in roots)]
 
 
 def _contains(root: Location, place: Location) -> bool:

@@ -1,9 +1,10 @@
-"""Finds the Delta tables in a folder or in a catalog's schema."""
+"""Finds the Delta tables in a folder, and the tables in a catalog's schema or namespace."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
+from sharing_server.catalogs.iceberg import IcebergCatalog
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.delta.log.listing import LOG_DIRECTORY
 from sharing_server.storage.location import Location
@@ -33,6 +34,10 @@ async def entries_in(
     tables: TableRegistry, place: Location, choose: Callable[[list[str]], list[str]]
 ) -> dict[Location, bool]:
     """Tells for each chosen name in a place whether it is a table. A table holds only itself."""
+    if place.is_in_catalog and isinstance(catalog := tables.catalog(place), IcebergCatalog):
+        found = {replace(place, path=n): t for n, t in (await catalog.names_in(place.path)).items()}
+        wanted = set(choose([each.name for each in found]))
+        return {each: found[each] for each in sorted(found, key=str) if each.name in wanted}
     if place.is_in_catalog:
         named = {table.name: table for table in await find_tables(tables, place)}
         return {named[name]: True for name in choose([*named])}

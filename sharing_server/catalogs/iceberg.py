@@ -37,6 +37,7 @@ _PARALLEL_LOADS = 4
 _KNOWN_LOCATIONS = 10_000
 _GZIP = b"\x1f\x8b"
 _LONGEST_DETAIL = 300
+_SILENT = "The table's catalog is not answering. Try again."
 # For each store: the property without which there are no credentials, and that of their end.
 _VENDED = {
     "s3": ("s3.access-key-id", "s3.session-token-expires-at-ms"),
@@ -94,10 +95,20 @@ class IcebergCatalog:
                 logger.warning("Passing over %s in %s: %s", name, self.settings.name, error)
                 return None
 
-        listed = await self._call(lambda _, catalog: catalog.list_tables(namespace))
-        names = [f"{namespace}.{parts[-1]}" for parts in listed if not re.search("[./]", parts[-1])]
+        names = await self._table_names(namespace)
         places = await in_parallel(located, names, _PARALLEL_LOADS)
         return {name: place for name, place in zip(names, places, strict=True) if place}
+
+    async def names_in(self, namespace: str) -> dict[str, bool]:
+        """Tells for each full name in a namespace, or at the top, whether it is of a table."""
+        parent = tuple(filter(None, namespace.split(".")))
+        inner = await self._call(lambda _, catalog: catalog.list_namespaces(parent))
+        tables = await self._table_names(namespace) if namespace else []
+        return {".".join(parts): False for parts in inner} | dict.fromkeys(tables, True)
+
+    async def _table_names(self, namespace: str) -> list[str]:
+        listed = await self._call(lambda _, catalog: catalog.list_tables(namespace))
+        return [f"{namespace}.{parts[-1]}" for parts in listed if not re.search("[./]", parts[-1])]
 
     def folder(self, location: Location, vended: VendedCredentials | None = None) -> StoredFolder:
         """Opens a folder under vended credentials, or within `allowedLocations`.
@@ -183,9 +194,6 @@ class IcebergCatalog:
                 ) from None
             self._catalog = None  # A connection may be in any state.
             raise Unavailable(_SILENT, detail=detail) from None
-
-
-_SILENT = "The table's catalog is not answering. Try again."
 
 
 def iceberg_location(url: str) -> Location:

@@ -200,6 +200,10 @@ class Settings(Section):
             return f'there is no catalog "{name}" under catalogs'
         return None
 
+    def is_in_iceberg_catalog(self, location: str) -> bool:
+        name = (catalog_named_by(location) or "").lower()
+        return any(each.name.lower() == name and not each.url for each in self.catalogs)
+
     def naming_error(self, location: str, *, is_table: bool) -> str | None:
         """Says if a location in a Unity Catalog is not shaped as a table's, or a schema's."""
         name, shape = catalog_named_by(location), UNITY_TABLE if is_table else UNITY_SCHEMA

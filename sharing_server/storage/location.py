@@ -59,7 +59,7 @@ class Location:
     def is_in_catalog(self) -> bool:
         """Whether this is a name in a catalog, and not a place in a store.
 
-        If so, the bucket names a catalog server, and the path is `catalog.schema.table`.
+        If so, the bucket names a catalog server, and the path is a dotted name.
         """
         return self.scheme == CATALOG
 
@@ -67,7 +67,7 @@ class Location:
     def name(self) -> str:
         """The last name in the path, or the bucket's name if the path is empty."""
         if self.is_in_catalog:
-            return self.path.split(".", 2)[-1]
+            return self.path.rpartition(".")[2] or self.bucket
         return posixpath.basename(self.path) or self.bucket.partition("@")[0]
 
     @property

@@ -3,8 +3,19 @@
 from pathlib import Path
 from uuid import uuid4
 
+from tests.support.iceberg_sources import IcebergLake
+
 MERGE_ON_READ = {f"write.{verb}.mode": "merge-on-read" for verb in ("delete", "update", "merge")}
 COLUMNS = "id INT, tenant STRING, at TIMESTAMP, amount DECIMAL(9,2), email STRING"
+
+
+def hadoop_lake(spark, folder):
+    """Makes the lake whose warehouse is Spark's catalog `hadoop`. A session can have only one."""
+    lake = IcebergLake(folder)
+    catalog = {"": "org.apache.iceberg.spark.SparkCatalog", ".type": "hadoop"}
+    for key, value in (catalog | {".warehouse": lake.warehouse, ".cache-enabled": "false"}).items():
+        spark.conf.set(f"spark.sql.catalog.hadoop{key}", value)
+    return lake
 
 
 class SparkIceberg:
@@ -27,9 +38,8 @@ class SparkIceberg:
             self.spark.sql(statement.replace("$t", self.full_name)).collect()
 
     def call(self, procedure, *arguments):
-        self.sql(
-            f"CALL hadoop.system.{procedure}({', '.join(['table => ' + repr(f'db.{self.name}'), *arguments])})"
-        )
+        listed = ", ".join([f"table => 'db.{self.name}'", *arguments])
+        self.sql(f"CALL hadoop.system.{procedure}({listed})")
 
     def insert(self, start, stop, more="", tenant="elt(id % 3 + 1, 'a', 'b/c d', NULL)"):
         self.sql(
@@ -107,7 +117,8 @@ def version_1(t):
     t.insert(9, 12)
     yield
     t.sql(
-        "ALTER TABLE $t SET TBLPROPERTIES ('format-version' = 2, 'write.delete.mode' = 'merge-on-read')"
+        "ALTER TABLE $t SET TBLPROPERTIES ('format-version' = 2, "
+        "'write.delete.mode' = 'merge-on-read')"
     )
     t.sql("DELETE FROM $t WHERE id IN (4, 10)")
     yield
@@ -144,7 +155,8 @@ def vectors(t):
     t.sql(
         "MERGE INTO $t t USING (SELECT * FROM range(9, 14)) s ON t.id = s.id"
         " WHEN MATCHED THEN UPDATE SET amount = 7"
-        " WHEN NOT MATCHED THEN INSERT (id, tenant, at, amount, email) VALUES (s.id, 'a', NULL, 1, '')"
+        " WHEN NOT MATCHED THEN INSERT (id, tenant, at, amount, email) VALUES (s.id, "
+        "'a', NULL, 1, '')"
     )
     yield
     t.java.updateSpec().addField("tenant").removeField("id_bucket").commit()
@@ -242,14 +254,16 @@ def imported_files(t):
 def every_type(t):
     t.create(
         2,
-        "id INT, tenant STRING, email STRING, b BOOLEAN, f FLOAT, d DATE, n TIMESTAMP_NTZ, y BINARY",
+        "id INT, tenant STRING, email STRING, b BOOLEAN, f FLOAT, d DATE, "
+        "n TIMESTAMP_NTZ, y BINARY",
         "b, d, truncate(2, email)",
     )
     first = (
         "true, float('nan'), date '1500-01-01', timestamp_ntz '1969-12-31 23:59:59.999999', x'00ff'"
     )
     t.sql(
-        f"INSERT INTO $t VALUES (1, 'a', repeat('é', 99), {first}), (2, 'a', '', NULL, 0.5, NULL, NULL, NULL)"
+        f"INSERT INTO $t VALUES (1, 'a', repeat('é', 99), {first}), (2, 'a', '', "
+        "NULL, 0.5, NULL, NULL, NULL)"
     )
     yield
     types = t.iceberg.types.Types
@@ -257,7 +271,8 @@ def every_type(t):
         "x", types.FixedType.ofLength(2)
     ).commit()
     t.sql(
-        f"INSERT INTO $t VALUES (3, 'a', 'e', {first}, 'f79c3e09-677c-4bbd-a479-3f349cb785e7', x'0102')"
+        f"INSERT INTO $t VALUES (3, 'a', 'e', {first}, "
+        "'f79c3e09-677c-4bbd-a479-3f349cb785e7', x'0102')"
     )
     yield
 

@@ -8,9 +8,8 @@ import delta_sharing
 import pytest
 import yaml
 
-from tests.spark.iceberg_tables import ICEBERG_HISTORIES, MERGE_ON_READ, SparkIceberg
+from tests.spark.iceberg_tables import ICEBERG_HISTORIES, MERGE_ON_READ, SparkIceberg, hadoop_lake
 from tests.support.engines import read
-from tests.support.iceberg_sources import IcebergLake
 from tests.support.processes import eventually
 from tests.support.rows import column, rows_of
 from tests.support.servers import DELTA, Server
@@ -22,11 +21,7 @@ POLICY = {"rowFilter": "tenant = 'a'", "hideColumns": ["email"]}
 
 @pytest.fixture(scope="module")
 def lake(spark, tmp_path_factory):
-    lake = IcebergLake(tmp_path_factory.mktemp("iceberg"))
-    catalog = {"": "org.apache.iceberg.spark.SparkCatalog", ".type": "hadoop"}
-    for key, value in (catalog | {".warehouse": lake.warehouse, ".cache-enabled": "false"}).items():
-        spark.conf.set(f"spark.sql.catalog.hadoop{key}", value)
-    return lake
+    return hadoop_lake(spark, tmp_path_factory.mktemp("iceberg"))
 
 
 def serving(lake, folder):

@@ -14,7 +14,8 @@ from sharing_server.admin.explain import Explanation, explain
 from sharing_server.admin.locations import allowed_location, checked_location
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.views.table_facts import source_configuration
-from sharing_server.config.shares import SchemaSettings
+from sharing_server.config.document import Document
+from sharing_server.config.shares import PARQUET, SchemaSettings
 from sharing_server.config.table_options import TableOptions
 from sharing_server.console.page_request import Pages, or_message
 from sharing_server.console.provider.page_request import ConsoleRequest
@@ -41,7 +42,7 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
     current = page_request.views.view_of(shared) if page_request["name"] else None
     page_request.require_changeable(current)
     source = await or_message(source_configuration(page_request.state, shared))
-    values = current.settings if current else {"location": str(shared.location)}
+    values = current.settings if current else _source_keys(shared)
     share = page_request.state.shares[shared.share.lower()]
     defaults = _defaults_for(share, shared.schema, shared.name).model_dump(
         mode="json", by_alias=True, exclude_defaults=True
@@ -130,7 +131,14 @@ def _new_table(page_request: ConsoleRequest) -> SharedTable:
         raise ConfigError(config_error)
     owner, name = page_request.state.shares[share.name.lower()], table_name_for(str(place))
     schema = next((each.name for each in owner.schemas.values()), "default")
+    if page_request["format"] == PARQUET and not place.is_in_catalog:
+        place = replace(place, derivation=PARQUET)
     return SharedTable(share.name, "", schema, name, "", place, _defaults_for(owner, schema, name))
+
+
+def _source_keys(new: SharedTable) -> Document:
+    is_parquet = new.location.derivation == PARQUET
+    return {"location": str(new.location)} | ({"format": PARQUET} if is_parquet else {})
 
 
 def _defaults_for(share: Share, schema: str, table: str) -> TableOptions:

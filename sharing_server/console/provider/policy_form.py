@@ -28,7 +28,7 @@ FIELD_OF_KEY = {
     "window": "windowColumn",
 }
 
-_TEXTS = dict.fromkeys(("location", "comment", "rowFilter", "historyWindow"), str)
+_TEXTS = dict.fromkeys(("location", "format", "comment", "rowFilter", "historyWindow"), str)
 _COLUMN_FIELDS = ("column-", "partition-", LATER_COLUMNS)
 
 

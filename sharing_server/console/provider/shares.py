@@ -9,7 +9,7 @@ from sharing_server.admin.edits import shares as edits
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.sizes import require_few
 from sharing_server.admin.etags import IF_NEW
-from sharing_server.admin.locations import StorageQuery, allowed_roots, browse
+from sharing_server.admin.locations import StorageQuery, allowed_roots, browse, path_to
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.shares import ShareView
 from sharing_server.console.forms import lines_of, text_of, with_changes
@@ -141,14 +141,13 @@ async def add_tables(page_request: ConsoleRequest) -> web.Response:
 
     async def show(status: int) -> web.Response:
         query = page_request.query(StorageQuery)
-        above = [*Location.parse(query.location).ancestors()] if query.location else []
         return page_request.render(
             "add_tables",
             status,
             share=share,
             schemas=[schema.name for schema in schemas.values()],
             page=await or_message(browse(page_request.state, query)),
-            path=[place for place in above if any(root.contains(place) for root in roots)],
+            path=path_to(page_request.state.settings, query.location) if query.location else [],
             has_roots=bool(roots),
         )
 

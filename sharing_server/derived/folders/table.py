@@ -62,6 +62,13 @@ class FolderTable(ForeignTable):
 
     async def data_folder(self) -> Folder:
         if self._data is not self._revised:
+            settings, place = self.tables.settings, self._stored.location.resolved()
+            own = map(Location.parse, (settings.copies_location, settings.derived_location))
+            if any(each.resolved().contains(place) for each in own):
+                raise BrokenTable(
+                    "This folder is where the server keeps files of other tables. The provider "
+                    "must correct the location, or move rewriteLocation."
+                )
             self.use_data_folder(self._revised)
         return self._revised
 
