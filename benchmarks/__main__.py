@@ -9,12 +9,14 @@ from benchmarks import (
     administration,
     doors,
     following,
+    iceberg_sources,
     load,
     memory,
     policies,
     queries,
     rewriting,
     scale,
+    slices,
     stalls,
     tenants,
     views,
@@ -31,11 +33,13 @@ BENCHMARKS = {
         *(scale.large_actions, scale.long_history, tenants.neighbours, tenants.idle_recipients),
         *(stalls.long_lists, stalls.oversized_change, stalls.wide_editor),
         *(rewriting.rewriting, policies.policies),
+        *(slices.packing, slices.live_tenants, slices.packing_memory),
         *(doors.manifests, doors.gateway_scan, administration.administration),
         *(doors.first_loads, memory.stopped_readers),
         *(memory.planning_snapshots, memory.planning_ranges),
         *(views.view_refresh, views.view_memory),
         *(following.mirroring, following.reading, following.commit_latency),
+        iceberg_sources.iceberg_sources,
     )
 }
 

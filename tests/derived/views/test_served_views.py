@@ -74,11 +74,13 @@ def test_a_tenant_reads_its_part_through_each_door_and_follows_it(administered, 
         for version, (tenant, amount) in enumerate([(2, 7), (1, 5)], 1):
             lake.order(tenant, tenant, amount)
             eventually(lambda version=version: acme.version(VIEW).version == version)
-        expected = [("update_postimage", 15), ("update_preimage", 10)]
-        eventually(lambda: len(printed(stream)) == 3)
+        expected = [("delete", 10), ("insert", 15)]  # As any update is, under a rowFilter.
+        eventually(lambda: 15 in column(printed(stream), "total"))
+        eventually(lambda: len(printed(stream)) >= 3)
         assert sorted((r["_change_type"], r["total"]) for r in printed(stream)[1:]) == expected
     finally:
         stream.stop()
+        print(stream.log, stream.output)
     for delta in (False, True):
         assert totals(acme.rows(VIEW, use_delta_format=delta)) == [(1, 15)]
         assert totals(acme.rows(VIEW, version=0, use_delta_format=delta)) == [(1, 10)]
