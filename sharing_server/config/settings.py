@@ -127,7 +127,7 @@ class Settings(Section):
     rewrite_wait_seconds: NonNegativeFloat = 45
     rewrite_concurrency: PositiveInt = 2
     jobs: JobSettings = JobSettings()
-    view_memory_bytes: Annotated[ByteSize, Field(ge=64 << 20)] = ByteSize(1 << 30)
+    view_memory_bytes: Annotated[ByteSize, Field(ge=64 << 20)] = ByteSize(768 << 20)
     view_timeout_seconds: PositiveFloat = 3600
 
     cache_bytes: ByteSize = ByteSize(1 << 30)

@@ -49,6 +49,10 @@ def test_the_demo_prints_python_that_runs(start, tmp_path):
         assert len(rows) == count
         assert rows == deltalake_rows(tmp_path / ".sharing-server/demo" / table)
 
+    acme = demo.with_token((tmp_path / ".sharing-server/demo/acme-token").read_text().strip())
+    counted = sum(row["orders"] for row in acme.rows("partners.shop.bestsellers"))
+    assert 0 < counted <= len(acme.rows("partners.shop.orders"))
+
     shutil.copy(PROJECT / "config.yaml", tmp_path)
     checked = run("check", folder=tmp_path)
     assert checked.status == 0, checked.output + checked.log

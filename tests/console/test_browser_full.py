@@ -76,7 +76,7 @@ def test_every_page_of_the_demo(page, start, tmp_path):
     page.goto(link[0])
     assert page.url == link[1] and "has been used" in requests.get(link[0]).text
     eventually(lambda: page.goto(f"{link[1]}streams") and "keeping up" in page.content())
-    customers = "name=partners.shop.customers"
+    customers, view = "name=partners.shop.customers", "name=partners.shop.bestsellers"
     for path in (
         *("", "health", "streams", "expiring", "shares", "share?name=partners", "share?name=demo"),
         *("edit-share", "delete-share?name=partners", "tables", "tables?search=none"),
@@ -85,6 +85,7 @@ def test_every_page_of_the_demo(page, start, tmp_path):
             f"table-history?{customers}",
             "edit-table?name=partners.shop.sales",
         ),
+        *("edit-view?share=partners", f"edit-view?{view}", f"table?{view}"),
         f"add-tables?share=partners&location={tmp_path}/.sharing-server/demo",
         *("recipients", "recipient?name=acme", "recipient-secrets?name=acme", "edit-recipient"),
         *("recipient-usage?name=acme", "recipient-requests?name=acme", "invite?name=acme"),

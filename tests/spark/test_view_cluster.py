@@ -21,7 +21,12 @@ def test_spark_refreshes_a_view_to_the_very_values_that_duckdb_gave(
     tmp_path,
     spark_env,  # noqa: F811
 ):
-    columns = field("k", "long"), field("x", "double"), field("at", "timestamp"), field("v", "binary")
+    columns = (
+        field("k", "long"),
+        field("x", "double"),
+        field("at", "timestamp"),
+        field("v", "binary"),
+    )
     log = Log(tmp_path / "t", protocol("deletionVectors"), metadata(*columns))
 
     def rows(name, keys):

@@ -1,9 +1,9 @@
 """Views give Spark's names, types and values. Spark reads the same rows from plain Parquet files."""
 
-
 import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from sharing_server.derived.views.failures import ViewFailure
@@ -27,7 +27,10 @@ class Oracle:
 
     async def compare(self, sql, *, is_settled=True):
         """Compares with Spark on the SQL as it is typed, and on what a job would give Spark."""
-        plan, ours = await self.views.plan(sql, self.sources), await self.views.rows(sql, self.sources)
+        plan, ours = (
+            await self.views.plan(sql, self.sources),
+            await self.views.rows(sql, self.sources),
+        )
         edited = plan.translation.spark_sql
         texts = [sql] if is_settled else []
         texts += [edited] if edited.split() != sql.strip().rstrip(";").split() else []
@@ -36,7 +39,9 @@ class Oracle:
             assert columns_of(plan.layout.result.in_delta) == columns_of(frame.schema.jsonValue())
             theirs = frame.toArrow()
             for index, name in enumerate(ours.schema.names):
-                assert exact_rows(ours.select([0, index])) == exact_rows(theirs.select([0, index])), name
+                assert exact_rows(ours.select([0, index])) == exact_rows(
+                    theirs.select([0, index])
+                ), name
             assert exact_rows(ours) == exact_rows(theirs)
         return ours
 
@@ -82,7 +87,7 @@ async def test_a_float_sum_is_within_rounding_of_sparks(oracle):
 async def test_what_fails_in_spark_fails(oracle, expression):
     sql = f"SELECT {expression} AS c FROM t"
     frame = oracle.spark.sql(sql)
-    with pytest.raises(PySparkException):
+    with pytest.raises((PySparkException, Py4JJavaError)):
         frame.collect()
     with pytest.raises(ViewFailure) as failed:
         await oracle.views.rows(sql, oracle.sources)

@@ -7,8 +7,6 @@ from decimal import Decimal
 import pyarrow as pa
 
 NAN, INF = float("nan"), float("inf")
-NEWEST = (0x19B, 0x264, 0x1C89, 0x1C8A)
-"""Letters whose cases are from Unicode 16, which DuckDB 1.5 does not have."""
 WORDS = [
     *(
         "",
@@ -143,7 +141,8 @@ def tables():
         "g": ["a", "a", "b", None, "z", "c"],
         "day": [date(2024, 1, 1) + timedelta(days) for days in (0, 1, 1, 5, 9, 30)],
     }
-    letters = [chr(code) for code in range(1, 0x2500) if code not in NEWEST] + [*"ﬀﬗ𐐀𐐨"]
+    codes = (*range(1, 0xD800), *range(0xE000, 0x1F000))
+    letters = ["".join(map(chr, codes[n : n + 16])) for n in range(0, len(codes), 16)]
     return {"t": pa.table(t), "u": pa.table(u), "letters": pa.table({"letter": letters})}
 
 
@@ -221,7 +220,7 @@ EXPRESSIONS = {
         "from_utc_timestamp(ntz, 'Asia/Tokyo')",
     ],
     "strings": _each(r"""
-        length(s) ; length(bin) ; length(i) ; octet_length(s) ; upper(s) ; lower(s) ; substring(s, i, n)
+        length(s) ; length(bin) ; length(i) ; octet_length(s) ; upper(s) ; lower(s) ; upper((SELECT max(g) FROM u) || 'ß') ; substring(s, i, n)
         substr(s, i) ; substring(s FROM 2 FOR n) ; substring(s, 0, 2) ; left(s, i) ; right(s, i) ; trim(s)
         ltrim(s) ; rtrim(s) ; trim(BOTH r FROM s) ; trim(LEADING 'a ' FROM s) ; trim(TRAILING r FROM s)
         btrim(s, r) ; lpad(s, i, r) ; rpad(s, i, r) ; lpad(i, 4, '0') ; rpad(s, 5) ; instr(s, r) ; locate(r, s)
@@ -232,6 +231,13 @@ EXPRESSIONS = {
         s RLIKE 'x.' ; s NOT RLIKE r'\s' ; s RLIKE r'^\w*$|\d{2}' ; regexp_like(s, r'[^\s\d]{4,}')
         regexp_extract(s, r'(\d+)(c)?') ; regexp_extract(s, r'(\d+)(c)?', 2) ; regexp_extract(s, '([a-z]+)$', 1)
         regexp_extract(s, '.', 0) ; regexp_replace(s, r'(\d)(\d)?', '<$2$1>') ; regexp_replace(s, '^.', '*')
+    """),
+    "precedence": _each("""
+        -i % 3 ; 2 * -i ; i - -1 ; i -1 ; !b ; NOT i BETWEEN 1 AND 3 ; NOT b AND b ; NOT i IS NULL ; '1'::int
+        i div n * 2 ; i * 7 div n ; i + 1 || 'a' ; 'a' || i * 2 ; i BETWEEN 1 AND 3 AND b ; m * int(3) ; m * (3)
+        m * -3 ; m * round(3) ; m * +3 ; d + INTERVAL '1 day' ; CAST(CAST(i AS string) AS int) ; 3 - m / 10L
+        CAST(double('nan') AS decimal(5,1)) ; CAST('1e3' AS double) ; CAST(' 1.25 ' AS decimal(3,1)) ; 0 * m
+        i IN (1, 2.5) ; w IN (1, v) ; coalesce('5', i) ; if(b, '2020-01-01', d) ; round(-0.5D) ; 0.00 + y
     """),
     "nested": _each("""
         st ; st.x ; t.st.at ; arr ; arr[0] ; mp ; mp['a'] ; mp[g] ; size(arr) ; size(mp) ; sort_array(arr)
@@ -246,6 +252,20 @@ QUERIES = [
     "SELECT * EXCEPT (mp, st) FROM t WHERE odd > 1",
     "SELECT count(*) AS n FROM t /* a comment */ -- and another\n;",
     "SELECT 1 AS one",
+    "SELECT upper(s) AS up, lower(max(s)) AS down, length(upper(s)) AS n FROM t GROUP BY upper(s)",
+    "SELECT try_cast(i AS long), CAST((t.n) AS string) FROM t",
+    "SELECT 1 AS one, 'a' AS two, count(*) AS n FROM t WHERE id < 0 GROUP BY ALL",
+    "SELECT 1 AS one, count(*) AS n FROM t WHERE id < 0 GROUP BY 1",
+    "SELECT 1 AS one FROM t HAVING max(id) > 3",
+    "SELECT g, count(*) AS n FROM t GROUP BY g WITH ROLLUP",
+    "SELECT g, upper(g) AS up, count(g) AS n FROM t GROUP BY ROLLUP (g)",
+    "SELECT id, -i AS i FROM t ORDER BY i + id, id LIMIT 5",
+    "SELECT id, sum(CASE WHEN i <> 0 THEN m / i END) AS a, max(if(i = 0, 0, m / i)) AS b FROM t GROUP BY id",
+    "SELECT id FROM t WHERE ns RLIKE '^[0-9]{1,3}$' AND CAST(ns AS int) > 5",
+    "SELECT id FROM t WHERE i NOT IN (SELECT id FROM u WHERE u.g = t.g)",
+    "SELECT odd, count(*) AS n FROM t a JOIN t b USING (odd) GROUP BY odd",
+    """WITH r AS (SELECT *, row_number() OVER (ORDER BY b) AS k FROM (SELECT b, i, s FROM t))
+       SELECT one.i, two.s FROM r one JOIN r two USING (k)""",
     """SELECT g, count(i) AS a, count(DISTINCT i, n) AS b, sum(i) AS c, sum(m) AS d, avg(m) AS e,
        avg(p) AS f, avg(w) AS h, avg(i) AS j, avg(c) AS k, min(s) AS o, max(odd) AS q, count_if(b) AS r,
        bool_and(b) AS t, bool_or(b) AS u, sum(DISTINCT y) AS v, sum(i) FILTER (WHERE b) AS z,
@@ -301,7 +321,8 @@ UNSETTLED = [
     "SELECT g, max_by(s, i) AS a, min_by(n, b) AS c FROM t GROUP BY g",
     "SELECT s, i FROM t ORDER BY b LIMIT 9",
     "SELECT s, i, row_number() OVER (ORDER BY b) AS a, lag(n) OVER (ORDER BY b) AS c FROM t",
-    "SELECT s FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY b) AS k FROM t) WHERE k = 1",
+    """SELECT s FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY b) AS k
+       FROM (SELECT g, b, s, odd FROM t)) WHERE k = 1""",
     "SELECT i + 1 AS k, row_number() OVER (ORDER BY count(*)) AS a FROM t GROUP BY k",
 ]
 """Spark's own results for these depend on the order of rows. Both engines must settle on one."""

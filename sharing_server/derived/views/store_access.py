@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
@@ -19,10 +19,12 @@ from sharing_server.delta.index.store import Index
 from sharing_server.delta.schema.columns import Column
 from sharing_server.derived.views.failures import ViewFailure, as_view_failure
 from sharing_server.derived.views.sources import TableFiles
+from sharing_server.errors import SharingError
 from sharing_server.rewrite.tasks import vector_in
 from sharing_server.rows.data_file import DataFile
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.table_files import TableFolders, find, marked_rows, ranges_of
+from sharing_server.storage.folder import StoredFolder
 from sharing_server.storage.location import Location
 
 T = TypeVar("T")
@@ -55,6 +57,9 @@ class StoreKeys:
         access = StoreAccess(tables, loop, scratch)
         try:
             yield access
+        except Exception:
+            access.delete_uploads()
+            raise
         finally:
             access.wait_for(_cancel_all())
             loop.call_soon_threadsafe(loop.stop)
@@ -69,12 +74,21 @@ class StoreAccess:
         self, tables: TableRegistry, loop: asyncio.AbstractEventLoop, scratch: Path
     ) -> None:
         self._tables, self._loop, self.scratch = tables, loop, scratch
+        self._uploaded: list[tuple[StoredFolder, str]] = []
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def upload(self, place: Location, name: str, content: BinaryIO) -> None:
-        self.wait_for(self._tables.stores.folder(place).upload(name, content))
+        folder = self._tables.stores.folder(place)
+        self._uploaded.append((folder, name))
+        self.wait_for(folder.upload(name, content))
+
+    def delete_uploads(self) -> None:
+        """Deletes what has been written, as far as the store lets it. A vacuum takes the rest."""
+        with suppress(SharingError):
+            for folder, name in self._uploaded:
+                self.wait_for(folder.delete(name))
 
     def batches(
         self, table: TableFiles, columns: Sequence[Column]

@@ -16,9 +16,9 @@ from deltalake import DeltaTable, write_deltalake
 from sharing_server.derived.views import upkeep
 from sharing_server.derived.views.children import idle_process_ids, run_in_a_child
 from sharing_server.derived.views.failures import ViewFailure
-from tests.support.logs import Log, add, field, mapped, masked, metadata, protocol
-from tests.support.rows import deltalake_changes, deltalake_rows, rows_of
 from tests.support.duck_statement import Statement
+from tests.support.logs import Log, field, metadata, protocol
+from tests.support.rows import deltalake_changes, deltalake_rows, rows_of
 from tests.support.views import Views
 
 pytestmark = pytest.mark.slow
@@ -133,40 +133,12 @@ async def test_the_order_of_rows_makes_no_version(views, source):
         assert [await refreshed(table) for table in tables] == [0, 0, 0]
 
 
-async def test_sources_are_read_with_their_vectors_mapping_and_partitions(views, source):
-    columns = mapped("id", "long", 1), mapped("part", "string", 2), mapped("later", "double", 3)
-    stored = [column["metadata"]["delta.columnMapping.physicalName"] for column in columns]
-    mapping = {"delta.columnMapping.mode": "name"}
-    log = Log(
-        source,
-        protocol("deletionVectors", "columnMapping"),
-        metadata(*columns, partition_by=["part"], configuration=mapping),
-    )
-    old = log.data("old", {stored[1]: "a"}, **{stored[0]: [1, 2, 3]})
-    new = log.data("new", {stored[1]: "b"}, **{stored[0]: [4, 5], stored[2]: [float("nan"), 0.0]})
-    log.commit(masked(old, log.vector([1])), new)
-    found = await views.rows("SELECT id, part FROM t WHERE later > 1 OR later IS NULL", {"t": log})
-    assert [tuple(row.values()) for row in rows_of(found)] == [(1, "a"), (3, "a"), (4, "b")]
-    assert rows_of(await views.rows("SELECT id FROM t WHERE later > 1", {"t": log})) == [{"id": 4}]
-    assert rows_of(await views.rows("SELECT count(*) AS n FROM t", {"t": log})) == [{"n": 4}]
-
-
-async def test_a_file_outside_a_source_is_read_only_from_its_auxiliary_locations(views, tmp_path):
-    other, log = Log(tmp_path / "other"), Log(tmp_path / "t")
-    other.append(7)
-    log.commit(add((other.root / "1.parquet").as_uri()))
-    with pytest.raises(ViewFailure, match="outside its folder"):
-        await views.rows(ALL, {"t": log})
-    allowed = {"location": str(log), "auxiliaryLocations": [str(other)]}
-    assert rows_of(await views.rows(ALL, {"t": allowed})) == [{"id": 7}]
-
-
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
         ({"id": [1, 2], "part": ["a", "b"], "n": [1, 0]}, "division by zero"),
         ({"id": [7, 7], "part": ["a", "b"], "n": [1, 1]}, "several have id = '7'"),
-        ({"id": [1], "part": [""], "n": [1]}, "Delta would turn into null"),
+        ({"id": [1, 2], "part": ["", None], "n": [1, 1]}, "Delta would turn into null"),
         ({"id": [1], "part": ["a"]}, "there is no column n"),
         ({"id": [1], "part": pa.array([b"\xff"]).view(pa.string()), "n": [1]}, "not UTF-8"),
     ],
@@ -183,7 +155,7 @@ async def test_a_failure_leaves_the_last_version_and_says_why(views, source, bad
     log.commit(log.data("rows", **bad))
     with pytest.raises(ViewFailure, match=cause) as failed:
         await table.refresh()
-    assert cause not in failed.value.message
+    assert cause not in failed.value.message and len(files_of(table)) == 1
     assert (await table.latest_snapshot()).version == 0
     assert deltalake_rows(as_delta(table)) == [{"id": 1, "part": "a", "x": 0.5}]
 

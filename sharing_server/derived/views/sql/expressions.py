@@ -62,10 +62,7 @@ class ExpressionTranslator:
             case exp.Column() | exp.Dot() | exp.Bracket():
                 return self._reference(node)
             case exp.Cast():
-                require_only(node, "this", "to", "safe")
-                value, or_null = self(node.this), isinstance(node, exp.TryCast)
-                result = cast(value, named_type(node.to), or_null=or_null)
-                return Term(result.sql, result.type, value.name)
+                return self._cast(node)
             case exp.Case():
                 return self._case(node)
             case exp.Subquery() | exp.Exists():
@@ -98,6 +95,14 @@ class ExpressionTranslator:
         for name in fields:
             term = nested.field_of(term, name)
         return term
+
+    def _cast(self, node: exp.Cast) -> Term:
+        """Translates a cast. That of a whole column keeps its name."""
+        require_only(node, "this", "to", "safe")
+        value, inner = self(node.this), node.this.unnest()
+        result = cast(value, named_type(node.to), or_null=isinstance(node, exp.TryCast))
+        is_column = isinstance(inner, exp.Column) and not nested.is_field(value)
+        return Term(result.sql, result.type, value.name if is_column else None)
 
     def _operation(self, node: exp.Binary) -> Term:
         left, right = node.this, node.expression
@@ -192,7 +197,8 @@ class ExpressionTranslator:
             raise Refusal(f"{name} needs an OVER clause")
         if name not in FUNCTIONS:
             refuse_function(name, AGGREGATES)
-        return call(FUNCTIONS[name], name, [*map(self, node.expressions)])
+        result = call(FUNCTIONS[name], name, [*map(self, node.expressions)])
+        return Term(result.sql, result.type)  # Even if it is its argument, it is no literal.
 
     def _special_call(self, node: exp.Expr) -> Term:
         """Translates the functions that have a syntax of their own."""

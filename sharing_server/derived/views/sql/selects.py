@@ -72,7 +72,8 @@ class SelectTranslator:
         if distinct := self._node.args.get("distinct"):
             require_only(distinct)
             require_groupable(self._outputs, distinct)
-        is_whole = bool(distinct or self._limit or self._scope.is_grouped)
+        # Ties must be broken alike wherever a WITH is used, whichever columns are needed there.
+        is_whole = distinct or self._limit or self._scope.is_grouped or self._scope.order_of_ties
         columns = []
         for position, (item, term) in enumerate(zip(self._items, self._terms, strict=True)):
             if item.attribute and (is_whole or position in needed):
@@ -163,6 +164,10 @@ class SelectTranslator:
             for key in ("rollup", "cube", "grouping_sets")
             for each in group.args.get(key) or ()
         ]
+        if len(sets) == 1 and not sets[0].expressions:  # GROUP BY a, b WITH ROLLUP
+            self._scope.has_grouping_sets = True
+            keys = ", ".join(map(self._grouping, group.expressions))
+            return f"{_GROUPINGS[type(sets[0])]} ({keys})"
         if sets and group.expressions:
             raise Refusal("write this as GROUP BY ROLLUP (…), CUBE (…) or GROUPING SETS (…)", group)
         return ", ".join(map(self._grouping, [*group.expressions, *sets]))

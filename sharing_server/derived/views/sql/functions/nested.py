@@ -24,6 +24,10 @@ def field_of(struct: Term, name: str) -> Term:
     raise Refusal(f"there is no field {name}; there are {fields}")
 
 
+def is_field(term: Term) -> bool:
+    return term.sql.startswith("struct_extract(")
+
+
 def item_of(container: Term, key: Term) -> Term:
     """Translates `container[key]`. An array counts from 0."""
     if container.type.kind == "map":

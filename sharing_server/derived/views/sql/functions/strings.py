@@ -1,8 +1,9 @@
 """Functions of strings. Both engines count in code points."""
 
 import re
-from functools import cache, partial
+from functools import partial
 
+from sharing_server.derived.views.sql import letter_cases
 from sharing_server.derived.views.sql.casts import cast, implicitly
 from sharing_server.derived.views.sql.functions.signatures import Function, templated
 from sharing_server.derived.views.sql.parsing import Refusal
@@ -11,12 +12,6 @@ from sharing_server.derived.views.sql.terms import Term, failure, string_sql, st
 from sharing_server.derived.views.sql.types import BINARY, BOOLEAN, INTEGER, LONG, STRING
 
 _SPACE = string_term(" ")
-_CASED = r"\p{Lu}\p{Ll}\p{Lt}"
-_CASE_IGNORABLE = r"\p{Mn}\p{Me}\p{Cf}\p{Lm}\p{Sk}\x27.:\x{b7}\x{387}\x{2018}\x{2019}"
-_FINAL_SIGMA = (
-    rf"([{_CASED}][{_CASE_IGNORABLE}]*)\x{{3a3}}"
-    rf"([{_CASE_IGNORABLE}]*(?:[^{_CASED}{_CASE_IGNORABLE}]|$))"
-)
 
 
 def _text(term: Term) -> Term:
@@ -92,28 +87,12 @@ def _length(value: Term) -> Term:
     return typed(sql, INTEGER)
 
 
-@cache
-def _longer_in_upper_case() -> tuple[str, str]:
-    """Gives a set of the letters whose capitals are several, and a map from those to these."""
-    letters = [letter for letter in map(chr, range(0x10000)) if len(letter.upper()) > 1]
-    pairs = ", ".join(f"'{letter}': '{letter.upper()}'" for letter in letters)
-    return f"[{''.join(letters)}]", f"MAP {{{pairs}}}"
-
-
 def _upper(text: Term) -> Term:
-    """Translates `upper`. DuckDB keeps to one letter for each, where Spark makes SS of ß."""
-    text, (letters, capitals) = _text(text), _longer_in_upper_case()
-    each = f"lambda letter: coalesce(({capitals})[letter], upper(letter))"
-    by_letter = f"array_to_string(list_transform(string_split({text}, ''), {each}), '')"
-    sql = f"CASE WHEN regexp_matches({text}, '{letters}') THEN {by_letter} ELSE upper({text}) END"
-    return Term(f"({sql})", STRING)
+    return Term(letter_cases.upper_sql(_text(text).sql), STRING)
 
 
-def lower(text: Term) -> Term:
-    """Translates `lower`, with Unicode's rules for a dotted I and for a sigma that ends a word."""
-    dotted = f"replace({_text(text)}, chr(304), 'i' || chr(775))"
-    final = rf"regexp_replace({dotted}, '{_FINAL_SIGMA}', '\1' || chr(962) || '\2', 'g')"
-    return Term(f"lower({final})", STRING)
+def _lower(text: Term) -> Term:
+    return Term(letter_cases.lower_sql(_text(text).sql), STRING)
 
 
 def _digest(function: str, value: Term) -> Term:
@@ -131,7 +110,7 @@ def _sha2(value: Term, bits: Term) -> Term:
 def like(text: Term, pattern: Term, escape: str = "\\", *, any_case: bool = False) -> Term:
     written = pattern.constant_text("a pattern")
     if any_case:
-        text, written = lower(text), written.lower()
+        text, written = _lower(text), letter_cases.lowered(written)
     if len(escape) != 1:
         raise Refusal("the escape must be one character")
     if escape not in written and "_" not in written:
@@ -181,12 +160,12 @@ FUNCTIONS: dict[str, Function] = {
     "contains": templated("contains({0}, {1})", BOOLEAN, STRING, STRING),
     "endswith": templated("ends_with({0}, {1})", BOOLEAN, STRING, STRING),
     "instr": lambda text, part: position_of(part, text),
-    "lcase": lower,
+    "lcase": _lower,
     "left": partial(_end, "left"),
     "len": _length,
     "length": _length,
     "locate": position_of,
-    "lower": lower,
+    "lower": _lower,
     "lpad": partial(_pad, "lpad"),
     "ltrim": lambda text: trim("ltrim", text),
     "md5": partial(_digest, "md5"),
