@@ -22,7 +22,7 @@ _PARTS_PER_SCALE = 4
 
 
 def view_refresh(bench):
-    """Each query is refreshed after a commit, so it is computed whole and compared with the last."""
+    """Each query is refreshed after a commit, so it is computed and compared with the last."""
     tables, queries = _tables(SCALE), tpch_queries(tpch())
     ours, theirs = {}, {}
 

@@ -112,7 +112,7 @@ class Cluster:
         yield len(tasks)
 
     async def query(self, work: Callable[[Any], T], seconds: float) -> T:
-        """Calls a function with a new SparkSession, on a thread. Raises TimeoutError after a time."""
+        """Calls a function with a new SparkSession, on a thread, or raises TimeoutError."""
         from pyspark.sql import SparkSession
 
         def run() -> T:

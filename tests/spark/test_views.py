@@ -1,4 +1,4 @@
-"""Views give Spark's names, types and values. Spark reads the same rows from plain Parquet files."""
+"""Views give Spark's names, types and values. Spark reads the same rows from Parquet files."""
 
 import pyarrow.parquet as pq
 import pytest

@@ -1,4 +1,4 @@
-"""Compares a view's SQL before and after a change. What it cannot prove no wider, it calls lifted."""
+"""Compares a view's SQL before and after a change. What may be wider, it calls lifted."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Has Spark compute a view. Its executors read the sources with the very code that DuckDB is fed by.
+"""Has Spark compute a view. Its executors read the sources with the code that feeds DuckDB.
 
 So Spark needs no connector and no credentials in its settings: those travel inside the tasks.
 """

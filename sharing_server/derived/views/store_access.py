@@ -93,7 +93,7 @@ class StoreAccess:
     def batches(
         self, table: TableFiles, columns: Sequence[Column]
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Yields some columns of a table's rows in no order, each batch with its file's position."""
+        """Yields some columns of a table's rows in no order, with their files' positions."""
         ready: asyncio.Queue[tuple[int, pa.RecordBatch] | Exception | None] = asyncio.Queue(1)
 
         async def read_all() -> None:

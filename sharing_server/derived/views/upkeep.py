@@ -24,7 +24,7 @@ _PARALLEL_DELETES = 16
 
 
 async def compact(table: ViewTable, head: Head) -> Head:
-    """Merges the small files of each partition that has many, in a commit that streams pass over."""
+    """Merges the small files of partitions that have many, in a commit that streams pass over."""
     live = await threads.compute(list, logged_files(await head.snapshot.files()))
     small = defaultdict[str, list[int]](list)
     for position, file in enumerate(live):

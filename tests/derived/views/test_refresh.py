@@ -100,14 +100,14 @@ async def test_random_histories_replay_from_the_change_feed(views, source, keys)
     chance, held = random.Random(3), Counter()
     kinds = {"part": pa.int32(), "day": pa.date32(), "x": pa.float64(), "xs": pa.list_(pa.string())}
     choices = [[-1, None], [date(2030, 1, 1), None], [0.5, float("nan"), None], [[], ["a"], None]]
-    table, version = views.table(ALL, {"t": source}, **keys), -1
-    for count in (9, 12, 3, 0, 20, 19):
+    table = views.table(ALL, {"t": source}, **keys)
+    for version, count in enumerate((9, 12, 3, 0, 20, 19)):
         cells = (
             pa.array(chance.choices(c, k=count), k)
             for c, k in zip(choices, kinds.values(), strict=True)
         )
         put(source, **dict(zip(kinds, cells, strict=True)))
-        assert await refreshed(table) == (version := version + 1)
+        assert await refreshed(table) == version
         for row in deltalake_changes(as_delta(table), version, version):
             sign = 1 if row["_change_type"] == "insert" else -1
             held[repr(sorted((name, row[name]) for name in kinds))] += sign
@@ -122,7 +122,7 @@ async def test_the_order_of_rows_makes_no_version(views, source):
     tables = [
         views.table(sql, {"t": source})
         for sql in (
-            "SELECT k, sum(x) AS total, avg(x) FILTER (WHERE x < 1e6) AS mean, max_by(x, k) AS m FROM t GROUP BY k",
+            "SELECT k, sum(x) a, avg(x) FILTER (WHERE x < 1e6) b, max_by(x, k) c FROM t GROUP BY k",
             "SELECT x FROM t ORDER BY k LIMIT 5",
             "SELECT x, row_number() OVER (ORDER BY k) AS n, lag(x) OVER (ORDER BY k) AS y FROM t",
         )

@@ -1,4 +1,4 @@
-"""What a view's SQL may not say, and what it reads. tests/spark compares its values with Spark's."""
+"""What a view's SQL may not say, and what it reads. tests/spark holds its values to Spark's."""
 
 import json
 from datetime import date
