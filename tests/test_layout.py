@@ -124,6 +124,7 @@ OPEN_ATTRIBUTES = {
     "at",
     "wake_waiters",
     "catalog",
+    "derived_place",
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.lookup import shared_table
-from sharing_server.config.shares import TableSettings
+from sharing_server.config.shares import PARQUET, TableSettings
 from sharing_server.errors import NotFound
 from sharing_server.jobs.erasure import Erasure, erase
 from sharing_server.jobs.targets import all_tables, targets_of
@@ -70,7 +70,7 @@ async def purge(state: ServerState, name: str) -> Purge:
         removed_bytes=counts["bytes"],
         kept_copies=counts["kept"],
         warnings=warnings,
-        out_of_reach=_out_of_reach(state, erasure),
+        out_of_reach=[*_in_a_derived_log(state, shared), *_out_of_reach(state, erasure)],
     )
 
 
@@ -82,6 +82,16 @@ async def _table(state: ServerState, name: str) -> SharedTable:
         return await shared_table(state, name)
     except NotFound as error:
         raise NotFound(f"{error.message}. For one that is gone, give its location.") from None
+
+
+def _in_a_derived_log(state: ServerState, shared: SharedTable) -> list[str]:
+    is_iceberg = state.settings.is_in_iceberg_catalog(str(shared.location))
+    if not is_iceberg and shared.location.derivation != PARQUET:
+        return []
+    return [
+        "The statistics and partition values in the server's own log of the table, until its "
+        f"folder is deleted: {state.tables.derived_place(shared.location)}."
+    ]
 
 
 def _out_of_reach(state: ServerState, erasure: Erasure) -> list[str]:

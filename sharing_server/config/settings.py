@@ -170,8 +170,10 @@ class Settings(Section):
     def _check_sources(self) -> Self:
         require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
         for place, location, options in self.table_locations():
-            misnamed = self.naming_error(location, is_table=place[-2] == "tables")
-            if config_error := misnamed or self.config_error_for(location, options):
+            is_table = place[-2] == "tables"
+            if misnamed := self.naming_error(location, is_table=is_table):
+                raise problem(misnamed, *place, *(["location"] if is_table else []))
+            if config_error := self.config_error_for(location, options):
                 raise problem(config_error, *place)
         return self
 

@@ -2,19 +2,30 @@
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from typing import BinaryIO
 
+from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.concurrency import in_parallel
 from sharing_server.derived.commits import NewVersion
 from sharing_server.derived.table import DerivedTable, Head, LostRace
-from sharing_server.errors import UnsupportedTable
+from sharing_server.errors import SharingError, UnsupportedTable
+from sharing_server.storage.location import Location
+
+_PARALLEL_DELETES = 16
 
 
 class ForeignTable(DerivedTable):
     """An Iceberg table or a Parquet folder. Each request brings its log up to date."""
 
-    _compared: tuple[Hashable, str] | None = None
-    """The head and the source's version that were last compared. No commit is due between them."""
-    _refusal: UnsupportedTable | None = None
-    """The error that comparing them ended in. It is kept, as finding it may take long."""
+    def __init__(self, tables: TableRegistry, location: Location) -> None:
+        super().__init__(tables, location)
+        self._compared: tuple[Hashable, str] | None = None
+        """The head and the source's version that were last compared, with no commit due."""
+        self._refusal: UnsupportedTable | None = None
+        """The error that comparing them ended in. It is kept, as finding it may take long."""
+        self._drafts: list[str] = []
+        """The own files that have been written for a commit which has not been tried yet."""
 
     @abstractmethod
     async def source_version(self) -> str:
@@ -36,6 +47,8 @@ class ForeignTable(DerivedTable):
                 head = await update()
             except UnsupportedTable as refusal:
                 self._refusal = refusal
+            finally:
+                await self.discard_drafts()
             self._compared = _identity(head), version
         return self.compared_head(head)
 
@@ -46,9 +59,24 @@ class ForeignTable(DerivedTable):
         assert head
         return head
 
+    async def store_draft(self, name: str, content: BinaryIO) -> None:
+        """Writes an own file for the next commit. It is deleted if that is not made."""
+        self._drafts.append(name)
+        await self.own_folder.upload(name, content)
+
+    async def discard_drafts(self) -> None:
+        drafts, self._drafts = self._drafts, []
+        with suppress(SharingError):  # A vacuum takes what is left.
+            await in_parallel(self.own_folder.delete, drafts, _PARALLEL_DELETES)
+
     async def commit_last(self, head: Head | None, new: NewVersion) -> Head:
         """Commits, and raises `LostRace` too if another replica has gone on from that commit."""
-        latest = await self.commit(head, new)
+        drafts, self._drafts = self._drafts, []
+        try:
+            latest = await self.commit(head, new)
+        except LostRace:  # After any other failure, the commit may yet name them.
+            self._drafts = drafts
+            raise
         if latest.snapshot.version != (head.snapshot.version + 1 if head else 0):
             raise LostRace
         return latest

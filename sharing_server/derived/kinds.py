@@ -4,7 +4,7 @@ from sharing_server.catalogs.iceberg import IcebergCatalog
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.shares import PARQUET
 from sharing_server.derived.folders.table import FolderTable
-from sharing_server.derived.iceberg.table import IcebergTable
+from sharing_server.derived.iceberg.table import IcebergSource
 from sharing_server.derived.table import DerivedTable
 from sharing_server.storage.location import Location
 
@@ -19,4 +19,4 @@ def open_derived(tables: TableRegistry, location: Location) -> DerivedTable:
 def _open_iceberg(tables: TableRegistry, location: Location) -> DerivedTable:
     catalog = tables.catalog(location)
     assert isinstance(catalog, IcebergCatalog)
-    return IcebergTable(tables, location, catalog)
+    return IcebergSource(tables, location, catalog)

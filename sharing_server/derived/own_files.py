@@ -17,6 +17,7 @@ from sharing_server import memory, threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.keys import foreign_prefix, name_of
+from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.table import DerivedTable
 from sharing_server.rows.data_file import DECODING_BYTES
 from sharing_server.rows.faults import reporting_file_faults
@@ -48,7 +49,7 @@ def own_path(table: DerivedTable, name: str) -> str:
 
 
 async def convert(
-    table: DerivedTable,
+    table: ForeignTable,
     source: StoredFile,
     stem: str,
     schema: pa.Schema,
@@ -71,7 +72,7 @@ async def convert(
                 pass
         size, footer = target.tell(), pq.read_metadata(target)
         target.seek(0)
-        await table.own_folder.upload(name, target)
+        await table.store_draft(name, target)
     return ConvertedFile(own_path(table, name), size, footer)
 
 

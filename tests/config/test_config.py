@@ -134,7 +134,7 @@ def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch
         (MINIMAL + "authorization: {bearerToken: ''}", ":9: bearerToken: must not be empty"),
         (MINIMAL.replace("données", "ftp://x"), ":8: location: 'ftp://x/t' is neither"),
         (MINIMAL.replace("version: 1", "version: 2"), ":1: version: this release reads version 1"),
-        (MINIMAL.replace("données/t", "catalog://uc/a.b"), ":8: location: 'catalog://uc/a.b' must"),
+        (MINIMAL.replace("données/t", "catalog://uc/a"), ":8: location: 'catalog://uc/a' must"),
         (MINIMAL.replace("données/t", "catalog://uc/a.b.c"), ':7: there is no catalog "uc"'),
         (
             MINIMAL + "storage: [{prefix: 'gs://b', options: {region: x}}]",

@@ -159,6 +159,28 @@ def test_types_that_delta_lacks_are_converted(served, folder):
 
 
 @pytest.mark.slow
+def test_the_statistics_of_other_writers_hide_no_row(served, folder):
+    folder.mkdir()
+    columns = (
+        "i AS id, (i / 4)::DECIMAL(9, 2) AS small, i::DECIMAL(30, 5) AS large, 'é' || i AS text,"
+        " to_json([i]) AS json, DATE '0001-01-01' + i::INT AS old, 'infinity'::DATE AS never,"
+        " make_timestamp(i)::TIMESTAMPTZ AS moment, i::TINYINT AS tiny, encode('x') AS raw"
+    )
+    for start in (0, 3):
+        rows = f"SELECT {columns} FROM range({start}, {start + 3}) t(i)"
+        duckdb.sql(f"COPY ({rows}) TO '{folder}/{start}.parquet'")
+    put(folder, "ns.parquet", id=[9], exact=pa.array([1_999], pa.timestamp("ns", "UTC")))
+    server = served(hideColumns="never")
+    assert sorted(downloaded_rows(server)["id"].to_pylist()) == [0, 1, 2, 3, 4, 5, 9]
+    for hint, count in (("small >= 0.75", 1), ("large <= 3", 2), ("text = 'é2'", 1)):
+        # The last file has none of these columns, and so no statistics of them.
+        assert len(server.query(capabilities=DELTA, predicateHints=[hint]).files) in (
+            count,
+            count + 1,
+        )
+
+
+@pytest.mark.slow
 def test_nested_and_void_columns_grow(served, folder):
     put(folder, "a.parquet", id=[1], who=[{"name": "a"}], note=[None])
     server = served()
@@ -227,6 +249,8 @@ def test_no_link_leads_out_and_no_log_is_written_into_the_source(serve, folder, 
     assert "among the table's own files" in inside.query().refusal()
     assert [path.name for path in folder.iterdir()] == ["a.parquet"]
     (folder / "b.parquet").symlink_to(put(tmp_path / "private", "b.parquet", id=[2]))
+    copies = serve({"t": as_parquet(tmp_path / ".sharing-server/copies/v1")})
+    assert "files of other tables" in copies.query().refusal()
     assert "link" in serve({"t": as_parquet(folder)}).query().refusal()
 
 

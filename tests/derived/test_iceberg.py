@@ -4,7 +4,8 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from datetime import time
+from datetime import UTC, datetime, time
+from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
 
@@ -24,6 +25,8 @@ from tests.support.servers import DELTA
 from tests.support.shares import downloaded_rows
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+
+MOMENT = datetime(2017, 11, 16, 22, 31, 8, 123456, UTC)
 
 
 @pytest.fixture
@@ -178,13 +181,60 @@ def test_converted_files_are_purged_and_their_loss_is_noticed(lake, serve, tmp_p
     assert column(server.rows()) == [2]
     (folder,) = tmp_path.glob(".sharing-server/derived/*/files")
     assert len([*folder.iterdir()]) == 2
-    assert run("purge", "s.d.t", "-c", "config-0.yaml", folder=tmp_path).status == 0
+    purged = run("purge", "s.d.t", "-c", "config-0.yaml", folder=tmp_path)
+    assert str(folder.parent) in purged.output
     (kept,) = folder.iterdir()
     assert (column(server.rows()), table_id(server)) == ([2], first)
     kept.unlink()
     again = serve({"t": in_catalog()}, jobs={"enabled": True}, **lake.settings)
     eventually(lambda: table_id(again) != first, seconds=60)
     assert column(again.rows()) == [2]
+
+
+def test_replicas_that_lose_a_race_leave_no_files(lake, serve, tmp_path):
+    table, shared = with_uuids(lake), {"rewriteLocation": str(tmp_path / "shared")}
+    replicas = [
+        serve({"t": in_catalog()}, stateDir=str(tmp_path / name), **shared, **lake.settings)
+        for name in ("one", "two")
+    ]
+    with ThreadPoolExecutor(2) as pool:
+        for id in range(3, 9):
+            assert {*pool.map(lambda replica: len(replica.query().names), replicas)} == {id - 2}
+            table.append(pa.Table.from_pylist([{"id": id}], table.schema().as_arrow()))
+    assert len([*tmp_path.glob("shared/derived/*/files/*")]) == 6
+
+
+def test_the_types_and_defaults_of_version_3(lake, serve):
+    """Spark writes none of these, so they are added to a table's metadata."""
+    struct = {
+        "type": "struct",
+        "fields": [{"id": 30, "name": "n", "type": "int", "required": False}],
+    }
+    new = {
+        "nothing": ("unknown", None, None),
+        "price": ("decimal(9, 2)", "14.20", Decimal("14.20")),
+        "since": ("timestamptz", "2017-11-16T22:31:08.123456+00:00", MOMENT),
+        "flag": ("boolean", False, False),
+        "bytes": ("binary", "00FF", b"\0\xff"),
+        "at": ("time", "22:31:08", "22:31:08.000000"),
+        "list": ({"type": "list", "element-id": 31, "element": "long"}, [1, None], [1, None]),
+        "struct": (struct, {"30": 7}, {"n": 7}),
+        "exact": ("timestamp_ns", "2017-11-16T22:31:08.123456789", None),
+        "place": ("geometry(srid:4326)", None, None),
+    }
+
+    def add_columns(metadata):
+        metadata |= {"format-version": 3, "last-column-id": 31}
+        for id, (name, (kind, default, _)) in enumerate(new.items(), 10):
+            field = {"id": id, "name": name, "type": kind, "initial-default": default}
+            metadata["schemas"][0]["fields"].append(field)
+
+    lake.point("t", edit_metadata(lake.create(pa.table({"id": [1]})), add_columns))
+    tables = {"t": in_catalog(hideColumns=["exact", "place"]), "whole": in_catalog()}
+    server = serve(tables, **lake.settings)
+    expected = {name: value for name, (_, _, value) in list(new.items())[:-2]}
+    assert downloaded_rows(server).to_pylist() == [{"id": 1, **expected}]
+    assert "uses timestampNanos" in server.query("whole", DELTA).refusal()
 
 
 def test_a_table_that_is_made_anew_has_another_id(lake, serve):

@@ -107,7 +107,7 @@ class SparkIceberg:
 
 
 def version_1(t):
-    t.create(1, partitions="tenant", **{"write.avro.compression-codec": "snappy"})
+    t.create(1, partitions="tenant", **{"write.manifest.compression-codec": "snappy"})
     yield
     t.insert(0, 9)
     yield
@@ -147,7 +147,7 @@ def vectors(t):
         3,
         partitions="days(at), bucket(2, id)",
         **MERGE_ON_READ,
-        **{"write.avro.compression-codec": "zstd"},
+        **{"write.manifest.compression-codec": "zstd"},
     )
     t.insert(0, 12)
     yield
@@ -181,6 +181,7 @@ def equality_deletes(t):
     t.delete_equal(["id"], [[14]])
     t.sql("DELETE FROM $t WHERE id = 15")
     yield
+    t.delete_equal(["who.age"], [[(9,)], [(None,)]])
     t.delete_equal(["email"], [["secret8"]])
     t.sql("ALTER TABLE $t ALTER COLUMN id TYPE BIGINT", "ALTER TABLE $t RENAME COLUMN at TO seen")
     yield

@@ -3,11 +3,13 @@
 import csv
 import json
 from collections import Counter
+from contextlib import contextmanager
 
 import delta_sharing
 import pytest
 import yaml
 
+from sharing_server.derived import table as derived_table
 from tests.spark.iceberg_tables import ICEBERG_HISTORIES, MERGE_ON_READ, SparkIceberg, hadoop_lake
 from tests.support.engines import read
 from tests.support.processes import eventually
@@ -24,20 +26,31 @@ def lake(spark, tmp_path_factory):
     return hadoop_lake(spark, tmp_path_factory.mktemp("iceberg"))
 
 
-def serving(lake, folder):
-    config = lake.discovering()
+def with_frequent_checkpoints():
+    derived_table.CHECKPOINT_INTERVAL = 2
+
+
+def serving(lake, folder, **settings):
+    config = lake.discovering() | settings
     limited = lake.discovering(**POLICY)["shares"][0] | {"name": "limited"}
     config["shares"].append(limited)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    return Server(["serve", "-c", "config.yaml"], folder)
+    return Server(["serve", "-c", "config.yaml"], folder, prepare=with_frequent_checkpoints)
 
 
 @pytest.fixture(scope="module")
 def server(lake, tmp_path_factory):
-    server = serving(lake, tmp_path_factory.mktemp("server"))
-    yield server
-    server.stop()
+    with stopping(serving(lake, tmp_path_factory.mktemp("server"))) as server:
+        yield server
     print(server.log)
+
+
+@contextmanager
+def stopping(server):
+    try:
+        yield server
+    finally:
+        server.stop()
 
 
 def published(table, server):
@@ -88,15 +101,15 @@ def test_every_state_has_sparks_rows(spark, lake, server, name, tmp_path):
     for engine in ("pyiceberg_catalog", "deltalake_gateway"):
         same_rows(read(engine, server, name), expected)
         same_rows(read(engine, server, name, share="limited"), part)
-    for version, rows in states.items():
-        same_rows(downloaded_rows(server, name, version=version), rows)
+    # A new process reads each version from the checkpoints.
+    with_the_log = {"stateDir": str(server.folder / ".sharing-server"), "indexBytes": 0}
+    with stopping(serving(lake, tmp_path, **with_the_log)) as restarted:
+        for version, rows in states.items():
+            same_rows(downloaded_rows(restarted, name, version=version), rows)
     # A server that comes upon the table only now has no earlier version to go by.
-    late = serving(lake, tmp_path)
-    try:
+    with stopping(serving(lake, tmp_path)) as late:
         same_rows(downloaded_rows(late, name), expected)
         assert late.rows(name) == rows_of(expected)
-    finally:
-        late.stop()
 
 
 def test_files_go_out_as_they_are_and_a_compaction_is_no_change(spark, lake, server):

@@ -66,9 +66,10 @@ def _described(file: FileInfo, footer: pq.ParquetFile) -> FolderFile:
         _is_constant(footer.metadata, name, kind, partition.get(name))
         for name, kind in own.left_out.items()
     )
-    # Bounds in Spark's old calendar are not those of the values that readers get.
+    # Bounds in Spark's old calendar, or of other types, are not of the values that readers get.
     calendar = Calendar.of(footer.metadata.metadata or {})
-    bounded = _schema(b'{"fields":[]}') if calendar.has_legacy_dates else schema
+    has_bounds = not (calendar.has_legacy_dates or own.needs_conversion)
+    bounded = schema if has_bounds else _schema(b'{"fields":[]}')
     return FolderFile(
         file=file,
         partition=partition,

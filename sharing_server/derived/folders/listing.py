@@ -13,7 +13,7 @@ from sharing_server.storage.folder import FileInfo, StoredFolder
 from sharing_server.storage.location import Location
 from sharing_server.storage.stores import Stores
 
-MOST_FILES = 1_000_000
+MOST_FILES = 250_000
 _SMALLEST_FILE_BYTES = 12
 _SIGNS_ABOVE = ("_delta_log", ".hoodie", "_spark_metadata", "metadata")
 

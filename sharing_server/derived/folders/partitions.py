@@ -15,7 +15,8 @@ _SPELLINGS = {"long": re.compile(r"0|-?[1-9][0-9]*"), "date": re.compile(r"\d{4}
 
 def partition_of(name: str) -> Partition:
     """Gives the partition values in a file's path. Folders without `=` are passed through."""
-    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    text = name.encode(errors="surrogateescape").decode(errors="replace")
+    pairs = (folder.partition("=") for folder in text.split("/")[:-1])
     return {
         unquote(key): None if value in ("", _NULL) else unquote(value)
         for key, is_pair, value in pairs

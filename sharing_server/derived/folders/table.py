@@ -40,6 +40,7 @@ from sharing_server.storage.location import Location
 
 LISTING_SECONDS = 5.0
 """How long after its start a listing stands for the folder."""
+_LOOK_ABOVE_SECONDS = 60
 _PARALLEL_FOOTERS = 16
 _PARALLEL_CONVERSIONS = 2
 _BYTES_PER_REVISION = 120
@@ -52,7 +53,7 @@ class FolderTable(ForeignTable):
         super().__init__(tables, location)
         self._stored = tables.stores.folder(Location.parse(str(location)))
         self._revised = RevisedFolder(self._stored)
-        self._listed_at = -math.inf
+        self._listed_at = self._looked_above_at = -math.inf
         self._looked = "", -math.inf
         """The last answer of `source_version`, and when it began to list."""
 
@@ -103,10 +104,11 @@ class FolderTable(ForeignTable):
     async def _update(self, head: Head | None, listing: FolderListing) -> Head:
         if not listing.files and (head is None or self.location.is_local):
             await self._require_files(head)
-        if head is None:
-            await require_no_table_above(self.tables.stores, self._stored.location)
-        elif head.sources["listing"] == listing.digest:
+        if head and head.sources["listing"] == listing.digest:
             return head
+        if time.monotonic() > self._looked_above_at + _LOOK_ABOVE_SECONDS:
+            await require_no_table_above(self.tables.stores, self._stored.location)
+            self._looked_above_at = time.monotonic()
         if new := await self._next_version(head, listing):
             return await self.commit_last(head, new)
         assert head

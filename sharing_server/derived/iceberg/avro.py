@@ -88,10 +88,10 @@ def _blocks(decoder: BinaryDecoder) -> Iterator[int]:
 
 @lru_cache(maxsize=64)
 def _compiled(schema: bytes, unwanted: frozenset[str]) -> Read:
-    return _Compiler(unwanted).reader(orjson.loads(schema))
+    return _AvroCompiler(unwanted).reader(orjson.loads(schema))
 
 
-class _Compiler:
+class _AvroCompiler:
     """Builds the function that reads a value of a schema."""
 
     def __init__(self, unwanted: Collection[str]) -> None:

@@ -8,7 +8,7 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.derived.commits import NewVersion
 from sharing_server.derived.foreign_table import ForeignTable
-from sharing_server.derived.iceberg.difference import Difference
+from sharing_server.derived.iceberg.difference import SnapshotDifference
 from sharing_server.derived.iceberg.layout import Layout
 from sharing_server.derived.iceberg.metadata import Json, Step, TableMetadata
 from sharing_server.derived.iceberg.source_files import SourceFiles, decoding_metadata
@@ -56,12 +56,14 @@ class CatchUp:
                 "Going straight to the last snapshot of %s: %s", self._table.location, error
             )
             self._trusts_manifests = False
+            await self._table.discard_drafts()
 
     async def _take(self, step: Step) -> None:
         """Commits a step, unless the head has it already."""
         try:
             await self._commit(step)
         except NoPartition as fault:
+            await self._table.discard_drafts()
             self._unpartitioned.update(fault.ids)
             earlier = self._head.sources if self._head and self._trusts_manifests else None
             if earlier and earlier["snapshotId"] in self._metadata.snapshots:
@@ -95,7 +97,7 @@ class CatchUp:
             return
         live = await head.snapshot.files() if head else FileSet()
         with ExitStack() as stack:
-            files = Difference(self._table, self._source, metadata, layout, live, stack)
+            files = SnapshotDifference(self._table, self._source, metadata, layout, live, stack)
             is_known = earlier_id is None or earlier_id in metadata.snapshots
             if is_known and self._trusts_manifests and not layout.outdates_files:
                 await files.from_snapshot(earlier_id, step.snapshot_id)

@@ -13,6 +13,7 @@ from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.parquet.ranged_reads import read_footer
 from sharing_server.derived.commits import LoggedFile, logged_files
+from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.iceberg.layout import Layout
 from sharing_server.derived.iceberg.manifests import Entry
 from sharing_server.derived.iceberg.metadata import Json, TableMetadata
@@ -20,7 +21,6 @@ from sharing_server.derived.iceberg.projection import Projection
 from sharing_server.derived.iceberg.source_files import SourceFiles
 from sharing_server.derived.iceberg.statistics import Describer
 from sharing_server.derived.own_files import convert, own_path
-from sharing_server.derived.table import DerivedTable
 from sharing_server.rows.faults import decoding, reporting_file_faults
 
 _STEM_DIGITS = 32
@@ -37,7 +37,7 @@ def stem_of(url: str) -> str:
 class LiveFiles:
     """The files of the log's head. Each goes by its *name*: its path, or a conversion's stem."""
 
-    def __init__(self, table: DerivedTable, source: SourceFiles, files: FileSet) -> None:
+    def __init__(self, table: ForeignTable, source: SourceFiles, files: FileSet) -> None:
         self._source, self._files, self._prefix = source, files, own_path(table, "")
 
     def is_converted(self, file: LoggedFile) -> bool:
@@ -84,7 +84,7 @@ class DataFiles:
     """Makes the log's entries for data files, under one layout."""
 
     def __init__(
-        self, table: DerivedTable, source: SourceFiles, metadata: TableMetadata, layout: Layout
+        self, table: ForeignTable, source: SourceFiles, metadata: TableMetadata, layout: Layout
     ) -> None:
         self._table, self._source, self._metadata, self._layout = table, source, metadata, layout
         self.describer = Describer(metadata, layout)

@@ -16,7 +16,7 @@ from sharing_server.cache import Cache, Cacheable
 from sharing_server.delta.actions.bitmaps import DeletionVector
 from sharing_server.delta.parquet.ranged_reads import fetch_columns, read_footer
 from sharing_server.derived.iceberg.fields import IcebergField, root_of
-from sharing_server.derived.iceberg.manifests import FILE_PATH_ID, Content, Entry
+from sharing_server.derived.iceberg.manifests import FILE_PATH_ID, Entry, EntryContent
 from sharing_server.derived.iceberg.metadata import TableMetadata
 from sharing_server.derived.iceberg.projection import Projection
 from sharing_server.derived.iceberg.source_files import SourceFiles
@@ -41,7 +41,7 @@ class DeleteIndex:
     def __init__(self, metadata: TableMetadata, deletes: Iterable[Entry]) -> None:
         self._by_scope: dict[object, list[Entry]] = defaultdict(list)
         for each in deletes:
-            is_equality = each.content == Content.EQUALITY_DELETES
+            is_equality = each.content == EntryContent.EQUALITY_DELETES
             is_global = is_equality and metadata.is_unpartitioned(each.spec_id)
             self._by_scope[None if is_global else each.data_url or _partition(each)].append(each)
 
@@ -198,12 +198,17 @@ class DeletedRows:
 
 
 def _leaves(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Gives the one value that each column leads to, which is null if a struct around it is."""
+    """Gives the one value that each column leads to, and whether each struct around it is null.
 
-    def leaf(values: pa.Array) -> pa.Array:
-        return leaf(values.flatten()[0]) if pa.types.is_struct(values.type) else values
-
-    return pa.record_batch({str(place): leaf(c) for place, c in enumerate(batch.columns)})
+    As in Spark, a null struct is not equal to a struct that holds a null.
+    """
+    columns = []
+    for values in batch.columns:
+        while pa.types.is_struct(values.type):
+            columns.append(values.is_null())
+            values = values.flatten()[0]
+        columns.append(values)
+    return pa.record_batch({str(place): values for place, values in enumerate(columns)})
 
 
 class _Matcher:

@@ -15,6 +15,7 @@ from sharing_server import threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.derived.commits import LoggedFile
+from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.iceberg.data_files import DataFiles, LiveFiles, stem_of
 from sharing_server.derived.iceberg.deletes import DeletedRows, DeleteIndex
 from sharing_server.derived.iceberg.layout import Layout
@@ -24,7 +25,6 @@ from sharing_server.derived.iceberg.source_files import SourceFiles
 from sharing_server.derived.iceberg.statistics import NoPartition, with_loose_bounds
 from sharing_server.derived.iceberg.vectors import VectorFiles
 from sharing_server.derived.spool import Spool
-from sharing_server.derived.table import DerivedTable
 from sharing_server.errors import UnsupportedTable
 from sharing_server.storage.scratch import scratch_file
 
@@ -46,12 +46,12 @@ class _Staying(NamedTuple):
     """The delete files behind its logged vector, or None if they are not known."""
 
 
-class Difference:
+class SnapshotDifference:
     """The file actions of one commit. They last as long as the `ExitStack` that it is given."""
 
     def __init__(
         self,
-        table: DerivedTable,
+        table: ForeignTable,
         source: SourceFiles,
         metadata: TableMetadata,
         layout: Layout,

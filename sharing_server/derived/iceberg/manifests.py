@@ -23,7 +23,7 @@ _FETCHED_AT_ONCE = 8
 _BYTES_PER_ENTRY = 600
 
 
-class Content(IntEnum):
+class EntryContent(IntEnum):
     """What a file that a manifest names holds."""
 
     DATA = 0
@@ -152,7 +152,7 @@ def _live_entries(content: bytes, manifest: Manifest) -> Iterator[tuple[Entry, J
         if row["status"] == _DELETED:
             continue
         file, number = row["data_file"], row.get("sequence_number")
-        kind = file.get("content") or Content.DATA
+        kind = file.get("content") or EntryContent.DATA
         if file["file_format"] != "PARQUET" or file.get("key_metadata"):
             _require_readable(file, kind)
         entry = Entry(
@@ -168,7 +168,7 @@ def _live_entries(content: bytes, manifest: Manifest) -> Iterator[tuple[Entry, J
 
 
 def _as_delete(entry: Entry, file: Json) -> Entry:
-    if Content(entry.content) is Content.EQUALITY_DELETES:
+    if EntryContent(entry.content) is EntryContent.EQUALITY_DELETES:
         return entry._replace(equality_ids=tuple(sorted(file["equality_ids"])))
     if file["file_format"].upper() == "PUFFIN":
         vector = file["content_offset"], file["content_size_in_bytes"]
@@ -182,7 +182,7 @@ def _require_readable(file: Json, content: int) -> None:
     if file.get("key_metadata"):
         raise _encrypted(file["file_path"])
     format = file["file_format"].upper()
-    if format != "PARQUET" and (format, content) != ("PUFFIN", Content.POSITION_DELETES):
+    if format != "PARQUET" and (format, content) != ("PUFFIN", EntryContent.POSITION_DELETES):
         raise UnsupportedTable(
             f"This Iceberg table has {'delete' if content else 'data'} files in {format:.10}, and "
             "Delta Sharing has only Parquet. The provider must set write.format.default to "

@@ -19,7 +19,7 @@ from sharing_server.storage.location import Location
 _BYTES_PER_SNAPSHOT = 3000
 
 
-class IcebergTable(ForeignTable):
+class IcebergSource(ForeignTable):
     """A table of an Iceberg catalog."""
 
     def __init__(self, tables: TableRegistry, location: Location, catalog: IcebergCatalog) -> None:

@@ -10,8 +10,8 @@ from pyroaring import BitMap64
 
 from sharing_server.delta.actions.bitmaps import MAGIC, DeletionVector
 from sharing_server.delta.configuration import Action
+from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.own_files import own_path
-from sharing_server.derived.table import DerivedTable
 from sharing_server.rows.table_files import marked_rows
 from sharing_server.storage.scratch import scratch_file
 
@@ -23,7 +23,7 @@ _FILE_BYTES = 16 << 20
 class VectorFiles:
     """The deletion vectors of one commit, in a few files of the table's own."""
 
-    def __init__(self, table: DerivedTable, stack: ExitStack) -> None:
+    def __init__(self, table: ForeignTable, stack: ExitStack) -> None:
         self._table = table
         self._content: BinaryIO = stack.enter_context(scratch_file(table.scratch))
         self._name = ""
@@ -53,7 +53,7 @@ class VectorFiles:
         """Stores the vectors that have been added. This must come before their commit."""
         if self._name:
             self._content.seek(0)
-            await self._table.own_folder.upload(self._name, self._content)
+            await self._table.store_draft(self._name, self._content)
             self._content.seek(0)
             self._content.truncate()
             self._name = ""

@@ -33,9 +33,11 @@ def test_every_state_of_an_iceberg_table(spark, lake, share, name):
 def test_the_feed_of_an_iceberg_table_as_a_stream(spark, lake, share, format):
     table, sink = SparkIceberg(spark, lake, f"streamed_{format}"), Sink()
     table.create(3, partitions="tenant", **MERGE_ON_READ)
-    table.insert(0, 4)
     table.publish()
     shared = share(in_catalog(table.name), format, **lake.settings)
+    assert shared.server.version().version == 0  # From which Spark starts no delta-format stream.
+    table.insert(0, 4)
+    table.publish()
     sink.drain(shared.stream(readChangeFeed=True))
     table.sql("DELETE FROM $t WHERE id = 3")
     table.call("rewrite_data_files", "options => map('rewrite-all', 'true')")
@@ -43,9 +45,9 @@ def test_the_feed_of_an_iceberg_table_as_a_stream(spark, lake, share, format):
     table.publish()
     rows = sink.drain(shared.stream(readChangeFeed=True))
     assert sorted((row["_commit_version"], row["_change_type"], row["id"]) for row in rows) == [
-        *((0, "insert", id) for id in range(4)),
-        (1, "delete", 3),
-        (3, "insert", 4),
+        *((1, "insert", id) for id in range(4)),
+        (2, "delete", 3),
+        (4, "insert", 4),
     ]
 
 
@@ -54,13 +56,15 @@ def test_a_folders_stream_goes_on_until_its_log_is_lost(share, format, tmp_path)
     folder, sink = tmp_path / "exports", Sink()
     put(folder, "k=a/1.parquet", id=[1])
     shared = share(as_parquet(folder), format, prepare=always_listing)
-    assert sink.drain(shared.stream()) == [{"id": 1, "k": "a"}]
+    assert shared.server.version().version == 0
+    put(folder, "k=a/0.parquet", id=[0])
+    assert sink.drain(shared.stream()) == [{"id": 0, "k": "a"}, {"id": 1, "k": "a"}]
     put(folder, "k=b/2.parquet", id=[2])
-    assert column(sink.drain(shared.stream())) == [1, 2]
+    assert column(sink.drain(shared.stream())) == [0, 1, 2]
     shutil.rmtree(tmp_path / ".sharing-server/derived")
-    for id in (3, 4, 5):
+    for id in range(3, 8):
         put(folder, f"k=a/{id}.parquet", id=[id])
         assert shared.server.version().version == id - 3
     with pytest.raises(StreamingQueryException):
         sink.drain(shared.stream())
-    assert column(sink.rows) == [1, 2]
+    assert column(sink.rows) == [0, 1, 2]
