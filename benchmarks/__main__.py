@@ -9,6 +9,7 @@ from benchmarks import (
     administration,
     doors,
     following,
+    iceberg_sources,
     load,
     memory,
     policies,
@@ -18,6 +19,7 @@ from benchmarks import (
     slices,
     stalls,
     tenants,
+    views,
 )
 from benchmarks.bench import Bench
 from benchmarks.report import HEADER, chart
@@ -35,7 +37,9 @@ BENCHMARKS = {
         *(doors.manifests, doors.gateway_scan, administration.administration),
         *(doors.first_loads, memory.stopped_readers),
         *(memory.planning_snapshots, memory.planning_ranges),
+        *(views.view_refresh, views.view_memory),
         *(following.mirroring, following.reading, following.commit_latency),
+        iceberg_sources.iceberg_sources,
     )
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Self
 
 from cachetools import TTLCache
@@ -18,6 +19,7 @@ from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.recipients import DEFAULT, RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.database.revision import EMPTY, Revision
+from sharing_server.derived.kinds import open_derived
 from sharing_server.errors import BrokenTable
 from sharing_server.policy.redaction import Redaction
 from sharing_server.rewrite.rewriter import Rewriter
@@ -66,7 +68,7 @@ class ServerState:
         cls, settings: Settings, recipients: Mapping[str, RecipientSettings], keyring: Keyring
     ) -> Self:
         memory.BUDGET.max_bytes = settings.memory_bytes
-        tables, known = TableRegistry(settings), KnownRecipients(recipients, EMPTY)
+        tables, known = TableRegistry(settings, open_derived), KnownRecipients(recipients, EMPTY)
         shares = Shares(settings, tables, EMPTY)
         authenticator = Authenticator(settings, known, shares, keyring)
         rewriter, recipient_limits = Rewriter(settings, tables), LimitsByRecipient(settings.limits)
@@ -116,10 +118,11 @@ class ServerState:
         tables, keyring, shares = self.tables, self.keyring, self.shares
         if settings.signing_keys != self.settings.signing_keys:
             keyring = Keyring.from_settings(settings)
-        if (settings.storage, settings.catalogs) != (self.settings.storage, self.settings.catalogs):
+        if _places(settings) != _places(self.settings):
             tables.wake_waiters()
             tables.cache.clear()  # The collector may take long to get round to it.
-            tables = TableRegistry(settings)
+            tables = TableRegistry(settings, open_derived)
+        tables.settings = settings
         tables.resize(settings.cache_bytes)
         memory.BUDGET.max_bytes = settings.memory_bytes
         if settings != self.settings:
@@ -204,6 +207,11 @@ class ServerState:
                 f"{earlier} is no longer read, and nor is what it says has been ended. Run "
                 f"`sharing-server database restore {earlier}`, and then move that file away."
             )
+        if self._has_logs_that_replicas_lack():
+            yield (
+                "Without rewriteLocation, each stateDir has its own versions of an Iceberg table, "
+                "a Parquet folder or a view. With replicas, set it to a place that they share."
+            )
         if settings.allow_anonymous:
             yield "allowAnonymous is set: whoever can reach this server can read every share."
         if has_others and settings.authorization and settings.authorization.shares is None:
@@ -232,6 +240,17 @@ class ServerState:
                     "again once that is applied."
                 )
 
+    def _has_logs_that_replicas_lack(self) -> bool:
+        """Whether it is set up as a replica is, and has derived tables in its own stateDir."""
+        settings = self.settings
+        is_replica = settings.signing_keys or not settings.keeps_database_in_state_dir
+        if settings.rewrite_location or not is_replica:
+            return False
+        schemas = (schema for share in settings.shares for schema in share.schemas)
+        tables = chain(*(schema.tables for schema in schemas), self.revision.tables())
+        has_iceberg = any(catalog.iceberg for catalog in settings.catalogs)
+        return has_iceberg or any(table.is_derived for table in tables)
+
 
 def _require_no_links(table: SharedTable) -> None:
     """Refuses a stored table if one of its locations has become a link.
@@ -244,6 +263,10 @@ def _require_no_links(table: SharedTable) -> None:
                 "This table's folder has become a link. The provider must save its location again.",
                 detail=str(place),
             )
+
+
+def _places(settings: Settings) -> tuple[object, ...]:
+    return settings.storage, settings.catalogs, settings.derived_location
 
 
 def _rewriting(settings: Settings) -> tuple[object, ...]:

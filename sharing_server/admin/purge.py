@@ -2,15 +2,16 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.lookup import shared_table
-from sharing_server.config.shares import TableSettings
+from sharing_server.config.shares import PARQUET, TableSettings
 from sharing_server.errors import NotFound
 from sharing_server.jobs.erasure import Erasure, erase
 from sharing_server.jobs.targets import all_tables, targets_of
+from sharing_server.jobs.view_erasure import purge_views
 from sharing_server.policy.policy import Policy
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
@@ -31,15 +32,40 @@ class Purge:
     kept_copies: int
     warnings: list[str]
     out_of_reach: list[str]
+    views: list[str] = field(default_factory=list)
+    """The views of the table that were refreshed, and have lost their earlier versions."""
 
 
 async def purge(state: ServerState, name: str) -> Purge:
     """Removes the copies and index entries that a table's latest version does not need.
 
+    The views that read it are refreshed, and lose their past.
+
     `name` is a table's full name, or the location of one that is no longer shared. A copy that is
     removed but wanted after all, as by a federated recipient, is made again.
     """
     started, shared = time.time(), await _table(state, name)
+    views = await purge_views(state, shared.location)
+    done = await _purge_copies(state, shared, name, started)
+    removed, size = Counter(done.removed), done.removed_bytes
+    for view in (each for each in views.refreshed if each.location != shared.location):
+        of_view = await _purge_copies(state, view, str(view), started)
+        removed.update(of_view.removed)
+        size += of_view.removed_bytes
+    if views.refreshed or views.removed_files:
+        removed["files of views"] = views.removed_files
+    return replace(
+        done,
+        removed=dict(removed),
+        removed_bytes=size,
+        warnings=done.warnings + views.warnings,
+        views=[*map(str, views.refreshed)],
+    )
+
+
+async def _purge_copies(
+    state: ServerState, shared: SharedTable, name: str, started: float
+) -> Purge:
     place = shared.location.resolved()
     everything = await all_tables(state)
     # A link to the table's folder has copies and an index of its own.
@@ -70,7 +96,7 @@ async def purge(state: ServerState, name: str) -> Purge:
         removed_bytes=counts["bytes"],
         kept_copies=counts["kept"],
         warnings=warnings,
-        out_of_reach=_out_of_reach(state, erasure),
+        out_of_reach=[*_in_a_derived_log(state, shared), *_out_of_reach(state, erasure)],
     )
 
 
@@ -82,6 +108,16 @@ async def _table(state: ServerState, name: str) -> SharedTable:
         return await shared_table(state, name)
     except NotFound as error:
         raise NotFound(f"{error.message}. For one that is gone, give its location.") from None
+
+
+def _in_a_derived_log(state: ServerState, shared: SharedTable) -> list[str]:
+    is_iceberg = state.settings.is_in_iceberg_catalog(str(shared.location))
+    if not is_iceberg and shared.location.derivation != PARQUET:
+        return []
+    return [
+        "The statistics and partition values in the server's own log of the table, until its "
+        f"folder is deleted: {state.tables.derived_place(shared.location)}."
+    ]
 
 
 def _out_of_reach(state: ServerState, erasure: Erasure) -> list[str]:

@@ -24,6 +24,8 @@ from sharing_server.config.shares import ShareSettings
 from sharing_server.config.storage import CatalogSettings, StorageSettings
 from sharing_server.config.table_options import TableOptions
 from sharing_server.config.values import (
+    UNITY_SCHEMA,
+    UNITY_TABLE,
     UNREAD_SECRET,
     LocalPath,
     Networks,
@@ -125,6 +127,8 @@ class Settings(Section):
     rewrite_wait_seconds: NonNegativeFloat = 45
     rewrite_concurrency: PositiveInt = 2
     jobs: JobSettings = JobSettings()
+    view_memory_bytes: Annotated[ByteSize, Field(ge=64 << 20)] = ByteSize(768 << 20)
+    view_timeout_seconds: PositiveFloat = 3600
 
     cache_bytes: ByteSize = ByteSize(1 << 30)
     memory_bytes: ByteSize = ByteSize(512 << 20)
@@ -168,6 +172,9 @@ class Settings(Section):
     def _check_sources(self) -> Self:
         require_distinct((catalog.name for catalog in self.catalogs), "catalogs")
         for place, location, options in self.table_locations():
+            is_table = place[-2] == "tables"
+            if misnamed := self.naming_error(location, is_table=is_table):
+                raise problem(misnamed, *place, *(["location"] if is_table else []))
             if config_error := self.config_error_for(location, options):
                 raise problem(config_error, *place)
         return self
@@ -197,6 +204,18 @@ class Settings(Section):
             return f'there is no catalog "{name}" under catalogs'
         return None
 
+    def is_in_iceberg_catalog(self, location: str) -> bool:
+        name = (catalog_named_by(location) or "").lower()
+        return any(each.name.lower() == name and not each.url for each in self.catalogs)
+
+    def naming_error(self, location: str, *, is_table: bool) -> str | None:
+        """Says if a location in a Unity Catalog is not shaped as a table's, or a schema's."""
+        name, shape = catalog_named_by(location), UNITY_TABLE if is_table else UNITY_SCHEMA
+        is_unity = name and any(c.url and c.name.lower() == name.lower() for c in self.catalogs)
+        if is_unity and location.rpartition("/")[2].count(".") != shape.count("."):
+            return f"{location!r} must be like catalog://NAME/{shape}"
+        return None
+
     def table_locations(self) -> Iterator[tuple[KeyPath, str, TableOptions]]:
         """Yields each location that the shares name, with its place in the file and its keys."""
         for share_index, share in enumerate(self.shares):
@@ -215,6 +234,11 @@ class Settings(Section):
     @property
     def copies_location(self) -> str:
         return self.rewrite_location or str(self.state_dir / "copies")
+
+    @property
+    def derived_location(self) -> str:
+        """The folder of the logs that this server writes. Unlike copies, they are no cache."""
+        return f"{(self.rewrite_location or str(self.state_dir)).rstrip('/')}/derived"
 
     @property
     def default_database_file(self) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from hashlib import sha256
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import orjson
 from pydantic import AfterValidator, Field, model_validator
@@ -19,8 +19,10 @@ from sharing_server.config.values import (
     ShareName,
     TableText,
     Texts,
+    catalog_named_by,
     require_distinct,
 )
+from sharing_server.config.views import ViewSettings
 from sharing_server.config.yaml_text import KeyPath
 
 # The limits are the protocol's.
@@ -29,6 +31,7 @@ Comment = Annotated[str, Field(max_length=65_536)]
 
 ANY_TABLE = "*"
 """The name that stands for all of a schema's tables, present and future."""
+PARQUET = "parquet"
 
 
 def _exemptions(entries: tuple[str, ...]) -> tuple[str, ...]:
@@ -44,10 +47,37 @@ class TableSettings(TableOptions):
     """One entry of a schema's `tables`."""
 
     name: Name
-    location: TableText
+    location: TableText = ""
+    view: ViewSettings | None = None
+    """The SQL that gives its rows, in place of a `location`."""
     id: str = ""
     comment: Comment = ""
     former_names: Annotated[tuple[Name, ...], OneOrMany] = ()
+    format: Literal["delta", "parquet"] = "delta"
+    """What a folder holds. A table in a catalog has the catalog's format."""
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its own keys show that this server writes its log."""
+        return self.format != "delta" or self.view is not None
+
+    def locations(self) -> list[tuple[KeyPath, str]]:
+        """Lists its location, or those of its view's tables, each with the keys that lead to it."""
+        sources = self.view.tables if self.view else {}
+        places: list[tuple[KeyPath, str]] = [
+            (("view", "tables", name), source.location) for name, source in sources.items()
+        ]
+        return places or [((), self.location)]
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        if not (self.location or self.view):
+            raise problem('"location" is missing; give that, or else a "view"', "location")
+        if self.view and (self.location or self.format != "delta"):
+            raise problem("a view has no location or format; its tables do", "view")
+        if self.format == PARQUET and catalog_named_by(self.location):
+            raise problem("format: parquet is for a folder, not a table in a catalog", "format")
+        return self
 
 
 class SchemaSettings(Section):
@@ -113,7 +143,7 @@ class ShareSettings(Section):
         for index, schema in enumerate(self.schemas):
             for place, location, table in self.entries_of(schema):
                 try:
-                    self.options_of(schema, table).require_consistent(location)
+                    self.require_consistent(schema, table, location)
                 except ValueError as error:
                     raise problem(str(error), "schemas", index, *place) from None
         return self
@@ -151,12 +181,25 @@ class ShareSettings(Section):
         defaults = self.table_defaults
         return with_share_defaults(own, defaults if name == ANY_TABLE else defaults.for_table(name))
 
+    def require_consistent(
+        self, schema: SchemaSettings, table: TableSettings | str, location: str
+    ) -> None:
+        """Raises ValueError if the keys in force for a table cannot go together."""
+        options = self.options_of(schema, table)
+        if "dir" in options.access_modes and not isinstance(table, str) and table.is_derived:
+            raise ValueError(
+                "accessModes: dir is for a Delta table, which has a log in its folder for engines "
+                "to read. This table has none; use url"
+            )
+        options.require_consistent(location)
+
     def entries_of(
         self, schema: SchemaSettings
     ) -> Iterator[tuple[KeyPath, str, TableSettings | str]]:
         """Yields where a schema gives a location, that location, and what `options_of` takes."""
         for index, table in enumerate(schema.tables):
-            yield ("tables", index), table.location, table
+            for place, location in table.locations():
+                yield ("tables", index, *place), location, table
         prefix = f"{schema.name.lower()}."
         exempt = [
             name.removeprefix(prefix) for name in self._exempt_names if name.startswith(prefix)

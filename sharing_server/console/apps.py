@@ -15,6 +15,7 @@ from sharing_server.console.provider import (
     secrets,
     shares,
     sign_in,
+    view_editor,
 )
 from sharing_server.console.provider import tables as provider_tables
 from sharing_server.console.rendering import asset
@@ -28,6 +29,7 @@ def add_console(app: web.Application) -> web.Application:
         shares,
         provider_tables,
         policies,
+        view_editor,
         recipients,
         secrets,
         jobs,

@@ -11,6 +11,8 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_batch import Kind
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.actions.keys import FOREIGN_MARK, name_of
+from sharing_server.derived.foreign_table import ForeignTable
+from sharing_server.derived.own_files import vacuum
 from sharing_server.errors import BrokenTable, SharingError, Unavailable
 from sharing_server.jobs.needs import Needs, wanted_ids
 from sharing_server.jobs.targets import CopyTarget
@@ -55,7 +57,7 @@ async def erase(table: GrantedTable, targets: Sequence[CopyTarget], started: flo
         location = table.grant.table.location
         if isinstance(error, Unavailable) or location.is_in_catalog:
             raise  # It may pass, or only the catalog knows where the table is.
-        fault, folder = error, table.tables.stores.folder(location)
+        fault, folder = error, await table.tables.folder(location)
 
     store, needs = (
         await table.rewriter.store(table.rewriter.store_name([folder])),
@@ -64,6 +66,8 @@ async def erase(table: GrantedTable, targets: Sequence[CopyTarget], started: flo
     own = [target for target in targets if await _folder_of(target) in (folder.location, None)]
     await store.look()
     counts = await erasure.purge(store, await wanted_ids(own, needs, await store.stored_ids()))
+    if isinstance(derived := table.delta_table, ForeignTable) and not fault:
+        counts["copies"] += await vacuum(derived, retention_seconds=0)
     has_vectors = files.has_deletion_vectors()
     entries, size = await threads.blocking(
         table.tables.cache.index.purge, folder.location, files, started

@@ -9,16 +9,16 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 from sharing_server import threads
-from sharing_server.catalogs.registry import TableRegistry
+from sharing_server.catalogs.registry import OpenDerived, TableRegistry
 from sharing_server.config.settings import Settings
 from sharing_server.errors import ConfigError, SharingError, Unavailable
 from sharing_server.rewrite.pack_spec import PackMember, PackSpec
@@ -26,6 +26,8 @@ from sharing_server.rewrite.rewriter import PackMembers, Rewriter
 from sharing_server.rewrite.tasks import CopyTask, by_source
 from sharing_server.rows.table_files import TableFolders
 from sharing_server.storage.location import Location
+
+T = TypeVar("T")
 
 _MOST_SPARK_TASKS = 10_000
 _POLL_SECONDS = 0.2
@@ -49,6 +51,7 @@ class _Work:
     """The table's location, as configured, and then its auxiliary ones."""
     members: Mapping[str, Sequence[PackMember] | None]
     """The members of new packs, by the digest of their spec."""
+    open_derived: OpenDerived | None
 
 
 class Cluster:
@@ -90,7 +93,8 @@ class Cluster:
             places = [location, *(folder.location for folder in sources[1:])]
             specs = {task.spec.pack.digest: task.spec.pack for task in missing if task.spec.pack}
             by_spec = {digest: await members(spec) for digest, spec in specs.items()}
-            work, group = _Work(version("sharing-server"), needed, places, by_spec), uuid4().hex
+            work = _Work(version("sharing-server"), needed, places, by_spec, rewriter.open_derived)
+            group = uuid4().hex
             job = asyncio.ensure_future(threads.blocking(self._run, work, files, group))
             try:
                 while not (await asyncio.wait([job], timeout=_POLL_SECONDS))[0]:
@@ -106,6 +110,23 @@ class Cluster:
                     "here. Use a bucket, or a folder that all machines share."
                 )
         yield len(tasks)
+
+    async def query(self, work: Callable[[Any], T], seconds: float) -> T:
+        """Calls a function with a new SparkSession, on a thread, or raises TimeoutError."""
+        from pyspark.sql import SparkSession
+
+        def run() -> T:
+            self._spark.setJobGroup(group, "A view", interruptOnCancel=True)
+            try:
+                return work(SparkSession(self._spark).newSession())
+            except Exception as error:
+                raise SharingError(f"Spark's job failed: {_cause(error)}") from None
+
+        group = uuid4().hex
+        try:
+            return await asyncio.wait_for(threads.blocking(run), seconds)
+        finally:
+            self._spark.cancelJobGroup(group)
 
     def _run(self, work: _Work, files: Sequence[Sequence[CopyTask]], group: str) -> list[str]:
         count = min(len(files), _MOST_SPARK_TASKS)
@@ -170,7 +191,7 @@ def _execute(work: _Work, data: bytes) -> Iterator[str]:
 
 async def _copy(work: _Work, tasks: Sequence[CopyTask], scratch: Path) -> None:
     settings = Settings.model_construct(**work.settings, state_dir=scratch, index_bytes=0)
-    tables = TableRegistry(settings)
+    tables = TableRegistry(settings, work.open_derived)
     sources = [await tables.folder(location) for location in work.locations]
 
     async def members(spec: PackSpec) -> Sequence[PackMember] | None:

@@ -14,11 +14,20 @@ from uuid import UUID, uuid5
 from sharing_server import threads
 from sharing_server.catalogs.discovery import find_tables
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.config.shares import ANY_TABLE, SchemaSettings, ShareSettings, TableSettings
+from sharing_server.config.shares import (
+    ANY_TABLE,
+    PARQUET,
+    SchemaSettings,
+    ShareSettings,
+    TableSettings,
+)
 from sharing_server.config.table_options import TableOptions
+from sharing_server.config.values import catalog_named_by
+from sharing_server.config.views import ViewSettings
 from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import BrokenTable, SharingError
 from sharing_server.shares.reserved import Reserved
+from sharing_server.shares.view_locations import view_location
 from sharing_server.storage.location import Location
 
 logger = logging.getLogger(__name__)
@@ -104,6 +113,20 @@ class SharedSchema:
     async def tables(self) -> list[SharedTable]:
         return [*filter(None, map(self.known_table, await self.table_names()))]
 
+    async def foreign_tables(self) -> list[SharedTable]:
+        """Gives its Iceberg tables and Parquet folders, with a search only if it may find some."""
+        is_derived = self._tables.is_derived
+        names = [
+            name
+            for name, table in self.listed.items()
+            if table.format == PARQUET or catalog_named_by(table.location or "")
+        ]
+        if any(is_derived(Location.parse(root)) for root in self.settings.discover):
+            await self._discover()
+            names += self._discovered
+        tables = filter(None, map(self.known_table, names))
+        return [table for table in tables if is_derived(table.location) and not table.config_error]
+
     async def table(self, name: str) -> SharedTable | None:
         """Finds a table by its name or a former one, with a search if it is not known."""
         name = self._current_names.get(name.lower(), name.lower())
@@ -113,10 +136,16 @@ class SharedSchema:
                 raise self.faults[0].with_traceback(None)
         return self.known_table(name)
 
+    @cached_property
+    def views(self) -> dict[str, ViewSettings]:
+        """The listed tables that are views, by their names in lower case."""
+        return {name: table.view for name, table in self.listed.items() if table.view}
+
     def known_table(self, name: str) -> SharedTable | None:
         """Gives a table by its current name in lower case, without a search."""
         if name not in self._configured and (table := self.listed.get(name)):
-            location = Location.parse(table.location)
+            full_name = f"{self._share.name}.{self.name}.{table.name}"
+            location = location_of(table, full_name, is_stored=self._stored is not None)
             self._configured[name] = self._shared(
                 table.name, location, self.options_of(table), table.id, table.comment
             )
@@ -187,7 +216,8 @@ class SharedSchema:
                     files = stored.resolved()
                     if is_excluded(self.settings, location, root):
                         continue
-                    if not reserved.isdisjoint(files.ancestors()):
+                    is_listed = location in self._reserved.listed
+                    if is_listed or not reserved.isdisjoint(files.ancestors()):
                         continue
                     if listed_as := ended.get(files) or moved.get(location.name):
                         passed_by[location] = listed_as
@@ -222,7 +252,7 @@ class SharedSchema:
 
     async def _stored_at(self, place: Location) -> Location | None:
         with suppress(BrokenTable):  # The catalog has no such table.
-            return (await self._tables.catalog(place).load(place.path)).location
+            return await self._tables.catalog(place).location_of(place.path)
         return None
 
     def _unambiguous(self, found: dict[Location, str]) -> dict[str, SharedTable]:
@@ -244,6 +274,11 @@ class SharedSchema:
     ) -> SharedTable:
         share = self._share
         id = id or _stable_id(share.name, self.name, name)
+        config_error = share.config_error_for(str(location), options)
+        if self._tables.is_derived(location):
+            # Its log names the files that this server writes for it by their whole URLs.
+            places = (*options.auxiliary_locations, str(self._tables.own_files(location)))
+            options = options.model_copy(update={"auxiliary_locations": places})
         return SharedTable(
             share=share.name,
             share_id=share.id,
@@ -255,7 +290,7 @@ class SharedSchema:
             comment=comment,
             mask_key=share.mask_key,
             is_stored=share.stored is not None,
-            config_error=share.config_error_for(str(location), options),
+            config_error=config_error,
         )
 
 
@@ -299,6 +334,14 @@ class Share:
         return [table for schema in self.schemas.values() for table in await schema.tables()]
 
 
+def location_of(table: TableSettings, full_name: str = "", *, is_stored: bool = False) -> Location:
+    """Gives the location under which the registry has a listed table."""
+    if table.view:
+        return view_location(table.view, full_name, is_stored=is_stored)
+    location = Location.parse(table.location)
+    return replace(location, derivation=table.format) if table.is_derived else location
+
+
 def _stable_id(*names: str) -> str:
     return str(uuid5(_ID_NAMESPACE, "/".join(names).lower()))
 
@@ -313,5 +356,6 @@ def is_excluded(schema: SchemaSettings, location: Location, root: Location) -> b
 
 
 def _path_below(location: Location, root: Location) -> str:
-    is_alone = location == root or location.is_in_catalog
-    return location.name if is_alone else location.path.removeprefix(root.prefix)
+    if location.is_in_catalog:
+        return location.path.split(".", root.path.count(".") + 1)[-1]
+    return location.name if location == root else location.path.removeprefix(root.prefix)

@@ -1,15 +1,22 @@
 """A table as one state offers it, with the layers of keys that its policy is made of."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic.alias_generators import to_camel
 
 from sharing_server.admin.consequences.scope import Place
 from sharing_server.catalogs.discovery import is_searched_from
 from sharing_server.config.table_options import TableOptions
+from sharing_server.config.views import ViewSettings
 from sharing_server.policy.policy import Policy
-from sharing_server.shares.share import Share, SharedSchema, discovered_name, is_excluded
+from sharing_server.shares.share import (
+    Share,
+    SharedSchema,
+    discovered_name,
+    is_excluded,
+    location_of,
+)
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
@@ -26,6 +33,7 @@ class Offer:
     layers: dict[Place, TableOptions]
     """The keys as they are written: its share's defaults, its schema's, and its own."""
     mask_key: str = ""
+    view: ViewSettings | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -42,9 +50,11 @@ def offer_of(
     layers = {place[:1]: share.settings.table_defaults, place: schema.settings.table_defaults}
     if table:
         layers[*place, name.lower()] = table
-        name, location = table.name, Location.parse(table.location)
-    full_name = f"{share.name}.{schema.name}.{name}"
-    return Offer(full_name, location, schema.options_of(table or name), layers, share.mask_key)
+        name, location = table.name, location_of(table)
+    if (view := table.view if table else None) and location:
+        location = replace(location, derivation=None)  # Only what names its log makes it another.
+    full_name, options = f"{share.name}.{schema.name}.{name}", schema.options_of(table or name)
+    return Offer(full_name, location, options, layers, share.mask_key, view)
 
 
 def discovered_at(state: ServerState, location: Location) -> Iterator[Offer]:

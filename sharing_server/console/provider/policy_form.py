@@ -30,7 +30,7 @@ FIELD_OF_KEY = {
     "window": "windowColumn",
 }
 
-_TEXTS = dict.fromkeys(("location", "comment", "rowFilter", "historyWindow"), str)
+_TEXTS = dict.fromkeys(("location", "format", "comment", "rowFilter", "historyWindow"), str)
 _MOST_DIGITS = 18
 _COLUMN_FIELDS = ("column-", "partition-", LATER_COLUMNS)
 
