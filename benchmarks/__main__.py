@@ -13,6 +13,7 @@ from benchmarks import (
     load,
     memory,
     policies,
+    pushing,
     queries,
     rewriting,
     scale,
@@ -38,6 +39,7 @@ BENCHMARKS = {
         *(doors.first_loads, memory.stopped_readers),
         *(memory.planning_snapshots, memory.planning_ranges),
         *(views.view_refresh, views.view_memory),
+        *(pushing.webhooks, pushing.destinations),
         *(following.mirroring, following.reading, following.commit_latency),
         iceberg_sources.iceberg_sources,
     )

@@ -104,9 +104,14 @@ class Contender:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
 
-    def processor_seconds(self):
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+    def processor_seconds(self, pid=None):
+        text = Path(f"/proc/{pid or self.process.pid}/stat").read_text()
+        fields = text.rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def all_processor_seconds(self):
+        """With those of its children."""
+        return sum(map(self.processor_seconds, self._pids()))
 
     def _pids(self):
         pid = self.process.pid

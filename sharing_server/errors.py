@@ -98,6 +98,13 @@ class VersionGone(InvalidRequest):
     """Log cleanup has removed what it takes to read a version."""
 
 
+class PushFailed(SharingError):
+    """A webhook's receiver or a destination's store cannot be reached, or has refused."""
+
+    status = 400
+    code = "RECEIVER_FAILED"
+
+
 class Unauthenticated(SharingError):
     """The credentials are missing, wrong or expired."""
 

@@ -80,6 +80,8 @@ SIGNING = Pool("signing", 64, per_recipient=16)
 PAGES = Pool("pages", 4, per_recipient=1)
 """The pool that builds the pages of the console and the portal."""
 DOWNLOADS = Pool("downloads", 16, per_recipient=8)
+LOOKUPS = Pool("lookups", 256, per_recipient=2)
+"""The pool that looks up the hosts of webhooks and destinations, many of which may hang."""
 
 
 def store_pool() -> Pool:

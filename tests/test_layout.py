@@ -61,7 +61,7 @@ def test_only_the_outer_packages_serve_http():
     assert users == {"api", "console"}
 
 
-ABOVE_THE_PLANNER = ("api", "doors", "admin", "console", "cli")
+ABOVE_THE_PLANNER = ("api", "doors", "push", "admin", "console", "cli")
 GUARDED_PACKAGES = ("scan", "delta", "catalogs", "rewrite")
 # All else in those packages could give a table's files or versions without the planner's checks.
 OPEN_MODULES = (
@@ -94,6 +94,7 @@ OPEN_MODULES = (
     "scan.granted_table",
     "scan.id_order",
     "scan.own_changes",
+    "scan.marks",
     "scan.planner",
     "scan.reader",
     "scan.recipes",

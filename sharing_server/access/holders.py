@@ -62,10 +62,11 @@ class Holders:
         }
 
     async def grants_of(self, table: SharedTable) -> KnownGrants:
-        """Gives each holder's grant of one of the share's tables, if it has a live secret."""
-        grants = []
+        """Gives each holder's grant of a table of the share, if it can read or is pushed to."""
+        grants, pushed = [], {*self._known.with_push()}
         for count, name in enumerate(sorted({*self.recipients(), DEFAULT, ANONYMOUS}), start=1):
-            if recipient := self._authenticator.named(name):
+            find = self._authenticator.defined if name in pushed else self._authenticator.named
+            if recipient := find(name):
                 with suppress(Forbidden, NotFound):  # It lacks a property, or the share.
                     grants.append(await recipient.grant(*table.names))
             if count % _GRANTS_PER_TURN == 0:

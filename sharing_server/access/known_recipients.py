@@ -74,6 +74,12 @@ class KnownRecipients(Mapping[str, RecipientSettings]):
         files = sum(name not in stored for name in self._file_holders.get(share.lower(), ()))
         return files + len(self._revision.holders.get(share.lower()) or ())
 
+    def with_push(self) -> list[str]:
+        """Gives the names of the recipients that have a webhook or a destination."""
+        stored = self._revision.recipients
+        files = (name for name, file in self.files.items() if file.has_push)
+        return [*(name for name in files if name not in stored), *self._revision.with_push]
+
     def has_property(self, name: str, property: str) -> bool:
         """Whether a recipient has a value for a property.
 

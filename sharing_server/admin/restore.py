@@ -66,6 +66,7 @@ def _recipient(change: AccessChange, saved: Revision, name: str) -> list[str]:
     if stored:
         live = stored.settings
         settings = settings.model_copy(update={"id": live.id, "tokens": live.tokens})
+        settings = settings.with_push_of(live)
     save_in_database(change, name, settings)
     return [f"{name} has lost the share {share} since, and does not get it back." for share in lost]
 

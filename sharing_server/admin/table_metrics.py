@@ -14,6 +14,7 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
 from sharing_server.admin.views.health import may_read
+from sharing_server.admin.views.push_metrics import push_metrics
 from sharing_server.concurrency import in_parallel
 from sharing_server.database.demand import positions_since
 from sharing_server.errors import SharingError
@@ -44,7 +45,8 @@ async def table_metrics(context: JobContext) -> bytes:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 families.extend(await part)
 
-    await asyncio.gather(*(add(part(context)) for part in (_of_jobs, _of_copies, _of_streams)))
+    parts = (_of_jobs, _of_copies, _of_streams, push_metrics)
+    await asyncio.gather(*(add(part(context)) for part in parts))
     return generate_latest(_Collected(sorted(families, key=lambda family: family.name)))
 
 

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from sharing_server.access.known_recipients import KnownRecipients, ending_by, replaced_at
 from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits.change import AccessChange
+from sharing_server.admin.edits.namesakes import is_same_recipient
 from sharing_server.admin.edits.recipient_stores import save_in_database
 from sharing_server.admin.edits.recipients import delete_recipient
 from sharing_server.admin.edits.shares import delete_share, store_share
@@ -17,6 +18,7 @@ from sharing_server.admin.views.recipients import shown_keys
 from sharing_server.admin.views.shares import ShareViews
 from sharing_server.atomic_files import write_atomically
 from sharing_server.config.document import Section, read_document
+from sharing_server.config.push import PUSH_KEYS
 from sharing_server.config.recipients import (
     RecipientSettings,
     TokenSettings,
@@ -162,6 +164,9 @@ class Import:
         ]
         if stored:
             settings = _with_stored_secrets(change, file, stored.settings)
+            is_same = is_same_recipient(change, stored.settings, settings, was_gone=False)
+            if is_same and file.model_fields_set.isdisjoint(PUSH_KEYS):
+                settings = settings.with_push_of(stored.settings)
         elif file.stable_id or name in change.state.recipients.files:
             # With the secrets that the database has issued to it as a file.
             settings = KnownRecipients({name: file}, change.revision)[name]

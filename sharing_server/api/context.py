@@ -43,7 +43,14 @@ class Service:
     @cached_property
     def jobs(self) -> JobContext:
         """What this process lists and reports the jobs with, or runs them."""
-        return JobContext(lambda: self.state, JobRecords(job_database(self.state.settings)))
+        records = JobRecords(job_database(self.state.settings))
+        return JobContext(lambda: self.state, records, audit=self.record)
+
+    def record(self, event: Event) -> None:
+        """Adds a request, or a call that this server has made, to the audit log and to usage."""
+        self.audit.write(event)
+        if self.usage:
+            self.usage.count(event, self.state.revision.ledger)
 
     @property
     def is_loaded(self) -> bool:

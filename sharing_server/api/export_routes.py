@@ -22,7 +22,7 @@ from sharing_server.rows.data_file import DECODING_BYTES
 
 routes = Routes(EXPORT)
 
-_PARAMETERS = ("format", "columns", "limit", "version", "formulas")
+_PARAMETERS = ("format", "columns", "where", "limit", "version", "since", "formulas")
 
 
 @routes.add("GET", TABLE + "/export", action="export", admit=grant_of, limit=exporting)
@@ -37,6 +37,8 @@ async def send_export(request: web.Request, grant: Grant, query: ExportQuery) ->
         with waiting_for_a_store():
             download = await Download.plan(table, query)
     event.first_version = event.last_version = download.scan.version
+    if query.since is not None:
+        event.first_version = min(query.since + 1, download.scan.version)
     name = f"{grant.table.name}.{query.format}"
     plain_name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
     full_name = f"filename*=UTF-8''{quote(name, safe='')}"
@@ -66,6 +68,8 @@ def _query(request: web.Request) -> ExportQuery:
         raise InvalidRequest(
             f"A download takes {', '.join(_PARAMETERS)}, and not {min(unknown)[:99]}."
         )
+    if len(fields.getall("where", ())) > 1:
+        raise InvalidRequest("where is given twice. Join the conditions with AND.")
     if (formulas := fields.get("formulas", "guard").lower()) not in ("guard", "keep"):
         raise InvalidRequest("formulas must be guard or keep.")
     return ExportQuery(
@@ -74,4 +78,6 @@ def _query(request: web.Request) -> ExportQuery:
         integer(fields, "limit"),
         integer(fields, "version"),
         Guard.FORMULAS if formulas == "guard" else Guard.NONE,
+        where=fields.get("where"),
+        since=integer(fields, "since"),
     )

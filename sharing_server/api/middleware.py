@@ -66,9 +66,7 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
         if is_recorded:
             event.seconds = ended - started
             if not event.is_throttled:
-                service.audit.write(event)
-                if service.usage:
-                    service.usage.count(event, service.state.revision.ledger)
+                service.record(event)
             if service.metrics:
                 service.metrics.count(event)
                 if event.granted and event.recipient and event.stream_version is not None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from sharing_server.admin.administration import POLL_SECONDS
+from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.api.server import run, stop_signal
 from sharing_server.cli.command_state import CommandState
 from sharing_server.cli.options import config_option
@@ -19,6 +20,7 @@ from sharing_server.database.job_records import JobRecords
 from sharing_server.delta.index.leases import give_way_to_writers
 from sharing_server.jobs.job import JobContext
 from sharing_server.jobs.runner import JobRunner, worker_name
+from sharing_server.telemetry.audit import AuditLog, Event
 from sharing_server.tokens.keyring import Keyring
 
 logger = logging.getLogger(__name__)
@@ -46,7 +48,19 @@ async def run_jobs(
     stop = stop_signal()
     give_way_to_writers()
     holder = CommandState(files, keyring, reads_database=False)
-    context = JobContext(lambda: holder.state, JobRecords(job_database(files.settings)))
+    audit = AuditLog.from_settings(files.settings)
+    usage = UsageRecorder(holder.administration.database, files.settings.state_dir)
+
+    def record(event: Event) -> None:
+        audit.write(event)
+        usage.count(event, holder.state.revision.ledger)
+
+    context = JobContext(
+        lambda: holder.state,
+        JobRecords(job_database(files.settings)),
+        audit=record,
+        is_access_known=lambda: not holder.administration.is_past_grace,
+    )
 
     async def run_once_loaded() -> None:
         while not holder.administration.is_loaded:
@@ -55,4 +69,9 @@ async def run_jobs(
             logger.info("Running the jobs as %s.", name)
             await JobRunner(context, name).keep_running()
 
-    await run_beside(stop.wait(), [run_once_loaded(), holder.keep_current(), *companions])
+    tasks = [run_once_loaded(), holder.keep_current(), usage.keep_recording(), *companions]
+    try:
+        await run_beside(stop.wait(), tasks)
+    finally:
+        audit.flush()
+        await usage.close()

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.column_watch import watch_columns
+from sharing_server.admin.reencryption import keep_encrypted
 from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.api.admin.app import CONNECTIONS, create_admin_app
 from sharing_server.api.app import create_app, create_metrics_app
@@ -110,6 +111,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
             keep_current(service, files, tls),
             administration.keep_current(),
             watch_columns(administration),
+            keep_encrypted(administration),
             usage.keep_recording(),
             store_read_notes(service),
             sweep(service, server, service.connections),

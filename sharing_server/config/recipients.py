@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from sharing_server.config.document import Section
+from sharing_server.config.push import PUSH_KEYS, DestinationSettings, WebhookSettings, push_name
 from sharing_server.config.shares import Comment
 from sharing_server.config.values import LocalPath, Networks, Texts, Values, format_version
 from sharing_server.errors import ConfigError
@@ -45,6 +46,16 @@ Moment = Annotated[
 ]
 
 
+def _by_push_name(entries: dict[str, Any]) -> dict[str, Any]:
+    named = {push_name(name): entry for name, entry in entries.items()}
+    if len(named) < len(entries):
+        raise ValueError("a name is there twice (case does not count)")
+    return named
+
+
+_ByPushName = AfterValidator(_by_push_name)
+
+
 class TokenSettings(Section):
     """The hash of one of a recipient's secrets, and how long it lasts."""
 
@@ -72,6 +83,22 @@ class RecipientSettings(Section):
     self_rotation: bool | None = None
     """Whether it may replace its own secret. Left out, the config's `selfRotation` decides."""
     tokens: tuple[TokenSettings, ...] = ()
+    webhooks: Annotated[dict[str, WebhookSettings], _ByPushName] = Field(default_factory=dict)
+    destinations: Annotated[dict[str, DestinationSettings], _ByPushName] = Field(
+        default_factory=dict
+    )
+
+    def with_push_of(self, other: "RecipientSettings") -> "RecipientSettings":
+        """Gives these settings with another's webhooks and destinations in place of their own."""
+        if not (self.has_push or other.has_push):
+            return self
+        values = other.as_values()
+        kept = {key: values[key] for key in PUSH_KEYS if values.get(key)}
+        return self.from_stored(self.as_values(*PUSH_KEYS) | kept)
+
+    @property
+    def has_push(self) -> bool:
+        return bool(self.webhooks or self.destinations)
 
     @property
     def stable_id(self) -> str:

@@ -20,6 +20,7 @@ from sharing_server.config.document import Section, problem
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.jobs import JobSettings
 from sharing_server.config.limits import Limits
+from sharing_server.config.push import Outbound
 from sharing_server.config.shares import ShareSettings
 from sharing_server.config.storage import CatalogSettings, StorageSettings
 from sharing_server.config.table_options import TableOptions
@@ -114,6 +115,7 @@ class Settings(Section):
     shutdown_delay_seconds: NonNegativeFloat = 0
     limits: Limits = Limits()
     doors: Doors = Doors()
+    outbound: Outbound = Outbound()
 
     pre_signed_url_timeout_seconds: PositiveInt = 3600
     temporary_credential_validity_seconds: PositiveInt = 3600

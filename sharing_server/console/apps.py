@@ -5,11 +5,13 @@ from aiohttp import web
 from sharing_server.api.context import SERVICE
 from sharing_server.api.routes import mount
 from sharing_server.console.portal import account, invitation, tables
+from sharing_server.console.portal import push as portal_push
 from sharing_server.console.portal.page_request import PORTAL_ROUTE, logo
 from sharing_server.console.provider import (
     jobs,
     overview,
     policies,
+    push,
     recipients,
     records,
     secrets,
@@ -32,6 +34,7 @@ def add_console(app: web.Application) -> web.Application:
         view_editor,
         recipients,
         secrets,
+        push,
         jobs,
         records,
     ):
@@ -43,6 +46,6 @@ def add_portal(app: web.Application) -> web.Application:
     endpoint = app[SERVICE].state.settings.endpoint
     app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/assets/{{name}}", asset)
     app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/logo", logo)
-    for module in (invitation, account, tables):
+    for module in (invitation, account, tables, portal_push):
         mount(app, endpoint, module.pages.routes)
     return app

@@ -3,17 +3,20 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import orjson
 from sqlalchemy import Connection, Executable, Row, or_, select
 
+from sharing_server.database.batching import ChangeBatches
 from sharing_server.database.connection import Database, upsert
 from sharing_server.database.tables import jobs
 
 Progress = Mapping[str, Any]
 """How far a job has got, in JSON's types. Operators are shown any `version` and `note` in it."""
+
+_Values = dict[str, Any]
 
 _STATEMENTS_AT_ONCE = 4
 
@@ -43,26 +46,42 @@ class JobRecord:
         return self.holder is not None and self.leased_until > time.time()
 
 
+_COLUMNS = (jobs.c.id, *(jobs.c[each.name] for each in fields(JobRecord)))
+
+
 class JobRecords:
-    """Reads and changes the jobs' rows, by their keys. Each change is one statement."""
+    """Reads and changes the jobs' rows, by their keys.
+
+    Each change is one statement, which it shares with like ones of other jobs.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self._queue = asyncio.Semaphore(_STATEMENTS_AT_ONCE)
         self._renewals = asyncio.Semaphore()
+        self._batches = ChangeBatches[_Values, JobRecord]()
 
     async def all(self) -> dict[str, JobRecord]:
         if not self.database.is_in_use:
             return {}
-        return {row.id: _record(row) for row in await self._rows(select(jobs))}
+        return {row.id: _record(row) for row in await self._rows(select(*_COLUMNS))}
+
+    async def some(self, keys: Collection[str]) -> dict[str, JobRecord]:
+        if not (keys and self.database.is_in_use):
+            return {}
+        rows = await self._rows(select(*_COLUMNS).where(jobs.c.id.in_(keys)))
+        return {row.id: _record(row) for row in rows}
 
     async def claim(self, key: str, holder: str, seconds: float) -> JobRecord | None:
         """Takes a job's lease and gives its record, or None if another worker has the lease."""
-        now = time.time()
-        lease = {"holder": holder, "leased_until": now + seconds}
-        is_free = or_(jobs.c.holder.is_(None), jobs.c.holder == holder, jobs.c.leased_until <= now)
-        rows = await self._upsert(key, lease, is_free)
-        return _record(rows[0]) if rows else None
+
+        async def claim_all(changes: dict[str, _Values]) -> dict[str, JobRecord]:
+            now, own = time.time(), jobs.c.holder == holder
+            lease = {"holder": holder, "leased_until": now + seconds}
+            is_free = or_(jobs.c.holder.is_(None), own, jobs.c.leased_until <= now)
+            return await self._upsert(dict.fromkeys(changes, lease), is_free)
+
+        return await self._batches.make(("claim", holder, seconds), claim_all, key, {})
 
     async def renew(self, keys: Collection[str], holder: str, seconds: float) -> set[str]:
         """Prolongs a worker's leases, and gives the keys of those that it still has."""
@@ -74,13 +93,15 @@ class JobRecords:
         """Changes a job's record and gives it, or None if the worker has lost the lease."""
         if "progress" in values:
             values["progress"] = orjson.dumps(values["progress"]).decode()
-        update = jobs.update().where(jobs.c.id == key, jobs.c.holder == held_by).values(values)
-        rows = await self._rows(update.returning(jobs))
-        return _record(rows[0]) if rows else None
+
+        async def update_all(changes: dict[str, _Values]) -> dict[str, JobRecord]:
+            return await self._upsert(changes, jobs.c.holder == held_by)
+
+        return await self._batches.make(("update", held_by, *values), update_all, key, values)
 
     async def request(self, key: str) -> JobRecord:
         """Asks for a run, whether or not the job is behind or resting."""
-        return _record((await self._upsert(key, {"is_requested": True}))[0])
+        return (await self._upsert({key: {"is_requested": True}}))[key]
 
     async def forget(self, keys: Collection[str], idle_since: float) -> None:
         """Removes those of some records that no run has touched since a time."""
@@ -91,13 +112,17 @@ class JobRecords:
         """Runs statements on the jobs' other tables."""
         await self.database.execute(work, self._queue)
 
-    async def _upsert(self, key: str, values: dict[str, Any], where: Any = None) -> list[Row[Any]]:
-        def upsert_row(connection: Connection) -> list[Row[Any]]:
-            insert = upsert(connection, jobs).values({"id": key, **asdict(JobRecord()), **values})
-            insert = insert.on_conflict_do_update(index_elements=["id"], set_=values, where=where)
-            return list(connection.execute(insert.returning(jobs)))
+    async def _upsert(self, changes: dict[str, _Values], where: Any = None) -> dict[str, JobRecord]:
+        """Sets the same columns of some rows. It locks them in order, against deadlocks."""
 
-        return await self.database.execute(upsert_row, self._queue)
+        def upsert_rows(connection: Connection) -> dict[str, JobRecord]:
+            insert = upsert(connection, jobs)
+            values = {name: insert.excluded[name] for name in next(iter(changes.values()))}
+            insert = insert.on_conflict_do_update(index_elements=["id"], set_=values, where=where)
+            rows = [{"id": key, **vars(JobRecord()), **changes[key]} for key in sorted(changes)]
+            return {r.id: _record(r) for r in connection.execute(insert.returning(*_COLUMNS), rows)}
+
+        return await self.database.execute(upsert_rows, self._queue)
 
     async def _rows(
         self, statement: Executable, queue: asyncio.Semaphore | None = None
@@ -108,6 +133,5 @@ class JobRecords:
 
 
 def _record(row: Row[Any]) -> JobRecord:
-    values = row._asdict()
-    del values["id"]
-    return JobRecord(**values | {"progress": orjson.loads(row.progress or "null")})
+    _, progress, *others = row
+    return JobRecord(orjson.loads(progress or "null"), *others)

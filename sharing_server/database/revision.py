@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple, get_args
 import orjson
 from rpds import HashTrieMap, HashTrieSet
 
+from sharing_server.config.push import PUSH_KEYS
 from sharing_server.config.recipients import IssuedSecrets, RecipientSettings
 from sharing_server.config.shares import SchemaSettings, ShareSettings, TableSettings
 from sharing_server.database.ledger import Ledger, LedgerEntry, is_of_a_void_grant
@@ -87,6 +88,7 @@ class StoredRecipient:
         self.shares = tuple(share.lower() for share in values.get("shares", ()))
         self.properties: Mapping[str, str | list[str]] = values.get("properties", {})
         self.hashes: tuple[str, ...] = tuple(token["sha256"] for token in tokens)
+        self.has_push = any(map(values.get, PUSH_KEYS))
         self.expiries: tuple[str, ...] = tuple(t["expires"] for t in tokens if "expires" in t)
 
     def without_share(self, share: str) -> str:
@@ -113,6 +115,8 @@ class Revision:
     """The recipients that have a secret, by its hash."""
     holders: HashTrieMap[str, HashTrieSet[str]] = field(default_factory=HashTrieMap)
     """The recipients that are granted a share."""
+    with_push: HashTrieSet[str] = field(default_factory=HashTrieSet)
+    """The recipients that have a webhook or a destination."""
     locations_mark: object = None
     """A marker that is replaced whenever a table's location has come or gone."""
     ledger: Ledger = field(default_factory=Ledger)
@@ -205,6 +209,7 @@ class Revision:
             recipients=recipients.insert(name, new) if document else recipients.discard(name),
             owners=_moved(self.owners, name, old.hashes, new.hashes),
             holders=_moved(self.holders, name, old.shares, new.shares),
+            with_push=self.with_push.insert(name) if new.has_push else self.with_push.discard(name),
         )
 
     def _with_secrets(self, document: str | None, name: str) -> Revision:

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
 from sharing_server.follow.mirror_schema import MirrorSchema, Partition
-from sharing_server.follow.mirror_statistics import logged_statistics
 from sharing_server.follow.mirror_store import MirrorStore
 from sharing_server.rows.data_file import DataFile
 from sharing_server.rows.parquet_writing import parquet_writer
+from sharing_server.writing.statistics import logged_statistics
 
 _FILE_BYTES = 128 << 20
 _DECODED_FILE_BYTES = 1 << 30  # A delete rewrites a file, however well it is compressed.

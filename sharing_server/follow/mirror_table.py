@@ -31,11 +31,11 @@ from sharing_server.follow.faults import Refused
 from sharing_server.follow.mirror_changes import files_after, files_with_nan_rewritten
 from sharing_server.follow.mirror_files import MirrorFile, MirrorFiles
 from sharing_server.follow.mirror_schema import MirrorSchema, partition_text
-from sharing_server.follow.mirror_statistics import statistics_properties
 from sharing_server.follow.mirror_store import MirrorStore
 from sharing_server.follow.rollbacks import Mark
 from sharing_server.follow.windows import WindowRoute
 from sharing_server.rows.faults import FileFault
+from sharing_server.writing.statistics import statistics_properties
 
 MirrorRows = Iterable[pa.Table | pa.RecordBatch]
 

@@ -5,10 +5,12 @@ keeps two workers from doing the same run, but a worker that only seemed dead ma
 own. So a job must stay right if it runs twice at once, as it does by create-only writes.
 """
 
+import asyncio
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
@@ -21,6 +23,7 @@ from sharing_server.database.tables import row_id
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.cluster import Clusters
 from sharing_server.state import ServerState
+from sharing_server.telemetry.audit import Event
 
 _LONGEST_BACKOFF_SECONDS = 300
 
@@ -35,6 +38,13 @@ class Backlog:
     """When the oldest of that work arose, in seconds since the epoch."""
 
 
+class PartlyDone(Exception):
+    """A run has failed for some cause, and yet has progress to store."""
+
+    def __init__(self, cause: Exception, progress: Progress) -> None:
+        self.cause, self.progress = cause, progress
+
+
 @dataclass(frozen=True)
 class JobContext:
     """What all jobs of one process work with."""
@@ -43,6 +53,12 @@ class JobContext:
     """A function for the state in force. A long run must ask again before it hands anything out."""
     records: JobRecords
     clusters: Clusters = field(default_factory=Clusters)
+    audit: Callable[[Event], None] = lambda event: None
+    """A function that adds what a job has handed out to the audit log and to usage."""
+    is_access_known: Callable[[], bool] = lambda: True
+    """A function that tells whether the state is recent enough to hand anything out under."""
+    listings: dict[str, tuple[ServerState, Sequence["Job"]]] = field(default_factory=dict)
+    """The jobs of each family that follows from the state alone, with the state that gave them."""
 
     @property
     def state(self) -> ServerState:
@@ -64,11 +80,15 @@ class Job(ABC):
     """How many jobs of this kind a worker runs side by side. Other kinds never wait for them."""
     longest_look_seconds: ClassVar[float] = 10
     """The longest time between two calls of `backlog`. They come faster while there is work."""
+    retries_by_backlog: ClassVar[bool] = False
+    """Whether `backlog` says when a failure is tried again. Otherwise that is after its rest."""
 
     def __init__(self, context: JobContext, subject: str, table: str | None = None) -> None:
         """Makes the job `KIND:SUBJECT`. `table` is the full name under which metrics count it."""
         self.context, self.table = context, table
         self.id = f"{self.kind}:{subject}"
+        self.worker = ""
+        """The worker that runs it, under whose name a run can store progress on its way."""
 
     @property
     def is_per_replica(self) -> bool:
@@ -96,6 +116,12 @@ class Job(ABC):
     @abstractmethod
     async def run(self, progress: Progress | None) -> Progress:
         """Does all that is due, and gives the progress to store."""
+
+    async def pause(self, woken: asyncio.Event, seconds: float) -> None:
+        """Waits until the next look. A job that would notice new work may wait for longer."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await woken.wait()
 
     def rest_seconds(self, failures: int, run_seconds: float) -> float:
         """Gives the least time until the next run, after one that took so long."""

@@ -14,7 +14,7 @@ from sharing_server.config.settings import Settings
 from sharing_server.database.connection import DatabaseUnavailable
 from sharing_server.database.job_records import JobRecord
 from sharing_server.errors import SharingError
-from sharing_server.jobs.job import Job, JobContext, replica_name
+from sharing_server.jobs.job import Job, JobContext, PartlyDone, replica_name
 from sharing_server.jobs.listing import all_jobs
 
 logger = logging.getLogger(__name__)
@@ -122,9 +122,7 @@ class JobRunner:
                 worked_at = time.monotonic()
             pause = (time.monotonic() - worked_at) / _LOOKS_PER_IDLE_TIME
             shortest = self._context.state.settings.watch_interval_seconds
-            with suppress(TimeoutError):
-                async with asyncio.timeout(max(shortest, min(pause, job.longest_look_seconds))):
-                    await woken.wait()
+            await job.pause(woken, max(shortest, min(pause, job.longest_look_seconds)))
 
     async def _is_due(self, job: Job, record: JobRecord) -> bool:
         if record.is_leased and record.holder != self._name:
@@ -135,7 +133,8 @@ class JobRunner:
             return False
         try:
             async with asyncio.timeout(_LOOK_TIMEOUT_SECONDS):
-                return bool(record.failures or await job.backlog(record.progress))
+                is_retry = record.failures and not job.retries_by_backlog
+                return bool(is_retry or await job.backlog(record.progress))
         except Exception:
             return True  # The run will meet it too, and record it.
 
@@ -163,11 +162,14 @@ class JobRunner:
             return {}  # Another worker has just run it.
         if record.is_requested:  # A request that comes during the run is for another.
             await self._context.records.update(key, self._name, is_requested=False)
+        job.worker = self._name
         started, outcome = time.time(), dict[str, Any](definition=job.definition)
         try:
             progress = await job.run(record.progress)
             outcome |= {"progress": progress, "succeeded_at": time.time(), "failures": 0}
         except Exception as error:
+            if isinstance(error, PartlyDone):
+                outcome["progress"], error = error.progress, error.cause
             cause = _cause(error)
             outcome |= {"error": cause, "failed_at": time.time(), "failures": record.failures + 1}
             if not record.failures or cause != record.error:

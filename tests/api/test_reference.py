@@ -13,6 +13,7 @@ from sharing_server.tokens.keyring import Keyring
 from tests.support.manual import PROJECT
 
 NAMES = {"share": "S", "schema": "D", "table": "T", "recipient": "R", "id": "ID", "query_id": "ID"}
+NAMES["name"] = "NAME"
 
 
 def section(title):

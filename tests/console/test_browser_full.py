@@ -20,6 +20,7 @@ from tests.support.manual import PROJECT
 from tests.support.minio import free_port
 from tests.support.nginx import nginx_command
 from tests.support.processes import eventually
+from tests.support.push import FolderStore, Receiver, in_state, serve_orders
 
 LOOKS = {"wide": (1280, 800, "light"), "dark": (1280, 800, "dark"), "narrow": (375, 700, "light")}
 OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -234,3 +235,34 @@ def test_snippets_work_as_pasted(page, administered, tmp_path, monkeypatch, type
             exec(page.evaluate("navigator.clipboard.readText()"), names := {})
             assert sorted(pa.table(names["rows"])["id"].to_pylist()) == [11, 12], tool
         connection.sql("DETACH DATABASE IF EXISTS shared")
+
+
+def test_the_pages_of_push_and_of_downloads(page, administered, tmp_path):
+    with Receiver() as receiver, FolderStore(tmp_path / "store") as store:
+        server, _ = serve_orders(administered, {"historyShared": True})
+        receiver.statuses[path := "/hooks/" + "long" * 20] = 410
+        server.admin.put("/recipients/a/webhooks/pipeline", url=receiver.url + path)
+        server.admin.put("/recipients/a/destinations/lake", **store.destination("incoming"))
+        (
+            in_state(server, "a/webhooks/pipeline", "off"),
+            in_state(server, "a/destinations/lake", "ok"),
+        )
+        token = server.admin.post("/recipients/a/rotate")["profile"]["bearerToken"]
+        for url, secret, name in (
+            (f"{server.admin.origin}/recipient-push?name=a", server.admin.token, "push"),
+            (f"{server.endpoint}/portal/deliveries", token, "portal-deliveries"),
+        ):
+            page.goto(url)
+            page.locator("[name=token]").fill(secret)
+            click(page, "Sign in")
+            page.get_by_role("button", name="the destination lake").click()
+            expect(page.get_by_role("status")).to_contain_text("has succeeded")
+            inspect(page, name)
+    for name in ("Tables", "sales.eu.orders", "Choose columns, rows or changes"):
+        click(page, name)
+    inspect(page, "portal-download")
+    page.get_by_label("Format").select_option("jsonl")
+    page.get_by_label("email").uncheck()
+    page.get_by_label("Only rows where").fill("amount > 10")
+    downloaded(page, "Download", tmp_path / "orders")
+    assert (tmp_path / "orders").read_text() == '{"id":3,"tenant":"a","amount":30}\n'

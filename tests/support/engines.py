@@ -40,6 +40,8 @@ def duck():
     Each gets a connection of its own, as one may send a catalog's requests to an earlier catalog.
     """
     connection = _duckdb().cursor()
+    # A nested use would drop the outer one's keys, and without any the Delta reader looks for some.
+    assert not connection.sql("FROM duckdb_secrets()").fetchall()
     try:
         yield connection
     finally:

@@ -6,6 +6,7 @@ from ipaddress import collapse_addresses
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.admin.consequences.filters import grows_with
+from sharing_server.admin.consequences.push import effects_on_push
 from sharing_server.admin.consequences.scope import Scope
 from sharing_server.config.recipients import RecipientSettings, token_id, utc_text
 from sharing_server.config.shares import ANY_TABLE
@@ -30,6 +31,7 @@ def effects_on_recipient(
     if scope.way == "import":
         yield from _returns(before, after, name, new.shares.keys() - had.keys())
     yield from effects_on_grants(had, new.shares)
+    yield from effects_on_push(before, after, scope, name)
     if old is None:
         return
     yield from _properties(old, new)

@@ -11,6 +11,7 @@ from sharing_server.admin.consequences.scope import Scope
 from sharing_server.admin.definitions import Definitions
 from sharing_server.config.document import Document
 from sharing_server.config.files import ConfigFiles
+from sharing_server.config.push import PUSH_KEYS, without_secrets
 from sharing_server.config.recipients import RecipientSettings, token_id, utc_text
 from sharing_server.database.ledger import Ledger, LedgerEntry
 from sharing_server.database.revision import ObjectKind, Row
@@ -105,15 +106,25 @@ class AccessChange:
     def note(
         self, action: str, subject: str, before: Document | None, after: Document | None
     ) -> None:
-        """Adds an entry to the trail, without the hashes of secrets."""
+        """Adds an entry to the trail, without secrets or their hashes."""
         time = utc_text(datetime.now(UTC))
-        before, after = _without_hashes(before), _without_hashes(after)
+        before, after = (_without_hashes(_without_push_secrets(each)) for each in (before, after))
         self.trail.append(TrailEntry(time, self.actor, action, subject, before, after))
 
 
 def verb_for(before: object, after: object) -> str:
     """Gives the trail's verb for a step between two forms of an object. None is no object."""
     return "create" if before is None else "delete" if after is None else "update"
+
+
+def _without_push_secrets(document: Document | None) -> Document | None:
+    if document is None:
+        return None
+    return document | {
+        key: {name: without_secrets(each) for name, each in document[key].items()}
+        for key in PUSH_KEYS
+        if key in document
+    }
 
 
 def _without_hashes(document: Document | None) -> Document | None:

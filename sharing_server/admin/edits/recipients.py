@@ -12,6 +12,7 @@ from sharing_server.admin.share_lists import existing_shares, with_shares, witho
 from sharing_server.admin.views.recipients import RecipientView, recipient_etag, shown_keys
 from sharing_server.admin.views.view import editable_keys
 from sharing_server.config.document import Document
+from sharing_server.config.push import PUSH_KEYS
 from sharing_server.config.recipients import (
     RECIPIENT_VERSION,
     RecipientSettings,
@@ -36,6 +37,9 @@ def put_recipient(
     only.require(f"The recipient {name}", recipient_etag(earlier) if earlier else None)
     if "tokens" in values:
         raise ConfigError("tokens cannot be set; invite the recipient, or rotate", at=["tokens"])
+    for key in PUSH_KEYS:
+        if key in values:
+            raise ConfigError(f"{key} cannot be set here; PUT each under /{key}/NAME", at=[key])
     keys = editable_keys(values, RecipientView, name)
     del keys["name"]
     require_modest(keys, earlier.as_values() if earlier else None)
@@ -52,7 +56,8 @@ def put_recipient(
     # Replies do not show a grant whose share is deleted, and that may yet come back unchanged.
     void = [key for key in held if key not in wanted and change.state.shares.is_void(name, key)]
     shares = tuple((held | spelt)[key] for key in (*wanted, *void))
-    recipients.save(name, sent.model_copy(update={**kept, "shares": shares}))
+    settings = sent.model_copy(update={**kept, "shares": shares})
+    recipients.save(name, settings.with_push_of(earlier) if earlier else settings)
     _grant_anew(change, name, sent.shares)
     return earlier is None
 

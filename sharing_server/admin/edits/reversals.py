@@ -11,6 +11,7 @@ from sharing_server.config.document import Document
 from sharing_server.database.ledger import REPLACED_VALUES, LedgerEntry
 
 _UPDATES = ("share.update", "schema.update", "table.update", "recipient.update")
+_UPDATES_OF_PUSH = ("recipient.webhook", "recipient.destination")
 _HARMLESS_KEYS = ("name", "id", "comment", "displayName", "secrets", "shares")
 _MOST_PER_OBJECT = 50
 
@@ -26,7 +27,9 @@ def track_reversals(change: AccessChange) -> None:
                 change.scope.reversed.add(("recipient" if kind == "recipient" else "share", name))
             change.record(LedgerEntry(REPLACED_VALUES, key, None))
         elif (
-            change.scope.way == "request" and step.action in _UPDATES and not change.recipient_files
+            change.scope.way == "request"
+            and step.action in (*_UPDATES, *_UPDATES_OF_PUSH)
+            and not change.recipient_files
         ):
             digests = [*dict.fromkeys([*replaced, *_differing(step.before, step.after)])]
             change.record(LedgerEntry(REPLACED_VALUES, key, digests[-_MOST_PER_OBJECT:] or None))

@@ -16,12 +16,14 @@ from sharing_server.admin.etags import etag_of
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.view import View, source_of
 from sharing_server.config.document import Document
+from sharing_server.config.push import PUSH_KEYS
 from sharing_server.config.recipients import RecipientSettings, TokenSettings, token_id, utc_text
 from sharing_server.config.values import Duration
 from sharing_server.database.connection import DatabaseUnavailable
 from sharing_server.database.usage import last_uses
 from sharing_server.errors import NotFound
 from sharing_server.paging import Page
+from sharing_server.push.targets import external_id
 from sharing_server.state import ServerState
 
 SOON = timedelta(days=14)
@@ -53,6 +55,8 @@ class RecipientView(View):
     id: str
     secrets: list[SecretView]
     """Its secrets, the newest last."""
+    external_id: str | None
+    """What the trust policy of a role for its destinations must ask for."""
 
 
 @dataclass(frozen=True)
@@ -153,13 +157,13 @@ def expiries(state: ServerState, within: timedelta = SOON) -> Iterator[tuple[str
 
 
 def recipient_etag(settings: RecipientSettings) -> str:
-    return etag_of(settings.as_values("tokens"))
+    return etag_of(settings.as_values("tokens", *PUSH_KEYS))
 
 
 def shown_keys(state: ServerState, name: str, settings: RecipientSettings) -> Document:
     """Gives a recipient's editable keys, without void grants, so sending them back renews none."""
     shares = [share for share in settings.shares if not state.shares.is_void(name, share)]
-    return settings.as_values("version", "id", "tokens") | {"shares": shares}
+    return settings.as_values("version", "id", "tokens", *PUSH_KEYS) | {"shares": shares}
 
 
 async def _views(
@@ -179,6 +183,7 @@ async def _views(
             etag=recipient_etag(settings),
             id=settings.id,
             secrets=[_secret(state, name, token, uses) for token in settings.tokens],
+            external_id=external_id(name, settings),
         )
 
     return await threads.PAGES.run(lambda: [*map(view, names)])

@@ -13,6 +13,7 @@ from sharing_server.admin.consequences.consequence import WouldWiden
 from sharing_server.admin.plain_values import plain
 from sharing_server.api.admin import (
     job_routes,
+    push_routes,
     recipient_routes,
     record_routes,
     share_routes,
@@ -51,7 +52,7 @@ def create_admin_app(service: Service) -> web.Application:
 
 
 def all_operations() -> list[Operation]:
-    modules = (share_routes, recipient_routes, task_routes, job_routes, record_routes)
+    modules = (share_routes, recipient_routes, push_routes, task_routes, job_routes, record_routes)
     return [*(operation for module in modules for operation in module.operations), *_own]
 
 

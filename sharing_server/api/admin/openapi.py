@@ -38,7 +38,7 @@ _FAILURES = {
     429: "Too many requests without a valid token.",
     503: "The database or a store is not available.",
 }
-_SET_BY_THE_SERVER = ("tokens",)
+_SET_BY_THE_SERVER = ("tokens", "webhooks", "destinations", "secret")
 
 
 def openapi_document(operations: Sequence[Operation]) -> Document:

@@ -44,6 +44,11 @@ class PortalRequest(PageRequest):
         assert self.recipient
         return self.recipient
 
+    @property
+    def has_push(self) -> bool:
+        known = self.state.recipients.get(self.caller.name)
+        return bool(known and known.has_push)
+
     async def enter(self, *, needs_session: bool) -> None:
         if not self.portal.enabled:
             raise NotFound("The provider has switched its portal off. Use your profile file.")

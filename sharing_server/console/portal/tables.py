@@ -16,13 +16,21 @@ from sharing_server.doors.export.csv import Guard
 from sharing_server.doors.export.download import ExportQuery
 from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.doors.sharing.query import integer
+from sharing_server.errors import InvalidRequest
 from sharing_server.scan.planner import plan_snapshot, shown_configuration
 from sharing_server.scan.reader import OWN_READER
 from sharing_server.scan.spec import ScanSpec
+from sharing_server.scan.versions import latest_version
 
 pages = Pages(PortalRequest, PORTAL_ROUTE)
 
 _PREVIEW_ROWS = 20
+_FORMATS = {
+    "xlsx": "Excel, up to a million rows",
+    "csv": "CSV",
+    "jsonl": "JSON lines",
+    "parquet": "Parquet",
+}
 
 
 @pages.add("/", action="portal_tables")
@@ -50,7 +58,9 @@ async def portal_table(page_request: PortalRequest) -> web.Response:
         is_oauth=is_oauth,
         has_iceberg=state.settings.doors.iceberg,
     )
-    return page_request.render("table", table=table, has_urls=has_urls, snippets=snippets)
+    return page_request.render(
+        "table", table=table, has_urls=has_urls, snippets=snippets, formats=_FORMATS
+    )
 
 
 @pages.add("/columns", action="portal_columns")
@@ -73,10 +83,47 @@ async def portal_rows(page_request: PortalRequest) -> web.Response:
     return page_request.render("rows", sample=sample, version=scan.version)
 
 
-@pages.add("/download", action="portal_download", door=EXPORT)
+@pages.add("/download-options", action="portal_download_options", door=EXPORT)
+async def portal_download_options(page_request: PortalRequest) -> web.Response:
+    return await _download_form(page_request, 200)
+
+
+@pages.add("/download", "GET", "POST", action="portal_download", door=EXPORT)
 async def portal_download(page_request: PortalRequest) -> web.StreamResponse:
-    limit = integer({"limit": page_request["limit"].strip() or None}, "limit")
-    query = ExportQuery(page_request["format"] or "csv", limit=limit, guard=Guard.SPREADSHEET)
+    """Sends a download. A choice of columns is posted, as it may be too long for a URL."""
+    request, form, grant = page_request.request, page_request.form, await page_request.grant()
+    if request.method != "POST":
+        form.fields = dict(request.query)
+    given = {key: form[key].strip() or None for key in ("limit", "since", "where")}
+    try:
+        if request.method == "POST" and not form.ticked("column-"):
+            raise InvalidRequest("Tick one column or more.")
+        query = ExportQuery(
+            form["format"] or "csv",
+            form.ticked("column-"),
+            integer(given, "limit"),
+            guard=Guard.SPREADSHEET,
+            where=given["where"],
+            since=integer(given, "since"),
+        )
+        async with exporting(request, grant):
+            return await send_export(request, grant, query)
+    except InvalidRequest as error:
+        form.message, status = page_request.describe_failure(error)
+        form.faulty = next((key for key in given if form.message.startswith(key)), None)
+        return await _download_form(page_request, status)
+
+
+async def _download_form(page_request: PortalRequest, status: int) -> web.Response:
     grant = await page_request.grant()
-    async with exporting(page_request.request, grant):
-        return await send_export(page_request.request, grant, query)
+    async with planning(page_request.request, grant) as table:
+        shown, version = await shown_configuration(table, OWN_READER), await latest_version(table)
+    return page_request.render(
+        "download",
+        status,
+        table=grant.table,
+        columns=shown.schema.columns,
+        version=version,
+        ticked={*page_request.form.ticked("column-")},
+        formats=_FORMATS,
+    )

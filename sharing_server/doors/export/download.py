@@ -3,7 +3,7 @@
 import codecs
 import io
 import sys
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,11 +16,21 @@ from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.doors.content import Content
 from sharing_server.doors.export import xlsx
 from sharing_server.doors.export.csv import CsvWriter, Guard
+from sharing_server.doors.export.filtered_rows import (
+    RowSource,
+    filtered,
+    fitted_where,
+    parsed_where,
+)
+from sharing_server.doors.export.jsonl import JsonLinesWriter
+from sharing_server.doors.export.parquet import ParquetWriter
+from sharing_server.doors.export.row_changes import RowChanges
 from sharing_server.doors.export.scan_rows import ScanRows
 from sharing_server.errors import InvalidRequest
 from sharing_server.memory import MemoryShare
+from sharing_server.policy.filter_predicate import predicate_of
+from sharing_server.policy.row_filter import RowTest
 from sharing_server.rows.faults import reporting_file_faults
-from sharing_server.rows.parquet_writing import parquet_writer
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.planner import plan_snapshot
 from sharing_server.scan.reader import OWN_READER
@@ -31,12 +41,11 @@ from sharing_server.turns import turn
 
 CONTENT_TYPES = {
     "csv": "text/csv; charset=utf-8",
+    "jsonl": "application/jsonl; charset=utf-8",
     "parquet": "application/vnd.apache.parquet",
     "xlsx": xlsx.CONTENT_TYPE,
 }
 _TEXT_STEP_BYTES = 512 << 10
-_LEAST_GROUP_BYTES = 8 << 20
-_DICTIONARY_BYTES = 128 << 10  # Between two row groups, the writer keeps six times this.
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,10 @@ class ExportQuery:
     limit: int | None = None
     version: int | None = None
     guard: Guard = Guard.FORMULAS
+    where: str | None = None
+    """A condition on rows, in the language of `rowFilter`."""
+    since: int | None = None
+    """A version. Only the rows that differ from its own are then downloaded."""
 
     def __post_init__(self) -> None:
         if self.format not in CONTENT_TYPES:
@@ -61,6 +74,13 @@ class _Writer(Protocol):
     def close(self) -> None: ...
 
 
+_WRITERS: dict[str, Callable[[BinaryIO, pa.Schema], _Writer]] = {
+    "jsonl": JsonLinesWriter,
+    "parquet": ParquetWriter,
+    "xlsx": xlsx.XlsxWriter,
+}
+
+
 @dataclass(frozen=True)
 class Download:
     """A planned download of one table.
@@ -70,27 +90,48 @@ class Download:
 
     _table: GrantedTable
     _query: ExportQuery
-    _rows: ScanRows
+    _rows: RowSource
+    """The chosen columns, and any others that the condition needs."""
+    _test: RowTest | None
+    _schema: pa.Schema
     scan: SnapshotScan
 
     @classmethod
     async def plan(cls, table: GrantedTable, query: ExportQuery) -> Self:
-        is_sheet = query.format == "xlsx"
+        where = None if query.where is None else await threads.compute(parsed_where, query.where)
+        is_sheet, is_plain = query.format == "xlsx", where is None and query.since is None
         # One row too many is enough to refuse a sheet, so no more need be copied for that.
-        limits = (query.limit, xlsx.MOST_ROWS + 1 if is_sheet else None)
-        limit = min((each for each in limits if each is not None), default=None)
-        if limit is not None:
-            limit = min(limit, sys.maxsize)
-        scan = await plan_snapshot(table, ScanSpec(query.version, limit=limit), OWN_READER)
-        rows = ScanRows(
-            scan, table.settings.state_dir, _chosen(query.columns, scan.configuration.schema)
-        )
-        if is_sheet and limit:
-            xlsx.require_rows_fit(min(limit, await threads.compute(rows.least_row_count)))
-        return cls(table, query, rows, scan)
+        limits = (query.limit, xlsx.MOST_ROWS + 1 if is_sheet else None, sys.maxsize)
+        limit = min(each for each in limits if each is not None)
+        spec = ScanSpec(query.version, limit=limit if is_plain and limit < sys.maxsize else None)
+        if where and query.since is None:
+            spec = ScanSpec(query.version, predicate_of(where))
+        old = None
+        if query.since is not None:  # Refused unless the recipient may read that version.
+            old = await plan_snapshot(table, ScanSpec(query.since), OWN_READER)
+        scan = await plan_snapshot(table, spec, OWN_READER)
+
+        scratch, shown = table.settings.state_dir, scan.configuration.schema
+        chosen = _chosen(query.columns, shown) or [*shown.columns]
+        test, whole = None, ScanRows(scan, scratch, chosen)
+        if where:
+            test = await threads.compute(fitted_where, where, whole.shown_schema)
+        tested = {column.name for column in test.inputs} if test else set()
+        only_tested = [c for c in shown.columns if c.name in tested and c not in chosen]
+        columns = [*chosen, *only_tested]
+        rows: RowSource = ScanRows(scan, scratch, columns) if only_tested else whole
+        if old:
+            if old.version > scan.version or old.table_id != scan.table_id:
+                raise InvalidRequest(f"since must be version {scan.version} or an earlier one.")
+            rows = RowChanges(old, scan, scratch, columns)
+        if is_sheet and is_plain and limit:
+            xlsx.require_rows_fit(min(limit, await threads.compute(whole.least_row_count)))
+        left_out = {column.name for column in only_tested}
+        schema = pa.schema(field for field in rows.schema if field.name not in left_out)
+        return cls(table, query, rows, test, schema, scan)
 
     async def chunks(self, share: MemoryShare) -> AsyncGenerator[bytes, None]:
-        """Yields a CSV or Parquet file's bytes as they are written.
+        """Yields the bytes of any file but a sheet as they are written.
 
         It takes the share to work, and yields an empty chunk wherever that can be given back.
         """
@@ -118,10 +159,11 @@ class Download:
         with reporting_file_faults("a download"):
             writer = await threads.compute(lambda: self._writer(target))
         try:
-            async with aclosing(self._rows.batches(share, self._query.limit)) as batches:
+            rows = filtered(self._rows, share, self._test, self._schema.names, self._query.limit)
+            async with aclosing(rows) as batches:
                 async for batch in batches:
                     if batch is None:
-                        if share.is_wanted and isinstance(writer, _ParquetWriter):
+                        if share.is_wanted and isinstance(writer, ParquetWriter):
                             await threads.compute(writer.flush)
                         yield True
                         continue
@@ -144,35 +186,8 @@ class Download:
         if self._query.format == "csv":
             if self._query.guard is Guard.SPREADSHEET:  # Or Excel would not take it for UTF-8.
                 target.write(codecs.BOM_UTF8)
-            return CsvWriter(target, self._rows.schema, self._query.guard)
-        kind = xlsx.XlsxWriter if self._query.format == "xlsx" else _ParquetWriter
-        return kind(target, self._rows.schema)
-
-
-class _ParquetWriter:
-    """Gathers the rows of small files into row groups of a useful size."""
-
-    def __init__(self, target: BinaryIO, schema: pa.Schema) -> None:
-        self._writer = parquet_writer(
-            target, schema, store_schema=False, dictionary_pagesize_limit=_DICTIONARY_BYTES
-        )
-        self._held: list[pa.RecordBatch] = []
-        self._held_bytes = 0
-
-    def write(self, rows: pa.RecordBatch) -> None:
-        self._held.append(rows)
-        self._held_bytes += rows.get_total_buffer_size()
-        if self._held_bytes >= _LEAST_GROUP_BYTES:
-            self.flush()
-
-    def close(self) -> None:
-        self.flush()
-        self._writer.close()
-
-    def flush(self) -> None:
-        if self._held:
-            self._writer.write_table(pa.Table.from_batches(self._held))
-        self._held, self._held_bytes = [], 0
+            return CsvWriter(target, self._schema, self._query.guard)
+        return _WRITERS[self._query.format](target, self._schema)
 
 
 class _Drain(io.BytesIO):

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import aclosing
+from copy import copy
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import orjson
 import pyarrow as pa
@@ -22,6 +24,9 @@ from sharing_server.rows.data_file import DataFile
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.table_files import find, marked_rows, ranges_of
 from sharing_server.scan.results import SnapshotScan
+from sharing_server.text_columns import concatenated
+
+FileAction = dict[str, Any]
 
 _FILES_AT_ONCE = 1024
 
@@ -38,7 +43,43 @@ class ScanRows:
         shown = scan.configuration
         self._columns = [*(columns or shown.schema.columns)]
         self._presentation = Presentation(shown.schema, shown.mapped, {}, b"", {"variant"})
-        self.schema = arrow_schema(map(self._presentation.shown, self._columns))
+        self.columns = [*map(self._presentation.shown, self._columns)]
+        self.schema = arrow_schema(self.columns)
+        self.shown_schema = self._presentation.schema
+        """All of the scan's columns, in the types that rows have here."""
+        self._wanted: pa.Array | None = None
+        self._listed: list[FileAction] | None = None
+
+    def file_ids(self) -> pa.Array:
+        """Gives an id for each file. Scans have one in common only for the same rows. Blocks."""
+        ids = [pa.array([], pa.binary())]
+        for part in self._scan.files():
+            digests = part.pick(self._scan.ids.ids(part.batch)).cast(pa.binary())
+            vectors = part.pick(part.batch["dv_id"]).cast(pa.binary()).fill_null(b"")
+            ids.append(pc.binary_join_element_wise(digests, vectors, b""))
+        return pa.concat_arrays(ids)
+
+    def fingerprint(self) -> str:
+        """Gives a text that scans share only if they have the same columns and files. Blocks."""
+        digest = sha256(
+            repr([(c.physical_path, c.name, c.type_text) for c in self.columns]).encode()
+        )
+        digest.update(concatenated(self.file_ids().sort()))
+        return digest.hexdigest()[:32]
+
+    def only(self, wanted: pa.Array) -> Self:
+        """Gives the rows of some files, by a mask in the order of `file_ids`."""
+        some = copy(self)
+        some._wanted = wanted
+        return some
+
+    async def by_file(self) -> AsyncGenerator[Self, None]:
+        """Yields the rows of each file apart, in the order of `file_ids`."""
+        async for actions in threads.compute_in_steps(self._actions()):
+            for action in actions:
+                one = copy(self)
+                one._listed = [action]
+                yield one
 
     def least_row_count(self) -> int:
         """Counts the rows that the files' statistics vouch for. Blocks."""
@@ -85,15 +126,22 @@ class ScanRows:
                                 await local.move_to(span)
                             yield file.name, map(self._presented, filter(len, batches))
 
-    def _actions(self) -> Iterator[list[dict[str, Any]]]:
+    def _actions(self) -> Iterator[list[FileAction]]:
+        if self._listed is not None:
+            yield self._listed
+            return
+        passed = 0
         for part in self._scan.files():
             rows = part.pick(
                 part.batch.rows.select(["key", "partition", *deletion_vectors.COLUMNS])
             )
+            if self._wanted is not None:
+                rows = rows.filter(self._wanted.slice(passed, len(part)))
+                passed += len(part)
             for start in range(0, len(rows), _FILES_AT_ONCE):
                 yield rows.slice(start, _FILES_AT_ONCE).to_pylist()
 
-    def _opened(self, source: BinaryIO, action: dict[str, Any]) -> DataFile:
+    def _opened(self, source: BinaryIO, action: FileAction) -> DataFile:
         shown, logged = self._scan.configuration, orjson.loads(action["partition"] or "{}")
         partition = {column: logged.get(column.physical_name) for column in shown.partition_columns}
         return DataFile(source, partition, by_id=shown.maps_by_id)

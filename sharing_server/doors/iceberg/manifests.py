@@ -91,7 +91,7 @@ class ManifestWriter:
             "content": "data",
         }
         content = concatenated(records).to_pybytes()
-        return avro.container(_entry_schema(schema), notes, len(records), content)
+        return avro.container(entry_schema(_partition_fields(schema)), notes, len(records), content)
 
     def summaries(self, files: FileBatch) -> bytes:
         """Encodes what a manifest list says of a manifest's partition values. Trino needs that."""
@@ -236,14 +236,18 @@ def _avro_type(column: Column, index: int) -> Any:
     return fixed | {"logicalType": "decimal", "precision": kind.precision, "scale": kind.scale}
 
 
-def _entry_schema(schema: IcebergSchema) -> Json:
-    partition = (
+def _partition_fields(schema: IcebergSchema) -> list[Json]:
+    return [
         # A column's own name need not be one that Avro allows.
         _optional(field["field-id"], f"p{index}", _avro_type(column, index))
         for index, (field, column) in enumerate(
             zip(schema.partition_fields, schema.partition_columns, strict=True)
         )
-    )
+    ]
+
+
+def entry_schema(partition: Sequence[Json]) -> Json:
+    """Gives the Avro schema of a manifest's entries, with some fields for their partitions."""
     data_file = _record(
         "r2",
         _field(134, "content", "int"),

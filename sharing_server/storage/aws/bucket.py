@@ -53,8 +53,8 @@ class AwsBucket:
         style = settings.choice("addressing_style") or (client.meta.config.s3 or {}).get(
             "addressing_style"
         )
-        self._url = _bucket_url(self._endpoint, name, style)
-        self._public_url = _bucket_url(settings.public_endpoint or self._endpoint, name, style)
+        self._url = bucket_url(self._endpoint, name, style)
+        self._public_url = bucket_url(settings.public_endpoint or self._endpoint, name, style)
 
     def new_store(self) -> ObjectStore:
         return S3Store(
@@ -140,7 +140,7 @@ def _is_under(endpoint: str, domains: Iterable[str]) -> bool:
     return (urlsplit(endpoint).hostname or "").endswith(tuple(f".{each}" for each in domains))
 
 
-def _bucket_url(endpoint: str, bucket: str, style: str | None) -> str:
+def bucket_url(endpoint: str, bucket: str, style: str | None) -> str:
     endpoint = endpoint.rstrip("/")
     if style not in ("virtual", "path"):
         # A bucket name with periods would not match a wildcard certificate.

@@ -21,6 +21,8 @@ def test_the_api_keeps_to_its_document(administered, tmp_path):
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.admin.url}/openapi.json"]
     command += ["--header", f"Authorization: Bearer {ADMIN}", "--checks", ",".join(CHECKS)]
     command += ["--max-examples", "25", "--seed", "1", "--phases", "coverage,fuzzing"]
+    # These would connect to whichever address was made up for them.
+    command += ["--exclude-operation-id-regex", "putDestination|try(Webhook|Destination)"]
     # First with names that exist, so that the bodies reach the edits. Then with any names.
     for parameters, flags in ((known, ["--exclude-method", "DELETE"]), ("", [])):
         (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{parameters}")

@@ -68,7 +68,7 @@ def test_columns_limit_and_version_in_each_format(serve, tmp_path):
             == limit
         )
     for reply, cause in (
-        (download(server, "pdf"), "format must be one of csv, parquet, xlsx"),
+        (download(server, "pdf"), "format must be one of csv, jsonl, parquet, xlsx"),
         (download(server, "csv", columns="old"), 'no column \\"old\\"'),
         (download(server, "csv", limit=-1), "limit must be a whole number"),
         (download(server, "csv", colums="id"), "and not colums"),

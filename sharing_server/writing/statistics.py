@@ -1,4 +1,4 @@
-"""The statistics in a mirror's log, in a form that no reader draws a wrong conclusion from.
+"""The statistics of a file that is written here, in a form that misleads no reader.
 
 `deltalake`'s Arrow datasets take a missing bound for a null one, and then find no row in the file
 under any filter on that column. So the table names the columns that have bounds, and a file logs
@@ -13,15 +13,15 @@ import pyarrow.parquet as pq
 from sharing_server.delta.schema.columns import Column
 from sharing_server.delta.schema.values import FLOATS, ORDERED
 from sharing_server.delta.statistics.struct_stats import STATISTICS_COLUMNS, quoted_name
-from sharing_server.follow.mirror_schema import MirrorSchema
 from sharing_server.rewrite.statistics import statistics_of
+from sharing_server.writing.schema import PortableSchema
 
 _MOST_COLUMNS = 32
 _BOUND_LENGTH = 64
 _LAST_CHARACTER = "\U0010ffff"
 
 
-def statistics_properties(schema: MirrorSchema) -> dict[str, str]:
+def statistics_properties(schema: PortableSchema) -> dict[str, str]:
     """Gives the table properties that tell readers which columns have bounds.
 
     Only a table with floating-point columns needs any.
@@ -32,7 +32,7 @@ def statistics_properties(schema: MirrorSchema) -> dict[str, str]:
     return {}
 
 
-def logged_statistics(footer: pq.FileMetaData, schema: MirrorSchema) -> str:
+def logged_statistics(footer: pq.FileMetaData, schema: PortableSchema) -> str:
     """Gives the statistics to log for a file, as JSON."""
     text = statistics_of(footer, schema.schema)
     stats = json.loads(text, parse_float=orjson.Fragment)  # A decimal keeps every digit.
@@ -50,7 +50,7 @@ def logged_statistics(footer: pq.FileMetaData, schema: MirrorSchema) -> str:
     return orjson.dumps(stats).decode()
 
 
-def _bounded_columns(schema: MirrorSchema) -> list[Column]:
+def _bounded_columns(schema: PortableSchema) -> list[Column]:
     stored = [c for c in schema.schema.columns if c not in schema.partition_columns]
     primitives = [column for column in stored if not column.children][:_MOST_COLUMNS]
     return [column for column in primitives if column.type in ORDERED - FLOATS]

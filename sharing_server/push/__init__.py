@@ -1,0 +1,1 @@
+"""Webhooks and destinations: the doors through which the server itself calls and delivers."""

@@ -1,0 +1,1 @@
+"""The formats in which a destination can have its tables."""

@@ -1,0 +1,1 @@
+"""The stores of recipients, reached only with their own credentials and through the guard."""

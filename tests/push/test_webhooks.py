@@ -1,0 +1,225 @@
+"""Webhooks, from a real server to a receiver that verifies each call."""
+
+from base64 import b64encode
+from functools import partial
+
+import pytest
+import yaml
+from deltalake import DeltaTable
+
+from tests.support.administered import table_path
+from tests.support.clock import offset_from
+from tests.support.processes import Command, eventually
+from tests.support.push import (
+    ORDERS,
+    PUSHING,
+    Receiver,
+    in_state,
+    kill_jobs,
+    reached,
+    serve_orders,
+    status,
+)
+
+pytestmark = pytest.mark.slow
+
+HOOK = "a/webhooks/hook"
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+        for hold in receiver.held.values():
+            hold.set()
+
+
+def add(server, receiver, owner="a", name="hook", **keys):
+    """Makes a webhook, and gives a function for the versions that it has been told of."""
+    url = f"{receiver.url}/{owner}/{name}"
+    secret = server.admin.put(f"/recipients/{owner}/webhooks/{name}", url=url, **keys)["secret"]
+    return partial(receiver.versions, f"/{owner}/{name}", secret)
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_a_tenant_hears_of_its_own_rows_alone(administered, receiver, history):
+    table = {"historyShared": history, "hideColumns": ["email"]}
+    server, orders = serve_orders(administered, table)
+    of_a, of_b = add(server, receiver), add(server, receiver, "b")
+    steps = [
+        lambda: 0,
+        lambda: orders.append((4, "b")),
+        lambda: orders.update(2, amount=7),  # It rewrites a file that has rows of both.
+        lambda: orders.update(1, amount=7),
+        lambda: orders.update(1, email="hidden@x"),
+        lambda: DeltaTable(orders.path).optimize.compact() and orders.version,
+        lambda: orders.delete(3),
+    ]
+    for step in steps:
+        version = step()
+        reached(server, HOOK, version)
+        reached(server, "b/webhooks/hook", version)
+    assert (of_a(), of_b()) == ([0, 3, 6], [0, 1, 2])
+    event = receiver.events("/a/hook", of_a.args[1])[-1]
+    assert event["data"] == {"share": "sales", "schema": "eu", "table": "orders", "version": 6}
+    assert event.keys() == {"type", "timestamp", "data"}
+
+    def usage():
+        rows = server.admin.get("/usage", by="recipient,door", door="webhook")["items"]
+        return {row["recipient"]: row["requests"] for row in rows}
+
+    eventually(lambda: usage() == {"a": 3, "b": 3})
+    calls = [r for r in server.audit() if (r["action"], r["recipient"]) == ("webhook_call", "a")]
+    assert [(r["lastVersion"], r["outcome"]) for r in calls] == [(0, "ok"), (3, "ok"), (6, "ok")]
+
+
+def test_the_copies_are_made_before_the_call(administered, receiver):
+    server, orders = serve_orders(administered)
+    copies, counts = administered.folder / ".sharing-server/copies", []
+    told = add(server, receiver)
+    reached(server, HOOK, 0)
+    hold = receiver.hold("/a/hook")
+    orders.append((4, "a"), (5, "b"))
+    eventually(lambda: told() == [0, 1])
+    acme = server.with_token(server.admin.post("/recipients/a/rotate")["profile"]["bearerToken"])
+    for _ in range(2):
+        counts.append({path for path in copies.rglob("*") if path.is_file()})
+        assert len(acme.rows(ORDERS)) == 3
+    assert counts[0] == counts[1] != set()
+    hold.set()
+
+
+def test_a_backlog_is_one_call_and_a_kill_loses_none(administered, receiver):
+    server, orders = serve_orders(administered)
+    told = add(server, receiver)
+    reached(server, HOOK, 0)
+    hold = receiver.hold("/a/hook")
+    orders.append((4, "a"))
+    eventually(lambda: told() == [0, 1])
+    kill_jobs(server)
+    eventually(lambda: told() == [0, 1, 1])
+    first, again = receiver.tries("/a/hook")[1:]
+    assert (first[0]["webhook-id"], first[1]) == (again[0]["webhook-id"], again[1])
+    for id in (5, 6, 7):
+        orders.append((id, "a"))
+    hold.set()
+    reached(server, HOOK, 4)
+    assert told() == [0, 1, 1, 4]
+
+
+def test_a_dead_receiver_or_a_broken_table_delays_nobody_else(administered, receiver):
+    server, orders = serve_orders(administered)
+    keys = {"location": str(orders.path), "rowFilter": "tenant = ${recipient.lacking}"}
+    server.admin.put(table_path("sales.eu.broken"), **keys)
+    for number in range(8):
+        receiver.hold(f"/a/hung{number}")
+        add(server, receiver, name=f"hung{number}")
+    told = add(server, receiver)
+    reached(server, HOOK, 0)
+    reached(server, HOOK, orders.append((4, "a")))
+    assert told() == [0, 1]
+    assert len(receiver.tries("/a/hung7")) == 1
+    assert "sales.eu.broken: Your part" in in_state(server, HOOK, "failing")["lastError"]
+    server.admin.delete(table_path("sales.eu.broken"))
+    in_state(server, HOOK, "ok")
+
+
+def test_it_is_switched_off_after_three_days_and_on_by_a_test(administered, receiver):
+    server, orders = serve_orders(administered, jobs={"enabled": False})
+    (clock := administered.folder / "offset").write_text("0")
+    worker = Command(["work"], administered.folder, prepare=partial(offset_from, clock))
+    try:
+        receiver.statuses["/a/hook"] = 302
+        told = add(server, receiver)
+        assert "302, and no redirect" in in_state(server, HOOK, "failing")["lastError"]
+        eventually(lambda: len(receiver.tries("/a/hook")) >= 2)
+        for hours, state in ((71, "failing"), (73, "off")):
+            before = status(server, HOOK)["lastErrorTime"][:13]
+            clock.with_suffix(".new").write_text(str(hours * 3600))
+            clock.with_suffix(".new").rename(clock)
+            eventually(lambda: status(server, HOOK)["lastErrorTime"][:13] > before)  # noqa: B023
+            assert status(server, HOOK)["state"] == state
+        assert "Switched off" in server.admin.get("/jobs", failing="true")["items"][0]["lastError"]
+        clock.with_suffix(".new").write_text("0")
+        clock.with_suffix(".new").rename(clock)
+        orders.append((4, "a"))
+        assert "302" in server.admin.refusal(400, "POST", f"/recipients/{HOOK}/test")
+        del receiver.statuses["/a/hook"]
+        server.admin.post(f"/recipients/{HOOK}/test")
+        in_state(server, HOOK, "ok")
+        assert told() == [1] and not receiver.tries("/elsewhere")
+    finally:
+        worker.stop()
+
+
+def test_410_switches_it_off_and_a_put_on(administered, receiver):
+    server, _ = serve_orders(administered, metricsPort=0)
+    receiver.statuses["/a/hook"] = 410
+    told = add(server, receiver)
+    in_state(server, HOOK, "off")
+    labels = 'kind="webhook",name="hook",recipient="a"'
+    assert server.metric(f'sharing_push_state{{{labels},state="off"}}') == 1
+    del receiver.statuses["/a/hook"]
+    again = server.admin.put(f"/recipients/{HOOK}", url=f"{receiver.url}/a/hook")
+    eventually(lambda: told() == [0])
+    eventually(lambda: server.metric(f"sharing_push_sent_total{{{labels}}}") == 1)
+    assert again["secret"] is None
+
+
+def test_it_warns_of_a_secrets_end_and_stops_with_access(administered, receiver):
+    server, orders = serve_orders(administered)
+    told, witness = add(server, receiver), add(server, receiver, "b", tables=["sales.eu.*"])
+    secrets = server.admin.post("/recipients/a/rotate", expires="10d")["recipient"]["secrets"]
+
+    def warnings():
+        events = receiver.events("/a/hook", told.args[1])
+        return [each["data"] for each in events if each["type"] == "secret.expiring"]
+
+    expected = {"recipient": "a", "secretId": secrets[0]["id"], "expires": secrets[0]["expires"]}
+    assert eventually(warnings) == [expected]
+    reached(server, HOOK, 0)
+    server.admin.patch("/recipients/a", allowedIps=[])
+    assert "allowedIps" in in_state(server, HOOK, "paused")["lastError"]
+    server.admin.patch("/recipients/a", allowedIps=None, shares=[])
+    eventually(lambda: status(server, HOOK)["versions"] == {})
+    reached(server, "b/webhooks/hook", orders.append((4, "a"), (5, "b")))
+    assert (told(), witness()[-1], warnings()) == ([0], 1, [expected])
+
+
+def test_secrets_are_encrypted_and_outlast_a_rotation_of_keys(administered, receiver):
+    old, new = "o" * 32, "n" * 32
+    server, orders = serve_orders(administered, signingKeys=[old])
+    told = add(server, receiver)
+    reached(server, HOOK, 0)
+    administered.save(signingKeys=[old, new])
+    eventually(lambda: "Each of signingKeys now opens" in server.log)
+    shown = [server.admin.request("GET", path).text for path in ("/trail", f"/recipients/{HOOK}")]
+    server.stop()
+    server = administered.serve(signingKeys=[new])
+    reached(server, HOOK, orders.append((4, "a")))
+    assert told() == [0, 1]
+    stored = (p.read_bytes() for p in administered.folder.glob(".sharing-server/*") if p.is_file())
+    secret = told.args[1].removeprefix("whsec_")
+    assert not any(secret.encode() in content for content in stored)
+    assert not any(secret in text or "dse1_" in text for text in (*shown, server.log))
+
+
+def test_a_file_defines_one_on_a_server_without_a_database(provider, receiver):
+    secret = "whsec_" + b64encode(b"k" * 32).decode()
+    provider.add("acme", 1)
+    file = provider.folder / "recipients/acme.yaml"
+    (provider.folder / "hook.secret").write_text(f"{secret}\n")
+    hook = {"url": f"{receiver.url}/acme", "secret": "${file:../hook.secret}"}
+    file.write_text(file.read_text() + yaml.safe_dump({"webhooks": {"Hook": hook}}))
+    server = provider.serve(**PUSHING)
+    eventually(lambda: receiver.versions("/acme", secret) == [2])
+    provider.log.commit(provider.file(2, 23))
+    provider.log.commit(provider.file(1, 13))
+    eventually(lambda: receiver.versions("/acme", secret) == [2, 4])
+    assert provider.recipient("grant", "acme", "other").status == 0
+    eventually(lambda: receiver.versions("/acme", secret) == [2, 4, 4])
+    assert secret not in (provider.folder / ".sharing-server/ledger.json").read_text()
+
+    file.write_text(file.read_text().replace("${file:../hook.secret}", secret))
+    eventually(lambda: "no secret belongs in this file" in server.log)
+    assert secret not in server.log
