@@ -133,5 +133,5 @@ class JobRecords:
 
 
 def _record(row: Row[Any]) -> JobRecord:
-    _, progress, *others = row
+    _, progress, *others = list(row)
     return JobRecord(orjson.loads(progress or "null"), *others)

@@ -130,7 +130,7 @@ def test_an_unknown_key_is_a_400_on_every_route(app):
     trail, tried = admin.items("/trail"), 0
     for route, methods in admin.get("/openapi.json")["paths"].items():
         path = route.removeprefix("/api/v1").format_map(
-            names | {"secret": secret, "invitation": "x"}
+            names | {"secret": secret, "invitation": "x", "name": "x"}
         )
         for method in methods.keys() & {"put", "patch", "post", "delete"}:
             assert "expirse" in admin.refusal(400, method.upper(), path, {"expirse": "1s"}), path
