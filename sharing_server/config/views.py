@@ -2,10 +2,8 @@
 
 import re
 from datetime import timedelta
-from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-import sqlglot
 from pydantic import (
     BeforeValidator,
     Field,
@@ -14,7 +12,6 @@ from pydantic import (
     WrapSerializer,
     model_validator,
 )
-from sqlglot.errors import TokenError
 
 from sharing_server.config.document import Section, problem
 from sharing_server.config.values import (
@@ -83,14 +80,7 @@ class ViewSettings(Section):
     @property
     def words(self) -> tuple[str, ...]:
         """The SQL without its layout and its comments, which change no row."""
-        return _words_of(self.sql)
+        # Loading the SQL parser would slow down every command.
+        from sharing_server.config.view_sql import words_of
 
-
-@lru_cache(maxsize=1024)
-def _words_of(sql: str) -> tuple[str, ...]:
-    try:
-        tokens = sqlglot.tokenize(sql, "spark")
-    except TokenError:
-        return (sql,)
-    words = (sql[token.start : token.end + 1] for token in tokens)
-    return tuple(word for word in words if word != ";")
+        return words_of(self.sql)

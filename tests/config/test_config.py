@@ -125,7 +125,7 @@ def test_secrets_come_from_the_environment_or_a_file(load, tmp_path, monkeypatch
         ),
         (MINIMAL + "      name: again", ':9: cannot be read: the key "name" appears twice'),
         (MINIMAL + "    - {name: T, location: x}", ':9: "T" is in tables twice'),
-        (MINIMAL + "    - name: u", ':9: the key "location" is required'),
+        (MINIMAL + "    - name: u", ':9: "location" is missing; give that, or else a "view"'),
         (MINIMAL + "port: eighty", ":9: port: Input should be a valid integer"),
         (
             MINIMAL + "authorization: {bearerToken: '${env:NOPE}'}",

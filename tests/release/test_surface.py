@@ -33,7 +33,10 @@ def test_commands_and_flags(then, now):
 @pytest.mark.parametrize("file", ["config", "recipient"])
 def test_keys_and_their_defaults(then, now, file):
     expected = {key: NEW_DEFAULTS.get(key.split(".")[-1], was) for key, was in then[file].items()}
-    assert {key: now[file].get(key) for key in expected} == expected
+    assert expected.keys() <= now[file].keys()
+    # A key that was required may have become optional.
+    defaults = {key: was for key, was in expected.items() if was != "required"}
+    assert {key: now[file][key] for key in defaults} == defaults
     for key in now[file].keys() - then[file].keys():
         section = key.rpartition(".")[0]
         assert now[file][key] != "required" or (section and section not in then[file]), key

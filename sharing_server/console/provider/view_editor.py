@@ -131,8 +131,10 @@ def _fields_of(view: Document) -> FormFields:
 
 def _view_in(form: Form, view: Document, before: FormFields) -> Document:
     """Gives a view's keys, with those whose fields were edited."""
-    readers = {"sql": str, "refresh": str, "key": _names_in, "partitionBy": _names_in}
-    changed, earlier = with_changes(view, before, form, readers), _sources_of(view)
+    changed = with_changes(
+        view, before, form, {"sql": str, "refresh": str, "key": _names_in, "partitionBy": _names_in}
+    )
+    earlier = _sources_of(view)
     sources: Document = {}
     for format, field in _FIELD_OF_FORMAT.items():
         for name, [location, *more] in pairs_of(form[field], field).items():

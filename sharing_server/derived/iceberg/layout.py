@@ -91,7 +91,8 @@ class Layout:
         return TableShape(self._type(self.root), [f.name for f in self.partitions], properties)
 
     def is_widened(self, field: IcebergField) -> bool:
-        return self._seen[field.id][2] != field.type
+        first_type: str = self._seen[field.id][2]
+        return first_type != field.type
 
     @cached_property
     def converts_every_file(self) -> bool:

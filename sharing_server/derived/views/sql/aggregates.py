@@ -11,7 +11,7 @@ from sharing_server.derived.views.sql.casts import cast, comparable, implicitly
 from sharing_server.derived.views.sql.context import QueryContext
 from sharing_server.derived.views.sql.functions.calls import call, refuse_function
 from sharing_server.derived.views.sql.parsing import Refusal, require_only
-from sharing_server.derived.views.sql.scopes import Scope
+from sharing_server.derived.views.sql.scopes import SelectScope
 from sharing_server.derived.views.sql.terms import Term, integer_term, typed
 
 Translate = Callable[[exp.Expr], Term]
@@ -23,7 +23,7 @@ class AggregateCall:
     """One call of an aggregate function, with its DISTINCT, its FILTER and any OVER clause."""
 
     def __init__(
-        self, translate: Translate, context: QueryContext, scope: Scope, node: exp.Expr
+        self, translate: Translate, context: QueryContext, scope: SelectScope, node: exp.Expr
     ) -> None:
         """`node` is the call, or its Filter. If there is a Window, that is its parent."""
         self._translate, self._context, self._scope = translate, context, scope
@@ -93,7 +93,7 @@ class AggregateCall:
         return [*map(self._translate, self._nodes)]
 
 
-def _uses_beyond(scope: Scope) -> int:
+def _uses_beyond(scope: SelectScope) -> int:
     return len(scope.outer.ungrouped) + _uses_beyond(scope.outer) if scope.outer else 0
 
 

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from sharing_server.delta.schema.columns import Column
 from sharing_server.derived.views.sql.parsing import ParsedSql, Refusal
-from sharing_server.derived.views.sql.scopes import Relation, Scope
+from sharing_server.derived.views.sql.scopes import Relation, SelectScope
 from sharing_server.derived.views.sql.spark_text import SparkText
 
 _MOST_EXPRESSIONS = 100_000
@@ -49,11 +49,11 @@ class QueryContext:
     spark: SparkText
     sources: Mapping[str, Sequence[Column]]
     today: date
-    translate_query: Callable[[exp.Expr, "QueryContext", Scope | None], Relation]
+    translate_query: Callable[[exp.Expr, "QueryContext", SelectScope | None], Relation]
     findings: Findings = field(default_factory=Findings)
     named_queries: Mapping[str, tuple[exp.CTE, "QueryContext"]] = field(default_factory=dict)
 
-    def relation(self, query: exp.Expr, outer: Scope | None) -> Relation:
+    def relation(self, query: exp.Expr, outer: SelectScope | None) -> Relation:
         return self.translate_query(query, self, outer)
 
     def with_query(self, definition: exp.CTE) -> "QueryContext":

@@ -12,7 +12,7 @@ from sharing_server.derived.views.sql.functions import choices, nested, numbers,
 from sharing_server.derived.views.sql.functions.calls import FUNCTIONS, call, refuse_function
 from sharing_server.derived.views.sql.literals import NUMBER, number_term, quoted_string_term
 from sharing_server.derived.views.sql.parsing import Refusal, require_only
-from sharing_server.derived.views.sql.scopes import Scope
+from sharing_server.derived.views.sql.scopes import SelectScope
 from sharing_server.derived.views.sql.terms import Term
 from sharing_server.derived.views.sql.windows import WINDOW_FUNCTIONS, WindowCall
 
@@ -30,7 +30,7 @@ _NUMBER_NODES = (exp.Literal, exp.Neg, exp.Cast)
 class ExpressionTranslator:
     """Translates the expressions of one SELECT."""
 
-    def __init__(self, context: QueryContext, scope: Scope) -> None:
+    def __init__(self, context: QueryContext, scope: SelectScope) -> None:
         self.context, self.scope = context, scope
 
     def __call__(self, node: exp.Expr) -> Term:

@@ -11,7 +11,7 @@ from sharing_server.derived.views.sql.context import QueryContext, SourceScan
 from sharing_server.derived.views.sql.expressions import ExpressionTranslator
 from sharing_server.derived.views.sql.operators import compare, junction
 from sharing_server.derived.views.sql.parsing import Refusal, require_only
-from sharing_server.derived.views.sql.scopes import Attribute, Output, Relation, Scope
+from sharing_server.derived.views.sql.scopes import Attribute, OutputColumn, Relation, SelectScope
 
 _JOINS = {
     **dict.fromkeys(("", "INNER", "CROSS"), "INNER"),
@@ -23,7 +23,7 @@ _JOINS = {
 class FromClause:
     """The tables of one SELECT. Making it adds their columns to the scope."""
 
-    def __init__(self, context: QueryContext, scope: Scope, select: exp.Select) -> None:
+    def __init__(self, context: QueryContext, scope: SelectScope, select: exp.Select) -> None:
         self._context, self._scope = context, scope
         self._pieces: list[str | Callable[[], str]] = []
         if clause := select.args.get("from_"):
@@ -63,7 +63,7 @@ class FromClause:
         """Gives the condition of a USING, and puts one column first for each pair."""
         merged, conditions = [], []
         for name in names:
-            found = [Scope(None, side).named(name) for side in (left, right)]
+            found = [SelectScope(None, side).named(name) for side in (left, right)]
             if any(len(each) != 1 for each in found):
                 raise Refusal(f"each side of this join must have one column {name}")
             [one], [other] = found
@@ -123,19 +123,19 @@ def _source(context: QueryContext, source: str) -> Relation:
         return f"SELECT * FROM {scan.name}"
 
     columns = context.sources[source]
-    return Relation([Output(column.name, types.type_of(column)) for column in columns], sql_for)
+    return Relation([OutputColumn(column.name, types.type_of(column)) for column in columns], sql_for)
 
 
 def _inline_rows(context: QueryContext, node: exp.Values) -> Relation:
     require_only(node, "expressions", "alias")
-    translate = ExpressionTranslator(context, Scope(None, clause="VALUES"))
+    translate = ExpressionTranslator(context, SelectScope(None, clause="VALUES"))
     rows = [[*map(translate, row.expressions)] for row in node.expressions]
     if len({len(row) for row in rows}) != 1 or not rows[0]:
         raise Refusal("each row of VALUES must have the same number of columns", node)
     kinds = [common_type([term.type for term in column]) for column in zip(*rows, strict=True)]
     values = ", ".join(f"({', '.join(term.sql for term in map(cast, row, kinds))})" for row in rows)
     names = ", ".join(f"c{position}" for position in range(len(kinds)))
-    outputs = [Output(f"col{position + 1}", kind, node) for position, kind in enumerate(kinds)]
+    outputs = [OutputColumn(f"col{position + 1}", kind, node) for position, kind in enumerate(kinds)]
     return Relation(outputs, lambda _: f"SELECT * FROM (VALUES {values}) AS v({names})")
 
 

@@ -7,13 +7,13 @@ from sqlglot import exp
 from sharing_server.derived.views.sql.aggregates import Translate
 from sharing_server.derived.views.sql.context import QueryContext
 from sharing_server.derived.views.sql.parsing import Refusal, require_only
-from sharing_server.derived.views.sql.scopes import Output, readable_type
+from sharing_server.derived.views.sql.scopes import OutputColumn, readable_type
 from sharing_server.derived.views.sql.terms import Term
 from sharing_server.derived.views.sql.windows import sort_key
 
 
 def limit_clause(
-    context: QueryContext, query: exp.Expr, outputs: Sequence[Output], translate: Translate
+    context: QueryContext, query: exp.Expr, outputs: Sequence[OutputColumn], translate: Translate
 ) -> str:
     """Writes a query's last clauses. Among rows that tie, their columns decide, left to right."""
     order, keys = query.args.get("order"), []

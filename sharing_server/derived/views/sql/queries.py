@@ -10,13 +10,13 @@ from sharing_server.derived.views.sql.context import QueryContext
 from sharing_server.derived.views.sql.expressions import ExpressionTranslator
 from sharing_server.derived.views.sql.limits import limit_clause
 from sharing_server.derived.views.sql.parsing import Refusal, require_only
-from sharing_server.derived.views.sql.scopes import Attribute, Relation, Scope
+from sharing_server.derived.views.sql.scopes import Attribute, Relation, SelectScope
 from sharing_server.derived.views.sql.selects import SelectTranslator, require_groupable
 from sharing_server.derived.views.sql.terms import Term
 from sharing_server.derived.views.sql.types import SqlType
 
 
-def translate_query(node: exp.Expr, context: QueryContext, outer: Scope | None) -> Relation:
+def translate_query(node: exp.Expr, context: QueryContext, outer: SelectScope | None) -> Relation:
     """Translates a query. `outer` has the columns of the query around it."""
     try:
         if clause := node.args.get("with_"):
@@ -47,7 +47,7 @@ def _with_named_queries(context: QueryContext, clause: exp.With) -> QueryContext
     return context
 
 
-def _combined(context: QueryContext, outer: Scope | None, node: exp.SetOperation) -> Relation:
+def _combined(context: QueryContext, outer: SelectScope | None, node: exp.SetOperation) -> Relation:
     require_only(node, "this", "expression", "distinct", "with_", "order", "limit", "offset")
     if isinstance(node, exp.Intersect) and isinstance(node.this, exp.Union | exp.Except):
         raise Refusal("add parentheses, to show whether INTERSECT comes first", node.expression)
@@ -63,7 +63,7 @@ def _combined(context: QueryContext, outer: Scope | None, node: exp.SetOperation
     columns = [
         Attribute(None, each.name, each.type, f"{name}.c{n}") for n, each in enumerate(outputs)
     ]
-    translate = ExpressionTranslator(context, Scope(None, columns, clause="this ORDER BY"))
+    translate = ExpressionTranslator(context, SelectScope(None, columns, clause="this ORDER BY"))
     limit = limit_clause(context, node, outputs, translate)
 
     def sql_for(needed: Collection[int]) -> str:

@@ -15,7 +15,7 @@ _MOST_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputColumn:
     """One column of a table or of a query."""
 
     name: str | None
@@ -29,7 +29,7 @@ class Output:
 class Relation:
     """A table or a query. Its SQL is written once it is known which of its columns are needed."""
 
-    outputs: Sequence[Output]
+    outputs: Sequence[OutputColumn]
     sql_for: Callable[[Collection[int]], str]
     """Writes a query that has at least some columns, each named `c` and its position."""
 
@@ -65,10 +65,10 @@ class Attribute:
 
 
 @dataclass
-class Scope:
+class SelectScope:
     """The names that one SELECT can use, and what its expressions have shown so far."""
 
-    outer: "Scope | None"
+    outer: "SelectScope | None"
     attributes: list[Attribute] = field(default_factory=list)
     windows: dict[str, exp.Window] = field(default_factory=dict)
     clause: str = "FROM"
@@ -88,7 +88,7 @@ class Scope:
 
     def resolve(self, names: Sequence[str], node: exp.Expr) -> tuple[Term, Sequence[str]]:
         """Finds what a dotted name starts with, and gives that with the names of its fields."""
-        scope: Scope | None = self
+        scope: SelectScope | None = self
         while scope:
             if found := scope._own(names, node, with_aliases=scope is self):
                 return found

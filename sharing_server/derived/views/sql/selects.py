@@ -14,7 +14,7 @@ from sharing_server.derived.views.sql.expressions import ExpressionTranslator
 from sharing_server.derived.views.sql.joins import FromClause
 from sharing_server.derived.views.sql.limits import limit_clause, ordinal_in
 from sharing_server.derived.views.sql.parsing import Refusal, require_only
-from sharing_server.derived.views.sql.scopes import Attribute, Output, Relation, Scope
+from sharing_server.derived.views.sql.scopes import Attribute, OutputColumn, Relation, SelectScope
 from sharing_server.derived.views.sql.terms import Term
 from sharing_server.derived.views.sql.windows import TIES, tie_breakers
 
@@ -40,10 +40,10 @@ class _Item:
 class SelectTranslator:
     """Translates the clauses of a SELECT, in the order in which they see each other's names."""
 
-    def __init__(self, context: QueryContext, outer: Scope | None, node: exp.Select) -> None:
+    def __init__(self, context: QueryContext, outer: SelectScope | None, node: exp.Select) -> None:
         require_only(node, *_CLAUSES)
         self._context, self._node = context, node
-        self._scope = scope = Scope(outer)
+        self._scope = scope = SelectScope(outer)
         self._translate = ExpressionTranslator(context, scope)
         scope.windows = {each.name.lower(): each for each in node.args.get("windows") or ()}
         self._from = FromClause(context, scope, node)
@@ -116,7 +116,7 @@ class SelectTranslator:
                 raise Refusal("this must be a table that has lost no column to USING", node)
         left_out = []
         for column in star.args.get("except_") or ():
-            found = Scope(None, attributes).named(column.name, column.text("table") or None)
+            found = SelectScope(None, attributes).named(column.name, column.text("table") or None)
             if len(found) != 1 or column.args.get("db"):
                 raise Refusal("this must name one of the star's columns", column)
             left_out += found
@@ -138,10 +138,10 @@ class SelectTranslator:
         return term
 
     @staticmethod
-    def _output(item: _Item, term: Term | None) -> Output:
+    def _output(item: _Item, term: Term | None) -> OutputColumn:
         source = item.attribute or term
         assert source
-        return Output(source.name, source.type, item.node)
+        return OutputColumn(source.name, source.type, item.node)
 
     def _condition(self, key: str) -> str:
         if (clause := self._node.args.get(key)) is None:
@@ -193,7 +193,7 @@ class SelectTranslator:
         else:
             node = item.node.unalias()
             term, in_spark = self._translate(node), partial(self._context.spark.of, node)
-        require_groupable([Output(None, term.type)], item.node)
+        require_groupable([OutputColumn(None, term.type)], item.node)
         self._scope.keys[term.sql] = term, in_spark
         return term.sql
 
@@ -208,7 +208,7 @@ class SelectTranslator:
                 raise Refusal("with DISTINCT, ORDER BY can only name what is selected", key)
 
 
-def require_groupable(outputs: Sequence[Output], node: exp.Expr) -> None:
+def require_groupable(outputs: Sequence[OutputColumn], node: exp.Expr) -> None:
     if any(each.type and each.type.contains("map") for each in outputs):
         raise Refusal("maps cannot be compared, so rows cannot be grouped by them", node)
 

@@ -11,7 +11,7 @@ from sharing_server.derived.views.sql.context import QueryContext
 from sharing_server.derived.views.sql.functions.calls import call
 from sharing_server.derived.views.sql.functions.choices import NULL
 from sharing_server.derived.views.sql.parsing import Refusal, require_only
-from sharing_server.derived.views.sql.scopes import Scope
+from sharing_server.derived.views.sql.scopes import SelectScope
 from sharing_server.derived.views.sql.terms import Term, typed
 
 TIES = "\0ties\0"
@@ -34,7 +34,7 @@ def sort_key(term: Term, node: exp.Expr) -> str:
     return f"{comparable([term])[0]} {direction} NULLS {nulls}"
 
 
-def tie_breakers(scope: Scope) -> list[tuple[Term, Callable[[], str]]]:
+def tie_breakers(scope: SelectScope) -> list[tuple[Term, Callable[[], str]]]:
     """Gives the values that tell a SELECT's rows apart, each with a function for Spark's text.
 
     Rows that agree on all of them can trade places without changing the result.
@@ -49,7 +49,7 @@ class WindowCall:
     """One call with an OVER clause."""
 
     def __init__(
-        self, translate: Translate, context: QueryContext, scope: Scope, node: exp.Window
+        self, translate: Translate, context: QueryContext, scope: SelectScope, node: exp.Window
     ) -> None:
         if scope.clause not in ("SELECT", "ORDER BY") or scope.is_in_aggregate:
             raise Refusal("a window function can only be in the select list; use a subquery")
