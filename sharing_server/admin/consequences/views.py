@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-
 from sharing_server.admin.consequences.consequence import Effect
 from sharing_server.config.views import ViewSettings
 from sharing_server.derived.views.sql.narrowing import is_no_wider
@@ -20,5 +19,3 @@ def view_effects(old: ViewSettings, new: ViewSettings | None) -> Iterator[Effect
         yield Effect("ended", "view", "its view has fewer rows or columns")
     else:
         yield Effect("lifted", "view", "its view has other SQL, which may show more")
-
-

@@ -33,7 +33,7 @@ from sharing_server.storage.location import Location
 
 Resolve = Callable[[str, str], Location]
 """A function that gives the place to store for a location under some key, or refuses it."""
-_Options = TypeVar("_Options", TableOptions, SourceSettings)
+_Options = TypeVar("_Options", TableSettings, TableOptions, SourceSettings)
 
 
 def put_share(

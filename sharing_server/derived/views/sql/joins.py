@@ -123,7 +123,9 @@ def _source(context: QueryContext, source: str) -> Relation:
         return f"SELECT * FROM {scan.name}"
 
     columns = context.sources[source]
-    return Relation([OutputColumn(column.name, types.type_of(column)) for column in columns], sql_for)
+    return Relation(
+        [OutputColumn(column.name, types.type_of(column)) for column in columns], sql_for
+    )
 
 
 def _inline_rows(context: QueryContext, node: exp.Values) -> Relation:
@@ -135,7 +137,9 @@ def _inline_rows(context: QueryContext, node: exp.Values) -> Relation:
     kinds = [common_type([term.type for term in column]) for column in zip(*rows, strict=True)]
     values = ", ".join(f"({', '.join(term.sql for term in map(cast, row, kinds))})" for row in rows)
     names = ", ".join(f"c{position}" for position in range(len(kinds)))
-    outputs = [OutputColumn(f"col{position + 1}", kind, node) for position, kind in enumerate(kinds)]
+    outputs = [
+        OutputColumn(f"col{position + 1}", kind, node) for position, kind in enumerate(kinds)
+    ]
     return Relation(outputs, lambda _: f"SELECT * FROM (VALUES {values}) AS v({names})")
 
 
