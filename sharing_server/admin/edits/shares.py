@@ -288,7 +288,8 @@ def _store_table(
     names = share, schema.settings.name, table.name
     before = earlier.as_values() if earlier else None
     after = table.as_values()
-    if before and before["location"] == table.location and _keeps_releases(change, *names):
+    is_same_table = earlier and earlier.location == table.location  # A view has none.
+    if before and is_same_table and _keeps_releases(change, *names):
         after = with_stored_releases(after, before)
     change.store("table", names, before, after)
 
