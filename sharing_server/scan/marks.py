@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from hashlib import sha256
 
 from sharing_server.access.recipient import Grant
 from sharing_server.catalogs.registry import TableRegistry
@@ -36,18 +37,21 @@ class VersionMark:
     table: str
     """The table's id in the log."""
     shown_id: str
-    """The id that the recipient is told, which changes with its policy."""
+    """An id that changes with the recipient's policy, even where the id that it is told stays."""
+    location: str
+    """A digest of the table's location, which for a view changes with its SQL."""
     version: int
     today: str | None
     """The date that the table's window goes by, if it has one."""
 
     def is_under(self, grant: Grant) -> bool:
-        """Whether a grant has the policy under which this was made."""
-        return grant.policy.table_id(self.table) == self.shown_id
+        """Whether a grant has the policy and the location under which this was made."""
+        return (self.shown_id, self.location) == _terms(grant, self.table)
 
     def follows(self, earlier: "VersionMark") -> bool:
         """Whether this is the same table as another mark's, under one policy, and no older."""
-        return self.shown_id == earlier.shown_id and self.version >= earlier.version
+        is_same = (self.shown_id, self.location) == (earlier.shown_id, earlier.location)
+        return is_same and self.version >= earlier.version
 
 
 async def latest_mark(grant: Grant, tables: TableRegistry, staleness: float) -> VersionMark:
@@ -55,8 +59,19 @@ async def latest_mark(grant: Grant, tables: TableRegistry, staleness: float) -> 
     latest = await tables.at(grant.table.location).latest_snapshot(staleness)
     grant.policy.require_readable(latest.version, latest.configuration)
     id, today = latest.configuration.id, window.today() if grant.policy.window else None
-    shown_id = grant.policy.table_id(id)
-    return VersionMark(id, shown_id, latest.version, today.isoformat() if today else None)
+    return VersionMark(id, *_terms(grant, id), latest.version, today.isoformat() if today else None)
+
+
+def _terms(grant: Grant, logged_id: str) -> tuple[str, str]:
+    """Gives a mark's `shown_id` and `location`."""
+    shown_id = grant.policy.table_id(logged_id)
+    if changes := grant.policy.column_changes.digest:  # Releases, their masks, and renames.
+        shown_id = _digest(shown_id + changes)
+    return shown_id, _digest(str(grant.table.location))
+
+
+def _digest(text: str) -> str:
+    return sha256(ascii(text).encode()).hexdigest()[:32]
 
 
 async def time_of(table: GrantedTable, mark: VersionMark) -> int:
@@ -101,6 +116,8 @@ async def verdict_on(table: GrantedTable, earlier: VersionMark, mark: VersionMar
     """
     if table.policy.window or not earlier.version < mark.version:  # Ranges know no window.
         return Verdict.UNKNOWN
+    if any(earlier.version < each <= mark.version for each in table.policy.column_changes.versions):
+        return Verdict.UNKNOWN  # Anybody's commit can release a column.
     if not table.policy.history_shared or table.policy.history_window:
         policy = replace(table.grant.policy, history_shared=True, history_window=None)
         table = replace(table, grant=replace(table.grant, policy=policy))

@@ -12,17 +12,17 @@ import pyarrow as pa
 import pytest
 import yaml
 from deltalake import DeltaTable, write_deltalake
-from pyiceberg.io.pyarrow import PyArrowFileIO
-from pyiceberg.table import StaticTable
 
 from tests.support.administered import table_path
 from tests.support.clock import day_from
 from tests.support.processes import Command, eventually
 from tests.support.push import (
+    FORMATS,
     ORDERS,
     PUSHING,
-    FolderStore,
-    batch_rows,
+    add,
+    all_bytes,
+    delivered,
     in_small_steps,
     in_state,
     kill_jobs,
@@ -32,49 +32,11 @@ from tests.support.push import (
     serve_orders,
     status,
 )
-from tests.support.rows import deltalake_rows, rows_of
+from tests.support.rows import deltalake_rows
 
 pytestmark = pytest.mark.slow
 
-FORMATS = ("delta", "iceberg", "parquet", "csv")
 OF_A = "tenant = 'a'"
-
-
-@pytest.fixture
-def store(tmp_path, monkeypatch):
-    """PyIceberg is led to the folder for the bucket's files."""
-    opened = PyArrowFileIO.new_input
-    local = f"file://{tmp_path}/store/"
-    monkeypatch.setattr(
-        PyArrowFileIO, "new_input", lambda io, url: opened(io, url.replace("s3://", local))
-    )
-    with FolderStore(tmp_path / "store") as store:
-        yield store
-
-
-def add(server, store, format, owner="a", **keys):
-    path = f"{owner}/destinations/{format}"
-    server.admin.put(f"/recipients/{path}", **store.destination(format, format=format) | keys)
-    return path
-
-
-def delivered(store, format):
-    folder = store.table(format)
-    if format == "delta":
-        return deltalake_rows(folder)
-    if format == "iceberg":
-        hint = (folder / "metadata/version-hint.text").read_text()
-        table = StaticTable.from_metadata(f"file://{folder}/metadata/v{hint}.metadata.json")
-        return rows_of(table.scan().to_arrow())
-    return batch_rows(folder)
-
-
-def all_bytes(folder):
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    return b"".join(
-        gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        for path in files
-    )
 
 
 def test_each_format_follows_the_table(administered, store):

@@ -1,5 +1,6 @@
 """A recipient's ends of push, on loopback, and a provider with a table that tenants share."""
 
+import gzip
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from xml.sax.saxutils import escape
 import duckdb
 import pyarrow as pa
 from deltalake import DeltaTable, write_deltalake
+from pyiceberg.table import StaticTable
 from standardwebhooks import Webhook
 
 from sharing_server.push import data_files, delivery
@@ -21,6 +23,7 @@ from tests.support.rows import deltalake_rows, rows_of
 from tests.support.web import StandIn
 
 ORDERS = "sales.eu.orders"
+FORMATS = ("delta", "iceberg", "parquet", "csv")
 KEYS = {"access_key_id": "a-customers-key-id", "secret_access_key": "a-customers-secret"}
 PUSHING = {
     "jobs": {"enabled": True},
@@ -189,6 +192,32 @@ def batch_rows(folder):
                 )
                 (rows.remove if row.pop("_change_type", "") == "delete" else rows.append)(row)
     return rows_of(rows)
+
+
+def add(server, store, format, owner="a", **keys):
+    """Makes a destination that is named after its format, and gives its path."""
+    path = f"{owner}/destinations/{format}"
+    server.admin.put(f"/recipients/{path}", **store.destination(format, format=format) | keys)
+    return path
+
+
+def delivered(store, format, table=ORDERS):
+    folder = store.table(format, table)
+    if format == "delta":
+        return deltalake_rows(folder)
+    if format == "iceberg":
+        hint = (folder / "metadata/version-hint.text").read_text()
+        opened = StaticTable.from_metadata(f"file://{folder}/metadata/v{hint}.metadata.json")
+        return rows_of(opened.scan().to_arrow())
+    return batch_rows(folder)
+
+
+def all_bytes(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return b"".join(
+        gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        for path in files
+    )
 
 
 def rows_for(orders, where, *without):
