@@ -33,7 +33,7 @@ groups:
     annotations:
       summary: "The policy of {{ $labels.table }} cannot be applied, so recipients are refused."
   - alert: SharingJobFailing
-    expr: max by (kind, table) (sharing_jobs{state="failing"}) > 0
+    expr: max by (kind, table) (sharing_jobs{state="failing",kind!~"webhook|destination"}) > 0
     for: 15m
     labels: {severity: warning}
     annotations:
@@ -43,13 +43,25 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "The {{ $labels.kind }} job of {{ $labels.table }} is over 15 minutes behind."
+      summary: "The {{ $labels.kind }} job{{ with $labels.table }} of {{ . }}{{ end }} is over 15 minutes behind."
   - alert: SharingJobsNotRun
     expr: sum(sharing_jobs{state="waiting"}) > 0 and sum(sharing_jobs{state!="waiting"}) == 0
     for: 30m
     labels: {severity: warning}
     annotations:
       summary: All jobs are waiting. Set jobs.enabled, or run sharing-server work.
+  - alert: SharingPushFailing
+    expr: max by (kind, recipient, name) (sharing_push_state{state="failing"}) > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: "The {{ $labels.kind }} {{ $labels.name }} of {{ $labels.recipient }} fails. That recipient's tab Push has the cause."
+  - alert: SharingPushStopped
+    expr: max by (kind, recipient, name, state) (sharing_push_state{state=~"off|paused"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "The {{ $labels.kind }} {{ $labels.name }} of {{ $labels.recipient }} is {{ $labels.state }}, and sends nothing."
   - alert: SharingStreamBehind
     expr: max by (table) (sharing_stream_lag_seconds) > 3 * 24 * 3600
     for: 15m

@@ -8,9 +8,11 @@ import yaml
 
 from tests.support.manual import PROJECT
 from tests.support.processes import eventually
+from tests.support.push import PUSHING, Receiver
 
 RULES = PROJECT / "deploy/alerts.yaml"
 COPIES = 'kind="copies",table="s.d.t"'
+HOOK = 'kind="webhook",recipient="acme",name="hook"'
 # For each alert, the series that set it off, and those that do not.
 CASES = {
     "SharingRequestsFailing": (
@@ -34,7 +36,10 @@ CASES = {
     ),
     "SharingJobFailing": (
         {f'sharing_jobs{{{COPIES},state="failing"}}': "1+0x99"},
-        {f'sharing_jobs{{{COPIES},state="failing"}}': "0+0x85 1+0x9"},
+        {
+            f'sharing_jobs{{{COPIES},state="failing"}}': "0+0x85 1+0x9",
+            'sharing_jobs{kind="webhook",state="failing"}': "1+0x99",
+        },
     ),
     "SharingJobBehind": (
         {f"sharing_job_lag_seconds{{{COPIES}}}": "0+60x99"},
@@ -43,6 +48,17 @@ CASES = {
     "SharingJobsNotRun": (
         {'sharing_jobs{state="waiting"}': "3+0x99", 'sharing_jobs{state="idle"}': "0+0x99"},
         {'sharing_jobs{state="waiting"}': "2+0x99", 'sharing_jobs{state="idle"}': "1+0x99"},
+    ),
+    "SharingPushFailing": (
+        {f'sharing_push_state{{{HOOK},state="failing"}}': "1+0x99"},
+        {
+            f'sharing_push_state{{{HOOK},state="ok"}}': "1+0x60",
+            f'sharing_push_state{{{HOOK},state="failing"}}': "_x60 1+0x39",
+        },
+    ),
+    "SharingPushStopped": (
+        {f'sharing_push_state{{{HOOK},state="off"}}': "_x80 1+0x19"},
+        {f'sharing_push_state{{{HOOK},state="ok"}}': "1+0x99"},
     ),
     "SharingStreamBehind": (
         {'sharing_stream_lag_seconds{table="s.d.t"}': "300000+60x99"},
@@ -94,7 +110,10 @@ def test_a_server_has_every_metric_that_the_rules_use(tenants):
     tenants.config["shares"][0]["schemas"][0]["tables"].append(
         tenants.table | {"name": "bad", "hideColumns": "nothing"}
     )
-    server = tenants.serve(metricsPort=0)
+    server = tenants.serve(metricsPort=0, outbound=PUSHING["outbound"])
     server.with_token("r0").changes(startingVersion=0), server.with_token("r0").query("bad")
     used = {name for rule in rules() for name in re.findall(r"sharing_\w+", rule["expr"])}
-    eventually(lambda: used <= set(re.findall(r"^\w+", server.metrics(), re.MULTILINE)))
+    with Receiver() as receiver:
+        server.admin.put("/recipients/hooked")
+        server.admin.put("/recipients/hooked/webhooks/hook", url=receiver.url)
+        eventually(lambda: used <= set(re.findall(r"^\w+", server.metrics(), re.MULTILINE)))
