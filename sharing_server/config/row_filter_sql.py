@@ -63,6 +63,7 @@ def _parsed(text: str) -> exp.Expr:
         conditions = sqlglot.parse(quoted, "spark")
     except Exception as error:  # sqlglot also raises TypeError, IndexError and the like.
         reason, _, _ = str(error).partition("\n")
+        reason = re.sub(r"Required keyword: .*'>", "something is missing", reason)
         raise ValueError(f"not valid SQL: {reason}") from None
     if len(conditions) != 1 or conditions[0] is None:
         raise ValueError("must be one condition, such as country = 'DE'")
