@@ -10,6 +10,7 @@ from sharing_server.access.known_recipients import KnownRecipients, ending_by, r
 from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.namesakes import is_same_recipient
+from sharing_server.admin.edits.push import require_importable
 from sharing_server.admin.edits.recipient_stores import save_in_database
 from sharing_server.admin.edits.recipients import delete_recipient
 from sharing_server.admin.edits.shares import delete_share, store_share
@@ -156,6 +157,7 @@ class Import:
             existing_shares(change.files.settings, change.revision, file.shares)
         except ConfigError as error:
             raise ConfigError(f"{name}: {error}") from None
+        require_importable(change.before, name, file)
         notes = [
             f"{name}: the secret {token_id(token.sha256)} has been ended, and stays so."
             for token in file.tokens

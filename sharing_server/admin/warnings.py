@@ -17,6 +17,7 @@ from sharing_server.admin.views.table_facts import require_servable
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
+from sharing_server.push.targets import targets_of
 from sharing_server.scan.planner import shown_configuration
 from sharing_server.shares.share import Share, SharedSchema, SharedTable
 from sharing_server.shares.view_locations import definition_at
@@ -129,7 +130,10 @@ async def warnings_of_consequences(
 
 
 def warnings_of_all(state: ServerState) -> Iterator[str]:
-    """Yields what `check` warns of in every share. Schemas that have searched say more."""
+    """Yields what `check` warns of in push and in every share. Searched schemas say more."""
+    for name in state.recipients.with_push():
+        for target in targets_of(state, name):
+            yield from target.unusable_secrets()
     for share in state.shares.values():
         tables = [*_known_tables(share.schemas.values())]
         yield from missing_properties_of_holders(state, tables, None)

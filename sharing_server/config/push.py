@@ -20,6 +20,8 @@ DeliveryFormat = Literal["delta", "iceberg", "parquet", "csv"]
 
 ENCRYPTED_PREFIX = "dse1_"
 REFERENCE = re.compile(r"\$\{(env|file):(.+)\}")
+IMPORTABLE_PREFIX = "SHARING_PUSH_"
+"""How the names of the environment variables start that an import may refer to."""
 PUSH_KEYS = ("webhooks", "destinations")
 MOST_OF_A_KIND = 100
 HIDDEN = "(hidden)"
@@ -133,6 +135,11 @@ class PushSettings(Section):
         """Where it sends to, in words that hold no secret."""
         raise NotImplementedError
 
+    @property
+    def secrets(self) -> dict[str, str]:
+        """Its secrets by their keys, each encrypted or a reference."""
+        raise NotImplementedError
+
     def shown(self) -> Document:
         """Gives its keys without any secret, encrypted or not."""
         return without_secrets(self.as_values("id"))
@@ -154,6 +161,10 @@ class WebhookSettings(PushSettings):
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc}"
 
+    @property
+    def secrets(self) -> dict[str, str]:
+        return {"secret": self.secret}
+
 
 class DestinationSettings(PushSettings):
     """A place in a recipient's own storage to which its tables are delivered."""
@@ -173,6 +184,10 @@ class DestinationSettings(PushSettings):
     @property
     def place(self) -> str:
         return f"{self.location} at {self.endpoint}" if self.endpoint else self.location
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        return {key: value for key, value in self.options.items() if key not in PLAIN_OPTIONS}
 
     @model_validator(mode="after")
     def _check_options(self, info: ValidationInfo) -> Self:

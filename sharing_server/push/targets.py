@@ -105,6 +105,14 @@ class PushTarget(Generic[SettingsT]):
                 found.append(f"{self.owner} cannot have {name} now. {error.message}")
         return found
 
+    def unusable_secrets(self) -> Iterator[str]:
+        """Says which of its secrets this process cannot decrypt or look up. May block."""
+        for key, text in self.settings.secrets.items():
+            try:
+                self.secret(text)
+            except PushFailed as error:
+                yield f"{self.owner}: the {self.kind} {self.name} lacks its {key}: {error.detail}."
+
     def secret(self, text: str) -> str:
         """Decrypts one of its secrets, or looks up a reference. May block for a file."""
         if text.startswith(ENCRYPTED_PREFIX):

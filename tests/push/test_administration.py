@@ -6,16 +6,10 @@ import yaml
 from tests.support.administered import VIEWER
 from tests.support.pages import console_of, portal_of
 from tests.support.processes import eventually
-from tests.support.push import KEYS, ORDERS, FolderStore, Receiver, in_state, reached, serve_orders
+from tests.support.push import KEYS, ORDERS, Receiver, in_state, reached, serve_orders
 
 NO_JOBS = {"jobs": {"enabled": False}}
 OWN, HOOK = "/recipients/a/destinations/own", "/recipients/a/webhooks/hook"
-
-
-@pytest.fixture
-def store(tmp_path):
-    with FolderStore(tmp_path / "store") as store:
-        yield store
 
 
 def effects(reply):
@@ -40,7 +34,7 @@ def test_each_change_names_what_it_opens_and_shows_no_secret(administered, store
     moved = made | {"endpoint": f"{store.url}/elsewhere"}
     assert "send the credentials again" in admin.refusal(400, "PUT", OWN, moved)
     hook = admin.put(HOOK, url=f"{store.url}/hook?key=in-the-query")
-    assert admin.put(HOOK, **admin.get(HOOK))["consequences"] == []
+    assert admin.put(HOOK, **hook)["consequences"] == []
     admin.put("/recipients/a", **admin.get("/recipients/a") | {"comment": "kept"})
     paths = (OWN, HOOK, "/trail", "/recipients/a", "/recipients/a/webhooks", "/jobs")
     shown = "".join(admin.request("GET", path).text for path in paths) + server.settled().log
@@ -54,6 +48,7 @@ def test_each_change_names_what_it_opens_and_shows_no_secret(administered, store
         (HOOK, {"url": "http://me:pw@127.0.0.1/"}, "neither a user"),
         (HOOK, {"url": "file:///etc/passwd"}, "must be a URL"),
         (HOOK, {"url": store.url, "tables": []}, "is empty"),
+        (HOOK, {"url": store.url, "secret": "${env:PATH}"}, "the server makes it"),
         (f"{HOOK}!", {"url": store.url}, "is no name"),
         (OWN, body | {"location": str(store.folder)}, "must be a URL in S3"),
         (OWN, body | {"location": "s3://bucket/a/../b"}, "plain folder names"),
@@ -90,6 +85,49 @@ def test_no_backup_or_export_brings_back_what_was_removed(administered, store):
     file.write_text(yaml.safe_dump({**yaml.safe_load(exported), "destinations": None}))
     assert run("import", "out").status == 0
     assert admin.get(OWN)["name"] == "own"
+
+
+@pytest.mark.slow
+def test_an_import_cannot_refer_to_the_servers_own_secrets(administered, store):
+    def write(folder, secret, prefix="own"):
+        options = KEYS | {"secret_access_key": "${env:SHARING_PUSH_A}", "session_token": secret}
+        file = {"version": 1, "destinations": {"own": store.destination(prefix, options=options)}}
+        (path := administered.folder / folder / "recipients").mkdir(parents=True, exist_ok=True)
+        (path / "a.yaml").write_text(yaml.safe_dump(file))
+
+    run = administered.run
+    (administered.folder / "git").mkdir()
+    (administered.folder / "git/config.yaml").write_text("version: 1")
+    for secret in ("${env:PATH}", "${file:../../.sharing-server/signing-key}"):
+        write("git", secret)
+        refused = run("import", "git", "--widen")
+        assert refused.status and "could be a secret of the server's" in refused.log
+
+    write(".", "${env:PATH}")  # The operator's own file may, and so may its import.
+    assert "lacks its secret_access_key: ${env:SHARING_PUSH_A} is not set" in run("check").output
+    write("git", "${env:PATH}", "elsewhere")
+    assert "could be a secret of the server's" in run("import", "git", "--widen").log
+    write("git", "${env:PATH}")
+    assert run("import", "git").status == 0
+
+
+@pytest.mark.slow
+def test_a_revocation_says_what_becomes_of_push(administered, store):
+    admin = serve_orders(administered, **NO_JOBS)[0].admin
+    admin.put(OWN, **store.destination("own"))
+
+    def new_secret(**keys):
+        consequences = admin.post("/recipients/a/rotate", **keys)["consequences"]
+        id = admin.get("/recipients/a")["secrets"][-1]["id"]
+        return f"/recipients/a/secrets/{id}", consequences
+
+    secret, _ = new_secret(expires="2s")
+    eventually(lambda: admin.get(OWN)["status"]["state"] == "paused")
+    assert "no longer paused" in admin.refusal(409, "DELETE", secret)
+    secret, consequences = new_secret(expires="1d")
+    assert "no longer paused" in str(consequences)
+    assert "destinations go on until" in str(admin.call("DELETE", secret, dryRun="true"))
+    assert "are paused" in str(admin.patch("/recipients/a", allowedIps=[])["consequences"])
 
 
 @pytest.mark.slow

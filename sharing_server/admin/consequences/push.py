@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sharing_server.admin.consequences.consequence import Effect
+from sharing_server.admin.consequences.consequence import ConsequenceKind, Effect
 from sharing_server.admin.consequences.scope import Scope
 from sharing_server.config.push import PushSettings, WebhookSettings
 from sharing_server.database.ledger import ENDED_PUSH
@@ -28,6 +28,8 @@ def effects_on_push(
             yield _begun(has, before, scope)
         elif had and has:
             yield from _tables(had.settings, has)
+    if staying := old.keys() & new.keys():
+        yield from _pauses(old[min(staying)], new[min(staying)])
 
 
 def place_digest(target: PushTarget[PushSettings]) -> str:
@@ -45,6 +47,20 @@ def _begun(target: PushTarget[PushSettings], before: ServerState, scope: Scope) 
     if target.kind == "destination" and target.known.allowed_ips is not None:
         return Effect("lifted", key, f"{text}, where its allowedIps do not hold")
     return Effect("begun", key, text)
+
+
+def _pauses(had: PushTarget[PushSettings], has: PushTarget[PushSettings]) -> Iterator[Effect]:
+    """Yields what a change of the recipient's secrets or addresses does to all of its push."""
+    subject = "its webhooks and destinations"
+    has_lost_secrets = bool(had.known.tokens) and not has.known.tokens
+    if has.obstacle and not had.obstacle:
+        yield Effect("ended", "destinations", f"{subject} are paused")
+    elif had.obstacle and not has.obstacle:
+        kind: ConsequenceKind = "lifted" if has_lost_secrets else "begun"
+        yield Effect(kind, "destinations", f"{subject} are no longer paused", has_lost_secrets)
+    elif has_lost_secrets and not has.obstacle:
+        text = f"it has no secret left, but {subject} go on until they or its grants are removed"
+        yield Effect("ended", "tokens", text)
 
 
 def _tables(old: PushSettings, target: PushTarget[PushSettings]) -> Iterator[Effect]:

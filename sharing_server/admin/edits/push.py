@@ -14,8 +14,10 @@ from sharing_server.config.document import Document
 from sharing_server.config.push import (
     ENCRYPTED_PREFIX,
     HIDDEN,
+    IMPORTABLE_PREFIX,
     MOST_OF_A_KIND,
     PLAIN_OPTIONS,
+    REFERENCE,
     DestinationSettings,
     PushKind,
     PushSettings,
@@ -27,7 +29,8 @@ from sharing_server.database.ledger import ENDED_PUSH, LedgerEntry
 from sharing_server.errors import ConfigError
 from sharing_server.push.targets import targets_of
 from sharing_server.push.webhooks import new_webhook_secret, require_reachable_url
-from sharing_server.tokens.encryption import encrypted, under_every_key
+from sharing_server.state import ServerState
+from sharing_server.tokens.encryption import decrypted, encrypted, under_every_key
 from sharing_server.tokens.keyring import Keyring
 
 _LONGEST_SECRET = 16_384
@@ -41,6 +44,9 @@ def put_webhook(
     earlier = recipients_of(change).existing(owner).webhooks.get(name)
     only.require(f"The webhook {name}", push_etag(earlier) if earlier else None)
     keys = _sent_keys(editable_keys(values, WebhookView, name), earlier)
+    own = earlier and decrypted(change.state.keyring, owner, earlier.secret)
+    if values.get("secret") not in (None, own):
+        raise ConfigError("secret: the server makes it, with the webhook", at=["secret"])
     secret = None if earlier else new_webhook_secret()
     if earlier:
         keys["secret"] = earlier.secret
@@ -91,6 +97,29 @@ def delete_target(
     target = find_target(change.state, owner, kind, name)
     only.require(f"The {kind} {target.name}", push_etag(target.settings))
     _save(change, target.owner, kind, target.name, None)
+
+
+def require_importable(before: ServerState, owner: str, settings: RecipientSettings) -> None:
+    """Refuses a reference by which an imported file could have one of the server's secrets sent.
+
+    One that is in force for the same place may stay, as in the server's own files.
+    """
+    in_force = {
+        (each.settings.place, *secret)
+        for each in targets_of(before, owner)
+        for secret in each.settings.secrets.items()
+    }
+    for name, target in (*settings.webhooks.items(), *settings.destinations.items()):
+        for key, text in target.secrets.items():
+            is_for_push = text.startswith(f"${{env:{IMPORTABLE_PREFIX}")
+            if REFERENCE.fullmatch(text) and not (
+                is_for_push or (target.place, key, text) in in_force
+            ):
+                raise ConfigError(
+                    f"{owner}: {key} of {name} is {text}, which could be a secret of the server's. "
+                    f"An import may refer only to ${{env:{IMPORTABLE_PREFIX}…}}. Use such a "
+                    "variable, or give the secret through the admin API"
+                )
 
 
 def reencrypted(keyring: Keyring, owner: str, known: RecipientSettings) -> RecipientSettings:
