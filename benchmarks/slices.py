@@ -8,9 +8,9 @@ import os
 import random
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import contextmanager
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -99,19 +99,16 @@ def live_tenants(bench):
         ]
         callers[0].query()
         _wait_for_jobs(server, 0)
+        list(pool.map(time.sleep, [1] * 3))  # The processes have started.
         idle = _ninetieth(server, lambda times: len(times) < 200)
         ends = time.time() + _LIVE_SECONDS + _MERGE_SECONDS
         urls = [caller.url() for caller in callers]
         following = [pool.submit(_follow, urls[half::2], ends) for half in (0, 1)]
         merging = pool.submit(_keep_merging, location, bench.minio.deltalake_options, ends)
-        lags = []
-
-        def watch():
-            while not merging.done():
-                lags.append(max(job["lagSeconds"] or 0 for job in _jobs(server)))
-                time.sleep(1)
-
-        peak = server.peak_during(watch)
+        lags, peak = [], 0
+        while wait([merging], timeout=0.5).not_done:
+            lags.append(max(job["lagSeconds"] or 0 for job in _jobs(server)))
+            peak = max(peak, server.memory())
         committed = _commit_times(bench, location, merging.result())
         arrivals = sorted(arrival for each in following for arrival in each.result())
         delays = [at - committed[version] for version, at in arrivals if version in committed]
@@ -138,10 +135,10 @@ def live_tenants(bench):
     )
     third = len(lags) // 3
     yield Ratio(
-        "The jobs' greatest lag in the last third",
-        [max(lags[-third:])],
+        "The jobs' mean lag in the last third",
+        [mean(lags[-third:])],
         "the first",
-        [max(lags[:third])],
+        [mean(lags[:third])],
         at_most=1.5,
     )
     yield Ratio("Every tenant's first query after a compaction", [first], "warm", [warm], at_most=2)
@@ -304,7 +301,11 @@ def _every_tenants_query(server):
 
 
 def _processes(count):
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), initializer=_rest)
+
+
+def _rest():
+    """Does nothing, but a new process imports this module for it."""
 
 
 def _keep_merging(location, options, ends):

@@ -22,6 +22,7 @@ Item = TypeVar("Item")
 _is_shared: ContextVar[bool] = ContextVar("is_shared", default=False)
 """Whether other recipients may be waiting for this task too."""
 _THREADS_FOR_SHARED_WORK = min(8, max(4, os.cpu_count() or 1))
+_HANDFUL = 8
 
 
 class Pool:
@@ -107,6 +108,18 @@ async def blocking(function: Callable[P, T], /, *arguments: P.args, **options: P
 async def compute(function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
     """Calls a function that keeps a core busy, on one of its recipient's few threads."""
     return await _COMPUTING.run(partial(function, *arguments, **options))
+
+
+async def compute_over(
+    files: int, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs
+) -> T:
+    """Does as `compute` for work on so many files' actions, but for a handful on the spot.
+
+    Going to a thread and back costs more than that work, which a commit's followers all repeat.
+    """
+    if files <= _HANDFUL:
+        return function(*arguments, **options)
+    return await compute(function, *arguments, **options)
 
 
 async def compute_in_steps(steps: Iterator[T]) -> AsyncIterator[T]:

@@ -21,6 +21,7 @@ from sharing_server.doors.sharing.directories import directory_reply
 from sharing_server.doors.sharing.listings import table_item
 from sharing_server.doors.sharing.metadata import metadata_reply
 from sharing_server.doors.sharing.query import (
+    flag,
     moment,
     parse_at,
     parse_changes,
@@ -109,7 +110,9 @@ class _PollAdmission:
 @routes.add("GET", TABLE + "/metadata", action="metadata", admit=grant_of, limit=planning)
 async def metadata(request: web.Request, grant: Grant) -> web.StreamResponse:
     asked = _table_request(request, grant)
-    return await _send(request, asked.client, await metadata_reply(asked, parse_at(request.query)))
+    at, with_totals = parse_at(request.query), not flag(request.query, "withoutTotals")
+    reply = await metadata_reply(asked, at, with_totals=with_totals)
+    return await _send(request, asked.client, reply)
 
 
 @routes.add("POST", TABLE + "/query", action="query", admit=grant_of, limit=planning)

@@ -55,7 +55,7 @@ class TableRegistry:
         self._watchers: dict[Location, Watcher] = {}
         self._next_trim = 0.0
         self.is_stopping = False
-        self.judging = Turnstile(places=8, patience_seconds=0.1)
+        self.judging = Turnstile(places=4, patience_seconds=0.1)
         """Paces the plans that one commit sets off for all who wait for their own rows."""
 
     def at(self, location: Location) -> Table:

@@ -49,7 +49,7 @@ class Remote:
         self._next_full_look = 0.0
 
     def metadata(self) -> ServerReply:
-        latest = self._ask("metadata", {})
+        latest = self._ask("metadata", {"withoutTotals": "true"})
         self._has_window = latest.window_date is not None
         self._next_full_look = time.monotonic() + _SECONDS_BETWEEN_FULL_LOOKS
         return latest

@@ -140,7 +140,7 @@ class Rewriter:
             missing = {task.id: task for task in tasks if task.id not in ready}
             return ready, missing, (work.store.folder.location, frozenset({*ready, *missing}))
 
-        ready, missing, key = await threads.compute(sort)
+        ready, missing, key = await threads.compute_over(len(tasks), sort)
         if key not in self._jobs:
             job = self._jobs[key] = CopyJob(len(ready) + len(missing), ready)
             job.task = threads.start_shared(self._work(job, list(missing.values()), work))
@@ -234,7 +234,8 @@ class Rewriter:
         async def copy(group: Sequence[CopyTask]) -> None:
             job.copies.update(await self._copies_of_a_file(group, work))
 
-        await in_parallel(copy, await threads.compute(by_source, tasks), _QUEUED_FILES)
+        groups = await threads.compute_over(len(tasks), by_source, tasks)
+        await in_parallel(copy, groups, _QUEUED_FILES)
 
     async def _copies_of_a_file(self, tasks: Sequence[CopyTask], work: _Work) -> dict[str, Copy]:
         def finish(making: asyncio.Task[dict[str, Copy]]) -> None:

@@ -83,11 +83,11 @@ def _groups(pieces: Sequence[CommitPiece]) -> Iterator[list[CommitPiece]]:
 async def identified(source: CopySource, piece: CommitPiece, change_feed: bool) -> FileBatch:
     """Gives a piece's actions with their copies' ids, but for those that the filter rules out."""
     at, rows = piece.change.configuration, piece.rows
-    own = await threads.compute(
-        lambda: FileBatch.concat([piece.batch.rows[rows.start : rows.stop]])
+    own = await threads.compute_over(
+        len(rows), lambda: FileBatch.concat([piece.batch.rows[rows.start : rows.stop]])
     )
     files = await source.with_ids(own, at, change_feed)
-    passing = await threads.compute(might_pass, files, source.spec(at))
+    passing = await threads.compute_over(len(rows), might_pass, files, source.spec(at))
     # Of a changed vector, the copy has rows that the statistics may no longer count.
     return files.where(pc.or_(passing, files["other_vector"].is_valid()))
 

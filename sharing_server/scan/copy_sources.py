@@ -100,9 +100,8 @@ class CopySource(Source):
             inspection = Inspection(self.table, self.latest)
             misread = await inspection.far_times(files, could_go_out, configuration)
         forced = pc.or_(misread, await self.dropped_column_mask(files, configuration))
-        return await threads.compute(
-            with_copy_ids, files, spec, change_feed=change_feed, forced=forced, strict=misread
-        )
+        identify = partial(with_copy_ids, change_feed=change_feed, forced=forced, strict=misread)
+        return await threads.compute_over(len(files), identify, files, spec)
 
     async def dropped_column_mask(
         self, files: FileBatch, configuration: TableConfiguration
@@ -123,7 +122,8 @@ class CopySource(Source):
         """Makes the copies of a few thousand identified files, and puts them in their place."""
         rewriter, sources = self.table.rewriter, self.table.folders(self.latest)
         copies: dict[str, Copy] = {}
-        if tasks := await threads.compute(self.tasks, batches):
+        count = sum(max(1, len(files)) for files, _ in batches)
+        if tasks := await threads.compute_over(count, self.tasks, batches):
             if self.reader:
                 self.table.reads.note_copies(self.table.grant.table, self.reader, for_a_stream)
             async with share.waiting():
@@ -136,8 +136,8 @@ class CopySource(Source):
                     self.table.deadline.for_copies,
                     PackPlanner(self.table, self.latest).members,
                 )
-        return await threads.compute(
-            lambda: [with_copies(files, self.spec(at), copies) for files, at in batches]
+        return await threads.compute_over(
+            count, lambda: [with_copies(files, self.spec(at), copies) for files, at in batches]
         )
 
     async def in_runs(self, runs: Sequence[Run]) -> list[list[FileBatch]]:

@@ -155,15 +155,19 @@ async def plan_range(table: GrantedTable, spec: ScanSpec, reader: Reader) -> Ran
 
 
 @with_deadline_and_retry
-async def describe(table: GrantedTable, at: At | None, reader: Reader) -> TableDescription:
+async def describe(
+    table: GrantedTable, at: At | None, reader: Reader, *, with_totals: bool = True
+) -> TableDescription:
     """Gives what a scan of a version would say of the table.
 
-    Files are loaded only if they matter.
+    Files are loaded, and copies made, only if the totals depend on them.
     """
     snapshot = await choose_snapshot(table, ScanSpec(at), reader)
     plan = await plan_version(table, snapshot, reader)
     table, source, configuration = plan.table, plan.source, snapshot.configuration
-    if isinstance(source, PlainSource):
+    if not with_totals:
+        totals = None
+    elif isinstance(source, PlainSource):
         files = await plan.originals()
         if table.policy.redaction:
             totals = await redacted.totals(source, files, configuration)

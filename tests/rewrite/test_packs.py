@@ -14,6 +14,7 @@ import pytest
 import requests
 from deltalake import write_deltalake
 
+from sharing_server.follow import changes
 from sharing_server.rewrite import packing, slice_sorting
 from sharing_server.rewrite.pack_index import PackedSlice, PackIndex
 from sharing_server.scan.pack_planner import PackPlanner
@@ -44,6 +45,15 @@ def files_of(caller, **asked):
         file["id"]: (file["size"], file.get("stats"), requests.get(file["url"]).content)
         for file in answer.files
     }
+
+
+def test_a_follower_of_changes_has_no_snapshot_packed(tenants):
+    tenants.append()
+    version = tenants.update()
+    url = tenants.serve().with_token("r0").url()
+    (batch,) = changes(url, starting_version=version, available_now=True)
+    assert batch.rows.read_all()["tenant"].unique().to_pylist() == ["t0"]
+    assert len(tenants.stored("*.pack")) == len([*tenants.root.glob("_change_data/*")]) == 1
 
 
 def test_a_file_is_two_objects_however_many_tenants_read_it(tenants):

@@ -64,7 +64,7 @@ class Tenants(AdministeredProvider):
         return DeltaTable(self.root)
 
     def expected(self, n):
-        rows = self.delta.to_pyarrow_table().filter(pc.field("tenant") == f"t{n}")
+        rows = self.delta.to_pyarrow_dataset().to_table(filter=pc.field("tenant") == f"t{n}")
         return rows_of(rows.to_pandas())
 
     def stored(self, pattern="*"):

@@ -8,9 +8,9 @@ from sharing_server.scan.planner import describe
 from sharing_server.scan.spec import At
 
 
-async def metadata_reply(request: TableRequest, at: At | None) -> Reply:
+async def metadata_reply(request: TableRequest, at: At | None, *, with_totals: bool) -> Reply:
     """Gives a table's metadata, in the format that a query for the same version would get."""
-    about = await describe(request.granted, at, request.client.reader)
+    about = await describe(request.granted, at, request.client.reader, with_totals=with_totals)
     format, shown = request.client.format_for(about.requirements), about.configuration
     totals, version = about.totals, None if at is None else about.version
     needs_size = format is Format.DELTA or request.client.is_spark
