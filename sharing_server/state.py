@@ -209,8 +209,8 @@ class ServerState:
             )
         if self._has_logs_that_replicas_lack():
             yield (
-                "Without rewriteLocation, each stateDir has its own versions of an Iceberg table, "
-                "a Parquet folder or a view. With replicas, set it to a place that they share."
+                "Views, Iceberg tables and Parquet folders are refused, as signingKeys or database "
+                "is set and rewriteLocation is not. Set it to a place that all replicas share."
             )
         if settings.allow_anonymous:
             yield "allowAnonymous is set: whoever can reach this server can read every share."
@@ -243,8 +243,7 @@ class ServerState:
     def _has_logs_that_replicas_lack(self) -> bool:
         """Whether it is set up as a replica is, and has derived tables in its own stateDir."""
         settings = self.settings
-        is_replica = settings.signing_keys or not settings.keeps_database_in_state_dir
-        if settings.rewrite_location or not is_replica:
+        if not settings.keeps_derived_logs_apart:
             return False
         schemas = (schema for share in settings.shares for schema in share.schemas)
         tables = chain(*(schema.tables for schema in schemas), self.revision.tables())

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.lookup import shared_table
-from sharing_server.config.shares import PARQUET, TableSettings
+from sharing_server.config.shares import TableSettings
 from sharing_server.errors import NotFound
 from sharing_server.jobs.erasure import Erasure, erase
+from sharing_server.jobs.source_erasure import purge_sources
 from sharing_server.jobs.targets import all_tables, targets_of
 from sharing_server.jobs.view_erasure import purge_views
 from sharing_server.policy.policy import Policy
@@ -46,8 +47,10 @@ async def purge(state: ServerState, name: str) -> Purge:
     """
     started, shared = time.time(), await _table(state, name)
     views = await purge_views(state, shared.location)
+    converted = await purge_sources(state, shared.location)
     done = await _purge_copies(state, shared, name, started)
     removed, size = Counter(done.removed), done.removed_bytes
+    removed["copies"] += converted
     for view in (each for each in views.refreshed if each.location != shared.location):
         of_view = await _purge_copies(state, view, str(view), started)
         removed.update(of_view.removed)
@@ -96,7 +99,7 @@ async def _purge_copies(
         removed_bytes=counts["bytes"],
         kept_copies=counts["kept"],
         warnings=warnings,
-        out_of_reach=[*_in_a_derived_log(state, shared), *_out_of_reach(state, erasure)],
+        out_of_reach=_out_of_reach(state, erasure),
     )
 
 
@@ -108,16 +111,6 @@ async def _table(state: ServerState, name: str) -> SharedTable:
         return await shared_table(state, name)
     except NotFound as error:
         raise NotFound(f"{error.message}. For one that is gone, give its location.") from None
-
-
-def _in_a_derived_log(state: ServerState, shared: SharedTable) -> list[str]:
-    is_iceberg = state.settings.is_in_iceberg_catalog(str(shared.location))
-    if not is_iceberg and shared.location.derivation != PARQUET:
-        return []
-    return [
-        "The statistics and partition values in the server's own log of the table, until its "
-        f"folder is deleted: {state.tables.derived_place(shared.location)}."
-    ]
 
 
 def _out_of_reach(state: ServerState, erasure: Erasure) -> list[str]:

@@ -243,6 +243,12 @@ class Settings(Section):
         return f"{(self.rewrite_location or str(self.state_dir)).rstrip('/')}/derived"
 
     @property
+    def keeps_derived_logs_apart(self) -> bool:
+        """Whether the config is that of a replica, and yet has those logs in its own stateDir."""
+        is_replica = bool(self.signing_keys) or not self.keeps_database_in_state_dir
+        return is_replica and self.rewrite_location is None
+
+    @property
     def default_database_file(self) -> Path:
         return self.state_dir / "admin.sqlite"
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import orjson
 
@@ -51,6 +51,12 @@ class TableShape:
     """A struct, in the JSON of Delta's `schemaString`."""
     partition_columns: Sequence[str] = ()
     properties: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, configuration: TableConfiguration) -> Self:
+        metadata = configuration.metadata
+        schema = orjson.loads(metadata["schemaString"])
+        return cls(schema, metadata["partitionColumns"], metadata["configuration"])
 
     def metadata(self, table_id: str) -> Action:
         return {

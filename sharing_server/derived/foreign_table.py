@@ -31,6 +31,10 @@ class ForeignTable(DerivedTable):
     async def source_version(self) -> str:
         """Gives a text that changes whenever the source does. It commits nothing."""
 
+    def distrust_source(self) -> None:
+        """Has the next check look at the source, however lately that was done."""
+        self._compared = None
+
     def was_compared(self, head: Head | None) -> str | None:
         """Gives the source's version that a head was last compared with, if it has been."""
         return (

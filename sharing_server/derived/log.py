@@ -20,7 +20,7 @@ import orjson
 
 from sharing_server import threads
 from sharing_server.delta.log.listing import LOG_DIRECTORY, commit_name
-from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.delta.snapshot import Snapshot
 from sharing_server.derived.checkpoints import write_checkpoint
 from sharing_server.derived.commits import FORMAT_VERSION, NOTE
 from sharing_server.errors import DamagedLog, OutOfResources, UnsupportedTable
@@ -121,13 +121,13 @@ class StoredLog:
         except (ValueError, LookupError, TypeError):
             raise DamagedLog(f"The server's log of this table lacks version {version}.") from None
 
-    async def checkpoint(self, snapshot: LatestSnapshot, scratch: Path) -> None:
-        """Writes a version's checkpoint. Only the process that made its commit may."""
+    async def checkpoint(self, snapshot: Snapshot, scratch: Path) -> None:
+        """Writes a version's checkpoint, unless it has one."""
         files, version = await snapshot.files(), snapshot.version
         with scratch_file(scratch) as content:
             await threads.compute(write_checkpoint, content, snapshot.configuration, files)
             content.seek(0)
-            await self.folder.upload(f"{LOG_DIRECTORY}/{version:020}.checkpoint.parquet", content)
+            await self.folder.create(f"{LOG_DIRECTORY}/{version:020}.checkpoint.parquet", content)
         hint = {"version": version, "size": len(files) + 2, "numOfAddFiles": len(files)}
         # A local upload replaces nothing. Without the hint, a reader only lists more.
         await self.folder.delete(f"{LOG_DIRECTORY}/_last_checkpoint")

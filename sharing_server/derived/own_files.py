@@ -5,7 +5,7 @@ a commit has removed is never named again.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 from uuid import uuid4
@@ -17,8 +17,9 @@ from sharing_server import memory, threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.keys import foreign_prefix, name_of
+from sharing_server.delta.log.commit import Commit
 from sharing_server.derived.foreign_table import ForeignTable
-from sharing_server.derived.table import DerivedTable
+from sharing_server.derived.table import DerivedTable, Head
 from sharing_server.rows.data_file import DECODING_BYTES
 from sharing_server.rows.faults import reporting_file_faults
 from sharing_server.rows.parquet_writing import parquet_writer
@@ -28,8 +29,6 @@ from sharing_server.storage.scratch import scratch_file
 
 RETENTION_SECONDS = 7 * 86_400
 """How long a removed file stays for time travel and the change feed, as in Delta's VACUUM."""
-_LONGEST_COMMIT_SECONDS = 86_400
-"""How long a file that no commit names may still be waiting for its commit."""
 _COMMITS_AT_ONCE = 100
 _PARALLEL_DELETES = 16
 
@@ -76,37 +75,46 @@ async def convert(
     return ConvertedFile(own_path(table, name), size, footer)
 
 
-async def vacuum(table: DerivedTable, retention_seconds: float = RETENTION_SECONDS) -> int:
-    """Deletes the own files that the table has not had for so long, and gives their number."""
-    stored = {f.name: f async for page in table.own_folder.walk() for f in page}
+async def vacuum(table: DerivedTable) -> None:
+    """Deletes the own files that the table has not had for a week."""
+    stored = [file async for page in table.own_folder.walk() for file in page]
     if not stored or (head := await table.head()) is None:
-        return 0
-    is_all_own = head.snapshot.folder.location == table.own_folder.location
-    prefix, now_ms = "" if is_all_own else own_path(table, ""), time.time() * 1000
+        return
+    horizon_ms = 1000 * (time.time() - RETENTION_SECONDS)
+    kept = await live_names(table, head)
+    async for _, commit in commits_from_last(table, head):
+        if (commit.written_at or 0) < horizon_ms:
+            break
+        for batch in commit.files.batches:
+            kept |= await threads.compute(_own_names_in, table, head, batch)
+    # A newer file that no commit names may still be waiting for its commit.
+    doomed = [f.name for f in stored if f.name not in kept and f.modified_ms < horizon_ms]
+    await in_parallel(table.own_folder.delete, doomed, _PARALLEL_DELETES)
 
-    def names_in(files: FileBatch, mask: pa.Array | None = None) -> set[str]:
-        columns = (files[c] if mask is None else files[c].filter(mask) for c in ("key", "dv_key"))
-        keys = (key for column in columns for key in column.drop_null().unique().to_pylist())
-        return {name_of(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}
 
-    kept, removed = set[str](), set[str]()
+async def live_names(table: DerivedTable, head: Head) -> set[str]:
+    """Gives the names of the own files that a head needs."""
+    names = set[str]()
     for part in await head.snapshot.files():
-        kept |= await threads.compute(names_in, part.batch, part.mask)
+        names |= await threads.compute(_own_names_in, table, head, part.batch, part.mask)
+    return names
+
+
+async def commits_from_last(table: DerivedTable, head: Head) -> AsyncIterator[tuple[int, Commit]]:
+    """Yields the commits that the log still has with their versions, from a head's backwards."""
     latest = await table.history(head.snapshot, 0, head.snapshot.version)
     versions = sorted((v for v in latest.commit_versions if v <= latest.version), reverse=True)
-    horizon_ms = now_ms - 1000 * max(retention_seconds, _LONGEST_COMMIT_SECONDS)
     for start in range(0, len(versions), _COMMITS_AT_ONCE):
-        commits = await latest.commits(versions[start : start + _COMMITS_AT_ONCE])
-        for commit in commits:
-            is_recent = (commit.written_at or 0) > now_ms - 1000 * retention_seconds
-            for batch in commit.files.batches:
-                (kept if is_recent else removed).update(await threads.compute(names_in, batch))
-        if (commits[-1].written_at or 0) < horizon_ms:
-            break
-    doomed = [
-        name
-        for name, file in stored.items()
-        if name not in kept and (name in removed or file.modified_ms < horizon_ms)
-    ]
-    await in_parallel(table.own_folder.delete, doomed, _PARALLEL_DELETES)
-    return len(doomed)
+        some = versions[start : start + _COMMITS_AT_ONCE]
+        for pair in zip(some, await latest.commits(some), strict=True):
+            yield pair
+
+
+def _own_names_in(
+    table: DerivedTable, head: Head, files: FileBatch, mask: pa.Array | None = None
+) -> set[str]:
+    is_all_own = head.snapshot.folder.location == table.own_folder.location
+    prefix = "" if is_all_own else own_path(table, "")
+    columns = (files[c] if mask is None else files[c].filter(mask) for c in ("key", "dv_key"))
+    keys = (key for column in columns for key in column.drop_null().unique().to_pylist())
+    return {name_of(key.removeprefix(prefix)) for key in keys if key.startswith(prefix)}

@@ -154,6 +154,13 @@ class DerivedTable(Table, ABC):
         async with self._reading:
             await self._retire(head.stored_log, reason)
 
+    async def give_up_log(self, reason: str) -> int:
+        """Gives up the log that is in use, without reading it, and gives its number."""
+        async with self._reading:
+            log, _ = await StoredLog.current(self.tables.stores, self.place)
+            await self._retire(log, reason)
+            return log.number
+
     async def is_outdated(self) -> bool:
         """Whether the log has changed, after giving it up if it has proved to be damaged."""
         if await super().is_outdated():
@@ -194,6 +201,12 @@ class DerivedTable(Table, ABC):
         return 0, str(uuid4())
 
     async def _checked(self) -> LatestSnapshot:
+        if self.tables.settings.keeps_derived_logs_apart:
+            # Version 7 of one replica would not be version 7 of another.
+            raise BrokenTable(
+                "This server is set up for replicas, which can agree on this table's versions only "
+                "in a place that they share. The provider must set rewriteLocation."
+            )
         for _ in range(_MOST_RACES):
             with suppress(LostRace):
                 head = await self.head()
@@ -300,7 +313,7 @@ class DerivedTable(Table, ABC):
     async def _checkpoint(self, head: Head, version: int) -> None:
         if head.snapshot.version == version:
             try:
-                await head.stored_log.checkpoint(head.snapshot, self.scratch)
+                await head.stored_log.checkpoint(await head.snapshot.at(version), self.scratch)
             except (SharingError, OSError) as error:
                 logger.warning("Wrote no checkpoint for %s: %s", self.location, error)
 

@@ -11,8 +11,6 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_batch import Kind
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.actions.keys import FOREIGN_MARK, name_of
-from sharing_server.derived.foreign_table import ForeignTable
-from sharing_server.derived.own_files import vacuum
 from sharing_server.errors import BrokenTable, SharingError, Unavailable
 from sharing_server.jobs.needs import Needs, wanted_ids
 from sharing_server.jobs.targets import CopyTarget
@@ -66,8 +64,6 @@ async def erase(table: GrantedTable, targets: Sequence[CopyTarget], started: flo
     own = [target for target in targets if await _folder_of(target) in (folder.location, None)]
     await store.look()
     counts = await erasure.purge(store, await wanted_ids(own, needs, await store.stored_ids()))
-    if isinstance(derived := table.delta_table, ForeignTable) and not fault:
-        counts["copies"] += await vacuum(derived, retention_seconds=0)
     has_vectors = files.has_deletion_vectors()
     entries, size = await threads.blocking(
         table.tables.cache.index.purge, folder.location, files, started

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.database.job_records import Progress
 from sharing_server.derived.foreign_table import ForeignTable
-from sharing_server.derived.own_files import vacuum
+from sharing_server.derived.past import expire_past
 from sharing_server.jobs.job import Backlog, Job, JobContext
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
@@ -22,7 +22,7 @@ _UPKEEP_SECONDS = 1800
 
 
 class SourceJob(Job):
-    """Brings one foreign table's log up to its source, and now and then vacuums its own files."""
+    """Brings one foreign table's log up to its source, and now and then deletes its old past."""
 
     kind = "source"
     longest_look_seconds = 30  # A look at a folder lists all of it.
@@ -50,8 +50,7 @@ class SourceJob(Job):
         source = await table.source_version()  # First, so that it is never ahead of the log.
         latest = await table.latest_snapshot()
         if vacuumed_at + _UPKEEP_SECONDS < time.time():
-            await table.start_over_if_files_are_lost()
-            await vacuum(table)
+            await expire_past(table)
             vacuumed_at = time.time()
         return {"source": source, "version": latest.version, "vacuumedAt": vacuumed_at}
 

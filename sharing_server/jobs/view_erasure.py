@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
+from sharing_server import threads
+from sharing_server.derived.past import erase_past
+from sharing_server.derived.views.children import clear_abandoned_scratch
 from sharing_server.derived.views.failures import ViewFailure
 from sharing_server.derived.views.register import ViewRegister
 from sharing_server.derived.views.table import ViewTable
-from sharing_server.derived.views.upkeep import erase_past
 from sharing_server.errors import BrokenTable, NotFound, Unsupported
 from sharing_server.jobs.views import former_views, remove_view, shared_views
 from sharing_server.shares.share import SharedTable
@@ -33,7 +35,7 @@ async def purge_views(state: ServerState, purged: Location) -> ViewPurge:
     Views that read the same tables and are no longer shared are deleted whole.
     """
     own = definition_at(purged)
-    places = await _places(state, [each.location for each in own.sources] if own else [purged])
+    places = await places_of(state, [each.location for each in own.sources] if own else [purged])
     done = ViewPurge()
     for shared, *others in ([table for table, _ in each] for each in shared_views(state).values()):
         table = cast(ViewTable, state.tables.at(shared.location))
@@ -41,7 +43,7 @@ async def purge_views(state: ServerState, purged: Location) -> ViewPurge:
             is_concerned = shared.location.bucket == purged.bucket
         else:
             is_concerned = bool(
-                places & await _places(state, [s.location for s in table.view.sources])
+                places & await places_of(state, [s.location for s in table.view.sources])
             )
         if not is_concerned:
             continue
@@ -54,15 +56,16 @@ async def purge_views(state: ServerState, purged: Location) -> ViewPurge:
                 f"is not served until it can be: {failure.detail}"
             )
         else:
+            await threads.blocking(clear_abandoned_scratch, table.scratch)
             done.removed_files += await erase_past(table)
             done.refreshed += [shared, *others]
     for location in await former_views(state):
-        if places & await _places(state, await ViewRegister(state.tables).sources_of(location)):
+        if places & await places_of(state, await ViewRegister(state.tables).sources_of(location)):
             done.removed_files += await remove_view(state, location)
     return done
 
 
-async def _places(state: ServerState, tables: Collection[Location]) -> set[str]:
+async def places_of(state: ServerState, tables: Collection[Location]) -> set[str]:
     """Gives the names and the folders of some tables, as one may be known by either."""
     places = {str(each).lower() if each.is_in_catalog else str(each.resolved()) for each in tables}
     for table in tables:

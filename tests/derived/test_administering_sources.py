@@ -2,15 +2,14 @@
 
 import pyarrow as pa
 import pytest
-import yaml
+from deltalake import write_deltalake
 
 from tests.support.administered import ADMIN, table_path
 from tests.support.folders import as_parquet, put
 from tests.support.iceberg_sources import IcebergLake, in_catalog
 from tests.support.pages import column_field, console_of
-from tests.support.processes import eventually, run
+from tests.support.processes import eventually
 from tests.support.rows import column
-from tests.support.servers import config_of
 
 pytestmark = pytest.mark.slow
 
@@ -84,9 +83,16 @@ def test_the_console_leads_to_both_kinds(server, tmp_path):
     assert "Parquet files" in console.open("table", name="sales.eu.exports").text
 
 
-def test_check_warns_replicas_that_share_no_place(tmp_path):
+@pytest.mark.parametrize(
+    "replica", [{"signingKeys": ["k" * 32]}, {"database": "sqlite:///elsewhere.sqlite"}]
+)
+def test_a_replica_refuses_what_it_cannot_agree_on_with_others(serve, tmp_path, replica):
     put(tmp_path / "exports", "a.parquet", id=[1])
-    for settings, is_warned in (({}, True), ({"rewriteLocation": "shared"}, False)):
-        config = config_of({"t": as_parquet("exports")}, signingKeys=["k" * 32], **settings)
-        (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
-        assert ("Without rewriteLocation" in run("check", folder=tmp_path).output) == is_warned
+    write_deltalake(tmp_path / "delta", pa.table({"id": [2]}))
+    view = {"sql": "SELECT id FROM d", "tables": {"d": "delta"}}
+    tables = {"t": as_parquet("exports"), "v": {"view": view}, "d": "delta"}
+    server = serve(tables, **replica)
+    for name in ("t", "v"):
+        assert "must set rewriteLocation" in server.query(name).refusal()
+    assert column(server.rows("d")) == [2] and "rewriteLocation is not" in server.log
+    assert column(serve(tables, rewriteLocation="shared", **replica).rows("t")) == [1]

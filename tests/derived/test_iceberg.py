@@ -182,7 +182,7 @@ def test_converted_files_are_purged_and_their_loss_is_noticed(lake, serve, tmp_p
     (folder,) = tmp_path.glob(".sharing-server/derived/*/files")
     assert len([*folder.iterdir()]) == 2
     purged = run("purge", "s.d.t", "-c", "config-0.yaml", folder=tmp_path)
-    assert str(folder.parent) in purged.output
+    assert "removed 1 copies" in purged.output
     (kept,) = folder.iterdir()
     assert (column(server.rows()), table_id(server)) == ([2], first)
     kept.unlink()

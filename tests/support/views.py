@@ -6,6 +6,7 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.settings import Settings
@@ -77,3 +78,14 @@ def tpch_queries(connection):
     queries = dict(connection.sql("SELECT query_nr, query FROM tpch_queries()").fetchall())
     queries[18] = queries[18].replace("sum(l_quantity)", "sum(l_quantity) AS quantity", 1)
     return queries
+
+
+def traces_of(text, folder):
+    """Lists the files in a folder's stateDir that hold a text."""
+
+    def holds(path):
+        if path.suffix == ".parquet":
+            return text in str(pq.read_table(path).to_pylist())
+        return path.is_file() and text.encode() in path.read_bytes()
+
+    return [path for path in (folder / ".sharing-server").rglob("*") if holds(path)]

@@ -5,7 +5,7 @@ import io
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -93,9 +93,6 @@ class ViewTable(DerivedTable):
 
     async def commit_files(self, head: Head | None, new: NewVersion) -> Head:
         """Commits a version, and deletes its new files if another process has come first."""
-        version = head.snapshot.version + 1 if head else -1
-        last_removal = version if new.removed else head.sources["lastRemoval"] if head else -1
-        new = replace(new, sources={**new.sources, "lastRemoval": last_removal})
         try:
             return await self.commit(head, new)
         except LostRace:

@@ -196,7 +196,7 @@ async def test_small_files_are_merged_and_the_past_is_deleted_in_time(views, sou
         head = await upkeep.compact(table, (await table.refresh()).head)
     assert head.snapshot.version == 11 and len(DeltaTable(as_delta(table)).file_uris()) == 1
     assert '"dataChange":true' not in (as_delta(table) / f"_delta_log/{11:020}.json").read_text()
-    await head.stored_log.checkpoint(head.snapshot, table.scratch)
+    await head.stored_log.checkpoint(await head.snapshot.at(11), table.scratch)
     assert not (await table.refresh()).is_computed
     for days, files, commits in ((6, 12, 12), (8, 1, 12), (31, 1, 1)):
         with time_machine.travel(time.time() + days * 86_400):

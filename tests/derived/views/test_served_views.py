@@ -18,7 +18,7 @@ from tests.support.pages import console_of
 from tests.support.processes import Command, eventually
 from tests.support.rows import column, deltalake_rows, printed
 from tests.support.servers import DELTA, PARQUET, route
-from tests.support.views import view_of
+from tests.support.views import traces_of, view_of
 
 pytestmark = pytest.mark.slow
 JOBS = {"enabled": True}
@@ -190,15 +190,6 @@ def test_a_source_that_becomes_a_link_is_not_read(administered, lake, tmp_path):
     lake.people.rename(tmp_path / "private")
     lake.people.symlink_to(tmp_path / "private")
     assert "could not be computed" in acme.query(VIEW).refusal()
-
-
-def traces_of(text, folder):
-    def holds(path):
-        if path.suffix == ".parquet":
-            return text in str(pq.read_table(path).to_pylist())
-        return path.is_file() and text.encode() in path.read_bytes()
-
-    return [path for path in (folder / ".sharing-server").rglob("*") if holds(path)]
 
 
 def test_purging_a_source_covers_its_views_and_their_former_sql(administered, lake, tmp_path):
