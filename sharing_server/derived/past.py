@@ -18,6 +18,7 @@ from sharing_server.storage.folder import FileInfo
 
 LOG_RETENTION_SECONDS = 30 * 86_400
 _PARALLEL_DELETES = 16
+_VERSION = re.compile(r"/(\d{20})\.")
 
 
 async def expire_past(table: DerivedTable) -> None:
@@ -94,9 +95,7 @@ async def _begin_log_at(table: DerivedTable, head: Head, version: int) -> None:
 async def _log_files(head: Head) -> dict[FileInfo, int]:
     """Lists the commits and the checkpoints, each with its version."""
     files = await head.stored_log.folder.files(LOG_DIRECTORY, "", ":")
-    return {
-        file: int(found[1]) for file in files if (found := re.search(r"/(\d{20})\.", file.name))
-    }
+    return {file: int(found[1]) for file in files if (found := _VERSION.search(file.name))}
 
 
 async def _delete_log_before(head: Head, first_kept: int) -> None:

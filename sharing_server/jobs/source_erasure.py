@@ -32,16 +32,18 @@ async def purge_sources(state: ServerState, purged: Location) -> int:
 async def _with_logs(state: ServerState, purged: Location) -> list[Location]:
     """Lists the Iceberg tables and Parquet folders that may be a table, and have a log."""
     tables = state.tables
-    known = {purged, replace(purged, derivation=purged.derivation or PARQUET)}
+    known = {purged if purged.is_in_catalog or purged.derivation else _as_folder(purged)}
     for shared in await all_tables(state):
         view = definition_at(shared.location)
         known.update([source.location for source in view.sources] if view else [shared.location])
-    foreign = {
-        str(each): each for each in known if tables.is_derived(each) and not definition_at(each)
-    }
+    foreign = [each for each in known if tables.is_derived(each) and not definition_at(each)]
     root = tables.stores.folder(Location.parse(state.settings.derived_location))
     names = set(await root.subfolders()) if foreign else set()
-    return [each for each in foreign.values() if tables.derived_place(each).name in names]
+    return [each for each in foreign if tables.derived_place(each).name in names]
+
+
+def _as_folder(location: Location) -> Location:
+    return replace(location, derivation=PARQUET)
 
 
 async def _purge(table: ForeignTable) -> int:

@@ -17,7 +17,7 @@ from sharing_server.tokens.keyring import Keyring
 from tests.support.folders import always_listing, as_parquet, put, table_id
 from tests.support.iceberg_sources import IcebergLake, in_catalog
 from tests.support.processes import run
-from tests.support.rows import column
+from tests.support.rows import column, deltalake_rows
 from tests.support.servers import config_of
 from tests.support.views import traces_of
 
@@ -69,7 +69,7 @@ def test_a_purge_reaches_a_folder_that_only_a_view_reads(serve, tmp_path):
 def test_a_reader_of_changes_fails_at_a_file_that_is_gone_and_a_mirror_recovers(serve, tmp_path):
     put(tmp_path / "exports", "a.parquet", id=[1, 2])
     server = serve({"t": as_parquet(tmp_path / "exports")}, prepare=always_listing)
-    follow = ["follow", server.url_of("t"), "--mirror", "mirror", "--available-now"]
+    follow = ["follow", server.url("t"), "--mirror", "mirror", "--available-now"]
     assert run(*follow, folder=tmp_path).status == 0
     put(tmp_path / "exports", "a.parquet", id=[3, 4])
     with pytest.raises(FileNotFoundError):
