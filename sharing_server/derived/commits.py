@@ -1,9 +1,9 @@
-"""What a commit of a derived log holds, and its form as JSON lines."""
+"""What a commit of a derived log holds, and its actions."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import orjson
 
@@ -21,6 +21,8 @@ from sharing_server.delta.configuration import (
 )
 from sharing_server.delta.schema.columns import Schema
 from sharing_server.text_columns import unescape_one
+from sharing_server.writing import log
+from sharing_server.writing.log import LogAction, LoggedFile
 
 FORMAT_VERSION = 1
 NOTE = "sharingServer"
@@ -28,19 +30,6 @@ NOTE = "sharingServer"
 
 _FEATURE_OF_TYPE = {"timestamp_ntz": TIMESTAMP_NTZ, "variant": VARIANT, **FEATURE_OF_OPAQUE_TYPE}
 _VECTOR_COLUMNS = ("dv_id", "dv_offset", "dv_size", "dv_cardinality")
-
-
-class LoggedFile(NamedTuple):
-    """A data file or a change file, as a log names it."""
-
-    path: str
-    """Its percent-encoded path from the table's folder, or its whole URL."""
-    size: int
-    modified_ms: int
-    partition: Mapping[str, str | None]
-    stats: str | None = None
-    vector: Action | None = None
-    """The descriptor of its deletion vector."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +48,9 @@ class TableShape:
         return cls(schema, metadata["partitionColumns"], metadata["configuration"])
 
     def metadata(self, table_id: str) -> Action:
-        return {
-            "id": table_id,
-            "format": {"provider": "parquet", "options": {}},
-            "schemaString": orjson.dumps(self.schema).decode(),
-            "partitionColumns": list(self.partition_columns),
-            "configuration": {"delta.enableChangeDataFeed": "true", **self.properties},
-        }
+        properties = {"delta.enableChangeDataFeed": "true", **self.properties}
+        schema = orjson.dumps(self.schema).decode()
+        return log.metadata(table_id, schema, properties, self.partition_columns)
 
     def protocol(self, earlier: Protocol | None) -> Action:
         """Gives the protocol that the shape needs, with every feature of the one before."""
@@ -78,14 +63,7 @@ class TableShape:
             features.add(COLUMN_MAPPING)
         if "delta.enableDeletionVectors" in self.properties:
             features.add(DELETION_VECTORS)
-        if not features:
-            return {"minReaderVersion": 1, "minWriterVersion": 4}
-        return {
-            "minReaderVersion": 3,
-            "minWriterVersion": 7,
-            "readerFeatures": sorted(features),
-            "writerFeatures": sorted({*features, "changeDataFeed"}),
-        }
+        return log.protocol(features, has_change_feed=True)
 
     def is_that_of(self, configuration: TableConfiguration) -> bool:
         wanted = self.metadata(configuration.id)
@@ -109,37 +87,31 @@ class NewVersion:
     """False for a commit that only rearranges rows, which streams pass over."""
 
 
-def commit_lines(
+def commit_actions(
     new: NewVersion, earlier: TableConfiguration | None, table_id: str, attempt: str
-) -> Iterator[bytes]:
-    """Yields a commit's lines. The first is its `commitInfo`, where `attempt` tells who won."""
+) -> Iterator[LogAction]:
+    """Yields a commit's actions. The first is its `commitInfo`, where `attempt` tells who won."""
     now = time.time_ns() // 1_000_000
     note = {"version": FORMAT_VERSION, "tableId": table_id, "sources": new.sources}
-    yield _line(
-        "commitInfo", {"timestamp": now, "operation": new.operation, "txnId": attempt, NOTE: note}
-    )
+    yield {
+        "commitInfo": {"timestamp": now, "operation": new.operation, "txnId": attempt, NOTE: note}
+    }
     protocol = new.shape.protocol(earlier.protocol if earlier else None)
     if earlier is None or Protocol.parse(protocol) != earlier.protocol:
-        yield _line("protocol", protocol)
+        yield {"protocol": protocol}
     if earlier is None or not new.shape.is_that_of(earlier):
-        yield _line("metaData", new.shape.metadata(table_id))
-    for file in new.removed:
-        fields = {"deletionTimestamp": now, "extendedFileMetadata": True}
-        yield _line("remove", _file_action(file, new.changes_rows) | fields)
-    for file in new.added:
-        yield _line("add", add_action(file, new.changes_rows))
-    for file in new.restated:
-        yield _line("add", add_action(file, False))
-    for file in new.change_files:
-        yield _line("cdc", _file_action(file, False))
+        yield {"metaData": new.shape.metadata(table_id)}
+    yield from (log.remove_action(file, now, new.changes_rows) for file in new.removed)
+    yield from (log.add_action(file, new.changes_rows) for file in new.added)
+    yield from (log.add_action(file, changes_rows=False) for file in new.restated)
+    yield from map(log.cdc_action, new.change_files)
 
 
-def add_action(file: LoggedFile, changes_rows: bool) -> dict[str, Any]:
-    action = _file_action(file, changes_rows)
-    action["modificationTime"] = file.modified_ms
-    if file.stats:
-        action["stats"] = file.stats
-    return action
+def checkpoint_actions(configuration: TableConfiguration, files: FileSet) -> Iterator[LogAction]:
+    """Yields one version's protocol, metadata and live files. Blocks."""
+    yield {"protocol": configuration.protocol_action}
+    yield {"metaData": configuration.metadata}
+    yield from (log.add_action(file, changes_rows=False) for file in logged_files(files))
 
 
 def logged_files(files: FileSet) -> Iterator[LoggedFile]:
@@ -166,19 +138,3 @@ def _descriptor(identity: str, offset: int | None, size: int, cardinality: int) 
         "sizeInBytes": size,
         "cardinality": cardinality,
     }
-
-
-def _file_action(file: LoggedFile, changes_rows: bool) -> dict[str, Any]:
-    action = {
-        "path": file.path,
-        "partitionValues": file.partition,
-        "size": file.size,
-        "dataChange": changes_rows,
-    }
-    if file.vector:
-        action["deletionVector"] = file.vector
-    return action
-
-
-def _line(name: str, action: Action) -> bytes:
-    return orjson.dumps({name: action}, option=orjson.OPT_APPEND_NEWLINE)

@@ -21,13 +21,13 @@ import orjson
 from sharing_server import threads
 from sharing_server.delta.log.listing import LOG_DIRECTORY, commit_name
 from sharing_server.delta.snapshot import Snapshot
-from sharing_server.derived.checkpoints import write_checkpoint
-from sharing_server.derived.commits import FORMAT_VERSION, NOTE
+from sharing_server.derived.commits import FORMAT_VERSION, NOTE, checkpoint_actions
 from sharing_server.errors import DamagedLog, OutOfResources, UnsupportedTable
 from sharing_server.storage.folder import StoredFolder
 from sharing_server.storage.location import Location
 from sharing_server.storage.scratch import scratch_file
 from sharing_server.storage.stores import Stores
+from sharing_server.writing.log import LogAction, encoded_line, write_checkpoint
 
 _RETIRED = 10**20 - 1
 """The mark of a retired log: a version that it never reaches."""
@@ -91,11 +91,14 @@ class StoredLog:
     async def retire(self) -> None:
         await self.marks.raise_to(_RETIRED)
 
-    async def create_commit(self, version: int, lines: Iterable[bytes], scratch: Path) -> None:
+    async def create_commit(
+        self, version: int, actions: Iterable[LogAction], scratch: Path
+    ) -> None:
         """Writes a version's commit, unless it has one. `note` then tells whose it is."""
         try:
             with scratch_file(scratch) as content:
-                await threads.compute(content.writelines, chain(lines, [_end(version)]))
+                lines = chain(map(encoded_line, actions), [_end(version)])
+                await threads.compute(content.writelines, lines)
                 content.seek(0)
                 await self.folder.create(commit_name(version), content)
         except OSError as error:
@@ -125,7 +128,8 @@ class StoredLog:
         """Writes a version's checkpoint, unless it has one."""
         files, version = await snapshot.files(), snapshot.version
         with scratch_file(scratch) as content:
-            await threads.compute(write_checkpoint, content, snapshot.configuration, files)
+            actions = checkpoint_actions(snapshot.configuration, files)
+            await threads.compute(write_checkpoint, content, actions)
             content.seek(0)
             await self.folder.create(f"{LOG_DIRECTORY}/{version:020}.checkpoint.parquet", content)
         hint = {"version": version, "size": len(files) + 2, "numOfAddFiles": len(files)}

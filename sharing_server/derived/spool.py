@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from sharing_server.derived.commits import LoggedFile
+from sharing_server.writing.log import LoggedFile
 
 
 class Spool:

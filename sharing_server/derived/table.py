@@ -18,7 +18,7 @@ from sharing_server.delta.actions.keys import encode_name, foreign_prefix
 from sharing_server.delta.log.listing import commit_name, list_log
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
-from sharing_server.derived.commits import NewVersion, commit_lines
+from sharing_server.derived.commits import NewVersion, commit_actions
 from sharing_server.derived.joined_folder import JoinedFolder
 from sharing_server.derived.log import Marks, StoredLog
 from sharing_server.errors import (
@@ -136,7 +136,7 @@ class DerivedTable(Table, ABC):
             self._review_at = self._reviewed_at = -math.inf
             raise LostRace
         await log.create_commit(
-            version, commit_lines(new, earlier, table_id, attempt), self.scratch
+            version, commit_actions(new, earlier, table_id, attempt), self.scratch
         )
         if (await log.note(version)).attempt != attempt:
             raise LostRace

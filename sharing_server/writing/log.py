@@ -1,25 +1,28 @@
-"""Encodes the commits and checkpoints of a table without partitions. Everything here blocks."""
+"""Encodes the actions, commits and checkpoints of a Delta log. Everything here blocks."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import io
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, BinaryIO, NamedTuple
 
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sharing_server.delta.configuration import TIMESTAMP_NTZ
-from sharing_server.writing.schema import PortableSchema
-from sharing_server.writing.statistics import statistics_properties
+from sharing_server.delta.actions.deletion_vectors import DESCRIPTOR
+from sharing_server.delta.configuration import Action
+from sharing_server.turns import turn
 
-LogAction = dict[str, dict[str, Any]]
+LogAction = Mapping[str, Action]
 """One action, under its name."""
 
+_ROWS_AT_ONCE = 8192
 _TEXT, _LONG = pa.string(), pa.int64()
 _TEXTS, _PAIRS = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
 _FILE = {"path": _TEXT, "partitionValues": _PAIRS, "size": _LONG, "dataChange": pa.bool_()}
 _CHECKPOINT = {
     "txn": {"appId": _TEXT, "version": _LONG, "lastUpdated": _LONG},
-    "add": _FILE | {"modificationTime": _LONG, "stats": _TEXT},
+    "add": _FILE | {"modificationTime": _LONG, "stats": _TEXT, "deletionVector": DESCRIPTOR},
     "remove": _FILE | {"deletionTimestamp": _LONG, "extendedFileMetadata": pa.bool_()},
     "metaData": {
         "id": _TEXT,
@@ -40,45 +43,87 @@ _CHECKPOINT = {
 }
 
 
-def protocol_action(*, has_ntz: bool) -> LogAction:
-    """Gives the lowest protocol for a table that has, or has had, a `timestamp_ntz` or none."""
-    if not has_ntz:
-        return {"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}
-    features = {"readerFeatures": [TIMESTAMP_NTZ], "writerFeatures": [TIMESTAMP_NTZ]}
-    return {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
+class LoggedFile(NamedTuple):
+    """A data file or a change file, as a log names it."""
+
+    path: str
+    """Its percent-encoded path from the table's folder, or its whole URL."""
+    size: int
+    modified_ms: int
+    partition: Mapping[str, str | None] = {}
+    stats: str | None = None
+    vector: Action | None = None
+    """The descriptor of its deletion vector."""
 
 
-def metadata_action(id: str, schema: PortableSchema) -> LogAction:
+def protocol(reader_features: Collection[str], *, has_change_feed: bool = False) -> Action:
+    """Gives the lowest protocol for a table that has, or has had, some features."""
+    if not reader_features:
+        return {"minReaderVersion": 1, "minWriterVersion": 4 if has_change_feed else 2}
     return {
-        "metaData": {
-            "id": id,
-            "format": {"provider": "parquet", "options": {}},
-            "schemaString": schema.text,
-            "partitionColumns": [],
-            "configuration": statistics_properties(schema),
-        }
+        "minReaderVersion": 3,
+        "minWriterVersion": 7,
+        "readerFeatures": sorted(reader_features),
+        "writerFeatures": sorted([*reader_features, *["changeDataFeed"] * has_change_feed]),
     }
 
 
-def add_action(path: str, size: int, stats: str, time_ms: int) -> LogAction:
-    return {"add": _file(path, size) | {"modificationTime": time_ms, "stats": stats}}
+def metadata(
+    id: str, schema: str, properties: Mapping[str, str], partition_columns: Sequence[str] = ()
+) -> Action:
+    return {
+        "id": id,
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": schema,
+        "partitionColumns": list(partition_columns),
+        "configuration": dict(properties),
+    }
 
 
-def remove_action(path: str, size: int, time_ms: int) -> LogAction:
+def add_action(file: LoggedFile, changes_rows: bool = True) -> LogAction:
+    stats = {"stats": file.stats} if file.stats else {}
+    return {"add": _file(file, changes_rows) | {"modificationTime": file.modified_ms, **stats}}
+
+
+def remove_action(file: LoggedFile, time_ms: int, changes_rows: bool = True) -> LogAction:
     fields = {"deletionTimestamp": time_ms, "extendedFileMetadata": True}
-    return {"remove": _file(path, size) | fields}
+    return {"remove": _file(file, changes_rows) | fields}
+
+
+def cdc_action(file: LoggedFile) -> LogAction:
+    return {"cdc": _file(file, changes_rows=False)}
+
+
+def encoded_line(action: LogAction) -> bytes:
+    return orjson.dumps(action, option=orjson.OPT_APPEND_NEWLINE)
 
 
 def encoded_commit(actions: Iterable[LogAction]) -> bytes:
-    return b"".join(orjson.dumps(each, option=orjson.OPT_APPEND_NEWLINE) for each in actions)
+    return b"".join(map(encoded_line, actions))
 
 
-def encoded_checkpoint(actions: Sequence[LogAction]) -> bytes:
+def write_checkpoint(target: BinaryIO, actions: Iterable[LogAction]) -> None:
+    """Writes any number of actions, a batch at a time (Delta protocol, "Checkpoint Schema")."""
     schema = pa.schema({name: pa.struct(fields) for name, fields in _CHECKPOINT.items()})
-    target = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(actions, schema), target, store_schema=False)
-    return bytes(target.getvalue())
+    rest = iter(actions)
+    with pq.ParquetWriter(target, schema, store_schema=False) as writer:
+        while True:
+            with turn():
+                if not (rows := list(islice(rest, _ROWS_AT_ONCE))):
+                    return
+                writer.write_batch(pa.RecordBatch.from_pylist(rows, schema))
 
 
-def _file(path: str, size: int) -> dict[str, Any]:
-    return {"path": path, "partitionValues": {}, "size": size, "dataChange": True}
+def encoded_checkpoint(actions: Iterable[LogAction]) -> bytes:
+    write_checkpoint(target := io.BytesIO(), actions)
+    return target.getvalue()
+
+
+def _file(file: LoggedFile, changes_rows: bool) -> dict[str, Any]:
+    action = {
+        "path": file.path,
+        "partitionValues": file.partition,
+        "size": file.size,
+        "dataChange": changes_rows,
+    }
+    return action | {"deletionVector": file.vector} if file.vector else action

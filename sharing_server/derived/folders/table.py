@@ -14,7 +14,7 @@ from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.schema.arrow_types import arrow_schema
-from sharing_server.derived.commits import LoggedFile, NewVersion, TableShape, logged_files
+from sharing_server.derived.commits import NewVersion, TableShape, logged_files
 from sharing_server.derived.folders.footers import FolderFile, examine
 from sharing_server.derived.folders.listing import (
     FolderListing,
@@ -37,6 +37,7 @@ from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.rows.data_file import DataFile
 from sharing_server.storage.folder import FileInfo, Folder, StoredFile
 from sharing_server.storage.location import Location
+from sharing_server.writing.log import LoggedFile
 
 LISTING_SECONDS = 5.0
 """How long after its start a listing stands for the folder."""

@@ -12,7 +12,7 @@ from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.delta.parquet.ranged_reads import read_footer
-from sharing_server.derived.commits import LoggedFile, logged_files
+from sharing_server.derived.commits import logged_files
 from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.iceberg.layout import Layout
 from sharing_server.derived.iceberg.manifests import Entry
@@ -22,6 +22,7 @@ from sharing_server.derived.iceberg.source_files import SourceFiles
 from sharing_server.derived.iceberg.statistics import Describer
 from sharing_server.derived.own_files import convert, own_path
 from sharing_server.rows.faults import decoding, reporting_file_faults
+from sharing_server.writing.log import LoggedFile
 
 _STEM_DIGITS = 32
 _MOST_SAMPLES = 32

@@ -14,7 +14,6 @@ from pyroaring import BitMap64
 from sharing_server import threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.file_set import FileSet
-from sharing_server.derived.commits import LoggedFile
 from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.iceberg.data_files import DataFiles, LiveFiles, stem_of
 from sharing_server.derived.iceberg.deletes import DeletedRows, DeleteIndex
@@ -27,6 +26,7 @@ from sharing_server.derived.iceberg.vectors import VectorFiles
 from sharing_server.derived.spool import Spool
 from sharing_server.errors import UnsupportedTable
 from sharing_server.storage.scratch import scratch_file
+from sharing_server.writing.log import LoggedFile
 
 T = TypeVar("T")
 Item = TypeVar("Item")

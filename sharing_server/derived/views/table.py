@@ -14,11 +14,8 @@ import orjson
 from sharing_server import threads
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.concurrency import abandon
-from sharing_server.delta.actions.file_set import FileSet
-from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.log.listing import LOG_DIRECTORY
 from sharing_server.delta.snapshot import LatestSnapshot
-from sharing_server.derived.checkpoints import write_checkpoint
 from sharing_server.derived.commits import NewVersion, logged_files
 from sharing_server.derived.log import StoredLog
 from sharing_server.derived.table import DerivedTable, Head, LostRace
@@ -31,6 +28,7 @@ from sharing_server.derived.views.tasks import FedQuery, WriteDifferences
 from sharing_server.derived.views.writing import FileTarget
 from sharing_server.shares.view_locations import ViewDefinition
 from sharing_server.storage.location import Location
+from sharing_server.writing.log import encoded_checkpoint
 
 ComputeElsewhere = Callable[[ViewPlan, FileTarget], Awaitable[TableFiles]]
 """A function that has another engine write a view's rows, as plain files in the view's folder."""
@@ -172,9 +170,9 @@ class ViewTable(DerivedTable):
         version, table_id = agreed["version"], agreed["tableId"]
         if version:
             protocol, metadata = new.shape.protocol(None), new.shape.metadata(table_id)
-            content = io.BytesIO()
-            write_checkpoint(content, TableConfiguration(protocol, metadata, version), FileSet())
-            content.seek(0)
+            content = io.BytesIO(
+                encoded_checkpoint([{"protocol": protocol}, {"metaData": metadata}])
+            )
             await log.folder.create(
                 f"{LOG_DIRECTORY}/{version - 1:020}.checkpoint.parquet", content
             )

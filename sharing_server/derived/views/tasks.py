@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import pyarrow as pa
 
 from sharing_server.delta.schema.arrow_types import arrow_schema
-from sharing_server.derived.commits import LoggedFile
 from sharing_server.derived.views.failures import ViewFailure
 from sharing_server.derived.views.layout import ViewLayout
 from sharing_server.derived.views.sources import TableFiles
 from sharing_server.derived.views.sql.context import SourceScan
 from sharing_server.derived.views.writing import FileTarget
+from sharing_server.writing.log import LoggedFile
 
 if TYPE_CHECKING:
     from sharing_server.derived.views.engine import DuckEngine

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 
 from sharing_server.delta.schema.arrow_types import arrow_schema
 from sharing_server.delta.schema.columns import Schema
-from sharing_server.derived.commits import LoggedFile
 from sharing_server.derived.views.failures import ViewFailure
 from sharing_server.derived.views.layout import ViewLayout
 from sharing_server.derived.views.store_access import StoreAccess
@@ -24,6 +23,7 @@ from sharing_server.rows.parquet_writing import parquet_writer
 from sharing_server.rows.partitions import partition_text
 from sharing_server.storage.location import Location
 from sharing_server.storage.scratch import scratch_file
+from sharing_server.writing.log import LoggedFile
 
 FILE_BYTES = 64 << 20
 """The size at which a file is ended. A changed row has its whole file written again."""

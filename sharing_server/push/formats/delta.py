@@ -6,10 +6,11 @@ from uuid import UUID
 import orjson
 import pyarrow.parquet as pq
 
+from sharing_server.delta.configuration import TIMESTAMP_NTZ
 from sharing_server.push.formats.format import Publication, TableLayout, number_in
 from sharing_server.push.journal import DeliveredFile
 from sharing_server.writing import log
-from sharing_server.writing.statistics import logged_statistics
+from sharing_server.writing.statistics import logged_statistics, statistics_properties
 
 _VERSIONS_PER_CHECKPOINT = 20
 
@@ -56,12 +57,13 @@ class DeltaLayout(TableLayout):
             "sourceVersion": commit.version,
         }
         added, (protocol, metadata) = {*commit.added}, self._definition()
+        removed = (log.LoggedFile(name, size, 0) for name, size in commit.removed.items())
         return log.encoded_commit(
             [
                 {"commitInfo": info},
                 protocol,  # BigQuery looks for it in the last commit.
                 *([metadata] if commit.is_new_schema or commit.is_rewrite else ()),
-                *(log.remove_action(*file, commit.time_ms) for file in commit.removed.items()),
+                *(log.remove_action(file, commit.time_ms) for file in removed),
                 *self._adds(file for file in self.entry.live_files() if file.name in added),
             ]
         )
@@ -70,12 +72,14 @@ class DeltaLayout(TableLayout):
         return log.encoded_checkpoint([*self._definition(), *self._adds(self.entry.live_files())])
 
     def _definition(self) -> list[log.LogAction]:
+        id, properties = str(UUID(self.entry.id)), statistics_properties(self.schema)
         return [
-            log.protocol_action(has_ntz=self.entry.has_had_ntz),
-            log.metadata_action(str(UUID(self.entry.id)), self.schema),
+            {"protocol": log.protocol([TIMESTAMP_NTZ] if self.entry.has_had_ntz else [])},
+            {"metaData": log.metadata(id, self.schema.text, properties)},
         ]
 
     def _adds(self, files: Iterable[DeliveredFile]) -> list[log.LogAction]:
         assert self.entry.commit
         time = self.entry.commit.time_ms
-        return [log.add_action(file.name, file.size, file.stats, time) for file in files]
+        logged = (log.LoggedFile(file.name, file.size, time, stats=file.stats) for file in files)
+        return [*map(log.add_action, logged)]
