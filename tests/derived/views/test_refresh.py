@@ -91,7 +91,7 @@ async def test_with_a_key_a_changed_row_is_an_update_and_other_partitions_stay(v
         ("update_postimage", 1, "b/=%"),
         ("update_preimage", 1, "a"),
     ]
-    assert DeltaTable(as_delta(table)).history()[0]["operation"] == "REFRESH"
+    assert next(iter(DeltaTable(as_delta(table)).history()))["operation"] == "REFRESH"
     assert (as_delta(table) / f"_delta_log/{1:020}.json").read_text().count('{"remove"') == 1
 
 
