@@ -207,7 +207,7 @@ def test_one_module_owns_the_pools():
 def test_only_row_filters_and_views_read_sql():
     readers = {module for module, names in imports().items() if "sqlglot" in names}
     others = {each for each in readers if not each.startswith("sharing_server.derived.views.sql.")}
-    assert others == {"sharing_server.config.row_filter_sql", "sharing_server.config.view_sql"}
+    assert others == {"sharing_server.config.row_filter_sql"}
 
 
 def test_packages_modules_and_public_classes_have_docstrings():

@@ -23,6 +23,7 @@ from sharing_server.config.values import (
     catalog_named_by,
     require_distinct,
 )
+from sharing_server.config.view_sql import words_of
 
 _LONGEST_SQL = 100_000
 _MOST_SOURCES = 100
@@ -80,7 +81,4 @@ class ViewSettings(Section):
     @property
     def words(self) -> tuple[str, ...]:
         """The SQL without its layout and its comments, which change no row."""
-        # Loading the SQL parser would slow down every command.
-        from sharing_server.config.view_sql import words_of
-
         return words_of(self.sql)
