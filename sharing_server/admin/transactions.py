@@ -1,17 +1,23 @@
 """Stores a change whole or not at all: in the database, or without it in stateDir. All block."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from operator import attrgetter
 from typing import TypeVar
+from uuid import uuid4
+
+from sqlalchemy import Connection
 
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.outcome import Edit, Outcome, Review, carry_out
 from sharing_server.config.files import ConfigFiles
 from sharing_server.database.connection import Database
-from sharing_server.database.ledger import ENDED_SECRETS, LedgerEntry
+from sharing_server.database.ledger import ENDED_SECRETS, WAITING_TRAIL, LedgerEntry
 from sharing_server.database.ledger_file import LedgerFile
 from sharing_server.database.objects import latest_revision, store_revision
 from sharing_server.database.revision import Revision
-from sharing_server.database.trail import append_to_trail
+from sharing_server.database.trail import TrailEntry, append_to_trail
+from sharing_server.database.used_ids import use_once
 from sharing_server.state import ServerState
 
 T = TypeVar("T")
@@ -54,7 +60,7 @@ class Transactions:
             if is_dry:
                 connection.rollback()
                 return outcome
-            append_to_trail(connection, change.trail)
+            append_to_trail(connection, [*_waiting_trail(connection, local), *change.trail])
             stored = store_revision(
                 connection, change.revision, change.rows.values(), change.entries.values()
             )
@@ -67,12 +73,14 @@ class Transactions:
     def in_state_dir(
         self, state: ServerState, actor: str, edit: Edit[T], review: Review
     ) -> Outcome[T]:
-        """Stores only an edit's files and what it ends. The trail and the rows are dropped."""
+        """Stores only an edit's files, what it ends, and its trail if a database is to get that."""
         with self.ledger_file.locked():
             latest = self.with_local_entries(state.revision)
             change = AccessChange(state.with_revision(latest), self.files, actor, None)
             outcome = carry_out(change, edit, review)
             change.take_last_steps()
+            if change.trail and self.database.is_in_use:
+                change.record(LedgerEntry(WAITING_TRAIL, uuid4().hex, [*map(asdict, change.trail)]))
             if change.entries:
                 self.ledger_file.add(change.entries.values(), is_all=not self.database.is_in_use)
             return replace(
@@ -80,8 +88,16 @@ class Transactions:
             )
 
 
+def _waiting_trail(connection: Connection, local: Sequence[LedgerEntry]) -> list[TrailEntry]:
+    """Gives the trail of changes that were made during an outage, unless another process has."""
+    waiting = [e.value for e in local if e.section == WAITING_TRAIL and use_once(connection, e.key)]
+    return sorted((TrailEntry(**each) for some in waiting for each in some), key=attrgetter("time"))
+
+
 def _is_news(revision: Revision, entry: LedgerEntry) -> bool:
     """Whether an entry should go to the database: not if that ends the same secret sooner."""
+    if entry.section == WAITING_TRAIL:
+        return False
     stored = revision.ledger.stored.get(entry.section)
     sooner = stored.get(entry.key) if stored and entry.section == ENDED_SECRETS else None
     return sooner is None or bool(entry.value < sooner)

@@ -1,4 +1,4 @@
-"""Counts requests in memory, and gets the counts into the database exactly once.
+"""Counts requests and reads in memory, and gets the counts into the database exactly once.
 
 Every two seconds they become a file in stateDir, which any worker then adds to the database and
 deletes. So a kill loses little, and a database that is away loses nothing. Where stateDir has no
@@ -10,19 +10,17 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
-from uuid import uuid4
-
-import orjson
+from datetime import timedelta
 
 from sharing_server import threads
-from sharing_server.admin.usage_spool import FORMAT_VERSION, MOST_FIGURE, UsageSpool, parsed_batch
-from sharing_server.config.recipients import utc_text
+from sharing_server.admin.usage_spool import UsageSpool, parsed_batch
+from sharing_server.admin.usage_tally import UsageTally
+from sharing_server.config.settings import Settings
+from sharing_server.database.charges import forget_old_charges
 from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
 from sharing_server.database.ledger import Ledger
-from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS
-from sharing_server.database.usage import LastRequest, add_usage, prune_last_requests
+from sharing_server.database.reads import prune_reads
+from sharing_server.database.usage import add_batch, prune_last_requests
 from sharing_server.database.used_ids import forget_old_ids
 from sharing_server.errors import SharingError
 from sharing_server.telemetry.audit import Event
@@ -32,20 +30,19 @@ logger = logging.getLogger(__name__)
 _BATCH_SECONDS = 2
 _TIDY_SECONDS = 3600
 _LAST_SECONDS = 3
-_DAY_SECONDS = 86_400
-_NO_TABLE = ("", "", "")
 
 
 class UsageRecorder:
     """One process's part in recording usage."""
 
-    def __init__(self, database: Database, state_dir: Path) -> None:
-        self._database, self._spool = database, UsageSpool(state_dir / "usage")
+    def __init__(self, database: Database, settings: Callable[[], Settings]) -> None:
+        """Takes the database, and a function that gives the settings of the moment."""
+        self._database, self._settings = database, settings
+        self._spool = UsageSpool(settings().state_dir / "usage")
         self.failure: str | None = None
         """Why the database does not take usage, for as long as it does not."""
         self.spooled_bytes = 0
-        self._counts: dict[tuple[int, str, tuple[str, str, str], str], list[int]] = {}
-        self._last: dict[tuple[object, ...], tuple[float, Event]] = {}
+        self._tally = UsageTally()
         self._unsaved: bytes | None = None
         """A batch that is in no file. No other is begun meanwhile, which bounds the memory."""
         self._is_kept_in_memory = False
@@ -55,24 +52,8 @@ class UsageRecorder:
 
     def count(self, event: Event, ledger: Ledger) -> None:
         """Adds one request to the counts in memory."""
-        if event.recipient is None or not self._database.is_wanted:
-            return
-        moment, outcome = time.time(), event.outcome
-        key = (
-            int(moment) // _DAY_SECONDS,
-            ledger.label_of(event.recipient),
-            event.granted or _NO_TABLE,
-            event.door or "",
-        )
-        if (figures := self._counts.get(key)) is None:
-            figures = self._counts[key] = [0] * len(USAGE_FIGURES)
-        figures[0] += 1
-        figures[1] += outcome in ("refused", "failed")
-        if event.files:
-            first = 4 if event.is_download else 2
-            figures[first] += event.files
-            figures[first + 1] += event.bytes or 0
-        self._last[*key[1:3], event.token, event.action, event.is_range, outcome] = moment, event
+        if event.recipient is not None and self._database.is_wanted:
+            self._tally.add(event, ledger.label_of(event.recipient))
 
     async def keep_recording(self) -> None:
         """Saves batches and adds them to the database, until it is cancelled.
@@ -92,10 +73,10 @@ class UsageRecorder:
     async def close(self) -> None:
         """Keeps all that is in memory, if need be beyond the spool's bound, as the process ends."""
         await self._save(is_last=True)
-        if self._counts:  # They had waited behind an unsaved batch.
+        if self._tally:  # They had waited behind an unsaved batch.
             await self._save(is_last=True)
         await self._drain(_LAST_SECONDS)
-        if self._counts and self._unsaved is None:
+        if self._tally and self._unsaved is None:
             await self.flush()
         if self._unsaved:
             logger.error("Some usage is lost, as neither the database nor stateDir takes it.")
@@ -111,8 +92,10 @@ class UsageRecorder:
             self._spool.put(batch, was_tried=self._is_kept_in_memory)
 
         async with self._saving:
-            if self._unsaved is None and self._counts:
-                self._unsaved, self._is_kept_in_memory = self._take_batch(), False
+            if self._unsaved is None and self._tally:
+                tally, self._tally = self._tally, UsageTally()
+                encoded = await threads.blocking(tally.as_batch)
+                self._unsaved, self._is_kept_in_memory = encoded, False
             if batch := self._unsaved:
                 try:
                     await threads.blocking(write, batch)
@@ -141,25 +124,6 @@ class UsageRecorder:
                 self._unsaved = None
         self.spooled_bytes = await threads.blocking(self._spool.size) if self.failure else 0
 
-    def _take_batch(self) -> bytes:
-        counts, last, self._counts, self._last = self._counts, self._last, {}, {}
-        rows = [
-            dict(zip(USAGE_KEYS, map(_storable, (_date(day), name, *table, door)), strict=True))
-            | {
-                key: max(0, min(n, MOST_FIGURE))
-                for key, n in zip(USAGE_FIGURES, figures, strict=True)
-            }
-            for (day, name, table, door), figures in counts.items()
-        ]
-        requests = [_last_request(str(key[0]), *each) for key, each in last.items()]
-        batch = {
-            "version": FORMAT_VERSION,
-            "id": uuid4().hex,
-            "counts": rows,
-            "requests": requests,
-        }
-        return orjson.dumps(batch)
-
     def _add_all(self, unsaved: bytes | None) -> None:
         if unsaved:
             self._add(unsaved)
@@ -174,13 +138,15 @@ class UsageRecorder:
         if time.monotonic() > self._next_tidy:
             with self._database.writing(alone=False) as connection:
                 forget_old_ids(connection)
+                forget_old_charges(connection)
                 prune_last_requests(connection)
+                prune_reads(connection, timedelta(days=self._settings().reads_kept_days))
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def _add(self, text: bytes) -> None:
         batch = parsed_batch(text)
         with self._database.writing(alone=False) as connection:
-            add_usage(connection, batch["id"], batch["counts"], batch["requests"])
+            add_batch(connection, batch)
 
 
 async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
@@ -190,32 +156,3 @@ async def _repeat(step: Callable[[], Awaitable[None]]) -> None:
             await step()
         except Exception as error:  # Counting must never end the server.
             logger.error("Cannot record usage: %r", error)
-
-
-def _last_request(label: str, moment: float, event: Event) -> LastRequest:
-    return LastRequest(
-        time=utc_text(datetime.fromtimestamp(moment, UTC)),
-        recipient=_storable(label),
-        token=event.token,
-        table=_storable(".".join(event.granted)) if event.granted else None,
-        action=event.action,
-        is_range=event.is_range,
-        outcome=event.outcome,
-        status=event.status,
-        error_code=event.error_code,
-        version=event.last_version,
-        address=_storable(event.address),
-        request_id=event.request_id,
-    )
-
-
-def _date(day: int) -> str:
-    return (date(1970, 1, 1) + timedelta(days=day)).isoformat()
-
-
-def _storable(text: str) -> str:
-    """Shortens and escapes a text so that PostgreSQL can store and index it.
-
-    An identity provider's names may hold anything.
-    """
-    return text[:600].encode(errors="backslashreplace").decode().replace("\0", "\\0")

@@ -15,14 +15,16 @@ import orjson
 from filelock import FileLock
 
 from sharing_server.atomic_files import drafted
-from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS
+from sharing_server.database.reads import merged_read
+from sharing_server.database.tables import MOST_FIGURE, USAGE_FIGURES, USAGE_KEYS
 from sharing_server.database.usage import KIND_OF_REQUEST
 from sharing_server.disk_room import has_room_for_records
 
-FORMAT_VERSION = 1
-MOST_FIGURE = 1 << 53  # A log can claim any size for its files, and a sum must fit its column.
+FORMAT_VERSION = 2
 
-_OPEN = ".open.json"
+# Version 1 was in .json files. Its release may share the folder, and sets others aside as damaged.
+_SUFFIXES = (".batch", ".json")
+_CLOSED, _OPEN = ".batch", ".open.batch"
 _MERGED_BYTES = 1 << 20
 _MOST_BYTES = 64 << 20
 _LOCK_SECONDS = 2
@@ -37,7 +39,7 @@ class UsageSpool:
 
     def size(self) -> int:
         total = 0
-        for path in self._folder.glob("*.json"):
+        for path in self._paths():
             with suppress(FileNotFoundError):
                 total += path.stat().st_size
         return total
@@ -51,7 +53,7 @@ class UsageSpool:
     def put(self, batch: bytes, *, was_tried: bool) -> None:
         """Keeps a batch: within the newest open one, unless the database may have it already."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        path = self._folder / f"{time.time_ns()}-{uuid4().hex}{'.json' if was_tried else _OPEN}"
+        path = self._folder / f"{time.time_ns()}-{uuid4().hex}{_CLOSED if was_tried else _OPEN}"
         with self._lock:
             newest = None if was_tried else max(self._folder.glob(f"*{_OPEN}"), default=None)
             if newest and newest.stat().st_size < _MERGED_BYTES:
@@ -62,16 +64,25 @@ class UsageSpool:
 
     def claimed(self) -> Iterator[Path]:
         """Yields the batches, oldest first, each closed in its turn. One may be gone by then."""
-        for path in sorted(self._folder.glob("*.json")):
-            closed = path.with_name(path.name.replace(_OPEN, ".json"))
+        for path in sorted(self._paths()):
+            closed = path.with_name(path.name.replace(".open.", "."))
             if closed != path:
                 with self._lock, suppress(FileNotFoundError):  # Another worker was first.
                     path.rename(closed)
             yield closed
 
+    def _paths(self) -> Iterator[Path]:
+        return (path for path in self._folder.glob("*") if path.suffix in _SUFFIXES)
+
 
 def parsed_batch(text: bytes) -> dict[str, Any]:
+    """Reads a batch of either version, and gives it as one of the newer."""
     batch: dict[str, Any] = orjson.loads(text)
+    if batch["version"] == 1:
+        for row in batch["counts"]:
+            is_handed_out = row["door"] == "delta-sharing"
+            row["data_bytes"] = row["bytes" if is_handed_out else "downloaded_bytes"]
+        return batch | {"version": FORMAT_VERSION, "charges": [], "reads": [], "terms": {}}
     if batch["version"] != FORMAT_VERSION:
         raise ValueError(f"it has version {batch['version']}")
     return batch
@@ -87,4 +98,14 @@ def _merged(earlier: bytes, later: bytes) -> bytes:
             total |= {name: min(total[name] + row[name], MOST_FIGURE) for name in USAGE_FIGURES}
     by_time = sorted((*first["requests"], *second["requests"]), key=lambda each: each["time"])
     requests = {tuple(each[key] for key in KIND_OF_REQUEST): each for each in by_time}
-    return orjson.dumps(first | {"counts": [*counts.values()], "requests": [*requests.values()]})
+    reads = {row["id"]: row for row in first["reads"]}
+    for row in second["reads"]:
+        reads[row["id"]] = merged_read(reads[row["id"]], row) if row["id"] in reads else row
+    both = {
+        "counts": [*counts.values()],
+        "requests": [*requests.values()],
+        "charges": [*first["charges"], *second["charges"]],
+        "reads": [*reads.values()],
+        "terms": first["terms"] | second["terms"],
+    }
+    return orjson.dumps(first | both)

@@ -7,9 +7,10 @@ from aiohttp import HttpVersion11, web
 
 from sharing_server import memory
 from sharing_server.access.limits import waiting_for_a_store
+from sharing_server.access.read_terms import reading_of
 from sharing_server.access.recipient import Grant
 from sharing_server.api.context import event_of, exporting, grant_of, planning
-from sharing_server.api.file_sending import counted, pieces_of
+from sharing_server.api.file_sending import bill_transfer, counted, pieces_of
 from sharing_server.api.pacing import paced_stream
 from sharing_server.api.routes import EXPORT, Routes
 from sharing_server.api.streaming import send
@@ -19,6 +20,8 @@ from sharing_server.doors.export.download import CONTENT_TYPES, Download, Export
 from sharing_server.doors.sharing.query import integer
 from sharing_server.errors import InvalidRequest
 from sharing_server.rows.data_file import DECODING_BYTES
+from sharing_server.scan.results import SnapshotScan
+from sharing_server.telemetry.audit import Event
 
 routes = Routes(EXPORT)
 
@@ -59,7 +62,23 @@ async def send_export(request: web.Request, grant: Grant, query: ExportQuery) ->
             response.content_length, pieces = content.size, pieces_of(content, range(content.size))
         else:
             pieces = paced_stream(download.chunks(share), share, table.settings.state_dir)
-        return await send(request, response, counted(pieces, event))
+        is_finished = False
+        try:
+            await send(request, response, counted(pieces, event))
+            is_finished = event.is_complete
+        finally:
+            is_finished = is_finished or event.bytes == response.content_length
+            _note_download(event, grant, query, download.scan, is_finished=is_finished)
+        return response
+
+
+def _note_download(
+    event: Event, grant: Grant, query: ExportQuery, scan: SnapshotScan, *, is_finished: bool
+) -> None:
+    if event.bytes:
+        event.reading = reading_of("download", grant, scan.version, scan.configuration.schema)
+        key = f"{grant.policy.table_id(scan.table_id)} {scan.version} {query}"
+        bill_transfer(event, key, 0, is_finished=is_finished)
 
 
 def _query(request: web.Request) -> ExportQuery:

@@ -11,6 +11,7 @@ from sharing_server.api.context import event_of, limits_of
 from sharing_server.api.direct_sending import can_send_directly, send_directly
 from sharing_server.api.pacing import paced_file
 from sharing_server.api.streaming import replying, send
+from sharing_server.database.tables import row_id
 from sharing_server.doors.content import Content
 from sharing_server.doors.extended_file import ExtendedFile
 from sharing_server.storage.chunks import (
@@ -23,6 +24,9 @@ from sharing_server.storage.chunks import (
 from sharing_server.storage.folder import FileInfo, StoredFile
 from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
+from sharing_server.telemetry.readings import Charge
+
+_LEAST_RESUMED_BYTES = 256 << 10
 
 _Sendable = StoredFile | Content | ExtendedFile
 
@@ -34,8 +38,12 @@ async def send_file(
     *,
     wanted: slice | None = None,
     past_the_end: bytes = b"",
+    is_billed: bool = False,
 ) -> web.StreamResponse:
-    """Sends the range that is `wanted`, or else the request's. `past_the_end` is a 416's body."""
+    """Sends the range that is `wanted`, or else the request's. `past_the_end` is a 416's body.
+
+    It `is_billed` unless the file has been billed already, when its URL was handed out.
+    """
     size = source.file.size if isinstance(source, StoredFile) else source.size
     usual = {
         "Accept-Ranges": "bytes",
@@ -59,14 +67,39 @@ async def send_file(
     event = event_of(request)
     async with limits_of(request).downloads.place_for(event.granted):
         event.files, event.is_download = 1, True
-        span = range(start, end)
-        is_long = len(span) > FIRST_READ_BYTES
-        if is_long and isinstance(source, StoredFile) and can_send_directly(request):
-            folder, file = source
-            if folder.location.is_local:
-                local = LocalFolder(folder.location)
-                return await _send_local(request, response, local, file, span)
-        return await send(request, response, counted(pieces_of(source, span), event))
+        try:
+            return await _send_span(request, response, source, range(start, end))
+        finally:
+            if is_billed:
+                # A client that resumes a transfer asks for the same end, from a later start.
+                key, is_finished = f"{request.path} {end}", event.bytes == end - start
+                bill_transfer(event, key, start, is_finished=is_finished)
+
+
+async def _send_span(
+    request: web.Request, response: web.StreamResponse, source: _Sendable, span: range
+) -> web.StreamResponse:
+    is_long = len(span) > FIRST_READ_BYTES
+    if is_long and isinstance(source, StoredFile) and can_send_directly(request):
+        folder, file = source
+        if folder.location.is_local:
+            local = LocalFolder(folder.location)
+            return await _send_local(request, response, local, file, span)
+    return await send(request, response, counted(pieces_of(source, span), event_of(request)))
+
+
+def bill_transfer(event: Event, key: str, start: int, *, is_finished: bool) -> None:
+    """Bills the bytes that were sent. Those of a transfer that broke off count towards its retry.
+
+    A short one is billed whole or not at all, which spares the database a row for each.
+    """
+    sent = event.bytes or 0
+    if sent >= _LEAST_RESUMED_BYTES:
+        event.charges = [
+            Charge(row_id(key), start, start + sent, "finished" if is_finished else "broken")
+        ]
+    elif is_finished:
+        event.charges = [Charge(None, 0, sent)]
 
 
 async def pieces_of(source: _Sendable, span: range) -> AsyncGenerator[bytes, None]:

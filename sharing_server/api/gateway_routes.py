@@ -8,6 +8,7 @@ from email.utils import format_datetime
 from aiohttp import web
 from yarl import URL
 
+from sharing_server.access.read_terms import reading_of
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.api.context import (
     admit,
@@ -200,7 +201,16 @@ async def _send_object(
             )
         objects = opened(EngineTable(table, engine.reader(holder.issued)))
         found = await table.attempt(lambda: objects.object(key), may_copy=True)
-    return await _answer(request, key, found)
+    try:
+        return await _answer(request, key, found)
+    finally:
+        file, event = (
+            found.original if isinstance(found, ExtendedFile) else found,
+            event_of(request),
+        )
+        if isinstance(file, EngineFile) and event.bytes:
+            event.first_version = event.last_version = file.version
+            event.reading = reading_of("files", table.grant, file.version, file.schema)
 
 
 async def _answer(
@@ -224,7 +234,9 @@ async def _answer(
         return web.Response(status=304, headers=headers)
     content = found.stored if isinstance(found, EngineFile) else found
     if "partNumber" not in request.query:
-        return await send_file(request, content, headers, past_the_end=_INVALID_RANGE)
+        return await send_file(
+            request, content, headers, past_the_end=_INVALID_RANGE, is_billed=True
+        )
     if "Range" in request.headers:
         raise InvalidRequest("Give partNumber or Range, not both.")
     if not re.fullmatch(r"[1-9][0-9]{0,3}|10000", request.query["partNumber"]):
@@ -232,7 +244,7 @@ async def _answer(
     if request.query["partNumber"] != "1":
         return _xml(status_xml("InvalidPartNumber", "Every object has one part."), status=416)
     headers["x-amz-mp-parts-count"] = "1"
-    return await send_file(request, content, headers, wanted=slice(0, None))
+    return await send_file(request, content, headers, wanted=slice(0, None), is_billed=True)
 
 
 def _bare(etag: str) -> str:

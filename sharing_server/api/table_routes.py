@@ -1,7 +1,10 @@
 """Routes about one table: its version, metadata, files and changes."""
 
+from dataclasses import replace
+
 from aiohttp import web
 
+from sharing_server.access.read_terms import reading_of
 from sharing_server.access.recipient import Grant
 from sharing_server.api.bodies import fields_of
 from sharing_server.api.context import (
@@ -32,6 +35,7 @@ from sharing_server.doors.sharing.request import Reply, TableRequest
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.versions import first_version_from, latest_version, latest_version_if_open
 from sharing_server.scan.waiting import Wait, wait_for_own_change, wait_past
+from sharing_server.telemetry.readings import ReadKind
 
 routes = Routes(DELTA_SHARING)
 
@@ -112,14 +116,14 @@ async def metadata(request: web.Request, grant: Grant) -> web.StreamResponse:
     asked = _table_request(request, grant)
     at, with_totals = parse_at(request.query), not flag(request.query, "withoutTotals")
     reply = await metadata_reply(asked, at, with_totals=with_totals)
-    return await _send(request, asked.client, reply)
+    return await _send(request, asked, reply)
 
 
 @routes.add("POST", TABLE + "/query", action="query", admit=grant_of, limit=planning)
 async def query(request: web.Request, grant: Grant) -> web.StreamResponse:
     body = await fields_of(request)
     asked = await _admitted_again(request)
-    return await _send(request, asked.client, await query_reply(asked, body))
+    return await _send(request, asked, await query_reply(asked, body))
 
 
 @routes.add(
@@ -129,14 +133,14 @@ async def query_info(request: web.Request, grant: Grant) -> web.StreamResponse:
     body = await fields_of(request)
     asked = await _admitted_again(request)
     client, reply = await query_info_reply(asked, request.match_info["query_id"], body)
-    return await _send(request, client, reply)
+    return await _send(request, replace(asked, client=client), reply)
 
 
 @routes.add("GET", TABLE + "/changes", action="changes", admit=grant_of, limit=planning)
 async def changes(request: web.Request, grant: Grant) -> web.StreamResponse:
     asked = _table_request(request, grant)
     reply = await range_reply(asked, parse_changes(request.query))
-    return await _send(request, asked.client, reply)
+    return await _send(request, asked, reply)
 
 
 @routes.add(
@@ -148,7 +152,9 @@ async def changes(request: web.Request, grant: Grant) -> web.StreamResponse:
 )
 async def temporary_credentials(request: web.Request, grant: Grant) -> web.Response:
     body = await fields_of(request)
-    reply = await directory_reply(await _admitted_again(request), body)
+    asked = await _admitted_again(request)
+    reply = await directory_reply(asked, body)
+    event_of(request).reading = reading_of("directory", asked.granted.grant, None)
     return web.json_response(reply, headers={"Cache-Control": "no-store"})
 
 
@@ -163,14 +169,16 @@ def _table_request(request: web.Request, grant: Grant) -> TableRequest:
     return TableRequest(state.granted_table(grant), client, state.keyring, endpoint_of(request))
 
 
-async def _send(request: web.Request, client: Client, reply: Reply) -> web.StreamResponse:
+async def _send(request: web.Request, asked: TableRequest, reply: Reply) -> web.StreamResponse:
     """Sends a reply, which counts against `limits.queries` until its last byte."""
     async with limits_of(request).queries.place():
-        return await _send_lines(request, client, reply)
+        return await _send_lines(request, asked, reply)
 
 
-async def _send_lines(request: web.Request, client: Client, reply: Reply) -> web.StreamResponse:
-    capabilities = f"responseformat={reply.format}"
+async def _send_lines(
+    request: web.Request, asked: TableRequest, reply: Reply
+) -> web.StreamResponse:
+    client, capabilities = asked.client, f"responseformat={reply.format}"
     headers = {VERSION_HEADER: str(reply.first_version)}
     if reply.files and client.wants_end_stream:
         capabilities += ";includeendstreamaction=true"
@@ -182,11 +190,19 @@ async def _send_lines(request: web.Request, client: Client, reply: Reply) -> web
     event = event_of(request)
     event.first_version, event.last_version = reply.first_version, reply.last_version
     event.is_range = reply.is_range
+    handed_out = reply.files if client.wants_urls else None
     try:
         is_quick = not reply.files or reply.files.is_quick
-        return await send_lines(
+        response = await send_lines(
             request, headers, reply.chunks, is_quick, reports_failure=client.wants_end_stream
         )
+        if handed_out and handed_out.files and event.is_complete:
+            event.charges = reply.charges()
+        return response
     finally:
-        if reply.files:
-            event.files, event.bytes = reply.files.files, reply.files.size
+        if handed_out:
+            event.files, event.bytes = handed_out.files, handed_out.size
+        if handed_out and handed_out.files:
+            kind: ReadKind = "changes" if reply.is_range else "snapshot"
+            schemas = handed_out.schemas.values()
+            event.reading = reading_of(kind, asked.granted.grant, reply.last_version, *schemas)

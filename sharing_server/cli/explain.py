@@ -1,6 +1,8 @@
 """The command `sharing-server explain`, which shows what a recipient gets of a table."""
 
 import json
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,10 +12,12 @@ from sharing_server.admin.explain import MOST_ROWS, ColumnFate, Counts, Explanat
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.plain_values import json_text
 from sharing_server.admin.readers import in_words
+from sharing_server.admin.shown_rows import note_sample
 from sharing_server.api.server import run
-from sharing_server.cli.command_state import files_and_state
+from sharing_server.cli.command_state import actor, files_and_state
 from sharing_server.cli.options import config_option, json_option
 from sharing_server.cli.summaries import printable
+from sharing_server.database.connection import Database, DatabaseUnavailable
 from sharing_server.errors import Forbidden, PolicyDoesNotFit
 
 
@@ -35,6 +39,12 @@ def explain(table: str, name: str, claims: str, rows: int, config: Path, as_json
         found = run(explaining.explain(state, known_recipient(state, name, claims), table, rows))
     except PolicyDoesNotFit as error:
         raise Forbidden(f"{name} gets nothing of {table}: {error.detail}") from None
+    try:
+        with closing(Database(files.settings)) as database:
+            run(note_sample(database, actor(), found))
+    except DatabaseUnavailable as error:
+        click.echo(f"warning: no rows, as the trail cannot record them: {error.detail}", err=True)
+        found = replace(found, sample=[])
     for line in [json_text(found)] if as_json else map(printable, _lines(found)):
         click.echo(line)
 

@@ -19,6 +19,7 @@ _COMMANDS = {
     "follow": ("follow:follow", "Print a shared table's changes, or keep a mirror of it."),
     "import": ("database:import_", "Store a config's shares and recipients in the database."),
     "purge": ("purge:purge", "Remove what this server keeps of a table's past."),
+    "reads": ("reads:reads", "Show who read what, and under which terms."),
     "recipient": ("recipient:recipient", "Manage who may read which shares."),
     "rewrite": ("rewrite:rewrite", "Make the copies that recipients would wait for."),
     "serve": ("serve:serve", "Serve the shares of a config, or the tables in some folders."),

@@ -49,7 +49,7 @@ async def run_jobs(
     give_way_to_writers()
     holder = CommandState(files, keyring, reads_database=False)
     audit = AuditLog.from_settings(files.settings)
-    usage = UsageRecorder(holder.administration.database, files.settings.state_dir)
+    usage = UsageRecorder(holder.administration.database, lambda: holder.state.settings)
 
     def record(event: Event) -> None:
         audit.write(event)

@@ -81,7 +81,7 @@ async def work(launch: Launch, companions: Sequence[Companion]) -> None:
         AuditLog.from_settings(settings),
     )
     administration = service.administration = Administration(service, files, serves=True)
-    usage = service.usage = UsageRecorder(administration.database, settings.state_dir)
+    usage = service.usage = UsageRecorder(administration.database, lambda: service.state.settings)
     tls = tls_context(settings)
     with suppress(DatabaseUnavailable):  # Then it is not ready, and keeps trying.
         await administration.catch_up(_FIRST_LOAD_SECONDS)

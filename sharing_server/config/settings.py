@@ -98,6 +98,7 @@ class Settings(Section):
 
     database: DatabaseUrl | None = None
     database_grace_seconds: NonNegativeFloat = 300
+    reads_kept_days: int = Field(400, ge=1, le=36_500)
     admin: AdminSettings = AdminSettings()
     portal: PortalSettings = PortalSettings()
     self_rotation: bool = False

@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 
 from sharing_server.admin.administration import Administration
-from sharing_server.admin.views.records import UsageQuery, list_usage
+from sharing_server.admin.views.records import Usage, UsageQuery, list_usage
 from sharing_server.console.rendering import size_text
 
 _FIGURES: dict[str, tuple[str, Callable[[int], str]]] = {
+    "data_bytes": ("Data", size_text),
     "requests": ("Requests", "{:,}".format),
-    "bytes": ("Handed out", size_text),
-    "downloaded_bytes": ("Downloaded", size_text),
+    "errors": ("Errors", "{:,}".format),
 }
-_USUAL_DAYS, _MOST_DAYS = 30, 366
+_USUAL_DAYS, _MOST_BARS = 30, 366
 
 
 @dataclass(frozen=True)
 class Bar:
-    """One day of a chart."""
+    """One day of a chart, or in a long period the first of several."""
 
     day: str
     text: str
@@ -36,30 +37,31 @@ class Chart:
     bars: list[Bar]
 
 
+def of_last_days(query: UsageQuery) -> UsageQuery:
+    today = datetime.now(UTC).date()
+    return query.between(today - timedelta(days=_USUAL_DAYS - 1), today)
+
+
 async def usage_charts(administration: Administration, query: UsageQuery) -> list[Chart]:
-    """Charts usage over the query's days, or else the last 30, and over the last year at most."""
-    last = query.until or datetime.now(UTC).date()
-    count = (last - query.since).days + 1 if query.since else _USUAL_DAYS
-    first = date.fromordinal(max(1, last.toordinal() - max(1, min(count, _MOST_DAYS)) + 1))
-    daily = {
-        "since": first,
-        "until": last,
-        "by": "day",
-        "page_token": "",
-        "max_results": _MOST_DAYS,
-    }
-    used = {
-        each.day: each
-        for each in (await list_usage(administration, query.model_copy(update=daily))).items
-    }
-    days = [(first + timedelta(days=n)).isoformat() for n in range((last - first).days + 1)]
+    """Charts all the usage that a query takes in. An open end is as far as there is any."""
+    daily = query.model_copy(update={"by": "day", "page_token": ""})
+    pages = daily.all_pages(partial(list_usage, administration))
+    used = {date.fromisoformat(str(each.day)): each async for page in pages for each in page}
+    since, until = query.bounds
+    last = until or max([*used, datetime.now(UTC).date(), since or date.min])
+    first = min(since or min(used, default=last), last)
+    days = (last - first).days + 1
+    step = -(-days // _MOST_BARS)
+    by_bar: dict[date, list[Usage]] = {first + timedelta(days=n): [] for n in range(0, days, step)}
+    for day, usage in used.items():
+        by_bar[day - timedelta(days=(day - first).days % step)].append(usage)
     charts = []
     for figure, (title, in_words) in _FIGURES.items():
-        values = [getattr(used.get(day), figure, 0) for day in days]
+        values = [sum(getattr(each, figure) for each in some) for some in by_bar.values()]
         highest = max(values)
         bars = [
-            Bar(day, in_words(value), round(max(2, 100 * value / highest), 1) if value else 0)
-            for day, value in zip(days, values, strict=True)
+            Bar(str(day), in_words(value), round(max(2, 100 * value / highest), 1) if value else 0)
+            for day, value in zip(by_bar, values, strict=True)
         ]
         charts.append(Chart(title, in_words(sum(values)), in_words(highest), bars))
     return charts

@@ -17,6 +17,10 @@ from sharing_server.database.connection import Database, upsert
 from sharing_server.errors import ConfigError
 
 _ROWS_AT_ONCE = 2000
+_KEPT_AS_THEY_ARE = (
+    *(tables.invitations, tables.used_ids, tables.last_requests),
+    *(tables.billed, tables.read_terms),
+)
 
 
 def back_up(database: Database, target: Path) -> None:
@@ -78,9 +82,9 @@ def set_aside_if_damaged(database: Database) -> Path | None:
 
 
 def merge_records(backup: Connection, live: Connection) -> None:
-    """Adds the trail, usage and invitations that only the backup has. No newer row is lost."""
+    """Adds the records and invitations that only the backup has. No newer row is lost."""
     _merge_trail(backup, live)
-    for table in (tables.invitations, tables.used_ids, tables.last_requests):
+    for table in _KEPT_AS_THEY_ARE:
         for rows in _batches(backup, table):
             live.execute(upsert(live, table).on_conflict_do_nothing(), rows)
     insert, usage = upsert(live, tables.usage), tables.usage.c
@@ -90,6 +94,13 @@ def merge_records(backup: Connection, live: Connection) -> None:
     }
     for rows in _batches(backup, tables.usage):
         live.execute(insert.on_conflict_do_update(index_elements=["id"], set_=larger), rows)
+    insert = upsert(live, tables.reads)
+    has_more = tables.reads.c.requests < insert.excluded.requests
+    fuller = insert.on_conflict_do_update(
+        index_elements=["id"], set_=dict(insert.excluded), where=has_more
+    )
+    for rows in _batches(backup, tables.reads):
+        live.execute(fuller, rows)
 
 
 def _merge_trail(backup: Connection, live: Connection) -> None:

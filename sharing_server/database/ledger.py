@@ -32,6 +32,8 @@ SEEN_SHARES = "seen shares"
 """The keys of each share of the config, by its name."""
 SEEN_CONFIG = "seen config"
 """The config's other keys that give access."""
+WAITING_TRAIL = "waiting trail"
+"""The trail of one change that was made while the database was away. Only stateDir has these."""
 
 
 def ended_grants(share: str) -> str:

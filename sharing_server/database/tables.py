@@ -49,6 +49,7 @@ trail = Table(
     Column("before", Text),
     Column("after", Text),
     Column("consequences", Text),
+    Column("summary", Text),  # Kept for searches. Null in entries of earlier releases.
 )
 
 invitations = Table(
@@ -67,16 +68,54 @@ invitations = Table(
 )
 
 USAGE_KEYS = ("day", "recipient", "share", "schema", "table", "door")
-USAGE_FIGURES = ("requests", "errors", "files", "bytes", "downloads", "downloaded_bytes")
+_RELEASED_FIGURES = ("requests", "errors", "files", "bytes", "downloads", "downloaded_bytes")
+USAGE_FIGURES = (*_RELEASED_FIGURES, "data_bytes")
+MOST_FIGURE = 1 << 53  # A log can claim any size for its files, and a sum must fit its column.
 
 usage = Table(
     "usage",
     metadata,
     Column("id", Text, primary_key=True),
     *(Column(name, Text, nullable=False) for name in USAGE_KEYS),
-    *(Column(name, BigInteger, nullable=False) for name in USAGE_FIGURES),
+    *(Column(name, BigInteger, nullable=False) for name in _RELEASED_FIGURES),
+    # With a default, a replica of the last release can go on adding rows during an upgrade.
+    Column("data_bytes", BigInteger, nullable=False, server_default="0"),
     Index("ix_usage_day", "day"),
     Index("ix_usage_recipient", "recipient", "day"),
+)
+
+billed = Table(
+    "billed",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("spans", Text, nullable=False),
+    Column("until", Double, nullable=False, index=True),  # In seconds since the epoch.
+    Column("finished_at", Double),
+)
+
+READ_KEYS = ("recipient", "share", "schema", "table", "door", "kind", "secret", "terms")
+READ_FIGURES = ("requests", "files", "data_bytes")
+
+reads = Table(
+    "reads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in READ_KEYS),
+    Column("first_time", Text, nullable=False),
+    Column("last_time", Text, nullable=False),
+    Column("versions", Text, nullable=False),
+    Column("address", Text, nullable=False),
+    *(Column(name, BigInteger, nullable=False) for name in READ_FIGURES),
+    Index("ix_reads_time", "first_time", "id"),
+    Index("ix_reads_recipient", "recipient", "first_time"),
+)
+
+read_terms = Table(
+    "read_terms",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+    Column("day", Text, nullable=False),  # The last on which a read was under them.
 )
 
 last_requests = Table(

@@ -3,16 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
+from sqlalchemy import Connection, func, select, tuple_
 
 from sharing_server.config.recipients import utc_text
+from sharing_server.database.charges import settle_charges
 from sharing_server.database.connection import upsert
-from sharing_server.database.tables import USAGE_FIGURES, USAGE_KEYS, last_requests, row_id, usage
+from sharing_server.database.locked_rows import Record
+from sharing_server.database.reads import add_reads
+from sharing_server.database.record_filters import RecordFilter
+from sharing_server.database.tables import (
+    MOST_FIGURE,
+    USAGE_FIGURES,
+    USAGE_KEYS,
+    last_requests,
+    row_id,
+    usage,
+)
 from sharing_server.database.used_ids import use_once
-
-Record = dict[str, Any]
 
 KIND_OF_REQUEST = ("recipient", "token", "table", "action", "is_range", "outcome")
 _REQUESTS_KEPT = timedelta(days=400)
@@ -37,17 +45,26 @@ class LastRequest:
     request_id: str
 
 
-def add_usage(
-    connection: Connection, batch_id: str, counts: Sequence[Record], requests: Sequence[Record]
-) -> None:
-    """Adds a batch, unless it has been added before."""
-    if not use_once(connection, batch_id):
+def add_batch(connection: Connection, batch: Record) -> None:
+    """Adds a batch of usage and reads, unless it has been added before."""
+    if not use_once(connection, batch["id"]):
         return
+    counts, reads = _keyed(batch["counts"], USAGE_KEYS), batch["reads"]
+    by_id = {row["id"]: row for row in (*counts, *reads)}
+    amounts = settle_charges(connection, batch["charges"])
+    for charge, amount in zip(batch["charges"], amounts, strict=True):
+        for row in (by_id[id] for id in (charge["usage"], charge["read"]) if id):
+            row["data_bytes"] = min(row["data_bytes"] + amount, MOST_FIGURE)
+    _add_usage(connection, counts, batch["requests"])
+    add_reads(connection, reads, batch["terms"])
+
+
+def _add_usage(
+    connection: Connection, counts: Sequence[Record], requests: Sequence[Record]
+) -> None:
     insert = upsert(connection, usage)
     sums = {name: usage.c[name] + insert.excluded[name] for name in USAGE_FIGURES}
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=["id"], set_=sums), _keyed(counts, USAGE_KEYS)
-    )
+    connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=sums), counts)
     insert = upsert(connection, last_requests)
     connection.execute(
         insert.on_conflict_do_update(
@@ -63,24 +80,15 @@ def read_usage(
     connection: Connection,
     *,
     by: Sequence[str],
-    equal: dict[str, str],
-    search: str,
-    days: tuple[str, str],
+    wanted: RecordFilter,
     after: Sequence[str] | None,
     count: int,
 ) -> list[Record]:
-    """Gives the sums of usage, grouped and ordered by the columns `by`.
-
-    `equal` has values of columns, in any case.
-    """
+    """Gives the sums of usage, grouped and ordered by the columns `by`."""
     keys = [usage.c[name] for name in by]
     query = select(*keys, *(func.sum(usage.c[name]).label(name) for name in USAGE_FIGURES))
-    query = query.where(usage.c.day.between(*days)).group_by(*keys).order_by(*keys).limit(count)
-    for name, value in equal.items():
-        query = query.where(_is_named(name, value))
-    if search:
-        columns = (usage.c[name] for name in ("recipient", "share", "schema", "table"))
-        query = query.where(or_(*(c.icontains(search, autoescape=True) for c in columns)))
+    query = query.where(*wanted.conditions(usage, usage.c.day))
+    query = query.group_by(*keys).order_by(*keys).limit(count)
     if after:
         query = query.where(tuple_(*keys) > tuple(after))
     rows = connection.execute(query).mappings()
@@ -107,12 +115,6 @@ def prune_last_requests(connection: Connection) -> None:
     """Deletes the records of recipients' latest requests that are too old to show."""
     oldest = utc_text(datetime.now(UTC) - _REQUESTS_KEPT)
     connection.execute(last_requests.delete().where(last_requests.c.time < oldest))
-
-
-def _is_named(column: str, value: str) -> ColumnElement[bool]:
-    if column == "recipient":  # An identity provider's names keep their case. The index serves.
-        return usage.c.recipient == (value if ":" in value else value.lower())
-    return func.lower(usage.c[column]) == func.lower(value)
 
 
 def _keyed(records: Sequence[Record], keys: Sequence[str]) -> list[Record]:

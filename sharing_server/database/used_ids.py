@@ -1,6 +1,6 @@
 """Ids that may be used once on all replicas together.
 
-They are those of batches of usage, and of sign-in links.
+They are those of batches of usage, of entries that have waited for the trail, and of sign-in links.
 """
 
 from datetime import UTC, datetime, timedelta

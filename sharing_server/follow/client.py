@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
+from uuid import uuid4
 
 import requests
 
@@ -20,13 +21,14 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_HEADERS = {
-    "User-Agent": "sharing-server-follow",
-    "delta-sharing-capabilities": "responseformat=delta;includeendstreamaction=true;"
-    "includewindowdate=true;"
+_CAPABILITIES = (
+    "responseformat=delta;includeendstreamaction=true;includewindowdate=true;"
     "readerfeatures=deletionvectors,columnmapping,timestampntz,typewidening,varianttype,"
-    "variantshredding,variantshredding-preview",
-}
+    "variantshredding,variantshredding-preview"
+)
+_HEADERS = {"User-Agent": "sharing-server-follow", "delta-sharing-capabilities": _CAPABILITIES}
+WITHOUT_URLS = {"delta-sharing-capabilities": f"{_CAPABILITIES};includeurls=false"}
+"""The headers of a request for files' ids alone, which is not billed. Other servers ignore it."""
 _TIMEOUTS = (10, 320)
 _LONGEST_PAUSE_SECONDS = 10
 _NO_ANSWER = (
@@ -46,7 +48,7 @@ class SharingClient:
         self._profile = read_profile(Path(os.path.expanduser(profile)))
         self._patience_seconds = patience_seconds
         self._session = requests.Session()
-        self._session.headers.update(_HEADERS)
+        self._session.headers.update(_HEADERS | {"Read-Id": uuid4().hex})
         self._session.auth = self._profile.credentials
 
     def url(self, *segments: str) -> str:

@@ -5,11 +5,13 @@ import math
 import time
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, suppress
+from copy import copy
+from typing import Self
 
 import requests
 
 from sharing_server.errors import ConfigError, FollowError
-from sharing_server.follow.client import SharingClient, error_of
+from sharing_server.follow.client import WITHOUT_URLS, SharingClient, error_of
 from sharing_server.follow.definition import JsonObject
 from sharing_server.follow.faults import PassingFault, Refused
 from sharing_server.follow.replies import ServerReply, parse_reply
@@ -45,8 +47,15 @@ class Remote:
         self._url = self._client.url("shares", names[0], "schemas", names[1], "tables", names[2])
         self._poll_seconds = poll_seconds
         self.patience_seconds = patience_seconds
+        self._headers: dict[str, str] = {}
         self._has_window = False
         self._next_full_look = 0.0
+
+    def without_urls(self) -> Self:
+        """Gives the same table, for comparing the ids of files that will not be fetched."""
+        remote = copy(self)
+        remote._headers = WITHOUT_URLS
+        return remote
 
     def metadata(self) -> ServerReply:
         latest = self._ask("metadata", {"withoutTotals": "true"})
@@ -202,4 +211,6 @@ class Remote:
         method, place = ("POST", "json") if route == "query" else ("GET", "params")
         needs_history = "version" in fields or "startingVersion" in fields
         url = f"{self._url}/{route}"
-        return self._client.request(method, url, needs_history=needs_history, **{place: fields})
+        return self._client.request(
+            method, url, needs_history=needs_history, headers=self._headers, **{place: fields}
+        )

@@ -66,7 +66,7 @@ class RollbackWatch:
     """Checks marks: before each window, and now and then while the table seems to stand still."""
 
     def __init__(self, remote: Remote) -> None:
-        self._remote = remote
+        self._remote = remote.without_urls()
         self._next_look = 0.0
 
     def require_none_if_due(self, mark: Mark | None, last: int) -> None:
@@ -132,7 +132,7 @@ def _last_files(route: WindowRoute, remote: Remote, version: int) -> Mark | None
     mark = None
     with suppress(Refused):
         for first in range(version, -1, -1)[:_VERSIONS_SEARCHED_FOR_FILES]:
-            pieces = route.ask(remote, first, version).pieces
+            pieces = route.ask(remote.without_urls(), first, version).pieces
             mark = Mark.of(route, pieces, first, version)
             if pieces:
                 break

@@ -23,6 +23,7 @@ from sharing_server.push.stores.opening import open_store
 from sharing_server.push.stores.store import DestinationStore
 from sharing_server.scan.marks import Verdict, VersionMark, verdict_on
 from sharing_server.shares.share import SharedTable
+from sharing_server.telemetry.readings import Charge
 from sharing_server.turns import recipient_at_work
 
 _TRIAL_SECONDS = 30
@@ -79,7 +80,10 @@ class DestinationJob(PushJob[DestinationSettings]):
                 event.files, event.is_download = len(delivery.uploaded), True
                 event.bytes = sum(file.size for file in delivery.uploaded)
                 progress.sent_bytes += event.bytes
-            event.first_version = event.last_version = (reached.mark or mark).version
+                event.first_version = event.last_version = delivery.version
+                if delivery.uploaded or delivery.commit:
+                    event.reading = delivery.reading
+                    event.charges = [Charge(None, 0, delivery.committed_bytes)]
         if delivery.commit or told.mark is None or told.visit_at == 0:
             progress.sent, progress.sent_at = progress.sent + bool(delivery.commit), time.time()
         return reached

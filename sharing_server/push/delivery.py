@@ -17,6 +17,7 @@ import orjson
 import pyarrow as pa
 
 from sharing_server import threads
+from sharing_server.access.read_terms import reading_of
 from sharing_server.concurrency import all_of
 from sharing_server.database.tables import row_id
 from sharing_server.doors.export.row_changes import CHANGE_COLUMNS, RowChanges
@@ -37,6 +38,7 @@ from sharing_server.rewrite.shown_schema import bare
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.marks import VersionMark, latest_mark, plan_mark
 from sharing_server.scan.results import SnapshotScan
+from sharing_server.telemetry.readings import Reading
 from sharing_server.tokens.keyring import Keyring
 from sharing_server.writing.schema import PortableSchema
 
@@ -68,6 +70,12 @@ class TableDelivery:
         self.uploaded: list[DeliveredFile] = []
         self.commit: JournalCommit | None = None
         """The commit that it has made, if any."""
+        self.committed_bytes = 0
+        """The size of the files that this commit adds, whichever try has uploaded them."""
+        self.reading: Reading | None = None
+        """The terms under which it has begun to upload rows, if it has."""
+        self.version: int | None = None
+        """The version that it has planned."""
         self._unsaved: list[str] = []
         """The uploads that no entry of the journal names."""
         self._entry: JournalEntry
@@ -81,7 +89,7 @@ class TableDelivery:
         # 2. Plan the latest version. Asked for only now, it is no older than the one that is there.
         mark = await latest_mark(self._table.grant, self._table.tables, staleness=0)
         scan = await plan_mark(self._table, mark)
-        rows = ScanRows(scan, self._scratch)
+        self.version, rows = scan.version, ScanRows(scan, self._scratch)
         draft = await threads.compute(self._draft, mark, rows)
         assert draft.source
         held = self._entry.source
@@ -91,6 +99,8 @@ class TableDelivery:
         ):
             # 3. Upload what differs, and commit it.
             await self._place.require_no_later_commit(self._entry)
+            shown = scan.configuration.schema
+            self.reading = reading_of("delivery", self._table.grant, scan.version, shown)
             try:
                 files, is_afresh = await self._upload_difference(draft, mark, scan, told)
                 entry = await threads.compute(self._next_entry, draft, files, is_afresh, settled_at)
@@ -103,6 +113,10 @@ class TableDelivery:
 
             # 4. Show it to readers.
             self.commit = entry.commit if entry.commits > draft.commits else None
+            sizes = {file.name: file.size for some in files.values() for file in some}
+            self.committed_bytes = sum(
+                map(sizes.__getitem__, self.commit.added if self.commit else ())
+            )
             await self._place.settle(entry)
         due = [at for at in self._entry.retired.values() if at > settled_at]
         visit_at = min([time.time() + _VISIT_SECONDS, *due])

@@ -71,6 +71,20 @@ async def sign_urls(table: GrantedTable, scan: Scan, keyring: Keyring, endpoint:
     return TableUrls(own, dict(zip(prefixes, others, strict=True)))
 
 
+def blank_urls(scan: Scan) -> TableUrls:
+    """Gives URLs that name a scan's files, but lead nowhere."""
+    prefixes = (foreign_prefix(folder.location) for folder in scan.folders[1:])
+    return TableUrls(_NoSigner(), dict.fromkeys(prefixes, _NoSigner()))
+
+
+class _NoSigner:
+    prefix, query = "about:blank#", ""
+    expires_ms, is_quick, reuse_key = 0, True, None
+
+    def signatures(self, paths: pa.Array) -> pa.Array:
+        return pa.repeat("", len(paths))
+
+
 class _Signatures:
     """A batch's signatures under the most recent signer, by run of rows.
 

@@ -2,6 +2,7 @@
 
 import logging
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ import orjson
 from sharing_server.config.settings import Settings
 from sharing_server.telemetry.audit_sink import AuditSink, log_instead
 from sharing_server.telemetry.line_queue import LineQueue
+from sharing_server.telemetry.readings import Charge, Reading
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +63,9 @@ class Event:
     """Whether it was refused because the table's policy could not be applied."""
     polled_after: int | None = None
     """The version that a long poll's stream has."""
+    reading: Reading | None = None
+    """How it got at a table's rows, if it did."""
+    charges: Sequence[Charge] = ()
 
     @property
     def stream_version(self) -> int | None:

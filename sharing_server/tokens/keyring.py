@@ -63,11 +63,21 @@ class Keyring:
         return [digest.digest() for digest in digests]
 
     def seal(
-        self, purpose: str, binding: str, claims: dict[str, Any], seconds: float, ending: str = ""
+        self,
+        purpose: str,
+        binding: str,
+        claims: dict[str, Any],
+        seconds: float,
+        ending: str = "",
+        note: dict[str, Any] | None = None,
     ) -> str:
-        """Signs claims into a token that lasts some seconds. Its holder can read them."""
+        """Signs claims into a token that lasts some seconds. Its holder can read them.
+
+        A `note` is signed too, but is no claim, so a release that does not know it opens the token.
+        """
+        header = {"typ": None, **({"note": note} if note else {})}
         claims = {**claims, "exp": math.ceil(time.time() + seconds)}
-        return jwt.encode(claims, self.derive(purpose, binding, ending)[0], "HS256", {"typ": None})
+        return jwt.encode(claims, self.derive(purpose, binding, ending)[0], "HS256", header)
 
     def open(
         self, purpose: str, binding: str, token: str, ending: str = "", grace_seconds: int = 0
@@ -93,6 +103,11 @@ class Keyring:
             f"The {purpose} was not issued for this request, or access has changed since. "
             "Start again without it."
         )
+
+
+def note_in(token: str) -> dict[str, Any] | None:
+    """Gives the note of a token that has been opened."""
+    return jwt.get_unverified_header(token).get("note")
 
 
 def _begun(key: bytes, purpose: str, binding: str) -> hmac.HMAC:

@@ -31,7 +31,7 @@ def spooled(folder):
 def workers(tmp_path):
     settings = Settings.from_values({"version": 1, "admin": {"port": 0}}, tmp_path)
     with (database := Database(settings)).reading():
-        return [UsageRecorder(database, settings.state_dir) for _ in range(2)]
+        return [UsageRecorder(database, lambda: settings) for _ in range(2)]
 
 
 async def record(workers, times):

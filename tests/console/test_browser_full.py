@@ -90,10 +90,10 @@ def test_every_page_of_the_demo(page, start, tmp_path):
         f"add-tables?share=partners&location={tmp_path}/.sharing-server/demo",
         *("recipients", "recipient?name=acme", "recipient-secrets?name=acme", "edit-recipient"),
         *("recipient-usage?name=acme", "recipient-requests?name=acme", "invite?name=acme"),
-        *("rotate?name=acme", "jobs", "usage", "trail", "recipient?name=nobody"),
+        *("rotate?name=acme", "jobs", "usage", "reads", "trail", "recipient?name=nobody"),
     ):
         page.goto(link[1] + path)
-        if path == "trail":
+        if path in ("reads", "trail"):
             page.locator("summary").first.click()
         inspect(page, re.sub(r"\W+", "-", path.partition("&")[0]) or "overview")
 

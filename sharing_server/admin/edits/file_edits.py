@@ -20,6 +20,7 @@ from sharing_server.database.ledger import (
     LedgerEntry,
     RecipientRecord,
 )
+from sharing_server.shares.share import Share
 from sharing_server.state import ServerState
 
 ACTOR = "files"
@@ -66,13 +67,36 @@ def _compare(change: AccessChange, settings: Settings, files: dict[str, Recipien
     for name in scope.by_share():
         old, new = before.shares.get(name), state.shares.get(name)
         if (share := new or old) and not share.stored:
-            change.note(f"share.{verb_for(old, new)}", share.name, None, None)
+            change.note(f"share.{verb_for(old, new)}", share.name, *_differing_parts(old, new))
     for name in sorted(scope.recipients):
         had, has = (each.recipients.files.get(name) for each in (before, state))
         documents = (each.as_values() if each else None for each in (had, has))
         change.note(f"recipient.{verb_for(had, has)}", name, *documents)
     if scope.has_config:
         change.note("config.update", "config", access_keys(settings), access_keys(state.settings))
+
+
+def _differing_parts(old: Share | None, new: Share | None) -> list[Document | None]:
+    """Gives a share's keys before and after, with only the schemas and tables that differ.
+
+    Those stand under their full names.
+    """
+    had, has = (_parts(share.settings) if share else {} for share in (old, new))
+    differing = [name for name in had | has if had.get(name) != has.get(name)]
+    return [
+        share.settings.as_values("name", "schemas") | {n: parts[n] for n in differing if n in parts}
+        if share
+        else None
+        for share, parts in ((old, had), (new, has))
+    ]
+
+
+def _parts(share: ShareSettings) -> dict[str, Document]:
+    parts = {}
+    for schema in share.schemas:
+        parts[name := f"{share.name}.{schema.name}"] = schema.as_values("name", "tables")
+        parts |= {f"{name}.{table.name}": table.as_values("name") for table in schema.tables}
+    return parts
 
 
 def _last_shares(

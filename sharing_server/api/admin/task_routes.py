@@ -7,6 +7,7 @@ from sharing_server.admin.explain import MOST_ROWS, Explanation, explain
 from sharing_server.admin.locations import StorageEntry, StorageQuery, browse
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.purge import Purge, purge
+from sharing_server.admin.shown_rows import note_sample
 from sharing_server.admin.table_check import Finding, check_tables
 from sharing_server.admin.views.health import StreamStatus, TableHealth, check_health, list_streams
 from sharing_server.admin.views.paging import Paging, Search
@@ -63,7 +64,9 @@ async def explain_table(
     """Show what one recipient gets of a table, and why."""
     state, found = call.state, await call.views.table(share, schema, table)
     recipient = known_recipient(state, query.recipient, query.claims)
-    return await explain(state, recipient, str(found), query.rows if call.admin.may_change else 0)
+    shown = await explain(state, recipient, str(found), query.rows if call.admin.may_change else 0)
+    await note_sample(call.administration.database, call.admin.name, shown)
+    return shown
 
 
 @operations.add("POST", TABLE + "/purge")

@@ -3,6 +3,7 @@
 import orjson
 from aiohttp import web
 
+from sharing_server.access.read_terms import reading_of
 from sharing_server.admin.explain import sample_of
 from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.shares import page_of_tables
@@ -79,6 +80,7 @@ async def portal_rows(page_request: PortalRequest) -> web.Response:
         async with planning(page_request.request, grant) as table:
             scan = await plan_snapshot(table, ScanSpec(limit=_PREVIEW_ROWS), OWN_READER)
         event.first_version = event.last_version = scan.version
+        event.reading = reading_of("preview", grant, scan.version, scan.configuration.schema)
         sample = await sample_of(ScanRows(scan, table.settings.state_dir), _PREVIEW_ROWS)
     return page_request.render("rows", sample=sample, version=scan.version)
 

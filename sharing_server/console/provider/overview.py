@@ -6,7 +6,7 @@ from sharing_server.admin.views.health import check_health, list_streams
 from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.recipients import ExpiryListing, list_expiring
 from sharing_server.admin.views.records import UsageQuery
-from sharing_server.console.charts import usage_charts
+from sharing_server.console.charts import of_last_days, usage_charts
 from sharing_server.console.page_request import Pages, or_message
 from sharing_server.console.provider.page_request import ConsoleRequest
 
@@ -22,7 +22,7 @@ async def overview(page_request: ConsoleRequest) -> web.Response:
     soon = ExpiryListing.from_values({"maxResults": _SHOWN}, None)
     return page_request.render(
         "overview",
-        charts=await or_message(usage_charts(administration, UsageQuery())),
+        charts=await or_message(usage_charts(administration, of_last_days(UsageQuery()))),
         expiring=await list_expiring(administration, soon),
         shares=len(page_request.state.shares),
         recipients=len(page_request.state.recipients),

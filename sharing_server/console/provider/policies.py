@@ -13,6 +13,7 @@ from sharing_server.admin.etags import ALWAYS
 from sharing_server.admin.explain import Explanation, explain
 from sharing_server.admin.locations import allowed_location, checked_location
 from sharing_server.admin.lookup import known_recipient
+from sharing_server.admin.shown_rows import note_sample
 from sharing_server.admin.views.table_facts import source_configuration
 from sharing_server.config.document import Document
 from sharing_server.config.shares import PARQUET, SchemaSettings
@@ -108,7 +109,11 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
     if is_preview := bool(form.fields.pop("preview", "")):
         try:
             state = (await threads.compute(page_request.administration.dry_run, edit)).state
-            return await show(200, await _preview(state, names, form["recipient"].strip()))
+            shown = await _preview(state, names, form["recipient"].strip())
+            await note_sample(
+                page_request.administration.database, page_request.call.admin.name, shown
+            )
+            return await show(200, shown)
         except SharingError as error:
             form.refuse(error, FIELD_OF_KEY)
             return await show(page_request.describe_failure(error)[1])

@@ -1,7 +1,6 @@
 """The pages of recipients and their grants."""
 
 from collections.abc import Callable
-from datetime import date
 from functools import partial
 
 from aiohttp import web
@@ -21,8 +20,9 @@ from sharing_server.admin.views.recipients import (
 )
 from sharing_server.admin.views.records import UsageQuery, list_usage
 from sharing_server.admin.views.shares import page_of_tables
+from sharing_server.api.admin.record_routes import flush_usage
 from sharing_server.config.document import Document
-from sharing_server.console.charts import usage_charts
+from sharing_server.console.charts import of_last_days, usage_charts
 from sharing_server.console.forms import pairs_of, text_of, text_of_pairs, with_changes
 from sharing_server.console.page_request import Pages, or_message
 from sharing_server.console.provider.page_request import ConsoleRequest
@@ -78,9 +78,9 @@ async def recipient_secrets(page_request: ConsoleRequest) -> web.Response:
 @pages.add("/recipient-usage")
 async def recipient_usage(page_request: ConsoleRequest) -> web.Response:
     found, administration = await named_recipient(page_request), page_request.administration
-    query = page_request.query(UsageQuery, recipient=found.name, by="table,door")
+    query = of_last_days(page_request.query(UsageQuery, recipient=found.name, by="table,door"))
+    await flush_usage(page_request.request, query)
     charts = await usage_charts(administration, query)
-    query = query.model_copy(update={"since": date.fromisoformat(charts[0].bars[0].day)})
     return page_request.render(
         "recipient_usage",
         recipient=found,

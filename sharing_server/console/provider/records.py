@@ -1,59 +1,139 @@
-"""The pages of usage and of the trail."""
+"""The pages of usage, of reads and of the trail."""
 
 import codecs
-from collections.abc import AsyncGenerator
-from datetime import UTC, datetime
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, TypeVar
 
 from aiohttp import web
 
 from sharing_server.admin.views import records
+from sharing_server.admin.views.periods import Period
+from sharing_server.admin.views.reads import ReadsQuery, list_reads, reads_csv
 from sharing_server.admin.views.records import TrailQuery, UsageQuery
-from sharing_server.api.admin.record_routes import send_csv
+from sharing_server.api.admin.record_routes import flush_usage, send_csv
 from sharing_server.console.charts import usage_charts
 from sharing_server.console.page_request import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
+from sharing_server.errors import ConfigError
+
+PeriodT = TypeVar("PeriodT", bound=Period)
 
 pages = Pages(ConsoleRequest)
+
+_MONTHS_OFFERED = 6
 
 
 @pages.add("/usage")
 async def usage(page_request: ConsoleRequest) -> web.StreamResponse:
     """Shows this month's usage, unless other days are asked for."""
-    month = datetime.now(UTC).date().replace(day=1).isoformat()
-    page_request.form.fields = {"by": "recipient,table"} | (
-        {} if "since" in page_request.request.query else {"since": month}
-    )
-    page_request.form.fields |= {
-        key: value for key, value in page_request.request.query.items() if value
-    }
-    query = page_request.query(
-        UsageQuery, by=page_request.form["by"], since=page_request.form["since"] or None
-    )
     administration = page_request.administration
-    if query.format == "csv":
-        return await _send_sheet(page_request, "usage", records.usage_csv(administration, query))
-    page = await records.list_usage(administration, query)
-    charts = await usage_charts(administration, query)
-    return page_request.render("usage", page=page, charts=charts, keys=query.by.split(","))
+
+    async def content(query: UsageQuery) -> dict[str, Any]:
+        return {
+            "page": await records.list_usage(administration, query),
+            "charts": await usage_charts(administration, query),
+            "keys": query.by.split(","),
+        }
+
+    usual = _usual_month(page_request) | {"by": page_request["by"] or "recipient,table"}
+    return await _show(
+        page_request,
+        "usage",
+        UsageQuery,
+        usual,
+        content,
+        lambda query: records.usage_csv(administration, query),
+    )
+
+
+@pages.add("/reads")
+async def reads(page_request: ConsoleRequest) -> web.StreamResponse:
+    administration = page_request.administration
+
+    async def content(query: ReadsQuery) -> dict[str, Any]:
+        return {"page": await list_reads(administration, query)}
+
+    return await _show(
+        page_request,
+        "reads",
+        ReadsQuery,
+        _usual_month(page_request),
+        content,
+        lambda query: reads_csv(administration, query),
+    )
 
 
 @pages.add("/trail")
 async def trail(page_request: ConsoleRequest) -> web.StreamResponse:
-    query, database = page_request.query(TrailQuery), page_request.administration.database
-    if query.format == "csv":
-        return await _send_sheet(page_request, "trail", records.trail_csv(database, query))
-    page_request.form.fields = dict(page_request.request.query)
-    return page_request.render("trail", page=await records.list_trail(database, query))
+    database = page_request.administration.database
+
+    async def content(query: TrailQuery) -> dict[str, Any]:
+        return {"page": await records.list_trail(database, query)}
+
+    return await _show(
+        page_request, "trail", TrailQuery, {}, content, lambda q: records.trail_csv(database, q)
+    )
 
 
-async def _send_sheet(
-    page_request: ConsoleRequest, name: str, text: AsyncGenerator[bytes, None]
+async def _show(
+    page_request: ConsoleRequest,
+    name: str,
+    model: type[PeriodT],
+    usual: dict[str, str],
+    content: Callable[[PeriodT], Awaitable[dict[str, Any]]],
+    sheet: Callable[[PeriodT], AsyncGenerator[bytes, None]],
 ) -> web.StreamResponse:
-    """Sends CSV with a byte order mark, without which Excel does not take it for UTF-8."""
+    """Shows a page of records, or sends all as CSV. A filter that is wrong is marked."""
+    form, today = page_request.form, datetime.now(UTC).date()
+    form.fields = {**page_request.request.query, **usual}
+    try:
+        query = page_request.query(model, **usual)
+    except ConfigError as error:
+        keys = ("since", "until", "search")
+        form.faulty = next((key for key in keys if error.message.startswith(f"{key}:")), None)
+        cause = error.message.partition(": ")[2] if form.faulty else error.message
+        form.message = f"{cause[:1].upper()}{cause[1:]}."
+        return page_request.render(name, 400, page=None, months=_months_around(today), month="")
+    if model is not TrailQuery:
+        await flush_usage(page_request.request, query)
+    if query.format == "csv":
+        return await send_csv(page_request.request, query.file_name(name), _marked(sheet(query)))
+    first, last = query.bounds
+    form.fields |= {"since": str(first or ""), "until": str(last or "")}
+    return page_request.render(
+        name,
+        months=_months_around(min(first or today, today)),
+        month=_whole_month(first, last),
+        **await content(query),
+    )
 
-    async def marked() -> AsyncGenerator[bytes, None]:
-        yield codecs.BOM_UTF8 + await anext(text)
-        async for chunk in text:
-            yield chunk
 
-    return await send_csv(page_request.request, name, marked())
+def _usual_month(page_request: ConsoleRequest) -> dict[str, str]:
+    """Gives this month, unless the URL has a period. A date that was cleared is an open end."""
+    has_period = page_request["month"] or {"since", "until"} & page_request.request.query.keys()
+    return {} if has_period else {"month": f"{datetime.now(UTC):%Y-%m}"}
+
+
+def _whole_month(first: date | None, last: date | None) -> str:
+    """Gives the month that a period is, if it is one."""
+    if not (first and last and first.day == 1 and last < date.max):
+        return ""
+    is_whole = last.replace(day=1) == first and (last + timedelta(days=1)).day == 1
+    return f"{first:%Y-%m}" if is_whole else ""
+
+
+def _months_around(day: date) -> dict[str, str]:
+    """Gives some months to choose from, with their names. None is in the future."""
+    today = datetime.now(UTC)
+    own, latest = (12 * each.year + each.month - 1 for each in (day, today))
+    last = min(max(own + 1, 12 * 1970), latest)
+    firsts = (date(n // 12, n % 12 + 1, 1) for n in range(last, last - _MONTHS_OFFERED, -1))
+    return {f"{first:%Y-%m}": f"{first:%b %Y}" for first in firsts}
+
+
+async def _marked(text: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    """Puts a byte order mark before CSV, without which Excel does not take it for UTF-8."""
+    yield codecs.BOM_UTF8 + await anext(text)
+    async for chunk in text:
+        yield chunk

@@ -8,6 +8,7 @@ from aiohttp import web
 from sharing_server import threads
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.shares import put_table, with_allowed_sources
+from sharing_server.admin.shown_rows import note_rows_shown
 from sharing_server.admin.view_checks import first_rows
 from sharing_server.api.context import SERVICE
 from sharing_server.config.document import Document
@@ -75,7 +76,12 @@ async def edit_view(page_request: ConsoleRequest) -> web.Response:
         return await show(200)
     if form.fields.pop("preview", ""):
         try:
-            return await show(200, await _preview(page_request, edited()["view"]))
+            shown = await _preview(page_request, view := edited()["view"])
+            database, actor = page_request.administration.database, page_request.call.admin.name
+            await note_rows_shown(
+                database, actor, ".".join(names()), len(shown.sample), {"view": view}
+            )
+            return await show(200, shown)
         except SharingError as error:
             form.refuse(error)
             return await show(page_request.describe_failure(error)[1])

@@ -43,7 +43,7 @@ async def with_partition_columns(found: EngineFile, cache: Cache) -> EngineFile 
 
     values = tuple((name, value.type, value) for name, value in constants.items())
     end = await cache.get((_NewEnd, folder.location, file, values), write)
-    return ExtendedFile(found.stored, file.size - end.replaced_bytes, end, found.modified_ms)
+    return ExtendedFile(found, file.size - end.replaced_bytes, end)
 
 
 async def with_extended_sizes(files: EngineFiles, batch: EngineBatch) -> EngineBatch:

@@ -14,6 +14,7 @@ from hashlib import sha256
 
 from cachetools import FIFOCache
 
+from sharing_server.doors.sharing.billing import ReadPosition, digest_of
 from sharing_server.doors.sharing.client import Client, Format
 from sharing_server.doors.sharing.query import Fields, RangeQuery, parse_query
 from sharing_server.doors.sharing.ranges import range_reply
@@ -53,6 +54,8 @@ class _Query:
 
 async def query_reply(request: TableRequest, body: Fields) -> Reply:
     query, client = parse_query(body), request.client
+    if given := _given_key(body):
+        request = replace(request, query_key=digest_of(given))
     # Spark says that it can poll in every request, but does not for a range that is not paged.
     never_polls = client.is_spark and isinstance(query, RangeQuery) and not query.paging.max_files
     if not client.can_poll or never_polls or query.paging.token:
@@ -84,6 +87,7 @@ async def query_info_reply(request: TableRequest, id: str, body: Fields) -> tupl
         raise NotFound(
             "This query id is not yours, or has expired. Send the query again."
         ) from None
+    request = replace(request, query_key=ReadPosition.in_token(id).id)
     query = _Query(versions=FixedVersions(**claims.pop("versions")), **claims)
     client = replace(
         request.client,
@@ -128,15 +132,20 @@ def _sealed(request: TableRequest, body: Fields, versions: FixedVersions) -> str
     formats, features = sorted(client.formats), sorted(client.features)
     query = _Query(fields, versions, time.time(), [*formats], features, client.file_id_scheme)
     seconds = request.granted.settings.query_table_page_token_ttl_ms / 1000
-    return request.keyring.seal(_PURPOSE, request.granted.grant.binding, asdict(query), seconds)
+    note = ReadPosition(request.query_key).as_note() if request.query_key else None
+    binding = request.granted.grant.binding
+    return request.keyring.seal(_PURPOSE, binding, asdict(query), seconds, note=note)
+
+
+def _given_key(body: Fields) -> str | None:
+    """Gives a query's idempotency key. Spark spells the field in its own way."""
+    key = body.get("idempotencyKey") or body.get("idempotency_key")
+    return key if isinstance(key, str) else None
 
 
 def _idempotency_key(request: TableRequest, body: Fields) -> bytes | None:
-    """Hashes a query's idempotency key with the query, its grant and its client.
-
-    Spark spells the field in its own way.
-    """
-    if not isinstance(key := body.get("idempotencyKey") or body.get("idempotency_key"), str):
+    """Hashes a query's idempotency key with the query, its grant and its client."""
+    if (key := _given_key(body)) is None:
         return None
     parts = (key, request.granted.grant.binding, request.client, parse_query(body))
     return sha256(ascii(parts).encode()).digest()

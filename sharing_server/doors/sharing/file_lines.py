@@ -1,6 +1,7 @@
 """The lines of a reply that name files, joined from columns, many at a time."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.actions.file_set import MaskedBatch
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.delta.schema.columns import Schema
 from sharing_server.doors.sharing.client import Format
 from sharing_server.scan.id_order import IdOrder
 from sharing_server.signing.table_urls import TableUrls
@@ -58,6 +60,10 @@ class FileLines:
         """How many lines have been made so far."""
         self.size = 0
         """The bytes of data that they name."""
+        self.size_by_version: dict[int, int] = defaultdict(int)
+        """The same for each version of a range."""
+        self.schemas: dict[str, Schema] = {}
+        """The schemas that the files are to be read under, by their texts."""
 
     @property
     def is_quick(self) -> bool:
@@ -81,6 +87,7 @@ class FileLines:
         self, part: MaskedBatch, configuration: TableConfiguration, when: str | None
     ) -> Iterator[bytes]:
         batch = part.batch
+        self.schemas[configuration.schema.text] = configuration.schema
         ids, stats = self._order.ids(batch), batch["stats"]
         partitions = _partition_values(batch, configuration)
         step = max(
@@ -112,6 +119,9 @@ class FileLines:
                 lines, sizes = lines.filter(part.mask[span]), sizes.filter(part.mask[span])
             self.files += len(lines)
             self.size += pc.sum(sizes, min_count=0).as_py()
+            if run.is_change:
+                for version, size in zip(rows["version"].tolist(), sizes.tolist(), strict=True):
+                    self.size_by_version[version] += size or 0
             return bytes(concatenated(lines)) if len(lines) else b""
 
         return map(chunk, range(0, len(batch), step))

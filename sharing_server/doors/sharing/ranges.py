@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from sharing_server.delta.configuration import Protocol
+from sharing_server.doors.sharing.billing import RangeBill
 from sharing_server.doors.sharing.client import Client, Format
 from sharing_server.doors.sharing.query import FilePaging, RangeQuery
 from sharing_server.doors.sharing.request import Reply, TableRequest
@@ -19,15 +20,17 @@ async def range_reply(
     client, grant = request.client, request.granted.grant
     asked = replace(query, paging=FilePaging())
     token = query.paging.token
+    after = RangeCursor(**request.open_page_token(asked, token)) if token else None
     spec = ScanSpec(
         VersionRange(query.start, query.end, query.change_feed, _schemas(query, client)),
         page_size=request.page_size(query.paging),
-        after=RangeCursor(**request.open_page_token(asked, token)) if token else None,
+        after=after,
         fixed=fixed,
     )
 
     scan = await plan_range(request.granted, spec, client.reader)
     lines = await request.encoder(scan)
+    bill = RangeBill(request, query, after, scan, lines)
 
     format, first = lines.format, scan.first_version
     with_protocols = query.historical_protocol and format is Format.DELTA
@@ -51,12 +54,15 @@ async def range_reply(
                 yield metadata_line(format, batch.configuration, grant, batch.version)
             yield from lines.of_changes(batch.files, batch.configuration)
         if query.paging.max_files or client.wants_end_stream:
-            token = (
-                request.seal_page_token(asked, asdict(scan.next_page)) if scan.next_page else None
-            )
+            token = None
+            if cursor := scan.next_page:
+                note = bill.next_page(cursor).as_note()
+                token = request.seal_page_token(asked, asdict(cursor), note)
             yield end_stream_line(lines.expires_ms, token)
 
-    return Reply(format, first, scan.last_version, chunks(), lines, is_range=True)
+    return Reply(
+        format, first, scan.last_version, chunks(), lines, is_range=True, charges=bill.charges
+    )
 
 
 def _schemas(query: RangeQuery, client: Client) -> Schemas:

@@ -4,6 +4,7 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
+from sharing_server.doors.sharing.billing import ReadPosition
 from sharing_server.doors.sharing.request import TableRequest
 from sharing_server.errors import InvalidRequest
 from sharing_server.scan.spec import EarlierScan
@@ -29,6 +30,7 @@ class Refresh(EarlierScan):
             raise InvalidRequest(f"The {_PURPOSE} has expired. Start again without it.")
         return refresh
 
-    def seal(self, request: TableRequest) -> str:
+    def seal(self, request: TableRequest, read: ReadPosition) -> str:
         seconds = request.granted.settings.refresh_token_ttl_ms / 1000
-        return request.keyring.seal(_PURPOSE, request.granted.grant.binding, asdict(self), seconds)
+        binding = request.granted.grant.binding
+        return request.keyring.seal(_PURPOSE, binding, asdict(self), seconds, note=read.as_note())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from sharing_server.doors.sharing.billing import SnapshotBill
 from sharing_server.doors.sharing.file_lines import Stamp
 from sharing_server.doors.sharing.hints import hinted_spec
 from sharing_server.doors.sharing.query import SnapshotQuery
@@ -34,6 +35,7 @@ async def snapshot_reply(
 
     scan = await plan_snapshot(table, spec, request.client.reader)
     lines = await request.encoder(scan)
+    bill = SnapshotBill(request, query, scan, lines)
 
     def chunks() -> Iterator[bytes]:
         shown = scan.configuration
@@ -50,12 +52,13 @@ async def snapshot_reply(
             yield from lines.of_snapshot(batch, shown, stamp)
         page_token = refresh_token = None
         if scan.next_page:
-            page_token = request.seal_page_token(asked, asdict(scan.next_page))
+            note = bill.next_page().as_note()
+            page_token = request.seal_page_token(asked, asdict(scan.next_page), note)
         if query.wants_refresh_token:
             files = None if scan.next_page or cursor else scan.fingerprint()
             new = Refresh(scan.table_id, scan.version, files, today=scan.today)
-            refresh_token = (refresh or new).seal(request)
+            refresh_token = (refresh or new).seal(request, bill.start())
         if query.paging.max_files or refresh_token or request.client.wants_end_stream:
             yield end_stream_line(lines.expires_ms, page_token, refresh_token)
 
-    return Reply(lines.format, scan.version, scan.version, chunks(), lines)
+    return Reply(lines.format, scan.version, scan.version, chunks(), lines, charges=bill.charges)

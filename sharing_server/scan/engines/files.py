@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from sharing_server import threads
 from sharing_server.delta.actions.file_batch import OF_THE_KEY, FileBatch
 from sharing_server.delta.actions.file_set import FileSet
-from sharing_server.delta.schema.columns import Column
+from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.delta.skipping.portable_bounds import ColumnBounds, portable_bounds
 from sharing_server.rewrite.spec import CopySpec
 from sharing_server.rewrite.tasks import needs_copy_by_the_log
@@ -59,6 +59,10 @@ class EngineFile:
     partition_columns: Sequence[Column]
     partition: Mapping[str, str | None]
     """Its partition values as the recipient gets them, by logical names."""
+    schema: Schema
+    """The columns that the recipient sees."""
+    version: int | None = None
+    """The newest of the recipient's versions that holds it."""
 
     @property
     def size(self) -> int:
@@ -138,7 +142,13 @@ class EngineFiles:
         stored = StoredFile(*await find(named["key"][0].as_py(), self._source.folders))
         partitions, (index,) = named.partition_values()
         partition = partitions[index.as_py()]
-        return EngineFile(stored, files["time"][0].as_py(), self.partition_columns, partition)
+        return EngineFile(
+            stored,
+            files["time"][0].as_py(),
+            self.partition_columns,
+            partition,
+            self._spec.configuration.schema,
+        )
 
     async def row_groups(self, batch: EngineBatch) -> pa.Array:
         """Counts the row groups in each file of a part. One that is gone has none."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import pyarrow as pa
@@ -132,7 +132,7 @@ async def _in_version(
         planned = await table.of(snapshot, day)
         files = await planned.files()
         if found := await files.find(name):
-            return found
+            return replace(found, version=version)
     return None
 
 
