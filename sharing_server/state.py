@@ -13,7 +13,7 @@ from sharing_server.access.admins import Admins
 from sharing_server.access.authenticator import Authenticator
 from sharing_server.access.holders import Holders, KnownGrants
 from sharing_server.access.known_recipients import KnownRecipients
-from sharing_server.access.limits import LimitsByRecipient
+from sharing_server.access.limits import LimitsByRecipient, RecipientLimits
 from sharing_server.access.recipient import Grant
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.recipients import DEFAULT, RecipientSettings
@@ -160,11 +160,15 @@ class ServerState:
             grants = self._grants[table] = await holders.grants_of(table)
         return grants
 
+    def limits_of(self, name: str) -> RecipientLimits:
+        recipient = self.authenticator.defined(name)
+        return self.recipient_limits.of(name, recipient.limits if recipient else None)
+
     def granted_table(self, grant: Grant) -> GrantedTable:
         """Joins a grant with what the functions of `scan` need to read its table."""
         if grant.table.is_stored:
             _require_no_links(grant.table)
-        limits = self.recipient_limits.of(grant.recipient.name)
+        limits = self.limits_of(grant.recipient.name)
         return GrantedTable(
             grant=grant,
             settings=self.settings,

@@ -157,8 +157,8 @@ class Authenticator:
             raise Unauthenticated("The client id or secret is not valid.")
         _, token = self._by_hash[secret_hash(secret)]
         seconds = _ACCESS_SECONDS
-        if token.expires:
-            seconds = max(1, min(seconds, int(token.expires.timestamp() - time.time())))
+        if ends := recipient.access_ends:
+            seconds = max(1, min(seconds, int(ends.timestamp() - time.time())))
         due = seconds - _OVERDUE_SECONDS
         sealed = self._keyring.seal("access token", _binding(recipient, token), {}, due)
         return recipient, f"{ACCESS_PREFIX}{recipient.name.replace('.', '+')}~{sealed}", seconds
@@ -177,7 +177,15 @@ class Authenticator:
             file = self._known[name]
             properties = {key: [*filter(None, values)] for key, values in file.properties.items()}
             shares = self._shares.granted_to(name, file.shares)
-            recipient = Recipient(name, shares, properties, file.allowed_ips, file.id)
+            recipient = Recipient(
+                name,
+                shares,
+                properties,
+                file.allowed_ips,
+                file.id,
+                contract_ends=file.expires,
+                limits=file.limits,
+            )
             self._by_name[name] = recipient, file.tokens
         return self._own.get(name) or self._by_name.get(name)
 

@@ -66,7 +66,15 @@ class Issuer:
         if settings.shares_claim:
             shares = granted(shares, " ".join(texts[settings.shares_claim]).split())
         said = json.dumps(texts, sort_keys=True, separators=(",", ":"))
-        return Recipient(name, shares, properties, settings.allowed_ips, settings.issuer, said)
+        return Recipient(
+            name,
+            shares,
+            properties,
+            settings.allowed_ips,
+            settings.issuer,
+            said,
+            contract_ends=settings.expires,
+        )
 
 
 def _required_values(name: str, claim: object) -> list[str]:

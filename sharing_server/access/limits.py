@@ -7,7 +7,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from functools import partial
 
-from sharing_server.config.limits import Limits
+from sharing_server.config.limits import Limits, OwnLimits
 from sharing_server.errors import TooManyRequests
 
 _BURST_SECONDS = 5
@@ -107,7 +107,9 @@ def waiting_for_a_store() -> Iterator[None]:
 class RecipientLimits:
     """One recipient's request rate and quotas."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, own: OwnLimits | None = None) -> None:
+        self.own = own
+        limits = limits.model_copy(update=own.model_dump(exclude_none=True)) if own else limits
         self.planning = QuotaByTable("queries", limits.queries, limits.queue_seconds)
         """The queries that have no answer yet. Those whose store hangs hold up no other table."""
         self.judging = QuotaByTable("queries", limits.queries, limits.queue_seconds)
@@ -142,13 +144,14 @@ class LimitsByRecipient:
         self._by_name: dict[str, RecipientLimits] = {}
         self._review_at = 0
 
-    def of(self, recipient: str) -> RecipientLimits:
-        if recipient not in self._by_name:
+    def of(self, recipient: str, own: OwnLimits | None = None) -> RecipientLimits:
+        """Gives a recipient's limits. They start afresh when those of its `own` have changed."""
+        if recipient not in self._by_name or self._by_name[recipient].own != own:
             # An identity provider can name any number of recipients.
             if len(self._by_name) >= self._review_at:
                 self._by_name = {name: a for name, a in self._by_name.items() if not a.is_idle}
                 self._review_at = 2 * len(self._by_name)
-            self._by_name[recipient] = RecipientLimits(self._limits)
+            self._by_name[recipient] = RecipientLimits(self._limits, own)
         return self._by_name[recipient]
 
 

@@ -4,6 +4,8 @@ A table that is not granted cannot be told from one that does not exist.
 """
 
 import json
+import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,7 +13,8 @@ from functools import cached_property
 
 from sharing_server import threads
 from sharing_server.access.addresses import is_within
-from sharing_server.config.recipients import DEFAULT, token_id
+from sharing_server.config.limits import OwnLimits
+from sharing_server.config.recipients import DEFAULT, token_id, utc_text
 from sharing_server.config.values import Network
 from sharing_server.errors import Forbidden, NotFound
 from sharing_server.policy.masks import recipient_key
@@ -65,6 +68,9 @@ class Recipient:
     """The hash of the secret that it signed in with, if any. Its file URLs end with that secret."""
     expires: datetime | None = None
     """When the secret that it signed in with ends, or else its identity provider's token."""
+    contract_ends: datetime | None = None
+    """When all of its access ends, whatever its secrets say."""
+    limits: OwnLimits | None = None
     _grants: dict[SharedTable, Grant] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
@@ -83,6 +89,24 @@ class Recipient:
             return None
         return "config" if self.name == DEFAULT else token_id(self.secret_hash)
 
+    @property
+    def access_ends(self) -> datetime | None:
+        """When its secret or its contract ends, whichever is first."""
+        return min(filter(None, (self.expires, self.contract_ends)), default=None)
+
+    @property
+    def seconds_of_contract(self) -> float:
+        """How long its contract still runs. Infinite without an end, and negative after it."""
+        return self.contract_ends.timestamp() - time.time() if self.contract_ends else math.inf
+
+    def require_contract(self, least_seconds: float = 0) -> None:
+        """Refuses a recipient whose contract has ended, or will have within some seconds."""
+        if self.contract_ends and self.seconds_of_contract <= least_seconds:
+            raise Forbidden(
+                f"The contract of {self.name} ended at {utc_text(self.contract_ends)}, and all "
+                "access with it. The provider can extend it."
+            )
+
     def require_address(self, address: str) -> None:
         if self.allowed_ips is not None and not is_within(address, self.allowed_ips):
             raise Forbidden(f"You may not connect from {address}. Ask the provider to allow it.")
@@ -100,6 +124,7 @@ class Recipient:
 
     async def grant(self, share: str, schema: str, name: str) -> Grant:
         """Gives the recipient's grant of a table, with its policy. This is the access check."""
+        self.require_contract()
         table = await self.schema(share, schema).table(name)
         if table is None:
             raise _not_found("table", f"{share}.{schema}.{name}")

@@ -71,6 +71,9 @@ def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvita
     """Makes an invitation for a recipient of the database or a file. Its other secrets go on."""
     if (recipient := change.state.recipients.get(name.lower())) is None:
         raise NotFound(f'There is no recipient "{name}".')
+    if recipient.expires and recipient.expires <= now():
+        ended = utc_text(recipient.expires)
+        raise Conflict(f"The contract of {name} ended at {ended}. Extend it, and then invite it.")
     ends = expiry(terms.expires, "expires")
     secret_ends = expiry(terms.secret_expires, "secretExpires")
     if ends is None or ends > now() + _LONGEST_OPEN:
@@ -183,6 +186,7 @@ def _require_open(
         raise Gone(f"{fate} Ask for a new link.")
     recipient = state.authenticator.defined(invitation.recipient)
     assert recipient
+    recipient.require_contract()
     return invitation, recipient
 
 

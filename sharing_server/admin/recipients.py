@@ -15,6 +15,7 @@ from sharing_server.admin.edits import recipients as edits
 from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.secrets import last_secret, replace_secrets, require_unused
 from sharing_server.admin.file_editor import FileEditor
+from sharing_server.config.document import Document
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.recipients import RecipientSettings, recipient_name
 from sharing_server.config.settings import Settings
@@ -33,12 +34,14 @@ def add_recipient(
     properties: Mapping[str, str | list[str]] | None = None,
     allowed_ips: Sequence[str] = (),
     comment: str = "",
+    contract: Document | None = None,
     revision: Revision = EMPTY,
     editor: FileEditor | None = None,
 ) -> RecipientSettings:
     """Writes the file of a new recipient, with its first secret.
 
-    `revision` is the database's, whose shares may be granted and whose names are taken.
+    `revision` is the database's, whose shares may be granted and whose names are taken. `contract`
+    has any of the keys `expires`, `contact` and `limits`.
     """
     name, editor = recipient_name(credential.recipient), editor or FileEditor.alone(files, revision)
     keys = {
@@ -46,6 +49,7 @@ def add_recipient(
         "shares": list(shares),
         "properties": dict(properties or {}),
         **({"allowedIps": list(allowed_ips)} if allowed_ips else {}),
+        **(contract or {}),
     }
 
     def edit(change: AccessChange) -> None:

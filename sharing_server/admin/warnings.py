@@ -14,6 +14,7 @@ from sharing_server.admin.explain import missing_properties
 from sharing_server.admin.readers import SPARK
 from sharing_server.admin.view_checks import planned_configuration
 from sharing_server.admin.views.table_facts import require_servable
+from sharing_server.config.recipients import utc_text
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
@@ -49,6 +50,10 @@ async def warnings_of_recipient(state: ServerState, name: str) -> list[str]:
     """
     if (recipient := state.authenticator.defined(name.lower())) is None:
         return []
+    if recipient.contract_ends and recipient.seconds_of_contract <= 0:
+        return [
+            f"{name} gets nothing, as its contract ended at {utc_text(recipient.contract_ends)}."
+        ]
     warnings = [*unreadable_for(recipient)]
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -63,7 +68,7 @@ async def misfits_of_holders(state: ServerState, table: SharedTable) -> list[str
     """Says which recipients have a property that does not fit its column in a table."""
     holders = state.holders_of(table.share).recipients() if table.options.properties_used else ()
     recipients = filter(None, map(state.authenticator.defined, islice(holders, _MOST_LOOKED_AT)))
-    found = [await _misfit(state, recipient, table) for recipient in recipients]
+    found = [await _misfit(state, r, table) for r in recipients if r.seconds_of_contract > 0]
     return sorted(filter(None, found))[:_MOST_NAMED]
 
 

@@ -90,7 +90,7 @@ def event_of(request: web.Request) -> Event:
 
 def limits_of(request: web.Request) -> RecipientLimits:
     """Gives the limits of the recipient that has been admitted."""
-    return state_of(request).recipient_limits.of(event_of(request).recipient or "")
+    return state_of(request).limits_of(event_of(request).recipient or "")
 
 
 async def recipient_of(request: web.Request) -> Recipient:
@@ -100,14 +100,15 @@ async def recipient_of(request: web.Request) -> Recipient:
 
 
 def admit(request: web.Request, recipient: Recipient) -> Recipient:
-    """Holds a recipient to its addresses and its request rate, and notes it for the audit log."""
+    """Holds a recipient to its addresses, contract and request rate, and notes it for the audit."""
     event = event_of(request)
     event.recipient, event.token = recipient.name, recipient.token_id
     recipient.require_address(event.address)
+    recipient.require_contract()
     recipient_at_work.set(recipient.name)
     if not event.is_admitted:
         event.is_admitted = True
-        state_of(request).recipient_limits.of(recipient.name).count_request()
+        state_of(request).limits_of(recipient.name).count_request()
     return recipient
 
 

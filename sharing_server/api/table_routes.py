@@ -43,6 +43,8 @@ TABLE = SCHEMA + "/tables/{table:[^/]+}"
 VERSION_HEADER = "Delta-Table-Version"
 OWN_CHANGES_HEADER = "Own-Changes"
 
+_TIMER_SLACK_SECONDS = 0.05
+
 
 @routes.add("HEAD", TABLE, action="version", admit=grant_of)
 @routes.add("GET HEAD", TABLE + "/version", action="version", admit=grant_of)
@@ -76,7 +78,9 @@ async def _asked_version(request: web.Request, grant: Grant) -> tuple[int, dict[
         return await first_version_from(asked.granted, starting), {}
     if wait is None:
         return await latest_version(asked.granted), {}
-    found, headers = await _awaited_version(request, asked, wait)
+    # It ends with the contract, and is then refused.
+    seconds = min(wait.seconds, grant.recipient.seconds_of_contract + _TIMER_SLACK_SECONDS)
+    found, headers = await _awaited_version(request, asked, replace(wait, seconds=seconds))
     has_passed = headers.get(OWN_CHANGES_HEADER) == "none"
     event_of(request).polled_after = found if has_passed else min(found, wait.after_version)
     return found, headers

@@ -7,12 +7,12 @@ import click
 
 from sharing_server.admin.views.reads import ReadsQuery, list_reads, reads_csv
 from sharing_server.cli.options import config_option, json_option, server_option
-from sharing_server.cli.record_reports import Report, aligned, record_options
+from sharing_server.cli.record_reports import RecordReport, aligned, record_options
 from sharing_server.cli.remote import AdminClient
 from sharing_server.cli.summaries import printable
 from sharing_server.config.document import Document
 
-_REPORT = Report("reads", ReadsQuery, list_reads, reads_csv)
+_REPORT = RecordReport("reads", ReadsQuery, list_reads, reads_csv)
 _HEADERS = ["time", "recipient", "table", "door", "kind", "versions", "requests", "data bytes"]
 
 

@@ -11,6 +11,7 @@ _COMMANDS = {
     "list": ("recipient_views:list_", "List the recipients."),
     "remove": ("recipient_edits:remove", "End a recipient's access."),
     "rotate": ("recipient_edits:rotate", "Give a recipient a new secret, and end its old ones."),
+    "set": ("recipient_contracts:set_", "Change its contract's end, its contact or its limits."),
     "show": ("recipient_views:show", "Show a recipient's grants, and when its secrets expire."),
     "ungrant": ("recipient_edits:ungrant", "Take shares from a recipient."),
 }

@@ -25,6 +25,7 @@ from sharing_server.cli.command_state import (
 from sharing_server.cli.config_files import open_files
 from sharing_server.cli.credentials import Delivery, chosen_secret, issuing_options
 from sharing_server.cli.options import config_option, json_option, server_option
+from sharing_server.cli.recipient_contracts import contract_options, contract_patch, without_nulls
 from sharing_server.cli.recipient_files import file_editor, remove_file, warn_of_grants
 from sharing_server.cli.remote import AdminClient
 from sharing_server.cli.remote_recipients import add_on, regrant_on, rotate_on
@@ -52,10 +53,14 @@ from sharing_server.errors import ConfigError
 )
 @click.option("--allow-ip", "networks", multiple=True, metavar="CIDR", help="Admit only these.")
 @click.option(
-    "--expires", default=USUAL_LIFETIME, show_default=True, help="A length, a date, or never."
+    "--expires",
+    default=USUAL_LIFETIME,
+    show_default=True,
+    help="When its secret ends: a length, a date, or never.",
 )
 @click.option("--oauth", is_flag=True, help="OAuth client credentials, not a bearer token.")
 @click.option("--comment", default="", help="A note for admins. The recipient is not shown it.")
+@contract_options("--contract-ends")
 @issuing_options
 @config_option
 @json_option
@@ -73,6 +78,9 @@ def add(
     as_json: bool,
     server: AdminClient | None,
     comment: str,
+    contract_ends: str | None,
+    contact: str | None,
+    limits: Sequence[str],
 ) -> None:
     """Add a recipient, and write its profile."""
     name = recipient_name(name)
@@ -80,9 +88,11 @@ def add(
         name, chosen_secret(token_stdin), "oauth" if oauth else "bearer", expiry(expires)
     )
     delivery = Delivery(name, config, profile_out, may_replace=False)
+    contract = without_nulls(contract_patch(contract_ends, contact, limits))
     if server:
         keys = {"comment": comment, "shares": shares, "properties": _properties(properties)}
         keys |= {"allowedIps": networks} if networks else {}
+        keys |= contract
         delivery.require_possible()
         first = {"secret": credential.secret, "type": credential.type, "expires": expires}
         add_on(server, name, keys, first, delivery, as_json)
@@ -97,6 +107,7 @@ def add(
         properties=_properties(properties),
         allowed_ips=networks,
         comment=comment,
+        contract=contract,
         editor=editor,
     )
     delivery.announce(added, files.settings, as_json)

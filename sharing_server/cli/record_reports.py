@@ -41,7 +41,7 @@ def record_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @dataclass(frozen=True)
-class Report(Generic[QueryT]):
+class RecordReport(Generic[QueryT]):
     """One kind of records, from a server's API or straight from the database."""
 
     route: str

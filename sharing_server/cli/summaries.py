@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -18,6 +19,7 @@ def summary_of(name: str, settings: RecipientSettings) -> dict[str, Any]:
     return {
         "name": name.lower(),
         **({"comment": settings.comment} if settings.comment else {}),
+        **_contract(settings.as_values()),
         "shares": list(settings.shares),
         "properties": {k: v[0] if len(v) == 1 else v for k, v in settings.properties.items()},
         "allowedIps": None if networks is None else list(map(str, networks)),
@@ -37,12 +39,22 @@ def summary_of_reply(reply: Document) -> dict[str, Any]:
     return {
         "name": reply["name"],
         **({"comment": reply["comment"]} if reply.get("comment") else {}),
+        **_contract(reply),
         "shares": reply["shares"],
         "properties": reply.get("properties", {}),
         "allowedIps": reply.get("allowedIps"),
         "tokens": reply["secrets"],
         "source": reply["source"],
     }
+
+
+def _contract(keys: Document) -> Document:
+    return {key: keys[key] for key in ("contact", "expires", "limits") if keys.get(key)}
+
+
+def _contract_text(summary: dict[str, Any]) -> str:
+    has_ended = summary["expires"] <= utc_text(datetime.now(UTC))
+    return f"contract {'ENDED' if has_ended else 'ends'} {summary['expires']}"
 
 
 def printable(line: str) -> str:
@@ -63,6 +75,12 @@ def print_summary(summary: dict[str, Any], as_json: bool) -> None:
     click.echo(f"{summary['name']}\n  shares: {', '.join(summary['shares']) or 'none'}")
     if "comment" in summary:
         click.echo(f"  comment: {printable(summary['comment'])}")
+    if "contact" in summary:
+        click.echo(f"  contact: {printable(summary['contact'])}")
+    if "expires" in summary:
+        click.echo(f"  {_contract_text(summary)}")
+    for key, number in summary.get("limits", {}).items():
+        click.echo(f"  limit {key}: {number}")
     for key, value in summary["properties"].items():
         click.echo(printable(f"  property {key}: {json.dumps(value, ensure_ascii=False)}"))
     if summary["allowedIps"] is not None:
@@ -77,7 +95,8 @@ def print_list(summaries: list[dict[str, Any]], as_json: bool) -> None:
         return
     for summary in summaries:
         newest = _token_text(summary["tokens"][-1]) if summary["tokens"] else "no token"
-        click.echo(f"{summary['name']:<20} {newest:<40} {', '.join(summary['shares'])}")
+        end = f" ({_contract_text(summary)})" if "expires" in summary else ""
+        click.echo(f"{summary['name']:<20} {newest:<40} {', '.join(summary['shares'])}{end}")
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

@@ -6,12 +6,12 @@ import click
 
 from sharing_server.admin.views.records import UsageQuery, list_usage, usage_csv
 from sharing_server.cli.options import config_option, json_option, server_option
-from sharing_server.cli.record_reports import Report, aligned, record_options
+from sharing_server.cli.record_reports import RecordReport, aligned, record_options
 from sharing_server.cli.remote import AdminClient
 from sharing_server.cli.summaries import printable
 from sharing_server.config.document import Document
 
-_REPORT = Report("usage", UsageQuery, list_usage, usage_csv)
+_REPORT = RecordReport("usage", UsageQuery, list_usage, usage_csv)
 _FIGURES = {
     "requests": "requests",
     "errors": "errors",

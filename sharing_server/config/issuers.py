@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from sharing_server.config.document import Section, problem
+from sharing_server.config.document import problem
+from sharing_server.config.recipients import WithContract
 from sharing_server.config.values import Networks, OneOrMany, Texts
 
 # No shared-secret algorithms: with one, whoever has the public key could sign.
@@ -31,7 +32,7 @@ def trusted_url(url: str) -> str:
 TrustedUrl = Annotated[str, AfterValidator(trusted_url)]
 
 
-class IssuerSettings(Section):
+class IssuerSettings(WithContract):
     """One entry of `oidc`."""
 
     name: str = Field(pattern=r"^[A-Za-z0-9._-]+$")

@@ -1,8 +1,22 @@
 """What one process will do for one recipient or connection. See docs/limits.md."""
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from sharing_server.config.document import Section
+
+_Count = Annotated[int, Field(ge=1, le=1_000_000_000)]
+
+
+class OwnLimits(Section):
+    """A recipient's `limits`. Each takes the place of the config's, whether higher or lower."""
+
+    requests_per_second: _Count | None = None
+    queries: _Count | None = None
+    downloads: _Count | None = None
+    exports: _Count | None = None
+    waiters: _Count | None = None
 
 
 class Limits(Section):

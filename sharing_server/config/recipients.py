@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
-from sharing_server.config.document import Section
+from sharing_server.config.document import Section, problem
+from sharing_server.config.limits import OwnLimits
 from sharing_server.config.push import PUSH_KEYS, DestinationSettings, WebhookSettings, push_name
 from sharing_server.config.shares import Comment
 from sharing_server.config.values import LocalPath, Networks, Texts, Values, format_version
@@ -46,6 +47,32 @@ Moment = Annotated[
 ]
 
 
+def _contract_end(value: object) -> datetime:
+    try:
+        if "-" in str(value):  # Or 20300131 would pass.
+            return parse_moment(str(value)).astimezone(UTC).replace(microsecond=0)
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError("must be a day like 2030-01-31, or a time like 2030-01-31T18:00:00Z")
+
+
+class WithContract(Section):
+    """The keys of somebody whose access may have an end."""
+
+    expires: (
+        Annotated[datetime, BeforeValidator(_contract_end), PlainSerializer(utc_text)] | None
+    ) = None
+    """When all of its access ends. A day stands for its start, in UTC."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_an_empty_end(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("expires", "") is None:
+            remedy = "remove it, or PATCH it with null, for access without end"
+            raise problem(f'"expires" is empty; give it a day, or {remedy}', "expires")
+        return data
+
+
 def _by_push_name(entries: dict[str, Any]) -> dict[str, Any]:
     named = {push_name(name): entry for name, entry in entries.items()}
     if len(named) < len(entries):
@@ -70,16 +97,19 @@ class TokenSettings(Section):
         return self.expires is None or datetime.now(UTC) < self.expires
 
 
-class RecipientSettings(Section):
+class RecipientSettings(WithContract):
     """The content of a recipient's file."""
 
     version: Annotated[int, format_version(RECIPIENT_VERSION)]
     id: str = ""
     """An id that tells a recipient from an earlier one of the same name."""
     comment: Comment = ""
+    contact: Annotated[str, Field(max_length=1000)] = ""
+    """Whom to turn to there. Only admins see it."""
     shares: Texts = ()
     properties: dict[str, Values] = Field(default_factory=dict)
     allowed_ips: Networks | None = None
+    limits: OwnLimits | None = None
     self_rotation: bool | None = None
     """Whether it may replace its own secret. Left out, the config's `selfRotation` decides."""
     tokens: tuple[TokenSettings, ...] = ()

@@ -85,6 +85,8 @@ class StoredRecipient:
         tokens = values.get("tokens", ())
         self._document, self.learnt_at = document, time.time()
         self.comment: str = values.get("comment", "")
+        self.contact: str = values.get("contact", "")
+        self.contract_ends: str | None = values.get("expires")
         self.shares = tuple(share.lower() for share in values.get("shares", ()))
         self.properties: Mapping[str, str | list[str]] = values.get("properties", {})
         self.hashes: tuple[str, ...] = tuple(token["sha256"] for token in tokens)

@@ -18,7 +18,7 @@ from sharing_server.config.push import (
     PushSettings,
     WebhookSettings,
 )
-from sharing_server.config.recipients import RecipientSettings
+from sharing_server.config.recipients import RecipientSettings, utc_text
 from sharing_server.database.tables import row_id
 from sharing_server.errors import Forbidden, PushFailed, SharingError
 from sharing_server.shares.share import SharedTable
@@ -60,6 +60,8 @@ class PushTarget(Generic[SettingsT]):
         One that never pulls needs no secret. But if it has some, their end is that of its access.
         """
         known = self.known
+        if known.expires and known.expires.timestamp() <= time.time():
+            return f"The recipient's contract ended at {utc_text(known.expires)}."
         if known.allowed_ips == ():
             return "The recipient's allowedIps is empty, which ends all of its access."
         if known.tokens and not any(token.is_live() for token in known.tokens):

@@ -89,6 +89,7 @@ async def verify_served_url(
     proofs = {p: s for s in secrets for p in _proofs(keyring, recipient, s, named, expires)}
     _require_among(proofs, query.get("proof", ""))
     recipient = authenticator.holding(recipient, proofs[query["proof"]])
+    recipient.require_contract()
     try:
         grant = await recipient.grant(share, schema, table)
     except (NotFound, Forbidden, BrokenTable):

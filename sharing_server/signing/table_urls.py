@@ -1,5 +1,6 @@
 """Signs the URLs of a scan's files."""
 
+import math
 import time
 from collections.abc import Hashable, Mapping
 
@@ -56,13 +57,19 @@ class TableUrls:
 async def sign_urls(table: GrantedTable, scan: Scan, keyring: Keyring, endpoint: str) -> TableUrls:
     """Picks a signer for each folder of a scan: its store's, or this server's under `endpoint`.
 
-    The URLs' life starts here, so call it last. Each is signed only as it is asked for.
+    The URLs' life starts here, so call it last. Each is signed only as it is asked for. None
+    outlives the recipient's contract, as nothing can end a presigned one.
     """
-    lifetime = table.settings.pre_signed_url_timeout_seconds
+    recipient, usual = table.grant.recipient, table.settings.pre_signed_url_timeout_seconds
+    end_ms = recipient.contract_ends.timestamp() * 1000 if recipient.contract_ends else math.inf
 
     async def signer(root: int, folder: Folder) -> UrlSigner:
+        recipient.require_contract(least_seconds=1)
+        lifetime = max(1, int(min(usual, recipient.seconds_of_contract)))
         expires = signing_time(time.time(), lifetime) + lifetime
         presigner = await folder.signer(lifetime)
+        if presigner and presigner.expires_ms > end_ms:  # The store's keys were long in coming.
+            return await signer(root, folder)
         recipe = scan.recipe if folder.location in table.rewriter.places else ""
         return presigner or ServedUrlSigner(keyring, table.grant, root, endpoint, expires, recipe)
 

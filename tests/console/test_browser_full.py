@@ -79,7 +79,16 @@ def test_every_page_of_the_demo(page, start, tmp_path):
     eventually(lambda: page.goto(f"{link[1]}streams") and "keeping up" in page.content())
     customers, view = "name=partners.shop.customers", "name=partners.shop.bestsellers"
     for path in (
-        *("", "health", "streams", "expiring", "shares", "share?name=partners", "share?name=demo"),
+        *(
+            "",
+            "health",
+            "streams",
+            "expiring",
+            "contracts",
+            "shares",
+            "share?name=partners",
+            "share?name=demo",
+        ),
         *("edit-share", "delete-share?name=partners", "tables", "tables?search=none"),
         *(
             f"table?{customers}",

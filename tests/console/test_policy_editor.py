@@ -113,8 +113,7 @@ def test_an_unchanged_save_of_a_discovered_table_changes_nothing(editing):
         editing.admin.put(f"/shares/sales/schemas/{schema}", discover=str(editing.lake))
     trail = editing.admin.items("/trail")
     assert "Saved" in editing.console.open("edit-table", name=PEOPLE).submit().text
-    shown, *earlier = editing.admin.items("/trail")
-    assert (shown["action"], shown["actor"], earlier) == ("table.read", "ops", trail)
+    assert editing.admin.items("/trail") == trail
     assert editing.acme.rows("sales.us.people") == editing.acme.rows(PEOPLE) != []
 
     editing.console.open("remove-table", name=PEOPLE).confirm()

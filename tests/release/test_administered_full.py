@@ -64,11 +64,15 @@ def release(request, tmp_path, start):
 
 def test_shares_secrets_usage_and_the_trail_are_whole(release):
     site = release.serve()
-    for listing in ("shares", "tables", "usage"):
+    for listing in ("shares", "tables"):
         assert site.admin.items(f"/{listing}") == site.seen[listing], listing
+    for row, seen in zip(site.admin.items("/usage"), site.seen["usage"], strict=True):
+        billed = seen["bytes" if seen["door"] == "delta-sharing" else "downloadedBytes"]
+        assert ({"dataBytes": billed} | seen).items() <= row.items()
     trail = {entry["id"]: entry for entry in site.admin.items("/trail")}
     for entry in site.seen["trail"]:
         assert entry.items() <= trail[entry["id"]].items()
+        assert entry["subject"] in trail[entry["id"]]["summary"]
     assert (site.statuses("secrets"), site.statuses("endedSecrets")) == ({200}, {401})
 
 

@@ -4,7 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from sharing_server.access.federation import Issuer
 from sharing_server.admin.consequences.consequence import Effect
-from sharing_server.admin.consequences.recipients import effects_on_addresses, effects_on_grants
+from sharing_server.admin.consequences.recipients import (
+    effects_on_addresses,
+    effects_on_contract,
+    effects_on_grants,
+)
 from sharing_server.config.issuers import IssuerSettings
 from sharing_server.config.recipients import ANONYMOUS, DEFAULT
 from sharing_server.config.values import Texts
@@ -48,6 +52,7 @@ def _issuer(old: Issuer | None, new: Issuer | None) -> Iterator[Effect]:
     yield from effects_on_grants(old.shares if old else {}, new.shares if new else {})
     if old and new:
         yield from effects_on_addresses(old.settings.allowed_ips, new.settings.allowed_ips)
+        yield from effects_on_contract(old.settings.expires, new.settings.expires)
         for key in _loosened(old.settings, new.settings):
             yield Effect("lifted", key, f"{key} may now admit others, or give them more")
         for key in _loosened(new.settings, old.settings):

@@ -1,6 +1,7 @@
 """Compares one recipient in two states."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from ipaddress import collapse_addresses
 
 from sharing_server.access.recipient import Recipient
@@ -42,6 +43,8 @@ def effects_on_recipient(
 
     for effect in effects_on_addresses(old.allowed_ips, new.allowed_ips):
         yield effect._replace(needs_widen=effect.kind == "lifted" and not is_named("allowedIps"))
+    for effect in effects_on_contract(earlier.expires, later.expires):
+        yield effect._replace(needs_widen=effect.kind == "lifted" and not is_named("expires"))
     if _may_rotate(after, later) and not _may_rotate(before, earlier):
         text = "it may replace its own secret"
         yield Effect("lifted", "selfRotation", text, not is_named("selfRotation"))
@@ -53,6 +56,17 @@ def effects_on_grants(old: Mapping[str, Share], new: Mapping[str, Share]) -> Ite
         yield Effect("ended", "shares", f"access to the share {old[key].name} ends")
     for key in sorted(new.keys() - old.keys()):
         yield Effect("begun", "shares", f"access to the share {new[key].name} begins")
+
+
+def effects_on_contract(old: datetime | None, new: datetime | None) -> Iterator[Effect]:
+    now = datetime.now(UTC)
+    if old and (new is None or new > max(old, now)):
+        was = f"{'ended' if old <= now else 'was to end'} at {utc_text(old)}"
+        until = f"until {utc_text(new)}" if new else "without end"
+        yield Effect("lifted", "expires", f"its contract {was}, and now runs {until}")
+    elif new and (old is None or old > max(new, now)):
+        when = "at once" if new <= now else f"at {utc_text(new)}"
+        yield Effect("ended", "expires", f"its contract ends {when}, and all access with it")
 
 
 def effects_on_addresses(

@@ -12,7 +12,7 @@ from sharing_server.database.ledger import REPLACED_VALUES, LedgerEntry
 
 _UPDATES = ("share.update", "schema.update", "table.update", "recipient.update")
 _UPDATES_OF_PUSH = ("recipient.webhook", "recipient.destination")
-_HARMLESS_KEYS = ("name", "id", "comment", "displayName", "secrets", "shares")
+_HARMLESS_KEYS = ("name", "id", "comment", "contact", "displayName", "secrets", "shares")
 _MOST_PER_OBJECT = 50
 
 

@@ -55,6 +55,8 @@ class RecipientView(View):
     id: str
     secrets: list[SecretView]
     """Its secrets, the newest last."""
+    has_ended: bool
+    """Whether the time in `expires` has passed, so that it gets nothing."""
     external_id: str | None
     """What the trust policy of a role for its destinations must ask for."""
 
@@ -69,7 +71,7 @@ class ExpiringSecret(SecretView):
 
 
 class RecipientListing(Listing):
-    """A page of recipients. The search looks at names and comments."""
+    """A page of recipients. The search looks at names, comments and contacts."""
 
     share: str = ""
     """A share. Only recipients that are granted it are listed."""
@@ -91,7 +93,10 @@ async def list_recipients(
     def is_wanted(name: str) -> bool:
         if listing.source and (listing.source == "database") != (name in stored):
             return False
-        return not listing.search or listing.finds(name, (stored.get(name) or known[name]).comment)
+        if not listing.search:
+            return True
+        keys = stored.get(name) or known[name]
+        return listing.finds(name, keys.comment, keys.contact)
 
     def choose() -> Page[str]:
         names = state.holders_of(listing.share).recipients() if listing.share else known
@@ -183,6 +188,7 @@ async def _views(
             etag=recipient_etag(settings),
             id=settings.id,
             secrets=[_secret(state, name, token, uses) for token in settings.tokens],
+            has_ended=bool(settings.expires and settings.expires <= datetime.now(UTC)),
             external_id=external_id(name, settings),
         )
 

@@ -9,6 +9,11 @@ from sharing_server.admin import invitations
 from sharing_server.admin.edits import recipients as edits
 from sharing_server.admin.edits import secrets
 from sharing_server.admin.invitations import Invitation, InvitationTerms, NewInvitation
+from sharing_server.admin.views.contracts import (
+    ContractListing,
+    EndingContract,
+    list_ending_contracts,
+)
 from sharing_server.admin.views.health import list_requests
 from sharing_server.admin.views.paging import Paging, Search
 from sharing_server.admin.views.recipients import (
@@ -119,6 +124,12 @@ async def get_requests(call: Call, recipient: str, query: Search) -> Page[LastRe
 async def get_expiring_secrets(call: Call, query: ExpiryListing) -> Page[ExpiringSecret]:
     """List the secrets that will soon end."""
     return await list_expiring(call.administration, query)
+
+
+@operations.add("GET", "/ending-contracts")
+async def get_ending_contracts(call: Call, query: ContractListing) -> Page[EndingContract]:
+    """List the contracts that will soon end, or did in the last week."""
+    return await list_ending_contracts(call.state, query)
 
 
 @operations.add("POST", RECIPIENT + "/invitations", creates=True)

@@ -52,7 +52,10 @@ class PortalRequest(PageRequest):
     async def enter(self, *, needs_session: bool) -> None:
         if not self.portal.enabled:
             raise NotFound("The provider has switched its portal off. Use your profile file.")
-        if recipient := self._signed_in():
+        # One whose contract has ended is told so, but may still sign in as somebody else.
+        if (recipient := self._signed_in()) and (
+            needs_session or recipient.seconds_of_contract > 0
+        ):
             self.recipient = admit(self.request, recipient)
         elif too_many := throttle(self.request):
             raise too_many

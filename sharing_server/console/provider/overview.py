@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from sharing_server.admin.views.contracts import ContractListing, list_ending_contracts
 from sharing_server.admin.views.health import check_health, list_streams
 from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.recipients import ExpiryListing, list_expiring
@@ -14,6 +15,7 @@ pages = Pages(ConsoleRequest)
 
 _SHOWN = 5
 _CHECKED = Search.from_values({"maxResults": 200}, None)
+_FIRST_CONTRACTS = ContractListing.from_values({"maxResults": _SHOWN}, None)
 
 
 @pages.add("/")
@@ -24,6 +26,7 @@ async def overview(page_request: ConsoleRequest) -> web.Response:
         "overview",
         charts=await or_message(usage_charts(administration, of_last_days(UsageQuery()))),
         expiring=await list_expiring(administration, soon),
+        contracts=await list_ending_contracts(page_request.state, _FIRST_CONTRACTS),
         shares=len(page_request.state.shares),
         recipients=len(page_request.state.recipients),
     )
@@ -54,6 +57,16 @@ async def health(page_request: ConsoleRequest) -> web.Response:
 async def streams(page_request: ConsoleRequest) -> web.Response:
     return page_request.render(
         "streams", page=await list_streams(page_request.administration, page_request.query(Search))
+    )
+
+
+@pages.add("/contracts")
+async def contracts(page_request: ConsoleRequest) -> web.Response:
+    listing = page_request.query(ContractListing)
+    return page_request.render(
+        "contracts",
+        page=await list_ending_contracts(page_request.state, listing),
+        days=listing.within.days,
     )
 
 

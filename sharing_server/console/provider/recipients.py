@@ -105,6 +105,9 @@ async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
     name = current.name if current else form["name"].strip()
     before = {
         "comment": values.get("comment", ""),
+        "contact": values.get("contact", ""),
+        "expires": values.get("expires", "").removesuffix("T00:00:00Z"),
+        "limits": text_of(f"{key} = {value}" for key, value in values.get("limits", {}).items()),
         "properties": text_of_pairs(values.get("properties", {})),
         "allowedIps": text_of(values.get("allowedIps")),
         "selfRotation": str(values.get("selfRotation", "")).lower(),
@@ -122,7 +125,10 @@ async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
 
     def edit(change: AccessChange) -> None:
         readers: dict[str, Callable[[str], object]] = {
-            "comment": str,
+            **dict.fromkeys(("comment", "contact", "expires"), str),
+            "limits": lambda text: {
+                key: last for key, [*_, last] in pairs_of(text, "limits").items()
+            },
             "properties": partial(pairs_of, key="properties"),
             "allowedIps": _networks,
             "selfRotation": str,

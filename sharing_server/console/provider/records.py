@@ -85,7 +85,7 @@ async def _show(
     sheet: Callable[[PeriodT], AsyncGenerator[bytes, None]],
 ) -> web.StreamResponse:
     """Shows a page of records, or sends all as CSV. A filter that is wrong is marked."""
-    form, today = page_request.form, datetime.now(UTC).date()
+    form = page_request.form
     form.fields = {**page_request.request.query, **usual}
     try:
         query = page_request.query(model, **usual)
@@ -94,7 +94,7 @@ async def _show(
         form.faulty = next((key for key in keys if error.message.startswith(f"{key}:")), None)
         cause = error.message.partition(": ")[2] if form.faulty else error.message
         form.message = f"{cause[:1].upper()}{cause[1:]}."
-        return page_request.render(name, 400, page=None, months=_months_around(today), month="")
+        return page_request.render(name, 400, page=None, months=_last_months(), month="")
     if model is not TrailQuery:
         await flush_usage(page_request.request, query)
     if query.format == "csv":
@@ -103,7 +103,7 @@ async def _show(
     form.fields |= {"since": str(first or ""), "until": str(last or "")}
     return page_request.render(
         name,
-        months=_months_around(min(first or today, today)),
+        months=_last_months(),
         month=_whole_month(first, last),
         **await content(query),
     )
@@ -123,11 +123,10 @@ def _whole_month(first: date | None, last: date | None) -> str:
     return f"{first:%Y-%m}" if is_whole else ""
 
 
-def _months_around(day: date) -> dict[str, str]:
-    """Gives some months to choose from, with their names. None is in the future."""
+def _last_months() -> dict[str, str]:
+    """Gives the months to choose from, the latest first, with their names."""
     today = datetime.now(UTC)
-    own, latest = (12 * each.year + each.month - 1 for each in (day, today))
-    last = min(max(own + 1, 12 * 1970), latest)
+    last = 12 * today.year + today.month - 1
     firsts = (date(n // 12, n % 12 + 1, 1) for n in range(last, last - _MONTHS_OFFERED, -1))
     return {f"{first:%Y-%m}": f"{first:%b %Y}" for first in firsts}
 

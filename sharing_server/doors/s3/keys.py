@@ -48,7 +48,9 @@ def issue_keys(keyring: Keyring, recipient: Recipient, issued: float | None = No
     )
     fields = json.dumps([recipient.name, issued_ms, *ends], separators=(",", ":"))
     id = _PREFIX + b32encode(fields.encode()).decode().rstrip("=")
-    return S3Keys(id, _secrets(keyring, id, recipient, recipient.secret_hash)[0], recipient.expires)
+    return S3Keys(
+        id, _secrets(keyring, id, recipient, recipient.secret_hash)[0], recipient.access_ends
+    )
 
 
 def holders_of(keyring: Keyring, authenticator: Authenticator, id: str) -> Iterator[KeyHolder]:

@@ -2,7 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
-from hashlib import md5
+from hashlib import md5, sha256
 from urllib.parse import parse_qsl, urlsplit
 from uuid import uuid4
 
@@ -199,3 +199,19 @@ def test_a_download_is_fetched_a_row_group_at_a_time(serve, minio, tmp_path, row
     url, headers = f"{server.endpoint}{route('t')}/export", {"Authorization": f"Bearer {TOKEN}"}
     content = requests.get(url, {"format": "parquet"}, headers=headers).content
     assert pq.read_table(pa.BufferReader(content)) == rows
+
+
+def test_what_the_store_honours_ends_with_the_contract(serve, minio, table, tmp_path):
+    end = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=8)
+    (tmp_path / "recipients").mkdir()
+    keys = {"version": 1, "shares": ["s"], "tokens": [{"sha256": sha256(b"acme").hexdigest()}]}
+    (tmp_path / "recipients/acme.yaml").write_text(yaml.safe_dump(keys | {"expires": str(end)}))
+    server = serve({"t": {"location": table, "accessModes": ["url", "dir"]}}, minio.env)
+    acme = server.with_token("acme")
+    usual, own = (each.query().files[0] for each in (server, acme))
+    refused = acme.request("POST", f"{route('t')}/temporary-table-credentials", json={})
+    assert "would outlast your contract" in refused.refusal(403)
+    assert own["url"].startswith(minio.endpoint) and requests.get(own["url"]).ok
+    assert own["expirationTimestamp"] <= end.timestamp() * 1000
+    eventually(lambda: datetime.now(UTC) > end)
+    assert [requests.get(each["url"]).status_code for each in (usual, own)] == [200, 403]
