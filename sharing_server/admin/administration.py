@@ -75,7 +75,7 @@ class Administration:
         ledger_file = LedgerFile(files.settings.state_dir / name)
         self.transactions = Transactions(files, self.database, ledger_file)
         self.invitation_queue = asyncio.Semaphore(2)
-        """The queue for queries about invitations.
+        """The queue for queries about invitations and the receipts of forms.
 
         Anybody can ask for those, so they wait apart.
         """

@@ -20,12 +20,13 @@ from sharing_server.database.invitations import StoredInvitation, find_invitatio
 from sharing_server.errors import ConfigError, Conflict, Gone, NotFound
 from sharing_server.paging import Page
 from sharing_server.state import ServerState
-from sharing_server.tokens.secrets import new_secret, secret_hash
+from sharing_server.tokens.secrets import secret_from, secret_hash
 
 INVITATION_ROUTE = "/invitation"
 
 Status = Literal["open", "used", "withdrawn", "expired"]
 
+_CODE_PREFIX = "dsi1"
 _LONGEST_OPEN = timedelta(days=90)
 _FATES = {
     "used": "This invitation was used at {redeemed}. If that was not you, tell the provider.",
@@ -67,8 +68,13 @@ class NewInvitation(Invitation):
     url: str
 
 
-def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvitation:
-    """Makes an invitation for a recipient of the database or a file. Its other secrets go on."""
+def invite(
+    change: AccessChange, name: str, terms: InvitationTerms, key: bytes | None = None
+) -> NewInvitation:
+    """Makes an invitation for a recipient of the database or a file. Its other secrets go on.
+
+    Its code is made of `key`, or else at random.
+    """
     if (recipient := change.state.recipients.get(name.lower())) is None:
         raise NotFound(f'There is no recipient "{name}".')
     if recipient.expires and recipient.expires <= now():
@@ -81,7 +87,7 @@ def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvita
         raise ConfigError(message, at=["expires"])
     if secret_ends and "-" in terms.secret_expires:  # A date, and not a length.
         ends = min(ends, secret_ends)
-    code = f"dsi1_{secrets.token_urlsafe(32)}"
+    code = secret_from(key or secrets.token_bytes(32), _CODE_PREFIX)
     stored = StoredInvitation(
         id=secrets.token_hex(8),
         code_hash=secret_hash(code),
@@ -93,8 +99,14 @@ def invite(change: AccessChange, name: str, terms: InvitationTerms) -> NewInvita
         expires=utc_text(ends),
     )
     _save(change, "create", None, stored)
-    url = f"{change.state.settings.public_endpoint}{INVITATION_ROUTE}?code={code}"
-    return NewInvitation(**vars(_shown(change.state, stored)), url=url)
+    return _with_link(change.state, _shown(change.state, stored), code)
+
+
+async def invitation_made_of(administration: Administration, key: bytes) -> NewInvitation:
+    """Gives the open invitation that `invite` made of a key, with its link."""
+    code = secret_from(key, _CODE_PREFIX)
+    invitation, _ = await find_open_invitation(administration, code)
+    return _with_link(administration.state, invitation, code)
 
 
 def warnings_of_invitation(state: ServerState, name: str) -> list[str]:
@@ -150,20 +162,14 @@ async def find_open_invitation(
     return _require_open(state, found)
 
 
-async def redeem(administration: Administration, invitation: Invitation) -> Credential:
-    """Uses an invitation up, and gives its secret. Of all who try, on any replica, one gets it."""
-
-    def edit(change: AccessChange) -> Credential:
-        found = find_invitations(change.connection, id=invitation.id)
-        _require_open(change.state, found)
-        ends = expiry(invitation.secret_expires, "secretExpires")
-        credential = Credential(invitation.recipient, new_secret(), invitation.type, ends)
-        _save(change, "redeem", found[0], replace(found[0], redeemed=utc_text(now())))
-        add_secret(change, credential, "issue")
-        return credential
-
-    credential = await administration.apply(f"recipient:{invitation.recipient}", edit)
-    await until_known_everywhere()
+def redeem(change: AccessChange, invitation: Invitation, secret: str) -> Credential:
+    """Uses an invitation up for a new secret. Of all who try, on any replica, one succeeds."""
+    found = find_invitations(change.connection, id=invitation.id)
+    _require_open(change.state, found)
+    ends = expiry(invitation.secret_expires, "secretExpires")
+    credential = Credential(invitation.recipient, secret, invitation.type, ends)
+    _save(change, "redeem", found[0], replace(found[0], redeemed=utc_text(now())))
+    add_secret(change, credential, "issue")
     return credential
 
 
@@ -188,6 +194,11 @@ def _require_open(
     assert recipient
     recipient.require_contract()
     return invitation, recipient
+
+
+def _with_link(state: ServerState, invitation: Invitation, code: str) -> NewInvitation:
+    url = f"{state.settings.public_endpoint}{INVITATION_ROUTE}?code={code}"
+    return NewInvitation(**vars(invitation), url=url)
 
 
 def _shown(state: ServerState, stored: StoredInvitation) -> Invitation:

@@ -12,6 +12,7 @@ from sharing_server.api.context import administration_of, admit, endpoint_of, st
 from sharing_server.api.oauth_routes import client_of
 from sharing_server.api.routes import DELTA_SHARING, Routes
 from sharing_server.errors import Forbidden, Unauthenticated
+from sharing_server.tokens.secrets import new_secret
 
 routes = Routes(DELTA_SHARING)
 
@@ -30,18 +31,12 @@ async def _holder_of_the_secret(request: web.Request) -> Recipient:
 @routes.add("POST", "/rotate-secret", action="rotate_secret", admit=_holder_of_the_secret)
 async def rotate_secret(request: web.Request, recipient: Recipient) -> web.Response:
     rotation = OwnRotation.from_values(await keys_of(request), None)
-    return await rotated_profile(request, recipient, rotation)
-
-
-async def rotated_profile(
-    request: web.Request, recipient: Recipient, rotation: OwnRotation
-) -> web.Response:
-    """Replaces a recipient's secret if it may do that itself, and replies with the new profile."""
     if obstacle := obstacle_to_own_rotation(state_of(request), recipient):
         raise Forbidden(obstacle)
     endpoint = endpoint_of(request)
     credential = await administration_of(request).apply(
-        f"recipient:{recipient.name}", lambda change: rotate_own(change, recipient, rotation)
+        f"recipient:{recipient.name}",
+        lambda change: rotate_own(change, recipient, rotation, new_secret()),
     )
     await until_known_everywhere()
     return profile_reply(

@@ -22,9 +22,8 @@ from sharing_server.console.provider import (
 from sharing_server.console.provider import tables as provider_tables
 from sharing_server.console.rendering import asset
 
-
-def add_console(app: web.Application) -> web.Application:
-    app.router.add_get("/assets/{name}", asset)
+CONSOLE_ROUTES = [
+    route
     for module in (
         sign_in,
         overview,
@@ -37,8 +36,17 @@ def add_console(app: web.Application) -> web.Application:
         push,
         jobs,
         records,
-    ):
-        mount(app, "", module.pages.routes)
+    )
+    for route in module.pages.routes
+]
+PORTAL_ROUTES = [
+    route for module in (invitation, account, tables, portal_push) for route in module.pages.routes
+]
+
+
+def add_console(app: web.Application) -> web.Application:
+    app.router.add_get("/assets/{name}", asset)
+    mount(app, "", CONSOLE_ROUTES)
     return app
 
 
@@ -46,6 +54,5 @@ def add_portal(app: web.Application) -> web.Application:
     endpoint = app[SERVICE].state.settings.endpoint
     app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/assets/{{name}}", asset)
     app.router.add_get(f"{endpoint}{PORTAL_ROUTE}/logo", logo)
-    for module in (invitation, account, tables, portal_push):
-        mount(app, endpoint, module.pages.routes)
+    mount(app, endpoint, PORTAL_ROUTES)
     return app

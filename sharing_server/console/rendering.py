@@ -7,6 +7,7 @@ any path prefix.
 import json
 import mimetypes
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
@@ -30,12 +31,16 @@ T = TypeVar("T")
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        "connect-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'; "
+        "frame-ancestors 'none'"
     ),
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+
+FRAMED_POLICY = HEADERS["Content-Security-Policy"].replace("ancestors 'none'", "ancestors 'self'")
+"""The policy of a download's refusal, which the script reads from a frame."""
 
 _ASSETS = {path.name: path for path in Path(__file__).with_name("assets").iterdir()}
 _LONGEST_CELL = 300
@@ -125,13 +130,21 @@ def _length_text(length: str) -> str:
     )
 
 
-def _distance_text(moment: str) -> str:
+def distance_text(moment: str) -> str:
     seconds = (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
     for unit, length, least in (("day", 86_400, 2), ("hour", 3600, 2), ("minute", 60, 1)):
         if abs(seconds) >= least * length:
             amount = _count_text(round(abs(seconds) / length), unit)
             return f"in {amount}" if seconds > 0 else f"{amount} ago"
     return "in under a minute" if seconds > 0 else "just now"
+
+
+def _field_label(field: str) -> str:
+    """Gives a field's name for a reader, also where it holds a column's in hex."""
+    kind, _, rest = field.partition("-")
+    with suppress(ValueError):
+        return f"{kind} {'' if rest.isdecimal() else bytes.fromhex(rest).decode()}".strip()
+    return kind
 
 
 @cache
@@ -158,9 +171,10 @@ def _environment() -> Environment:
     environment.filters.update(
         size=size_text,
         amount=_count_text,
-        distance=_distance_text,
+        distance=distance_text,
         length_in_words=_length_text,
         json=json_text,
         cells=cells_of,
+        field_label=_field_label,
     )
     return environment

@@ -143,6 +143,15 @@ used_ids = Table(
     Column("time", Text, nullable=False, index=True),
 )
 
+form_receipts = Table(
+    "form_receipts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("form", Text, nullable=False, index=True),
+    Column("next_page", Text),
+    Column("time", Text, nullable=False, index=True),
+)
+
 # Times in the next three are seconds since the epoch, as they are only ever compared with a clock.
 jobs = Table(
     "jobs",

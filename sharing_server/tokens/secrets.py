@@ -1,6 +1,7 @@
 """Random secrets, and the private files that keep them across restarts."""
 
 import secrets
+from base64 import urlsafe_b64encode
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -9,11 +10,16 @@ from sharing_server.atomic_files import write_atomically
 
 
 def new_secret() -> str:
-    """Makes a random secret.
+    """Makes a random secret."""
+    return secret_from(secrets.token_bytes(32))
+
+
+def secret_from(key: bytes, prefix: str = "dss1") -> str:
+    """Makes a secret of bytes that nobody can guess.
 
     Its prefix is the format's version, and lets scanners recognise a leak.
     """
-    return f"dss1_{secrets.token_urlsafe(32)}"
+    return f"{prefix}_{urlsafe_b64encode(key).decode().rstrip('=')}"
 
 
 def secret_hash(secret: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,9 +11,10 @@ import pyarrow as pa
 import pytest
 import requests
 from deltalake import write_deltalake
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.administered import ADMIN
+from tests.support.browser import browser_context, click, downloaded
 from tests.support.engines import duck
 from tests.support.manual import PROJECT
 from tests.support.minio import free_port
@@ -23,21 +23,12 @@ from tests.support.processes import eventually
 from tests.support.push import FolderStore, Receiver, in_state, serve_orders
 
 LOOKS = {"wide": (1280, 800, "light"), "dark": (1280, 800, "dark"), "narrow": (375, 700, "light")}
-OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture
 def page():
-    """A test fails if its pages have a script error, or break their Content-Security-Policy."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
-        yield page
-        browser.close()
-    assert faults == []
+    with browser_context() as context:
+        yield context.new_page()
 
 
 def inspect(page, name):
@@ -53,20 +44,6 @@ def inspect(page, name):
         assert [(each["id"], each["nodes"][0]["html"]) for each in found] == [], (name, look)
         assert page.evaluate("document.documentElement.scrollWidth") <= width, (name, look)
     page.set_viewport_size({"width": 1280, "height": 800})
-
-
-def click(page, name):
-    page.get_by_role("link", name=name, exact=True).or_(
-        page.get_by_role("button", name=name, exact=True)
-    ).first.click()
-    page.wait_for_load_state()
-
-
-def downloaded(page, button, path):
-    with page.expect_download() as download:
-        click(page, button)
-    download.value.save_as(path)
-    return download.value.suggested_filename
 
 
 def test_every_page_of_the_demo(page, start, tmp_path):

@@ -56,7 +56,7 @@ def test_a_choice_is_kept_while_the_table_does_not_open(editing):
     form = editing.open()
     editing.take_away()
     refused = form.submit({column_field("ssn"): "hidden"})
-    assert refused.status == 503 and "Nothing was saved" in refused.text
+    assert refused.status == 503 and "Nothing was done" in refused.text
     editing.bring_back()
     assert "Saved" in refused.submit().confirm().text
     assert editing.shared_columns() == ["id"]

@@ -124,4 +124,4 @@ def test_the_portal_has_a_name_and_a_logo_and_can_be_switched_off(administered):
     page = portal.open(server.admin.post("/recipients/acme/invitations")["url"])
     assert "lasts for 90 days" in page.text and not any("sign-in" in url for url in page.links)
     assert "bearerToken" in page.submit().reply.json()
-    assert "was used" in page.submit().text
+    assert "was used" in page.submit(formId="").text

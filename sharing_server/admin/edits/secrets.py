@@ -122,7 +122,10 @@ def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | 
         return "The provider has not allowed you to rotate your secret. Ask for a new invitation."
     live = [token.sha256 for token in known.tokens if token.is_live() and not token.replaced]
     if live[-1:] != [recipient.secret_hash]:
-        return "A newer secret has been issued, and only that one can be rotated."
+        return (
+            "A newer secret has been issued, and only that one can be rotated. If you do not have "
+            "its profile, ask the provider for a new invitation."
+        )
     is_in_a_file = recipient.name not in state.revision.recipients and (
         recipient.name in state.recipients.file_owners.get(recipient.secret_hash, ())
     )
@@ -135,13 +138,15 @@ def obstacle_to_own_rotation(state: ServerState, recipient: Recipient) -> str | 
     return None
 
 
-def rotate_own(change: AccessChange, recipient: Recipient, rotation: OwnRotation) -> Credential:
+def rotate_own(
+    change: AccessChange, recipient: Recipient, rotation: OwnRotation, secret: str
+) -> Credential:
     """Replaces the secret that a recipient has called with, which ends after the grace."""
     if obstacle := obstacle_to_own_rotation(change.state, recipient):
         raise Forbidden(obstacle)
     tokens = change.state.recipients[recipient.name].tokens
     old = next(token for token in tokens if token.sha256 == recipient.secret_hash)
-    credential = Credential(recipient.name, new_secret(), old.type, renewed_expiry(old))
+    credential = Credential(recipient.name, secret, old.type, renewed_expiry(old))
     add_secret(change, credential, "rotate", {old.sha256: now() + rotation.grace})
     return credential
 

@@ -1,14 +1,14 @@
-// Every page works without this script. It loads slow parts apart, and says when a file has come.
+// Every page works without this script. It loads slow parts apart, copies code, and filters lists.
 "use strict";
 
 function parsed(html) {
   return new DOMParser().parseFromString(html, "text/html");
 }
 
-function notice(text) {
+function notice(text, tone = "bad") {
   const box = document.createElement("div");
-  box.className = "notice bad";
-  box.setAttribute("role", "alert");
+  box.className = `notice ${tone}`;
+  box.setAttribute("role", tone === "bad" ? "alert" : "status");
   box.append(Object.assign(document.createElement("p"), { textContent: text }));
   return box;
 }
@@ -17,50 +17,13 @@ async function loadFragment(place) {
   try {
     const reply = await fetch(place.dataset.fragment);
     const part = parsed(await reply.text()).getElementById("part");
-    place.replaceChildren(...(part?.childNodes ?? [notice("Your session has ended. Reload the page.")]));
+    const why = reply.redirected ? "Your session has ended." : "The server did not answer.";
+    place.replaceChildren(...(part?.childNodes ?? [notice(`${why} Reload the page.`)]));
+    prepare(place);
   } catch {
     place.replaceChildren(notice("The server cannot be reached. Reload the page to try again."));
   }
 }
-
-async function download(form) {
-  const body = new URLSearchParams(new FormData(form));
-  const reply = await fetch(location.href, { method: "POST", body, headers: { Accept: "text/html" } });
-  const name = reply.headers.get("Content-Disposition")?.match(/filename="(.*)"/)?.[1];
-  if (!name) {
-    document.querySelector("main").replaceWith(parsed(await reply.text()).querySelector("main"));
-    document.querySelector("main").focus();
-    return;
-  }
-  // As JSON, some browsers would add .json to the name.
-  const file = new Blob([await reply.arrayBuffer()], { type: "application/octet-stream" });
-  const again = Object.assign(document.createElement("a"), {
-    href: URL.createObjectURL(file),
-    download: name,
-    textContent: "If it did not arrive, save it again before you leave this page.",
-  });
-  again.click();
-  const done = document.querySelector("[data-downloaded]");
-  done.append(again);
-  [form.hidden, done.hidden] = [true, false];
-  done.focus();
-}
-
-document.addEventListener("submit", async (event) => {
-  const form = event.target;
-  if (form.method !== "post") return;
-  // A second click would use up a link twice, or make two invitations.
-  if (form.ariaBusy) return event.preventDefault();
-  form.ariaBusy = "true";
-  if (!("download" in form.dataset)) return;
-  event.preventDefault();
-  try {
-    await download(form);
-  } catch {
-    form.prepend(notice("The server cannot be reached. Try again."));
-  }
-  form.ariaBusy = null;
-});
 
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
@@ -75,8 +38,32 @@ document.addEventListener("click", async (event) => {
   }
 });
 
-addEventListener("pageshow", () => {
-  for (const form of document.forms) form.ariaBusy = null;
+document.addEventListener("input", ({ target }) => {
+  if (!target.dataset.filter) return;
+  const wanted = target.value.trim().toLowerCase();
+  for (const item of document.querySelectorAll(target.dataset.filter)) {
+    const text = (item.querySelector("label") ?? item).textContent;
+    item.hidden = !text.toLowerCase().includes(wanted);
+  }
 });
-for (const button of document.querySelectorAll("[data-copy]")) button.hidden = false;
-document.querySelectorAll("[data-fragment]").forEach(loadFragment);
+
+document.addEventListener("click", ({ target }) => {
+  const boxes = target.matches("button") && target.closest("[data-ticks]")?.dataset.ticks;
+  for (const box of boxes ? document.querySelectorAll(boxes) : []) {
+    if (!box.closest("[hidden]")) box.checked = Boolean(target.value);
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.dataset.filter) event.preventDefault();
+});
+
+// Shows the controls that need this script, and loads the slow parts.
+function prepare(part) {
+  for (const control of part.querySelectorAll("[data-copy], [data-filter], [data-ticks]")) {
+    control.hidden = false;
+  }
+  part.querySelectorAll("[data-fragment]").forEach(loadFragment);
+}
+
+prepare(document);

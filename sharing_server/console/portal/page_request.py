@@ -1,23 +1,29 @@
 """A request for a page of the portal."""
 
 from contextlib import suppress
+from typing import Any
 
 from aiohttp import web
 
 from sharing_server import threads
 from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.access.sessions import Session
+from sharing_server.admin.credentials import now
+from sharing_server.admin.edits.secrets import obstacle_to_own_rotation
 from sharing_server.admin.lookup import name_parts
+from sharing_server.admin.views.recipients import SOON
 from sharing_server.api.context import admit, event_of, state_of
 from sharing_server.api.failures import record_failure, throttle
 from sharing_server.config.admin import LOGO_TYPES, PortalSettings
+from sharing_server.config.recipients import utc_text
 from sharing_server.console.page_request import PageRequest, SignInNeeded, session_seconds
-from sharing_server.console.rendering import HEADERS
+from sharing_server.console.rendering import FRAMED_POLICY, HEADERS, link
 from sharing_server.doors.s3.faults import BadSignature
 from sharing_server.doors.s3.keys import holders_of, issue_keys
-from sharing_server.errors import InvalidRequest, NotFound
+from sharing_server.errors import BodyTooSlow, InvalidRequest, MalformedRequest, NotFound
 
 PORTAL_ROUTE = "/portal"
+NO_PROFILE = "That is no profile file. Choose the small one that ends in .share."
 
 _SESSION = "session of the portal"
 
@@ -43,6 +49,46 @@ class PortalRequest(PageRequest):
     def caller(self) -> Recipient:
         assert self.recipient
         return self.recipient
+
+    @property
+    def visitor(self) -> str:
+        return self.recipient.name if self.recipient else ""
+
+    @property
+    def page_after_sign_in(self) -> str:
+        return link("table", name=self["name"]) if self._is_download else super().page_after_sign_in
+
+    @property
+    def _is_download(self) -> bool:
+        return self.request.path.endswith("/download")
+
+    def render(self, template: str, /, status: int = 200, **context: Any) -> web.Response:
+        response = super().render(template, status, **context)
+        if self._is_download:
+            response.headers["Content-Security-Policy"] = FRAMED_POLICY
+        return response
+
+    @property
+    def near_expiry(self) -> str | None:
+        """When the secret of this session ends, if that is soon."""
+        ends = self.recipient.expires if self.recipient and not self.recipient.claims else None
+        return utc_text(ends) if ends and ends < now() + SOON else None
+
+    @property
+    def obstacle_to_rotation(self) -> str | None:
+        return obstacle_to_own_rotation(self.state, self.caller)
+
+    def secret_keys(self) -> list[bytes]:
+        """Binds a form's secret to the cookie, as a rotation may end the session itself."""
+        return self.sent.keys(self.state.keyring, self.cookie("session"))
+
+    async def read_form(self) -> None:
+        try:
+            await super().read_form()
+        except MalformedRequest as error:
+            if self.request.content_type != "multipart/form-data" or isinstance(error, BodyTooSlow):
+                raise
+            raise type(error)(NO_PROFILE) from None
 
     @property
     def has_push(self) -> bool:

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from sharing_server.admin.views.push import find_target, kind_named, push_statuses, try_out
 from sharing_server.api.context import SERVICE, limits_of
-from sharing_server.console.page_request import Pages
+from sharing_server.console.pages import Pages
 from sharing_server.console.portal.page_request import PORTAL_ROUTE, PortalRequest
 from sharing_server.errors import SharingError
 from sharing_server.push.targets import targets_of
@@ -21,7 +21,7 @@ async def portal_deliveries(page_request: PortalRequest) -> web.Response:
             target = find_target(state, name, kind_named(form["kind"]), form["target"])
             async with limits_of(request).exports.place_for(target.name):
                 await try_out(context, target)
-            return page_request.redirect("deliveries", done="tried")
+            return await page_request.done_outside_the_database("deliveries?done=tried")
         except SharingError as error:
             form.message, status = page_request.describe_failure(error)
     targets = [*targets_of(state, name)]

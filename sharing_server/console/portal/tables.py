@@ -1,5 +1,7 @@
 """A recipient's tables: browsing, columns, rows and downloads."""
 
+import re
+
 import orjson
 from aiohttp import web
 
@@ -10,12 +12,14 @@ from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.api.context import event_of, exporting, planning
 from sharing_server.api.export_routes import send_export
 from sharing_server.api.routes import EXPORT
-from sharing_server.console.page_request import Pages
+from sharing_server.console.forms import Form
+from sharing_server.console.pages import Pages
 from sharing_server.console.portal.page_request import PORTAL_ROUTE, PortalRequest
 from sharing_server.console.portal.snippets import snippets_for
 from sharing_server.doors.export.csv import Guard
-from sharing_server.doors.export.download import ExportQuery
+from sharing_server.doors.export.download import ExportQuery, UnknownColumn
 from sharing_server.doors.export.scan_rows import ScanRows
+from sharing_server.doors.export.xlsx import SheetTooLarge
 from sharing_server.doors.sharing.query import integer
 from sharing_server.errors import InvalidRequest
 from sharing_server.scan.planner import plan_snapshot, shown_configuration
@@ -26,6 +30,11 @@ from sharing_server.scan.versions import latest_version
 pages = Pages(PortalRequest, PORTAL_ROUTE)
 
 _PREVIEW_ROWS = 20
+_LABELS = {
+    "limit": "Rows at most",
+    "since": "Only changes since version",
+    "where": "Only rows where",
+}
 _FORMATS = {
     "xlsx": "Excel, up to a million rows",
     "csv": "CSV",
@@ -90,15 +99,15 @@ async def portal_download_options(page_request: PortalRequest) -> web.Response:
     return await _download_form(page_request, 200)
 
 
-@pages.add("/download", "GET", "POST", action="portal_download", door=EXPORT)
+@pages.add("/download", "GET", "POST", action="portal_download", door=EXPORT, checks_form=False)
 async def portal_download(page_request: PortalRequest) -> web.StreamResponse:
     """Sends a download. A choice of columns is posted, as it may be too long for a URL."""
     request, form, grant = page_request.request, page_request.form, await page_request.grant()
     if request.method != "POST":
         form.fields = dict(request.query)
-    given = {key: form[key].strip() or None for key in ("limit", "since", "where")}
+    given = {key: form[key].strip() or None for key in _LABELS}
     try:
-        if request.method == "POST" and not form.ticked("column-"):
+        if request.method == "POST" and not (form["everyColumn"] or form.ticked("column-")):
             raise InvalidRequest("Tick one column or more.")
         query = ExportQuery(
             form["format"] or "csv",
@@ -112,8 +121,19 @@ async def portal_download(page_request: PortalRequest) -> web.StreamResponse:
             return await send_export(request, grant, query)
     except InvalidRequest as error:
         form.message, status = page_request.describe_failure(error)
-        form.faulty = next((key for key in given if form.message.startswith(key)), None)
+        _in_the_words_of_the_form(form, error)
         return await _download_form(page_request, status)
+
+
+def _in_the_words_of_the_form(form: Form, error: InvalidRequest) -> None:
+    """Has a refusal name the form's controls, where it names the parameters of the API."""
+    key, rest = re.split(r"\b", error.message + " ", maxsplit=2)[1:]
+    if isinstance(error, SheetTooLarge):
+        form.message = f"{error.cause} Choose CSV or Parquet, or fewer rows or columns."
+    elif isinstance(error, UnknownColumn):
+        form.message = f"{error.cause} Open the table again to see its columns."
+    elif key in _LABELS:
+        form.faulty, form.message = key, f"“{_LABELS[key]}”{rest.rstrip()}"
 
 
 async def _download_form(page_request: PortalRequest, status: int) -> web.Response:
@@ -126,6 +146,7 @@ async def _download_form(page_request: PortalRequest, status: int) -> web.Respon
         table=grant.table,
         columns=shown.schema.columns,
         version=version,
+        labels=_LABELS,
         ticked={*page_request.form.ticked("column-")},
         formats=_FORMATS,
     )

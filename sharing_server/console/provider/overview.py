@@ -8,7 +8,8 @@ from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.recipients import ExpiryListing, list_expiring
 from sharing_server.admin.views.records import UsageQuery
 from sharing_server.console.charts import of_last_days, usage_charts
-from sharing_server.console.page_request import Pages, or_message
+from sharing_server.console.page_request import or_message
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 
 pages = Pages(ConsoleRequest)

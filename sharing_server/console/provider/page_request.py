@@ -1,8 +1,10 @@
 """A request for a page of the console, and how a form there becomes a change."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 from aiohttp import web
 
@@ -24,9 +26,10 @@ from sharing_server.api.admin.calls import Call
 from sharing_server.api.bodies import LARGEST_BODY_BYTES, has_large_body
 from sharing_server.api.context import administration_of, event_of
 from sharing_server.console.page_request import PageRequest, SignInNeeded
-from sharing_server.errors import Conflict, PreconditionFailed, SharingError
+from sharing_server.errors import Conflict, NotFound, PreconditionFailed, SharingError
 from sharing_server.state import ServerState
 
+T = TypeVar("T")
 Show = Callable[[int], Awaitable[web.Response]]
 """A function that renders a form under some status."""
 
@@ -64,6 +67,10 @@ class ConsoleRequest(PageRequest):
         return self.state.settings.admin.public_url
 
     @property
+    def visitor(self) -> str:
+        return self.admin.name if self.admin else ""
+
+    @property
     def largest_form(self) -> int:
         """The size in bytes of the largest form. An admin's may have a field for each column."""
         return LARGEST_BODY_BYTES if self.admin else super().largest_form
@@ -94,7 +101,9 @@ class ConsoleRequest(PageRequest):
 
     def require_changeable(self, view: View | None = None) -> None:
         """Refuses a viewer, and a change to an object that a file defines."""
-        self.call.admin.require_admin_role()
+        if not self.admin:
+            raise SignInNeeded
+        self.admin.require_admin_role()
         if view and view.file:
             raise Conflict(f"{view.name} is defined in {view.file}, and can be changed only there.")
 
@@ -117,7 +126,7 @@ class ConsoleRequest(PageRequest):
         self,
         edit: Edit[object],
         show: Show,
-        done: Callable[[], web.Response],
+        next_page: str,
         *,
         current: View | None = None,
         aliases: Mapping[str, str] | None = None,
@@ -127,7 +136,7 @@ class ConsoleRequest(PageRequest):
         if self.form.fields.pop("back", ""):
             return await show(200)
         try:
-            await self._apply(edit, self.form.fields.pop("confirmed", ""))
+            await self._apply(edit, next_page, self.form.fields.pop("confirmed", ""))
         except _Unconfirmed as question:
             impact, digest = question.consequences, question.digest
             warnings = await self._warnings(edit, impact)
@@ -139,10 +148,10 @@ class ConsoleRequest(PageRequest):
                 self.form.message = (
                     f"Somebody else has changed {current.name} since you opened this page."
                 )
-            elif isinstance(error, PreconditionFailed):
+            elif isinstance(error, PreconditionFailed) and "name" in self.form.fields:
                 self.form.faulty = "name"
             return await show(self.describe_failure(error)[1])
-        return done()
+        return self.redirect(next_page)
 
     async def act(
         self,
@@ -151,7 +160,7 @@ class ConsoleRequest(PageRequest):
         title: str,
         verb: str,
         back: str,
-        done: Callable[[], web.Response],
+        next_page: str,
     ) -> web.Response:
         """Serves the page of an edit without fields.
 
@@ -162,13 +171,26 @@ class ConsoleRequest(PageRequest):
             if self.request.method != "POST":
                 outcome = await threads.compute(self.administration.dry_run, edit)
                 raise _Unconfirmed(outcome.consequences)
-            await self._apply(edit, self.form["confirmed"], always_asks=True)
+            await self._apply(edit, next_page, self.form["confirmed"], always_asks=True)
         except _Unconfirmed as question:
             impact, digest = question.consequences, question.digest
             return self.render(
                 "act", title=title, verb=verb, back=back, impact=impact, digest=digest
             )
-        return done()
+        except NotFound as error:
+            if self.request.method == "POST":
+                raise
+            return self.nothing_to_do(error, next_page)
+        return self.redirect(next_page)
+
+    def nothing_to_do(self, error: NotFound, next_page: str) -> web.Response:
+        """Shows that what a page would remove is gone, as it is when Back leads there."""
+        onwards = re.sub(r"[?&]done=\w+", "", next_page)
+        return self.render("nothing_to_do", message=error.message, onwards=onwards)
+
+    async def store(self, edit: Edit[T], next_page: str | None = None) -> T:
+        """Makes a change that needs no confirming, once however often its form is sent."""
+        return await self.sent.store(self.call.apply, edit, next_page)
 
     async def _warnings(self, edit: Edit[object], impact: Sequence[Consequence]) -> list[str]:
         """Says what would not work after an edit."""
@@ -178,7 +200,7 @@ class ConsoleRequest(PageRequest):
         return []
 
     async def _apply(
-        self, edit: Edit[object], confirmed: str, *, always_asks: bool = False
+        self, edit: Edit[object], next_page: str, confirmed: str, *, always_asks: bool = False
     ) -> None:
         """Stores an edit if its consequences, as its own transaction finds them, were confirmed."""
 
@@ -188,6 +210,11 @@ class ConsoleRequest(PageRequest):
             if (always_asks or not is_only_a_grant) and question.digest != confirmed:
                 raise question
 
-        is_large = has_large_body(self.request)
-        actor = self.call.admin.name
-        await change_with_releases(self.administration, actor, edit, review, is_large=is_large)
+        apply = partial(
+            change_with_releases,
+            self.administration,
+            self.visitor,
+            review=review,
+            is_large=has_large_body(self.request),
+        )
+        await self.sent.store(apply, edit, next_page)

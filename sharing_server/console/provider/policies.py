@@ -18,12 +18,13 @@ from sharing_server.admin.views.table_facts import source_configuration
 from sharing_server.config.document import Document
 from sharing_server.config.shares import PARQUET, SchemaSettings
 from sharing_server.config.table_options import TableOptions
-from sharing_server.console.page_request import Pages, or_message
+from sharing_server.console.page_request import or_message
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.provider.policy_form import FIELD_OF_KEY, PolicyForm
 from sharing_server.console.provider.shares import table_name_for
 from sharing_server.console.provider.tables import named_table
-from sharing_server.console.rendering import off_the_loop
+from sharing_server.console.rendering import link, off_the_loop
 from sharing_server.errors import ConfigError, Forbidden, NotFound, PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
 from sharing_server.shares.share import Share, SharedTable
@@ -120,7 +121,7 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
     return await page_request.submit(
         edit,
         show,
-        lambda: page_request.redirect("table", name=".".join(names), done="saved"),
+        link("table", name=".".join(names), done="saved"),
         current=current,
         aliases=FIELD_OF_KEY,
     )

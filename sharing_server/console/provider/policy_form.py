@@ -102,7 +102,7 @@ class PolicyForm:
             self.window_choices.setdefault(form["windowColumn"], form["windowColumn"])
         if lost and columns is None:
             raise Unavailable(
-                "Nothing was saved, as the table's columns cannot be read just now. "
+                "The table's columns cannot be read just now. "
                 "Your choices are kept: save again once it opens."
             )
         if lost:

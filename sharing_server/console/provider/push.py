@@ -5,7 +5,7 @@ from aiohttp import web
 from sharing_server.admin.edits.push import delete_target
 from sharing_server.admin.views.push import find_target, kind_named, push_statuses, try_out
 from sharing_server.api.context import SERVICE
-from sharing_server.console.page_request import Pages
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.provider.recipients import named_recipient
 from sharing_server.console.rendering import link
@@ -26,7 +26,8 @@ async def recipient_push(page_request: ConsoleRequest) -> web.Response:
         await page_request.call.apply(lambda change: change.note(action, subject, None, None))
         try:
             await try_out(context, target)
-            return page_request.redirect("recipient-push", name=found.name, done="tried")
+            next_page = link("recipient-push", name=found.name, done="tried")
+            return await page_request.done_outside_the_database(next_page)
         except SharingError as error:
             form.message, status = page_request.describe_failure(error)
     targets = [*targets_of(state, found.name)]
@@ -44,5 +45,5 @@ async def remove_push(page_request: ConsoleRequest) -> web.Response:
         title=f"Remove the {kind} {name} of {owner}?",
         verb=f"Remove {kind}",
         back=link("recipient-push", name=owner),
-        done=lambda: page_request.redirect("recipient-push", name=owner, done="removed"),
+        next_page=link("recipient-push", name=owner, done="removed"),
     )

@@ -24,9 +24,11 @@ from sharing_server.api.admin.record_routes import flush_usage
 from sharing_server.config.document import Document
 from sharing_server.console.charts import of_last_days, usage_charts
 from sharing_server.console.forms import pairs_of, text_of, text_of_pairs, with_changes
-from sharing_server.console.page_request import Pages, or_message
+from sharing_server.console.page_request import or_message
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.rendering import link, off_the_loop
+from sharing_server.errors import NotFound
 
 pages = Pages(ConsoleRequest)
 
@@ -62,7 +64,7 @@ async def recipient(page_request: ConsoleRequest) -> web.Response:
     return await page_request.submit(
         lambda change: edits.grant(change, found.name, [page_request.form["shares"].strip()]),
         show,
-        lambda: page_request.redirect("recipient", name=found.name, done="granted"),
+        link("recipient", name=found.name, done="granted"),
     )
 
 
@@ -145,7 +147,7 @@ async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
     return await page_request.submit(
         edit,
         show,
-        lambda: page_request.redirect("recipient", name=name, done=done),
+        link("recipient", name=name, done=done),
         current=current,
     )
 
@@ -153,12 +155,19 @@ async def edit_recipient(page_request: ConsoleRequest) -> web.Response:
 @pages.add("/ungrant", "GET", "POST")
 async def ungrant(page_request: ConsoleRequest) -> web.Response:
     name, share = page_request["name"], page_request["share"]
+
+    def edit(change: AccessChange) -> None:
+        held = change.state.recipients.get(name.lower())
+        if held and share.lower() not in map(str.lower, held.shares):
+            raise NotFound(f"{name} is not granted the share {share}.")
+        edits.ungrant(change, name, [share])
+
     return await page_request.act(
-        lambda change: edits.ungrant(change, name, [share]),
+        edit,
         title=f"Take {share} from {name}?",
         verb="Take the share away",
         back=link("recipient", name=name),
-        done=lambda: page_request.redirect("recipient", name=name, done="removed"),
+        next_page=link("recipient", name=name, done="removed"),
     )
 
 
@@ -169,7 +178,7 @@ async def remove_recipient(page_request: ConsoleRequest) -> web.Response:
         title=f"Remove {page_request['name']}?",
         verb="Remove recipient",
         back=link("recipient", name=page_request["name"]),
-        done=lambda: page_request.redirect("recipients", done="removed"),
+        next_page=link("recipients", done="removed"),
     )
 
 

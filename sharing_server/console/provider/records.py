@@ -13,7 +13,7 @@ from sharing_server.admin.views.reads import ReadsQuery, list_reads, reads_csv
 from sharing_server.admin.views.records import TrailQuery, UsageQuery
 from sharing_server.api.admin.record_routes import flush_usage, send_csv
 from sharing_server.console.charts import usage_charts
-from sharing_server.console.page_request import Pages
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.errors import ConfigError
 

@@ -1,6 +1,7 @@
 """The pages of shares, and picking their tables from storage."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 from aiohttp import web
@@ -13,16 +14,19 @@ from sharing_server.admin.locations import StorageQuery, allowed_roots, browse, 
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.shares import ShareView
 from sharing_server.console.forms import lines_of, text_of, with_changes
-from sharing_server.console.page_request import Pages, or_message
+from sharing_server.console.page_request import or_message
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.defaults_form import defaults_fields, with_defaults
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.rendering import link, off_the_loop
-from sharing_server.errors import ConfigError
+from sharing_server.database.revision import StoredShare
+from sharing_server.errors import ConfigError, Conflict
 from sharing_server.storage.location import Location
 
 pages = Pages(ConsoleRequest)
 
 _SCHEMAS_SHOWN = Search.from_values({"maxResults": 200}, None)
+_CLASHES_NAMED = 5
 _Readers = dict[str, Callable[[str], object]]
 _SHARE_FIELDS: _Readers = {"displayName": str, "comment": str, "exempt": lines_of}
 _SCHEMA_FIELDS: _Readers = {"discover": lines_of, "exclude": lines_of}
@@ -72,7 +76,7 @@ async def edit_share(page_request: ConsoleRequest) -> web.Response:
         edits.put_share(change, name, changed, page_request.precondition)
 
     return await page_request.submit(
-        edit, show, lambda: page_request.redirect("share", name=name, done="saved"), current=current
+        edit, show, link("share", name=name, done="saved"), current=current
     )
 
 
@@ -103,7 +107,7 @@ async def edit_schema(page_request: ConsoleRequest) -> web.Response:
     return await page_request.submit(
         edit,
         show,
-        lambda: page_request.redirect("share", name=share.name, done="saved"),
+        link("share", name=share.name, done="saved"),
         current=current,
     )
 
@@ -116,7 +120,7 @@ async def delete_schema(page_request: ConsoleRequest) -> web.Response:
         title=f"Delete the schema {share}.{name}?",
         verb="Delete schema",
         back=link("share", name=share),
-        done=lambda: page_request.redirect("share", name=share, done="deleted"),
+        next_page=link("share", name=share, done="deleted"),
     )
 
 
@@ -127,7 +131,7 @@ async def delete_share(page_request: ConsoleRequest) -> web.Response:
         title=f"Delete the share {page_request['name']}?",
         verb="Delete share",
         back=link("share", name=page_request["name"]),
-        done=lambda: page_request.redirect("shares", done="deleted"),
+        next_page=link("shares", done="deleted"),
     )
 
 
@@ -139,23 +143,38 @@ async def add_tables(page_request: ConsoleRequest) -> web.Response:
     roots = allowed_roots(page_request.state.settings)
     schemas = page_request.state.shares[share.name.lower()].schemas
 
+    clashes: dict[str, str] = {}
+
     async def show(status: int) -> web.Response:
         query = page_request.query(StorageQuery)
+        page = await or_message(browse(page_request.state, query))
+        entries = [] if isinstance(page, str) else page.items
+        listed, ticked = {entry.location for entry in entries}, form.ticked("table-")
         return page_request.render(
             "add_tables",
             status,
             share=share,
             schemas=[schema.name for schema in schemas.values()],
-            page=await or_message(browse(page_request.state, query)),
+            page=page,
+            entries=entries,
+            ticked={*ticked},
+            elsewhere=[each for each in dict.fromkeys(ticked) if each not in listed],
+            clashes=clashes,
             path=path_to(page_request.state.settings, query.location) if query.location else [],
             has_roots=bool(roots),
         )
 
     def add(change: AccessChange) -> None:
-        if not (locations := form.ticked("table-")):
+        if not (locations := [*dict.fromkeys(form.ticked("table-"))]):
             raise ConfigError("Tick at least one table.")
         require_few("tables", len(locations))
         schema = form["schema"].strip()
+        clashes.update(_clashes(change.revision.shares.get(share.name.lower()), schema, locations))
+        if clashes:
+            raise Conflict(
+                f"{' '.join([*dict.fromkeys(clashes.values())][:_CLASHES_NAMED])} Untick what is "
+                "marked, choose another schema, or give another name with Set a policy first."
+            )
         for location in locations:
             values = {"location": location} | (
                 {"historyShared": True} if form["historyShared"] else {}
@@ -165,9 +184,22 @@ async def add_tables(page_request: ConsoleRequest) -> web.Response:
     if page_request.request.method != "POST":
         form.fields = {"schema": next((schema.name for schema in schemas.values()), "default")}
         return await show(200)
-    return await page_request.submit(
-        add, show, lambda: page_request.redirect("share", name=share.name, done="added")
-    )
+    if form.fields.pop("browse", ""):
+        return await show(200)
+    return await page_request.submit(add, show, link("share", name=share.name, done="added"))
+
+
+def _clashes(share: StoredShare | None, schema: str, locations: list[str]) -> dict[str, str]:
+    """Says for each table that cannot have its folder's name in a schema why that is."""
+    stored = share.schemas.get(schema.lower()) if share else None
+    names = {location: table_name_for(location) for location in locations}
+    uses, clashes = Counter(map(str.lower, names.values())), {}
+    for location, name in names.items():
+        if stored and (name.lower() in stored.tables or name.lower() in stored.current_names):
+            clashes[location] = f"The schema {schema} has a table {name} already."
+        elif uses[name.lower()] > 1:
+            clashes[location] = f"Several of the ticked tables would be named {name}."
+    return clashes
 
 
 async def _share_view(page_request: ConsoleRequest, name: str) -> ShareView:

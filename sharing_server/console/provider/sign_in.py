@@ -14,7 +14,8 @@ from sharing_server.access.authorization_code import (
 )
 from sharing_server.api.failures import throttle
 from sharing_server.config.admin import AdminIssuer
-from sharing_server.console.page_request import Pages, session_seconds
+from sharing_server.console.page_request import session_seconds
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.rendering import HEADERS, link
 from sharing_server.database.used_ids import use_once
@@ -24,6 +25,7 @@ from sharing_server.state import ServerState
 pages = Pages(ConsoleRequest)
 
 _LINK_SECONDS = 24 * 3600
+_LONGEST_NEXT = 2500  # With the rest, it fills a cookie.
 _ATTEMPT, _ATTEMPT_SECONDS = "attempt to sign in", 600
 
 
@@ -33,24 +35,26 @@ def sign_in_link(state: ServerState, admin: Admin) -> str:
     return f"{state.settings.admin_url}/{link('sign-in', link=sealed)}"
 
 
-@pages.add("/sign-in", "GET", "POST", needs_session=False)
+@pages.add("/sign-in", "GET", "POST", needs_session=False, kept_in="sign_in")
 async def sign_in(page_request: ConsoleRequest) -> web.Response:
     try:
         if page_request.request.method == "POST":
-            admin = await page_request.state.admins.authenticate(page_request.form["token"].strip())
+            if not (token := page_request.form["token"].strip()):
+                raise Unauthenticated("Enter an admin token.")
+            admin = await page_request.state.admins.authenticate(token)
             return _begin_session(page_request, admin, page_request["next"])
         if page_request.admin:
             return page_request.return_to(page_request["next"])
         if page_request["link"] and page_request.request.method == "GET":
-            return _begin_session(page_request, await _use_link(page_request), "")
+            return _begin_session(page_request, await _use_link(page_request), page_request["next"])
     except SharingError as error:
         return _refused(page_request, error)
     return page_request.render("sign_in")
 
 
-@pages.add("/sign-out", "POST")
+@pages.add("/sign-out", "POST", needs_session=False)
 async def sign_out(page_request: ConsoleRequest) -> web.Response:
-    return await page_request.sign_out(f"admin:{page_request.call.admin.name}")
+    return await page_request.sign_out(f"admin:{page_request.visitor}")
 
 
 @pages.add("/oidc-start", needs_session=False)
@@ -61,7 +65,7 @@ async def oidc_start(page_request: ConsoleRequest) -> web.Response:
     issuer = _issuer(page_request)
     attempt = Attempt()
     url = await authorization_url(issuer, attempt, _redirect_uri(page_request))
-    kept = asdict(attempt) | {"next": page_request["next"][:1000]}
+    kept = asdict(attempt) | {"next": page_request["next"][:_LONGEST_NEXT]}
     page_request.set_cookie(
         "attempt",
         page_request.state.keyring.seal(_ATTEMPT, "", kept, _ATTEMPT_SECONDS),
@@ -72,6 +76,7 @@ async def oidc_start(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/oidc-return", needs_session=False)
 async def oidc_return(page_request: ConsoleRequest) -> web.Response:
+    wanted = ""
     try:
         kept = page_request.state.keyring.open(_ATTEMPT, "", page_request.cookie("attempt"))
         wanted, attempt = kept.pop("next"), Attempt(**kept)
@@ -88,7 +93,7 @@ async def oidc_return(page_request: ConsoleRequest) -> web.Response:
             page_request["code"],
         )
     except SharingError as error:
-        return _refused(page_request, error)
+        return _refused(page_request, error, wanted)
     return _begin_session(page_request, admin, wanted)
 
 
@@ -122,11 +127,11 @@ def _begin_session(page_request: ConsoleRequest, admin: Admin, wanted: str) -> w
     return page_request.return_to(wanted)
 
 
-def _refused(page_request: ConsoleRequest, error: SharingError) -> web.Response:
+def _refused(page_request: ConsoleRequest, error: SharingError, wanted: str = "") -> web.Response:
     page_request.admin = None
     page_request.form.message, status = page_request.describe_failure(error)
     page_request.form.faulty = "token" if "token" in page_request.form.fields else None
-    return page_request.render("sign_in", status)
+    return page_request.render("sign_in", status, wanted=wanted)
 
 
 def _issuer(page_request: ConsoleRequest) -> AdminIssuer:

@@ -6,9 +6,10 @@ from sharing_server.admin.edits.shares import delete_table, exclude_table
 from sharing_server.admin.lookup import name_parts
 from sharing_server.admin.views.paging import Listing, Paging
 from sharing_server.admin.views.table_facts import list_commits, table_facts
-from sharing_server.console.page_request import Pages
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.rendering import link
+from sharing_server.errors import NotFound
 from sharing_server.shares.share import SharedTable
 
 pages = Pages(ConsoleRequest)
@@ -46,14 +47,20 @@ async def commits(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/remove-table", "GET", "POST")
 async def remove_table(page_request: ConsoleRequest) -> web.Response:
-    shared = await named_table(page_request)
+    page_request.require_changeable()
+    try:
+        shared = await named_table(page_request)
+    except NotFound as error:
+        if page_request.request.method == "POST":
+            raise
+        return page_request.nothing_to_do(error, "tables")
     end = exclude_table if page_request.views.view_of(shared).discovered else delete_table
     return await page_request.act(
         lambda change: end(change, *shared.names),
         title=f"Stop sharing {shared}?",
         verb="Stop sharing",
         back=link("table", name=shared),
-        done=lambda: page_request.redirect("share", name=shared.share, done="removed"),
+        next_page=link("share", name=shared.share, done="removed"),
     )
 
 

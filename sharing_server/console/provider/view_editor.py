@@ -14,9 +14,10 @@ from sharing_server.api.context import SERVICE
 from sharing_server.config.document import Document
 from sharing_server.config.shares import TableSettings
 from sharing_server.console.forms import Form, FormFields, pairs_of, text_of_pairs, with_changes
-from sharing_server.console.page_request import Pages
+from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
 from sharing_server.console.provider.tables import named_table
+from sharing_server.console.rendering import link
 from sharing_server.errors import ConfigError, NotFound, SharingError
 from sharing_server.jobs.status import statuses_of
 from sharing_server.jobs.views import ViewJob, view_jobs
@@ -88,7 +89,7 @@ async def edit_view(page_request: ConsoleRequest) -> web.Response:
     return await page_request.submit(
         edit,
         show,
-        lambda: page_request.redirect("table", name=".".join(names()), done="saved"),
+        link("table", name=".".join(names()), done="saved"),
         current=current,
     )
 

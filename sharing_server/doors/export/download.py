@@ -48,6 +48,14 @@ CONTENT_TYPES = {
 _TEXT_STEP_BYTES = 512 << 10
 
 
+class UnknownColumn(InvalidRequest):
+    """A download names a column that the recipient does not see."""
+
+    def __init__(self, name: str) -> None:
+        self.cause = f'There is no column "{name[:200]}".'
+        super().__init__(f"{self.cause} Its metadata lists them.")
+
+
 @dataclass(frozen=True)
 class ExportQuery:
     """What is to be downloaded."""
@@ -209,6 +217,6 @@ def _chosen(texts: Sequence[str], schema: Schema) -> list[Column]:
     for text in filter(None, texts):
         for name in [text] if schema.find([text]) else text.split(","):
             if (column := schema.find([name]) or schema.find([name.strip()])) is None:
-                raise InvalidRequest(f'There is no column "{name[:200]}". Its metadata lists them.')
+                raise UnknownColumn(name)
             columns.append(column)
     return list(dict.fromkeys(columns))

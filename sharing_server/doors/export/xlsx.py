@@ -65,12 +65,20 @@ _PARTS = {
 }
 
 
+class SheetTooLarge(InvalidRequest):
+    """A download does not fit in a sheet."""
+
+    def __init__(self, limit: str, parameters: str) -> None:
+        self.cause = f"A sheet of XLSX holds {limit}."
+        super().__init__(f"{self.cause} Ask for less with {parameters}, or for CSV or Parquet.")
+
+
 class XlsxWriter:
     """A writer of rows as an XLSX workbook. Its methods block."""
 
     def __init__(self, target: BinaryIO, schema: pa.Schema) -> None:
         if len(schema) > _MOST_COLUMNS:
-            raise _too_large(f"{_MOST_COLUMNS:,} columns", "columns")
+            raise SheetTooLarge(f"{_MOST_COLUMNS:,} columns", "columns")
         self._zip = zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
         for name, xml in _PARTS.items():
             self._zip.writestr(name, xml)
@@ -94,7 +102,7 @@ class XlsxWriter:
         xml = concatenated(join("<row>", *cells, "</row>"))
         self._bytes += len(xml)
         if self._bytes > _LARGEST_SHEET_BYTES:
-            raise _too_large(f"{_LARGEST_SHEET_BYTES // 10**9} GB", "limit or columns")
+            raise SheetTooLarge(f"{_LARGEST_SHEET_BYTES // 10**9} GB", "limit or columns")
         self._sheet.write(xml)
 
     def close(self) -> None:
@@ -104,7 +112,7 @@ class XlsxWriter:
 
 def require_rows_fit(rows: int) -> None:
     if rows > MOST_ROWS:
-        raise _too_large(f"{MOST_ROWS:,} rows under its header", "limit")
+        raise SheetTooLarge(f"{MOST_ROWS:,} rows under its header", "limit")
 
 
 def _cells(values: pa.Array, name: str) -> pa.Array:
@@ -152,7 +160,9 @@ def _serials(values: pa.Array) -> pa.Array:
 def _text_cells(texts: pa.Array, name: str) -> pa.Array:
     long = texts.filter(pc.greater(pc.binary_length(texts), _LONGEST_TEXT))
     if any(len(text.encode("utf-16-le")) > 2 * _LONGEST_TEXT for text in long.to_pylist()):
-        raise _too_large(f"{_LONGEST_TEXT:,} characters in a cell, and {name} has more", "columns")
+        raise SheetTooLarge(
+            f"{_LONGEST_TEXT:,} characters in a cell, and {name} has more", "columns"
+        )
     is_plain = pc.invert(pc.match_substring_regex(texts, _MAY_NEED_ESCAPE))
     texts = rewrite_unless(is_plain, texts, texts, _escaped)
     for character, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\r", "&#13;")):
@@ -164,9 +174,3 @@ def _text_cells(texts: pa.Array, name: str) -> pa.Array:
 def _escaped(text: str) -> str:
     """Escapes what XML cannot hold, and what would be taken for such an escape."""
     return re.sub(_NEEDS_ESCAPE, lambda found: f"_x{ord(found[0]):04X}_", text)
-
-
-def _too_large(limit: str, parameters: str) -> InvalidRequest:
-    return InvalidRequest(
-        f"A sheet of XLSX holds {limit}. Ask for less with {parameters}, or for CSV or Parquet."
-    )
