@@ -26,7 +26,11 @@ def control(page, name):
     """The first link or button that has a text, with or without the part for screen readers."""
     exact = re.compile(rf"^\s*{re.escape(name).replace('/', '[/]')}\s*$")
     controls = page.locator("a:visible, button:visible")
-    return controls.filter(has_text=exact).or_(controls.filter(has=page.locator(".hidden"), has_text=name)).first
+    return (
+        controls.filter(has_text=exact)
+        .or_(controls.filter(has=page.locator(".hidden"), has_text=name))
+        .first
+    )
 
 
 def click(page, name):

@@ -86,9 +86,7 @@ CHANGES = [
         {"expires": "30d"},
     ),
     FormCase("/run-job", "jobs", "Run now", "will run it", None),
-    FormCase(
-        "/recipient-push", "recipient-push?name=a", "Try it", "succeeded", None
-    ),
+    FormCase("/recipient-push", "recipient-push?name=a", "Try it", "succeeded", None),
     _removal("/revoke", "name=revoked&id={secret}", "Revoke secret", "Revoked", "has no secret"),
     _removal("/ungrant", "name=revoked&share=sales", "Take the share away", "Removed", "sales"),
     _removal(
