@@ -16,7 +16,7 @@ from sharing_server.api.context import SERVICE, event_of, state_of
 from sharing_server.config.document import SectionT
 from sharing_server.console.forms import Form, read_form
 from sharing_server.console.rendering import HEADERS, UnrenderedPage, link, off_the_loop
-from sharing_server.console.submission import Progress, Submission, new_form_id
+from sharing_server.console.submission import FormProgress, Submission, new_form_id
 from sharing_server.errors import Forbidden, SharingError
 from sharing_server.state import ServerState
 
@@ -83,8 +83,8 @@ class PageRequest:
         return self.submission.id_to_show() if self.submission else new_form_id()
 
     @property
-    def progress(self) -> Progress:
-        return self.submission.progress if self.submission else Progress.NOTHING
+    def progress(self) -> FormProgress:
+        return self.submission.progress if self.submission else FormProgress.NOTHING
 
     def secret_keys(self) -> list[bytes]:
         """Gives the bytes for this form's secret: the first for a new one, and any for a repeat."""

@@ -11,7 +11,7 @@ from sharing_server.api.context import SERVICE
 from sharing_server.api.routes import PORTAL, Route
 from sharing_server.console.page_request import SCRIPT_HEADER, ForgedForm, PageRequest, SignInNeeded
 from sharing_server.console.rendering import HEADERS, UnrenderedPage
-from sharing_server.console.submission import Progress
+from sharing_server.console.submission import FormProgress
 from sharing_server.database.form_receipts import FormReceipt
 from sharing_server.errors import BodyTooLarge, Gone, SharingError
 
@@ -57,8 +57,8 @@ class PageHandler(Generic[V]):
             message, status = page_request.describe_failure(failure)
             page_request.form.message, page_request.form.faulty = message, None
             if isinstance(failure, ForgedForm | Gone):
-                is_done = page_request.progress is Progress.DONE
-                message = f"{Progress.DONE.value} {message}" if is_done else message
+                is_done = page_request.progress is FormProgress.DONE
+                message = f"{FormProgress.DONE.value} {message}" if is_done else message
                 response = _failure_page(page_request, message, status)
             else:
                 response = page_request.render(self.kept_in, status)
@@ -68,7 +68,8 @@ class PageHandler(Generic[V]):
         if self.checks_form:
             page_request.require_own_site()
         try:
-            await page_request.enter(needs_session=False)
+            with suppress(SignInNeeded):
+                await page_request.enter(needs_session=self.needs_session)
         except SharingError:
             with suppress(SharingError):
                 await page_request.read_form()  # So that it can be kept.

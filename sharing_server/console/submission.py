@@ -32,7 +32,7 @@ _WARNED = ".again"
 _NOT_TYPED = ("etag", "shown", "confirmed")
 
 
-class Progress(Enum):
+class FormProgress(Enum):
     """How far a form has come. Its value says so to the sender of one that has failed."""
 
     NOTHING = "Nothing was done."
@@ -52,7 +52,7 @@ class Submission:
         id = sent_id.removesuffix(_WARNED)
         self.has_id = bool(re.fullmatch(r"[\w-]{43}", id, re.ASCII))
         """Whether it came with an id. One that did not cannot be told from another."""
-        self.progress = Progress.NOTHING
+        self.progress = FormProgress.NOTHING
         self.is_known_to_be_new = False
         """Whether the database has said that it holds no receipt."""
         self.is_shown = False
@@ -85,7 +85,7 @@ class Submission:
                 found = await administration.database.query(find, administration.invitation_queue)
                 self.is_known_to_be_new = not found
         if same := [each for each in found if each.id == row_id(self._id, self._values)]:
-            self.progress = Progress.DONE
+            self.progress = FormProgress.DONE
             return same[0]
         if found and not self._is_warned:
             self._is_warned = True
@@ -106,7 +106,7 @@ class Submission:
             if not save_receipt(change.connection, self._receipt(next_page)):
                 raise Conflict("This form was sent before, and that was done.")
             result = edit(change)
-            self.progress = Progress.UNKNOWN
+            self.progress = FormProgress.UNKNOWN
             if self._is_given_up:  # A slow database let the sender be told that nothing was done.
                 raise Conflict("The form has been given up.")
             return result
@@ -116,14 +116,14 @@ class Submission:
         except SharingError as error:
             self._is_given_up = True
             if not isinstance(error, DatabaseUnavailable):
-                self.progress = Progress.NOTHING
+                self.progress = FormProgress.NOTHING
             raise
-        self.progress = Progress.DONE
+        self.progress = FormProgress.DONE
         return result
 
     async def remember(self, administration: Administration | None, next_page: str) -> None:
         """Stores the receipt for work outside the database, which does no harm if done twice."""
-        self.progress = Progress.DONE
+        self.progress = FormProgress.DONE
         if administration and _has_database(administration):
             database, receipt = administration.database, self._receipt(next_page)
 
