@@ -2,18 +2,21 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sharing_server.access.recipient import Grant, Recipient
 from sharing_server.admin.lookup import shared_table
+from sharing_server.admin.views.health import may_read
 from sharing_server.config.shares import TableSettings
-from sharing_server.errors import NotFound
-from sharing_server.jobs.erasure import Erasure, erase
-from sharing_server.jobs.source_erasure import purge_sources
-from sharing_server.jobs.targets import all_tables, targets_of
-from sharing_server.jobs.view_erasure import purge_views
-from sharing_server.policy.policy import Policy
+from sharing_server.erasure.aliases import aliases_of, targets_near, without_policy
+from sharing_server.erasure.copies import Erasure, erase
+from sharing_server.erasure.findings import without_values
+from sharing_server.erasure.sources import purge_sources
+from sharing_server.erasure.vacuuming import EndangeredStream, streams_before, unvacuumed_files
+from sharing_server.erasure.views import purge_views
+from sharing_server.errors import BrokenTable, NotFound
+from sharing_server.jobs.job import JobContext
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
@@ -35,9 +38,10 @@ class Purge:
     out_of_reach: list[str]
     views: list[str] = field(default_factory=list)
     """The views of the table that were refreshed, and have lost their earlier versions."""
+    streams_that_a_vacuum_breaks: list[EndangeredStream] = field(default_factory=list)
 
 
-async def purge(state: ServerState, name: str) -> Purge:
+async def purge(context: JobContext, name: str) -> Purge:
     """Removes the copies and index entries that a table's latest version does not need.
 
     The views that read it are refreshed, and lose their past.
@@ -45,7 +49,8 @@ async def purge(state: ServerState, name: str) -> Purge:
     `name` is a table's full name, or the location of one that is no longer shared. A copy that is
     removed but wanted after all, as by a federated recipient, is made again.
     """
-    started, shared = time.time(), await _table(state, name)
+    state = context.state
+    started, shared = time.time(), await table_to_purge(state, name)
     views = await purge_views(state, shared.location)
     converted = await purge_sources(state, shared.location)
     done = await _purge_copies(state, shared, name, started)
@@ -57,6 +62,9 @@ async def purge(state: ServerState, name: str) -> Purge:
         size += of_view.removed_bytes
     if views.refreshed or views.removed_files:
         removed["files of views"] = views.removed_files
+    if done.version is not None:
+        with suppress(BrokenTable):  # A damaged log keeps nothing from being purged.
+            done = await _with_what_a_vacuum_would_do(done, context, shared)
     return replace(
         done,
         removed=dict(removed),
@@ -66,32 +74,37 @@ async def purge(state: ServerState, name: str) -> Purge:
     )
 
 
+async def _with_what_a_vacuum_would_do(
+    done: Purge, context: JobContext, shared: SharedTable
+) -> Purge:
+    state = context.state
+    if (left := await unvacuumed_files(without_policy(state, shared))) is None:
+        return done
+    warnings = [
+        f"The table still has {left.count:,} files of its past, such as "
+        f"{without_values(left.example)}. Where history is shared, their rows can be read. "
+        "Vacuum the table, and purge again."
+    ]
+    names = [*map(str, await aliases_of(state, shared))]
+    behind = await streams_before(context, left.last_needed_by or 0, names)
+    streams = [each for each in behind if may_read(state, each.recipient, each.table)]
+    return replace(done, warnings=done.warnings + warnings, streams_that_a_vacuum_breaks=streams)
+
+
 async def _purge_copies(
     state: ServerState, shared: SharedTable, name: str, started: float
 ) -> Purge:
-    place = shared.location.resolved()
-    everything = await all_tables(state)
     # A link to the table's folder has copies and an index of its own.
-    aliases = {t.location: t for t in (shared, *everything) if t.location.resolved() == place}
-
-    def may_be_the_same(other: Location) -> bool:
-        return other in aliases or other.is_in_catalog or shared.location.is_in_catalog
-
-    targets = await targets_of(state, [t for t in everything if may_be_the_same(t.location)])
+    aliases = {table.location: table for table in await aliases_of(state, shared)}
+    targets = await targets_near(state, [*aliases.values()])
     counts, warnings = Counter[str](), []
     for alias in aliases.values():
-        table = state.granted_table(Grant(Recipient("", state.shares), alias, Policy()))
-        erasure = await erase(table.without_deadline(), targets, started)
+        erasure = await erase(without_policy(state, alias), targets, started)
         counts.update(erasure.counts)
         own = ((t, e) for t, e in erasure.failures if t.table.grant.table.location in aliases)
         warnings += [f"No copies were kept for {target}: {error}" for target, error in own]
     if erasure.fault:
         warnings = [f"The table cannot be read, so nothing was kept: {erasure.fault}"]
-    if erasure.unvacuumed:
-        warnings.append(
-            f"The table still has files of its past, such as {erasure.unvacuumed}. Where history "
-            "is shared, their rows can be read. Vacuum the table, and purge again."
-        )
     return Purge(
         table=name if "/" in name else str(shared),
         version=erasure.version,
@@ -103,7 +116,7 @@ async def _purge_copies(
     )
 
 
-async def _table(state: ServerState, name: str) -> SharedTable:
+async def table_to_purge(state: ServerState, name: str) -> SharedTable:
     if "/" in name:
         options = TableSettings.from_values({"name": "table", "location": name}, Path.cwd())
         return SharedTable("", "", "", "", "", Location.parse(options.location), options)
@@ -121,7 +134,7 @@ def _out_of_reach(state: ServerState, erasure: Erasure) -> list[str]:
         "The table's own removed files, until VACUUM; and the statistics and partition values in "
         "its log, until that is cleaned up behind a checkpoint.": True,
         "Old object versions and incomplete uploads under rewriteLocation.": is_in_a_bucket,
-        "The index in any other replica's stateDir. Run purge there too.": True,
+        "The index and any copies in another replica's stateDir. Run purge there too.": True,
         "Statistics that a running server holds in memory, until it is restarted.": True,
         "Backups, and whatever recipients have already read.": True,
     }

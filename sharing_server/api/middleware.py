@@ -69,9 +69,9 @@ async def record(request: web.Request, handler: Handler) -> web.StreamResponse:
                 service.record(event)
             if service.metrics:
                 service.metrics.count(event)
-                if event.granted and event.recipient and event.stream_version is not None:
-                    table, version = ".".join(event.granted), event.stream_version
-                    service.state.reads.note_position(table, event.recipient, version)
+            if event.granted and event.recipient and event.stream_version is not None:
+                table, version = ".".join(event.granted), event.stream_version
+                service.state.reads.note_position(table, event.recipient, version)
 
 
 def _require_open(settings: Settings, door: str) -> None:

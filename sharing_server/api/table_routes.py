@@ -42,6 +42,7 @@ routes = Routes(DELTA_SHARING)
 TABLE = SCHEMA + "/tables/{table:[^/]+}"
 VERSION_HEADER = "Delta-Table-Version"
 OWN_CHANGES_HEADER = "Own-Changes"
+UNCHANGED_HEADER = "Unchanged-Until"
 
 _TIMER_SLACK_SECONDS = 0.05
 
@@ -80,9 +81,10 @@ async def _asked_version(request: web.Request, grant: Grant) -> tuple[int, dict[
         return await latest_version(asked.granted), {}
     # It ends with the contract, and is then refused.
     seconds = min(wait.seconds, grant.recipient.seconds_of_contract + _TIMER_SLACK_SECONDS)
+    reads, held = state_of(request).reads, wait.after_version
+    reads.note_position(str(grant.table), grant.recipient.name, held)
     found, headers = await _awaited_version(request, asked, replace(wait, seconds=seconds))
-    has_passed = headers.get(OWN_CHANGES_HEADER) == "none"
-    event_of(request).polled_after = found if has_passed else min(found, wait.after_version)
+    event_of(request).polled_after = min(found, int(headers.get(UNCHANGED_HEADER, held)))
     return found, headers
 
 
@@ -90,11 +92,14 @@ async def _awaited_version(
     request: web.Request, asked: TableRequest, wait: Wait
 ) -> tuple[int, dict[str, str]]:
     if wait.for_own_changes:
-        unchanged = await wait_for_own_change(_PollAdmission(request), wait, asked.client.reader)
-        table = (await _admitted_again(request)).granted
-        if unchanged is not None and table.grant.binding == asked.granted.grant.binding:
-            return unchanged, {OWN_CHANGES_HEADER: "none"}
-        return await latest_version(table), {OWN_CHANGES_HEADER: "possible"}
+        waited = await wait_for_own_change(_PollAdmission(request), wait, asked.client.reader)
+        table, until = (await _admitted_again(request)).granted, waited.unchanged_until
+        if table.grant.binding != asked.granted.grant.binding:
+            return await latest_version(table), {OWN_CHANGES_HEADER: "possible"}
+        found = await latest_version(table) if waited.might_have_changed else until
+        verdict = "possible" if waited.might_have_changed else "none"
+        passed = {UNCHANGED_HEADER: str(until)} if wait.after_version < until <= found else {}
+        return found, {OWN_CHANGES_HEADER: verdict, **passed}
     if await wait_past(asked.granted, wait):
         asked = await _admitted_again(request)
     return await latest_version(asked.granted), {}

@@ -58,19 +58,20 @@ class CommandState:
                         logger.warning("The last good settings stay in force: %s", error)
 
 
-def state_for_tables(config: Path) -> CommandState:
+def state_for_tables(config: Path, *, with_keys: bool = False) -> CommandState:
     """Opens the state for a command that reads tables.
 
-    It waits for copies however long they take.
+    It waits for copies however long they take. Only `with_keys` has it the server's signing keys.
     """
-    operator = CommandState(ConfigFiles.open(config, {"rewriteWaitSeconds": 0}))
+    files = ConfigFiles.open(config, {"rewriteWaitSeconds": 0})
+    operator = CommandState(files, Keyring.from_settings(files.settings) if with_keys else None)
     operator.notice_edits()
     return operator
 
 
-def files_and_state(config: Path) -> tuple[ConfigFiles, ServerState]:
+def files_and_state(config: Path, *, with_keys: bool = False) -> tuple[ConfigFiles, ServerState]:
     """Gives the files and the state for a command that reads tables."""
-    operator = state_for_tables(config)
+    operator = state_for_tables(config, with_keys=with_keys)
     return operator.administration.files, operator.state
 
 

@@ -1,31 +1,70 @@
 """The command `sharing-server purge`, which removes what is kept of a table's past."""
 
+import sys
 from pathlib import Path
 
 import click
 
 from sharing_server.admin import purge as purging
 from sharing_server.admin.plain_values import json_text
+from sharing_server.admin.receipt import ProvedPurge, Receipt, purge_and_prove
 from sharing_server.api.server import run
 from sharing_server.cli.command_state import files_and_state
 from sharing_server.cli.options import config_option, json_option
+from sharing_server.database.job_database import job_database
+from sharing_server.database.job_records import JobRecords
+from sharing_server.jobs.job import JobContext
 
 
 @click.command()
 @click.argument("table")
+@click.option(
+    "--prove",
+    "condition",
+    metavar="CONDITION",
+    help="Search all files for rows that meet it, and exit 1 if any may hold one.",
+)
+@click.option(
+    "--redeliver",
+    is_flag=True,
+    help="With --prove, have each destination that may hold such a row written afresh.",
+)
 @config_option
 @json_option
-def purge(table: str, config: Path, as_json: bool) -> None:
+def purge(table: str, condition: str | None, redeliver: bool, config: Path, as_json: bool) -> None:
     """Remove the copies and index entries that TABLE's latest version does not need.
 
     TABLE is SHARE.SCHEMA.TABLE, or the location of a table that is no longer shared.
     """
-    done = run(purging.purge(files_and_state(config)[1], table))
+    if redeliver and condition is None:
+        raise click.UsageError("--redeliver goes only with --prove.")
+    state = files_and_state(config, with_keys=condition is not None)[1]
+    context = JobContext(lambda: state, JobRecords(job_database(state.settings)))
+    done = run(
+        purging.purge(context, table)
+        if condition is None
+        else purge_and_prove(context, table, condition, redelivers=redeliver)
+    )
+    receipt = done.receipt if isinstance(done, ProvedPurge) else None
     if as_json:
         click.echo(json_text(done))
-        return
+    else:
+        _print_purge(done)
+        if receipt:
+            _print_receipt(receipt)
+    if receipt and not receipt.is_clean:
+        sys.exit(1)
+
+
+def _print_purge(done: purging.Purge) -> None:
     for warning in done.warnings:
         click.echo(f"warning: {warning}", err=True)
+    for each in done.streams_that_a_vacuum_breaks:
+        click.echo(
+            f"warning: A vacuum now would break the stream of {each.recipient} on {each.table}. It "
+            f"is at version {each.version}, and must first reach {each.needs_version}.",
+            err=True,
+        )
     removed = ", ".join(f"{count:,} {kind}" for kind, count in done.removed.items())
     click.echo(f"{done.table}: removed {removed} ({done.removed_bytes:,} bytes).")
     if done.version is not None:
@@ -35,3 +74,16 @@ def purge(table: str, config: Path, as_json: bool) -> None:
     click.echo("Out of this command's reach:")
     for line in done.out_of_reach:
         click.echo(f"  - {line}")
+
+
+def _print_receipt(receipt: Receipt) -> None:
+    counts = ", ".join(f"{place} {count:,}" for place, count in receipt.searched_files.items())
+    click.echo(f"Searched {sum(receipt.searched_files.values()):,} files ({counts}).")
+    for each in receipt.findings:
+        click.echo(f"  {each.file} {each.reason}.")
+    for folder in receipt.redelivering:
+        click.echo(f"{folder} is being delivered afresh. Prove again once that is done.")
+    if receipt.is_clean:
+        click.echo(f"Clean at {receipt.time}: no file holds a matching row.")
+    else:
+        click.echo(f"Not clean: {len(receipt.findings):,} files hold a matching row, or may.")

@@ -140,6 +140,8 @@ def _explain(error: ValidationError) -> Iterator[tuple[KeyPath, str]]:
             yield place, f'the key "{key}" is required'
         elif item["type"] in ("model_type", "dict_type"):
             yield place, f'{key}: expected "key: value" pairs'
+        elif item["type"] == "tuple_type" and isinstance(item["input"], bool | float | None):
+            yield place, f"{key}: expected a text in quotes, or a list"
         elif item["type"] == "tuple_type":
             yield place, f'{key}: expected a list, with "- " before each item'
         else:

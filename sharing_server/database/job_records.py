@@ -103,6 +103,10 @@ class JobRecords:
         """Asks for a run, whether or not the job is behind or resting."""
         return (await self._upsert({key: {"is_requested": True}}))[key]
 
+    async def start_afresh(self, key: str) -> None:
+        """Asks for a run that knows of no earlier one. One that is under way is stopped."""
+        await self._upsert({key: {"is_requested": True, "progress": None, "holder": None}})
+
     async def forget(self, keys: Collection[str], idle_since: float) -> None:
         """Removes those of some records that no run has touched since a time."""
         delete = jobs.delete().where(jobs.c.id.in_(keys), jobs.c.leased_until < idle_since)

@@ -108,13 +108,19 @@ class Feed:
         definition, table_id = self._definition, self.offset.table_id
         assert definition, "a wait follows a look at what is available"
         with suppress(Refused):  # `available` meets it again, and says what to do.
-            while last := self._remote.wait_past(held := self.offset.next_version - 1, table_id):
-                mark = self._rollbacks.mark_after_unchanged(
-                    self.offset.mark, held, last, definition
+            while True:
+                last, needs_a_look = self._remote.wait_past(
+                    held := self.offset.next_version - 1, table_id
                 )
-                after = replace(self.offset, next_version=last + 1, mark=mark)
-                yield definition, after
-                self.offset = after
+                if last > held:
+                    mark = self._rollbacks.mark_after_unchanged(
+                        self.offset.mark, held, last, definition
+                    )
+                    after = replace(self.offset, next_version=last + 1, mark=mark)
+                    yield definition, after
+                    self.offset = after
+                if needs_a_look:
+                    return
 
     def _passed(self, whole: VersionWindow) -> Iterator[tuple[VersionWindow, Offset]]:
         self._same_table(whole.reply)

@@ -9,7 +9,7 @@ from typing import NoReturn
 from sharing_server.follow.definition import Definition
 from sharing_server.follow.faults import Refused
 from sharing_server.follow.mirror_table import MirrorSource, MirrorTable
-from sharing_server.follow.remote import Remote
+from sharing_server.follow.remote import Polled, Remote
 from sharing_server.follow.replies import ServerReply
 from sharing_server.follow.rollbacks import RollbackWatch, mark_after
 from sharing_server.follow.windows import VersionWindow
@@ -29,7 +29,7 @@ class Mirror:
 
     def catch_up(self) -> None:
         """Applies all that there is now."""
-        if not self._pass_unchanged(self._remote.unchanged_until):
+        if not self._pass_unchanged(self._remote.poll):
             self._definition = self._apply_available()
 
     def keep_up(self, pause_seconds: float) -> NoReturn:
@@ -45,12 +45,13 @@ class Mirror:
                 logger.warning("%s Trying again.", reason)
                 time.sleep(pause_seconds)
 
-    def _pass_unchanged(self, poll: Callable[[int, str], int | None]) -> bool:
-        """Records the new versions, if a poll says that they have nothing. True if it did."""
+    def _pass_unchanged(self, poll: Callable[[int, str], Polled]) -> bool:
+        """Records the new versions that a poll says have nothing. True if that is all to do."""
         definition, self._definition = self._definition, None
         if definition is None or (held := self._table.source()) is None:
             return False
-        if (last := poll(held.version, definition.id)) is None:
+        last, needs_a_look = poll(held.version, definition.id)
+        if last == held.version:
             return False
         try:
             mark = self._rollbacks.mark_after_unchanged(held.mark, held.version, last, definition)
@@ -58,7 +59,7 @@ class Mirror:
             return False  # A full look meets it again, and takes a snapshot.
         self._table.apply(replace(held, version=last, mark=mark), definition, [])
         self._definition = definition
-        return True
+        return not needs_a_look
 
     def _apply_available(self) -> Definition:
         """Applies changes or a snapshot, and gives the definition that the mirror then has."""

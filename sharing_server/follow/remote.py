@@ -3,10 +3,10 @@
 import json
 import math
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from copy import copy
-from typing import Self
+from typing import NamedTuple, Self
 
 import requests
 
@@ -23,6 +23,15 @@ _SECONDS_BETWEEN_FULL_LOOKS = 300
 _READ_BYTES = 64 << 10
 _VERSION_HEADER = "Delta-Table-Version"
 _OWN_CHANGES_HEADER = "Own-Changes"
+_UNCHANGED_HEADER = "Unchanged-Until"
+
+
+class Polled(NamedTuple):
+    """What a poll says of the versions after the one that it asked from."""
+
+    unchanged_until: int
+    """The version up to which nothing has changed for this recipient."""
+    needs_a_look: bool
 
 
 class Remote:
@@ -101,45 +110,42 @@ class Remote:
         bounds = {"startingVersion": first, "endingVersion": last}
         return self._ask("query", bounds | {"includeHistoricalProtocol": True})
 
-    def wait_past(self, version: int, table_id: str) -> int | None:
+    def wait_past(self, version: int, table_id: str) -> Polled:
         """Waits for a change after a version, or until the next poll is due.
 
-        If the time is up first, it may give a later version, up to which nothing has changed for
-        this recipient. Other servers ignore the parameters and answer at once: that is a poll.
+        Other servers ignore the parameters and answer at once: that is a poll.
         """
         next_poll = time.monotonic() + self._poll_seconds
         # A window moves without a commit, and so without ending a wait.
         seconds = min(_WAIT_SECONDS, int(self._poll_seconds)) if self._has_window else _WAIT_SECONDS
-        latest, is_unchanged = self._poll(version, table_id, seconds)
+        latest, polled = self._poll(version, table_id, seconds)
         if latest <= version:
             time.sleep(max(0, next_poll - time.monotonic()))
-        return latest if is_unchanged else None
+        return polled
 
-    def unchanged_until(self, version: int, table_id: str) -> int | None:
+    def poll(self, version: int, table_id: str) -> Polled:
         """Gives what `wait_past` gives when its time is up, without waiting."""
-        latest, is_unchanged = self._poll(version, table_id, seconds=0)
-        return latest if is_unchanged else None
+        return self._poll(version, table_id, seconds=0)[1]
 
-    def _poll(self, version: int, table_id: str, seconds: int) -> tuple[int, bool]:
-        """Gives the latest version, and whether it is a later one that needs no closer look.
-
-        One is due now and then, as a provider can change the metadata between two polls.
-        """
+    def _poll(self, version: int, table_id: str, seconds: int) -> tuple[int, Polled]:
+        """Gives the latest version, and what the reply says of those after one."""
         wait = {"waitAfterVersion": version, "timeoutSeconds": seconds}
         own = {"ownChangesOnly": "true", "tableId": table_id}
 
-        def ask() -> tuple[int, str | None]:
+        def ask() -> Mapping[str, str]:
             with self._client.request("GET", f"{self._url}/version", params=wait | own) as response:
                 response.content  # noqa: B018 (a body that was read frees the connection)
-                headers = response.headers
-                return int(headers[_VERSION_HEADER]), headers.get(_OWN_CHANGES_HEADER)
+                return response.headers
 
         try:
-            latest, own_changes = self._client.patiently(ask)
-        except Refused:
-            return version, False  # If it is about the table, the next request will say.
+            headers = self._client.patiently(ask)
+        except Refused:  # If it is about the table, the next request will say.
+            return version, Polled(version, needs_a_look=True)
+        latest, until = int(headers[_VERSION_HEADER]), int(headers.get(_UNCHANGED_HEADER, version))
+        # One is due now and then, as a provider can change the metadata between two polls.
         is_look_due = self._has_window or time.monotonic() > self._next_full_look
-        return latest, own_changes == "none" and latest > version and not is_look_due
+        is_quiet = headers.get(_OWN_CHANGES_HEADER) == "none" and until > version
+        return latest, Polled(until, needs_a_look=is_look_due or not is_quiet)
 
     def _ask(self, route: str, fields: JsonObject) -> ServerReply:
         return self._client.patiently(lambda: self._ask_once(route, fields))

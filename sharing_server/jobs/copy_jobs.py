@@ -9,7 +9,7 @@ from sharing_server.database.demand import Demand
 from sharing_server.database.job_records import Progress
 from sharing_server.database.tables import row_id
 from sharing_server.delta.snapshot import LatestSnapshot
-from sharing_server.errors import Forbidden, SharingError, Unsupported
+from sharing_server.errors import BrokenTable, Forbidden, SharingError, Unsupported
 from sharing_server.jobs.job import Backlog, Job, JobContext, backlog_after
 from sharing_server.jobs.preparing import Outcomes, Preparer
 from sharing_server.jobs.targets import options_digest, policies_digest, table_named, targets_of
@@ -133,7 +133,23 @@ class ChangesJob(_CopyJob):
     async def run(self, progress: Progress | None) -> Progress:
         latest, note = await self._latest(), None
         first, last = await self._first_version(latest, progress), latest.version
-        targets = await targets_of(self.context.state, [self._shared])
+        try:
+            note = await self._prepare(latest, first, last)
+        except BrokenTable:
+            if first == last:
+                raise
+            # A commit may have a broken file for good, and must not hold up those after it.
+            for version in range(first, last):
+                try:
+                    await self._prepare(latest, version, version)
+                except BrokenTable as error:
+                    note = f"Nothing is prepared of version {version}: {error}"
+            note = await self._prepare(latest, last, last) or note
+        return {"table": latest.configuration.id, "version": last, "note": note}
+
+    async def _prepare(self, latest: LatestSnapshot, first: int, last: int) -> str | None:
+        """Prepares some versions, and gives a note on any policy that is refused."""
+        targets, note = await targets_of(self.context.state, [self._shared]), None
         streaming = [reader_in(each) for each in self._demand if each.kind == "stream"]
         others = [reader for reader in map(reader_in, self._demand) if not reader.engine]
         has_feed = latest.configuration.change_feed_enabled
@@ -142,7 +158,7 @@ class ChangesJob(_CopyJob):
                 asked = VersionRange(first, last, change_feed)
                 outcomes = self._preparer.prepare_changes(targets, [*dict.fromkeys(readers)], asked)
                 note = await self._note_on(outcomes) or note
-        return {"table": latest.configuration.id, "version": last, "note": note}
+        return note
 
     async def _first_version(self, latest: LatestSnapshot, progress: Progress | None) -> int:
         """Gives the first version to prepare. Streams will have got past older ones alone."""

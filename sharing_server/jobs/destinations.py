@@ -72,7 +72,7 @@ class DestinationJob(PushJob[DestinationSettings]):
         await self.require_unchanged(grant)
         hooks = DeliveryHooks(lambda: self.require_unchanged(grant), before_commit)
         with self.target.audited(self.context.audit, "delivery", grant.table) as event:
-            place = self._place_of(client, grant.table)
+            place = self.place_of(client, grant.table)
             delivery = TableDelivery(table, place, self.target.state.keyring, hooks)
             try:
                 reached = await delivery.run(told)
@@ -96,11 +96,20 @@ class DestinationJob(PushJob[DestinationSettings]):
             try:
                 async with self.client() as client, asyncio.timeout(_TRIAL_SECONDS):
                     await require_no_table(self._store(client))
-                    places = [self._place_of(client, table) for table in tables]
+                    places = [self.place_of(client, table) for table in tables]
                     await in_parallel(TablePlace.own_entry, places, _PLACES_AT_ONCE)
                     await try_writing(self._store(client))
             except TimeoutError:
                 raise PushFailed(f"The store did not answer in {_TRIAL_SECONDS} seconds.") from None
+
+    async def deliver_afresh(self, place: TablePlace) -> None:
+        """Has the next run write a table as after a new policy, and delete all that came before."""
+        if (entry := await place.journal.latest()) and entry.source:
+            source = entry.source.model_copy(update={"shown_id": ""})
+            marked = entry.model_copy(update={"number": entry.number + 1, "source": source})
+            if not await place.journal.add(marked):
+                raise PushInterrupted
+            await self.context.records.start_afresh(self.key)
 
     def _store(self, client: GuardedClient) -> DestinationStore:
         """Opens the store once for each run, whose tables then share a sign-in."""
@@ -108,6 +117,6 @@ class DestinationJob(PushJob[DestinationSettings]):
             self._opened = client, open_store(self.target, client)
         return self._opened[1]
 
-    def _place_of(self, client: GuardedClient, table: SharedTable) -> TablePlace:
+    def place_of(self, client: GuardedClient, table: SharedTable) -> TablePlace:
         target = self.target
         return TablePlace(self._store(client), table.names, target.owner_id, target.settings.format)

@@ -99,6 +99,11 @@ class PackIndex:
         """Gives each key in the index, and whether `find` has an answer for it. Blocks."""
         return {key: bool(entry) for each in self._shards for key, entry in _opened(each).items()}
 
+    def slices(self) -> list[PackedSlice]:
+        """Lists the slices that have rows. Blocks."""
+        entries = (entry for each in self._shards for entry in _opened(each).values())
+        return [found for entry in entries if entry and (found := PackedSlice(*entry)).size]
+
     @property
     def nbytes(self) -> int:
         return sum(map(len, self._shards)) + _BYTES_PER_SHARD * len(self._shards)

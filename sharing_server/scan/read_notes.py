@@ -11,6 +11,7 @@ from sharing_server.shares.share import SharedTable
 from sharing_server.turns import recipient_at_work
 
 _MOST_NOTES = 100_000
+_LAST_VERSION = 2**63 - 1
 _KNOWN_FEATURES = {*(OWN_READER.features or ()), "typewidening-preview", "varianttype-preview"}
 
 
@@ -31,7 +32,7 @@ class ReadNotes:
     def note_position(self, table: str, recipient: str, version: int) -> None:
         """Notes that a recipient's stream has all of a table's changes up to a version."""
         if len(self._positions) < _MOST_NOTES:
-            position = StreamPosition(table, recipient, version, time.time())
+            position = StreamPosition(table, recipient, min(version, _LAST_VERSION), time.time())
             self._positions[table, recipient] = position
 
     def take(self) -> tuple[list[Demand], list[StreamPosition]]:

@@ -49,31 +49,38 @@ async def wait_past(table: GrantedTable, wait: Wait) -> bool:
     return True
 
 
-async def wait_for_own_change(admission: Admission, wait: Wait, reader: Reader) -> int | None:
-    """Waits until something may have changed for the recipient, and then gives None.
+@dataclass(frozen=True)
+class Waited:
+    """How a wait for a recipient's own changes has ended."""
 
-    If the time is up first, it gives the latest version: nothing up to that one concerns it.
-    """
+    unchanged_until: int
+    """The version up to which nothing concerns the recipient."""
+    might_have_changed: bool
+    """Whether something after that may. Otherwise the time is up."""
+
+
+async def wait_for_own_change(admission: Admission, wait: Wait, reader: Reader) -> Waited:
+    """Waits until something may have changed for the recipient, or the time is up."""
     end = time.monotonic() + wait.seconds
     table, judged = await admission.renew(), wait.after_version
     latest = await _latest(table, judged)
     generation, binding = latest.generation, table.grant.binding
     if wait.table_id not in (None, table.policy.table_id(latest.configuration.id)):
-        return None
+        return Waited(wait.after_version, might_have_changed=True)
 
     async with table.limits.waiters.place():
         while True:
             is_same = (latest.generation, table.grant.binding) == (generation, binding)
             if not is_same or latest.version < judged:
-                return None
+                return Waited(wait.after_version, might_have_changed=True)
             if latest.version > judged:
                 versions = FixedVersions(latest.configuration.id, judged + 1, latest.version)
                 patience = max(0, end - time.monotonic()) + _OVERTIME_SECONDS
                 if await might_have_changed(table.within(patience), versions, reader):
-                    return None
+                    return Waited(judged, might_have_changed=True)
                 judged = latest.version
             if (seconds := end - time.monotonic()) <= 0 or table.tables.is_stopping:
-                return judged
+                return Waited(judged, might_have_changed=False)
             await _watch(table, latest, judged, seconds, admission.is_outdated)
             table = await admission.renew()
             latest = await _latest(table, judged)

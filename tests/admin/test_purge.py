@@ -12,7 +12,7 @@ from tests.support.processes import run
 from tests.support.rows import column
 
 
-def test_purge_warns_until_the_change_files_are_gone(serve, tmp_path, monkeypatch, capsys):
+def test_purge_warns_until_the_change_files_are_gone(serve, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     people = {"id": [1, 2], "email": ["ada@example.com", "bo@example.com"], "pin": [1, 2]}
     write_deltalake("lake/people", pa.table(people), configuration=CHANGE_FEED)
@@ -33,9 +33,5 @@ def test_purge_warns_until_the_change_files_are_gone(serve, tmp_path, monkeypatc
     assert "_change_data/" in warnings()[0]
     assert column(server.change_rows(starting_version=1, ending_version=1)) == [2, 2]
 
-    search, erase = examples("docs/erasure.md", "python")
-    exec(erase)
+    exec(examples("docs/erasure.md", "python")[0])
     assert warnings() == [] and column(server.rows()) == [2]
-    capsys.readouterr()
-    exec(search, {})
-    assert capsys.readouterr().out.startswith("Searched")

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from functools import partial
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -9,10 +11,11 @@ from deltalake import DeltaTable
 
 from sharing_server.errors import FollowError
 from sharing_server.follow import changes, remote, rollbacks
+from sharing_server.scan import waiting
 from tests.support.front import Front
 from tests.support.mixed_table import OWN_ROWS, MixedTable
 from tests.support.processes import Command, eventually
-from tests.support.rows import deltalake_changes, deltalake_rows, events, printed
+from tests.support.rows import column, deltalake_changes, deltalake_rows, events, printed
 
 
 def shorten_waits():
@@ -155,3 +158,41 @@ def test_every_mode_gets_its_rows_and_passes_the_rest(server, table, tmp_path, c
     for mirror, follower in zip(mirrors, followers[2:], strict=True):
         assert deltalake_rows(mirror) == deltalake_rows(table.root, where="tenant = 'a'")
         assert "Taking a new snapshot" not in follower.log
+
+
+def after_judging(marker):
+    """To `prepare` a server: it makes a file once it has passed over a commit."""
+    judge = waiting.might_have_changed
+
+    async def might_have_changed(*arguments):
+        if not (verdict := await judge(*arguments)):
+            Path(marker).touch()
+        return verdict
+
+    waiting.might_have_changed = might_have_changed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["--checkpoint", "--mirror"])
+def test_erasing_another_tenants_row_breaks_no_quiet_stream(serve, table, tmp_path, mode):
+    prepare = partial(after_judging, marker := tmp_path / "passed")
+    server = serve(
+        {"t": {"location": table} | OWN_ROWS}, watchIntervalSeconds=0.01, prepare=prepare
+    )
+    follower = Command(["follow", server.url(), mode, "kept"], tmp_path)
+
+    def ids():
+        if mode == "--checkpoint":
+            return column(printed(follower))
+        return (tmp_path / "kept/_delta_log").exists() and column(deltalake_rows(tmp_path / "kept"))
+
+    try:
+        eventually(lambda: ids() == [1, 3])
+        table.delete(2)
+        eventually(marker.exists)
+        DeltaTable(table.root).vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
+        table.append(5)
+        eventually(lambda: ids() == [1, 3, 5])
+    finally:
+        follower.kill()
+    assert "is gone" not in follower.log

@@ -219,6 +219,23 @@ def test_a_failure_is_shown_is_retried_and_stops_no_other_job(tenants, worked):
     caught_up(server, 1)
 
 
+def test_a_commit_that_stays_broken_holds_up_no_later_one(tenants, worked):
+    tenants.append()
+    server = worked()
+    server.with_token("r0").query()
+    caught_up(server, 0)
+    os.kill(server.worker.process.pid, signal.SIGSTOP)
+    earlier = {*tenants.root.glob("*.parquet")}
+    tenants.append()
+    (file,) = {*tenants.root.glob("*.parquet")} - earlier
+    file.write_bytes(b"x" * file.stat().st_size)
+    last = tenants.append()
+    os.kill(server.worker.process.pid, signal.SIGCONT)
+    caught_up(server, last, ["changes"])
+    assert "version 1: A file of this table is corrupt" in job(server, "changes:s.d.t")["note"]
+    assert len(tenants.stored("*.pack")) == 2
+
+
 def test_one_refused_recipient_holds_up_no_other(tenants, worked):
     tenants.append()
     tenants.table["rowFilter"] = "amount = ${recipient.tenant}"
@@ -276,3 +293,12 @@ def test_the_console_shows_the_jobs_and_runs_one(tenants):
     assert "copies:s.d.t" in page.text and "waiting" in page.text and "pruning" not in page.text
     assert "A worker will run it" in page.submit().text
     assert server.admin.items("/trail")[0]["subject"] == "copies:s.d.t"
+
+
+def test_a_stream_that_only_polls_is_listed(tenants):
+    version, server = tenants.append(), tenants.serve()
+    server.with_token("r3").version(waitAfterVersion=version, timeoutSeconds=0)
+    server.with_token("r4").version(waitAfterVersion="9" * 19, timeoutSeconds=0)
+    tenants.append()
+    (stream,) = eventually(lambda: server.admin.items("/streams", search="r3"))
+    assert (stream["recipient"], stream["version"], stream["latestVersion"]) == ("r3", 0, 1)

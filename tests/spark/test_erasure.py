@@ -4,9 +4,12 @@ import json
 import os
 import shlex
 import time
+from pathlib import Path
+from unittest.mock import ANY
 
 import yaml
 
+from tests.support.erasure import found, prove
 from tests.support.manual import examples
 from tests.support.processes import run
 from tests.support.rows import column
@@ -15,7 +18,7 @@ from tests.support.servers import config_of
 PAGE, PERSON = "docs/erasure.md", "ada@example.com"
 
 
-def test_from_delete_to_proof(table, start, tmp_path, monkeypatch, capsys):
+def test_from_delete_to_proof(table, start, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table.root = tmp_path / "lake/people"
     table.create(columns="id BIGINT, email STRING, pin INT", enableDeletionVectors="true")
@@ -36,15 +39,14 @@ def test_from_delete_to_proof(table, start, tmp_path, monkeypatch, capsys):
             table.sql(statement.replace("delta.`/data/people`", "THIS"))
 
     def holders():
-        capsys.readouterr()
-        exec(examples(PAGE, "python")[0], {})
-        return {line.split(os.sep)[0] for line in capsys.readouterr().out.splitlines()[:-1]}
+        done = prove(tmp_path, f"email = '{PERSON}'", table="sales.eu.people", config="config.yaml")
+        return {Path(file).suffix: reason for file, reason in found(done).items()}
 
     delete, rewrite, vacuum, clean_up = examples(PAGE, "sql")
     sql(delete)
     assert column(server.rows("sales.eu.people")) == [2]
     assert column(server.rows("sales.eu.people", version=1)) == [1, 2]
-    assert holders() == {"lake", "copies", ".sharing-server"}
+    assert holders() == {".parquet": ANY, ".json": "names", ".crc": "names"}
 
     sql(rewrite)
     sql(vacuum)
@@ -55,11 +57,11 @@ def test_from_delete_to_proof(table, start, tmp_path, monkeypatch, capsys):
     for path in table.root.glob(f"_delta_log/{table.latest:020}*"):
         os.utime(path, (then := time.time() - 2.5 * 86_400, then))
     sql(clean_up)
-    assert "lake" not in holders() and ".sharing-server" in holders()
 
     for line in (line for block in examples(PAGE, "sh") for line in block.splitlines()):
         command = run(*shlex.split(line, comments=True)[1:], folder=tmp_path)
         assert command.status == 0, command.log
-    assert json.loads(command.output)["removedBytes"] == 0
-    assert holders() == set()
+    assert json.loads(command.output)["receipt"]["isClean"] and holders() == {}
+    for path in filter(Path.is_file, tmp_path.glob("[.lc]*/**/*")):
+        assert PERSON.encode() not in path.read_bytes(), path
     assert column(server.rows("sales.eu.people")) == [2]

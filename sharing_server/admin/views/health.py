@@ -1,10 +1,12 @@
 """Tables that fail, and streams that have fallen behind."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TypeVar
 
 from sharing_server.admin.administration import Administration
@@ -13,6 +15,7 @@ from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import require_servable, whole_table
 from sharing_server.config.recipients import utc_text
+from sharing_server.database.demand import positions_since
 from sharing_server.database.usage import LastRequest, read_last_requests
 from sharing_server.errors import SharingError
 from sharing_server.paging import Page
@@ -51,12 +54,12 @@ class TableHealth:
 
 @dataclass(frozen=True)
 class StreamStatus:
-    """A recipient that has asked for a table's changes in the last 30 days."""
+    """A recipient that has asked or waited for a table's changes in the last 30 days."""
 
     recipient: str
     table: str
     version: int
-    """The last version that it asked for."""
+    """The last version that it asked for, or waited after."""
     last_request: str
     latest_version: int | None = None
     """The table's latest version. Null if the table does not open."""
@@ -100,14 +103,28 @@ async def list_streams(administration: Administration, search: Search) -> Page[S
     """Gives a page of recipients' streams. Those that have been silent for longest come first."""
     state = administration.state
     requests = await _requests(administration, _STREAMS_COUNT_FOR, is_range=True, outcome="ok")
-    newest = {(each.recipient, each.table): each for each in reversed(requests)}
+    since = time.time() - _STREAMS_COUNT_FOR.total_seconds()
+    polls = await administration.database.query(partial(positions_since, moment=since))
+    seen = [
+        *(
+            StreamStatus(r.recipient, r.table, r.version, r.time)
+            for r in requests
+            if r.table and r.version is not None
+        ),
+        *(
+            StreamStatus(
+                p.recipient, p.table, p.version, utc_text(datetime.fromtimestamp(p.time, UTC))
+            )
+            for p in polls
+        ),
+    ]
+    newest = {
+        (s.recipient, s.table): s for s in sorted(seen, key=lambda s: (s.last_request, s.version))
+    }
     streams = {
-        f"{each.time} {name} {table}": StreamStatus(name, table, each.version, each.time)
+        f"{each.last_request} {name} {table}": each
         for (name, table), each in newest.items()
-        if table
-        and each.version is not None
-        and search.finds(name, table)
-        and may_read(state, name, table)
+        if search.finds(name, table) and may_read(state, name, table)
     }
 
     async def compare(stream: StreamStatus) -> StreamStatus:

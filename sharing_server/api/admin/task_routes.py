@@ -17,6 +17,7 @@ from sharing_server.admin.warnings import missing_properties_of_holders
 from sharing_server.api.admin.calls import Call
 from sharing_server.api.admin.operations import Operations
 from sharing_server.api.admin.share_routes import TABLE
+from sharing_server.api.context import SERVICE
 from sharing_server.api.loopback import on_loopback
 from sharing_server.config.document import Section
 from sharing_server.paging import Page
@@ -74,7 +75,7 @@ async def purge_table(call: Call, share: str, schema: str, table: str) -> Purge:
     """Remove the copies and index entries that a table's latest version does not need."""
     name = str(await call.views.table(share, schema, table))
     await call.apply(lambda change: change.note("table.purge", name, None, None))
-    return await purge(call.administration.state, name)
+    return await purge(call.request.app[SERVICE].jobs, name)
 
 
 @operations.add("GET", TABLE + "/facts")

@@ -32,6 +32,8 @@ def parse_value(text: str, type: str) -> Value:
     if type in NUMBERS and _NUMBER.fullmatch(text):
         try:
             number = int(text) if type in INTEGERS else Decimal(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a valid {type}") from None
         except InvalidOperation:
             raise ValueError(f"{text!r} is out of range") from None
         if type in INTEGERS and not -(2**63) <= number < 2**63:

@@ -9,9 +9,9 @@ from sharing_server.config.shares import PARQUET
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.past import erase_past, erase_whole
+from sharing_server.erasure.views import places_of
 from sharing_server.errors import BrokenTable, Unsupported
 from sharing_server.jobs.targets import all_tables
-from sharing_server.jobs.view_erasure import places_of
 from sharing_server.shares.view_locations import definition_at
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location

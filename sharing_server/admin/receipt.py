@@ -1,0 +1,86 @@
+"""Purges a table, searches for the rows that meet a condition, and gives a receipt."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sharing_server.admin.purge import Purge, purge, table_to_purge
+from sharing_server.config.recipients import utc_text
+from sharing_server.erasure.aliases import aliases_of, targets_near, without_policy
+from sharing_server.erasure.criterion import Criterion
+from sharing_server.erasure.destinations import DestinationSearch
+from sharing_server.erasure.findings import PLACES, FileFinding
+from sharing_server.erasure.proof import Proof
+from sharing_server.jobs.job import JobContext
+from sharing_server.jobs.targets import all_tables
+from sharing_server.shares.view_locations import definition_at
+
+RECEIPT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The record of one search. It holds no value of the condition or of any row."""
+
+    version: int
+    time: str
+    is_clean: bool
+    columns: list[str]
+    """The columns that the condition tests."""
+    condition_digest: str
+    """An HMAC of the condition's text. Without the signing key, no guess can be checked."""
+    searched_files: dict[str, int]
+    searched_bytes: int
+    findings: list[FileFinding]
+    redelivering: list[str]
+    """The folders at destinations that are now being written afresh."""
+
+
+@dataclass(frozen=True)
+class ProvedPurge(Purge):
+    """The outcome of a purge, with the receipt of the search around it."""
+
+    receipt: Receipt | None = None
+
+
+async def purge_and_prove(
+    context: JobContext, name: str, condition: str, *, redelivers: bool = False
+) -> ProvedPurge:
+    state, criterion = context.state, Criterion(condition)
+    shared = await table_to_purge(state, name)
+    aliases, proof = await aliases_of(state, shared), Proof(criterion)
+    tables = [*{each.location: without_policy(state, each) for each in aliases}.values()]
+    table = without_policy(state, shared, aliases)
+
+    # 1. Search the table's own files. A view's are the server's, and are purged first.
+    is_view = definition_at(shared.location) is not None
+    if not is_view:
+        await proof.search_originals(table)
+
+    # 2. Purge, so that whatever the server keeps was made from the files that were searched.
+    done = await purge(context, name)
+
+    # 3. Search all that the server has written.
+    if is_view:
+        await proof.search_originals(table)
+    else:
+        await proof.search_derived_files(table)
+    await proof.search_copies(tables, await targets_near(state, aliases))
+    delivered = [await proof.as_delivered(without_policy(state, each)) for each in aliases]
+    for view in await all_tables(state):
+        if str(view) in done.views and view not in aliases:
+            delivered.append(await proof.search_view(without_policy(state, view), table))
+    findings = proof.findings
+    afresh = await DestinationSearch(context, criterion, findings, redelivers).run(delivered)
+
+    receipt = Receipt(
+        version=RECEIPT_VERSION,
+        time=utc_text(datetime.now(UTC)),
+        is_clean=not findings.found,
+        columns=[".".join(path) for path in criterion.paths],
+        condition_digest=state.keyring.derive("erasure receipt", criterion.sql)[0].hex(),
+        searched_files={place: findings.files[place] for place in PLACES},
+        searched_bytes=findings.bytes,
+        findings=sorted({*findings.found}, key=lambda f: (PLACES.index(f.place), f.file)),
+        redelivering=afresh,
+    )
+    return ProvedPurge(**vars(done), receipt=receipt)

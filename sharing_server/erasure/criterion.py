@@ -1,0 +1,184 @@
+"""The condition that says whose rows are sought, as a test of rows and as a search of text."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from sharing_server.config.conditions import (
+    Condition,
+    FilterComparison,
+    FilterValue,
+    Junction,
+    Like,
+    Negation,
+    Operand,
+    with_operands,
+)
+from sharing_server.config.row_filters import parse_row_filter
+from sharing_server.config.values import PROPERTY
+from sharing_server.delta.schema.arrow_types import arrow_value
+from sharing_server.delta.schema.columns import Column, Schema
+from sharing_server.errors import InvalidRequest
+from sharing_server.policy.row_filter import RowFilter, RowTest
+from sharing_server.rewrite.presentation import Presentation
+
+_LONGEST_CONDITION = 100_000
+_TELLING_LENGTH = 6
+"""The length from which a text is unlikely to be in a file by chance."""
+
+
+@dataclass(frozen=True)
+class _BuiltFilter(RowFilter):
+    """A filter that is given as a tree, and has no SQL."""
+
+    tree: Condition = False
+
+    @property
+    def condition(self) -> Condition:
+        return self.tree
+
+
+class Criterion:
+    """A condition in the language of `rowFilter`."""
+
+    def __init__(self, sql: str) -> None:
+        if len(sql) > _LONGEST_CONDITION:
+            raise InvalidRequest(f"--prove takes {_LONGEST_CONDITION:,} characters at most.")
+        if PROPERTY.search(sql):
+            raise InvalidRequest("--prove cannot name a property. Write the value itself.")
+        try:
+            self._tree = parse_row_filter(sql)
+        except ValueError as error:
+            raise InvalidRequest(f"--prove: {error}") from None
+        self.sql = sql.strip()
+
+    @cached_property
+    def paths(self) -> list[tuple[str, ...]]:
+        """The columns that it tests, each as its names through structs."""
+        found: list[tuple[str, ...]] = []
+
+        def note(operand: Operand) -> Operand:
+            found.append(operand.path)
+            return operand
+
+        with_operands(self._tree, note)
+        return [*dict.fromkeys(found)]
+
+    @cached_property
+    def has_telling_text(self) -> bool:
+        """Whether it seeks a text that means the same wherever it is found, as no number does."""
+        return any(len(text) >= _TELLING_LENGTH for text in _texts_in(self._tree))
+
+    def required_test(self, schema: Schema) -> RowTest:
+        """Fits the condition to a schema, or says why it does not fit."""
+        try:
+            test = RowTest(RowFilter(self.sql, ()), schema)
+        except ValueError as error:
+            raise InvalidRequest(f"--prove: {error}") from None
+        if not self.paths:
+            raise InvalidRequest("--prove needs a condition on a column, such as id = 17.")
+        return test
+
+    def test_for(self, schema: Schema) -> RowTest | None:
+        with suppress(InvalidRequest):
+            return self.required_test(schema)
+        return None
+
+    def test_of_shown(self, shown: Presentation) -> RowTest | None:
+        """Fits the condition to rows as one recipient gets them, renamed and hashed.
+
+        None if they lack a column, or a mask leaves no way to tell who is meant.
+        """
+        with suppress(ValueError):
+            tree = _as_shown(self._tree, shown)
+            return RowTest(_BuiltFilter("", (), tree=tree), Schema(shown.schema.text, mapped=False))
+        return None
+
+    def is_in_text(self, text: str) -> bool:
+        """Whether some text, in which no rows can be made out, has the values that are sought."""
+        return self.has_telling_text and bool(_holds(self._tree, lambda _, v: _has_word(text, v)))
+
+    def is_in_statement(self, text: str) -> bool:
+        """Whether a statement that a log quotes names the values that are sought."""
+
+        def names(column: str, value: str) -> bool:
+            before = rf"(?i)(?<!\w){re.escape(column)}(#\w+)?\W{{0,3}}\s*(=|IN\s*\([^()]*?)[\s'\"]*"
+            return re.search(before + _word(value), text) is not None
+
+        return bool(_holds(self._tree, names)) or self.is_in_text(text)
+
+
+def _holds(condition: Condition, has: Callable[[str, str], bool]) -> bool | None:
+    """Evaluates a condition by whether some text has each column's value.
+
+    It gives None for a part that seeks no one value.
+    """
+    match condition:
+        case FilterComparison(operand, "=", FilterValue(text=text)):
+            return has(operand.path[-1], text)
+        case Like(operand, pattern) if len(text := _longest_literal(pattern)) >= _TELLING_LENGTH:
+            return has(operand.path[-1], text)
+        case Junction(operator, parts):
+            known = [found for part in parts if (found := _holds(part, has)) is not None]
+            return (all if operator == "and" else any)(known) if known else None
+    return None
+
+
+def _texts_in(condition: Condition) -> Iterator[str]:
+    match condition:
+        case FilterComparison(_, "=", FilterValue("string", text, None)):
+            yield text
+        case Like(_, pattern):
+            yield _longest_literal(pattern)
+        case Junction(_, parts):
+            for part in parts:
+                yield from _texts_in(part)
+
+
+def _longest_literal(pattern: str) -> str:
+    return max(re.split(r"[%_\\]", pattern), key=len)
+
+
+def _has_word(text: str, value: str) -> bool:
+    return re.search(f"(?i){_word(value)}", text) is not None
+
+
+def _word(value: str) -> str:
+    """Gives a pattern for a value that is not part of a longer name, number or address."""
+    before = r"(?<!\w)(?<!\w[.@+-])" if value[:1].isalnum() else ""
+    after = r"(?!\w|[.@+-]\w)" if value[-1:].isalnum() else ""
+    return before + re.escape(value) + after
+
+
+def _as_shown(condition: Condition, shown: Presentation) -> Condition:
+    """Gives a condition with a recipient's names and hashes. Raises ValueError if it cannot."""
+
+    def steps(operand: Operand) -> list[Column]:
+        found = [shown.visible.find(operand.path[: n + 1]) for n in range(len(operand.path))]
+        if None in found:
+            raise ValueError("a column is hidden")
+        return [*filter(None, found)]
+
+    def renamed(operand: Operand) -> Operand:
+        return replace(operand, path=tuple(shown.shown(s).name.lower() for s in steps(operand)))
+
+    def unmasked(operand: Operand) -> Operand:
+        if any(step.physical_path in shown.masks for step in steps(operand)):
+            raise ValueError("a column is masked")
+        return renamed(operand)
+
+    match condition:
+        case Junction(operator, parts):
+            return Junction(operator, tuple(_as_shown(part, shown) for part in parts))
+        case Negation(part):
+            return Negation(_as_shown(part, shown))
+        case FilterComparison(Operand(cases=()) as operand, "=", FilterValue(text=text)):
+            column = steps(operand)[-1]
+            if shown.masks.get(column.physical_path) == "hash":
+                (hashed,) = shown.values(pa.repeat(arrow_value(text, column), 1), column).tolist()
+                return FilterComparison(renamed(operand), "=", FilterValue("string", hashed))
+    return with_operands(condition, unmasked)
