@@ -134,9 +134,9 @@ class UsageTally:
         return orjson.dumps(batch)
 
     def _add_read(self, event: Event, label: str, moment: float) -> _ReadSum | None:
-        """Adds a request to its row of reads, if it got rows or asked about a table's version."""
+        """Adds a request to its row of reads, if it got rows, or learnt of a table's versions."""
         reading, first, last = event.reading, event.first_version, event.last_version
-        is_poll = last is not None and event.outcome == "ok"
+        is_poll = event.charges or (last is not None and event.outcome == "ok")
         if not (event.granted and (reading or is_poll)):
             return None
         if (terms := self._terms_id(reading) if reading else "") is None:
@@ -161,8 +161,9 @@ class UsageTally:
         if reading.key not in self._terms:
             if not self._take_room(0):
                 return None
-            text = json.dumps(reading.terms(), separators=(",", ":"))
-            self._terms[reading.key] = sha256(text.encode()).hexdigest()[:32], text
+            # A claim may hold half a character, which is no UTF-8.
+            text = json.dumps(reading.terms(), ensure_ascii=False).encode(errors="replace")
+            self._terms[reading.key] = sha256(text).hexdigest()[:32], text.decode()
             self._take_room(len(text))
         return self._terms[reading.key][0]
 

@@ -19,6 +19,8 @@ from sharing_server.database.charges import REMEMBERED_SECONDS, settle_charges
 from sharing_server.database.connection import Database
 from sharing_server.database.ledger import Ledger
 from sharing_server.database.ledger_file import LedgerFile
+from sharing_server.database.reads import find_reads
+from sharing_server.database.record_filters import RecordFilter
 from sharing_server.database.spans import MOST_SPANS, united
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import Event
@@ -118,6 +120,16 @@ async def test_reads_are_kept_for_the_stated_time(stored, settings, monkeypatch)
         len(column(stored, tables.billed.c.id)) == len(column(stored, tables.read_terms.c.id)) == 1
     )
     assert len(column(stored, tables.usage.c.id)) == 3
+
+
+async def test_terms_may_hold_any_text(stored, settings):
+    recorder = UsageRecorder(stored, lambda: settings)
+    recorder.count(read("idp:\ud800\0", terms="é\ud800\0"), Ledger())
+    await recorder.close()
+    anything = RecordFilter({}, "", ("0001-01-01", "9999-12-31"))
+    with stored.reading() as connection:
+        [found] = find_reads(connection, wanted=anything, after=None, count=2)
+    assert found["terms"] == {"row_filter": "é?\0"}
 
 
 def test_the_trail_of_an_outage_arrives_once(stored, settings, tmp_path):

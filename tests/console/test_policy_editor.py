@@ -78,6 +78,12 @@ def test_save_stores_what_the_preview_showed_of_a_table_that_was_missing(editing
     editing.bring_back()
     preview = form.submit(preview="1", recipient="acme")
     assert "123-45" not in preview.text and preview.fields[column_field("ssn")] == "hidden"
+    [shown] = editing.admin.items("/trail", action="table.read")
+    assert (shown["actor"], shown["subject"], shown["after"]["recipient"]) == (
+        "ops",
+        PEOPLE,
+        "acme",
+    )
     assert "Saved" in preview.submit().text
     assert editing.shared_columns() == ["id"]
 

@@ -21,7 +21,7 @@ PeriodT = TypeVar("PeriodT", bound=Period)
 
 pages = Pages(ConsoleRequest)
 
-_MONTHS_OFFERED = 6
+_MONTHS_OFFERED = 12
 
 
 @pages.add("/usage")

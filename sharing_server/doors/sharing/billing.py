@@ -47,8 +47,9 @@ class SnapshotBill:
         reader = _reader(request, names_versions=query.at is not None)
         gives_a_token = scan.next_page or query.wants_refresh_token
         self._may_repeat = bool(token or reader or gives_a_token)
-        # Without the limit, which Spark leaves out when it renews URLs.
-        asked = (scan.version, scan.today, query.hints.json, query.hints.sql or None)
+        # Spark leaves the limit and its hints in SQL out when it renews URLs.
+        sql = None if request.client.is_spark else query.hints.sql or None
+        asked = (scan.version, scan.today, query.hints.json, sql)
         table = request.granted.grant.policy.table_id(scan.table_id)
         first = ReadPosition(digest_of(reader or uuid4().hex, table, *asked))
         self._position = ReadPosition.in_token(token) if token else first

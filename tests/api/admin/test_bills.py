@@ -63,8 +63,9 @@ def test_asking_again_is_not_billed_on_any_replica(administered):
     assert lake.billed(other) == lake.size()
 
     # As a stream of Spark's does: a version several times, and then ranges that overlap.
-    for caller in (first, second, first):
-        assert caller.query(version=1).files
+    spark = {"User-Agent": "Delta-Sharing-Spark/1.4.1"}
+    for caller, hints in ((first, ["id >= 0"]), (second, []), (first, [])):
+        assert caller.query(headers=spark, version=1, predicateHints=hints).files
     assert lake.billed(other) == lake.size(1)
     first.query(startingVersion=2, endingVersion=2)
     pages(second.query, startingVersion=2, maxFiles=1)
@@ -151,6 +152,10 @@ def test_engines_are_billed_for_what_they_receive(administered):
     found = {
         (r["door"], r["table"], r["versions"]) for r in lake.admin.items("/reads", kind="files")
     }
+    sums = [
+        sum(each["dataBytes"] for each in lake.admin.items(path)) for path in ("/reads", "/usage")
+    ]
+    assert sums[0] == sums[1]
     assert found == {(door, table, "1") for door in ("s3", "iceberg") for table in ("t", "mine")}
 
 

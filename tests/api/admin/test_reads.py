@@ -102,7 +102,7 @@ def test_a_page_its_totals_and_its_file_have_one_period(administered):
     assert (
         page.fields["since"] == f"{datetime.now(UTC):%Y-%m}-01" and "old" not in page.text.split()
     )
-    assert sum("month=" in link for link in page.links) == 6
+    assert sum("month=" in link for link in page.links) == 12
     assert ("button", {"name": "format", "value": "csv"}) in page.tags
     typed = page.fields | {"since": "2020-02-01", "until": "2020-02-29"}
     sheet = console.open("usage", **typed, format="csv").reply

@@ -245,6 +245,8 @@ def test_the_console_previews_saves_and_edits_a_view(administered, lake, tmp_pat
     assert form.status == 400 and form.marked == ["sql"] and "line 1, column 8" in form.text
     form = form.submit(sql=TOTALS, preview="1")
     assert "total long" in form.text and "<b>ada</b> 10" in form.text
+    [shown] = server.admin.items("/trail", action="table.read")
+    assert (shown["after"]["view"]["sql"], shown["after"]["rows"]) == (TOTALS, 1)
     assert form.submit(tables=f"orders = {tmp_path}", preview="1").marked == ["tables"]
     keys = {"name": "totals", "key": "tenant, email", "rowFilter": "tenant = ${recipient.tenant}"}
     assert "GROUP BY 1, 2" in form.submit(keys).confirm().text

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from sharing_server.doors.sharing import async_queries
+from tests.support.administered import ADMIN, AdminApi
 from tests.support.holding import held_while
 from tests.support.logs import Log, add, field, metadata, protocol
 from tests.support.processes import eventually
@@ -76,6 +77,22 @@ def test_any_replica_answers_with_the_version_that_was_asked(slow, held, log):
     assert (answer.version, answer.names) == (3, ["2", "3"])
     assert ready(server, id).names == answer.names
     assert eventually(lambda: server.query("t", ASYNC).names) == ["1", "2", "3", "4.parquet"]
+
+
+@pytest.mark.slow
+def test_a_query_is_billed_once_however_often_it_is_polled(slow, held, log):
+    admin = {"port": 0, "tokens": [{"name": "ops", "token": ADMIN, "role": "admin"}]}
+    server, other = slow(log, admin=admin), slow(log, admin=admin)
+    plain = id_of(server.query("t", ASYNC))
+    retried = [id_of(each.query("t", ASYNC, idempotencyKey="k")) for each in (server, other)]
+    assert id_of(poll(other, plain)) == plain
+    held.unlink()
+    for id in (plain, *retried):
+        for each in (server, other):
+            size = sum(file["size"] for file in ready(each, id).files)
+            pages(partial(poll, each, id), maxFiles=2)
+    other.stop()
+    assert [item["dataBytes"] for item in AdminApi(server.settled()).items("/usage")] == [2 * size]
 
 
 def test_pages_keep_the_file_ids_of_the_first_request(slow, held, log):
