@@ -10,7 +10,7 @@ from sharing_server.config.document import Document
 _MOST_DETAILS = 6
 _MOST_ITEMS = 5
 _LONGEST_VALUE = 100
-_UNSPOKEN = {"version", "id", "recipientId", "ended"}
+_UNSPOKEN = {"version", "id", "name", "recipientId", "ended"}
 
 _SENTENCES = {
     "config.update": "Changed the config",
@@ -51,6 +51,8 @@ def summary_of(action: str, subject: str, before: Document | None, after: Docume
 
 def _differences(path: str, old: object, new: object) -> Iterator[str]:
     if old == new or (old in (None, "", [], {}) and new in ("", {})):
+        return
+    if path == "shares" and old is None and not new:
         return
     if path.endswith("secrets") and isinstance(new, list):
         yield from _of_secrets(old if isinstance(old, list) else [], new)

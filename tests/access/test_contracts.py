@@ -151,8 +151,10 @@ def test_an_end_is_put_off_only_by_a_change_that_names_it(administered):
     console = console_of(server)
     admin.put("/recipients/later", expires=from_now(days=60))
     assert "acme Ends in 3 days" in (text := console.open("").text) and "kim@acme.example" in text
-    assert [each["recipient"] for each in admin.items("/ending-contracts")] == ["acme"]
-    assert len(admin.items("/ending-contracts", within="90d", maxResults=1)) == 2
+    for name, days in (("ended", -1), ("forgotten", -8)):
+        admin.put(f"/recipients/{name}", expires=from_now(days=days))
+    assert [each["recipient"] for each in admin.items("/ending-contracts")] == ["acme", "ended"]
+    assert len(admin.items("/ending-contracts", within="90d", maxResults=1)) == 3
     assert "later" in console.open("contracts", within="90d").text
     form = console.open("edit-recipient", name="acme")
     assert form.submit(expires="next year").marked == ["expires"]

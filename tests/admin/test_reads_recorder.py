@@ -15,6 +15,7 @@ from sharing_server.admin.usage_recorder import UsageRecorder
 from sharing_server.config.files import ConfigFiles
 from sharing_server.config.settings import Settings
 from sharing_server.database import tables
+from sharing_server.database.backup import back_up, merge_records, opened_backup
 from sharing_server.database.charges import REMEMBERED_SECONDS, settle_charges
 from sharing_server.database.connection import Database
 from sharing_server.database.ledger import Ledger
@@ -130,6 +131,22 @@ async def test_terms_may_hold_any_text(stored, settings):
     with stored.reading() as connection:
         [found] = find_reads(connection, wanted=anything, after=None, count=2)
     assert found["terms"] == {"row_filter": "é?\0"}
+
+
+async def test_a_restore_adds_the_reads_that_only_the_backup_has(stored, settings, tmp_path):
+    recorder, reads = UsageRecorder(stored, lambda: settings), tables.reads
+    for name in ("lost", "kept", "behind", "behind"):
+        recorder.count(read(name), Ledger())
+    await recorder.flush()
+    back_up(stored, tmp_path / "backup")
+    recorder.count(read("kept"), Ledger())
+    await recorder.close()
+    with stored.writing() as live, opened_backup(tmp_path / "backup") as backup:
+        live.execute(reads.delete().where(reads.c.recipient == "lost"))
+        live.execute(reads.update().where(reads.c.recipient == "behind").values(requests=1))
+        merge_records(backup, live)
+        found = live.execute(select(reads.c.recipient, reads.c.requests))
+        assert dict(found.all()) == {"lost": 1, "kept": 2, "behind": 2}
 
 
 def test_the_trail_of_an_outage_arrives_once(stored, settings, tmp_path):

@@ -29,7 +29,7 @@ class EndingContract:
 
 
 class ContractListing(Search):
-    """A page of the contracts that end soon or did in the last week, the earliest first."""
+    """A page of the contracts that end soon, and then of those that did in the last week."""
 
     within: Annotated[Duration, Field(default_factory=lambda: _SOON)]
     """How soon a contract must end to be listed. 30d if left out."""
@@ -43,7 +43,7 @@ async def list_ending_contracts(
         for name, end, contact in _contracts(state):
             if -_LATELY <= end - now <= listing.within and listing.finds(name, contact):
                 contract = EndingContract(name, utc_text(end), end <= now, contact)
-                found[f"{contract.expires} {name}"] = contract
+                found[f"{contract.has_ended:d} {contract.expires} {name}"] = contract
         page = listing.page_of_keys(found)
         return Page([found[key] for key in page.items], page.next_page_token)
 

@@ -120,11 +120,17 @@ class FileLines:
             self.files += len(lines)
             self.size += pc.sum(sizes, min_count=0).as_py()
             if run.is_change:
-                for version, size in zip(rows["version"].tolist(), sizes.tolist(), strict=True):
-                    self.size_by_version[version] += size or 0
+                self._add_by_version(rows["version"], sizes)
             return bytes(concatenated(lines)) if len(lines) else b""
 
         return map(chunk, range(0, len(batch), step))
+
+    def _add_by_version(self, versions: pa.Array, sizes: pa.Array) -> None:
+        """Adds up the sizes of each run of equal versions, with no Python object for each file."""
+        runs = pc.run_end_encode(versions)
+        totals = pc.cumulative_sum(sizes.fill_null(0)).take(pc.subtract(runs.run_ends, 1)).tolist()
+        for version, before, after in zip(runs.values.tolist(), [0, *totals], totals, strict=False):
+            self.size_by_version[version] += after - before
 
     def _parquet(self, run: _Run) -> list[Text]:
         name = run.by_kind(remove="remove", add="add", cdc="cdf") if run.is_change else "file"

@@ -77,6 +77,7 @@ def test_reads_have_their_versions_and_terms_over_all_replicas(administered):
     assert f"acme read {ORDERS} at versions 1, 3" in text and narrower["rowFilter"] in text
 
     first.admin.delete("/recipients/acme")
+    assert len(first.admin.items("/reads", recipient="acme")) == len(items)
     first.admin.put("/recipients/acme")
     assert first.admin.items("/reads", recipient="acme") == []  # A namesake has read nothing.
     assert len(first.admin.items("/reads")) == len(items)
