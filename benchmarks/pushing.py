@@ -52,7 +52,7 @@ def webhooks(bench):
     yield from asyncio.run(_webhooks(bench))
 
 
-async def _webhooks(bench, tenants=1000, commits=5):
+async def _webhooks(bench, tenants=1000, commits=3):
     root, port, heard = bench.folder / "hooked", free_port(), defaultdict(dict)
     live = tenants - tenants // 10
 
@@ -69,11 +69,19 @@ async def _webhooks(bench, tenants=1000, commits=5):
         }
 
     async def all_hear_of(version):
-        async with asyncio.timeout(300):
+        async with asyncio.timeout(180):
             while len(heard[version]) < live:
                 await asyncio.sleep(0.05)
         await asyncio.sleep(3)
 
+    def update(**values):  # One row of each tenant's, from the middle of one file.
+        DeltaTable(root).update(values, predicate=f"id >= 15000 AND id < {15000 + tenants}")
+
+    changes = {
+        "an append": lambda version: _append(root, 10_000 * version, 10_000, tenants),
+        "an update": lambda _: update(email="concat('z', email)"),
+        "an update that changes no statistic": lambda _: update(amount="amount + 1"),
+    }
     for number in range(19):
         _append(root, 10_000 * number, 10_000, tenants)
     app = web.Application()
@@ -81,29 +89,31 @@ async def _webhooks(bench, tenants=1000, commits=5):
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", port, backlog=2048).start()
-    delays, work = [], []
+    delays, work = defaultdict(list), defaultdict(list)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with _serving(bench, root, push_of, tenants) as server:
             await all_hear_of(18)
-            for version in range(19, 19 + commits):
+            for version, kind in enumerate([*changes] * commits, 19):
                 before = server.all_processor_seconds()
-                _append(root, 10_000 * version, 10_000, tenants)
+                changes[kind](version)
                 committed = time.monotonic()
                 await all_hear_of(version)
-                delays.append(quantiles(heard[version].values(), n=100)[-1] - committed)
-                work.append(server.all_processor_seconds() - before)
+                delays[kind].append(quantiles(heard[version].values(), n=100)[-1] - committed)
+                work[kind].append(server.all_processor_seconds() - before)
             await asyncio.sleep(20)
             before = server.all_processor_seconds()
             await asyncio.sleep(10)
             idle = 10 * (server.all_processor_seconds() - before)
     await runner.cleanup()
-    what = "1,000 tenants' webhooks, a tenth dead: from a commit to the call, 99th percentile"
-    return [
-        Ratio(what, delays, "the budget", [5], at_most=1),
-        Ratio("The server's processor time for such a commit", work, "the budget", [5]),
-        Ratio("The same webhooks, idle", [idle], "a core", [100], "% of a core"),
-    ]
+    ratios = []
+    for kind in changes:
+        what = f"1,000 tenants' webhooks, a tenth dead: from {kind} to the call, 99th percentile"
+        ratios += [
+            Ratio(what, delays[kind], "the budget", [5], at_most=1),
+            Ratio("The server's processor time for that", work[kind], "the budget", [5]),
+        ]
+    return [*ratios, Ratio("The same webhooks, idle", [idle], "a core", [100], "% of a core")]
 
 
 def destinations(bench, tenants=100, files=10):

@@ -102,6 +102,7 @@ OPEN_MODULES = (
     "scan.remaking",
     "scan.results",
     "scan.spec",
+    "scan.verdicts",
     "scan.versions",
     "scan.waiting",
 )

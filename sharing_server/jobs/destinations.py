@@ -21,7 +21,8 @@ from sharing_server.push.places import TablePlace, require_no_table, try_writing
 from sharing_server.push.progress import PushProgress, TableProgress
 from sharing_server.push.stores.opening import open_store
 from sharing_server.push.stores.store import DestinationStore
-from sharing_server.scan.marks import Verdict, VersionMark, verdict_on
+from sharing_server.scan.marks import VersionMark, verdict_on
+from sharing_server.scan.verdicts import Verdict
 from sharing_server.shares.share import SharedTable
 from sharing_server.telemetry.readings import Charge
 from sharing_server.turns import recipient_at_work

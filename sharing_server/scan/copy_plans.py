@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -91,7 +92,9 @@ class _SnapshotPlan(CopyPlan):
 
 
 @dataclass(frozen=True)
-class _ChangePlan(CopyPlan):
+class ChangePlan(CopyPlan):
+    """The copies that a range of commits needs."""
+
     _pieces: Sequence[CommitPiece]
     _change_feed: bool
     _keys: pa.Array | None = None
@@ -110,6 +113,18 @@ class _ChangePlan(CopyPlan):
             own = await threads.compute(kind.tasks, [(named, piece.change.configuration)])
             tasks |= {task.id: task for task in own}
         return list(tasks.values())
+
+    async def net_tasks(self) -> list[tuple[CopyTask, int]]:
+        """Lists each task with how many more times its file is added than removed, unless none."""
+        tasks, times = dict[str, CopyTask](), Counter[str]()
+        for kind, piece in product(self._kinds, self._pieces):
+            named, at = await identified(kind, piece, self._change_feed), piece.change.configuration
+            for action, sign in ((Kind.ADD, 1), (Kind.REMOVE, -1)):
+                files = named.where(named.is_kind(action))
+                for task in await threads.compute(kind.tasks, [(files, at)]):
+                    tasks[task.id] = task
+                    times[task.id] += sign
+        return [(task, times[id]) for id, task in tasks.items() if times[id]]
 
     def among(self, keys: pa.Array) -> Self:
         return replace(self, _keys=keys)
@@ -174,7 +189,7 @@ async def plan_copies(
 @with_deadline_and_retry
 async def plan_change_copies(
     table: GrantedTable, readers: Sequence[Reader], asked: VersionRange
-) -> CopyPlan:
+) -> ChangePlan:
     """Plans the copies that some readers need of a range, or raises the range's refusal."""
     read = await read_range(table, ScanSpec(asked))
 
@@ -184,7 +199,7 @@ async def plan_change_copies(
     kinds, obstacle = await _copy_sources(table, readers, source_for)
     pieces = await threads.compute(lambda: [p for each in read.changes for p in pieces_of(each)])
     sources = table.folders(read.latest)
-    return _ChangePlan(
+    return ChangePlan(
         read.cursor.last, sources, read.latest, obstacle, kinds, pieces, asked.change_feed
     )
 

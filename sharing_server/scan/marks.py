@@ -3,31 +3,20 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from hashlib import sha256
 
 from sharing_server.access.recipient import Grant
 from sharing_server.catalogs.registry import TableRegistry
-from sharing_server.errors import InvalidRequest
+from sharing_server.errors import BrokenTable, InvalidRequest
 from sharing_server.policy import window
-from sharing_server.scan.appends import have_appended
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.own_changes import might_have_changed
 from sharing_server.scan.planner import plan_snapshot
 from sharing_server.scan.reader import OWN_READER
 from sharing_server.scan.results import SnapshotScan
 from sharing_server.scan.spec import FixedVersions, ScanSpec, SnapshotCursor
+from sharing_server.scan.verdicts import Verdict, quick_verdict
 from sharing_server.shares.share import SharedTable
-
-
-class Verdict(Enum):
-    """What some commits did to one recipient's rows."""
-
-    NOTHING = auto()
-    ADDED = auto()
-    """They added some, and removed none."""
-    UNKNOWN = auto()
-    """Only a comparison of the two versions can tell."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +99,7 @@ async def wait_past_mark(
 
 
 async def verdict_on(table: GrantedTable, earlier: VersionMark, mark: VersionMark) -> Verdict:
-    """Says what the commits between two marks did to the recipient's rows, without reading any.
+    """Says what the commits between two marks did to the recipient's rows, if that is quickly told.
 
     It makes the copies of those commits. None of them goes out, so history need not be shared.
     """
@@ -122,9 +111,9 @@ async def verdict_on(table: GrantedTable, earlier: VersionMark, mark: VersionMar
         policy = replace(table.grant.policy, history_shared=True, history_window=None)
         table = replace(table, grant=replace(table.grant, policy=policy))
     versions = FixedVersions(mark.table, earlier.version + 1, mark.version)
-    with suppress(InvalidRequest):  # The range is refused, as it is for a cleaned-up log.
-        has_rows = await table.attempt(lambda: have_appended(table, versions), may_copy=True)
-        if has_rows is not None:
-            return Verdict.ADDED if has_rows else Verdict.NOTHING
+    with suppress(InvalidRequest, BrokenTable):  # The commits, or files they remove, may be gone.
+        verdict = await table.attempt(lambda: quick_verdict(table, versions), may_copy=True)
+        if verdict is not Verdict.UNKNOWN:
+            return verdict
     has_changed = await might_have_changed(table, versions, OWN_READER)
     return Verdict.UNKNOWN if has_changed else Verdict.NOTHING

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from functools import partial
+from itertools import count
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from deltalake import DeltaTable
 
 from tests.support.administered import table_path
 from tests.support.clock import offset_from
+from tests.support.logs import Log, field, masked, metadata, protocol, remove
 from tests.support.processes import Command, eventually
 from tests.support.push import (
     ORDERS,
@@ -71,6 +73,76 @@ def test_a_tenant_hears_of_its_own_rows_alone(administered, receiver, history):
     eventually(lambda: usage() == {"a": 3, "b": 3})
     calls = [r for r in server.audit() if (r["action"], r["recipient"]) == ("webhook_call", "a")]
     assert [(r["lastVersion"], r["outcome"]) for r in calls] == [(0, "ok"), (3, "ok"), (6, "ok")]
+
+
+def test_files_that_are_replaced_are_judged_by_the_recipients_own_rows(administered, receiver):
+    server, _ = serve_orders(administered, maskKey="k" * 32)
+    columns = field("id", "long"), field("tenant", "string"), field("part", "string")
+    definition = metadata(*columns, partition_by=["part"], configuration={})
+    log = Log(administered.folder / "lake/log", protocol("deletionVectors"), definition)
+    by_tenant = {"rowFilter": "tenant = ${recipient.tenant}"}
+    policies = {
+        "packed": by_tenant,
+        "hashed": by_tenant | {"maskColumns": {"id": "hash"}},
+        "unpacked": {"rowFilter": "tenant = ${recipient.tenant} OR id < 0"},
+        "parted": {"partitionFilter": {"part": "${recipient.tenant}"}},
+    }
+    names, live = (f"{number}.parquet" for number in count()), []
+
+    def replace(*files, part="b", data_change=True):
+        """Replaces all files. Each has the ids of a, and one row of b's."""
+        gone = [remove(each, dataChange=data_change) for each in live]
+        live[:] = [
+            log.data(next(names), {"part": part}, id=[*ids, 0], tenant=[*"a" * len(ids), "b"])
+            for ids in files
+        ]
+        log.commit(*gone, *({"add": f["add"] | {"dataChange": data_change}} for f in live))
+
+    def mark(*positions):
+        earlier, live[0] = live[0], masked(live[0], log.vector(positions))
+        log.commit(remove(earlier), live[0])
+
+    replace([1, 2, 3, 9])
+    told = {}
+    for name, keys in policies.items():
+        server.admin.put(table_path(f"sales.eu.{name}"), location=str(log), **keys)
+        told[name] = add(server, receiver, name=name, tables=f"sales.eu.{name}")
+    steps = [
+        (lambda: None, True),
+        (lambda: replace([1, 2, 3, 9]), False),
+        (lambda: replace([9, 3, 2, 1]), False),  # In another order.
+        (lambda: replace([9, 3], [1, 2]), False),
+        (lambda: replace([1, 2, 3, 9], data_change=False), False),
+        (lambda: replace([1, 2, 4, 9]), True),  # With the same statistics.
+        (lambda: replace([1, 3, 3, 9]), True),
+        (lambda: replace([1, 3, 3, 10]), True),
+        (lambda: mark(4), False),  # The row of b's.
+        (lambda: mark(1, 4), True),
+        (lambda: replace([1, 3, 10], part="a"), True),  # The same bytes, in another partition.
+    ]
+    expected = []
+    for step, has_news in steps:
+        step()
+        expected += [log.version] if has_news else []
+        for name in policies:
+            reached(server, f"a/webhooks/{name}", log.version, f"sales.eu.{name}")
+    assert told.pop("parted")() == [1, log.version]
+    assert {name: each() for name, each in told.items()} == dict.fromkeys(told, expected)
+
+
+def test_recipients_under_one_policy_are_each_told(administered, receiver):
+    server, orders = serve_orders(administered, {"rowFilter": "id < 3", "hideColumns": ["email"]})
+    told = {owner: add(server, receiver, owner) for owner in "ab"}
+    for step in (
+        lambda: 0,
+        lambda: orders.update(3, amount=0),
+        lambda: orders.update(1, amount=0),
+        lambda: orders.update(1, email="hidden@x"),
+    ):
+        version = step()
+        for owner in told:
+            reached(server, f"{owner}/webhooks/hook", version)
+    assert [each() for each in told.values()] == [[0, 2], [0, 2]]
 
 
 def test_the_copies_are_made_before_the_call(administered, receiver):
