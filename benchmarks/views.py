@@ -28,43 +28,62 @@ def view_refresh(bench):
 
     async def measure():
         for number, sql in queries.items():
-            runs = [(await _refresh(bench, tables, sql))[1] for _ in range(_RUNS + 1)][1:]
-            ours[number] = runs
+            await _refresh(bench, tables, sql)
+            ours[number] = [await _refresh(bench, tables, sql) for _ in range(_RUNS)]
             theirs[number] = [_in_duckdb(bench, tables, sql) for _ in range(_RUNS)]
 
     asyncio.run(measure())
+    for place, unit in enumerate(("s", "CPU s")):
+        sides = [{n: [run[place] for run in side[n]] for n in queries} for side in (ours, theirs)]
+        yield from _ratios(*sides, unit)
+
+
+def _ratios(ours, theirs, unit):
     totals = [[sum(run) for run in zip(*each.values(), strict=True)] for each in (ours, theirs)]
     work = f"Refreshing TPC-H's 22 queries at scale {SCALE:g}"
-    yield Ratio(work, totals[0], "DuckDB", totals[1], at_most=3)
-    ranked = sorted(queries, key=lambda number: median(ours[number]) / median(theirs[number]))
+    yield Ratio(work, totals[0], "DuckDB", totals[1], unit, at_most=3)
+    ranked = sorted(ours, key=lambda number: median(ours[number]) / median(theirs[number]))
     for which, number in (("middle", ranked[len(ranked) // 2]), ("worst", ranked[-1])):
         work = f"The {which} of them, query {number}"
-        yield Ratio(work, ours[number], "DuckDB", theirs[number], at_most=3)
+        yield Ratio(work, ours[number], "DuckDB", theirs[number], unit, at_most=3)
 
 
 def view_memory(bench):
     """The child's peak, over all the queries at ten times the scale."""
     tables = _tables(10 * SCALE)
 
-    async def peaks():
-        return [(await _refresh(bench, tables, sql))[0] for sql in tpch_queries(tpch()).values()]
+    async def peak_bytes():
+        for sql in tpch_queries(tpch()).values():
+            await _refresh(bench, tables, sql)
+        return 1024 * int(re.search(r"VmHWM:\s+(\d+)", _about_the_child("status"))[1])
 
-    peak = max(asyncio.run(peaks())) / 2**30
+    peak = asyncio.run(peak_bytes()) / 2**30
     work = f"Peak memory of a view's process, for TPC-H at scale {10 * SCALE:g}"
     yield Ratio(work, [peak], "the budget", [1.5], "GiB", at_most=1)
 
 
 async def _refresh(bench, tables, sql):
-    """Gives the child's peak memory so far, and the seconds of a refresh after a commit."""
+    """Gives the seconds and the processor seconds of a refresh after a commit."""
     used = {name: root for name, root in tables.items() if re.search(rf"\b{name}\b", sql)}
     view = _views(bench).table(sql, used)
     log = next(iter(used.values())) / "_delta_log"
     (log / f"{len([*log.glob('*.json')]):020}.json").write_text('{"commitInfo":{}}\n')
-    started = time.perf_counter()
+    started, used_before = time.perf_counter(), _processor_seconds()
     assert (await view.refresh()).is_computed
-    seconds = time.perf_counter() - started
-    status = Path(f"/proc/{children.idle_process_ids()[-1]}/status").read_text()
-    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1]), seconds
+    return time.perf_counter() - started, _processor_seconds() - used_before
+
+
+def _processor_seconds():
+    """Counts this process and its child, once there is one."""
+    if not children.idle_process_ids():
+        return time.process_time()
+    fields = _about_the_child("stat").rpartition(")")[2].split()
+    return time.process_time() + (int(fields[11]) + int(fields[12])) / 100
+
+
+def _about_the_child(name):
+    [id] = children.idle_process_ids()
+    return Path(f"/proc/{id}/{name}").read_text()
 
 
 def _views(bench):
@@ -78,9 +97,9 @@ def _in_duckdb(bench, tables, sql):
     with duckdb.connect(config=settings) as connection:
         for name, root in tables.items():
             connection.sql(f"CREATE VIEW {name} AS FROM '{root}/*.parquet'")
-        started = time.perf_counter()
+        started, used = time.perf_counter(), time.process_time()
         connection.sql(f"COPY ({sql.strip().rstrip(';')}) TO '{bench.folder}/result.parquet'")
-        return time.perf_counter() - started
+        return time.perf_counter() - started, time.process_time() - used
 
 
 def _tables(scale):
