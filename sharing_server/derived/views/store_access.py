@@ -147,12 +147,17 @@ class StoreAccess:
 def _valid(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Refuses strings that are not UTF-8. Spark lets those be, and DuckDB would not notice."""
     for name, values in zip(batch.schema.names, batch.columns, strict=True):
-        if pa.types.is_string(values.type) or pa.types.is_nested(values.type):
+        if pa.types.is_nested(values.type) or _has_more_than_ascii(values):
             try:
                 values.validate(full=True)
             except pa.ArrowInvalid:
                 raise ViewFailure(f"the column {name} holds text that is not UTF-8") from None
     return batch
+
+
+def _has_more_than_ascii(values: pa.Array) -> bool:
+    """Looks at the bytes of some strings all at once, in a tenth of the time of validating each."""
+    return pa.types.is_string(values.type) and not bytes(values.buffers()[2] or b"").isascii()
 
 
 async def _cancel_all() -> None:
