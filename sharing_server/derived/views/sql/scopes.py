@@ -96,7 +96,7 @@ class SelectScope:
         known = [*dict.fromkeys(each.name for each in self.attributes if each.name)]
         if similar := get_close_matches(names[-1], known, 1):
             same = similar[0].lower() == names[-1].lower()
-            hint = f"{names[0]} is not its table" if same else f"did you mean {similar[0]}?"
+            hint = "another table has one" if same else f"did you mean {similar[0]}?"
         else:
             hint = f"there are {', '.join(known[:_MOST_NAMES_SHOWN]) or 'none'}"
             hint += ", …" if len(known) > _MOST_NAMES_SHOWN else ""
