@@ -134,11 +134,18 @@ async def warnings_of_consequences(
     return warnings + await warnings_of_tables(state, [*dict.fromkeys(tables)])
 
 
-def warnings_of_all(state: ServerState) -> Iterator[str]:
-    """Yields what `check` warns of in push and in every share. Searched schemas say more."""
-    for name in state.recipients.with_push():
+async def warnings_of_push(state: ServerState) -> list[str]:
+    """Lists why webhooks and destinations would get nothing, or less than they name."""
+    warnings = []
+    for name in sorted(state.recipients.with_push()):
         for target in targets_of(state, name):
-            yield from target.unusable_secrets()
+            found = (*target.unusable_secrets(), *await target.warnings())
+            warnings += [f"The {target.kind} {target.name} of {name}: {each}" for each in found]
+    return warnings
+
+
+def warnings_of_all(state: ServerState) -> Iterator[str]:
+    """Yields what `check` warns of in every share. Schemas that have searched say more."""
     for share in state.shares.values():
         tables = [*_known_tables(share.schemas.values())]
         yield from missing_properties_of_holders(state, tables, None)

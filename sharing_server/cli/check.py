@@ -8,7 +8,7 @@ import click
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.lookup import known_recipient
 from sharing_server.admin.table_check import Finding, check_tables
-from sharing_server.admin.warnings import warnings_of_all
+from sharing_server.admin.warnings import warnings_of_all, warnings_of_push
 from sharing_server.api.loopback import on_loopback
 from sharing_server.api.server import run
 from sharing_server.api.tls import tls_context
@@ -39,10 +39,11 @@ def check(config: Path, offline: bool, name: str | None) -> None:
     recipient = known_recipient(state, name) if name else None
 
     click.echo(f"{config} is valid.")
-    findings = [] if offline else run(_report(state, recipient))
+    findings, of_push = ([], []) if offline else run(_report(state, recipient))
     warnings = [
         *state.warnings(),
         *warnings_of_all(state),
+        *of_push,
         *(line for finding in findings for line in (finding.warning or "").splitlines()),
     ]
     for warning in dict.fromkeys(warnings):
@@ -51,7 +52,10 @@ def check(config: Path, offline: bool, name: str | None) -> None:
         sys.exit(f"Error: {failures} of {len(findings)} checks failed.")
 
 
-async def _report(state: ServerState, recipient: Recipient | None) -> list[Finding]:
+async def _report(
+    state: ServerState, recipient: Recipient | None
+) -> tuple[list[Finding], list[str]]:
+    """Prints each table's finding, and gives them all, with the warnings of push."""
     findings = []
     async with on_loopback(state) as endpoint:
         async for finding in check_tables(state, recipient, endpoint):
@@ -60,4 +64,4 @@ async def _report(state: ServerState, recipient: Recipient | None) -> list[Findi
             )
             click.echo(f"{mark} {finding.subject}: " + "\n     ".join(finding.lines))
             findings.append(finding)
-    return findings
+    return findings, await warnings_of_push(state)

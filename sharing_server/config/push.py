@@ -71,6 +71,8 @@ def _url(text: str) -> str:
     parts = urlsplit(text)
     if parts.scheme not in ("http", "https") or not re.fullmatch(r"[!#-\[\]-~]{1,2000}", text):
         raise ValueError("must be a URL like https://example.com/hook, of 2,000 characters at most")
+    if "${" in text:
+        raise ValueError("must be written out, as no ${…} is filled in here")
     if not parts.hostname or parts.port == 0 or "@" in parts.netloc or "#" in text:
         raise ValueError("must have a host, and neither a user, a password nor a #")
     return text
@@ -98,7 +100,7 @@ def _table_names(names: tuple[str, ...]) -> tuple[str, ...]:
     if not names:
         raise ValueError("is empty; name some tables, or leave it out for all")
     for name in names:
-        if not re.fullmatch(r"[^\s/]+\.[^\s/.]+\.[^\s/.]+", name):
+        if not re.fullmatch(r"[^\s/*]+\.[^\s/.*]+\.([^\s/.*]+|\*)", name):
             raise ValueError(f"{name[:200]!r} must be like share.schema.table, or share.schema.*")
     return names
 

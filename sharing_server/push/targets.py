@@ -113,7 +113,7 @@ class PushTarget(Generic[SettingsT]):
             try:
                 self.secret(text)
             except PushFailed as error:
-                yield f"{self.owner}: the {self.kind} {self.name} lacks its {key}: {error.detail}."
+                yield f"It lacks its {key}: {error.detail}."
 
     def secret(self, text: str) -> str:
         """Decrypts one of its secrets, or looks up a reference. May block for a file."""

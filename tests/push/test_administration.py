@@ -49,6 +49,8 @@ def test_each_change_names_what_it_opens_and_shows_no_secret(administered, store
         (HOOK, {"url": "file:///etc/passwd"}, "must be a URL"),
         (HOOK, {"url": store.url, "tables": []}, "is empty"),
         (HOOK, {"url": store.url, "secret": "${env:PATH}"}, "the server makes it"),
+        (HOOK, {"url": store.url, "tables": "sales.*.*"}, "must be like"),
+        (HOOK, {"url": store.url + "/${env:PATH}"}, "must be written out"),
         (f"{HOOK}!", {"url": store.url}, "is no name"),
         (OWN, body | {"location": str(store.folder)}, "must be a URL in S3"),
         (OWN, body | {"location": "s3://bucket/a/../b"}, "plain folder names"),
@@ -91,7 +93,8 @@ def test_no_backup_or_export_brings_back_what_was_removed(administered, store):
 def test_an_import_cannot_refer_to_the_servers_own_secrets(administered, store):
     def write(folder, secret, prefix="own"):
         options = KEYS | {"secret_access_key": "${env:SHARING_PUSH_A}", "session_token": secret}
-        file = {"version": 1, "destinations": {"own": store.destination(prefix, options=options)}}
+        own = store.destination(prefix, options=options, tables="s.d.misspelt")
+        file = {"version": 1, "destinations": {"own": own}}
         (path := administered.folder / folder / "recipients").mkdir(parents=True, exist_ok=True)
         (path / "a.yaml").write_text(yaml.safe_dump(file))
 
@@ -104,7 +107,9 @@ def test_an_import_cannot_refer_to_the_servers_own_secrets(administered, store):
         assert refused.status and "could be a secret of the server's" in refused.log
 
     write(".", "${env:PATH}")  # The operator's own file may, and so may its import.
-    assert "lacks its secret_access_key: ${env:SHARING_PUSH_A} is not set" in run("check").output
+    checked = run("check").output
+    assert "own of a: It lacks its secret_access_key: ${env:SHARING_PUSH_A} is not set" in checked
+    assert "own of a: a cannot have s.d.misspelt" in checked
     write("git", "${env:PATH}", "elsewhere")
     assert "could be a secret of the server's" in run("import", "git", "--widen").log
     write("git", "${env:PATH}")
