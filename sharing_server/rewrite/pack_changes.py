@@ -4,28 +4,19 @@ Most often the indexes decide: the slices that come and go have the same bytes, 
 statistics. Otherwise the slices are read, as a writer may put the same rows in another order.
 """
 
-import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from hashlib import blake2b
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import pyarrow as pa
-
-from sharing_server import memory, threads
+from sharing_server import threads
 from sharing_server.policy.redaction import Redaction
 from sharing_server.rewrite.pack_index import PackedSlice, PackIndex
 from sharing_server.rewrite.packs import Packs
+from sharing_server.rewrite.slice_sums import SliceSums
 from sharing_server.rewrite.tasks import CopyTask
-from sharing_server.rows.data_file import DECODING_BYTES
-from sharing_server.rows.faults import reporting_file_faults
-from sharing_server.rows.row_groups import RowGroups
-from sharing_server.rows.row_keys import row_keys
 
 _PACKS_WITHOUT_A_THREAD = 4
-_MOST_BYTES_READ = 1 << 20
-_READ_AT_ONCE = 16
 
 
 class _ChangedPack(NamedTuple):
@@ -49,7 +40,6 @@ class PackChanges:
     _packs: Packs
     _changed: Sequence[_ChangedPack] | None
     """None if some file has no pack."""
-    _reading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_READ_AT_ONCE))
 
     @classmethod
     async def of(cls, packs: Packs, counted: Sequence[tuple[CopyTask, int]]) -> Self:
@@ -86,10 +76,9 @@ class PackChanges:
         if len(slices) == 2 and _have_other_bounds(*(each.slice for each in slices)):
             return True
         come, gone = ({s.partition for s in slices if s.times * sign > 0} for sign in (1, -1))
-        if come != gone or sum(each.slice.size for each in slices) > _MOST_BYTES_READ:
+        if come != gone:
             return None  # Two writers may spell one partition differently.
-        async with self._reading:
-            return await self._rows_differ(slices, member.key)
+        return await self._rows_differ(slices, member.key)
 
     def _slices(self, key: str) -> list[_ChangedSlice] | None:
         """Gives a key's slices, but for those with no rows and those that came as they went."""
@@ -105,34 +94,16 @@ class PackChanges:
         return [each._replace(times=net[id]) for id, each in found.items() if net[id]]
 
     async def _rows_differ(self, slices: Sequence[_ChangedSlice], key: str) -> bool | None:
-        contents = []
+        net, shapes = Counter[str](), []
         for each in slices:
-            if (place := await self._packs.locate(each.pack_id, key)) is None:
+            found = await SliceSums.around(self._packs, each.pack_id, key, each.slice)
+            shapes.append(found.fields)
+            if each.slice.digest not in found.sums or found.fields != shapes[0]:
                 return None
-            file, found = place
-            end = found.offset + found.size
-            contents.append(await self._packs.store.folder.read(file, found.offset, end))
-        async with memory.BUDGET.claim(DECODING_BYTES) as share:
-            await share.take()
-            with reporting_file_faults("a slice"):
-                return await threads.compute(_differ, slices, contents)
+            net[each.partition] += each.times * found.sums[each.slice.digest]
+        return any(net.values())
 
 
 def _have_other_bounds(one: PackedSlice, other: PackedSlice) -> bool:
     """Whether two slices' statistics, which no order of rows affects, tell them apart."""
     return bool(one.stats and other.stats and one.rows == other.rows and one.stats != other.stats)
-
-
-def _differ(slices: Sequence[_ChangedSlice], contents: Sequence[bytes]) -> bool | None:
-    """Compares the sums of the rows' digests, which do not depend on their order. Blocks."""
-    files, total = [RowGroups(pa.BufferReader(content)) for content in contents], 0
-    fields = files[0].fields
-    if not fields.names or any(file.fields != fields for file in files):
-        return None
-    for each, file in zip(slices, files, strict=True):
-        salt = blake2b(each.partition.encode(), digest_size=16).digest()
-        for group in range(file.footer.num_row_groups):
-            for batch in file.read(group, range(len(fields)), 1):
-                digests = (blake2b(row, digest_size=16, salt=salt) for row in row_keys(batch))
-                total += each.times * sum(int.from_bytes(one.digest()) for one in digests)
-    return total != 0
