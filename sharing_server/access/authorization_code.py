@@ -149,6 +149,11 @@ async def _ask(method: str, url: str, **options: Any) -> dict[str, Any]:
             aiohttp.ClientSession(timeout=_TIMEOUT, trust_env=True) as session,
             session.request(method, url, allow_redirects=False, **options) as reply,
         ):
+            if reply.status >= 500:
+                raise Unavailable(
+                    f"The identity provider has failed, with HTTP status {reply.status}. "
+                    "Try again, or use an admin token."
+                )
             return dict(await reply.json(content_type=None))
     except (aiohttp.ClientError, TimeoutError, ValueError, TypeError) as error:
         message = "The identity provider cannot be reached. Try again, or use an admin token."

@@ -42,10 +42,13 @@ def expiry(text: str, key: str = "--expires") -> datetime | None:
 
 
 def renewed_expiry(last: TokenSettings | None) -> datetime | None:
-    """Gives a new token's expiry, as far away as the last token's was when it was made."""
+    """Gives a new token's expiry, as far away as the last token's was when it was made.
+
+    A token that was replaced has been cut short, and no longer tells.
+    """
     if last and last.expires is None:
         return None
-    if last and last.expires and last.created and last.created < last.expires:
+    if last and last.expires and not last.replaced and last.created and last.created < last.expires:
         return now() + min(last.expires - last.created, _LONGEST_LIFETIME)
     return expiry(USUAL_LIFETIME)
 

@@ -148,15 +148,15 @@ def missing_properties(names: set[str], recipient: Recipient) -> str:
 
 
 async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
-    """Gives `count` rows as JSON, or fewer if they are large."""
+    """Gives `count` rows as JSON, or fewer if they are large. It gives the first of any size."""
     lines = io.BytesIO()
 
     def write_while_they_fit(batch: pa.RecordBatch) -> bool:
         for row in range(len(batch)):
-            if lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
+            if lines.tell() and lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
                 return False
             with turn():
-                write_rows(batch.slice(row, 1), lines)
+                write_rows(batch.slice(row, 1), lines, is_for_people=True)
         return True
 
     async with memory.BUDGET.claim(DECODING_BYTES) as share:

@@ -48,6 +48,7 @@ class Effort:
 
 THOROUGH = Effort(None, Allowance(files=50, bytes=256 << 20, least_files=1), None)
 QUICK = Effort(64, _FOR_READING, 5)
+GLANCE = Effort(16, Allowance(files=0, bytes=0), 2)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class _Survey:
         self._engines = {engine.value: engine for engine in engines_of(table.settings)}
         names = [*_CLIENTS, *self._engines, _DOWNLOADS]
         self.cases = {name: _Case(CopySample(effort.copies)) for name in names}
-        self._readings = CopySample(_FOR_READING)
+        self._readings = CopySample(_FOR_READING if effort.copies.files else effort.copies)
 
     async def plan(self) -> None:
         """Finds the refusals that follow from the schema and the protocol."""

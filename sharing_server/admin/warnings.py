@@ -13,8 +13,8 @@ from sharing_server.admin.consequences.options import lifts
 from sharing_server.admin.explain import missing_properties
 from sharing_server.admin.readers import SPARK
 from sharing_server.admin.view_checks import planned_configuration
+from sharing_server.admin.views.discovery import faults_by_schema
 from sharing_server.admin.views.table_facts import require_servable
-from sharing_server.config.recipients import utc_text
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
@@ -44,23 +44,31 @@ def unreadable_for(recipient: Recipient) -> Iterator[str]:
 
 
 async def warnings_of_recipient(state: ServerState, name: str) -> list[str]:
-    """Lists what a recipient cannot read.
-
-    For a few seconds, it also tries its properties on the columns that they are for.
-    """
+    """Lists what a recipient cannot read."""
     if (recipient := state.authenticator.defined(name.lower())) is None:
         return []
-    if recipient.contract_ends and recipient.seconds_of_contract <= 0:
-        return [
-            f"{name} gets nothing, as its contract ended at {utc_text(recipient.contract_ends)}."
-        ]
-    warnings = [*unreadable_for(recipient)]
+    return [*unreadable_for(recipient), *await misfits_of_recipient(state, recipient)]
+
+
+async def misfits_of_recipient(state: ServerState, recipient: Recipient) -> list[str]:
+    """Tries a recipient's properties on the columns that they are for, for a few seconds."""
+    warnings: list[str] = []
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_SECONDS):
             shares = (share for share in recipient.shares.values() if share.properties_used)
             tables = await _first_tables(s for share in shares for s in share.schemas.values())
             for table in [t for t in tables if t.options.properties_used][:_MOST_TABLES_OPENED]:
                 warnings += filter(None, [await _misfit(state, recipient, table)])
+    return warnings
+
+
+async def misfits_in_tables(state: ServerState, tables: Sequence[SharedTable]) -> list[str]:
+    """Tries the properties of some tables' recipients on their columns, for a few seconds."""
+    warnings: list[str] = []
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            for table in tables[:_MOST_TABLES_OPENED]:
+                warnings += await misfits_of_holders(state, table)
     return warnings
 
 
@@ -82,6 +90,7 @@ async def warnings_of_schemas(
             tables += await _first_tables(each for each in schemas if each.settings.discover)
     return [
         *_needless_exemptions(share),
+        *await _search_warnings(state, share, schemas),
         *await warnings_of_tables(state, [*dict.fromkeys(tables)]),
     ]
 
@@ -131,7 +140,9 @@ async def warnings_of_consequences(
                 if table == ANY_TABLE:
                     tables += await _first_tables([found])
                 tables += filter(None, [found.known_table(table)])
-    return warnings + await warnings_of_tables(state, [*dict.fromkeys(tables)])
+    tables = [*dict.fromkeys(tables)]
+    warnings += await warnings_of_tables(state, tables)
+    return [*dict.fromkeys(warnings + await misfits_in_tables(state, tables))]
 
 
 async def warnings_of_push(state: ServerState) -> list[str]:
@@ -211,6 +222,13 @@ def _wider_twins(state: ServerState, table: SharedTable) -> Iterator[str]:
         is_twin = other.location == location and other.name != table.name
         if is_twin and (found := lifts(schema.options_of(other), table.options)):
             yield f"{table} has the location of {other.name}, and there {found[0].text}."
+
+
+async def _search_warnings(
+    state: ServerState, share: Share, schemas: Sequence[SharedSchema]
+) -> list[str]:
+    faults = await faults_by_schema(state, [(share, schema) for schema in schemas])
+    return [f"{name}: {fault}" for name, found in faults.items() for fault in found]
 
 
 def _needless_exemptions(share: Share) -> Iterator[str]:

@@ -26,6 +26,7 @@ class Form:
 
     fields: FormFields = field(default_factory=dict)
     upload: bytes = b""
+    upload_name: str = ""
     message: str | None = None
     faulty: str | None = None
     """The field that the message is about."""
@@ -82,14 +83,18 @@ def _multipart_form(content_type: str, body: bytes) -> Form:
     head = f"Content-Type: {content_type}\r\n\r\n".encode(errors="replace")
     try:
         parts = {
-            str(part.get_param("name", header="Content-Disposition")): content
+            str(part.get_param("name", header="Content-Disposition")): (
+                content,
+                part.get_filename(),
+            )
             for part in BytesParser(policy=HTTP).parsebytes(head + body).iter_parts()
             if isinstance(content := part.get_payload(decode=True), bytes)
         }
     except RecursionError:
         raise MalformedRequest("That form is nested too deeply.") from None
-    upload = parts.pop("upload", b"")
-    return Form({name: text.decode(errors="replace") for name, text in parts.items()}, upload)
+    upload, file = parts.pop("upload", (b"", None))
+    fields = {name: text.decode(errors="replace") for name, (text, _) in parts.items()}
+    return Form(fields, upload, file or "")
 
 
 def _fields_in(encoded: bytes) -> FormFields:

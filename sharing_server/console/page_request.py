@@ -98,6 +98,10 @@ class PageRequest:
         """Records a failure, and gives the message and the status for it."""
         raise NotImplementedError
 
+    def worded(self, message: str) -> str:
+        """Gives an error's message in words for this site's readers."""
+        return message
+
     async def sign_out(self, visitor: str) -> web.Response:
         """Ends the session itself, so that a copy of its cookie opens nothing either."""
         session, administration = self.session, self.request.app[SERVICE].administration

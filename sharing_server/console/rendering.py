@@ -9,7 +9,6 @@ import mimetypes
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from decimal import Decimal
 from functools import cache
 from hashlib import sha256
 from itertools import islice
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 from urllib.parse import urlencode
 
+import orjson
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -99,14 +99,12 @@ def cells_of(sample: Sequence[bytes]) -> list[dict[str, str | None]]:
     def text(value: object) -> str | None:
         if value is None:
             return None
-        whole = (
-            str(value)
-            if isinstance(value, str | Decimal)
-            else json.dumps(value, default=str, ensure_ascii=False)
-        )
+        whole = value if isinstance(value, str) else orjson.dumps(value).decode()
         return whole if len(whole) <= _LONGEST_CELL else f"{whole[:_LONGEST_CELL]}…"
 
-    rows = (json.loads(line, parse_float=Decimal) for line in sample)
+    rows = (
+        json.loads(line, parse_float=orjson.Fragment, parse_int=orjson.Fragment) for line in sample
+    )
     return [{name: text(value) for name, value in row.items()} for row in rows]
 
 

@@ -2,14 +2,15 @@
 
 from sharing_server.errors import Forbidden, PolicyDoesNotFit
 
+DOES_NOT_FIT = (
+    "Your part of this table cannot be told from the rest at this version. "
+    "Ask for another version, or ask the provider to check the table's policy."
+)
+
 
 def inapplicable(detail: str) -> Forbidden:
     """Builds the error for a policy that does not fit.
 
     Only the operator is told which column is meant.
     """
-    return PolicyDoesNotFit(
-        "Your part of this table cannot be told from the rest at this version. "
-        "Ask for another version, or ask the provider to check the table's policy.",
-        detail=detail,
-    )
+    return PolicyDoesNotFit(DOES_NOT_FIT, detail=detail)

@@ -18,8 +18,12 @@ _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def write_rows(rows: pa.Table | pa.RecordBatch, output: BinaryIO) -> None:
-    names, converters = rows.schema.names, [_converter(field.type) for field in rows.schema]
+def write_rows(
+    rows: pa.Table | pa.RecordBatch, output: BinaryIO, *, is_for_people: bool = False
+) -> None:
+    """Writes rows. For people, a 32-bit float has only the digits that tell it from others."""
+    names = rows.schema.names
+    converters = [_converter(field.type, is_for_people) for field in rows.schema]
     for batch in pa.table(rows).to_batches(_ROWS_AT_A_TIME):
         values = (raw(column).to_pylist() for column in batch.columns)
         columns = [map(*pair) for pair in zip(converters, values, strict=True)]
@@ -30,28 +34,34 @@ def write_rows(rows: pa.Table | pa.RecordBatch, output: BinaryIO) -> None:
 
 def json_texts(values: pa.Array) -> pa.Array:
     """Writes each value as JSON. A null stays null."""
-    convert = _converter(values.type)
+    convert = _converter(values.type, is_for_people=False)
     texts = (v if v is None else orjson.dumps(convert(v)) for v in raw(values).to_pylist())
     return pa.array(texts, pa.binary()).view(pa.string())
 
 
-def _converter(kind: pa.DataType) -> Convert:
+def _converter(kind: pa.DataType, is_for_people: bool) -> Convert:
     """Gives a function from a raw value of this type to what JSON can hold."""
-    convert = _for_values(kind)
+    convert = _for_values(kind, is_for_people)
     return lambda value: None if value is None else convert(value)
 
 
-def _for_values(kind: pa.DataType) -> Convert:
+def _for_values(kind: pa.DataType, is_for_people: bool) -> Convert:
     if pa.types.is_struct(kind):
-        fields = {field.name: _converter(field.type) for field in kind}
+        fields = {field.name: _converter(field.type, is_for_people) for field in kind}
         return lambda row: {name: convert(row[name]) for name, convert in fields.items()}
     if pa.types.is_map(kind):
-        key, item = _converter(kind.key_type), _converter(kind.item_type)
+        key, item = (
+            _converter(kind.key_type, is_for_people),
+            _converter(kind.item_type, is_for_people),
+        )
         collect: Convert = dict if kind.key_type in _STRINGS else list
         return lambda pairs: collect((key(k), item(v)) for k, v in pairs)
     if pa.types.is_nested(kind):
-        element = _converter(kind.value_type)
+        element = _converter(kind.value_type, is_for_people)
         return lambda elements: list(map(element, elements))
+    if kind == pa.float32() and is_for_people:
+        double = _for_values(pa.float64(), is_for_people)
+        return lambda number: double(float(pa.scalar(number, kind).cast(pa.string()).as_py()))
     if pa.types.is_floating(kind):
         return lambda number: number if math.isfinite(number) else _NON_FINITE[str(number)]
     if pa.types.is_decimal(kind):

@@ -116,3 +116,12 @@ def test_an_admins_name_and_role_may_be_nested(serve_console, idp):
     both = {"realm_access": {"roles": ["ops"]}, "realm_access.roles": "audit"}
     assert statuses(both) == (200, 403)
     assert "oidc:lee viewer" in sign_in(server).text
+
+
+@pytest.mark.slow
+def test_a_provider_that_fails_is_named_as_the_cause(serve_console, idp):
+    server = serve_console()
+    for body in ({}, b"<h1>Oops</h1>"):
+        idp.redeem = lambda request, body=body: (500, body)
+        page = sign_in(server)
+        assert page.status == 503 and "has failed, with HTTP status 500" in page.text

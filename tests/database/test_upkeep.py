@@ -17,7 +17,7 @@ from sharing_server.database.tables import metadata
 from tests.support.administered import AdministeredProvider, ids, table_path
 from tests.support.processes import Command, eventually
 
-FORMAT = 6
+FORMAT = max(int(path.stem[1:]) for path in upgrade.SCRIPTS.glob("versions/v*.py"))
 NEXT_FORMAT = f"""
 from alembic import op
 revision, down_revision = "{FORMAT + 1}", "{FORMAT}"

@@ -50,7 +50,7 @@ CHANGES = [
         "add-tables?share=spare&location={lake}/loose",
         "Add ticked tables",
         "Added",
-        "has a table loose already",
+        "table loose in picked already",
         {"table-1": True, "schema": "picked"},
     ),
     FormCase("/edit-table", "edit-table?name=spare.d.edited", "Save", "Saved", _RIVAL, _NOTE),

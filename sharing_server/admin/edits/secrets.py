@@ -21,6 +21,7 @@ from sharing_server.admin.edits.recipient_stores import recipients_of
 from sharing_server.config.document import Section
 from sharing_server.config.recipients import DEFAULT, IssuedSecrets, TokenSettings, token_id
 from sharing_server.config.values import Duration, Secret
+from sharing_server.database.ledger import REVOKED_LAST, LedgerEntry
 from sharing_server.errors import ConfigError, Conflict, Forbidden, NotFound
 from sharing_server.state import ServerState
 from sharing_server.tokens.secrets import new_secret, secret_hash
@@ -28,6 +29,7 @@ from sharing_server.tokens.secrets import new_secret, secret_hash
 SecretType = Literal["bearer", "oauth"]
 
 _MOST_SECRETS = 20
+_NO_HASH = "0" * 64
 
 
 class OwnRotation(Section):
@@ -64,7 +66,12 @@ def rotate(change: AccessChange, name: str, rotation: Rotation) -> Credential:
 def last_secret(change: AccessChange, name: str) -> TokenSettings | None:
     """Gives the secret whose type and lifetime a new one takes, unless it is given others."""
     tokens = recipients_of(change).existing(name.lower()).tokens
-    return tokens[-1] if tokens else None
+    newest = tokens[-1] if tokens else None
+    if not (values := change.ledger.get(REVOKED_LAST, change.ledger.label_of(name.lower()))):
+        return newest
+    revoked = TokenSettings.from_stored(values)
+    is_older = newest and newest.created and revoked.created and newest.created < revoked.created
+    return revoked if newest is None or newest.replaced or is_older else newest
 
 
 def replace_secrets(change: AccessChange, credential: Credential, grace: timedelta) -> None:
@@ -99,6 +106,9 @@ def require_unused(change: AccessChange, credential: Credential) -> None:
 def revoke_secret(change: AccessChange, name: str, id: str) -> None:
     """Ends one secret at once. Of a file's recipient, only one that the database has issued."""
     name = name.lower()
+    known = change.state.recipients.get(name)
+    if known and known.tokens and token_id(known.tokens[-1].sha256) == id:
+        _remember_terms(change, name, known.tokens[-1])
     issued = change.revision.secrets.get(name)
     if issued and len(left := _without(issued.tokens, id)) < len(issued.tokens):
         after = issued.model_copy(update={"tokens": left}).as_values()
@@ -178,6 +188,12 @@ def add_secret(
     )
     before = earlier.as_values() if earlier else None
     change.store("secrets", (name,), before, issued.as_values(), verb)
+
+
+def _remember_terms(change: AccessChange, name: str, token: TokenSettings) -> None:
+    if not token.replaced:
+        terms = token.as_values() | {"sha256": _NO_HASH}
+        change.record(LedgerEntry(REVOKED_LAST, change.ledger.label_of(name), terms))
 
 
 def _without(tokens: tuple[TokenSettings, ...], id: str) -> tuple[TokenSettings, ...]:

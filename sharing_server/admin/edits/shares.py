@@ -5,7 +5,9 @@ from functools import partial
 from typing import TypeVar
 
 from sharing_server.admin.consequences.offers import discovered_at
+from sharing_server.admin.edits import kept_places
 from sharing_server.admin.edits.change import AccessChange
+from sharing_server.admin.edits.kept_places import Resolve
 from sharing_server.admin.edits.merge_patch import patched
 from sharing_server.admin.edits.recipients import ungrant_from_all
 from sharing_server.admin.edits.releases import with_stored_releases
@@ -31,8 +33,6 @@ from sharing_server.database.revision import StoredSchema, StoredShare
 from sharing_server.errors import ConfigError, Conflict, NotFound
 from sharing_server.storage.location import Location
 
-Resolve = Callable[[str, str], Location]
-"""A function that gives the place to store for a location under some key, or refuses it."""
 _Options = TypeVar("_Options", TableSettings, TableOptions, SourceSettings)
 
 
@@ -70,7 +70,9 @@ def store_share(change: AccessChange, share: ShareSettings, resolve: Resolve) ->
     if stored is None and (configured := change.state.shares.get(share.name.lower())):
         change.scope.add_share(configured.settings)  # An import puts the database's in its place.
     if share.table_defaults.auxiliary_locations:
-        defaults = _with_resolved_auxiliaries(share.table_defaults, resolve)
+        earlier = stored.settings.table_defaults if stored else TableOptions()
+        own = kept_places.for_defaults(resolve, earlier, share.table_defaults)
+        defaults = _with_resolved_auxiliaries(share.table_defaults, own)
         share = share.model_copy(update={"table_defaults": defaults})
     _require_no_config_error(change, "", share.table_defaults)
     before = stored.settings.as_values() if stored else None
@@ -260,10 +262,12 @@ def _store_schema(
 ) -> None:
     stored = _share(change, share).schemas.get(schema.name.lower())
     resolved: dict[str, object] = {}
+    owner = _share(change, share).settings
+    own = kept_places.for_schema(resolve, owner, stored.settings, schema) if stored else resolve
     if schema.discover:
-        resolved["discover"] = tuple(str(resolve(text, "discover")) for text in schema.discover)
+        resolved["discover"] = tuple(str(own(text, "discover")) for text in schema.discover)
     if schema.table_defaults.auxiliary_locations:
-        resolved["table_defaults"] = _with_resolved_auxiliaries(schema.table_defaults, resolve)
+        resolved["table_defaults"] = _with_resolved_auxiliaries(schema.table_defaults, own)
     _require_servable(change, share, schema)
     before = stored.settings.as_values() if stored else None
     after = schema.model_copy(update=resolved).as_values("tables")
@@ -283,6 +287,7 @@ def _store_schema(
 def _store_table(
     change: AccessChange, share: str, schema: StoredSchema, table: TableSettings, resolve: Resolve
 ) -> None:
+    resolve = kept_places.for_table(resolve, _share(change, share).settings, schema, table)
     table = _with_resolved_auxiliaries(_with_resolved_sources(table, resolve), resolve)
     earlier = schema.tables.get(table.name.lower())
     names = share, schema.settings.name, table.name

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from sharing_server.admin.administration import Administration
 from sharing_server.admin.lookup import shared_table
+from sharing_server.admin.views.discovery import faults_by_schema, schemas_of
 from sharing_server.admin.views.paging import Search
 from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.admin.views.table_facts import require_servable, whole_table
@@ -74,7 +75,8 @@ async def check_health(
 ) -> Page[TableHealth]:
     """Tries to open a page of tables, and gives each one's health.
 
-    `with_failed` adds the tables whose requests have failed, whichever page they are on.
+    `with_failed` adds the tables whose requests have failed, whichever page they are on. The first
+    page begins with SHARE.SCHEMA.* for each schema whose search fails.
     """
     state, failures = administration.state, {}
     with suppress(SharingError):  # Tables can be opened without the database.
@@ -94,6 +96,13 @@ async def check_health(
         return TableHealth(str(table), True)
 
     found = await _for_each(tables, check, lambda table: TableHealth(str(table), False))
+    if not search.page_token:
+        faults = await faults_by_schema(state, schemas_of(state.shares.values()))
+        found[:0] = [
+            TableHealth(f"{name}.*", True, errors[0].message, errors[0].detail or None)
+            for name, errors in faults.items()
+            if search.finds(f"{name}.*")
+        ]
     return Page(
         [replace(h, last_failure=failures.get(h.table)) for h in found], page.next_page_token
     )

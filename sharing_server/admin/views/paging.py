@@ -46,10 +46,11 @@ class Paging(Section):
     def page(self, items: Sequence[T], key: Callable[[T], Sequence[str]]) -> Page[T]:
         """Makes a page of the items after the token. Pass one more than fit, if there is one."""
 
-        def token(following: int) -> str:
-            return urlsafe_b64encode(orjson.dumps(key(items[following - 1]))).decode().rstrip("=")
+        return cut_page(items, self.max_results, lambda end: self.token_after(key(items[end - 1])))
 
-        return cut_page(items, self.max_results, token)
+    @staticmethod
+    def token_after(key: Sequence[str]) -> str:
+        return urlsafe_b64encode(orjson.dumps(key)).decode().rstrip("=")
 
     def page_of_keys(self, keys: Iterable[str]) -> Page[str]:
         """Picks the wanted page from all of a listing's keys, which may be in any order."""

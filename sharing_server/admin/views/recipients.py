@@ -57,6 +57,8 @@ class RecipientView(View):
     """Its secrets, the newest last."""
     has_ended: bool
     """Whether the time in `expires` has passed, so that it gets nothing."""
+    last_seen: str | None
+    """Its latest request with any secret, even one that has since been revoked."""
     external_id: str | None
     """What the trust policy of a role for its destinations must ask for."""
 
@@ -177,6 +179,7 @@ async def _views(
     """Shows some recipients as they are in the state that their names come from."""
     sources = Definitions(administration.files, state.revision)
     uses = await _last_uses(administration, state, names)
+    seen = {name: time for (name, _), time in sorted(uses.items(), key=lambda use: use[1])}
 
     def view(name: str) -> RecipientView:
         settings, file = state.recipients[name], sources.file_of_recipient(name)
@@ -189,6 +192,7 @@ async def _views(
             id=settings.id,
             secrets=[_secret(state, name, token, uses) for token in settings.tokens],
             has_ended=bool(settings.expires and settings.expires <= datetime.now(UTC)),
+            last_seen=seen.get(name),
             external_id=external_id(name, settings),
         )
 

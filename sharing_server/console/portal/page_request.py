@@ -1,7 +1,9 @@
 """A request for a page of the portal."""
 
+import re
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, unquote
 
 from aiohttp import web
 
@@ -69,6 +71,13 @@ class PortalRequest(PageRequest):
         return response
 
     @property
+    def profile_file(self) -> str:
+        """The name of the file that the recipient signed in with, or else the one it was given."""
+        name = unquote(self.cookie("file"))
+        is_plain = re.fullmatch(r"[\w ()+.-]{1,100}", name)
+        return name if is_plain else re.sub(r"[^\w.-]", "_", self.caller.name) + ".share"
+
+    @property
     def near_expiry(self) -> str | None:
         """When the secret of this session ends, if that is soon."""
         ends = self.recipient.expires if self.recipient and not self.recipient.claims else None
@@ -127,6 +136,7 @@ class PortalRequest(PageRequest):
             _SESSION, keys.secret, Session.begin(seconds)._asdict(), seconds
         )
         self.set_cookie("session", f"{keys.id}~{sealed}", seconds)
+        self.set_cookie("file", quote(self.form.upload_name[:101], errors="replace"), seconds)
 
     def _signed_in(self) -> Recipient | None:
         id, _, sealed = self.cookie("session").partition("~")

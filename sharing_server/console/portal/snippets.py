@@ -1,7 +1,12 @@
 """Programs that read one table, as they are, beside the recipient's profile file."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from sharing_server.scan.reader import Engine
+
+USUAL_TOOLS = ("pandas", "Polars", "DuckDB", "Spark")
 
 _SPARK = """from pyspark.sql import SparkSession
 
@@ -31,28 +36,41 @@ class Snippet:
 
 
 def snippets_for(
-    names: tuple[str, str, str], recipient: str, *, is_oauth: bool, has_iceberg: bool
+    names: tuple[str, str, str], file: str, able: Collection[str], *, is_oauth: bool
 ) -> list[Snippet]:
-    """Gives a program for each tool that reads the table of these names."""
+    """Gives a program for each tool that reads the table of these names with a profile's `file`.
+
+    `able` has the kinds of client that can read the table, as `readability` names them.
+    """
+    snippets = {each.tool: each for each in _by_python(names, file) if "Python" in able}
+    # A verdict with exceptions has their names.
+    verdict = next((each for each in able if each.startswith(Engine.ICEBERG.value)), None)
+    for each in _by_iceberg(names, file, is_oauth):
+        # DuckDB makes a secret's name of a table's, and does not escape it.
+        is_misquoted = each.tool == "DuckDB" and '"' in "".join(names)
+        if verdict is not None and each.tool not in verdict and not is_misquoted:
+            snippets[each.tool] = each
+    # Spark's connector cannot be told a name with a character that its URL is split at.
+    if "Spark" in able and not re.search("[.#]", "".join(names)):
+        code = _SPARK.format(url=f"{file}#{'.'.join(names)}", version=_CONNECTOR_VERSION)
+        snippets["Spark"] = Snippet("Spark", "pyspark==4.1.*", code)
+    return [snippets[tool] for tool in (*USUAL_TOOLS, "PyIceberg") if tool in snippets]
+
+
+def _by_python(names: tuple[str, str, str], file: str) -> list[Snippet]:
+    # The client splits at # and at periods, and then puts the names in a URL as they are.
+    escaped = (re.sub(r"[.#%?\\]", lambda found: f"%{ord(found[0]):02X}", name) for name in names)
+    frame = f"delta_sharing.load_as_pandas({file + '#' + '.'.join(escaped)!r})"
+    program = "import delta_sharing\nimport {0}\n\nrows = {0}.{1}({2})\nprint(rows)".format
+    return [
+        Snippet("pandas", "delta-sharing", f"import delta_sharing\n\nrows = {frame}\nprint(rows)"),
+        Snippet("Polars", "delta-sharing polars", program("polars", "from_pandas", frame)),
+        Snippet("DuckDB", "delta-sharing duckdb", program("duckdb", "from_df", frame)),
+    ]
+
+
+def _by_iceberg(names: tuple[str, str, str], file: str, is_oauth: bool) -> list[Snippet]:
     share, schema, table = names
-    file = re.sub(r"[^\w.-]", "_", recipient) + ".share"
-    url = f"{file}#{'.'.join(names)}"
-    frame = f"delta_sharing.load_as_pandas({url!r})"
-    pandas = Snippet(
-        "pandas", "delta-sharing", f"import delta_sharing\n\nrows = {frame}\nprint(rows)"
-    )
-    spark = Snippet("Spark", "pyspark==4.1.*", _SPARK.format(url=url, version=_CONNECTOR_VERSION))
-    if not has_iceberg:
-        through_pandas = (
-            "import delta_sharing\nimport {0}\n\nrows = {0}.{1}({2})\nprint(rows)".format
-        )
-        polars = Snippet(
-            "Polars", "delta-sharing polars", through_pandas("polars", "from_pandas", frame)
-        )
-        duckdb = Snippet(
-            "DuckDB", "delta-sharing duckdb", through_pandas("duckdb", "from_df", frame)
-        )
-        return [pandas, polars, duckdb, spark]
 
     def snippet(tool: str, packages: str, imports: str, *lines: str) -> Snippet:
         head = ["import json", "", *(["import requests"] if is_oauth else []), imports, ""]
@@ -70,7 +88,6 @@ def snippets_for(
     attach = f"ATTACH {_quoted(share, chr(39))} AS shared "
     query = f"FROM shared.{_quoted(schema, chr(34))}.{_quoted(table, chr(34))}"
     return [
-        pandas,
         snippet(
             "Polars",
             "polars pyiceberg pyarrow",
@@ -86,7 +103,6 @@ def snippets_for(
             f"duckdb.sql({attach!r} + options)",
             f"rows = duckdb.sql({query!r})",
         ),
-        spark,
         snippet("PyIceberg", "pyiceberg pyarrow", catalog, *load, "rows = table.scan().to_arrow()"),
     ]
 

@@ -2,20 +2,21 @@
 
 import re
 
-import orjson
 from aiohttp import web
 
 from sharing_server.access.read_terms import reading_of
 from sharing_server.admin.explain import sample_of
+from sharing_server.admin.readers import GLANCE, readability
 from sharing_server.admin.views.paging import Search
-from sharing_server.admin.views.shares import page_of_tables
 from sharing_server.api.context import event_of, exporting, planning
 from sharing_server.api.export_routes import send_export
 from sharing_server.api.routes import EXPORT
 from sharing_server.console.forms import Form
 from sharing_server.console.pages import Pages
 from sharing_server.console.portal.page_request import PORTAL_ROUTE, PortalRequest
-from sharing_server.console.portal.snippets import snippets_for
+from sharing_server.console.portal.search import comments_of, description_of, find_in_tables
+from sharing_server.console.portal.snippets import USUAL_TOOLS, snippets_for
+from sharing_server.console.rendering import off_the_loop
 from sharing_server.doors.export.csv import Guard
 from sharing_server.doors.export.download import ExportQuery, UnknownColumn
 from sharing_server.doors.export.scan_rows import ScanRows
@@ -47,39 +48,48 @@ _FORMATS = {
 async def portal_tables(page_request: PortalRequest) -> web.Response:
     recipient = page_request.caller
     chosen = recipient.share(page_request["share"]) if page_request["share"] else None
-    page = await page_of_tables(
-        [chosen] if chosen else recipient.shares.values(), page_request.query(Search)
+    shares, query = [*recipient.shares.values()], page_request.query(Search)
+    finds = await find_in_tables(
+        page_request.state, recipient, [chosen] if chosen else shares, query
     )
-    return page_request.render(
-        "tables", page=page, chosen=chosen, shares=[*recipient.shares.values()]
-    )
+    return page_request.render("tables", finds=finds, page=finds.page, chosen=chosen, shares=shares)
 
 
 @pages.add("/table", action="portal_table")
 async def portal_table(page_request: PortalRequest) -> web.Response:
-    table, state = (await page_request.grant()).table, page_request.state
-    known = state.recipients.get(page_request.caller.name)
-    types = {token.sha256: token.type for token in known.tokens} if known else {}
-    is_oauth = types.get(page_request.caller.secret_hash) == "oauth"
+    table = (await page_request.grant()).table
     has_urls = "url" in table.options.access_modes
+    return page_request.render("table", table=table, has_urls=has_urls, formats=_FORMATS)
+
+
+@pages.add("/code", action="portal_code")
+async def portal_code(page_request: PortalRequest) -> web.Response:
+    """Gives a program for each tool that can read a table as this recipient gets it."""
+    grant, recipient = await page_request.grant(), page_request.caller
+    async with planning(page_request.request, grant) as table:
+        obstacles = (await readability(table, GLANCE)).obstacles
+    known = page_request.state.recipients.get(recipient.name)
+    types = {token.sha256: token.type for token in known.tokens} if known else {}
     snippets = snippets_for(
-        table.names,
-        page_request.caller.name,
-        is_oauth=is_oauth,
-        has_iceberg=state.settings.doors.iceberg,
+        grant.table.names,
+        page_request.profile_file,
+        [client for client, obstacle in obstacles.items() if obstacle is None],
+        is_oauth=types.get(recipient.secret_hash) == "oauth",
     )
-    return page_request.render(
-        "table", table=table, has_urls=has_urls, snippets=snippets, formats=_FORMATS
-    )
+    others = [tool for tool in USUAL_TOOLS if all(each.tool != tool for each in snippets)]
+    return page_request.render("code", snippets=snippets, others=others)
 
 
 @pages.add("/columns", action="portal_columns")
 async def portal_columns(page_request: PortalRequest) -> web.Response:
-    async with planning(page_request.request, await page_request.grant()) as table:
+    async with planning(page_request.request, grant := await page_request.grant()) as table:
         shown = await shown_configuration(table, OWN_READER)
-    fields = orjson.loads(shown.schema.text)["fields"]
-    comments = {each["name"]: (each.get("metadata") or {}).get("comment", "") for each in fields}
-    return page_request.render("columns", columns=shown.schema.columns, comments=comments)
+    return page_request.render(
+        "columns",
+        columns=shown.schema.columns,
+        comments=await off_the_loop(comments_of, shown),
+        description=description_of(grant.table, shown),
+    )
 
 
 @pages.add("/rows", action="portal_rows")

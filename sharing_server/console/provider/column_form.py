@@ -14,6 +14,7 @@ from sharing_server.policy.column_names import leaves_named_by, leaves_once_name
 from sharing_server.policy.masks import masks_for
 
 SHOWN, HIDDEN = "shown", "hidden"
+_EMPTIED = ("string", "char", "varchar", "binary")
 COLUMN_KEYS = ("columns", "hideColumns", "maskColumns")
 LATER_COLUMNS = "onlyListed"
 """The field that says whether later columns stay private: "on", "off", or "" to follow the rest."""
@@ -27,6 +28,8 @@ class ColumnField:
     name: str
     type: str
     choices: list[str]
+    is_blanked_to_null: bool
+    """Whether the mask blank gives nulls, and not empty values."""
     inherited: str
     """The choice that the share's and the schema's defaults make for the column."""
 
@@ -36,7 +39,7 @@ class ColumnForm:
 
     def __init__(self, values: Document, defaults: Document, source: TableConfiguration) -> None:
         renames = Renames.of(defaults.get("renameColumns", {}) | values.get("renameColumns", {}))
-        self._values = values
+        self._values, self._inherits_list = values, "columns" in defaults
         self._named_by = cache(
             lambda entry: (
                 leaves_named_by(renames.current(entry), source)
@@ -56,9 +59,10 @@ class ColumnForm:
                 continue
             fate = self._fates[name] = own_fate(name)
             choices = [*dict.fromkeys([SHOWN, HIDDEN, *masks_for(column), fate])]
-            inherited = inherited_fate(name)
+            is_null = column.type not in _EMPTIED or column in source.partition_columns
+            field, inherited = field_name("column", name), inherited_fate(name)
             self.columns.append(
-                ColumnField(field_name("column", name), name, column.type_text, choices, inherited)
+                ColumnField(field, name, column.type_text, choices, is_null, inherited)
             )
         self.strays = {
             field_name("stray", f"{key} {entry}"): (key, entry)
@@ -79,6 +83,9 @@ class ColumnForm:
 
     @property
     def later_choices(self) -> dict[str, str]:
+        if self._inherits_list:
+            by_default = {"off" if self.has_list else "": "Stay private, as the defaults say"}
+            return by_default | {"on": "Stay private, whatever the defaults come to say"}
         undecided = {} if self.has_list else {"": "Are shared, unless you hide or mask one now"}
         return undecided | {"on": "Stay private", "off": "Are shared"}
 

@@ -26,6 +26,7 @@ from sharing_server.api.admin.calls import Call
 from sharing_server.api.bodies import LARGEST_BODY_BYTES, has_large_body
 from sharing_server.api.context import administration_of, event_of
 from sharing_server.console.page_request import PageRequest, SignInNeeded
+from sharing_server.console.provider.wording import for_the_provider
 from sharing_server.errors import Conflict, NotFound, PreconditionFailed, SharingError
 from sharing_server.state import ServerState
 
@@ -121,6 +122,9 @@ class ConsoleRequest(PageRequest):
     def describe_failure(self, failure: Exception) -> tuple[str, int]:
         error, status = report_admin_failure(self.request, failure)
         return str(error) if self.admin else error.message, status
+
+    def worded(self, message: str) -> str:
+        return for_the_provider(message)
 
     async def submit(
         self,

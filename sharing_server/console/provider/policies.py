@@ -8,13 +8,14 @@ from aiohttp import web
 from sharing_server import threads
 from sharing_server.access.recipient import Recipient
 from sharing_server.admin.edits.change import AccessChange
+from sharing_server.admin.edits.outcome import Edit
 from sharing_server.admin.edits.shares import put_table, set_exemption
 from sharing_server.admin.etags import ALWAYS
 from sharing_server.admin.explain import Explanation, explain
 from sharing_server.admin.locations import allowed_location, checked_location
-from sharing_server.admin.lookup import known_recipient
+from sharing_server.admin.lookup import known_recipient, shared_table
 from sharing_server.admin.shown_rows import note_sample
-from sharing_server.admin.views.table_facts import source_configuration
+from sharing_server.admin.views.table_facts import require_servable, source_configuration
 from sharing_server.config.document import Document
 from sharing_server.config.shares import PARQUET, SchemaSettings
 from sharing_server.config.table_options import TableOptions
@@ -25,7 +26,14 @@ from sharing_server.console.provider.policy_form import FIELD_OF_KEY, PolicyForm
 from sharing_server.console.provider.shares import table_name_for
 from sharing_server.console.provider.tables import named_table
 from sharing_server.console.rendering import link, off_the_loop
-from sharing_server.errors import ConfigError, Forbidden, NotFound, PolicyDoesNotFit, SharingError
+from sharing_server.errors import (
+    BrokenTable,
+    ConfigError,
+    Forbidden,
+    NotFound,
+    PolicyDoesNotFit,
+    SharingError,
+)
 from sharing_server.policy.policy import require_fitting
 from sharing_server.shares.share import Share, SharedTable
 from sharing_server.state import ServerState
@@ -118,6 +126,13 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
         except SharingError as error:
             form.refuse(error, FIELD_OF_KEY)
             return await show(page_request.describe_failure(error)[1])
+    is_moved = any(form[key].strip() != values.get(key, "") for key in ("location", "format"))
+    if "view" not in values and (is_moved or not current) and not form["back"]:
+        try:
+            await _require_fit_at_new_place(page_request, edit, names)
+        except SharingError as error:
+            form.refuse(error, FIELD_OF_KEY)
+            return await show(page_request.describe_failure(error)[1])
     return await page_request.submit(
         edit,
         show,
@@ -125,6 +140,23 @@ async def edit_table(page_request: ConsoleRequest) -> web.Response:
         current=current,
         aliases=FIELD_OF_KEY,
     )
+
+
+async def _require_fit_at_new_place(
+    page_request: ConsoleRequest, edit: Edit[None], names: tuple[str, str, str]
+) -> None:
+    """Refuses a location that holds no table, or one whose columns the policy does not fit."""
+    try:
+        state = (await threads.compute(page_request.administration.dry_run, edit)).state
+    except SharingError:  # Saving will tell.
+        return
+    try:
+        await require_servable(state, await shared_table(state, ".".join(names)))
+    except PolicyDoesNotFit as error:
+        message = f"The policy does not fit the table at this location: {error.detail}."
+        raise ConfigError(message, at=["location"]) from None
+    except BrokenTable as error:
+        raise ConfigError(error.message, detail=error.detail, at=["location"]) from None
 
 
 def _new_table(page_request: ConsoleRequest) -> SharedTable:

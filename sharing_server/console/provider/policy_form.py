@@ -48,7 +48,7 @@ class PolicyForm:
         source: TableConfiguration | None,
         shares_history: bool,
     ) -> None:
-        self._values, self._shares_history = values, shares_history
+        self._values, self._defaults, self._shares_history = values, defaults, shares_history
         self.columns = ColumnForm(values, defaults, source) if source else None
         names = [column.name for column in source.partition_columns] if source else []
         known = {name.lower() for name in names}
@@ -60,7 +60,13 @@ class PolicyForm:
             else []
         )
         dated += [values["window"]["column"]] if "window" in values else []
-        self.window_choices = {"": "No window"} | {name: name for name in dated}
+        window = defaults.get("window")
+        none = (
+            f"As the defaults say: {window['last']} by {window['column']}"
+            if window
+            else "No window"
+        )
+        self.window_choices = {"": none} | {name: name for name in dated}
 
     def fields(self) -> FormFields:
         values, window = self._values, self._values.get("window", {})
@@ -140,10 +146,10 @@ class PolicyForm:
             values["partitionFilter"] = others | ({name: lines} if lines else {})
         if edited & {"windowColumn", "windowDays"}:
             column, days = form["windowColumn"], form["windowDays"].strip()
-            if bool(column) != days.isdecimal() or (days and not column):
-                raise ConfigError(
-                    "A window needs both a column and a number of days.", at=["window"]
-                )
+            if column and not days.isdecimal():
+                raise ConfigError("A window needs a number of days.", at=["windowDays"])
+            if days and not column and "windowColumn" not in edited:  # Or all rows would be shared.
+                raise ConfigError("Choose the column that the days go by.", at=["window"])
             values["window"] = {"column": column, "last": f"{days}d"} if column else {}
         if "renameColumns" in edited:
             values["renameColumns"] = _single_values(form, "renameColumns")
@@ -172,7 +178,7 @@ class PolicyForm:
         return releases
 
     def _switches(self) -> dict[str, bool]:
-        simplifies = self._values.get("simplifyTypes", False)
+        simplifies = (self._defaults | self._values).get("simplifyTypes", False)
         return {"simplifyTypes": simplifies, "historyShared": self._shares_history}
 
 

@@ -20,6 +20,7 @@ from sharing_server.admin.views.recipients import (
 )
 from sharing_server.admin.views.records import UsageQuery, list_usage
 from sharing_server.admin.views.shares import page_of_tables
+from sharing_server.admin.warnings import misfits_of_recipient
 from sharing_server.api.admin.record_routes import flush_usage
 from sharing_server.config.document import Document
 from sharing_server.console.charts import of_last_days, usage_charts
@@ -66,6 +67,13 @@ async def recipient(page_request: ConsoleRequest) -> web.Response:
         show,
         link("recipient", name=found.name, done="granted"),
     )
+
+
+@pages.add("/recipient-misfits")
+async def recipient_misfits(page_request: ConsoleRequest) -> web.Response:
+    recipient = known_recipient(page_request.state, page_request["name"])
+    misfits = await misfits_of_recipient(page_request.state, recipient)
+    return page_request.render("recipient_misfits", misfits=misfits)
 
 
 @pages.add("/recipient-secrets")

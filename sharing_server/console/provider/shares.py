@@ -1,5 +1,6 @@
 """The pages of shares, and picking their tables from storage."""
 
+import asyncio
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from sharing_server.admin.edits.change import AccessChange
 from sharing_server.admin.edits.sizes import require_few
 from sharing_server.admin.etags import IF_NEW
 from sharing_server.admin.locations import StorageQuery, allowed_roots, browse, path_to
+from sharing_server.admin.views.discovery import count_with_discovered, faults_by_schema, schemas_of
 from sharing_server.admin.views.paging import Listing, Search
 from sharing_server.admin.views.shares import ShareView
 from sharing_server.console.forms import lines_of, text_of, with_changes
@@ -35,17 +37,22 @@ _SCHEMA_FIELDS: _Readers = {"discover": lines_of, "exclude": lines_of}
 @pages.add("/shares")
 async def shares(page_request: ConsoleRequest) -> web.Response:
     page = await off_the_loop(page_request.views.shares, page_request.query(Listing))
-    return page_request.render("shares", page=page)
+    listed = (page_request.state.shares[each.name.lower()] for each in page.items)
+    searching = [share for share in listed if share.discovers]
+    counts = await asyncio.gather(*map(count_with_discovered, searching))
+    by_name = {share.name: count for share, count in zip(searching, counts, strict=True)}
+    return page_request.render("shares", page=page, counts=by_name)
 
 
 @pages.add("/share")
 async def share(page_request: ConsoleRequest) -> web.Response:
-    views, name = page_request.views, page_request["name"]
+    state, views, name = page_request.state, page_request.views, page_request["name"]
     found = await _share_view(page_request, name)
     return page_request.render(
         "share",
         share=found,
         page=await views.tables(page_request.query(Listing), name),
+        faults=await faults_by_schema(state, schemas_of([state.shares[name.lower()]])),
         others=page_request.state.holders_of(name).in_the_config(),
         schemas=(await off_the_loop(views.schemas, name, _SCHEMAS_SHOWN)).items,
     )
@@ -196,7 +203,7 @@ def _clashes(share: StoredShare | None, schema: str, locations: list[str]) -> di
     uses, clashes = Counter(map(str.lower, names.values())), {}
     for location, name in names.items():
         if stored and (name.lower() in stored.tables or name.lower() in stored.current_names):
-            clashes[location] = f"The schema {schema} has a table {name} already."
+            clashes[location] = f"There is a table {name} in {schema} already."
         elif uses[name.lower()] > 1:
             clashes[location] = f"Several of the ticked tables would be named {name}."
     return clashes

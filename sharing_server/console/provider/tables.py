@@ -6,13 +6,16 @@ from sharing_server.admin.edits.shares import delete_table, exclude_table
 from sharing_server.admin.lookup import name_parts
 from sharing_server.admin.views.paging import Listing, Paging
 from sharing_server.admin.views.table_facts import list_commits, table_facts
+from sharing_server.admin.warnings import misfits_in_tables, missing_properties_of_holders
 from sharing_server.console.pages import Pages
 from sharing_server.console.provider.page_request import ConsoleRequest
-from sharing_server.console.rendering import link
+from sharing_server.console.rendering import link, off_the_loop
 from sharing_server.errors import NotFound
 from sharing_server.shares.share import SharedTable
 
 pages = Pages(ConsoleRequest)
+
+_CHECKED = 1000
 
 
 @pages.add("/tables")
@@ -30,9 +33,13 @@ async def table(page_request: ConsoleRequest) -> web.Response:
 
 @pages.add("/table-facts")
 async def facts(page_request: ConsoleRequest) -> web.Response:
-    return page_request.render(
-        "table_facts", facts=await table_facts(page_request.state, await named_table(page_request))
+    state, shared = page_request.state, await named_table(page_request)
+    found = await table_facts(state, shared)
+    lacking = await off_the_loop(
+        lambda: [*missing_properties_of_holders(state, [shared], _CHECKED)]
     )
+    refused = [*lacking, *await misfits_in_tables(state, [shared])]
+    return page_request.render("table_facts", facts=found, refused=refused)
 
 
 @pages.add("/table-history")

@@ -115,7 +115,8 @@ async def _preview(page_request: ConsoleRequest, view: Document) -> ViewPreview:
     definition = definition_at(view_location(allowed, is_stored=True))
     assert definition
     plan, rows = await first_rows(page_request.state, definition, _PREVIEW_ROWS)
-    await threads.compute(write_rows, rows, lines := io.BytesIO())
+    lines = io.BytesIO()
+    await threads.compute(lambda: write_rows(rows, lines, is_for_people=True))
     return ViewPreview(
         [(c.name, c.type_text) for c in plan.layout.columns], lines.getvalue().splitlines()
     )

@@ -9,7 +9,7 @@ from tests.support.pages import portal_of
 
 def test_the_snippet(spark, administered):
     _, acme = administered.serve_sales()
-    html = portal_of(acme).open("table", name="sales.eu.orders").reply.text
+    html = portal_of(acme).open("code", name="sales.eu.orders").reply.text
     (code,) = (
         unescape(each)
         for each in re.findall("<code>(.*?)</code>", html, re.DOTALL)

@@ -1,0 +1,62 @@
+"""What the searches of schemas have found, and where they have failed."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from sharing_server.errors import NotFound, SharingError
+from sharing_server.shares.share import Share, SharedSchema
+from sharing_server.state import ServerState
+
+_PATIENCE_SECONDS = 3
+
+
+async def search_faults(state: ServerState, schema: SharedSchema) -> list[SharingError]:
+    """Gives what keeps a schema from discovering tables.
+
+    To recipients a missing folder is an empty one, as a bucket cannot tell the two apart.
+    """
+    await schema.table_names()
+    faults = [*schema.faults]
+    for root, tables in [*schema.found.items()]:
+        with suppress(SharingError):  # The search has met that too.
+            if not (
+                tables or root.is_in_catalog or await state.tables.stores.folder(root).exists()
+            ):
+                message = "A folder under discover is missing, so no table is found there."
+                faults.append(NotFound(message, detail=str(root)))
+    return faults
+
+
+async def faults_by_schema(
+    state: ServerState, schemas: Iterable[tuple[Share, SharedSchema]]
+) -> dict[str, list[SharingError]]:
+    """Gives the faults of the schemas that answer in a few seconds, by SHARE.SCHEMA."""
+    found = {}
+
+    async def look(name: str, schema: SharedSchema) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                found[name] = await search_faults(state, schema)
+
+    await asyncio.gather(
+        *(
+            look(f"{share.name}.{schema.name}", schema)
+            for share, schema in schemas
+            if schema.settings.discover
+        )
+    )
+    return {name: found[name] for name in sorted(found) if found[name]}
+
+
+def schemas_of(shares: Iterable[Share]) -> list[tuple[Share, SharedSchema]]:
+    """Gives the schemas of those shares that discover tables."""
+    return [(s, schema) for s in shares if s.discovers for schema in s.schemas.values()]
+
+
+async def count_with_discovered(share: Share) -> int | None:
+    """Counts the tables of a share that discovers some. It gives None if that takes too long."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            return sum([len(await schema.table_names()) for schema in share.schemas.values()])
+    return None
