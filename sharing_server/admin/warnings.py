@@ -90,7 +90,7 @@ async def warnings_of_schemas(
             tables += await _first_tables(each for each in schemas if each.settings.discover)
     return [
         *_needless_exemptions(share),
-        *await _search_warnings(state, share, schemas),
+        *await _search_warnings(share, schemas),
         *await warnings_of_tables(state, [*dict.fromkeys(tables)]),
     ]
 
@@ -224,10 +224,8 @@ def _wider_twins(state: ServerState, table: SharedTable) -> Iterator[str]:
             yield f"{table} has the location of {other.name}, and there {found[0].text}."
 
 
-async def _search_warnings(
-    state: ServerState, share: Share, schemas: Sequence[SharedSchema]
-) -> list[str]:
-    faults = await faults_by_schema(state, [(share, schema) for schema in schemas])
+async def _search_warnings(share: Share, schemas: Sequence[SharedSchema]) -> list[str]:
+    faults = await faults_by_schema([(share, schema) for schema in schemas])
     return [f"{name}: {fault}" for name, found in faults.items() for fault in found]
 
 

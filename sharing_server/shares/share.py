@@ -113,6 +113,17 @@ class SharedSchema:
     async def tables(self) -> list[SharedTable]:
         return [*filter(None, map(self.known_table, await self.table_names()))]
 
+    async def missing_folders(self) -> list[Location]:
+        """Searches, and gives the `discover` folders that do not exist."""
+        await self._discover()
+        missing = []
+        for root, tables in [*self.found.items()]:
+            with suppress(SharingError):  # The search has that among its faults.
+                is_empty = not (tables or root.is_in_catalog)
+                if is_empty and not await self._tables.stores.folder(root).exists():
+                    missing.append(root)
+        return missing
+
     async def foreign_tables(self) -> list[SharedTable]:
         """Gives its Iceberg tables and Parquet folders, with a search only if it may find some."""
         is_derived = self._tables.is_derived

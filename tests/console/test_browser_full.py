@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import delta_sharing
 import duckdb
@@ -13,8 +14,8 @@ import requests
 from deltalake import write_deltalake
 from playwright.sync_api import expect
 
-from tests.support.administered import ADMIN
-from tests.support.browser import browser_context, click, downloaded
+from tests.support.administered import ADMIN, table_path
+from tests.support.browser import browser_context, click, control, downloaded
 from tests.support.engines import duck
 from tests.support.manual import PROJECT
 from tests.support.minio import free_port
@@ -23,6 +24,8 @@ from tests.support.processes import eventually
 from tests.support.push import FolderStore, Receiver, in_state, serve_orders
 
 LOOKS = {"wide": (1280, 800, "light"), "dark": (1280, 800, "dark"), "narrow": (375, 700, "light")}
+OVERFLOWING = """[...document.querySelectorAll("button, .button, .scroll:not(:has(.data))")]
+    .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.textContent.trim())"""
 
 
 @pytest.fixture
@@ -32,7 +35,7 @@ def page():
 
 
 def inspect(page, name):
-    """In each look, it has no violation that axe-core finds, and is no wider than the screen."""
+    """In each look, it has no violation that axe-core finds, and all fits in its place."""
     expect(page.locator(".loading")).to_have_count(0, timeout=30_000)
     page.evaluate((PROJECT / ".tools/axe/node_modules/axe-core/axe.min.js").read_text())
     for look, (width, height, scheme) in LOOKS.items():
@@ -43,6 +46,7 @@ def inspect(page, name):
         found = page.evaluate("axe.run({preload: false})")["violations"]
         assert [(each["id"], each["nodes"][0]["html"]) for each in found] == [], (name, look)
         assert page.evaluate("document.documentElement.scrollWidth") <= width, (name, look)
+        assert page.evaluate(OVERFLOWING) == [], (name, look)
     page.set_viewport_size({"width": 1280, "height": 800})
 
 
@@ -252,3 +256,49 @@ def test_the_pages_of_push_and_of_downloads(page, administered, tmp_path):
     page.get_by_label("Only rows where").fill("amount > 10")
     downloaded(page, "Download", tmp_path / "orders")
     assert (tmp_path / "orders").read_text() == '{"id":3,"tenant":"a","amount":30}\n'
+
+
+def test_long_names_and_many_columns_on_a_phone(page, administered, tmp_path):
+    long = "a_name_that_goes_on" * 4
+    columns = {f"{long}_{number}": [number] for number in range(120)}
+    write_deltalake(tmp_path / f"lake/{long}", pa.table(columns))
+    server, name = administered.serve(), f"{long}.{long}.{long}"
+    server.admin.put(f"/shares/{long}")
+    server.admin.put(table_path(name), location=str(tmp_path / f"lake/{long}"))
+    token = server.admin.onboard(long, shares=[long])
+    eventually(lambda: server.with_token(token).query(name).status == 200)
+    console, portal = f"{server.admin.origin}/", f"{server.endpoint}/portal/"
+    page.set_viewport_size({"width": 375, "height": 700})
+    for root, secret in ((console, ADMIN), (portal, token)):
+        page.goto(root)
+        page.locator("[name=token]").fill(secret)
+        click(page, "Sign in")
+    expect(page.locator("header").get_by_text(long)).to_be_visible()
+
+    for url, action in (
+        (server.admin.post(f"/recipients/{long}/invitations")["url"], f"Download {long}.share"),
+        (f"{console}usage?by=day,recipient,table,door", None),
+        (f"{console}share?name={long}", "Add tables"),
+        (f"{console}table?name={name}", "Edit policy"),
+        (f"{console}edit-table?name={name}", "Save"),
+        (f"{portal}table?name={name}", "Download"),
+        (f"{portal}download-options?name={name}", "Download"),
+    ):
+        page.goto(url)
+        expect(page.locator(".loading")).to_have_count(0, timeout=30_000)
+        if folder := os.getenv("SCREENSHOTS"):
+            page.screenshot(path=Path(folder, f"long-{urlsplit(url).path.replace('/', '-')}.png"))
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, url
+        assert page.evaluate(OVERFLOWING) == [], url
+        if action:
+            assert control(page, action).bounding_box()["y"] < 700, url
+        if "name=" + name in url:
+            page.get_by_label("Filter columns").fill("_ON_119")
+            expect(page.locator("main").get_by_text(f"{long}_119").last).to_be_visible()
+            expect(page.locator("main").get_by_text(f"{long}_118").last).to_be_hidden()
+
+    page.get_by_label("Filter columns").fill("on_1")
+    click(page, "Untick them")
+    page.get_by_label("Format").select_option("csv")
+    downloaded(page, "Download", tmp_path / "some.csv")
+    assert (tmp_path / "some.csv").read_text().splitlines()[1].count(",") == 120 - 31 - 1

@@ -315,6 +315,7 @@ def test_the_overview_names_what_needs_attention(administered):
     acme.query(ORDERS, startingVersion=1, endingVersion=1)
     server.admin.get("/usage")
     cause = acme.version("sales.eu.gone").refusal().partition(" (request")[0]
+    cause = cause.replace("The provider must", "You must")
     assert f"sales.eu.gone {cause}" in console.open("failing-tables").text
     assert "Ends in 3 days" in console.open("").text
     assert (

@@ -11,25 +11,18 @@ from sharing_server.state import ServerState
 _PATIENCE_SECONDS = 3
 
 
-async def search_faults(state: ServerState, schema: SharedSchema) -> list[SharingError]:
+async def search_faults(schema: SharedSchema) -> list[SharingError]:
     """Gives what keeps a schema from discovering tables.
 
     To recipients a missing folder is an empty one, as a bucket cannot tell the two apart.
     """
-    await schema.table_names()
-    faults = [*schema.faults]
-    for root, tables in [*schema.found.items()]:
-        with suppress(SharingError):  # The search has met that too.
-            if not (
-                tables or root.is_in_catalog or await state.tables.stores.folder(root).exists()
-            ):
-                message = "A folder under discover is missing, so no table is found there."
-                faults.append(NotFound(message, detail=str(root)))
-    return faults
+    message = "A folder under discover is missing, so no table is found there."
+    missing = await schema.missing_folders()
+    return [*schema.faults, *(NotFound(message, detail=str(root)) for root in missing)]
 
 
 async def faults_by_schema(
-    state: ServerState, schemas: Iterable[tuple[Share, SharedSchema]]
+    schemas: Iterable[tuple[Share, SharedSchema]],
 ) -> dict[str, list[SharingError]]:
     """Gives the faults of the schemas that answer in a few seconds, by SHARE.SCHEMA."""
     found = {}
@@ -37,7 +30,7 @@ async def faults_by_schema(
     async def look(name: str, schema: SharedSchema) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                found[name] = await search_faults(state, schema)
+                found[name] = await search_faults(schema)
 
     await asyncio.gather(
         *(

@@ -97,7 +97,7 @@ async def check_health(
 
     found = await _for_each(tables, check, lambda table: TableHealth(str(table), False))
     if not search.page_token:
-        faults = await faults_by_schema(state, schemas_of(state.shares.values()))
+        faults = await faults_by_schema(schemas_of(state.shares.values()))
         found[:0] = [
             TableHealth(f"{name}.*", True, errors[0].message, errors[0].detail or None)
             for name, errors in faults.items()

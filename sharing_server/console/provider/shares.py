@@ -52,7 +52,7 @@ async def share(page_request: ConsoleRequest) -> web.Response:
         "share",
         share=found,
         page=await views.tables(page_request.query(Listing), name),
-        faults=await faults_by_schema(state, schemas_of([state.shares[name.lower()]])),
+        faults=await faults_by_schema(schemas_of([state.shares[name.lower()]])),
         others=page_request.state.holders_of(name).in_the_config(),
         schemas=(await off_the_loop(views.schemas, name, _SCHEMAS_SHOWN)).items,
     )
