@@ -4,7 +4,13 @@ from collections.abc import Callable, Collection
 
 from sharing_server.admin.consequences.options import lifts
 from sharing_server.catalogs.discovery import is_searched_from
-from sharing_server.config.shares import ANY_TABLE, SchemaSettings, ShareSettings, TableSettings
+from sharing_server.config.shares import (
+    ANY_TABLE,
+    PARQUET,
+    SchemaSettings,
+    ShareSettings,
+    TableSettings,
+)
 from sharing_server.config.table_options import TableOptions
 from sharing_server.database.revision import StoredSchema
 from sharing_server.errors import ConfigError
@@ -34,7 +40,8 @@ def for_table(
         places = [location for _, location in earlier.locations()]
         places += [place for each in (earlier, *sources) for place in each.auxiliary_locations]
         return _keeping(resolve, places, widening)
-    if schema.settings.discover and not table.is_derived and _is_discovered(schema.settings, table):
+    is_plain = table.view is None and table.format != PARQUET
+    if schema.settings.discover and is_plain and _is_discovered(schema.settings, table):
         return _keeping(resolve, [table.location], widening)
     return resolve
 

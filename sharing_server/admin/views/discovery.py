@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from sharing_server.errors import NotFound, SharingError
 from sharing_server.shares.share import Share, SharedSchema
-from sharing_server.state import ServerState
 
 _PATIENCE_SECONDS = 3
 
