@@ -86,6 +86,10 @@ def test_every_page_of_the_demo(page, start, tmp_path):
         if path in ("reads", "trail"):
             page.locator("summary").first.click()
         inspect(page, re.sub(r"\W+", "-", path.partition("&")[0]) or "overview")
+    page.goto(f"{link[1]}usage")
+    page.fill("#since", "2020-02-01"), page.fill("#until", "2020-02-29")
+    name = downloaded(page, "Download CSV", tmp_path / "usage.csv")  # Without Apply.
+    assert name == "usage-from-2020-02-01-to-2020-02-29.csv"
 
 
 @pytest.fixture

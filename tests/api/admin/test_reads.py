@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from datetime import UTC, datetime
+from itertools import product
 
 import pytest
 import requests
@@ -129,6 +130,11 @@ def test_a_page_its_totals_and_its_file_have_one_period(administered):
         assert "is before the first" in server.admin.refusal(
             400, "GET", f"/{name}", **reversed_days
         )
+
+    for name, key in product(("usage", "reads", "trail"), ("search", "table", "actor", "month")):
+        for text in ("\0", "%_\\'", "é" * 300, "0000-01", "a.b.c.d"):
+            assert server.admin.request("GET", f"/{name}", **{key: text}).status_code in (200, 400)
+            assert console.open(name, **{key: text}).status in (200, 400)
 
     for name in ("usage", "reads"):  # Right after a read.
         before = sum(int(r["dataBytes"]) for r in server.admin.items(f"/{name}", recipient="acme"))
