@@ -129,8 +129,8 @@ def test_a_later_schema_does_not_reach_back(serve, log):
     def before(request):
         """Version 2 seems to be committed just after `follow` has asked for the latest."""
         without_an_end(request)
-        if request.route.endswith("/metadata") and not request.query:
-            request.path += "?version=1"
+        if request.route.endswith("/metadata") and "version" not in request.query:
+            request.path += "&version=1"
 
     with Front(serve({"t": log}), before) as front:
         (batch,) = changes(front.url(), starting_version=0, available_now=True)
