@@ -67,9 +67,9 @@ def iceberg_sources(bench):
         plan, ours, again = ([each[place] for each in side] for side in (theirs, first, later))
         against = "PyIceberg's `plan_files`"
         work = "First query of an Iceberg table of 100,000 files"
-        yield Ratio(work, ours, against, plan, unit, at_most=None if place else 1)
+        yield Ratio(work, ours, against, plan, unit, at_most=1)
         work = "The same query after one more append"
-        yield Ratio(work, again, against, plan, unit, at_most=None if place else 0.05)
+        yield Ratio(work, again, against, plan, unit, at_most=0.05)
 
 
 def _measured(server):
