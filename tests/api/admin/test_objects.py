@@ -197,7 +197,7 @@ def test_roles_and_the_two_kinds_of_token(administered):
 
     names = {"share": "sales", "schema": "eu", "table": "orders", "recipient": "acme", "id": "1"}
     for path, methods in viewer.get("/openapi.json")["paths"].items():
-        path = path.removeprefix("/api/v1").format(**names)
+        path = path.removeprefix("/api/v1").format(**names, name="x")
         for method in methods:
             admin.with_token("wrong").refusal(401, method, path)
             reply = viewer.request(method, path)
