@@ -49,7 +49,7 @@ def demo(listen: str | None, port: int | None, admin_port: int = 0) -> None:
         "database": f"{SQLITE}{folder / 'admin.sqlite'}",  # Not the one that `serve` would use.
         "admin": {"port": admin_port, "tokens": [admin], "allowedLocations": [str(folder)]},
         "maskKey": kept_secret(folder / "mask-key"),
-        "portal": {"name": "Demo shop"},
+        "portal": {"name": "Demo shop", "profileFile": _PROFILE.name},
     }
     files = ConfigFiles(Settings.from_values(values, Path.cwd()))
     token = kept_secret(folder / "acme-token")

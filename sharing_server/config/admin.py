@@ -99,6 +99,8 @@ class PortalSettings(Section):
     enabled: bool = True
     name: str = Field(default="", max_length=100)
     logo: WatchedPath | None = None
+    profile_file: str = Field(default="default.share", pattern=r"^[\w.-]{1,100}$")
+    """The name of the file in which `authorization.bearerToken` is handed out."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,5 +1,6 @@
 """Finding a table in the portal, and reading it there or with its code."""
 
+import json
 import re
 from decimal import Decimal
 from html import unescape
@@ -13,6 +14,7 @@ from sharing_server.console.portal import search
 from tests.support.administered import table_path
 from tests.support.logs import Log, field, metadata, protocol
 from tests.support.pages import Page, Visitor, portal_of
+from tests.support.processes import eventually
 from tests.support.stored import array, struct
 
 pytestmark = pytest.mark.slow
@@ -21,6 +23,12 @@ pytestmark = pytest.mark.slow
 def found(portal, text, **more):
     links = portal.open("", search=text, **more).links
     return [url.partition("name=")[2] for url in links if "table?" in url]
+
+
+def rows_by_pandas(portal, table):
+    html = portal.open("code", name=table).reply.text
+    exec(unescape(re.search("<code>(# pip.*?)</code>", html, re.DOTALL)[1]), names := {})
+    return names["rows"]
 
 
 @pytest.fixture
@@ -134,8 +142,14 @@ def test_signing_in_says_plainly_what_is_wrong_and_keeps_the_link(administered, 
     assert upload(first, "demo.share", profile).url == f"{root}/?share=sales&search=a%26b"
     assert upload(second, "demo (1).share", profile).url == f"{root}/table?name=sales.eu.orders"
 
-    html = first.visitor.open("code", name="sales.eu.orders").reply.text
     (administered.folder / "demo (1).share").write_bytes(profile)
     monkeypatch.chdir(administered.folder)
-    exec(unescape(re.search("<code>(# pip.*?)</code>", html, re.DOTALL)[1]), names := {})
-    assert sorted(names["rows"]["id"]) == [11, 12]
+    assert sorted(rows_by_pandas(first.visitor, "sales.eu.orders")["id"]) == [11, 12]
+
+
+def test_the_demos_code_runs_beside_its_profile(start, tmp_path, monkeypatch):
+    demo = start("demo", "--port", 0)
+    root = eventually(lambda: re.search(r"takes that profile: (\S+)", demo.output))[1]
+    monkeypatch.chdir(tmp_path / "profiles")
+    portal = Visitor(root, json.loads(Path("demo.share").read_text())["bearerToken"])
+    assert len(rows_by_pandas(portal, "demo.shop.customers")) > 0

@@ -217,7 +217,7 @@ PARAMETERS = [
     st.dictionaries(st.sampled_from(PARAMETERS), texts, max_size=2),
 )
 def test_pages_and_forms(server, data, name, parameters):
-    cookie = {"Cookie": f"console-session={server.console.session.cookies['console-session']}"}
+    cookie = {"Cookie": "; ".join(map("=".join, server.console.session.cookies.items()))}
     sent(
         server,
         "GET",
@@ -227,12 +227,14 @@ def test_pages_and_forms(server, data, name, parameters):
     )
     fields = server.console.open(name, **PAGES[name]).fields
     fields |= data.draw(
-        st.dictionaries(st.sampled_from([*fields, "preview", "table-1"]), texts, max_size=2)
+        st.dictionaries(
+            st.sampled_from([*fields, "preview", "browse", "table-1"]), texts, max_size=2
+        )
     )
     path, body = f"/{name}?{urlencode(PAGES[name])}", query_string(fields).encode()
     sent(server, "POST", path, cookie, body, server.admin_port)
     cookie = {"Cookie": f"portal-session={server.portal.session.cookies['portal-session']}"}
-    page = data.draw(st.sampled_from(["", "table", "rows", "download", "secret"]))
+    page = data.draw(st.sampled_from(["", "table", "rows", "code", "download", "secret"]))
     sent(
         server,
         "GET",

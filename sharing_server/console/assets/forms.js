@@ -3,7 +3,7 @@
 "use strict";
 
 const SAID = {
-  nothing: "Nothing was done. The server's answer did not arrive. Send the form again.",
+  nothing: "Nothing was done so far: no answer came, and the server has no record of it. Send it again: it is not done twice.",
   unknown: "No answer came, so it is not known whether this was done. Send it again: it is not done twice.",
   harmless: "Nothing was done. No answer came from the server. Try again.",
   doubt: "The try before this one had no answer, and may have been done. It is not done twice.",

@@ -17,7 +17,7 @@ from sharing_server.admin.views.recipients import SOON
 from sharing_server.api.context import admit, event_of, state_of
 from sharing_server.api.failures import record_failure, throttle
 from sharing_server.config.admin import LOGO_TYPES, PortalSettings
-from sharing_server.config.recipients import utc_text
+from sharing_server.config.recipients import DEFAULT, utc_text
 from sharing_server.console.page_request import PageRequest, SignInNeeded, session_seconds
 from sharing_server.console.rendering import FRAMED_POLICY, HEADERS, link
 from sharing_server.doors.s3.faults import BadSignature
@@ -74,8 +74,11 @@ class PortalRequest(PageRequest):
     def profile_file(self) -> str:
         """The name of the file that the recipient signed in with, or else the one it was given."""
         name = unquote(self.cookie("file"))
-        is_plain = re.fullmatch(r"[\w ()+.-]{1,100}", name)
-        return name if is_plain else re.sub(r"[^\w.-]", "_", self.caller.name) + ".share"
+        if re.fullmatch(r"[\w ()+.-]{1,100}", name):
+            return name
+        if self.caller.name == DEFAULT:
+            return self.portal.profile_file
+        return re.sub(r"[^\w.-]", "_", self.caller.name) + ".share"
 
     @property
     def near_expiry(self) -> str | None:
