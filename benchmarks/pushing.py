@@ -11,10 +11,12 @@ from statistics import quantiles
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import requests
 from aiohttp import web
 from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.report import Ratio
+from tests.support.administered import ADMIN
 from tests.support.minio import KEY, SECRET, free_port
 from tests.support.processes import eventually
 
@@ -38,14 +40,17 @@ def _serving(bench, root, push_of, tenants):
         file = {"version": 1, "shares": ["s"], "properties": {"tenant": n}} | push_of(n)
         (folder / f"r{n}.yaml").write_text(json.dumps(file))
     table = {"location": root, "rowFilter": "tenant = ${recipient.tenant}"}
-    return bench.ours(
+    admin = {"port": free_port(), "tokens": [{"name": "a", "token": ADMIN, "role": "admin"}]}
+    server = bench.ours(
         env=_ENVIRONMENT,
         local={"t": table},
         recipientsDir=str(folder),
-        admin={"port": 0},
+        admin=admin,
         jobs={"enabled": True},
         outbound={"allowedNetworks": ["127.0.0.1/32"]},
     )
+    server.admin = f"http://127.0.0.1:{admin['port']}/api/v1"
+    return server
 
 
 def webhooks(bench):
@@ -133,11 +138,12 @@ def destinations(bench, tenants=100, files=10):
         return {each["Key"] for page in pages for each in page.get("Contents", ())}
 
     def have_reached(version):
-        lines = (bench.folder / ".sharing-server/audit.jsonl").read_text().splitlines(True)
-        records = (json.loads(line) for line in lines if line.endswith("\n"))
-        done = (r for r in records if r["action"] == "delivery" and r["lastVersion"] == version)
-        time.sleep(0.5)
-        return len({record["recipient"] for record in done}) == tenants
+        def status_of(n):
+            url = f"{server.admin}/recipients/r{n}/destinations/own"
+            return requests.get(url, headers={"Authorization": f"Bearer {ADMIN}"}).json()["status"]
+
+        time.sleep(1)
+        return all(status_of(n)["versions"].get("s.d.t") == version for n in range(tenants))
 
     def change_one_row():
         DeltaTable(root).update({"amount": "2"}, predicate="id = 0")
