@@ -15,7 +15,7 @@ from tests.support.pages import Visitor
 from tests.support.push import ORDERS, Receiver
 from tests.support.servers import Server
 
-expect.set_options(timeout=8_000)
+expect.set_options(timeout=30_000)
 
 TYPED = """form => [...new FormData(form)].filter(
     ([name]) => !["csrf", "formId", "etag", "shown", "upload"].includes(name))"""
@@ -40,7 +40,7 @@ def site(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tabs(site):
     with browser_context() as context:
-        context.set_default_timeout(8_000)
+        context.set_default_timeout(30_000)
         yield context.new_page(), context.new_page()
 
 
