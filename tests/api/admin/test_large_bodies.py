@@ -84,7 +84,7 @@ async def test_a_large_body_is_refused_without_the_write_lock(admin, method, pat
         ("/edit-recipient", {"name": "new", "properties": "a=1\n" * 100_001}, "100,000 values"),
         ("/edit-share", {"name": "new", "hideColumns": "a\n" * 20_001}, "20,000 entries"),
         ("/edit-share", {"name": "new", "shown": "a&" * 20_001}, "20,000 fields"),
-        ("/add-tables?share=s", dict.fromkeys(names(2001, "table-{}"), "/t"), "2,000 entries"),
+        ("/add-tables?share=s", {f"table-{n}": f"/t{n}" for n in range(2001)}, "2,000 entries"),
     ],
 )
 async def test_so_is_a_large_form(admin, page, fields, reason):
