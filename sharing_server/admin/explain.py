@@ -156,7 +156,7 @@ async def sample_of(rows: ScanRows, count: int) -> list[bytes]:
             if lines.tell() and lines.tell() + batch.slice(row, 1).nbytes > _SAMPLE_BYTES:
                 return False
             with turn():
-                write_rows(batch.slice(row, 1), lines, is_for_people=True)
+                write_rows(batch.slice(row, 1), lines)
         return True
 
     async with memory.BUDGET.claim(DECODING_BYTES) as share:

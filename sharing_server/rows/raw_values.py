@@ -3,6 +3,7 @@
 Its dates end in the year 9999, and its strings must be valid UTF-8. A table's need not.
 """
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import lru_cache
 
@@ -16,7 +17,16 @@ _BINARY = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}
 
 def raw(values: pa.Array) -> pa.Array:
     """Views the same memory with dates and times as counts and strings as bytes, at any depth."""
-    return values.view(_raw_type(values.type))
+    return values.view(_with_leaves(values.type, _raw_type))
+
+
+def with_short_floats(values: pa.Array) -> pa.Array:
+    """Widens 32-bit floats by way of their shortest texts, so 0.1 stays 0.1, at any depth."""
+
+    def with_floats_as(other: pa.DataType) -> pa.DataType:
+        return _with_leaves(values.type, lambda leaf: other if leaf == pa.float32() else leaf)
+
+    return values.cast(with_floats_as(pa.string())).cast(with_floats_as(pa.float64()))
 
 
 def date_text(days: int) -> str:
@@ -32,15 +42,19 @@ def time_text(micros: int) -> str:
     return (f"{year:04}" if 0 <= year <= 9999 else f"{year:+05}") + near.isoformat()[4:]
 
 
-def _raw_type(kind: pa.DataType) -> pa.DataType:
+def _with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
     if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _raw_type(field.type)) for field in kind])
+        return pa.struct([(field.name, _with_leaves(field.type, change)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(_raw_type(kind.key_type), _raw_type(kind.item_type))
+        return pa.map_(_with_leaves(kind.key_type, change), _with_leaves(kind.item_type, change))
     if pa.types.is_list(kind):
-        return pa.list_(_raw_type(kind.value_type))
+        return pa.list_(_with_leaves(kind.value_type, change))
     if pa.types.is_large_list(kind):
-        return pa.large_list(_raw_type(kind.value_type))
+        return pa.large_list(_with_leaves(kind.value_type, change))
+    return change(kind)
+
+
+def _raw_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_timestamp(kind) or pa.types.is_date32(kind):
         return pa.int32() if pa.types.is_date32(kind) else pa.int64()
     return _BINARY.get(kind, kind)

@@ -116,7 +116,7 @@ async def _preview(page_request: ConsoleRequest, view: Document) -> ViewPreview:
     assert definition
     plan, rows = await first_rows(page_request.state, definition, _PREVIEW_ROWS)
     lines = io.BytesIO()
-    await threads.compute(lambda: write_rows(rows, lines, is_for_people=True))
+    await threads.compute(write_rows, rows, lines)
     return ViewPreview(
         [(c.name, c.type_text) for c in plan.layout.columns], lines.getvalue().splitlines()
     )
