@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import BinaryIO
 
@@ -13,8 +13,9 @@ import pyarrow.csv
 
 from sharing_server.delta.actions.keys import IN_A_LOG
 from sharing_server.delta.schema.arrow_types import arrow_type
-from sharing_server.erasure import log_traces
+from sharing_server.erasure import log_traces, other_formats
 from sharing_server.erasure.criterion import Criterion
+from sharing_server.erasure.cut_bounds import CutBounds
 from sharing_server.policy.row_filter import RowTest
 from sharing_server.rewrite.pack_index import PackIndex
 from sharing_server.rows.columns import position_of
@@ -24,7 +25,7 @@ from sharing_server.rows.row_groups import RowGroups
 
 _PARQUET_MAGIC = (b"PAR1", b"PARE")
 _CHUNK_BYTES = 8 << 20
-_OVERLAP_BYTES = 4096
+_TAIL_BYTES = 4096
 _LOG_TEXT = re.compile(r"\d{20}[^/]*\.(json|crc)")
 
 
@@ -58,6 +59,11 @@ class FileSearch:
     searches: Sequence[RowSearch]
     is_original: bool = False
     """Whether a column that a file lacks is null. Otherwise it may have been left out."""
+    cut_bounds: CutBounds = field(default_factory=CutBounds)
+
+    @property
+    def tests(self) -> list[RowTest]:
+        return [search.test for search in self.searches]
 
     def content_of(
         self, name: str, source: BinaryIO, partition: Mapping[str, str | None] | None = None
@@ -70,16 +76,24 @@ class FileSearch:
             if name.endswith(".pack"):
                 return _first(self._in_parquet(each, {}) for each in _slices(source))
             if re.search(IN_A_LOG, name) and (actions := _actions(name, source, is_parquet)):
-                tests = [search.test for search in self.searches]
-                has_traces = log_traces.has_traces(actions, self.criterion, tests)
+                has_traces = log_traces.has_traces(
+                    actions, self.criterion, self.tests, self.cut_bounds
+                )
                 return FileContent.TRACE if has_traces else FileContent.NOTHING
             if is_parquet:
                 return self._in_parquet(source, partition or {})
             if name.endswith(".csv") and not self.is_original:
                 return self._in_csv(source)
+            return self._in_another_format(source)
         except FileFault:
             return FileContent.UNREADABLE
-        has_text = any(map(self.criterion.is_in_text, _chunks(source)))
+
+    def _in_another_format(self, source: BinaryIO) -> FileContent:
+        if self.is_original and other_formats.is_closed(source):
+            return FileContent.UNREADABLE
+        read = other_formats.unpacked_texts if self.is_original else other_formats.texts_in
+        criterion = self.criterion
+        has_text = criterion.has_telling_text and any(map(criterion.is_in_text, read(source)))
         return FileContent.TEXT if has_text else FileContent.NOTHING
 
     def _in_parquet(self, source: BinaryIO, partition: Mapping[str, str | None]) -> FileContent:
@@ -177,17 +191,9 @@ def _slices(pack: BinaryIO) -> Iterator[BinaryIO]:
 
     size = pack.seek(0, io.SEEK_END)
     try:
-        index = PackIndex.parse(tail(PackIndex.size_in(tail(_OVERLAP_BYTES))))
+        index = PackIndex.parse(tail(PackIndex.size_in(tail(_TAIL_BYTES))))
     except ValueError as error:
         raise Undecodable(str(error)) from None
     for each in index.slices():
         pack.seek(each.offset)
         yield io.BytesIO(pack.read(each.size))
-
-
-def _chunks(source: BinaryIO) -> Iterator[str]:
-    """Yields a file's bytes as texts that overlap, so that no value is cut in two."""
-    overlap = b""
-    while chunk := source.read(_CHUNK_BYTES):
-        yield (overlap + chunk).decode(errors="replace")
-        overlap = chunk[-_OVERLAP_BYTES:]

@@ -69,14 +69,21 @@ class Criterion:
         return [*dict.fromkeys(found)]
 
     @cached_property
+    def texts(self) -> list[str]:
+        """The texts that it seeks."""
+        return [*_texts_in(self._tree)]
+
+    @cached_property
     def has_telling_text(self) -> bool:
         """Whether it seeks a text that means the same wherever it is found, as no number does."""
-        return any(len(text) >= _TELLING_LENGTH for text in _texts_in(self._tree))
+        return any(len(text) >= _TELLING_LENGTH for text in self.texts)
 
     def required_test(self, schema: Schema) -> RowTest:
         """Fits the condition to a schema, or says why it does not fit."""
         try:
             test = RowTest(RowFilter(self.sql, ()), schema)
+            if any(column.type == "float" for column in test.columns.values()):
+                test = _test_of(self._tree, schema)
         except ValueError as error:
             raise InvalidRequest(f"--prove: {error}") from None
         if not self.paths:
@@ -94,8 +101,7 @@ class Criterion:
         None if they lack a column, or a mask leaves no way to tell who is meant.
         """
         with suppress(ValueError):
-            tree = _as_shown(self._tree, shown)
-            return RowTest(_BuiltFilter("", (), tree=tree), Schema(shown.schema.text, mapped=False))
+            return _test_of(_as_shown(self._tree, shown), Schema(shown.schema.text, mapped=False))
         return None
 
     def is_in_text(self, text: str) -> bool:
@@ -110,6 +116,23 @@ class Criterion:
             return re.search(before + _word(value), text) is not None
 
         return bool(_holds(self._tree, names)) or self.is_in_text(text)
+
+
+def _test_of(condition: Condition, schema: Schema) -> RowTest:
+    return RowTest(_BuiltFilter("", (), tree=_with_floats_as_shown(condition, schema)), schema)
+
+
+def _with_floats_as_shown(condition: Condition, schema: Schema) -> Condition:
+    """Has a number equal the 32-bit float that is shown as it. To Spark, 0.1 equals none."""
+    match condition:
+        case Junction(operator, parts):
+            return Junction(operator, tuple(_with_floats_as_shown(part, schema) for part in parts))
+        case Negation(part):
+            return Negation(_with_floats_as_shown(part, schema))
+        case FilterComparison(operand, operator, FilterValue("number") as number):
+            if (column := schema.find(operand.path)) and column.type == "float":
+                return FilterComparison(operand, operator, replace(number, kind="string"))
+    return condition
 
 
 def _holds(condition: Condition, has: Callable[[str, str], bool]) -> bool | None:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column
 from sharing_server.erasure.criterion import Criterion
+from sharing_server.erasure.cut_bounds import CutBounds
 from sharing_server.policy.row_filter import RowTest
 from sharing_server.rows.faults import FileFault, Undecodable, decoding
 from sharing_server.rows.partitions import partition_value
@@ -41,7 +42,9 @@ def actions_in_a_checkpoint(source: BinaryIO) -> Iterator[_Json]:
             yield from batch.to_pylist(maps_as_pydicts="lossy")
 
 
-def has_traces(actions: Iterator[_Json], criterion: Criterion, tests: Sequence[RowTest]) -> bool:
+def has_traces(
+    actions: Iterator[_Json], criterion: Criterion, tests: Sequence[RowTest], cut: CutBounds
+) -> bool:
     """Whether a statement names the values, or a file's least or greatest values meet the test."""
     while some := [*islice(actions, _ACTIONS_AT_ONCE)]:
         statements = (action["commitInfo"] for action in some if action.get("commitInfo"))
@@ -49,9 +52,15 @@ def has_traces(actions: Iterator[_Json], criterion: Criterion, tests: Sequence[R
             return True
         files = (action[kind] for action in some for kind in _FILE_ACTIONS if action.get(kind))
         bounds = [each for file in files for each in _bounds_of(file)]
-        if bounds and any(_meets(bounds, test) for test in tests):
+        if bounds and any(_meets(bounds, test, cut) for test in tests):
             return True
     return False
+
+
+def texts_in_stats(escaped: Iterable[str | None]) -> set[str]:
+    """Gives the texts among the bounds of some files, from the column `stats` of a FileBatch."""
+    stats = (orjson.loads(f'"{each}"') for each in escaped if each)
+    return {text for each in stats for text in _texts([*_bounds_of({"stats": each})])}
 
 
 def _texts(value: object) -> Iterator[str]:
@@ -74,7 +83,7 @@ def _bounds_of(file: _Json) -> Iterator[_Json]:
         yield {**(stats.get(side) or {}), **(file.get("partitionValues") or {})}
 
 
-def _meets(bounds: Sequence[_Json], test: RowTest) -> bool:
+def _meets(bounds: Sequence[_Json], test: RowTest, cut: CutBounds) -> bool:
     leaves: list[pa.Array] = []
 
     def values_of(column: Column, parents: Iterable[object]) -> pa.Array:
@@ -82,6 +91,7 @@ def _meets(bounds: Sequence[_Json], test: RowTest) -> bool:
         if column.type == "struct":
             parts = [values_of(child, own) for child in column.children]
             return pa.StructArray.from_arrays(parts, [child.name for child in column.children])
+        own = [*map(cut.whole, own)] if cut else own
         leaves.append(pa.array([_value(each, column) for each in own], arrow_type(column)))
         return leaves[-1]
 

@@ -21,6 +21,7 @@ from sharing_server.erasure.criterion import Criterion
 from sharing_server.erasure.destinations import DeliveredTable
 from sharing_server.erasure.findings import Place, SearchOutcome
 from sharing_server.erasure.folder_search import FolderSearch, Judge, all_files
+from sharing_server.erasure.partition_folders import NAMED_BY_THE_VALUE, telling_folders
 from sharing_server.erasure.stored_table import StoredTable
 from sharing_server.errors import SharingError
 from sharing_server.jobs.needs import Needs, wanted_ids
@@ -75,6 +76,7 @@ class Proof:
         for key in undeclared:
             place, _, name = name_of(key).partition("://")
             self.findings.add("table", f"{place}:/", name, _UNDECLARED)
+        await self._search_folder_names(stored, folder)
 
     async def search_derived_files(self, table: GrantedTable) -> None:
         """Searches the log and the files that the server writes for a table that is not Delta."""
@@ -150,6 +152,16 @@ class Proof:
     async def as_delivered(self, table: GrantedTable) -> DeliveredTable:
         return _delivered(table.grant.table, await StoredTable.of(table), self._clean, True)
 
+    async def _search_folder_names(self, stored: StoredTable, searched: FolderSearch) -> None:
+        """Names each folder that tells of the values, unless a file in it has been named."""
+        root, stores = await stored.folder(), stored.table.tables.stores
+        if not root.location.is_local and stored.table.grant.table.location.is_in_catalog:
+            return  # Only the root can be opened with the credentials that a catalog lends.
+        named = [f.file.name for f, c in searched.contents.items() if c is not FileContent.NOTHING]
+        for name in await telling_folders(root, searched.search, stores.folder):
+            if not any(file.startswith(name) for file in named):
+                self.findings.add("table", root.location, name, NAMED_BY_THE_VALUE)
+
     async def _search_of_originals(self, stored: StoredTable) -> FileSearch:
         """Fits the condition to each schema that the log has, so a dropped column counts too."""
         latest = stored.latest
@@ -157,7 +169,8 @@ class Proof:
         known = [latest.configuration, *await latest.configurations_between(first, latest.version)]
         if not (searches := self._searches(known)):
             self.criterion.required_test(latest.configuration.schema)
-        return FileSearch(self.criterion, searches, is_original=True)
+        cut_bounds = await stored.cut_bounds(self.criterion.texts)
+        return FileSearch(self.criterion, searches, is_original=True, cut_bounds=cut_bounds)
 
     def _search_of_copies(self, stored: StoredTable) -> FileSearch:
         return FileSearch(self.criterion, self._searches([stored.latest.configuration]))

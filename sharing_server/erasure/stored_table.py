@@ -1,6 +1,6 @@
 """A table's own files as the store has them, and what its log says of them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
@@ -12,6 +12,8 @@ from sharing_server import threads
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.actions.keys import FOREIGN_MARK, encode_name, foreign_prefix
 from sharing_server.delta.snapshot import LatestSnapshot
+from sharing_server.erasure import log_traces
+from sharing_server.erasure.cut_bounds import CutBounds
 from sharing_server.erasure.folder_search import all_files
 from sharing_server.errors import BrokenTable
 from sharing_server.rows.table_files import FileGone, find
@@ -99,6 +101,17 @@ class StoredTable:
         return await threads.compute(
             lambda: {key for part in files for key in part.pick(part.batch["key"]).tolist()}
         )
+
+    async def cut_bounds(self, texts: Sequence[str]) -> CutBounds:
+        """Gives the beginnings of some texts, but for those that a current file has as a bound.
+
+        Such a file either has the sought row itself, or shows that other rows begin alike.
+        """
+        if cut := CutBounds(texts):
+            for part in await (await self.latest.at(self.latest.version)).files():
+                stats = part.pick(part.batch["stats"]).tolist()
+                cut.disregard(await threads.compute(log_traces.texts_in_stats, stats))
+        return cut
 
     def key_of(self, stored: StoredFile) -> str:
         location = stored.folder.location
