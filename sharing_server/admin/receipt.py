@@ -1,6 +1,6 @@
 """Purges a table, searches for the rows that meet a condition, and gives a receipt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from sharing_server.admin.purge import Purge, purge, table_to_purge
@@ -72,6 +72,9 @@ async def purge_and_prove(
     findings = proof.findings
     afresh = await DestinationSearch(context, criterion, findings, redelivers).run(delivered)
 
+    # 4. Keep the values out of the record, as a file may be named after the person.
+    found = [replace(each, file=criterion.without_texts(each.file)) for each in {*findings.found}]
+    done = replace(done, warnings=[*map(criterion.without_texts, done.warnings)])
     receipt = Receipt(
         version=RECEIPT_VERSION,
         time=utc_text(datetime.now(UTC)),
@@ -80,7 +83,7 @@ async def purge_and_prove(
         condition_digest=state.keyring.derive("erasure receipt", criterion.sql)[0].hex(),
         searched_files={place: findings.files[place] for place in PLACES},
         searched_bytes=findings.bytes,
-        findings=sorted({*findings.found}, key=lambda f: (PLACES.index(f.place), f.file)),
+        findings=sorted(found, key=lambda f: (PLACES.index(f.place), f.file)),
         redelivering=afresh,
     )
     return ProvedPurge(**vars(done), receipt=receipt)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from urllib.parse import quote
 
 import pyarrow as pa
 
@@ -107,6 +108,16 @@ class Criterion:
     def is_in_text(self, text: str) -> bool:
         """Whether some text, in which no rows can be made out, has the values that are sought."""
         return self.has_telling_text and bool(_holds(self._tree, lambda _, v: _has_word(text, v)))
+
+    def without_texts(self, name: str) -> str:
+        """Gives a file's name, or a sentence about one, with `*` for each telling text in it."""
+        return self._spellings.sub("*", name) if self.has_telling_text else name
+
+    @cached_property
+    def _spellings(self) -> re.Pattern[str]:
+        telling = [text for text in self.texts if len(text) >= _TELLING_LENGTH]
+        spelt = {*telling, *(quote(text, safe="", errors="replace") for text in telling)}
+        return re.compile("|".join(map(re.escape, sorted(spelt, key=len, reverse=True))), re.I)
 
     def is_in_statement(self, text: str) -> bool:
         """Whether a statement that a log quotes names the values that are sought."""

@@ -6,6 +6,7 @@ import json
 import zipfile
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -72,3 +73,15 @@ def test_the_bounds_in_an_iceberg_manifest(serve, tmp_path):
     iceberg.delete("id = 17")
     original.unlink()
     assert found(prove(tmp_path, BY_EMAIL))[str(manifest)] == "has the value"
+
+
+def test_files_that_are_named_after_the_person(serve, tmp_path):
+    write_deltalake(root := tmp_path / "t", PEOPLE)
+    serve({"t": root})
+    erase(root, "id = 17")
+    (root / "ada%40example.com").mkdir()
+    for name in ("for-Ada@example.com.parquet", "ada%40example.com/a.parquet"):
+        pq.write_table(PEOPLE, root / name)
+    done = prove(tmp_path, BY_EMAIL)
+    assert found(done) == {f"{root}/for-*.parquet": "holds", f"{root}/*/a.parquet": "holds"}
+    assert done["warnings"] and "example.com" not in json.dumps(done)
