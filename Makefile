@@ -32,6 +32,7 @@ test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
 FAULTS ?= 10000
 SEED ?= 1
 soak: .venv/.testable .tools/postgresql  ## Readers check every answer through a storm of faults
+	$(BIN)/pytest --timeout 600 tests/soak/bugs_in_jobs.py
 	$(BIN)/python -m tests.soak $(FAULTS) $(SEED)
 
 bench: .venv/.engines .tools/.installed build/bench-tools  ## See docs/performance.md

@@ -10,7 +10,7 @@ from tests.soak.run import Soak
 if __name__ == "__main__":
     faults, seed = map(int, sys.argv[1:])
     with tempfile.TemporaryDirectory() as folder:
-        soak = Soak(Path(folder), seed)
+        soak = Soak(Path(folder), seed, is_long=True)
         try:
             soak.run(faults)
         finally:

@@ -1,13 +1,20 @@
 """Bugs to plant in the replicas, to prove that the soak can fail."""
 
 import os
+from dataclasses import replace
 
 from sharing_server.access.authenticator import Authenticator
 from sharing_server.admin import transactions
 from sharing_server.database.objects import latest_revision
 from sharing_server.delta import table
 from sharing_server.delta.log import delta_log
+from sharing_server.derived.iceberg.table import IcebergSource
+from sharing_server.derived.views.table import ViewTable
 from sharing_server.errors import Unavailable
+from sharing_server.jobs import webhooks
+from sharing_server.push import delivery
+from sharing_server.push.journal import JournalCommit
+from sharing_server.rewrite.pack_index import PackIndex
 from sharing_server.telemetry.audit import AuditLog
 
 
@@ -64,3 +71,32 @@ def leak_files_with_each_request():
         write(self, event)
 
     AuditLog.write = leaky
+
+
+def give_a_tenant_anothers_slice():
+    find = PackIndex.find
+    PackIndex.find = lambda self, key: next(iter(self.slices()), None) or find(self, key)
+
+
+def _keep_removed_files(kind):
+    commit = kind.commit
+    kind.commit = lambda self, head, new: commit(self, head, replace(new, removed=()))
+
+
+def keep_the_rows_that_leave_a_view():
+    _keep_removed_files(ViewTable)
+
+
+def keep_the_rows_that_leave_an_iceberg_table():
+    _keep_removed_files(IcebergSource)
+
+
+def call_a_webhook_only_once():
+    async def has_news(table, told, mark):
+        return told is None
+
+    webhooks.has_news = has_news
+
+
+def keep_the_files_that_leave_a_destination():
+    delivery.JournalCommit = lambda **keys: JournalCommit(**keys | {"removed": {}})

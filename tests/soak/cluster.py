@@ -1,25 +1,32 @@
-"""Two replicas on PostgreSQL, and on MinIO behind a proxy."""
+"""Two replicas and their workers, on PostgreSQL and on MinIO, each behind a proxy."""
 
 import itertools
 import os
 import re
 import subprocess
+import threading
 from contextlib import ExitStack, suppress
 from functools import partial
+from types import SimpleNamespace
 
 import requests
 import yaml
 
 from sharing_server.atomic_files import write_atomically
+from sharing_server.jobs.job import replica_name
 from tests.soak.writer import LOCATION
 from tests.support.administered import ADMIN, AdminApi
 from tests.support.clock import offset_from
+from tests.support.iceberg_sources import IcebergLake, in_catalog
 from tests.support.minio import KEY, SECRET, Minio, free_port
 from tests.support.postgres import Postgres
+from tests.support.processes import Command
 from tests.support.servers import TOKEN, Caller, Server, config_of
 from tests.support.store_proxy import StoreProxy
+from tests.support.views import view_of
 
 FILTER = "n < 50"
+_OF_A_TENANT = {"location": LOCATION, "rowFilter": "tenant = ${recipient.tenant}"}
 
 
 def _prepare(clock, bug):
@@ -28,6 +35,16 @@ def _prepare(clock, bug):
     os.dup2(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=2).stdin.fileno(), 2)
     if bug:
         bug()
+
+
+def _kill(command):
+    command.kill()
+    _, found, rest = command.log.partition("Traceback")
+    assert not found, rest[:5000]
+
+
+class _PatientServer(Server):
+    starting_seconds = 180  # It waits for the database.
 
 
 class Replica:
@@ -41,13 +58,22 @@ class Replica:
         self.step_clock(0)
 
     def start(self):
-        self.server = Server(["serve", "-c", self.config], self.config.parent, None, self._prepare)
+        self.server = _PatientServer(
+            ["serve", "-c", self.config], self.config.parent, None, self._prepare
+        )
         self.admin = AdminApi(self.server)
 
+    def start_worker(self):
+        self.worker = Command(["work", "-c", self.config], self.config.parent, None, self._prepare)
+
     def kill(self):
-        self.server.kill()
-        _, found, rest = self.server.log.partition("Traceback")
-        assert not found, rest[:5000]
+        _kill(self.server)
+
+    def kill_worker(self):
+        _kill(self.worker)
+
+    def is_named_by(self, worker):
+        return worker.startswith(f"{replica_name(SimpleNamespace(state_dir=self.state))}/")
 
     def step_clock(self, seconds):
         write_atomically(self.clock, str(seconds))
@@ -67,8 +93,11 @@ class Replica:
 
 
 class Cluster(ExitStack):
-    def __init__(self, folder, bug):
+    def __init__(self, folder, bug, *, has_jobs, has_a_small_disk):
+        """With jobs, it also shares tenants' slices, a view and an Iceberg table."""
         super().__init__()
+        self.has_jobs, self.has_a_small_disk = has_jobs, has_a_small_disk
+        self.victim_lock = threading.Lock()
         with ExitStack() as unless_started:
             unless_started.push(self)
             self._start(folder, bug)
@@ -90,10 +119,22 @@ class Cluster(ExitStack):
             self.postgres.new_database(),
             folder / "data/lake/copies",
         )
+        self.iceberg = IcebergLake(folder / "iceberg") if self.has_jobs else None
+        for replica in self.replicas:
+            replica.link = StoreProxy(self._database)
+            self.callback(replica.link.stop)
+        if self.has_a_small_disk:
+            self.victim.state.mkdir()
+            mount = ["mount", "-t", "tmpfs", "-o", "size=256m", "tmpfs", self.victim.state]
+            subprocess.run(mount, check=True)
+            self.callback(subprocess.run, ["umount", "--lazy", self.victim.state], check=True)
         self.configure()
         for replica in self.replicas:
             replica.start()
             self.callback(replica.kill)
+            if self.has_jobs:
+                replica.start_worker()
+                self.callback(replica.kill_worker)
 
     def copies(self):
         """MinIO keeps a folder for each object."""
@@ -117,12 +158,13 @@ class Cluster(ExitStack):
             "allowedLocations": LOCATION,
         }
         for replica in self.replicas:
+            link = replica.link.endpoint.removeprefix("http://")
             config = config_of(
                 tables,
                 port=replica.port,
                 metricsPort=replica.port + 1,
                 admin=admin | {"port": replica.admin_port},
-                database=self._database,
+                database=re.sub("@[^/]+", f"@{link}", self._database),
                 stateDir=str(replica.state),
                 signingKeys=["k" * 32],
                 storage=storage,
@@ -132,4 +174,26 @@ class Cluster(ExitStack):
                 watchIntervalSeconds=0.05,
                 limits={"unauthenticatedPerSecond": 1000},
             )
+            if self.has_jobs:
+                config = self._with_jobs(config)
             write_atomically(replica.config, yaml.safe_dump(config))
+
+    def _with_jobs(self, config):
+        tables = {
+            "slice": _OF_A_TENANT,
+            "hashed": _OF_A_TENANT | {"maskColumns": {"tenant": "hash"}},
+            "view": view_of(f"SELECT id, n FROM t WHERE {FILTER}", {"t": LOCATION}, refresh="3s"),
+            "iceberg": in_catalog(),
+        }
+        (share,) = config_of(tables)["shares"]
+        exempt = {"name": "tenants", "exempt": ["d.view", "d.iceberg"]}
+        return (
+            config
+            | self.iceberg.settings
+            | {
+                "shares": [*config["shares"], share | exempt],
+                "maskKey": "m" * 32,
+                "jobs": {"enabled": False, "leaseSeconds": 2},
+                "outbound": {"allowedNetworks": ["127.0.0.1/32"]},
+            }
+        )

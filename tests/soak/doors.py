@@ -115,7 +115,11 @@ class Doors:
         """With `deltalake`, which tells a status only within its messages."""
         (access,) = self.ask("get", "/s3-access").lines
         path, options = f"{access['root']}/{self._table.replace('.', '/')}", storage_options(access)
-        return _apart().submit(_read_with_deltalake, path, options).result()
+        return read_apart(path, options)
+
+
+def read_apart(path, options):
+    return _apart().submit(_read_with_deltalake, path, options).result()
 
 
 @cache

@@ -3,8 +3,14 @@
 import math
 import os
 import resource
+import signal
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+
+import requests
+
+A_LONG_TIME_SECONDS = 60
+_SECONDS_BETWEEN_LONG_FAULTS = 900
 
 
 def store(cluster, random):
@@ -20,26 +26,89 @@ def store(cluster, random):
     return f"store: {fault}"
 
 
-def store_process(cluster, random):
+def store_process(cluster, random, seconds=None):
     cluster.minio.stop()
-    time.sleep(random.choice([0.1, 1.5]))
+    time.sleep(seconds or random.choice([0.1, 1.5]))
     cluster.minio.start()
     return "stopped store"
 
 
 def replica(cluster, random):
-    cluster.victim.kill()
-    cluster.victim.start()
+    with cluster.victim_lock:
+        cluster.victim.kill()
+        cluster.victim.start()
     return "kill"
 
 
-def database(cluster, random):
+def worker(cluster, random):
+    """One that holds a lease is killed, or frozen until another may have taken its job."""
+    with suppress(requests.RequestException):
+        reply = cluster.survivor.admin.request("GET", "/jobs")
+        if not (
+            reply.ok and (holders := {job["worker"] for job in reply.json()["items"]} - {None})
+        ):
+            return None
+        holder = random.choice(sorted(holders))
+        (replica,) = (each for each in cluster.replicas if each.is_named_by(holder))
+        if random.random() < 0.5:
+            os.kill(replica.worker.process.pid, signal.SIGSTOP)
+            time.sleep(3)
+            os.kill(replica.worker.process.pid, signal.SIGCONT)
+            return "frozen worker"
+        with cluster.victim_lock:
+            replica.kill_worker()
+            replica.start_worker()
+        return "killed worker"
+
+
+@contextmanager
+def _outage(cluster):
     cluster.outages.append(outage := [time.monotonic(), math.inf])
-    cluster.postgres.stop()
-    time.sleep(random.choice([0.1, 0.5, 3]))
-    cluster.postgres.start()
+    yield
     outage[1] = time.monotonic()
+
+
+def database(cluster, random, seconds=None):
+    with _outage(cluster):
+        cluster.postgres.stop()
+        time.sleep(seconds or random.choice([0.1, 0.5, 3]))
+        cluster.postgres.start()
     return "stopped database"
+
+
+def partition(cluster, random, seconds=None):
+    """One replica hears nothing from the database, and no connection is closed."""
+    link = random.choice(cluster.replicas).link
+    with _outage(cluster):
+        link.fault = "partition"
+        time.sleep(seconds or random.choice([0.5, 3]))
+        link.fault = None
+    return "partition"
+
+
+def small_disk(cluster, random, seconds=None):
+    """A file takes all that is left of the victim's stateDir, which is a disk of its own."""
+    with cluster.victim_lock:
+        filler = cluster.victim.state / "filler"
+        with filler.open("wb", buffering=0) as file, suppress(OSError):
+            while True:
+                file.write(bytes(1 << 16))
+        time.sleep(seconds or random.choice([0.5, 3]))
+        filler.unlink()
+    return "really full disk"
+
+
+def now_and_then_for_long(part):
+    """Gives a part whose every so many faults last a minute. Those of one part never overlap."""
+
+    def afflict(cluster, random):
+        if random.random() < MEAN_RESTS[part] / _SECONDS_BETWEEN_LONG_FAULTS:
+            return (
+                fault := part(cluster, random, A_LONG_TIME_SECONDS)
+            ) and f"{fault}, for a minute"
+        return part(cluster, random)
+
+    return afflict if part in (store_process, database, partition, small_disk) else part
 
 
 def config(cluster, random):
@@ -48,13 +117,13 @@ def config(cluster, random):
 
 
 def disk(cluster, random):
-    """The kernel refuses each of a process's writes to a file. A small disk would take root."""
+    """The kernel refuses each of a process's writes to a file."""
     pid = random.choice(cluster.replicas).server.process.pid
     with suppress(ProcessLookupError):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
         time.sleep(random.choice([0.05, 0.1, 0.5]))
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        return "full disk"
+        return "refused writes"
 
 
 def index(cluster, random):
@@ -86,5 +155,8 @@ MEAN_RESTS = {
     replica: 12,
     database: 12,
     store_process: 20,
+    partition: 20,
+    worker: 4,
+    small_disk: 20,
 }
 """In seconds, between one fault of a part and its next."""

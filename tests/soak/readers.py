@@ -21,6 +21,10 @@ class Reader:
         self.name, self.random = name, soak.random(name)
         self.replicas, self.writer, self.admin = soak.cluster.replicas, soak.writer, soak.admin
 
+    def is_up_to_date(self):
+        """Whether it has all that the writers have written, if it is of a kind that keeps up."""
+        return True
+
     def excuse(self, refusal, start, oldest):
         """Why a recipient that has access may be refused. `oldest` is the first version needed."""
         if refusal.status in (CUT, 503):
@@ -78,10 +82,13 @@ class SnapshotReader(Reader):
 class StreamReader(Reader):
     """Follows the change feed, or with the method `query` the files that come and go."""
 
-    def __init__(self, soak, method, table):
+    def __init__(self, soak, method, table, token=TOKEN):
         super().__init__(soak, f"{method} of {table}")
         self.method, self.table, self.version, self.rows = method, table, -1, Counter()
-        self.doors = Doors(self.replicas, self.random, TOKEN, table)
+        self.doors = Doors(self.replicas, self.random, token, table)
+
+    def expected(self, version):
+        return under("whole" if self.table == "whole" else "low", self.writer.truth[version])
 
     def step(self):
         start, first = time.monotonic(), self.version + 1
@@ -109,9 +116,7 @@ class StreamReader(Reader):
                 for row in self.doors.rows_in(file).to_pylist():
                     kind = row["_change_type"] if file["kind"] == "cdc" else file["kind"]
                     rows[row["id"], row["n"]] += _SIGNS.get(kind, -1)
-            expected = under(
-                "whole" if self.table == "whole" else "low", self.writer.truth[version]
-            )
+            expected = self.expected(version)
             assert rows == expected, f"{self.name}: wrong rows in the changes of {version}"
             self.version, self.rows = version, +rows
 

@@ -1,5 +1,6 @@
 """One soak: a writer, an admin and readers carry on through seeded faults."""
 
+import os
 import threading
 import time
 from collections import Counter, defaultdict
@@ -9,10 +10,12 @@ from statistics import median
 
 from tests.soak.admin import Admin
 from tests.soak.cluster import Cluster
-from tests.soak.faults import MEAN_RESTS
+from tests.soak.faults import MEAN_RESTS, now_and_then_for_long, small_disk, worker
+from tests.soak.iceberg_writer import IcebergWriter
 from tests.soak.readers import RIGHT, MirrorReader, SnapshotReader, StreamReader, rows_in
+from tests.soak.tenants import readers_for_jobs
 from tests.soak.writer import Writer
-from tests.support.processes import Command, eventually
+from tests.support.processes import Command
 
 DOORS = ("sharing", "iceberg", "gateway", "export")
 # What may come and go with the requests in flight, and with pools that fill when first needed.
@@ -27,8 +30,15 @@ _SLACK = {
 
 
 class Soak:
-    def __init__(self, folder, seed, bug=None):
-        """`bug` runs in each replica's process before it starts."""
+    patience_seconds = 240
+
+    def __init__(self, folder, seed, bug=None, *, has_jobs=True, is_long=False):
+        """`bug` runs in each replica's and worker's process before it starts.
+
+        A long soak has faults that last a minute and, if root runs it, a disk that is really full.
+        """
+        self._is_long = is_long
+        self._kind = {"has_jobs": has_jobs, "has_a_small_disk": is_long and os.geteuid() == 0}
         self.faults, self.outcomes = Counter(), defaultdict(Counter)
         self._folder, self._seed, self._bug = folder, seed, bug
         self._samples, self._threads = [], []
@@ -36,8 +46,8 @@ class Soak:
 
     def run(self, faults):
         """Raises AssertionError at the first thing that is wrong."""
-        with Cluster(self._folder, self._bug) as self.cluster, ThreadPoolExecutor(32) as pool:
-            cluster = self.cluster
+        self.cluster = cluster = Cluster(self._folder, self._bug, **self._kind)
+        with cluster, ThreadPoolExecutor(48) as pool:
             self.writer = writer = Writer(
                 self._folder / "table", cluster.minio, self.random("writer")
             )
@@ -47,6 +57,13 @@ class Soak:
                 for m in ("changes", "query")
                 for table in ("whole", "part")
             ]
+            steps, of_jobs = [(0.5, self.admin.step)], []
+            if cluster.has_jobs:
+                self.iceberg_writer = IcebergWriter(cluster.iceberg, self.random("iceberg"))
+                steps.append((1.5, self.iceberg_writer.step))
+                of_jobs = readers_for_jobs(self)
+            readers = [*streams, *of_jobs]
+            streams = [each for each in readers if isinstance(each, StreamReader)]
             mirror = MirrorReader(self, self._folder / "mirror")
             following = Command(
                 ["follow", cluster.victim.caller.url("whole"), "--mirror", mirror.folder],
@@ -60,10 +77,10 @@ class Soak:
                         0.4,
                         lambda: writer.step(min(each.version for each in streams)),
                     ),
-                    pool.submit(self._repeat, 0.5, self.admin.step),
-                    *(pool.submit(self._afflict, part) for part in MEAN_RESTS),
+                    *(pool.submit(self._repeat, *each) for each in steps),
+                    *(pool.submit(self._afflict, part) for part in self._parts()),
                 ]
-                readers = (*streams, mirror, *(SnapshotReader(self, door) for door in DOORS))
+                readers += (mirror, *(SnapshotReader(self, door) for door in DOORS))
                 self._threads = [*stirring, *(pool.submit(self._read, each) for each in readers)]
                 while self.faults.total() < faults:
                     time.sleep(0.5)
@@ -74,6 +91,8 @@ class Soak:
                 self._eventually(lambda: all(each.done() for each in stirring))
                 self._eventually(lambda: {each.version for each in streams} == {writer.published})
                 self._eventually(lambda: writer.truth[mirror.version] == writer.truth[-1])
+                for each in of_jobs:
+                    self._eventually(each.is_up_to_date, f"missing rows: the {each.name} is behind")
                 if not self.admin.timeline[-1].is_granted:
                     self.admin.step()
                 before = {door: self.outcomes[door][RIGHT] for door in DOORS}
@@ -113,10 +132,15 @@ class Soak:
         )
         self._samples.append(dict(zip(_SLACK, measured, strict=True)))
 
+    def _parts(self):
+        lacks = {worker: not self.cluster.has_jobs, small_disk: not self.cluster.has_a_small_disk}
+        return [part for part in MEAN_RESTS if not lacks.get(part)]
+
     def _afflict(self, part):
         random = self.random(part.__name__)
+        afflict = now_and_then_for_long(part) if self._is_long else part
         while not self._is_calm.wait(random.uniform(0, 2 * MEAN_RESTS[part])):
-            if fault := part(self.cluster, random):
+            if fault := afflict(self.cluster, random):
                 self.faults[fault] += 1
 
     def _repeat(self, rest, step):
@@ -127,8 +151,11 @@ class Soak:
         while not self._is_over.wait(0.1):
             self.outcomes[reader.name][reader.step()] += 1
 
-    def _eventually(self, condition):
-        eventually(lambda: self._require_no_failure() or condition(), seconds=180)
+    def _eventually(self, condition, complaint="the soak does not settle"):
+        deadline = time.monotonic() + self.patience_seconds
+        while not (self._require_no_failure() or condition()):
+            assert time.monotonic() < deadline, complaint
+            time.sleep(0.1)
 
     def _require_no_failure(self):
         for thread in self._threads:

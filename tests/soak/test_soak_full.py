@@ -10,7 +10,7 @@ def test_answers_stay_right_through_faults(tmp_path):
     soak = Soak(tmp_path, seed=1)
     soak.run(faults=400)
     soak.require_flat("stateDir (KiB)")  # The rest takes minutes to level off.
-    assert soak.faults.keys() >= {"kill", "stopped database", "full disk", "damaged index"}
+    assert soak.faults.keys() >= {"kill", "stopped database", "refused writes", "damaged index"}
     assert all(soak.outcomes[door]["right"] for door in (*DOORS, "follow"))
 
 
@@ -25,10 +25,12 @@ def test_answers_stay_right_through_faults(tmp_path):
 )
 def test_a_planted_bug_is_caught(tmp_path, bug, complaint):
     with pytest.raises(AssertionError, match=complaint):
-        Soak(tmp_path, seed=1, bug=bug).run(faults=3000)
+        Soak(tmp_path, seed=1, bug=bug, has_jobs=False).run(faults=3000)
 
 
 def test_a_planted_leak_of_descriptors_is_caught(tmp_path):
-    (soak := Soak(tmp_path, seed=1, bug=bugs.leak_files_with_each_request)).run(faults=80)
+    (soak := Soak(tmp_path, seed=1, bug=bugs.leak_files_with_each_request, has_jobs=False)).run(
+        faults=80
+    )
     with pytest.raises(AssertionError, match="open files grew"):
         soak.require_flat("open files")

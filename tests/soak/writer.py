@@ -23,6 +23,11 @@ _MOST_ADDED_COLUMNS = 8
 _STEPS = {"append": 8, "delete": 3, "update": 3, "compact": 3, "vector": 4, "schema": 1}
 
 
+def tenant_of(id):
+    """Some commits have no row of a tenant, and most files have rows of several."""
+    return id // 2 % 5
+
+
 class Writer:
     """`deltalake` writes to a folder, and its files are then uploaded, each until it is there.
 
@@ -40,7 +45,7 @@ class Writer:
         self.root, self._minio, self._random = folder, minio, random
         self._rows, self._next_id, self._checkpoints = {}, 0, []
         self._live, self._marked, self._vectors, self._unneeded = {}, {}, {}, []
-        self._columns = [field("id", "long"), field("n", "long")]
+        self._columns = [field("id", "long"), field("n", "long"), field("tenant", "long")]
         self._log = Log(
             folder, protocol("deletionVectors"), metadata(*self._columns, configuration=_PROPERTIES)
         )
@@ -66,7 +71,8 @@ class Writer:
 
     def _append(self):
         new = {self._next_id + i: self._random.randrange(100) for i in range(4)}
-        more = {column["name"]: ["x"] * len(new) for column in self._columns[2:]}
+        more = {column["name"]: ["x"] * len(new) for column in self._columns[3:]}
+        more = {"tenant": [tenant_of(id) for id in new], **more}
         write_deltalake(
             self.root, pa.table({"id": [*new], "n": [*new.values()], **more}), mode="append"
         )
@@ -108,7 +114,7 @@ class Writer:
 
     def _schema(self):
         """Adds a column. Once there are enough, it changes a column's comment."""
-        if len(self._columns) < 2 + _MOST_ADDED_COLUMNS:
+        if len(self._columns) < 3 + _MOST_ADDED_COLUMNS:
             self._columns.append(field(f"added{len(self._columns)}", "string"))
         self._columns[0] = field("id", "long", comment=f"Since {self.published}")
         self._commit(metadata(*self._columns, configuration=_PROPERTIES))
@@ -167,7 +173,7 @@ class Writer:
         self._insist(self._minio.client.put_object, name, Body=(self.root / name).read_bytes())
 
     def _insist(self, request, name, **more):
-        for _ in range(600):
+        for _ in range(1500):
             try:
                 return request(Bucket="lake", Key=f"soak/{name}", **more)
             except (BotoCoreError, ClientError):

@@ -160,10 +160,12 @@ def audit_records(folder):
 
 
 class Server(Command, Caller):
+    starting_seconds = 30
+
     def __init__(self, arguments, folder, env=None, prepare=None):
         self._barrier, far_end = multiprocessing.Pipe()
         Command.__init__(self, arguments, folder, env, partial(with_barrier, far_end, prepare))
-        self.port = int(eventually(self._announcement)[1])
+        self.port = int(eventually(self._announcement, self.starting_seconds)[1])
         Caller.__init__(self, f"http://127.0.0.1:{self.port}/delta-sharing", TOKEN, folder)
 
     def settled(self):

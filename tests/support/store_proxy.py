@@ -16,7 +16,7 @@ class StoreProxy:
         self.requests = Counter()
         self.heads = deque(maxlen=1000)
         self.fault = None
-        """None, "drop", "truncate" or "throttle"."""
+        """None, "drop", "truncate", "throttle", or "partition", which holds all bytes."""
         self._port = urlsplit(endpoint).port
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1"))
@@ -32,6 +32,10 @@ class StoreProxy:
             await asyncio.gather(self._up(from_client, to_store), self._down(from_store, to_client))
         to_client.close()
 
+    async def _connected(self):
+        while self.fault == "partition":
+            await asyncio.sleep(0.05)
+
     async def _up(self, reader, writer):
         try:
             while data := await reader.read(1 << 16):
@@ -41,6 +45,7 @@ class StoreProxy:
                     ] += 1
                     self.heads.append(data.partition(b"\r\n\r\n")[0].decode())
                     await asyncio.sleep(self.latency)
+                await self._connected()
                 writer.write(data)
                 await writer.drain()
         finally:
@@ -49,6 +54,7 @@ class StoreProxy:
     async def _down(self, reader, writer):
         try:
             while (data := await reader.read(1 << 20)) and self.fault != "drop":
+                await self._connected()
                 if self.fault == "truncate":
                     writer.write(data[: -len(data) // 4])
                     break
