@@ -34,7 +34,7 @@ class Deployment(ExitStack):
         config = config_of(
             tables, publicUrl=self.origin, rewriteLocation="copies", signingKeys=["k" * 32]
         )
-        del config["warmTables"]
+        del config["warmTables"], config["jobs"]
         (folder / "config.yaml").write_text(json.dumps(config))
         servers = "".join(f"server 127.0.0.1:{port} max_fails=0;" for port in self.ports)
         site = f"""access_log off; upstream replicas {{ {servers} }}
@@ -81,7 +81,7 @@ class Deployment(ExitStack):
         DeltaTable(self.folder / "t").delete(f"id = {ids[0] - 1}")
 
     def copies(self):
-        return {path: path.stat().st_mtime_ns for path in self.folder.glob("copies/**/*.parquet")}
+        return {path: path.stat().st_mtime_ns for path in self.folder.glob("copies/v1/*/copies/*")}
 
 
 def test_nothing_is_lost_repeated_or_copied_again(tmp_path):
