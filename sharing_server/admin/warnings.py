@@ -15,6 +15,7 @@ from sharing_server.admin.readers import SPARK
 from sharing_server.admin.view_checks import planned_configuration
 from sharing_server.admin.views.discovery import faults_by_schema
 from sharing_server.admin.views.table_facts import require_servable
+from sharing_server.config.recipients import utc_text
 from sharing_server.config.shares import ANY_TABLE
 from sharing_server.errors import PolicyDoesNotFit, SharingError
 from sharing_server.policy.policy import require_fitting
@@ -47,6 +48,8 @@ async def warnings_of_recipient(state: ServerState, name: str) -> list[str]:
     """Lists what a recipient cannot read."""
     if (recipient := state.authenticator.defined(name.lower())) is None:
         return []
+    if (end := recipient.contract_ends) and recipient.seconds_of_contract <= 0:
+        return [f"{name} gets nothing, as its contract ended at {utc_text(end)}."]
     return [*unreadable_for(recipient), *await misfits_of_recipient(state, recipient)]
 
 

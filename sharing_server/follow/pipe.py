@@ -80,6 +80,7 @@ class Pipe:
             # Ctrl-C ends the reader too, which would go first if this process took its time.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.signal(signal.SIGPIPE, self._interrupt)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPIPE])  # A parent can block it.
         try:
             try:  # An interruption may come as late as this statement's own ending.
                 self._is_watched = True

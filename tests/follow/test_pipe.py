@@ -17,6 +17,7 @@ SNAPSHOT = [(1, "insert", id) for id in (1, 2, 3)]
 
 
 def to_a_pipe(path):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # As some parents leave it.
     pipe._SECONDS_TO_FAIL_ON_THE_LAST_ROW = float(os.environ["LAST_ROW_SECONDS"])
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as output:
