@@ -107,15 +107,16 @@ def live_tenants(bench):
         merging = pool.submit(_keep_merging, location, bench.minio.deltalake_options, ends)
         lags, peak = [], 0
         while wait([merging], timeout=0.5).not_done:
-            lags.append(max(job["lagSeconds"] or 0 for job in _jobs(server)))
+            lags.append(max(0.001, *(job["lagSeconds"] or 0 for job in _jobs(server))))
             peak = max(peak, server.memory())
         committed = _commit_times(bench, location, merging.result())
         arrivals = sorted(arrival for each in following for arrival in each.result())
         delays = [at - committed[version] for version, at in arrivals if version in committed]
 
-        # Now nothing but the jobs competes with the queries.
+        # The followers end with their processes, so that only the jobs compete with the queries.
+        pool.shutdown()
         _wait_for_jobs(server, max(committed))
-        pool.submit(_compact, location, bench.minio.deltalake_options).result()
+        _compact(location, bench.minio.deltalake_options)
         beside = _ninetieth(
             server, lambda times: len(times) % 5 or not _has_reached(server, max(committed) + 1)
         )

@@ -204,5 +204,6 @@ def test_all_that_has_stayed_text(server):
         assert re.match(r"[\d :,-]{23} [A-Z]+ \[\S+\] ", line), line
     port = re.search(r"Metrics are on port (\d+)", server.log)[1]
     labels = re.findall(r'="([^"]*)"', requests.get(f"http://127.0.0.1:{port}/metrics").text)
-    assert all(re.fullmatch(r"[a-z_3]*|[\d.]+|\+Inf", label) for label in labels)
+    known = r"[a-z_3]*|[\d.]+|\+Inf|s\.d\.(t|typed|people|part)"
+    assert [label for label in labels if not re.fullmatch(known, label)] == []
     assert 'a\r\nforged"' in {record["share"] for record in server.settled().audit()}

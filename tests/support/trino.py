@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import requests
@@ -61,7 +62,7 @@ class Trino:
 
     def wait_until_ready(self):
         eventually(self._has_started, seconds=180)
-        eventually(lambda: self.rows("SELECT * FROM system.runtime.nodes WHERE state = 'active'"))
+        eventually(self._has_a_node, seconds=90)
 
     def rows(self, statement):
         """Runs a statement, and gives its rows as dicts of JSON values."""
@@ -80,6 +81,11 @@ class Trino:
     def stop(self):
         self._process.kill()
         self._process.wait()
+
+    def _has_a_node(self):
+        """Until it has found itself, even this query fails for want of one."""
+        with suppress(QueryFailed):
+            return self.rows("SELECT * FROM system.runtime.nodes WHERE state = 'active'")
 
     def _has_started(self):
         assert self._process.poll() is None, self._log.read_text()[-4000:]
