@@ -1,4 +1,7 @@
-"""Real engines as recipients, each through each door that it has. None of them may phone home."""
+"""Real engines as recipients, each through each door that it has. None of them may phone home.
+
+Polars and ClickHouse are imported where they are used, as `make test` collects tests without them.
+"""
 
 import importlib.util
 from collections.abc import Callable
@@ -8,9 +11,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import chdb.session
 import duckdb
-import polars
 import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 from pyiceberg.catalog.rest import RestCatalog
@@ -74,9 +75,11 @@ class InPyIceberg:
 class InPolars:
     """A table that Polars is ready to scan."""
 
-    frame: polars.LazyFrame
+    frame: object
 
     def rows(self, where):
+        import polars
+
         frame = self.frame if where == "true" else self.frame.filter(polars.sql_expr(where))
         return frame.collect().to_arrow(compat_level=polars.CompatLevel.oldest())
 
@@ -107,6 +110,8 @@ def in_clickhouse(source, *statements):
     def run(sql):
         return pa.ipc.open_stream(session.query(sql, "ArrowStream").bytes()).read_all()
 
+    import chdb.session
+
     with closing(chdb.session.Session()) as session:
         session.query("SET session_timezone = 'UTC', s3_use_adaptive_timeouts = 0")
         for statement in statements:
@@ -132,11 +137,15 @@ def pyiceberg_catalog(caller, share, table, version):
 
 
 def polars_catalog(caller, share, table, version):
+    import polars
+
     loaded = catalog_of(caller, share).load_table(("d", table))
     yield InPolars(polars.scan_iceberg(loaded, snapshot_id=_snapshot(version)))
 
 
 def polars_gateway(caller, share, table, version):
+    import polars
+
     access = access_of(caller)
     path, options = f"{access['root']}/{share}/d/{table}", storage_options(access)
     yield InPolars(polars.scan_delta(path, version=version, storage_options=options))
