@@ -41,6 +41,8 @@ def spark(request, tmp_path_factory, worker_id):
             "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=400m -XX:+UseSerialGC"
         ),
         "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        # With this cache, Spark at times shows deleted rows once an Iceberg key has been widened.
+        "spark.sql.iceberg.executor-cache.enabled": "false",
         "spark.sql.shuffle.partitions": "1",
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
         "spark.sql.codegen.wholeStage": "false",
