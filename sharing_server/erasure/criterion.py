@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from urllib.parse import quote
 
@@ -24,23 +24,12 @@ from sharing_server.config.values import PROPERTY
 from sharing_server.delta.schema.arrow_types import arrow_value
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.errors import InvalidRequest
-from sharing_server.policy.row_filter import RowFilter, RowTest
+from sharing_server.policy.row_filter import RewrittenFilter, RowFilter, RowTest
 from sharing_server.rewrite.presentation import Presentation
 
 _LONGEST_CONDITION = 100_000
 _TELLING_LENGTH = 6
 """The length from which a text is unlikely to be in a file by chance."""
-
-
-@dataclass(frozen=True)
-class _BuiltFilter(RowFilter):
-    """A filter that is given as a tree, and has no SQL."""
-
-    tree: Condition = False
-
-    @property
-    def condition(self) -> Condition:
-        return self.tree
 
 
 class Criterion:
@@ -130,7 +119,7 @@ class Criterion:
 
 
 def _test_of(condition: Condition, schema: Schema) -> RowTest:
-    return RowTest(_BuiltFilter("", (), tree=_with_floats_as_shown(condition, schema)), schema)
+    return RowTest(RewrittenFilter("", (), tree=_with_floats_as_shown(condition, schema)), schema)
 
 
 def _with_floats_as_shown(condition: Condition, schema: Schema) -> Condition:

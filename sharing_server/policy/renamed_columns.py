@@ -1,28 +1,17 @@
 """Fits `renameColumns` to a version. A renamed column is followed back by its physical path."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
-from sharing_server.config.conditions import Condition, Operand, with_operands
+from sharing_server.config.conditions import Operand, with_operands
 from sharing_server.config.renames import Renames
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
 from sharing_server.policy.column_index import PhysicalPath, index_of
 from sharing_server.policy.column_names import only_column
 from sharing_server.policy.refusal import inapplicable
-from sharing_server.policy.row_filter import RowFilter
-
-
-@dataclass(frozen=True)
-class _RenamedFilter(RowFilter):
-    """A filter whose condition has the names that the columns bore in one version."""
-
-    renamed: Condition = False
-
-    @property
-    def condition(self) -> Condition:
-        return self.renamed
+from sharing_server.policy.row_filter import RewrittenFilter, RowFilter
 
 
 @lru_cache(maxsize=256)
@@ -76,7 +65,7 @@ def filter_in(
         return replace(operand, path=path)
 
     condition = with_operands(filter.condition, as_logged)
-    return _RenamedFilter(filter.sql, filter.properties, filter.parts, condition)
+    return RewrittenFilter(filter.sql, filter.properties, filter.parts, condition)
 
 
 def require_followed_back(

@@ -66,6 +66,17 @@ class RowFilter:
         return ValueList([value.text])
 
 
+@dataclass(frozen=True)
+class RewrittenFilter(RowFilter):
+    """A filter whose condition has been rewritten as a tree, and is not parsed from its `sql`."""
+
+    tree: Condition = False
+
+    @property
+    def condition(self) -> Condition:
+        return self.tree
+
+
 class RowTest:
     """A filter fitted to one schema. Raises ValueError if it does not fit."""
 
