@@ -112,7 +112,7 @@ def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch
     def follow(words):
         return run(*words, "--available-now", folder=Path.cwd())
 
-    stream, load, mirror, share = commands_in("docs/follow.md")
+    stream, load, mirror, share = commands_in("docs/streaming.md")
     assert len(follow(stream).output.splitlines()) == 3
     Path("orders.json").unlink()
     assert (follow(load).status, len(Path("loaded.json").read_text().splitlines())) == (0, 3)

@@ -113,7 +113,7 @@ def test_the_manuals_database_gets_each_change_once(writer, server, tmp_path):
         with closing(sqlite3.connect(tmp_path / "shop.db")) as database, suppress(sqlite3.Error):
             return sorted(database.execute("SELECT version, change, id FROM order_changes")) or None
 
-    (recipe,) = (code for code in examples("docs/follow.md", "python") if "sqlite3" in code)
+    (recipe,) = (code for code in examples("docs/streaming.md", "python") if "sqlite3" in code)
     (tmp_path / "load.py").write_text(recipe.replace("acme.share#sales.eu.orders", server.url()))
     command = [sys.executable, "load.py"]
     for process in writer.storm(lambda: subprocess.Popen(command, cwd=tmp_path), stored):
