@@ -49,7 +49,9 @@ def admin_port():
 
 @pytest.fixture(scope="session")
 def keycloak(tmp_path_factory, admin_port):
-    console = recipe("console", "json", "redirectUris", {"admin": f"http://127.0.0.1:{admin_port}"})
+    console = recipe(
+        "administration", "json", "redirectUris", {"admin": f"http://127.0.0.1:{admin_port}"}
+    )
     acme = recipe("recipients", "json", "protocolMappers") | {"secret": SECRET}
     stranger = json.loads(json.dumps(acme).replace("delta-sharing", "another-service"))
     realm = {
@@ -73,7 +75,9 @@ def keycloak(tmp_path_factory, admin_port):
 def sign_in(keycloak, admin_port, provider, monkeypatch):
     """Serves the console with any other keys of `admin.oidc`, and signs a user in by the form."""
     origin = f"http://127.0.0.1:{admin_port}"
-    settings = recipe("console", "yaml", "keycloak", {"keycloak": keycloak.origin, "admin": origin})
+    settings = recipe(
+        "administration", "yaml", "keycloak", {"keycloak": keycloak.origin, "admin": origin}
+    )
     settings["admin"]["port"] = admin_port
     monkeypatch.setenv("CONSOLE_SECRET", CONSOLE_SECRET)
 
