@@ -98,7 +98,8 @@ def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch
     config["shares"] = [{"name": "sales", "schemas": [{"name": "eu", "tables": [table]}]}]
     Path("config.yaml").write_text(json.dumps(config | {"rewriteLocation": "copies"}))
     for words in (*commands_in("docs/recipients.md"), *commands_in("docs/copies.md")):
-        assert {"--watch", "--spark"} & {*words} or run(*words, folder=tmp_path).status == 0
+        if not {"--watch", "--spark", "work"} & {*words}:  # These never end, or need a cluster.
+            assert run(*words, folder=tmp_path).status == 0
     exec(examples("docs/python.md", "python")[0], added := {})
     server = start("serve", "--config", "config.yaml")
     assert server.with_token(added["profiles"][0]["bearerToken"]).get("/shares/sales").status == 200

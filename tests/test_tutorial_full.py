@@ -60,7 +60,8 @@ def test_the_pages_on_the_admin_api_and_the_database(administered, tmp_path):
     write_deltalake(tmp_path / "lake/orders", pa.table({"id": [41]}))
     server = administered.serve()
     script = "".join(examples("docs/administration.md", "sh"))
-    script += "".join(each for each in examples("docs/database.md", "sh") if "pg_" not in each)
+    for section in ("The database", "Upgrading"):
+        script += "".join(examples("docs/deployment.md", "sh", section))
     script = script.replace("http://127.0.0.1:8081", server.admin.origin).replace(
         "s3://", f"{tmp_path}/"
     )

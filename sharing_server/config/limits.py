@@ -1,4 +1,4 @@
-"""What one process will do for one recipient or connection. See docs/limits.md."""
+"""What one process will do for one recipient or connection. See docs/sizing.md#limits."""
 
 from typing import Annotated
 
