@@ -105,7 +105,7 @@ def test_the_pages_on_recipients_copies_and_streams(start, tmp_path, monkeypatch
     assert server.with_token(added["profiles"][0]["bearerToken"]).get("/shares/sales").status == 200
 
     monkeypatch.chdir("profiles")
-    exec(examples("docs/streaming.md", "python")[1], names := {"done": 0})
+    exec(examples("docs/streaming.md", "python", "The Python client")[0], names := {"done": 0})
     assert sorted(names["changes"]["id"]) == [1, 2]
     Path("load.sh").write_text("cat > loaded.json")
     Path("load.sh").chmod(0o700)

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 
 from tests.support.engines import duck
-from tests.support.manual import examples, shared_as_in_the_manual
+from tests.support.manual import examples, reading_examples, shared_as_in_the_manual
 from tests.support.processes import eventually
 
 TESTED_ELSEWHERE = "spark|boto3|s3fs"
@@ -17,7 +17,7 @@ TESTED_ELSEWHERE = "spark|boto3|s3fs"
 def test_every_snippet(start, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shared_as_in_the_manual(start, tmp_path)
-    first, *snippets = examples("docs/reading.md", "python")
+    first, *snippets = reading_examples()
     exec(first, names := {})
     with duck() as connection:
         monkeypatch.setattr(duckdb, "sql", connection.sql)

@@ -16,7 +16,7 @@ from tests.support.engines import ENGINES, FIRST_SNAPSHOT_ID, read
 from tests.support.filters import Condition, as_sql, conditions_on, some_of
 from tests.support.gateway import CATALOG
 from tests.support.leaks import copies_in
-from tests.support.manual import examples, shared_as_in_the_manual
+from tests.support.manual import reading_examples, shared_as_in_the_manual
 from tests.support.pitfalls import PITFALLS
 from tests.support.shares import downloaded_rows, serving
 from tests.support.stored import STORED
@@ -231,6 +231,6 @@ def test_sparks_own_files_are_not_copied(table, serve, tmp_path):
 def test_the_manuals_snippet(spark, start, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shared_as_in_the_manual(start, tmp_path)
-    first, *snippets = examples("docs/reading.md", "python")
+    first, *snippets = reading_examples()
     exec(first + next(each for each in snippets if "spark" in each), names := {"spark": spark})
     assert len(names["rows"]) == 3

@@ -23,9 +23,15 @@ def examples(page, language, section=None):
     return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
+def reading_examples():
+    """The recipients' page's Python code, starting with the block that opens the profile."""
+    pandas, preamble, *others = examples("docs/reading.md", "python")
+    return [preamble, pandas, *others]
+
+
 def gateway_preamble():
     """The recipients' page's code up to where it has `s3` and `path`. It reads acme.share."""
-    first = examples("docs/reading.md", "python")[0]
+    first = reading_examples()[0]
     keys = examples("docs/reading.md", "python", "Any Delta reader")[0]
     return first + keys.partition("options = ")[0]
 

@@ -215,7 +215,7 @@ def test_a_stream_that_cannot_go_on_fails(table, share, format, kind, accident):
 
 def test_the_recipe_in_the_manual(spark, written, serve, tmp_path):
     table, sink = written("rewritten"), tmp_path / "orders_changes"
-    recipe = examples("docs/streaming.md", "python")[0]
+    (recipe,) = examples("docs/streaming.md", "python", "Spark")
     for placeholder, real in (
         ("acme.share#sales.eu.orders", serve({"t": table}).url()),
         ("checkpoints/orders", tmp_path / "checkpoint"),
