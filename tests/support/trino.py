@@ -1,9 +1,9 @@
 """A real Trino of one process, on loopback. `make test-all` installs it."""
 
 import os
+import re
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import requests
@@ -18,6 +18,7 @@ _JAVA_OPTIONS = (
     *("-Djdk.attach.allowAttachSelf=true", "-Duser.timezone=UTC", "-Dfile.encoding=UTF-8"),
     *("-Dcom.sun.management.jmxremote.host=127.0.0.1", "-Djava.rmi.server.hostname=127.0.0.1"),
 )
+_NO_NODE = re.compile("No (worker )?nodes available|server is still initializing")
 
 
 class QueryFailed(Exception):
@@ -62,10 +63,26 @@ class Trino:
 
     def wait_until_ready(self):
         eventually(self._has_started, seconds=180)
-        eventually(self._has_a_node, seconds=90)
 
     def rows(self, statement):
-        """Runs a statement, and gives its rows as dicts of JSON values."""
+        """Runs a statement, and gives its rows as dicts of JSON values.
+
+        A Trino that has started still takes some seconds to find its own node, for each catalog.
+        """
+        deadline = time.monotonic() + 120
+        while True:
+            try:
+                return self._rows(statement)
+            except QueryFailed as failure:
+                if not _NO_NODE.search(str(failure)) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def _rows(self, statement):
         headers, rows = {"X-Trino-User": "test", "X-Trino-Time-Zone": "UTC"}, []
         reply = requests.post(f"{self._url}/v1/statement", statement.encode(), headers=headers)
         while True:
@@ -77,15 +94,6 @@ class Trino:
             if "nextUri" not in page:
                 return rows
             reply = requests.get(page["nextUri"], headers=headers)
-
-    def stop(self):
-        self._process.kill()
-        self._process.wait()
-
-    def _has_a_node(self):
-        """Until it has found itself, even this query fails for want of one."""
-        with suppress(QueryFailed):
-            return self.rows("SELECT * FROM system.runtime.nodes WHERE state = 'active'")
 
     def _has_started(self):
         assert self._process.poll() is None, self._log.read_text()[-4000:]
