@@ -3,27 +3,17 @@ from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis.stateful import RULE_MARKER, run_state_machine_as_test
+from hypothesis.stateful import run_state_machine_as_test
 
 from tests.model import faults
+from tests.model.choices import STORED
 from tests.model.machine import Provider
 
 RUNS, SEED = int(os.getenv("MODEL_RUNS", "4")), int(os.getenv("MODEL_SEED", "1"))
 
 
-def with_only(rules):
-    """Gives the machine with fewer steps to choose from, so that it comes to a fault sooner."""
-
-    def unmarked(step):
-        return lambda self, *arguments, **options: step(self, *arguments, **options)
-
-    marked = (name for name in dir(Provider) if hasattr(getattr(Provider, name), RULE_MARKER))
-    others = {name: unmarked(getattr(Provider, name)) for name in marked if name not in rules}
-    return type("Provider", (Provider,), others)
-
-
-def explore(runs, kind=Provider, fault=None):
-    machine = seed(SEED)(partial(kind, fault))
+def explore(runs, fault=None):
+    machine = seed(SEED)(partial(Provider, fault))
     options = settings(
         max_examples=runs,
         stateful_step_count=20,
@@ -40,19 +30,35 @@ def test_each_recipient_reaches_what_it_was_given_and_no_more():
     explore(RUNS)
 
 
+def replay(steps, fault):
+    machine = Provider(fault)
+    try:
+        for name, *arguments in [("begin",), *steps]:
+            getattr(machine, name)(*arguments)
+            machine.each_reaches_what_it_was_given_and_no_more()
+    finally:
+        machine.teardown()
+
+
 @pytest.mark.parametrize(
-    ("fault", "rules", "words"),
+    ("fault", "steps", "words"),
     [
         (
             faults.a_key_that_is_left_out_is_lifted,
-            ["put", "put_nothing"],
+            [("put_nothing", (STORED, "eu", "a"))],
             "opened what it did not name",
         ),
-        (faults.an_ended_secret_comes_back, ["go_back_after_a_rotation"], "is let in"),
-        (faults.deleted_rows_go_out_in_originals, ["delete_a_row"], "leaks"),
-        (faults.a_renamed_column_is_no_longer_hidden, ["rename"], "leaks"),
+        (
+            faults.an_ended_secret_comes_back,
+            [("go_back_after_a_rotation", "ann", False)],
+            "is let in",
+        ),
+        (faults.deleted_rows_go_out_in_originals, [("delete_a_row", "b")], "leaks"),
+        (faults.a_renamed_column_is_no_longer_hidden, [("rename", "a", "replace_ssn")], "leaks"),
     ],
+    ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_a_planted_fault_is_caught(fault, rules, words):
+def test_a_planted_fault_is_caught(fault, steps, words):
+    """With MODEL_RUNS, the machine must find the steps by itself."""
     with pytest.raises(AssertionError, match=words):
-        explore(60, Provider if os.getenv("MODEL_RUNS") else with_only(rules), fault)
+        explore(60, fault) if os.getenv("MODEL_RUNS") else replay(steps, fault)
