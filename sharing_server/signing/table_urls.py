@@ -12,7 +12,7 @@ from sharing_server.delta.actions.keys import FOREIGN_MARK, foreign_prefix
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.results import Scan
 from sharing_server.signing.served_urls import ServedUrlSigner
-from sharing_server.storage.folder import Folder, RenamingSigner, UrlSigner, signing_time
+from sharing_server.storage.folder import Folder, UrlSigner, signing_time
 from sharing_server.text_columns import Text, join
 from sharing_server.tokens.keyring import Keyring
 
@@ -32,7 +32,7 @@ class TableUrls:
         keys, signer = batch["key"].slice(start, count), self._own
         if batch.foreign("key") is not None:
             return [self.of_keys(keys)]
-        paths = _paths(keys, signer)
+        paths = _paths(keys)
         signatures = batch.memo("signatures", _Signatures).get(signer, batch, start, paths)
         return [signer.prefix, paths, signer.query, signatures]
 
@@ -48,7 +48,7 @@ class TableUrls:
                 inside = pc.invert(pc.match_substring(distinct, FOREIGN_MARK))
             if inside.true_count:
                 own = pc.binary_replace_slice(distinct.filter(inside), 0, len(prefix), "")
-                paths = _paths(own, signer)
+                paths = _paths(own)
                 signed = join(signer.prefix, paths, signer.query, signer.signatures(paths))
                 urls = pc.replace_with_mask(urls, inside, signed)
         return urls.take(keys.indices)
@@ -120,8 +120,6 @@ class _Signatures:
         return runs[run]
 
 
-def _paths(keys: pa.Array, signer: UrlSigner) -> pa.Array:
+def _paths(keys: pa.Array) -> pa.Array:
     """Turns keys into URL paths. Signatures need "=" escaped too, which keys leave as it is."""
-    if isinstance(signer, RenamingSigner):
-        keys = signer.stored_keys(keys)
     return pc.replace_substring(keys, "=", "%3D")

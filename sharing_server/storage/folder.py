@@ -1,6 +1,5 @@
 """All that the rest of the server may do with a store."""
 
-from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Hashable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -60,14 +59,6 @@ class UrlSigner(Protocol):
     def signatures(self, paths: pa.Array) -> pa.Array: ...
 
 
-class RenamingSigner(ABC):
-    """A signer for a folder whose files the log knows by other names than their store does."""
-
-    @abstractmethod
-    def stored_keys(self, keys: pa.Array) -> pa.Array:
-        """Turns percent-encoded names of the log into those of the store."""
-
-
 class Folder(Protocol):
     """A location that can be read. No name reaches outside it."""
 
@@ -84,7 +75,7 @@ class Folder(Protocol):
     async def signer(self, lifetime_seconds: int) -> UrlSigner | None:
         """Gives a signer of presigned URLs.
 
-        None if recipients cannot reach the store, so this server must serve them.
+        None if this server must send the files, as when recipients cannot reach the store.
         """
 
 

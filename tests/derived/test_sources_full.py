@@ -21,7 +21,7 @@ def prefix(tmp_path):
     return f"sources/{tmp_path.name}"
 
 
-def test_a_folders_files_are_presigned_until_they_are_replaced(serve, minio, prefix, tmp_path):
+def test_no_url_of_a_folders_file_gives_what_has_replaced_it(serve, minio, prefix, tmp_path):
     def put(name, **columns):
         pq.write_table(pa.table(columns), content := io.BytesIO())
         minio.client.put_object(Bucket="lake", Key=f"{prefix}/t/{name}", Body=content.getvalue())
@@ -33,9 +33,11 @@ def test_a_folders_files_are_presigned_until_they_are_replaced(serve, minio, pre
     shared = {"rewriteLocation": f"s3://lake/{prefix}/scratch", "prepare": always_listing}
     one, two = (serve(tables, minio.env, stateDir=name, **shared) for name in ("one", "two"))
     assert one.rows() == [{"id": 1, "k": "a b", "n": None}, {"id": 2, "k": "c", "n": 7}]
-    assert all(file["url"].startswith(minio.endpoint) for file in one.query().files)
     assert column(two.rows("some")) == [1]
+    (url,) = (f["url"] for f in two.query().files if f["partitionValues"] == {"k": "a b"})
+    assert pq.read_table(io.BytesIO(requests.get(url).content))["id"].to_pylist() == [1]
     put("k=a b/1.parquet", id=[3])
+    assert requests.get(url).status_code == 404  # Even before any server has listed the folder.
     assert (column(two.rows()), column(one.rows("some"))) == ([2, 3], [3])
     assert column(rows_of(read("duckdb_catalog", one))) == [2, 3]
     assert table_id(one) == table_id(two)

@@ -5,14 +5,10 @@ folder's file can be overwritten, so the log has `_vREVISION/PATH`. Once the fil
 name is of a file that is gone, and never of other rows.
 """
 
-from collections.abc import Hashable
 from hashlib import blake2b
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from sharing_server.delta.actions.keys import encode_name
-from sharing_server.storage.folder import FileInfo, Folder, RenamingSigner, UrlSigner
+from sharing_server.storage.folder import FileInfo, Folder
 
 _MARK = "_v"
 _DIGITS = 24
@@ -40,8 +36,6 @@ class RevisedFolder:
 
     def __init__(self, stored: Folder) -> None:
         self.location, self._stored = stored.location, stored
-        self.listed: frozenset[str] = frozenset()
-        """The revisions in the last listing."""
 
     async def stat(self, name: str) -> FileInfo | None:
         revision, _, stored_name = name.partition("/")
@@ -54,28 +48,8 @@ class RevisedFolder:
     async def read(self, file: FileInfo, start: int = 0, end: int | None = None) -> bytes:
         return await self._stored.read(file, start, end)
 
-    async def signer(self, lifetime_seconds: int) -> UrlSigner | None:
-        signer = await self._stored.signer(lifetime_seconds)
-        return signer and _RevisionSigner(signer, self.listed)
+    async def signer(self, lifetime_seconds: int) -> None:
+        """Presigns nothing, so the server sends each file, and only while it is unchanged.
 
-
-class _RevisionSigner(RenamingSigner):
-    """Presigns the current revisions. The URL of any other leads nowhere, as after a vacuum."""
-
-    def __init__(self, signer: UrlSigner, listed: frozenset[str]) -> None:
-        self._signer, self._listed = signer, listed
-        self.prefix, self.query = signer.prefix, signer.query
-        self.expires_ms, self.is_quick = signer.expires_ms, signer.is_quick
-
-    @property
-    def reuse_key(self) -> Hashable | None:
-        key = self._signer.reuse_key
-        return None if key is None else (key, hash(self._listed))
-
-    def signatures(self, paths: pa.Array) -> pa.Array:
-        return self._signer.signatures(paths)
-
-    def stored_keys(self, keys: pa.Array) -> pa.Array:
-        revisions = pc.utf8_slice_codeunits(keys, 0, _PREFIX_LENGTH - 1).to_pylist()
-        is_current = pa.array([each in self._listed for each in revisions], pa.bool_())
-        return pc.if_else(is_current, pc.utf8_slice_codeunits(keys, _PREFIX_LENGTH), keys)
+        A store's own URL would give whatever is written there next, past any policy.
+        """

@@ -54,13 +54,15 @@ class FolderTable(ForeignTable):
         super().__init__(tables, location)
         self._stored = tables.stores.folder(Location.parse(str(location)))
         self._revised = RevisedFolder(self._stored)
+        self._listed: frozenset[str] = frozenset()
+        """The revisions in the last listing."""
         self._listed_at = self._looked_above_at = -math.inf
         self._looked = "", -math.inf
         """The last answer of `source_version`, and when it began to list."""
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + _BYTES_PER_REVISION * len(self._revised.listed)
+        return super().nbytes + _BYTES_PER_REVISION * len(self._listed)
 
     async def data_folder(self) -> Folder:
         if self._data is not self._revised:
@@ -76,7 +78,7 @@ class FolderTable(ForeignTable):
 
     async def is_outdated(self) -> bool:
         """Whether the log or the folder has changed. A file that was not found may be replaced."""
-        known = self._revised.listed
+        known = self._listed
         if known and known != (await list_folder(self._stored)).files.keys():
             self._listed_at = -math.inf
             return True
@@ -98,7 +100,7 @@ class FolderTable(ForeignTable):
         if version is not None and started < self._listed_at + LISTING_SECONDS:
             return self.compared_head(head)
         listing = await list_folder(self._stored)
-        self._revised.listed = frozenset(listing.files)
+        self._listed = frozenset(listing.files)
         self._listed_at = started
         return await self.updated(head, listing.digest, partial(self._update, head, listing))
 
