@@ -18,12 +18,13 @@ from sharing_server.access.recipient import Grant
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.config.recipients import DEFAULT, RecipientSettings
 from sharing_server.config.settings import Settings
+from sharing_server.database.ledger import Remember
 from sharing_server.database.revision import EMPTY, Revision
 from sharing_server.derived.kinds import open_derived
 from sharing_server.errors import BrokenTable
 from sharing_server.policy.redaction import Redaction
 from sharing_server.rewrite.rewriter import Rewriter
-from sharing_server.scan.column_history import Remember, StoredNames
+from sharing_server.scan.column_history import StoredNames
 from sharing_server.scan.deadline import Deadline
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.read_notes import ReadNotes
@@ -122,6 +123,7 @@ class ServerState:
             tables.wake_waiters()
             tables.cache.clear()  # The collector may take long to get round to it.
             tables = TableRegistry(settings, open_derived)
+            tables.require_shared_logs = self.tables.require_shared_logs
         tables.settings = settings
         tables.resize(settings.cache_bytes)
         memory.BUDGET.max_bytes = settings.memory_bytes
@@ -214,7 +216,8 @@ class ServerState:
         if self._has_logs_that_replicas_lack():
             yield (
                 "Views, Iceberg tables and Parquet folders are refused, as signingKeys or database "
-                "is set and rewriteLocation is not. Set it to a place that all replicas share."
+                "is set and rewriteLocation is not. Set it to a place that all replicas share. On "
+                f"a single server, {settings.state_dir} keeps the versions that they have had."
             )
         if settings.allow_anonymous:
             yield "allowAnonymous is set: whoever can reach this server can read every share."

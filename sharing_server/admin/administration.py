@@ -23,6 +23,7 @@ from sharing_server.admin.edits.outcome import (
     refusing_to_widen,
 )
 from sharing_server.admin.edits.sizes import effort_limit
+from sharing_server.admin.shared_logs import require_shared_logs
 from sharing_server.admin.transactions import Transactions
 from sharing_server.admin.view_checks import changed_views, require_sound
 from sharing_server.concurrency import in_parallel
@@ -87,6 +88,7 @@ class Administration:
         self._next_hand_over = 0.0
         if serves:
             holder.state = replace(holder.state, remember=self._remember)
+        holder.state.tables.require_shared_logs = self._require_shared_logs
 
     @property
     def state(self) -> ServerState:
@@ -253,6 +255,10 @@ class Administration:
 
     async def _remember(self, entries: Callable[[Ledger], list[LedgerEntry]]) -> None:
         await self.record(file_edits.ACTOR, lambda change: change.record(*entries(change.ledger)))
+
+    async def _require_shared_logs(self) -> None:
+        state = self.state
+        await require_shared_logs(state.settings, state.revision.ledger, state.remember)
 
     async def _notice(self, state: ServerState, earlier: ServerState | None) -> None:
         edit = partial(file_edits.notice_edits, earlier=earlier)

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from hashlib import sha256
 
 from sharing_server.cache import Cache
@@ -39,6 +39,8 @@ class TableRegistry:
         self.settings, self.open_derived = settings, open_derived
         """The settings in force. Other stores or places get another registry."""
         self._derived_root = Location.parse(settings.derived_location).resolved()
+        self.require_shared_logs: Callable[[], Awaitable[None]] | None = None
+        """The check that other replicas have the same derived logs. `admin/` has it."""
         self.stores = Stores(settings.storage)
         self.cache = TableCache(
             settings.cache_bytes, Index(settings.state_dir / "index", settings.index_bytes)

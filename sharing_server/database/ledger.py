@@ -5,7 +5,7 @@ It also holds the files as a server last saw them, by which it tells what an edi
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple, TypeAlias
@@ -34,6 +34,8 @@ SEEN_SHARES = "seen shares"
 """The keys of each share of the config, by its name."""
 SEEN_CONFIG = "seen config"
 """The config's other keys that give access."""
+SHARED_LOGS = "shared logs"
+"""The name of the file that marks the local folder in which all replicas keep derived logs."""
 WAITING_TRAIL = "waiting trail"
 """The trail of one change that was made while the database was away. Only stateDir has these."""
 
@@ -153,3 +155,7 @@ class Ledger:
         if ":" in shown:
             return shown
         return shown.lower().removesuffix("#1") if "#" in shown else self.label_of(shown.lower())
+
+
+Remember = Callable[[Callable[[Ledger], list[LedgerEntry]]], Awaitable[None]]
+"""A callback that writes the entries which a function makes of the latest ledger."""

@@ -110,6 +110,8 @@ class DerivedTable(Table, ABC):
 
     async def head(self) -> Head | None:
         """Reads the log's last version, or gives None if it has none. It commits nothing."""
+        if self.tables.require_shared_logs:
+            await self.tables.require_shared_logs()
         await self.data_folder()
         async with self._reading:
             while True:

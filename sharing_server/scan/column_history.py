@@ -4,18 +4,15 @@ The log knows them until it is cleaned up, and the ledger from then on.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from sharing_server.database.ledger import COLUMN_NAMES, Ledger, LedgerEntry
+from sharing_server.database.ledger import COLUMN_NAMES, Ledger, LedgerEntry, Remember
 from sharing_server.delta.configuration import FormerNames, TableConfiguration
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.delta.table import Table
 from sharing_server.policy.column_names import PhysicalPath, all_names
-
-Remember = Callable[[Callable[[Ledger], list[LedgerEntry]]], Awaitable[None]]
-"""A callback that writes the entries which a function makes of the latest ledger."""
 
 _Bearers = set[tuple[PhysicalPath, str]]
 """Pairs of a column's physical path and a name that it has borne."""

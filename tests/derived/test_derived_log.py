@@ -1,9 +1,11 @@
 """Replicas agree on a derived log, and one that is damaged never shows other rows under its id."""
 
 import os
+import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import requests
@@ -138,6 +140,30 @@ def test_replicas_that_share_no_place_share_no_id(lake):
     one, two = (lake.replica(name, rewriteLocation=None) for name in ("one", "two"))
     assert table_id(one) != table_id(two)
     assert column(one.rows()) == column(two.rows()) == [0]
+
+
+def test_a_replica_whose_folder_is_not_the_others_is_refused(lake):
+    def replica(name, folder):
+        places = {"database": f"sqlite:///{lake.root}/admin.sqlite", "signingKeys": ["k" * 32]}
+        return lake.replica(name, rewriteLocation=str(lake.root / folder), **places)
+
+    def refuses(server):
+        return "not the folder that the other replicas have" in server.version().refusal()
+
+    lake.add()
+    one = replica("one", "shared")
+    first, two, apart = table_id(one), replica("two", "shared"), replica("apart", "its-own")
+    assert table_id(two) == first and refuses(apart)
+
+    shutil.rmtree(lake.root / "shared")  # A loss is no reason to refuse.
+    assert table_id(one) == table_id(two) != first and refuses(apart)
+
+    apart.settled()
+    marker = Path(re.findall(r"create the empty file (\S+marker-\w+)", apart.log)[-1])
+    assert marker.parent == lake.root / "its-own/derived"
+    marker.parent.mkdir(parents=True)
+    marker.touch()
+    assert column(apart.rows()) == [0]
 
 
 def _dying_at(name):
