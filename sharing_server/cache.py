@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from sharing_server import threads
+from sharing_server.concurrency import shielded
 
 _ENTRY_OVERHEAD_BYTES = 1_000
 
@@ -67,7 +68,7 @@ class Cache:
             self._loads[key] = threads.start_shared(load())
             self._loads[key].add_done_callback(lambda task: self._keep(key, task))
         loading: asyncio.Task[T] = self._loads[key]
-        return await asyncio.shield(loading)
+        return await shielded(loading)
 
     def drop(self, key: Hashable) -> None:
         if key in self._values:

@@ -36,6 +36,15 @@ async def in_parallel(
     return [results[index] for index in range(len(items))]
 
 
+async def shielded(work: Awaitable[T]) -> T:
+    """Awaits work that goes on if its waiter is cancelled, and that may then fail unlogged."""
+    future = asyncio.ensure_future(work)
+    if not future.done():
+        future.remove_done_callback(note_outcome)  # One will do, however many wait.
+        future.add_done_callback(note_outcome)
+    return await asyncio.shield(future)
+
+
 def abandon(work: asyncio.Future[T] | None) -> None:
     """Cancels work that nobody will await, or if it has failed already keeps asyncio quiet."""
     if work and not work.cancel():

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
+from sharing_server.concurrency import shielded
 from sharing_server.turns import recipient_at_work, turn
 
 P = ParamSpec("P")
@@ -45,7 +46,7 @@ class Pool:
         await places.acquire()
         running = loop.run_in_executor(self._executor, copy_context().run, work)
         running.add_done_callback(lambda _: places.release())
-        return await asyncio.shield(running)
+        return await shielded(running)
 
     def map(self, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
         """Calls a function for each item, on one recipient's share of the threads. Blocks."""

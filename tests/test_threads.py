@@ -1,12 +1,14 @@
 """No recipient's work can take a pool."""
 
 import asyncio
+import gc
 import threading
 
 import pytest
 
 from sharing_server import threads
 from sharing_server.turns import recipient_at_work
+from tests.support.processes import soon
 
 
 async def as_recipient(name, work):
@@ -46,3 +48,23 @@ def test_a_map_keeps_the_order_and_takes_only_a_share():
 
     assert pool.map(double, range(100)) == [*range(0, 200, 2)]
     assert len(seen) <= 3 and pool.map(double, []) == []
+
+
+async def test_work_that_fails_after_its_caller_gave_up_logs_no_traceback(caplog):
+    has_begun, may_fail, place = threading.Event(), threading.Event(), asyncio.Semaphore()
+
+    def fail_late():
+        has_begun.set()
+        may_fail.wait()
+        raise ZeroDivisionError
+
+    caller = asyncio.create_task(threads.database_pool().run(fail_late, place))
+    await soon(has_begun.is_set)
+    caller.cancel()
+    await asyncio.wait([caller])
+    del caller
+    may_fail.set()
+    await place.acquire()
+    await asyncio.sleep(0.01)
+    gc.collect()
+    assert "never retrieved" not in caplog.text

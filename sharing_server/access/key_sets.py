@@ -10,6 +10,7 @@ import aiohttp
 import jwt
 
 from sharing_server import threads
+from sharing_server.concurrency import shielded
 from sharing_server.config.issuers import trusted_url
 from sharing_server.errors import Unavailable
 
@@ -39,7 +40,7 @@ class KeySet:
         if is_due and self._fetching is None and now > self._tried + _SHORTEST_REST_SECONDS:
             self._fetching = threads.start_shared(self._fetch())
         if self._fetching and not can_answer:
-            await asyncio.shield(self._fetching)
+            await shielded(self._fetching)
         if time.monotonic() > self._fetched + _USABLE_SECONDS:
             raise Unavailable("The server cannot get the identity provider's keys. Try again.")
         return self._matching(key_id)

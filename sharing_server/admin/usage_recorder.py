@@ -15,6 +15,7 @@ from datetime import timedelta
 from sharing_server import threads
 from sharing_server.admin.usage_spool import UsageSpool, parsed_batch
 from sharing_server.admin.usage_tally import UsageTally
+from sharing_server.concurrency import shielded
 from sharing_server.config.settings import Settings
 from sharing_server.database.charges import forget_old_charges
 from sharing_server.database.connection import PATIENCE_SECONDS, Database, DatabaseUnavailable
@@ -83,7 +84,7 @@ class UsageRecorder:
 
     async def _save(self, *, is_last: bool = False) -> None:
         """Puts a batch into the spool. This outlives its caller, or one could be merged twice."""
-        await asyncio.shield(self._save_in_turn(is_last))
+        await shielded(self._save_in_turn(is_last))
 
     async def _save_in_turn(self, is_last: bool) -> None:
         def write(batch: bytes) -> None:

@@ -17,6 +17,7 @@ from aiohttp import web
 
 from sharing_server import threads
 from sharing_server.api.context import state_of
+from sharing_server.concurrency import shielded
 from sharing_server.errors import FileChanged
 
 _TURN_SECONDS = 0.02
@@ -44,7 +45,7 @@ async def send_directly(request: web.Request, file: BinaryIO, start: int, end: i
             send = partial(_send_for_a_turn, connection, file, end)
             turn = asyncio.create_task(threads.DOWNLOADS.run(send))
             try:
-                await asyncio.shield(turn)
+                await shielded(turn)
             finally:
                 # The thread has to let go of both descriptors before they are closed and reused.
                 with suppress(OSError):

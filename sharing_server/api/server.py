@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
 from typing import Any, TypeVar
 
-from aiohttp import web
+from aiohttp import ClientConnectionResetError, web
 from aiohttp.http import HttpProcessingError
 
 from sharing_server.errors import ConfigError
@@ -76,7 +76,13 @@ class _MalformedRequests(logging.Filter):
         return True
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A log filter for the task in which aiohttp sends a body. Its request fails as well."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ClientConnectionResetError))
+
+
 logging.getLogger("aiohttp.server").addFilter(_MalformedRequests())
+logging.getLogger("asyncio").addFilter(_is_news)
 
 
 @asynccontextmanager

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping
 from itertools import islice
 from typing import Generic, TypeVar
 
-from sharing_server.concurrency import note_outcome
+from sharing_server.concurrency import shielded
 
 Change = TypeVar("Change")
 Result = TypeVar("Result")
@@ -33,8 +33,7 @@ class ChangeBatches(Generic[Change, Result]):
             self._writers.add(writer)
             writer.add_done_callback(self._writers.discard)
         self._waiting[kind].append((key, change, result))
-        result.add_done_callback(note_outcome)
-        return await asyncio.shield(result)
+        return await shielded(result)
 
     async def _write_all(self, kind: Hashable, write: Write[Change, Result]) -> None:
         waiting = self._waiting[kind]

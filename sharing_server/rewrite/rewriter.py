@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from sharing_server import threads
 from sharing_server.catalogs.registry import OpenDerived, TableRegistry
-from sharing_server.concurrency import in_parallel, note_outcome
+from sharing_server.concurrency import in_parallel, note_outcome, shielded
 from sharing_server.config.settings import Settings
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.errors import BrokenTable, NotReady
@@ -108,7 +108,7 @@ class Rewriter:
                 # What an older job found may have been pruned since, so it is looked over again.
                 while job is None or job.started < asked_at:
                     job = await self.start(tasks, sources, members)
-                    await asyncio.shield(job.task)
+                    await shielded(job.task)
         except TimeoutError:
             raise CopiesNotReady(len(job.copies) / job.total if job else 0) from None
         return job.copies
@@ -125,8 +125,7 @@ class Rewriter:
         if key not in self._nettings:
             task = self._nettings[key] = threads.start_shared(netting.copies())
             task.add_done_callback(lambda _: self._nettings.pop(key))
-            task.add_done_callback(note_outcome)
-        return netting.with_copies(await asyncio.shield(self._nettings[key]))
+        return netting.with_copies(await shielded(self._nettings[key]))
 
     async def start(
         self, tasks: Sequence[CopyTask], sources: TableFolders, members: PackMembers
@@ -249,7 +248,7 @@ class Rewriter:
             making.add_done_callback(finish)
             self._under_way |= {(place, task.id): making for task in new}
         for making in {self._under_way[place, task.id] for task in tasks}:
-            copies |= await asyncio.shield(making)
+            copies |= await shielded(making)
         return {task.id: copies[task.id] for task in tasks}
 
     async def _find_or_make(self, tasks: Sequence[CopyTask], work: _Work) -> dict[str, Copy]:
@@ -267,7 +266,7 @@ class Rewriter:
         missing = await not_found()
         if packed := {task.pack_id: task for task in missing if task.pack_id}:
             for task in packed.values():
-                await asyncio.shield(self._packing(task, work))
+                await shielded(self._packing(task, work))
             copies |= {task.id: NO_ROWS for task in missing if task.is_for_the_pack_alone}
             missing = await not_found()
         if missing:

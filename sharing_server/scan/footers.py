@@ -1,6 +1,5 @@
 """Asks one question of many data files' footers, and keeps the answers in the index."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sharing_server import threads
-from sharing_server.concurrency import in_parallel, note_outcome
+from sharing_server.concurrency import in_parallel, shielded
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.index.footers import FINDINGS, FooterIndex
 from sharing_server.delta.parquet.ranged_reads import read_footer
@@ -58,8 +57,7 @@ class Footers:
                 some = FileBatch(new.rows.slice(start, _KEPT_AT_ONCE))
                 # The work is kept if its request gives up, so that a retry gets further.
                 reading = threads.start_shared(self._read_and_kept(some, index))
-                reading.add_done_callback(note_outcome)
-                parts.append(await asyncio.shield(reading))
+                parts.append(await shielded(reading))
             known = _with_rows(known, is_new, pa.concat_batches(parts))
         return _with_rows(nothing, among, known)
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from sharing_server import memory, threads
 from sharing_server.cache import Weighed
-from sharing_server.concurrency import note_outcome
+from sharing_server.concurrency import note_outcome, shielded
 from sharing_server.delta.actions.batch_parts import spilled_together
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
@@ -128,7 +128,7 @@ class Runs:
                 # What an older walk found may have been pruned since, so it is looked over again.
                 while walk is None or walk.started < asked_at:
                     walk = _walks.get(key) or self._start(key, runs)
-                    await asyncio.shield(walk.task)
+                    await shielded(walk.task)
         except TimeoutError:
             raise CopiesNotReady(len(walk.done) / len(runs) if walk else 0) from None
         return walk.done
