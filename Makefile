@@ -29,7 +29,7 @@ test-catalog: .tools/.installed .venv/.spark  ## Against the real Unity Catalog
 	$(if $(UNITY_CLASSPATH),,$(error Set UNITY_CLASSPATH; see docs/development.md))
 	$(BIN)/pytest --timeout 600 tests/catalogs/test_*.py tests/spark/catalog/test_*.py
 
-FAULTS ?= 10000
+FAULTS ?= 20000
 SEED ?= 1
 soak: .venv/.testable .tools/postgresql  ## Readers check every answer through a storm of faults
 	$(BIN)/pytest --timeout 600 tests/soak/bugs_in_jobs.py

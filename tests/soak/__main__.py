@@ -5,14 +5,22 @@ import tempfile
 from pathlib import Path
 
 import tests.conftest  # noqa: F401  Keeps this machine's cloud credentials out.
+from tests.soak.readers import RIGHT
 from tests.soak.run import Soak
+
+
+def show_progress(soak):
+    right = {reader: outcomes[RIGHT] for reader, outcomes in soak.outcomes.items()}
+    changes = f"version {soak.writer.published}, {soak.admin.done.total()} changes of access"
+    print(f"{soak.faults.total():,} faults, {changes}. Right answers: {right}", flush=True)
+
 
 if __name__ == "__main__":
     faults, seed = map(int, sys.argv[1:])
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(Path(folder), seed, is_long=True)
         try:
-            soak.run(faults)
+            soak.run(faults, show_progress)
         finally:
             print(f"{soak.faults.total():,} faults: {dict(soak.faults)}")
             print(f"The writer: {dict(soak.writer.done)}\nThe admin: {dict(soak.admin.done)}")

@@ -39,8 +39,8 @@ def _prepare(clock, bug):
 
 def _kill(command):
     command.kill()
-    _, found, rest = command.log.partition("Traceback")
-    assert not found, rest[:5000]
+    before, found, rest = command.log.partition("Traceback")
+    assert not found, before[-500:] + found + rest[:3000]
 
 
 class _PatientServer(Server):

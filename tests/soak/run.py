@@ -44,7 +44,7 @@ class Soak:
         self._samples, self._threads = [], []
         self._is_calm, self._is_over = threading.Event(), threading.Event()
 
-    def run(self, faults):
+    def run(self, faults, each_minute=None):
         """Raises AssertionError at the first thing that is wrong."""
         self.cluster = cluster = Cluster(self._folder, self._bug, **self._kind)
         with cluster, ThreadPoolExecutor(48) as pool:
@@ -82,8 +82,12 @@ class Soak:
                 ]
                 readers += (mirror, *(SnapshotReader(self, door) for door in DOORS))
                 self._threads = [*stirring, *(pool.submit(self._read, each) for each in readers)]
+                shown_at = time.monotonic()
                 while self.faults.total() < faults:
                     time.sleep(0.5)
+                    if each_minute and time.monotonic() > shown_at + 60:
+                        shown_at = time.monotonic()
+                        each_minute(self)
                     self._require_no_failure()
                     assert following.process.is_alive(), following.log[-3000:]
                     self._measure()
