@@ -2,6 +2,8 @@
 
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 from statistics import median
 
@@ -45,15 +47,29 @@ BENCHMARKS = {
     )
 }
 
+
+def ran(name, bench):
+    """Prints one benchmark's rows. If it fails, the hour that the others take is not lost."""
+    started = time.monotonic()
+    try:
+        for ratio in BENCHMARKS[name](bench):
+            print(ratio.row(), flush=True)
+    except Exception:
+        traceback.print_exc()
+        return False
+    print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+    return True
+
+
 if __name__ == "__main__":
     names = sys.argv[1:] or list(BENCHMARKS)
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"No benchmark {min(unknown)}; there are: {', '.join(BENCHMARKS)}")
     with tempfile.TemporaryDirectory() as folder, Bench(Path(folder)) as bench:
         print(HEADER)
-        for name in names:
-            for ratio in BENCHMARKS[name](bench):
-                print(ratio.row(), flush=True)
+        failed = [name for name in names if not ran(name, bench)]
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
     if not sys.argv[1:]:
         seconds = {name: median(samples) for name, samples in bench.bars.items()}
         path = Path(__file__).parents[1] / "docs/performance.svg"

@@ -66,10 +66,3 @@ class Bench(ExitStack):
     @cached_property
     def baselines(self):
         return self.enter_context(contenders.baselines(self.folder, self.minio.env))
-
-    def reference(self, *names):
-        """None unless its jars are at hand."""
-        classpath = os.getenv("REFERENCE_CLASSPATH")
-        return classpath and contenders.reference(
-            self.folder, self.stored(*names), self.minio.endpoint, classpath
-        )

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import orjson
 import yaml
 
-from tests.support.minio import KEY, SECRET, free_port
+from tests.support.minio import free_port
 from tests.support.nginx import nginx_command
 from tests.support.processes import eventually
 from tests.support.servers import TOKEN, Caller, config_of, route
@@ -169,39 +169,3 @@ def nginx(folder, root):
     port = free_port()
     site = f"sendfile on; server {{ listen 127.0.0.1:{port}; access_log off; root {root}; }}"
     return Contender(nginx_command(folder, site), port, {}, folder / "nginx.log")
-
-
-def reference(folder, tables, endpoint, classpath, port=None):
-    port = port or free_port()
-    config = config_of(
-        {n: {"location": f"s3a://lake/{n}", "id": n} for n in tables},
-        port=port,
-        requestTimeoutSeconds=0,
-    )
-    (folder / "reference.yaml").write_text(yaml.safe_dump(config))
-    s3a = {
-        "endpoint": endpoint,
-        "access.key": KEY,
-        "secret.key": SECRET,
-        "path.style.access": "true",
-        "endpoint.region": "us-east-1",
-    }
-    properties = (
-        f"<property><name>fs.s3a.{k}</name><value>{v}</value></property>" for k, v in s3a.items()
-    )
-    (folder / "core-site.xml").write_text(f"<configuration>{''.join(properties)}</configuration>")
-    java = [
-        "java",
-        "-Xmx4g",
-        "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
-        "-cp",
-        f"{folder}:{classpath}",
-    ]
-    command = [
-        *java,
-        "io.delta.sharing.server.DeltaSharingService",
-        "--config",
-        folder / "reference.yaml",
-    ]
-    keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}  # What it signs with.
-    return Contender(command, port, keys, folder / "reference.log")

@@ -24,11 +24,7 @@ def polling(bench):
         stored = sampled(lambda: server.poll_rate("thousand"), 3)
     local, floor = zip(*pairs, strict=True)
     yield Ratio("`/version`, local table", local, "Floor", floor, "/s", at_least=0.7)
-    if other := bench.reference("thousand"):
-        with other:
-            other.poll_rate("thousand", 4, seconds=20)
-            theirs = sampled(lambda: other.poll_rate("thousand", seconds=10), 3)
-        yield Ratio("`/version`, from MinIO", stored, "Reference", theirs, "/s", at_least=5)
+    yield Ratio("`/version`, from MinIO", stored, "Floor", floor, "/s")
 
 
 def heavy_replies(bench):

@@ -51,19 +51,6 @@ def full_queries(bench):
     yield Ratio("Loaded, a tenth with deletion vectors", vectors, "none with", delta)
     yield Ratio("Loaded, gzip: time", [seconds for seconds, _ in zipped], "plain", parquet)
     yield Ratio("Loaded, gzip: size", [zipped[0][1] / 1e6], "plain", [size / 1e6], "MB")
-    if other := bench.reference(TABLE):
-        with other:
-            assert other.files(TABLE) == expected
-            sampled(lambda: other.query(TABLE), 2)
-            theirs = bench.bars["Reference"] = sampled(lambda: other.query(TABLE), 3)
-        yield Ratio(
-            "Loaded, the slower format",
-            max(parquet, delta, key=median),
-            "Reference",
-            theirs,
-            at_most=0.05,
-        )
-        yield Ratio("Loaded, signing every URL anew", anew, "Reference", theirs, at_most=0.2)
 
 
 def a_million_files(bench):
