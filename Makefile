@@ -12,9 +12,13 @@ run: .venv/.runnable  ## Serve the demo tables
 test: .venv/.testable  ## The quick tests, which need only Python
 	$(BIN)/pytest -n 2 -m "not slow"
 
+# The longest files start first, so that no core is idle at the end.
+LONGEST := tests/soak/test_soak_full.py tests/model/test_access_full.py tests/console/test_forms_full.py \
+  tests/console/test_browser_full.py tests/test_install_full.py tests/test_deployment_full.py
+FULL = $(LONGEST) $(filter-out $(LONGEST),$(sort $(shell find tests -name 'test_*_full.py')))
 test-all: test .tools/azurite .tools/keycloak .tools/postgresql .tools/engines .tools/s3-clients .tools/s3a .tools/promtool .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	RANDOM_HISTORIES=6 $(BIN)/pytest -n 3 -m slow
-	$(BIN)/pytest -n 3 --dist loadfile --timeout 600 $$(find tests -name 'test_*_full.py')
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --timeout 600 $(FULL)
 	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/spark/test_*.py
 

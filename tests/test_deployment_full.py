@@ -129,7 +129,8 @@ def test_the_dockerfiles_commands(provider, tmp_path):
     source, target = shlex.split(instruction("COPY")[1])
     shutil.copytree(PROJECT / source, target)
     path = f"{image}/opt/venv/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    subprocess.run(instruction("RUN")[0], shell=True, check=True, env=os.environ | {"PATH": path})
+    env = os.environ | {"PATH": path}
+    subprocess.run(instruction("RUN")[0], shell=True, check=True, env=env | {"PIP_COMPILE": "0"})
 
     subprocess.run([image / "opt/venv/bin/python", "-c", "import psycopg, deltalake"], check=True)
 
@@ -138,7 +139,6 @@ def test_the_dockerfiles_commands(provider, tmp_path):
     shutil.copy(provider.path, image / "etc/sharing-server")
     health = json.loads(instruction("HEALTHCHECK")[0].partition("CMD")[2])
     command = json.loads(instruction("ENTRYPOINT")[0]) + json.loads(instruction("CMD")[0])
-    env = os.environ | {"PATH": path}
     assert subprocess.run(health, env=env, capture_output=True).returncode != 0
     with subprocess.Popen(command, env=env) as server:
         try:

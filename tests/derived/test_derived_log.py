@@ -159,7 +159,8 @@ def test_a_replica_whose_folder_is_not_the_others_is_refused(lake):
     assert table_id(one) == table_id(two) != first
 
     apart.stop()
-    assert refuses(apart := replica("apart", "its-own"))
+    apart = replica("apart", "its-own")
+    assert refuses(apart)
     apart.settled()
     marker = Path(re.findall(r"create the empty file (\S+marker-\w+)", apart.log)[-1])
     assert marker.parent == lake.root / "its-own/derived"

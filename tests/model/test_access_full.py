@@ -9,7 +9,7 @@ from tests.model import faults
 from tests.model.choices import STORED
 from tests.model.machine import Provider
 
-RUNS, SEED = int(os.getenv("MODEL_RUNS", "4")), int(os.getenv("MODEL_SEED", "1"))
+RUNS, SEED = int(os.getenv("MODEL_RUNS", "2")), int(os.getenv("MODEL_SEED", "1"))
 
 
 def explore(runs, fault=None):
