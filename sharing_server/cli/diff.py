@@ -36,13 +36,13 @@ def diff(old: str, new: str, as_json: bool) -> None:
     if as_json:
         click.echo(json_text(consequences))
     else:
-        print_consequences(consequences)
+        print_consequences(consequences, "nobody in these files")
     if any(each.kind == "lifted" for each in consequences):
         sys.exit(_LIFTED)
 
 
-def print_consequences(consequences: Sequence[Consequence]) -> None:
+def print_consequences(consequences: Sequence[Consequence], nobody: str = "nobody yet") -> None:
     for each in consequences:
-        click.secho(printable(str(each)), fg=_COLOURS.get(each.kind))
+        click.secho(printable(each.in_words(nobody)), fg=_COLOURS.get(each.kind))
     if not consequences:
         click.echo("No recipient's access changes.")

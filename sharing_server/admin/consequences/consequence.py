@@ -41,12 +41,16 @@ class Consequence:
     """Whether it opens something that the change did not name."""
 
     def __str__(self) -> str:
+        return self.in_words("nobody yet")
+
+    def in_words(self, nobody: str) -> str:
+        """Gives one line, which ends in `nobody` if no recipient is known to be reached."""
         if self.about != "share":
             return f"{self.kind}: {self.text}"
         shown = self.recipients[:_MOST_NAMES_IN_WORDS]
         more = self.recipient_count - len(shown)
         whom = ", ".join(shown) + (f" and {more:,} more" if more else "")
-        return f"{self.kind}: {self.text} For {whom or 'nobody yet'}."
+        return f"{self.kind}: {self.text} For {whom or nobody}."
 
 
 class WouldWiden(Conflict):
