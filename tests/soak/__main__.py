@@ -29,4 +29,5 @@ if __name__ == "__main__":
             for name, (early, late) in soak.growth().items():
                 print(f"{name}: {early:g} in the second quarter, {late:g} in the last")
     print(f"Every stream and the mirror ended equal to version {soak.writer.published}.")
+    soak.require_work_was_done()
     soak.require_flat()

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -38,12 +39,28 @@ def bag(table):
     return Counter(zip(table["id"].to_pylist(), values, strict=True))
 
 
+def _retried(request):
+    """As real clients do. Otherwise hardly any read of many requests would come to its end."""
+
+    def retried(*arguments, **options):
+        for pause in (0.1, 0.3, 0.9, None):
+            try:
+                return request(*arguments, **options)
+            except Refused as refusal:
+                if refusal.status not in (CUT, 503) or pause is None:
+                    raise
+                time.sleep(pause)
+
+    return retried
+
+
 class Doors:
     """Each request goes to any replica."""
 
     def __init__(self, replicas, random, token, table):
         self._replicas, self._random, self._token, self._table = replicas, random, token, table
 
+    @_retried
     def ask(self, method, *arguments, **fields):
         replica = self._random.choice(self._replicas)
         with _may_be_cut(replica.is_victim):
@@ -138,6 +155,7 @@ def _read_with_deltalake(path, options):
     return table.version(), bag(pa.table(rows))
 
 
+@_retried
 def _fetch(url, parameters=None, headers=None):
     with _may_be_cut(True):  # A store that fails midway leaves no other way to say so.
         reply = requests.get(url, parameters, headers=headers, timeout=90)

@@ -11,12 +11,20 @@ import requests
 
 A_LONG_TIME_SECONDS = 60
 _SECONDS_BETWEEN_LONG_FAULTS = 900
+_SPELL_SECONDS = 3
+_SPELLS = (1, 0.1, 0, 0.02, 1, 0, 0, 0.1)
+"""The share of the store's faults that take place, in one spell after another."""
 
 
 def store(cluster, random):
-    """Storage requests are retried for about a second, so only some faults outlast that."""
+    """Storage requests are retried for about a second, so only some faults outlast that.
+
+    They come in spells. In a steady storm no long piece of work would ever end, and be checked.
+    """
+    if random.random() >= _SPELLS[int(time.monotonic() / _SPELL_SECONDS) % len(_SPELLS)]:
+        return None
     fault = random.choice(["drop", "truncate", "delay", "throttle"])
-    seconds = 1.5 if random.random() < 0.015 else random.choice([0.02, 0.05, 0.1])
+    seconds = 1.5 if random.random() < 0.005 else random.choice([0.01, 0.03, 0.1])
     if fault == "delay":
         cluster.proxy.latency = seconds
     else:
@@ -147,7 +155,7 @@ def clock(cluster, random):
 
 
 MEAN_RESTS = {
-    store: 0.1,
+    store: 0.02,
     disk: 0.9,
     index: 0.5,
     clock: 0.6,

@@ -120,6 +120,13 @@ class Soak:
             early, late = self.growth()[name]
             assert late <= early + _SLACK[name], f"{name} grew from {early} to {late}"
 
+    def require_work_was_done(self):
+        """A run in which every request failed would have found nothing wrong either."""
+        least = self.faults.total() // 500
+        assert self.admin.done.total() >= least, "access has hardly changed"
+        for reader, outcomes in self.outcomes.items():
+            assert outcomes[RIGHT] >= least, f"{reader} has hardly read"
+
     def random(self, purpose):
         return Random(f"{self._seed} {purpose}")
 
