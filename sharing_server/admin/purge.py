@@ -12,6 +12,7 @@ from sharing_server.config.shares import TableSettings
 from sharing_server.erasure.aliases import aliases_of, targets_near, without_policy
 from sharing_server.erasure.copies import Erasure, erase
 from sharing_server.erasure.findings import without_values
+from sharing_server.erasure.places import TablePlaces
 from sharing_server.erasure.sources import purge_sources
 from sharing_server.erasure.vacuuming import EndangeredStream, streams_before, unvacuumed_files
 from sharing_server.erasure.views import purge_views
@@ -41,7 +42,7 @@ class Purge:
     streams_that_a_vacuum_breaks: list[EndangeredStream] = field(default_factory=list)
 
 
-async def purge(context: JobContext, name: str) -> Purge:
+async def purge(context: JobContext, name: str, places: TablePlaces | None = None) -> Purge:
     """Removes the copies and index entries that a table's latest version does not need.
 
     The views that read it are refreshed, and lose their past.
@@ -50,32 +51,37 @@ async def purge(context: JobContext, name: str) -> Purge:
     removed but wanted after all, as by a federated recipient, is made again.
     """
     state = context.state
+    places = places or TablePlaces(state)
     started, shared = time.time(), await table_to_purge(state, name)
-    views = await purge_views(state, shared.location)
-    converted = await purge_sources(state, shared.location)
-    done = await _purge_copies(state, shared, name, started)
+    views = await purge_views(state, places, shared.location)
+    converted = await purge_sources(state, places, shared.location)
+    done = await _purge_copies(state, places, shared, name, started)
     removed, size = Counter(done.removed), done.removed_bytes
     removed["copies"] += converted
     for view in (each for each in views.refreshed if each.location != shared.location):
-        of_view = await _purge_copies(state, view, str(view), started)
+        of_view = await _purge_copies(state, places, view, str(view), started)
         removed.update(of_view.removed)
         size += of_view.removed_bytes
     if views.refreshed or views.removed_files:
         removed["files of views"] = views.removed_files
     if done.version is not None:
         with suppress(BrokenTable):  # A damaged log keeps nothing from being purged.
-            done = await _with_what_a_vacuum_would_do(done, context, shared)
+            done = await _with_what_a_vacuum_would_do(done, context, places, shared)
+    passed_over = [
+        f"{table} was not purged, and may be this table under another name: {error}"
+        for table, error in places.unknown.items()
+    ]
     return replace(
         done,
         removed=dict(removed),
         removed_bytes=size,
-        warnings=done.warnings + views.warnings,
+        warnings=done.warnings + views.warnings + passed_over,
         views=[*map(str, views.refreshed)],
     )
 
 
 async def _with_what_a_vacuum_would_do(
-    done: Purge, context: JobContext, shared: SharedTable
+    done: Purge, context: JobContext, places: TablePlaces, shared: SharedTable
 ) -> Purge:
     state = context.state
     if (left := await unvacuumed_files(without_policy(state, shared))) is None:
@@ -85,24 +91,25 @@ async def _with_what_a_vacuum_would_do(
         f"{without_values(left.example)}. Where history is shared, their rows can be read. "
         "Vacuum the table, and purge again."
     ]
-    names = [*map(str, await aliases_of(state, shared))]
+    names = [*map(str, await aliases_of(state, places, shared))]
     behind = await streams_before(context, left.last_needed_by or 0, names)
     streams = [each for each in behind if may_read(state, each.recipient, each.table)]
     return replace(done, warnings=done.warnings + warnings, streams_that_a_vacuum_breaks=streams)
 
 
 async def _purge_copies(
-    state: ServerState, shared: SharedTable, name: str, started: float
+    state: ServerState, places: TablePlaces, shared: SharedTable, name: str, started: float
 ) -> Purge:
     # A link to the table's folder has copies and an index of its own.
-    aliases = {table.location: table for table in await aliases_of(state, shared)}
+    aliases = {table.location: table for table in await aliases_of(state, places, shared)}
     targets = await targets_near(state, [*aliases.values()])
+    erasures = [await erase(without_policy(state, a), targets, started) for a in aliases.values()]
     counts, warnings = Counter[str](), []
-    for alias in aliases.values():
-        erasure = await erase(without_policy(state, alias), targets, started)
+    for erasure in erasures:
         counts.update(erasure.counts)
         own = ((t, e) for t, e in erasure.failures if t.table.grant.table.location in aliases)
         warnings += [f"No copies were kept for {target}: {error}" for target, error in own]
+    erasure = erasures[0]  # That of the table itself.
     if erasure.fault:
         warnings = [f"The table cannot be read, so nothing was kept: {erasure.fault}"]
     return Purge(

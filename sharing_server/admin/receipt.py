@@ -8,13 +8,16 @@ from sharing_server.config.recipients import utc_text
 from sharing_server.erasure.aliases import aliases_of, targets_near, without_policy
 from sharing_server.erasure.criterion import Criterion
 from sharing_server.erasure.destinations import DestinationSearch
-from sharing_server.erasure.findings import PLACES, FileFinding
+from sharing_server.erasure.findings import PLACES, FileFinding, without_values
+from sharing_server.erasure.places import TablePlaces
 from sharing_server.erasure.proof import Proof
+from sharing_server.errors import SharingError
 from sharing_server.jobs.job import JobContext
 from sharing_server.jobs.targets import all_tables
 from sharing_server.shares.view_locations import definition_at
 
 RECEIPT_VERSION = 1
+_UNPLACED = "cannot be found through its catalog, and may be this table under another name"
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,22 @@ class ProvedPurge(Purge):
 async def purge_and_prove(
     context: JobContext, name: str, condition: str, *, redelivers: bool = False
 ) -> ProvedPurge:
-    state, criterion = context.state, Criterion(condition)
+    """Purges and searches. Neither the outcome nor an error has a value of the condition."""
+    criterion = Criterion(condition)
+    try:
+        return await _proved(context, name, criterion, redelivers)
+    except SharingError as error:  # It may name a file, and so a partition.
+        error.args = (criterion.without_texts(without_values(str(error))),)
+        raise
+
+
+async def _proved(
+    context: JobContext, name: str, criterion: Criterion, redelivers: bool
+) -> ProvedPurge:
+    state = context.state
+    places = TablePlaces(state)
     shared = await table_to_purge(state, name)
-    aliases, proof = await aliases_of(state, shared), Proof(criterion)
+    aliases, proof = await aliases_of(state, places, shared), Proof(criterion)
     tables = [*{each.location: without_policy(state, each) for each in aliases}.values()]
     table = without_policy(state, shared, aliases)
 
@@ -57,7 +73,7 @@ async def purge_and_prove(
         await proof.search_originals(table)
 
     # 2. Purge, so that whatever the server keeps was made from the files that were searched.
-    done = await purge(context, name)
+    done = await purge(context, name, places)
 
     # 3. Search all that the server has written.
     if is_view:
@@ -71,10 +87,12 @@ async def purge_and_prove(
             delivered.append(await proof.search_view(without_policy(state, view), table))
     findings = proof.findings
     afresh = await DestinationSearch(context, criterion, findings, redelivers).run(delivered)
+    findings.found += [FileFinding("table", str(each), _UNPLACED) for each in places.unknown]
 
     # 4. Keep the values out of the record, as a file may be named after the person.
-    found = [replace(each, file=criterion.without_texts(each.file)) for each in {*findings.found}]
-    done = replace(done, warnings=[*map(criterion.without_texts, done.warnings)])
+    hide = criterion.without_texts
+    found = [replace(f, file=hide(f.file), reason=hide(f.reason)) for f in {*findings.found}]
+    done = replace(done, warnings=[*map(hide, done.warnings)])
     receipt = Receipt(
         version=RECEIPT_VERSION,
         time=utc_text(datetime.now(UTC)),

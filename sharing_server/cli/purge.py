@@ -16,7 +16,7 @@ from sharing_server.database.job_records import JobRecords
 from sharing_server.jobs.job import JobContext
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("table")
 @click.option(
     "--prove",
@@ -36,6 +36,8 @@ def purge(table: str, condition: str | None, redeliver: bool, config: Path, as_j
 
     TABLE is SHARE.SCHEMA.TABLE, or the location of a table that is no longer shared.
     """
+    if click.get_current_context().args:  # Click would quote them, and one may be personal.
+        raise click.UsageError("There are too many arguments. Put a condition in quotes.")
     if redeliver and condition is None:
         raise click.UsageError("--redeliver goes only with --prove.")
     state = files_and_state(config, with_keys=condition is not None)[1]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from sharing_server.access.recipient import Grant, Recipient
+from sharing_server.erasure.places import TablePlaces
 from sharing_server.errors import SharingError
 from sharing_server.jobs.targets import CopyTarget, all_tables, targets_of
 from sharing_server.policy.policy import Policy
@@ -14,17 +15,12 @@ from sharing_server.storage.folder import Folder
 from sharing_server.storage.location import Location
 
 
-async def aliases_of(state: ServerState, shared: SharedTable) -> list[SharedTable]:
+async def aliases_of(
+    state: ServerState, places: TablePlaces, shared: SharedTable
+) -> list[SharedTable]:
     """Lists a table, and all others that share its folder under any name or link."""
-
-    async def folder_of(table: SharedTable) -> Location:
-        if table.location.is_in_catalog:
-            with suppress(SharingError):
-                return (await state.tables.folder(table.location)).location.resolved()
-        return table.location.resolved()
-
-    place = await folder_of(shared)
-    others = [table for table in await all_tables(state) if await folder_of(table) == place]
+    own = await places.of([shared.location])
+    others = [table for table in await all_tables(state) if own & await places.of([table.location])]
     return [*dict.fromkeys([shared, *others])]
 
 

@@ -13,9 +13,11 @@ import pyarrow.csv
 
 from sharing_server.delta.actions.keys import IN_A_LOG
 from sharing_server.delta.schema.arrow_types import arrow_type
+from sharing_server.derived.iceberg.metadata import TableMetadata
 from sharing_server.erasure import log_traces, other_formats
 from sharing_server.erasure.criterion import Criterion
 from sharing_server.erasure.cut_bounds import CutBounds
+from sharing_server.erasure.iceberg_traces import IcebergTraces
 from sharing_server.policy.row_filter import RowTest
 from sharing_server.rewrite.pack_index import PackIndex
 from sharing_server.rows.columns import position_of
@@ -60,10 +62,16 @@ class FileSearch:
     is_original: bool = False
     """Whether a column that a file lacks is null. Otherwise it may have been left out."""
     cut_bounds: CutBounds = field(default_factory=CutBounds)
+    iceberg: TableMetadata | None = None
+    """The metadata of a table of an Iceberg catalog."""
 
     @property
     def tests(self) -> list[RowTest]:
         return [search.test for search in self.searches]
+
+    @property
+    def iceberg_traces(self) -> IcebergTraces:
+        return IcebergTraces(self.tests, self.cut_bounds, self.iceberg)
 
     def content_of(
         self, name: str, source: BinaryIO, partition: Mapping[str, str | None] | None = None
@@ -91,6 +99,11 @@ class FileSearch:
     def _in_another_format(self, source: BinaryIO) -> FileContent:
         if self.is_original and other_formats.is_closed(source):
             return FileContent.UNREADABLE
+        if other_formats.is_avro(source):
+            with other_formats.unpacking():
+                if self.iceberg_traces.are_in_avro(other_formats.avro_content(source)):
+                    return FileContent.TRACE
+            source.seek(0)
         read = other_formats.unpacked_texts if self.is_original else other_formats.texts_in
         criterion = self.criterion
         has_text = criterion.has_telling_text and any(map(criterion.is_in_text, read(source)))

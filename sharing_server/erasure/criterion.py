@@ -28,12 +28,16 @@ from sharing_server.policy.row_filter import RewrittenFilter, RowFilter, RowTest
 from sharing_server.rewrite.presentation import Presentation
 
 _LONGEST_CONDITION = 100_000
-_TELLING_LENGTH = 6
+TELLING_LENGTH = 6
 """The length from which a text is unlikely to be in a file by chance."""
+_NOT_A_CONDITION = (
+    "--prove takes one condition in SQL, such as id = 17, with any text in quotes. It may have "
+    "comparisons, IN, BETWEEN, LIKE, IS NULL, lower, upper, AND, OR and NOT."
+)
 
 
 class Criterion:
-    """A condition in the language of `rowFilter`."""
+    """A condition in the language of `rowFilter`. No error quotes it, as one may end in a log."""
 
     def __init__(self, sql: str) -> None:
         if len(sql) > _LONGEST_CONDITION:
@@ -42,8 +46,8 @@ class Criterion:
             raise InvalidRequest("--prove cannot name a property. Write the value itself.")
         try:
             self._tree = parse_row_filter(sql)
-        except ValueError as error:
-            raise InvalidRequest(f"--prove: {error}") from None
+        except ValueError:
+            raise InvalidRequest(_NOT_A_CONDITION) from None
         self.sql = sql.strip()
 
     @cached_property
@@ -66,7 +70,7 @@ class Criterion:
     @cached_property
     def has_telling_text(self) -> bool:
         """Whether it seeks a text that means the same wherever it is found, as no number does."""
-        return any(len(text) >= _TELLING_LENGTH for text in self.texts)
+        return any(len(text) >= TELLING_LENGTH for text in self.texts)
 
     def required_test(self, schema: Schema) -> RowTest:
         """Fits the condition to a schema, or says why it does not fit."""
@@ -74,11 +78,23 @@ class Criterion:
             test = RowTest(RowFilter(self.sql, ()), schema)
             if any(column.type == "float" for column in test.columns.values()):
                 test = _test_of(self._tree, schema)
-        except ValueError as error:
-            raise InvalidRequest(f"--prove: {error}") from None
+        except ValueError:
+            raise InvalidRequest(self._misfit(schema)) from None
         if not self.paths:
             raise InvalidRequest("--prove needs a condition on a column, such as id = 17.")
         return test
+
+    def _misfit(self, schema: Schema) -> str:
+        """Says why it does not fit in the schema's words, as a bare value reads as a column."""
+        tested = [schema.find(path) for path in self.paths]
+        if None in tested:
+            names = ", ".join(column.name for column in schema.columns)
+            return f"--prove has a text without quotes, or a column that is none of: {names}."
+        types = ", ".join(f"{column.name} ({column.type_text})" for column in tested if column)
+        return (
+            f"--prove cannot test {types or 'a column'} in that way. Compare each column with a "
+            "value of its type. A collated or padded text cannot be compared."
+        )
 
     def test_for(self, schema: Schema) -> RowTest | None:
         with suppress(InvalidRequest):
@@ -104,7 +120,7 @@ class Criterion:
 
     @cached_property
     def _spellings(self) -> re.Pattern[str]:
-        telling = [text for text in self.texts if len(text) >= _TELLING_LENGTH]
+        telling = [text for text in self.texts if len(text) >= TELLING_LENGTH]
         spelt = {*telling, *(quote(text, safe="", errors="replace") for text in telling)}
         return re.compile("|".join(map(re.escape, sorted(spelt, key=len, reverse=True))), re.I)
 
@@ -143,7 +159,7 @@ def _holds(condition: Condition, has: Callable[[str, str], bool]) -> bool | None
     match condition:
         case FilterComparison(operand, "=", FilterValue(text=text)):
             return has(operand.path[-1], text)
-        case Like(operand, pattern) if len(text := _longest_literal(pattern)) >= _TELLING_LENGTH:
+        case Like(operand, pattern) if len(text := _longest_literal(pattern)) >= TELLING_LENGTH:
             return has(operand.path[-1], text)
         case Junction(operator, parts):
             known = [found for part in parts if (found := _holds(part, has)) is not None]

@@ -11,7 +11,9 @@ from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Schema
 from sharing_server.erasure.contents import FileContent, FileSearch, RowSearch
 from sharing_server.erasure.criterion import Criterion
+from sharing_server.erasure.cut_bounds import CutBounds
 from sharing_server.erasure.findings import SearchOutcome
+from sharing_server.erasure.log_traces import texts_of
 from sharing_server.errors import PushFailed, SharingError
 from sharing_server.jobs.destinations import DestinationJob
 from sharing_server.jobs.job import JobContext
@@ -21,10 +23,11 @@ from sharing_server.push.journal import JournalEntry
 from sharing_server.push.places import TablePlace
 from sharing_server.rewrite.spec import copy_spec_for
 from sharing_server.shares.share import SharedTable
+from sharing_server.writing.statistics import BOUND_LENGTH
 
 _LARGEST_FILE_BYTES = 512 << 20
 _MOST_ROUNDS = 10
-_DELIVERED = re.compile(r"(data|snapshots|changes)/\d{10}-|_delta_log/")
+_DELIVERED = re.compile(r"(data|snapshots|changes|metadata)/\d{10}-|_delta_log/")
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,10 @@ class DestinationSearch:
         elif entry.owner != job.target.owner_id:
             return False
         test = await self._test_for(job, table) if table.trusts_names else None
-        search = FileSearch(self.criterion, [RowSearch(test)] if test else [])
+        cut = CutBounds(self.criterion.texts, [BOUND_LENGTH])
+        if cut and entry:
+            cut.disregard(texts_of([file.stats for file in entry.live_files()]))
+        search = FileSearch(self.criterion, [RowSearch(test)] if test else [], cut_bounds=cut)
         contents = await self._contents(place, search)
         entry = await place.journal.latest()
         clean = await _clean_files(entry, table) if entry else set()

@@ -48,11 +48,11 @@ def has_traces(
     """Whether a statement names the values, or a file's least or greatest values meet the test."""
     while some := [*islice(actions, _ACTIONS_AT_ONCE)]:
         statements = (action["commitInfo"] for action in some if action.get("commitInfo"))
-        if any(criterion.is_in_statement(" ".join(_texts(each))) for each in statements):
+        if any(criterion.is_in_statement(" ".join(texts_of(each))) for each in statements):
             return True
         files = (action[kind] for action in some for kind in _FILE_ACTIONS if action.get(kind))
         bounds = [each for file in files for each in _bounds_of(file)]
-        if bounds and any(_meets(bounds, test, cut) for test in tests):
+        if bounds and any(meets(bounds, test, cut) for test in tests):
             return True
     return False
 
@@ -60,18 +60,18 @@ def has_traces(
 def texts_in_stats(escaped: Iterable[str | None]) -> set[str]:
     """Gives the texts among the bounds of some files, from the column `stats` of a FileBatch."""
     stats = (orjson.loads(f'"{each}"') for each in escaped if each)
-    return {text for each in stats for text in _texts([*_bounds_of({"stats": each})])}
+    return {text for each in stats for text in texts_of([*_bounds_of({"stats": each})])}
 
 
-def _texts(value: object) -> Iterator[str]:
+def texts_of(value: object) -> Iterator[str]:
     """Yields all texts in a JSON value, also where a writer has put JSON into a text."""
     if isinstance(value, str):
         yield value
         with suppress(ValueError):
-            yield from _texts(orjson.loads(value)) if value.startswith(("[", "{")) else ()
+            yield from texts_of(orjson.loads(value)) if value.startswith(("[", "{")) else ()
     elif isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+            yield from texts_of(each)
 
 
 def _bounds_of(file: _Json) -> Iterator[_Json]:
@@ -83,7 +83,8 @@ def _bounds_of(file: _Json) -> Iterator[_Json]:
         yield {**(stats.get(side) or {}), **(file.get("partitionValues") or {})}
 
 
-def _meets(bounds: Sequence[_Json], test: RowTest, cut: CutBounds) -> bool:
+def meets(bounds: Sequence[_Json], test: RowTest, cut: CutBounds) -> bool:
+    """Whether any of some sets of values, each by physical names, meets a test."""
     leaves: list[pa.Array] = []
 
     def values_of(column: Column, parents: Iterable[object]) -> pa.Array:

@@ -1,8 +1,10 @@
 """Gives the text in files that are neither Parquet nor a Delta log. Everything here blocks."""
 
 import io
+import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -27,18 +29,37 @@ def is_closed(source: BinaryIO) -> bool:
     return _start_of(source).startswith(_CLOSED)
 
 
+def is_avro(source: BinaryIO) -> bool:
+    return _start_of(source).startswith(_AVRO)
+
+
+@contextmanager
+def unpacking() -> Iterator[None]:
+    """Raises Undecodable for a file that is corrupt, or whose reader is not installed."""
+    corrupt = (OSError, ValueError, EOFError, LookupError, TypeError, struct.error, zlib.error)
+    try:
+        yield
+    except (*corrupt, ImportError) as error:
+        raise Undecodable(str(error)) from None
+
+
 def unpacked_texts(source: BinaryIO) -> Iterator[str]:
     """Yields a file's text, in parts. Raises Undecodable if it is compressed and corrupt."""
     start = _start_of(source)
-    try:
+    with unpacking():
         if start.startswith(_AVRO):
             yield from _avro_texts(source)
         elif codecs := [name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)]:
             yield from texts_in(pa.CompressedInputStream(source, codecs[0]))
         else:
             yield from texts_in(source)
-    except (OSError, ValueError, EOFError, LookupError, ImportError, zlib.error) as error:
-        raise Undecodable(str(error)) from None
+
+
+def avro_content(source: BinaryIO) -> bytes:
+    if source.seek(0, io.SEEK_END) > _LARGEST_AVRO_BYTES:
+        raise Undecodable("it is too large")
+    source.seek(0)
+    return source.read()
 
 
 def texts_in(source: BinaryIO) -> Iterator[str]:
@@ -50,19 +71,17 @@ def texts_in(source: BinaryIO) -> Iterator[str]:
 
 
 def _start_of(source: BinaryIO) -> bytes:
+    source.seek(0)
     start = source.read(10)
     source.seek(0)
     return start
 
 
 def _avro_texts(source: BinaryIO) -> Iterator[str]:
-    """Yields the text of each record, such as an Iceberg manifest's entry with its bounds."""
+    """Yields the text of each record."""
     from sharing_server.derived.iceberg.avro import records_in  # It needs the extra `iceberg`.
 
-    if source.seek(0, io.SEEK_END) > _LARGEST_AVRO_BYTES:
-        raise ValueError("it is too large")
-    source.seek(0)
-    return ("\n".join(_leaves(record)) for record in records_in(source.read()))
+    return ("\n".join(_leaves(record)) for record in records_in(avro_content(source)))
 
 
 def _leaves(value: object) -> Iterator[str]:

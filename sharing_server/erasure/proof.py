@@ -65,7 +65,8 @@ class Proof:
             now = await StoredTable.of(table)
             partitions = await now.partitions() if needs_partitions else {}
             others, undeclared = ([], []) if is_derived else await now.elsewhere()
-            return files + others
+            iceberg = await now.iceberg()
+            return files + others + (await iceberg.metadata_elsewhere() if iceberg else [])
 
         def partition(file: StoredFile) -> dict[str, str | None]:
             return partitions.get(stored.key_of(file)) or dict(partition_of(file.file.name))
@@ -154,11 +155,10 @@ class Proof:
 
     async def _search_folder_names(self, stored: StoredTable, searched: FolderSearch) -> None:
         """Names each folder that tells of the values, unless a file in it has been named."""
-        root, stores = await stored.folder(), stored.table.tables.stores
-        if not root.location.is_local and stored.table.grant.table.location.is_in_catalog:
-            return  # Only the root can be opened with the credentials that a catalog lends.
+        root = await stored.folder()
+        empty = [each.file.name for each in await stored.in_its_folder() if not each.file.size]
         named = [f.file.name for f, c in searched.contents.items() if c is not FileContent.NOTHING]
-        for name in await telling_folders(root, searched.search, stores.folder):
+        for name in await telling_folders(root, searched.search, empty):
             if not any(file.startswith(name) for file in named):
                 self.findings.add("table", root.location, name, NAMED_BY_THE_VALUE)
 
@@ -169,8 +169,14 @@ class Proof:
         known = [latest.configuration, *await latest.configurations_between(first, latest.version)]
         if not (searches := self._searches(known)):
             self.criterion.required_test(latest.configuration.schema)
-        cut_bounds = await stored.cut_bounds(self.criterion.texts)
-        return FileSearch(self.criterion, searches, is_original=True, cut_bounds=cut_bounds)
+        iceberg = await stored.iceberg()
+        return FileSearch(
+            self.criterion,
+            searches,
+            is_original=True,
+            cut_bounds=await stored.cut_bounds(self.criterion.texts, iceberg),
+            iceberg=iceberg.metadata if iceberg else None,
+        )
 
     def _search_of_copies(self, stored: StoredTable) -> FileSearch:
         return FileSearch(self.criterion, self._searches([stored.latest.configuration]))

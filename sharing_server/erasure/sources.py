@@ -9,7 +9,7 @@ from sharing_server.config.shares import PARQUET
 from sharing_server.delta.actions.file_set import FileSet
 from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.past import erase_past, erase_whole
-from sharing_server.erasure.views import places_of
+from sharing_server.erasure.places import TablePlaces
 from sharing_server.errors import BrokenTable, Unsupported
 from sharing_server.jobs.targets import all_tables
 from sharing_server.shares.view_locations import definition_at
@@ -17,14 +17,14 @@ from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
 
 
-async def purge_sources(state: ServerState, purged: Location) -> int:
+async def purge_sources(state: ServerState, places: TablePlaces, purged: Location) -> int:
     """Deletes the past from each log that this server writes for a table, and counts the files.
 
     A table has such a log whether it is shared, is only read by a view, or once was either.
     """
-    places, removed = await places_of(state, [purged]), 0
+    own, removed = await places.of([purged]), 0
     for location in await _with_logs(state, purged):
-        if places & await places_of(state, [location]):
+        if own & await places.of([location]):
             removed += await _purge(cast(ForeignTable, state.tables.at(location)))
     return removed
 

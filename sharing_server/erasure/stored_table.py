@@ -9,12 +9,14 @@ import orjson
 import pyarrow.compute as pc
 
 from sharing_server import threads
+from sharing_server.catalogs.ratified import RatifiedFolder
 from sharing_server.delta.actions.file_batch import FileBatch, Kind
 from sharing_server.delta.actions.keys import FOREIGN_MARK, encode_name, foreign_prefix
 from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.erasure import log_traces
 from sharing_server.erasure.cut_bounds import CutBounds
 from sharing_server.erasure.folder_search import all_files
+from sharing_server.erasure.iceberg_source import IcebergOriginal
 from sharing_server.errors import BrokenTable
 from sharing_server.rows.table_files import FileGone, find
 from sharing_server.scan.granted_table import GrantedTable
@@ -40,7 +42,10 @@ class StoredTable:
     async def folder(self) -> StoredFolder:
         location, tables = self.table.grant.table.location, self.table.tables
         if location.is_in_catalog:  # It may lend the credentials.
-            return cast(StoredFolder, await tables.folder(location))
+            folder = await tables.folder(location)
+            return cast(
+                StoredFolder, folder.stored if isinstance(folder, RatifiedFolder) else folder
+            )
         return tables.stores.folder(self.latest.folder.location)
 
     async def in_its_folder(self) -> list[StoredFile]:
@@ -102,12 +107,19 @@ class StoredTable:
             lambda: {key for part in files for key in part.pick(part.batch["key"]).tolist()}
         )
 
-    async def cut_bounds(self, texts: Sequence[str]) -> CutBounds:
+    async def iceberg(self) -> IcebergOriginal | None:
+        return await IcebergOriginal.at(self.table.tables, self.table.grant.table.location)
+
+    async def cut_bounds(self, texts: Sequence[str], iceberg: IcebergOriginal | None) -> CutBounds:
         """Gives the beginnings of some texts, but for those that a current file has as a bound.
 
         Such a file either has the sought row itself, or shows that other rows begin alike.
         """
-        if cut := CutBounds(texts):
+        cut = CutBounds(texts, iceberg.cut_lengths() if iceberg else ())
+        if cut and iceberg:
+            async for bounds in iceberg.current_texts():
+                cut.disregard(bounds)
+        elif cut:
             for part in await (await self.latest.at(self.latest.version)).files():
                 stats = part.pick(part.batch["stats"]).tolist()
                 cut.disregard(await threads.compute(log_traces.texts_in_stats, stats))

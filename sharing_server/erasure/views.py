@@ -1,7 +1,5 @@
 """Takes out of views the rows that their sources no longer have. A view holds data of its own."""
 
-from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -11,7 +9,7 @@ from sharing_server.derived.views.children import clear_abandoned_scratch
 from sharing_server.derived.views.failures import ViewFailure
 from sharing_server.derived.views.register import ViewRegister
 from sharing_server.derived.views.table import ViewTable
-from sharing_server.errors import BrokenTable, NotFound, Unsupported
+from sharing_server.erasure.places import TablePlaces
 from sharing_server.jobs.views import former_views, remove_view, shared_views
 from sharing_server.shares.share import SharedTable
 from sharing_server.shares.view_locations import definition_at
@@ -29,22 +27,20 @@ class ViewPurge:
     warnings: list[str] = field(default_factory=list)
 
 
-async def purge_views(state: ServerState, purged: Location) -> ViewPurge:
+async def purge_views(state: ServerState, places: TablePlaces, purged: Location) -> ViewPurge:
     """Refreshes each view that reads a table, or that is it, and deletes all of its past.
 
     Views that read the same tables and are no longer shared are deleted whole.
     """
     own = definition_at(purged)
-    places = await places_of(state, [each.location for each in own.sources] if own else [purged])
+    folders = await places.of([each.location for each in own.sources] if own else [purged])
     done = ViewPurge()
     for shared, *others in ([table for table, _ in each] for each in shared_views(state).values()):
         table = cast(ViewTable, state.tables.at(shared.location))
         if own:
             is_concerned = shared.location.bucket == purged.bucket
         else:
-            is_concerned = bool(
-                places & await places_of(state, [s.location for s in table.view.sources])
-            )
+            is_concerned = bool(folders & await places.of([s.location for s in table.view.sources]))
         if not is_concerned:
             continue
         try:
@@ -60,16 +56,6 @@ async def purge_views(state: ServerState, purged: Location) -> ViewPurge:
             done.removed_files += await erase_past(table)
             done.refreshed += [shared, *others]
     for location in await former_views(state):
-        if places & await places_of(state, await ViewRegister(state.tables).sources_of(location)):
+        if folders & await places.of(await ViewRegister(state.tables).sources_of(location)):
             done.removed_files += await remove_view(state, location)
     return done
-
-
-async def places_of(state: ServerState, tables: Collection[Location]) -> set[str]:
-    """Gives the names and the folders of some tables, as one may be known by either."""
-    places = {str(each).lower() if each.is_in_catalog else str(each.resolved()) for each in tables}
-    for table in tables:
-        if table.is_in_catalog and state.tables.has_catalog(table):
-            with suppress(BrokenTable, NotFound, Unsupported):
-                places.add(str((await state.tables.folder(table)).location.resolved()))
-    return places

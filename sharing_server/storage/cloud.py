@@ -125,6 +125,9 @@ class CloudFolder:
             listing = await obstore.list_with_delimiter_async(store, self.location.path or None)
         return [path.rpartition("/")[2] for path in listing["common_prefixes"]]
 
+    def inside(self, name: str) -> "CloudFolder":
+        return CloudFolder(self.location / name, self._connection)
+
     async def walk(self) -> AsyncGenerator[list[FileInfo], None]:
         store = await self._connection.store()
         async with self._reporting_store_failures(self.location.prefix, is_listing=True):

@@ -86,6 +86,9 @@ class StoredFolder(Folder, Protocol):
 
     async def subfolders(self) -> list[str]: ...
 
+    def inside(self, name: str) -> "StoredFolder":
+        """Opens a folder in this one, under the same credentials."""
+
     def walk(self) -> AsyncGenerator[list[FileInfo], None]:
         """Yields the files at any depth, some at a time and in no order."""
 

@@ -55,6 +55,9 @@ class LocalFolder:
 
         return await threads.blocking(scan)
 
+    def inside(self, name: str) -> "LocalFolder":
+        return LocalFolder(self.location / name)
+
     async def walk(self) -> AsyncGenerator[list[FileInfo], None]:
         waiting = [""]
 

@@ -17,7 +17,7 @@ from sharing_server.rewrite.statistics import statistics_of
 from sharing_server.writing.schema import PortableSchema
 
 _MOST_COLUMNS = 32
-_BOUND_LENGTH = 64
+BOUND_LENGTH = 64
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -67,5 +67,5 @@ def _shortened_bounds(footer: pq.FileMetaData, column: Column) -> tuple[str, str
         low, high = min(part.min for part in parts), max(part.max for part in parts)
     except UnicodeDecodeError:
         return None
-    above = high[:_BOUND_LENGTH] + _LAST_CHARACTER
-    return (low[:_BOUND_LENGTH], above) if above >= high else None
+    above = high[:BOUND_LENGTH] + _LAST_CHARACTER
+    return (low[:BOUND_LENGTH], above) if above >= high else None

@@ -16,6 +16,8 @@ WIDE = "李" * 30
         (UUID, UUID[:32] + "\x7f", True),
         (WIDE, WIDE[:21], True),
         (WIDE, WIDE[:20] + chr(ord("李") + 1), True),
+        (UUID, UUID[:16], True),
+        (UUID, UUID[:15] + "d", True),
         (UUID, UUID[:-1] + "2", False),
         (UUID, UUID[:20], False),
         (UUID[:32], UUID[:31] + "0", False),

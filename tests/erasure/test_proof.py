@@ -27,6 +27,7 @@ from tests.support.logs import (
 from tests.support.manual import examples
 from tests.support.processes import eventually, run
 from tests.support.rows import column
+from tests.support.unity import CatalogStandIn
 from tests.support.views import view_of
 
 pytestmark = pytest.mark.slow
@@ -214,7 +215,7 @@ def test_it_stays_clean_while_the_table_is_written(serve, people, tmp_path):
     def keep_writing():
         while not is_over.wait(0.05):
             DeltaTable(people).update({"id": "id + 100"}, predicate="land = 'fr'")
-            server.rows()
+            server.query()  # It makes copies. To fetch one would fail if a purge came between.
 
     (writer := threading.Thread(target=keep_writing)).start()
     try:
@@ -248,8 +249,11 @@ def test_a_row_that_moves_during_the_search_is_found(serve, tmp_path):
 @pytest.mark.parametrize(
     ("condition", "cause"),
     [
-        ("mail = 'a'", "there is no column mail"),
-        ("id = 'a'", "not a valid long"),
+        ("mail = 'lovelace'", "none of: id, email, land"),
+        ("email = lovelace", "a text without quotes"),
+        ("id = 'lovelace'", "cannot test id (long)"),
+        ("email = 'lovelace", "one condition in SQL"),
+        ("email = trim('lovelace')", "one condition in SQL"),
         ("true", "needs a condition on a column"),
         ("", "--prove"),
         ("id = ${recipient.id}", "cannot name a property"),
@@ -259,6 +263,28 @@ def test_a_condition_that_cannot_prove_anything_is_refused(serve, people, condit
     folder = serve({"t": people}).folder
     command = run("purge", "s.d.t", "--prove", condition, "-c", "config-0.yaml", folder=folder)
     assert command.status == 1 and cause in command.log and not command.output
+    assert "lovelace" not in command.log
+
+
+def test_a_condition_that_the_shell_has_split_is_not_quoted(tmp_path):
+    (tmp_path / "config.yaml").touch()
+    command = run("purge", "s.d.t", "--prove", "email", "=", "lovelace", folder=tmp_path)
+    assert command.status == 2 and "in quotes" in command.log and "lovelace" not in command.log
+
+
+def test_a_table_that_its_catalog_cannot_place_may_be_the_same(serve, people, tmp_path):
+    with CatalogStandIn(tmp_path) as catalog:
+        alias = {"location": catalog.register("s", "t", people.as_uri()), "hideColumns": "land"}
+        settings = catalog.settings(allowedLocations=[str(people)])
+        assert serve({"t": people, "alias": alias}, catalogs=settings).rows("alias")
+        erase(people, BY_EMAIL)
+        for status in (403, 503):
+            catalog.fault = status, {}
+            done = prove(tmp_path, BY_EMAIL)
+            assert found(done) == {alias["location"]: "cannot"}
+            assert f"{alias['location']} was not purged" in done["warnings"][0]
+        catalog.fault = None
+        assert not found(prove(tmp_path, BY_EMAIL))
 
 
 def test_purge_names_the_streams_that_a_vacuum_would_break(tenants):

@@ -11,7 +11,6 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from tests.support.erasure import ADA, erase, found, prove
-from tests.support.iceberg_sources import IcebergLake, in_catalog
 from tests.support.logs import CHANGE_FEED
 
 pytestmark = pytest.mark.slow
@@ -63,16 +62,6 @@ def test_compressed_files_and_floats(serve, tmp_path):
         book.writestr("sheet", text)
     expected |= {str(root / name): "cannot" for name in ("cut", "book")}
     assert found(prove(tmp_path, BY_EMAIL)) == expected
-
-
-def test_the_bounds_in_an_iceberg_manifest(serve, tmp_path):
-    lake = IcebergLake(tmp_path / "ice")
-    iceberg = lake.create(PEOPLE)
-    (original,), (manifest,) = lake.folder.rglob("*.parquet"), lake.folder.rglob("*-m0.avro")
-    serve({"t": in_catalog()}, **lake.settings)
-    iceberg.delete("id = 17")
-    original.unlink()
-    assert found(prove(tmp_path, BY_EMAIL))[str(manifest)] == "has the value"
 
 
 def test_files_that_are_named_after_the_person(serve, tmp_path):

@@ -9,6 +9,10 @@ from tests.support.push import FORMATS, ORDERS, add, delivered, reached, rows_fo
 pytestmark = pytest.mark.slow
 
 
+def is_metadata(file):
+    return "_delta_log" in file or "/metadata/" in file
+
+
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
@@ -26,7 +30,7 @@ def test_earlier_deliveries_are_named_until_they_are_redelivered(administered, s
             administered.folder, "email = '3@x'", *flags, table=ORDERS, config=administered.path
         )
         files = found(done, "destinations")
-        return {(f.split("/")[3], why) for f, why in files.items() if "_delta_log" not in f}
+        return {(f.split("/")[3], why) for f, why in files.items() if not is_metadata(f)}
 
     def all_reach(version):
         for path in paths:
@@ -43,6 +47,25 @@ def test_earlier_deliveries_are_named_until_they_are_redelivered(administered, s
     if not keys:
         expected = rows_for(orders, "tenant = 'a'")
         assert [delivered(store, format) for format in FORMATS] == [expected] * len(FORMATS)
+
+
+def test_bounds_in_a_delivered_tables_metadata(administered, store):
+    server, orders = serve_orders(administered)
+    long = "9" * 70
+    orders.update(3, email=long)
+    paths = [add(server, store, format) for format in ("delta", "iceberg")]
+    for path in paths:
+        reached(server, path, 1)
+    version = orders.delete(3)
+    for path in paths:
+        reached(server, path, version)
+
+    def named(condition):
+        done = prove(administered.folder, condition, table=ORDERS, config=administered.path)
+        return {f.split("/")[3]: why for f, why in found(done).items() if is_metadata(f)}
+
+    assert named("id = 3") == {"delta": "names", "iceberg": "names"}
+    assert named(f"email = '{long}'") == {"delta": "names"}  # Its manifest has no long bound.
 
 
 def test_an_ended_grant_and_a_store_that_refuses(administered, store):
