@@ -62,7 +62,9 @@ def test_bounds_in_a_delivered_tables_metadata(administered, store):
 
     def named(condition):
         done = prove(administered.folder, condition, table=ORDERS, config=administered.path)
-        return {f.split("/")[3]: why for f, why in found(done).items() if is_metadata(f)}
+        return {
+            f.split("/")[3]: why for f, why in found(done, "destinations").items() if is_metadata(f)
+        }
 
     assert named("id = 3") == {"delta": "names", "iceberg": "names"}
     assert named(f"email = '{long}'") == {"delta": "names"}  # Its manifest has no long bound.

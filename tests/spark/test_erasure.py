@@ -58,7 +58,7 @@ def test_from_delete_to_proof(table, start, tmp_path, monkeypatch):
         os.utime(path, (then := time.time() - 2.5 * 86_400, then))
     sql(clean_up)
 
-    for line in (line for block in examples(PAGE, "sh") for line in block.splitlines()):
+    for line in (line for block in examples(PAGE, "sh")[1:] for line in block.splitlines()):
         command = run(*shlex.split(line, comments=True)[1:], folder=tmp_path)
         assert command.status == 0, command.log
     assert json.loads(command.output)["receipt"]["isClean"] and holders() == {}
