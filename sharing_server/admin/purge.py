@@ -68,7 +68,7 @@ async def purge(context: JobContext, name: str, places: TablePlaces | None = Non
         with suppress(BrokenTable):  # A damaged log keeps nothing from being purged.
             done = await _with_what_a_vacuum_would_do(done, context, places, shared)
     passed_over = [
-        f"{table} was not purged, and may be this table under another name: {error}"
+        f"{table} was not purged, and may have this table under another name: {error}"
         for table, error in places.unknown.items()
     ]
     return replace(
@@ -91,7 +91,7 @@ async def _with_what_a_vacuum_would_do(
         f"{without_values(left.example)}. Where history is shared, their rows can be read. "
         "Vacuum the table, and purge again."
     ]
-    names = [*map(str, await aliases_of(state, places, shared))]
+    names = [*map(str, await aliases_of(places, shared))]
     behind = await streams_before(context, left.last_needed_by or 0, names)
     streams = [each for each in behind if may_read(state, each.recipient, each.table)]
     return replace(done, warnings=done.warnings + warnings, streams_that_a_vacuum_breaks=streams)
@@ -101,7 +101,7 @@ async def _purge_copies(
     state: ServerState, places: TablePlaces, shared: SharedTable, name: str, started: float
 ) -> Purge:
     # A link to the table's folder has copies and an index of its own.
-    aliases = {table.location: table for table in await aliases_of(state, places, shared)}
+    aliases = {table.location: table for table in await aliases_of(places, shared)}
     targets = await targets_near(state, [*aliases.values()])
     erasures = [await erase(without_policy(state, a), targets, started) for a in aliases.values()]
     counts, warnings = Counter[str](), []

@@ -17,7 +17,7 @@ from sharing_server.jobs.targets import all_tables
 from sharing_server.shares.view_locations import definition_at
 
 RECEIPT_VERSION = 1
-_UNPLACED = "cannot be found through its catalog, and may be this table under another name"
+_UNPLACED = "cannot be looked up, and may have this table under another name"
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ async def _proved(
     state = context.state
     places = TablePlaces(state)
     shared = await table_to_purge(state, name)
-    aliases, proof = await aliases_of(state, places, shared), Proof(criterion)
+    aliases, proof = await aliases_of(places, shared), Proof(criterion)
     tables = [*{each.location: without_policy(state, each) for each in aliases}.values()]
     table = without_policy(state, shared, aliases)
 

@@ -15,12 +15,10 @@ from sharing_server.storage.folder import Folder
 from sharing_server.storage.location import Location
 
 
-async def aliases_of(
-    state: ServerState, places: TablePlaces, shared: SharedTable
-) -> list[SharedTable]:
+async def aliases_of(places: TablePlaces, shared: SharedTable) -> list[SharedTable]:
     """Lists a table, and all others that share its folder under any name or link."""
     own = await places.of([shared.location])
-    others = [table for table in await all_tables(state) if own & await places.of([table.location])]
+    others = [t for t in await places.shared_tables() if own & await places.of([t.location])]
     return [*dict.fromkeys([shared, *others])]
 
 

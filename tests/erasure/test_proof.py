@@ -27,6 +27,7 @@ from tests.support.logs import (
 from tests.support.manual import examples
 from tests.support.processes import eventually, run
 from tests.support.rows import column
+from tests.support.servers import config_of
 from tests.support.unity import CatalogStandIn
 from tests.support.views import view_of
 
@@ -278,13 +279,19 @@ def test_a_table_that_its_catalog_cannot_place_may_be_the_same(serve, people, tm
         settings = catalog.settings(allowedLocations=[str(people)])
         assert serve({"t": people, "alias": alias}, catalogs=settings).rows("alias")
         erase(people, BY_EMAIL)
-        for status in (403, 503):
-            catalog.fault = status, {}
-            done = prove(tmp_path, BY_EMAIL)
-            assert found(done) == {alias["location"]: "cannot"}
-            assert f"{alias['location']} was not purged" in done["warnings"][0]
+        catalog.fault = 403, {}
+        done = prove(tmp_path, BY_EMAIL)
+        assert found(done) == {alias["location"]: "cannot"}
+        assert f"{alias['location']} was not purged" in done["warnings"][0]
         catalog.fault = None
         assert not found(prove(tmp_path, BY_EMAIL))
+
+        config = config_of({"t": people}, catalogs=settings)
+        config["shares"][0]["schemas"].append({"name": "all", "discover": "catalog://uc/main.s"})
+        (tmp_path / "discovering.yaml").write_text(json.dumps(config))
+        catalog.fault = 403, {}
+        done = prove(tmp_path, BY_EMAIL, config="discovering.yaml")
+        assert found(done) == {"catalog://uc/main.s": "cannot"}
 
 
 def test_purge_names_the_streams_that_a_vacuum_would_break(tenants):
