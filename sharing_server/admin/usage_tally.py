@@ -61,6 +61,7 @@ class _OpenCharge(NamedTuple):
     """A charge for the database to decide on, and the rows that its bytes are then added to."""
 
     charge: Charge
+    began: float
     time: float
     usage: _Count
     read: _ReadSum | None
@@ -74,7 +75,7 @@ class UsageTally:
         self._last: dict[tuple[object, ...], tuple[float, Event]] = {}
         self._reads: dict[Hashable, _ReadSum] = {}
         self._terms: dict[Hashable, tuple[str, str]] = {}
-        self._charges: dict[Hashable, _OpenCharge] = {}
+        self._charges: list[_OpenCharge] = []
         self._room = _MOST_BYTES
         """The bytes that reads, their terms and charges may still take."""
 
@@ -95,10 +96,9 @@ class UsageTally:
             figures["downloaded_bytes" if event.is_download else "bytes"] += event.bytes or 0
         read = self._add_read(event, label, moment)
         for charge in event.charges:
-            if (key, charge) in self._charges:
-                continue
             if charge.key and self._take_room(_CHARGE_BYTES):
-                self._charges[key, charge] = _OpenCharge(charge, moment, count, read)
+                began = moment - event.seconds
+                self._charges.append(_OpenCharge(charge, began, moment, count, read))
             else:
                 for sums in (figures, read.figures) if read else (figures,):
                     sums["data_bytes"] += charge.end - charge.start
@@ -114,11 +114,13 @@ class UsageTally:
                 "id": row_id(*usage.key[1:], charge.key),
                 "start": _bounded(charge.start),
                 "end": _bounded(charge.end),
+                "transfer": charge.transfer,
+                "began": began,
                 "time": moment,
                 "usage": row_id(*(counts[id(usage)][key] for key in USAGE_KEYS)),
                 "read": reads[id(read)]["id"] if read else None,
             }
-            for charge, moment, usage, read in self._charges.values()
+            for charge, began, moment, usage, read in self._charges
         ]
         batch = {
             "version": FORMAT_VERSION,

@@ -1,7 +1,6 @@
 """Downloads a table as one file."""
 
 import re
-from dataclasses import replace
 from urllib.parse import quote
 
 from aiohttp import HttpVersion11, web
@@ -63,18 +62,23 @@ async def send_export(request: web.Request, grant: Grant, query: ExportQuery) ->
             response.content_length, pieces = content.size, pieces_of(content, range(content.size))
         else:
             pieces = paced_stream(download.chunks(share), share, table.settings.state_dir)
+        is_finished = False
         try:
             await send(request, response, counted(pieces, event))
+            is_finished = event.is_complete
         finally:
-            _note_download(event, grant, query, download.scan)
+            is_finished = is_finished or event.bytes == response.content_length
+            _note_download(event, grant, query, download.scan, is_finished=is_finished)
         return response
 
 
-def _note_download(event: Event, grant: Grant, query: ExportQuery, scan: SnapshotScan) -> None:
+def _note_download(
+    event: Event, grant: Grant, query: ExportQuery, scan: SnapshotScan, *, is_finished: bool
+) -> None:
     if event.bytes:
         event.reading = reading_of("download", grant, scan.version, scan.configuration.schema)
-        table = grant.policy.table_id(scan.table_id)
-        bill_transfer(event, (table, scan.today, replace(query, version=scan.version)))
+        key = f"{grant.policy.table_id(scan.table_id)} {scan.version} {query}"
+        bill_transfer(event, key, 0, is_finished=is_finished)
 
 
 def _query(request: web.Request) -> ExportQuery:

@@ -26,6 +26,8 @@ from sharing_server.storage.local import LocalFolder
 from sharing_server.telemetry.audit import Event
 from sharing_server.telemetry.readings import Charge
 
+_LEAST_RESUMED_BYTES = 256 << 10
+
 _Sendable = StoredFile | Content | ExtendedFile
 
 
@@ -69,7 +71,9 @@ async def send_file(
             return await _send_span(request, response, source, range(start, end))
         finally:
             if is_billed:
-                bill_transfer(event, (request.path, response.headers.get("ETag")), start)
+                # A client that resumes a transfer asks for the same end, from a later start.
+                key, is_finished = f"{request.path} {end}", event.bytes == end - start
+                bill_transfer(event, key, start, is_finished=is_finished)
 
 
 async def _send_span(
@@ -84,10 +88,18 @@ async def _send_span(
     return await send(request, response, counted(pieces_of(source, span), event_of(request)))
 
 
-def bill_transfer(event: Event, what: tuple[object, ...], start: int = 0) -> None:
-    """Charges for the bytes that were sent of something, whether or not the transfer broke off."""
-    if event.bytes:
-        event.charges = [Charge(row_id(*what), start, start + event.bytes)]
+def bill_transfer(event: Event, key: str, start: int, *, is_finished: bool) -> None:
+    """Bills the bytes that were sent. Those of a transfer that broke off count towards its retry.
+
+    A short one is billed whole or not at all, which spares the database a row for each.
+    """
+    sent = event.bytes or 0
+    if sent >= _LEAST_RESUMED_BYTES:
+        event.charges = [
+            Charge(row_id(key), start, start + sent, "finished" if is_finished else "broken")
+        ]
+    elif is_finished:
+        event.charges = [Charge(None, 0, sent)]
 
 
 async def pieces_of(source: _Sendable, span: range) -> AsyncGenerator[bytes, None]:

@@ -1,4 +1,4 @@
-"""The one rule of billing: what any replica has billed is not billed again for 24 hours."""
+"""Decides which bytes of a read are new, by what any replica has billed for it before."""
 
 from collections.abc import Sequence
 from time import time
@@ -18,7 +18,7 @@ _LATE_SECONDS = 3600
 
 def settle_charges(connection: Connection, charges: Sequence[Record]) -> list[int]:
     """Gives the bytes to bill for each charge, and remembers them."""
-    blank = {"spans": "[]", "until": 0}
+    blank = {"spans": "[]", "until": 0, "finished_at": None}
     rows = locked_rows(connection, billed, [{"id": each["id"], **blank} for each in charges])
     amounts = [0] * len(charges)
     for at, charge in sorted(enumerate(charges), key=lambda each: each[1]["time"]):
@@ -32,13 +32,22 @@ def forget_old_charges(connection: Connection) -> None:
 
 
 def _settle(row: Record, charge: Record) -> int:
-    """Counts a charge's new bytes. The 24 hours run from the last that were billed.
+    if _begins_a_read(row, charge):
+        row |= {"spans": "[]", "until": charge["time"] + REMEMBERED_SECONDS, "finished_at": None}
+    spans, span = orjson.loads(row["spans"]), (charge["start"], charge["end"])
+    row["spans"] = orjson.dumps(united([*spans, span])).decode()
+    if charge["transfer"] == "finished":
+        row |= {"finished_at": charge["time"], "until": charge["time"] + _LATE_SECONDS}
+    return count_outside(spans, *span)
 
-    A calendar day would not do, as a retry may come after midnight.
+
+def _begins_a_read(row: Record, charge: Record) -> bool:
+    """Whether a charge belongs to another read than the one that its row remembers.
+
+    Replicas report in any order, so a transfer that broke off may come after its own retry.
     """
-    spans = orjson.loads(row["spans"]) if charge["time"] < row["until"] else []
-    span = charge["start"], charge["end"]
-    if amount := count_outside(spans, *span):
-        row["spans"] = orjson.dumps(united([*spans, span])).decode()
-        row["until"] = max(row["until"], charge["time"] + REMEMBERED_SECONDS)
-    return amount
+    if charge["time"] >= row["until"]:
+        return True
+    if row["finished_at"] is None:
+        return False
+    return bool(charge["transfer"] == "finished" or charge["began"] > row["finished_at"])

@@ -90,6 +90,7 @@ billed = Table(
     Column("id", Text, primary_key=True),
     Column("spans", Text, nullable=False),
     Column("until", Double, nullable=False, index=True),  # In seconds since the epoch.
+    Column("finished_at", Double),
 )
 
 READ_KEYS = ("recipient", "share", "schema", "table", "door", "kind", "secret", "terms")

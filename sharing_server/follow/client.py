@@ -47,7 +47,7 @@ class SharingClient:
         self._profile = read_profile(Path(os.path.expanduser(profile)))
         self._patience_seconds = patience_seconds
         self._session = requests.Session()
-        self._session.headers.update(_HEADERS)
+        self._session.headers.update(_HEADERS | {"Read-Id": uuid4().hex})
         self._session.auth = self._profile.credentials
 
     def url(self, *segments: str) -> str:

@@ -15,9 +15,11 @@ class Charge(NamedTuple):
     """Some bytes of a read. Those that were billed under the same key are not billed again."""
 
     key: str | None
-    """What is the same when a client asks again. None for a delivery, which happens once."""
+    """What is the same when a client asks again. None if it cannot, and all bytes are billed."""
     start: int
     end: int
+    transfer: Literal["broken", "finished"] | None = None
+    """How it ended, if this server sent the bytes. After one has finished, the next is new."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,20 +67,18 @@ def test_runs_hold_every_number_in_bounded_room():
 
 
 def test_a_transfer_and_its_retries_cost_the_same_in_any_order(stored):
-    tries = [(0, 40), (0, 60), (50, 100), (0, 100)]
+    tries = [(0, 40, "broken"), (0, 60, "broken"), (50, 100, "finished")]
     with stored.writing() as connection:
 
-        def billed(id, at, start, end):
-            return settle_charges(connection, [{"id": id, "time": at, "start": start, "end": end}])[
-                0
-            ]
+        def billed(id, at, start, end, transfer):
+            charge = {"id": id, "began": at, "time": at + 0.5, "transfer": transfer}
+            return settle_charges(connection, [charge | {"start": start, "end": end}])[0]
 
-        for id, order in enumerate(itertools.permutations(range(4))):
+        for id, order in enumerate(itertools.permutations(range(3))):
             assert sum(billed(str(id), at, *tries[at]) for at in order) == 100
+            assert [billed(str(id), at, 0, 100, "finished") for at in (5, 5)] == [100, 100]
         days = (0, 0.9, 1.1, 1.2)
-        assert [billed("x", n * REMEMBERED_SECONDS, 0, 9) for n in days] == [9, 0, 9, 0]
-        ends = {0: 1, 0.99: 9, 1.01: 9}  # What is billed late in the 24 hours has its own.
-        assert [billed("y", n * REMEMBERED_SECONDS, 0, end) for n, end in ends.items()] == [1, 8, 0]
+        assert [billed("x", n * REMEMBERED_SECONDS, 0, 9, None) for n in days] == [9, 0, 9, 0]
 
 
 async def test_replicas_that_add_at_once_lose_and_repeat_nothing(stored, settings, tmp_path):

@@ -5,7 +5,7 @@ import requests
 from tests.support.servers import Caller
 from tests.support.web import StandIn
 
-_PASSED_ON = ("Authorization", "Content-Type", "delta-sharing-capabilities", "Range")
+_PASSED_ON = ("Authorization", "Content-Type", "delta-sharing-capabilities", "Range", "Read-Id")
 _PASSED_BACK = ("Delta-Table-Version", "delta-sharing-capabilities")
 
 

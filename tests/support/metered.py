@@ -30,11 +30,11 @@ class Metered:
         self.server = administered.serve()
         self.admin, self.acme, self._billed = self.server.admin, self.server.with_token(token), 0
 
-    def append(self, **options):
+    def append(self):
         noise = [random.randbytes(ROW_BYTES) for _ in range(ROWS_PER_FILE)]
         ids = range(ROWS_PER_FILE)
         rows = {"id": ids, "tenant": [f"t{id % 10}" for id in ids], "secret": ids, "noise": noise}
-        write_deltalake(self.root, pa.table(rows), mode="append", **options)
+        write_deltalake(self.root, pa.table(rows), mode="append")
 
     def size(self, version=None):
         """Of a version's files, as another reader has it."""

@@ -14,6 +14,7 @@ from hashlib import sha256
 
 from cachetools import FIFOCache
 
+from sharing_server.doors.sharing.billing import ReadPosition, digest_of
 from sharing_server.doors.sharing.client import Client, Format
 from sharing_server.doors.sharing.query import Fields, RangeQuery, parse_query
 from sharing_server.doors.sharing.ranges import range_reply
@@ -53,6 +54,8 @@ class _Query:
 
 async def query_reply(request: TableRequest, body: Fields) -> Reply:
     query, client = parse_query(body), request.client
+    if given := _given_key(body):
+        request = replace(request, query_key=digest_of(given))
     # Spark says that it can poll in every request, but does not for a range that is not paged.
     never_polls = client.is_spark and isinstance(query, RangeQuery) and not query.paging.max_files
     if not client.can_poll or never_polls or query.paging.token:
@@ -84,6 +87,7 @@ async def query_info_reply(request: TableRequest, id: str, body: Fields) -> tupl
         raise NotFound(
             "This query id is not yours, or has expired. Send the query again."
         ) from None
+    request = replace(request, query_key=ReadPosition.in_token(id).id)
     query = _Query(versions=FixedVersions(**claims.pop("versions")), **claims)
     client = replace(
         request.client,
@@ -128,8 +132,9 @@ def _sealed(request: TableRequest, body: Fields, versions: FixedVersions) -> str
     formats, features = sorted(client.formats), sorted(client.features)
     query = _Query(fields, versions, time.time(), [*formats], features, client.file_id_scheme)
     seconds = request.granted.settings.query_table_page_token_ttl_ms / 1000
+    note = ReadPosition(request.query_key).as_note() if request.query_key else None
     binding = request.granted.grant.binding
-    return request.keyring.seal(_PURPOSE, binding, asdict(query), seconds)
+    return request.keyring.seal(_PURPOSE, binding, asdict(query), seconds, note=note)
 
 
 def _given_key(body: Fields) -> str | None:

@@ -11,6 +11,7 @@ from sharing_server.scan.reader import Reader, Requirements
 
 CAPABILITIES_HEADER = "delta-sharing-capabilities"
 FILE_ID_HEADER = "fileidhash"
+READ_ID_HEADER = "Read-Id"
 
 _PYTHON_AGENT = "Delta-Sharing-Python/"
 # The Python client announces less than its Delta kernel reads. A kernel too old for one of
@@ -50,6 +51,8 @@ class Client:
     """Whether it asks for the date that a table's window goes by, which extends the protocol."""
     wants_urls: bool = True
     """Whether it will fetch files, and does not only compare ids. This too extends the protocol."""
+    read_id: str = field(default="", repr=False, compare=False)
+    """What it sends with all requests of one read, if it knows of that extension."""
 
     @classmethod
     def from_headers(cls, headers: Mapping[str, str]) -> Self:
@@ -79,6 +82,7 @@ class Client:
             can_poll="true" in capabilities.get("asyncquery", ()),
             wants_window_date="true" in capabilities.get("includewindowdate", ()),
             wants_urls="false" not in capabilities.get("includeurls", ()),
+            read_id=headers.get(READ_ID_HEADER, ""),
         )
 
     @property

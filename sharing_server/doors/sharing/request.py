@@ -38,6 +38,8 @@ class TableRequest:
     keyring: Keyring
     endpoint: str
     """Where the recipient reaches this server."""
+    query_key: str | None = None
+    """What a query has in common with its retries and its polls, if it can have any."""
 
     async def encoder(self, scan: Scan) -> FileLines:
         """Gives the encoder of a scan's files, in the format that they call for."""

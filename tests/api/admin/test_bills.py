@@ -1,6 +1,5 @@
-"""`dataBytes` is what real clients get, and the same data counts once, at every door."""
+"""`dataBytes` is what real clients get, and the same whatever they ask for again."""
 
-import re
 from collections import Counter
 
 import delta_sharing
@@ -23,33 +22,19 @@ from tests.support.web import StandIn
 pytestmark = pytest.mark.slow
 
 
-def test_pandas_is_billed_once_for_a_version_though_a_reply_is_lost(administered):
-    lake, queries = Metered(administered), []
-
-    class Losing(Front):
-        def answer(self, request):
-            # So that files, which pandas reads in ranges, go past it.
-            request.headers.replace_header("Host", f"127.0.0.1:{lake.server.port}")
-            answer = super().answer(request)
-            if request.route.endswith("/query"):
-                queries.append(answer[0])
-                return (502, b"") if len(queries) == 1 else answer
-            return answer
-
-    with Losing(lake.server) as front:
-        frame = delta_sharing.load_as_pandas(front.with_token(lake.acme.token).url())
-    assert (queries, len(frame), lake.billed()) == ([200, 200], 4 * ROWS_PER_FILE, lake.size())
-
-    for options in ({}, {"use_delta_format": True}, {"version": 3}, {"version": 1}, {"version": 1}):
+def test_each_read_by_pandas_is_billed_at_the_size_of_its_files(administered):
+    lake = Metered(administered)
+    for options in ({}, {}, {"use_delta_format": True}, {"version": 1}, {"version": 1}):
+        version = options.get("version", 3)
         frame = delta_sharing.load_as_pandas(lake.acme.url(), **options)
-        assert len(frame) == (options.get("version", 3) + 1) * ROWS_PER_FILE
-    assert lake.billed() == lake.size(1)
+        assert (len(frame), lake.billed()) == ((version + 1) * ROWS_PER_FILE, lake.size(version))
 
     slices = [requests.get(file["url"]).content for file in lake.acme.query("mine").files]
     assert lake.billed() == sum(map(len, slices)) < lake.size() / 5
     assert [*administered.folder.glob("copies/**/*.pack")]
-    assert len(delta_sharing.load_as_pandas(lake.acme.url("mine"))) == 4 * ROWS_PER_FILE / 10
-    assert lake.billed() == 0
+    for _ in range(2):
+        assert len(delta_sharing.load_as_pandas(lake.acme.url("mine"))) == 4 * ROWS_PER_FILE / 10
+        assert lake.billed() == sum(map(len, slices))
 
     total = sum(item["dataBytes"] for item in lake.admin.items("/usage"))
     assert sum(item["dataBytes"] for item in lake.admin.items("/reads")) == total
@@ -66,12 +51,15 @@ def test_asking_again_is_not_billed_on_any_replica(administered):
         token = caller.query(includeRefreshToken=True, refreshToken=token).end["refreshToken"]
     assert lake.billed(other) == lake.size()
 
-    lake.append()
-    for _ in range(2):
+    for _ in range(2):  # Each is a read of its own.
         token = first.query(maxFiles=1).end["nextPageToken"]
         for caller, most in ((second, 1), (first, 2), (second, 3)):
             after = caller.query(maxFiles=most, pageToken=token).end.get("nextPageToken")
             assert after is None or first.query(maxFiles=9, pageToken=after).files
+        assert lake.billed(other) == lake.size()
+
+    for caller in (first, second):
+        assert len(caller.query(idempotencyKey="one").files) == 4
     assert lake.billed(other) == lake.size()
 
     # As a stream of Spark's does: a version several times, and then ranges that overlap.
@@ -100,7 +88,6 @@ def test_what_is_asked_for_again_is_free_only_as_far_as_it_was_billed(administer
     pages(lake.acme.query, startingVersion=1, maxFiles=3)
     assert lake.billed() == lake.size() + lake.size(0)  # With the file that it removes.
 
-    lake.append(partition_by="tenant")
     for table in ("t", "mine"):
         listed = lake.acme.query(table, f"{DELTA};includeurls=false").files
         assert listed and all(file["url"].startswith("about:blank#") for file in listed)
@@ -127,29 +114,23 @@ def test_follow_pays_once_for_each_file_though_replies_are_lost(administered):
 
     for mirror in ("one", "another"):
         flags = ("--mirror", administered.folder / mirror, "--available-now")
-        assert administered.run("follow", lake.acme.url(), *flags).status == 0
-    assert lake.billed() == lake.size()
+        for _ in range(2):
+            assert administered.run("follow", lake.acme.url(), *flags).status == 0
+        assert lake.billed() == lake.size()
 
 
 class Counting(StandIn):
-    """A proxy that notes which bytes of which objects pass it."""
+    """A proxy that adds up the objects and downloads that pass it."""
 
     def __init__(self, server):
-        self._seen, self._port = {}, server.port
+        self.received, self._port = 0, server.port
         super().__init__()
-
-    @property
-    def received(self):
-        return sum(marks.count(1) for marks in self._seen.values())
 
     def answer(self, request):
         url = f"http://127.0.0.1:{self._port}{request.path}"
         reply = requests.request(request.command, url, headers=request.headers, data=request.body)
-        if reply.ok and "ETag" in reply.headers and (size := len(reply.content)):
-            span = reply.headers.get("Content-Range", f"bytes 0-{size - 1}/{size}")
-            start, _, whole = map(int, re.findall(r"\d+", span))
-            marks = self._seen.setdefault(request.route, bytearray(whole))
-            marks[start : start + size] = b"\1" * size
+        if reply.ok and "ETag" in reply.headers:
+            self.received += len(reply.content)
         dropped = ("Transfer-Encoding", "Content-Encoding", "Date", "Server")
         return (
             reply.status_code,
@@ -158,16 +139,16 @@ class Counting(StandIn):
         )
 
 
-def test_engines_are_billed_once_for_each_byte_that_they_receive(administered):
+def test_engines_are_billed_for_what_they_receive(administered):
     lake = Metered(administered, commits=2)
     with Counting(lake.server) as proxy:
         caller = lake.server.with_token(lake.acme.token)
         caller.endpoint = f"{proxy.url}/delta-sharing"
         for engine in ("duckdb_gateway", "pyiceberg_catalog"):
-            for table, rows in (("t", 2 * ROWS_PER_FILE), ("mine", ROWS_PER_FILE / 5)):
-                before = proxy.received
-                assert [len(read(engine, caller, table)) for _ in range(2)] == [rows, rows]
-                assert lake.billed() == proxy.received - before > 1000 * rows
+            for table, rows in (("t", 2 * ROWS_PER_FILE), ("mine", ROWS_PER_FILE / 5)) * 2:
+                proxy.received = 0
+                assert len(read(engine, caller, table)) == rows
+                assert lake.billed() == proxy.received > 1000 * rows
     found = {
         (r["door"], r["table"], r["versions"]) for r in lake.admin.items("/reads", kind="files")
     }
@@ -195,20 +176,19 @@ def test_a_transfer_that_broke_off_counts_towards_its_retry(administered):
 
     urls = [f"{each.endpoint}{route('t')}/export?format=parquet" for each in callers]
     headers = {"Authorization": f"Bearer {lake.acme.token}"}
-    for _ in range(2):
-        hang_up(urls[0], headers)
-    [size] = {len(requests.get(url, headers=headers).content) for url in urls}
-    assert lake.billed(other) == size
+    for breaks in (2, 0, 1):
+        for _ in range(breaks):
+            hang_up(urls[0], headers)
+        assert len(requests.get(urls[1], headers=headers).content) == lake.billed(other)
 
     first, second = map(Bucket, callers)
     [key] = (name.rpartition("s/d/t/")[2] for name in first.listed("s/d/t/data/"))
-    for start in (300_000, 0):
+    for start in (0, 300_000):
         hang_up(first.client.generate_presigned_url("get_object", first.at(key)))
         assert len(second.get(key, Range=f"bytes={start}-")) == lake.size() - start
-    assert len(first.get(key, Range="bytes=-8")) == 8
-    assert lake.billed(other) == lake.size()
+        assert lake.billed(other) == lake.size()
 
-    hang_up(f"{urls[0]}&columns=noise", headers)  # One that is never finished is not free.
+    hang_up(urls[0], headers)  # One that is never finished is not free.
     assert lake.billed() > 250_000
 
 

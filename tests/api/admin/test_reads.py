@@ -136,10 +136,9 @@ def test_a_page_its_totals_and_its_file_have_one_period(administered):
             assert server.admin.request("GET", f"/{name}", **{key: text}).status_code in (200, 400)
             assert console.open(name, **{key: text}).status in (200, 400)
 
-    for at, name in enumerate(("usage", "reads")):  # Right after a read that is new.
+    for name in ("usage", "reads"):  # Right after a read.
         before = sum(int(r["dataBytes"]) for r in server.admin.items(f"/{name}", recipient="acme"))
-        files = acme.query(ORDERS, predicateHints=[f"id > -{at + 1}"]).files
-        size = sum(file["size"] for file in files)
+        size = sum(file["size"] for file in acme.query(ORDERS).files)
         rows = rows_in(console.open(name, recipient="acme", format="csv").reply)
         assert sum(int(row["dataBytes"]) for row in rows) == before + size
 

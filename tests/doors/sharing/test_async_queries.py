@@ -92,7 +92,7 @@ def test_a_query_is_billed_once_however_often_it_is_polled(slow, held, log):
             size = sum(file["size"] for file in ready(each, id).files)
             pages(partial(poll, each, id), maxFiles=2)
     other.stop()
-    assert [item["dataBytes"] for item in AdminApi(server.settled()).items("/usage")] == [size]
+    assert [item["dataBytes"] for item in AdminApi(server.settled()).items("/usage")] == [2 * size]
 
 
 def test_pages_keep_the_file_ids_of_the_first_request(slow, held, log):

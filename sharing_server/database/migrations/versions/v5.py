@@ -19,6 +19,7 @@ def upgrade() -> None:
         Column("id", Text, primary_key=True),
         Column("spans", Text, nullable=False),
         Column("until", Double, nullable=False, index=True),
+        Column("finished_at", Double),
     )
     op.create_table(
         "reads",
