@@ -78,6 +78,17 @@ class UnsupportedTable(Unsupported):
     needs_provider = True
 
 
+class LaterFormat(UnsupportedTable):
+    """Something was stored by a later release. It is sound, and must be left as it is."""
+
+    @classmethod
+    def of(cls, what: str, found: object, known: int) -> "LaterFormat":
+        return cls(
+            f"{what} has format {found}, and this release reads format {known}. "
+            "The provider must upgrade the server."
+        )
+
+
 class BrokenTable(SharingError):
     """The table cannot be served until its provider mends it."""
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 from sharing_server import threads
 from sharing_server.admin.usage_spool import UsageSpool, parsed_batch
@@ -23,7 +24,7 @@ from sharing_server.database.ledger import Ledger
 from sharing_server.database.reads import prune_reads
 from sharing_server.database.usage import add_batch, prune_last_requests
 from sharing_server.database.used_ids import forget_old_ids
-from sharing_server.errors import SharingError
+from sharing_server.errors import LaterFormat, SharingError
 from sharing_server.telemetry.audit import Event
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ class UsageRecorder:
         """Whether that batch's file could not be written. Only then is it added from memory."""
         self._saving, self._draining = asyncio.Lock(), asyncio.Semaphore()
         self._next_tidy = 0.0
+        self._left_for_later = set[Path]()
+        """The batches that only a later release can add."""
 
     def count(self, event: Event, ledger: Ledger) -> None:
         """Adds one request to the counts in memory."""
@@ -129,10 +132,15 @@ class UsageRecorder:
         if unsaved:
             self._add(unsaved)
         for path in self._spool.claimed():
+            if path in self._left_for_later:
+                continue
             with suppress(OSError):  # Another worker was first.
                 try:
                     self._add(path.read_bytes())
                     path.unlink()
+                except LaterFormat as error:
+                    logger.warning("%s is left for a later release: %s", path, error)
+                    self._left_for_later.add(path)
                 except (ValueError, LookupError, TypeError) as error:
                     logger.error("%s is no batch of usage, and is set aside: %r", path, error)
                     path.rename(path.with_suffix(".damaged"))

@@ -19,6 +19,7 @@ from sharing_server.database.reads import merged_read
 from sharing_server.database.tables import MOST_FIGURE, USAGE_FIGURES, USAGE_KEYS
 from sharing_server.database.usage import KIND_OF_REQUEST
 from sharing_server.disk_room import has_room_for_records
+from sharing_server.errors import LaterFormat
 
 FORMAT_VERSION = 2
 
@@ -57,7 +58,7 @@ class UsageSpool:
         with self._lock:
             newest = None if was_tried else max(self._folder.glob(f"*{_OPEN}"), default=None)
             if newest and newest.stat().st_size < _MERGED_BYTES:
-                with suppress(ValueError, LookupError, TypeError):  # It will be set aside.
+                with suppress(ValueError, LookupError, TypeError, LaterFormat):  # It stays apart.
                     batch, path = _merged(newest.read_bytes(), batch), newest
             with drafted(path) as file:
                 file.write(batch)
@@ -84,7 +85,7 @@ def parsed_batch(text: bytes) -> dict[str, Any]:
             row["data_bytes"] = row["bytes" if is_handed_out else "downloaded_bytes"]
         return batch | {"version": FORMAT_VERSION, "charges": [], "reads": [], "terms": {}}
     if batch["version"] != FORMAT_VERSION:
-        raise ValueError(f"it has version {batch['version']}")
+        raise LaterFormat.of("A batch of usage", batch["version"], FORMAT_VERSION)
     return batch
 
 

@@ -22,7 +22,7 @@ from sharing_server import threads
 from sharing_server.delta.log.listing import LOG_DIRECTORY, commit_name
 from sharing_server.delta.snapshot import Snapshot
 from sharing_server.derived.commits import FORMAT_VERSION, NOTE, checkpoint_actions
-from sharing_server.errors import DamagedLog, OutOfResources, UnsupportedTable
+from sharing_server.errors import DamagedLog, LaterFormat, OutOfResources
 from sharing_server.storage.folder import StoredFolder
 from sharing_server.storage.location import Location
 from sharing_server.storage.scratch import scratch_file
@@ -113,10 +113,7 @@ class StoredLog:
         try:
             info = orjson.loads(text.partition(b"\n")[0])["commitInfo"]
             if (found := info[NOTE]["version"]) != FORMAT_VERSION:
-                raise UnsupportedTable(
-                    f"The server's log of this table has format {found}, and this release reads "
-                    f"format {FORMAT_VERSION}. The provider must upgrade the server."
-                )
+                raise LaterFormat.of("The server's log of this table", found, FORMAT_VERSION)
             assert file
             if await self.folder.read(file, file.size - len(_end(version))) != _end(version):
                 raise ValueError("it has been cut short")

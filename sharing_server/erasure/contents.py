@@ -18,6 +18,7 @@ from sharing_server.erasure import log_traces, other_formats
 from sharing_server.erasure.criterion import Criterion
 from sharing_server.erasure.cut_bounds import CutBounds
 from sharing_server.erasure.iceberg_traces import IcebergTraces
+from sharing_server.errors import LaterFormat
 from sharing_server.policy.row_filter import RowTest
 from sharing_server.rewrite.pack_index import PackIndex
 from sharing_server.rows.columns import position_of
@@ -205,7 +206,7 @@ def _slices(pack: BinaryIO) -> Iterator[BinaryIO]:
     size = pack.seek(0, io.SEEK_END)
     try:
         index = PackIndex.parse(tail(PackIndex.size_in(tail(_TAIL_BYTES))))
-    except ValueError as error:
+    except (ValueError, LaterFormat) as error:
         raise Undecodable(str(error)) from None
     for each in index.slices():
         pack.seek(each.offset)

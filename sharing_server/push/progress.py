@@ -66,7 +66,7 @@ class PushProgress:
     @classmethod
     def read(cls, stored: Progress | None, place: str) -> Self:
         """Reads stored progress. It starts afresh from any that is of another place or format."""
-        if not stored or (stored["format"], stored["place"]) != (_FORMAT_VERSION, place):
+        if not stored or stored["format"] != _FORMAT_VERSION or stored["place"] != place:
             return cls(place)
         values = {key: value for key, value in stored.items() if key != "format"}
         tables = {name: _table(each) for name, each in values["tables"].items()}

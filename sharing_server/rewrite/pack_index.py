@@ -17,6 +17,8 @@ from typing import Any, NamedTuple, Self
 
 import orjson
 
+from sharing_server.errors import LaterFormat
+
 PACK_VERSION = 1
 
 _FOOTER = struct.Struct("<QI??IH4s")
@@ -66,8 +68,8 @@ class PackIndex:
         if len(tail) < _FOOTER.size or not tail.endswith(_MAGIC):
             raise ValueError("it does not end as a pack does")
         size, count, *_, version, _ = _FOOTER.unpack(tail[-_FOOTER.size :])
-        if version != PACK_VERSION:
-            raise ValueError(f"this release reads version {PACK_VERSION}")
+        if version > PACK_VERSION:
+            raise LaterFormat.of("A pack of this table's copies", version, PACK_VERSION)
         return int(size + 4 * count + _FOOTER.size)
 
     @classmethod

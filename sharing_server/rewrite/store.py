@@ -27,7 +27,7 @@ import orjson
 from sharing_server import threads
 from sharing_server.concurrency import in_parallel
 from sharing_server.delta.actions.keys import foreign_prefix
-from sharing_server.errors import BrokenTable, FileChanged
+from sharing_server.errors import BrokenTable, FileChanged, LaterFormat
 from sharing_server.rewrite.room import EVICTION_MARK
 from sharing_server.rewrite.tasks import Copy
 from sharing_server.storage.folder import FileInfo, StoredFolder
@@ -251,7 +251,7 @@ class CopyStore:
         try:
             fields = orjson.loads(await self.folder.read(file))
             if fields["version"] != MANIFEST_VERSION:
-                raise ValueError(f"this release reads version {MANIFEST_VERSION}")
+                raise LaterFormat.of("A copy of this table", fields["version"], MANIFEST_VERSION)
             key = fields["copy"] and f"{self._prefix}copies/{fields['copy']}"
             return Copy(key, fields["size"], fields["rows"], fields["stats"])
         except FileChanged:

@@ -14,6 +14,7 @@ import pytest
 import requests
 from deltalake import write_deltalake
 
+from sharing_server.errors import LaterFormat
 from sharing_server.follow import changes
 from sharing_server.rewrite import packing, slice_sorting
 from sharing_server.rewrite.pack_index import PackedSlice, PackIndex
@@ -360,5 +361,5 @@ def test_no_changed_bit_of_an_index_goes_unnoticed():
     assert PackIndex.parse(index).find("key2") == slices["key2"]
     for bit in range(8 * len(index)):
         damaged = (int.from_bytes(index) ^ 1 << bit).to_bytes(len(index))
-        with pytest.raises(ValueError, match=r"index|version|pack"):
+        with pytest.raises((ValueError, LaterFormat), match=r"index|pack"):
             PackIndex.parse(damaged)

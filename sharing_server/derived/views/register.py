@@ -14,7 +14,7 @@ import orjson
 from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.concurrency import in_parallel
 from sharing_server.derived.log import Marks
-from sharing_server.errors import UnsupportedTable
+from sharing_server.errors import LaterFormat
 from sharing_server.shares.view_locations import VIEW, ViewDefinition
 from sharing_server.storage.location import Location
 
@@ -58,7 +58,9 @@ class ViewRegister:
             return []
         entry = orjson.loads(await self._folder.read(file))
         if entry["version"] != _FORMAT_VERSION:
-            raise UnsupportedTable(f"{self._folder.location / file.name} is of a later release.")
+            raise LaterFormat.of(
+                str(self._folder.location / file.name), entry["version"], _FORMAT_VERSION
+            )
         return [*map(Location.parse, entry["sources"])]
 
     async def remove(self, location: Location) -> int:
