@@ -63,8 +63,8 @@ def record_administered(folder, minio):
         server.stop()
     with closing(sqlite3.connect(folder / "admin.sqlite")) as database:
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    for lock in ("recipients/.lock", "admin.sqlite.lock"):
-        (folder / lock).unlink(missing_ok=True)
+    for name in ("recipients/.lock", "admin.sqlite.lock", "admin.sqlite.reserve"):
+        (folder / name).unlink(missing_ok=True)
     return seen
 
 
@@ -73,7 +73,7 @@ def _record_access(server, admin, call):
         reply = admin.post(f"/recipients/{name}/rotate", expires="never", **rotation)
         return reply["profile"]["bearerToken"]
 
-    admin.put("/shares/s", comment="Stored")
+    admin.put("/shares/s", comment="Stored", exempt=["d.people", "d.recent", "d.hashed"])
     admin.put("/shares/other")
     admin.put("/shares/s/schemas/d", tableDefaults={"historyShared": True})
     for name, keys in TABLES.items():

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
-LAST_RELEASE = "816eb24"
+LAST_RELEASE = "d57a214"
 
 
 def recorded(release, name):

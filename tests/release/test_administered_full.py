@@ -11,13 +11,14 @@ import pytest
 import requests
 from deltalake import DeltaTable
 
+from tests.release.on_postgresql import load_into
 from tests.release.observations import file_ids, iceberg_ids
 from tests.release.releases import RELEASES, recorded
-from tests.support.administered import AdminApi
+from tests.support.administered import AdminApi, table_path
 from tests.support.clock import offset_from
 from tests.support.gateway import Bucket
 from tests.support.minio import Minio
-from tests.support.processes import run
+from tests.support.processes import eventually, run
 from tests.support.rows import column, deltalake_rows
 
 WITH_A_DATABASE = [each for each in RELEASES if (each / "administered.json").exists()]
@@ -42,6 +43,13 @@ class Upgraded:
         self.acme = self.server.with_token(self.seen["secrets"]["acme"])
         return self
 
+    def move_to(self, url):
+        """Makes it a deployment that has always had PostgreSQL."""
+        load_into(url, self.folder / "admin.sqlite")
+        (self.folder / "admin.sqlite").unlink()
+        config = self.folder / "config.yaml"
+        config.write_text(config.read_text().replace("sqlite:///admin.sqlite", url))
+
     def here(self, text):
         return re.sub(r"127\.0\.0\.1:\d+", f"127.0.0.1:{self.server.port}", text)
 
@@ -62,8 +70,28 @@ def release(request, tmp_path, start):
     minio.stop()
 
 
-def test_shares_secrets_usage_and_the_trail_are_whole(release):
-    site = release.serve()
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_the_database_is_whole_and_its_backup_and_export_bring_back_nothing_ended(
+    release, request, kind
+):
+    if kind == "postgresql":
+        release.move_to(request.getfixturevalue("postgres").new_database())
+    site = release.serve(then=True)
+    require_whole(site)
+
+    site.admin.delete(table_path("s.d.hashed"))
+    site.run("database", "restore", "backup.sqlite")
+    eventually(lambda: site.acme.version("hashed").status == 200)
+    refused = run("import", "exported", "--replace", folder=site.folder, env=site.minio.env)
+    assert "lifted: removed: it was removed, and comes back" in refused.log
+    assert (site.statuses("secrets"), site.statuses("endedSecrets")) == ({200}, {401})
+
+    for invitation in site.seen["invitations"].values():
+        profile = requests.post(site.here(invitation["url"])).json()
+        assert site.server.with_token(profile["bearerToken"]).version("people").status == 200
+
+
+def require_whole(site):
     for listing in ("shares", "tables"):
         assert site.admin.items(f"/{listing}") == site.seen[listing], listing
     for row, seen in zip(site.admin.items("/usage"), site.seen["usage"], strict=True):
@@ -74,13 +102,6 @@ def test_shares_secrets_usage_and_the_trail_are_whole(release):
         assert entry.items() <= trail[entry["id"]].items()
         assert entry["subject"] in trail[entry["id"]]["summary"]
     assert (site.statuses("secrets"), site.statuses("endedSecrets")) == ({200}, {401})
-
-
-def test_open_invitations_can_be_used(release):
-    site = release.serve(then=True)
-    for invitation in site.seen["invitations"].values():
-        profile = requests.post(site.here(invitation["url"])).json()
-        assert site.server.with_token(profile["bearerToken"]).version("people").status == 200
 
 
 def test_ids_hashes_and_keys_hold_and_no_copy_is_made_again(release):

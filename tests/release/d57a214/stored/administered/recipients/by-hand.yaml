@@ -1,0 +1,1 @@
+{"version": 1, "shares": ["s"], "properties": {"tenant": "DE"}}
