@@ -11,14 +11,13 @@ import pytest
 import requests
 from deltalake import DeltaTable
 
-from tests.release.on_postgresql import load_into
 from tests.release.observations import file_ids, iceberg_ids
-from tests.release.releases import RELEASES, recorded
-from tests.support.administered import AdminApi, table_path
+from tests.release.on_postgresql import load_into
+from tests.release.releases import RELEASES, recorded, upload_tables
+from tests.support.administered import AdminApi
 from tests.support.clock import offset_from
 from tests.support.gateway import Bucket
-from tests.support.minio import Minio
-from tests.support.processes import eventually, run
+from tests.support.processes import run
 from tests.support.rows import column, deltalake_rows
 
 WITH_A_DATABASE = [each for each in RELEASES if (each / "administered.json").exists()]
@@ -30,7 +29,7 @@ class Upgraded:
     def __init__(self, release, folder, minio, start):
         self.seen, self.folder, self.minio = recorded(release, "administered"), folder, minio
         shutil.copytree(release / "stored/administered", folder)
-        minio.upload(release / "stored/lake", "release")
+        upload_tables(release, minio)
         then = datetime.fromisoformat(self.seen["trail"][0]["time"]).timestamp()
         (folder / "offset").write_text(str(min(0, then + 60 - time.time())))
         self._start = partial(start, "serve", "-c", "config.yaml", "--port", 0, folder=folder)
@@ -64,10 +63,8 @@ class Upgraded:
 
 
 @pytest.fixture(params=WITH_A_DATABASE, ids=lambda path: path.name)
-def release(request, tmp_path, start):
-    minio = Minio(tmp_path)
-    yield Upgraded(request.param, tmp_path / "provider", minio, start)
-    minio.stop()
+def release(request, tmp_path, minio, start):
+    return Upgraded(request.param, tmp_path / "provider", minio, start)
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
@@ -79,9 +76,9 @@ def test_the_database_is_whole_and_its_backup_and_export_bring_back_nothing_ende
     site = release.serve(then=True)
     require_whole(site)
 
-    site.admin.delete(table_path("s.d.hashed"))
+    site.admin.put("/shares/later")
     site.run("database", "restore", "backup.sqlite")
-    eventually(lambda: site.acme.version("hashed").status == 200)
+    assert site.admin.items("/shares") == site.seen["shares"]
     refused = run("import", "exported", "--replace", folder=site.folder, env=site.minio.env)
     assert "lifted: removed: it was removed, and comes back" in refused.log
     assert (site.statuses("secrets"), site.statuses("endedSecrets")) == ({200}, {401})

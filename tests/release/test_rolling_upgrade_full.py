@@ -12,7 +12,7 @@ import pytest
 import requests
 from deltalake import DeltaTable, write_deltalake
 
-from tests.release.releases import LAST_RELEASE
+from tests.release.releases import OLDEST_REPLICA
 from tests.support.logs import CHANGE_FEED
 from tests.support.manual import PROJECT
 from tests.support.minio import free_port
@@ -86,10 +86,10 @@ class Deployment(ExitStack):
 
 def test_nothing_is_lost_repeated_or_copied_again(tmp_path):
     archive = subprocess.run(
-        ["git", "archive", LAST_RELEASE, "sharing_server"], cwd=PROJECT, capture_output=True
+        ["git", "archive", OLDEST_REPLICA, "sharing_server"], cwd=PROJECT, capture_output=True
     )
     if archive.returncode:
-        pytest.skip(f"this checkout's history lacks {LAST_RELEASE}")
+        pytest.skip(f"this checkout's history lacks {OLDEST_REPLICA}")
     (old := tmp_path / "release").mkdir()
     subprocess.run(["tar", "-x", "-C", old], input=archive.stdout, check=True)
 

@@ -12,8 +12,7 @@ import requests
 from deltalake import DeltaTable, write_deltalake
 
 from tests.release.observations import TABLES, file_ids, listed_ids
-from tests.release.releases import RELEASES, recorded
-from tests.support.minio import Minio
+from tests.release.releases import RELEASES, recorded, upload_tables
 from tests.support.processes import eventually, run
 from tests.support.rows import column, deltalake_rows, rows_of
 
@@ -26,7 +25,7 @@ class Upgraded:
     def __init__(self, release, folder, minio, start):
         self.seen, self.folder, self.minio = recorded(release, "seen"), folder, minio
         shutil.copytree(release / "stored", folder)
-        minio.upload(folder / "lake", "release")
+        upload_tables(release, minio)
         self.server = start("serve", "-c", "config.yaml", "--port", 0, folder=folder, env=minio.env)
         for profile in folder.glob("profiles/*.share"):
             profile.write_text(self.here(profile.read_text()))
@@ -56,10 +55,8 @@ class Upgraded:
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def upgraded(request, tmp_path, start):
-    minio = Minio(tmp_path)  # Of its own, as the tables have a fixed place and tests change them.
-    yield Upgraded(request.param, tmp_path / "provider", minio, start)
-    minio.stop()
+def upgraded(request, tmp_path, minio, start):
+    return Upgraded(request.param, tmp_path / "provider", minio, start)
 
 
 def test_ids_are_the_same_and_no_copy_is_made_again(upgraded):
