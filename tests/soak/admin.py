@@ -1,5 +1,6 @@
 """An admin who keeps changing one recipient's access, and knows what may be in force when."""
 
+import itertools
 import math
 import time
 from collections import Counter
@@ -92,8 +93,9 @@ class Admin:
         time.sleep(self._random.choice([0, 1, 4, 8]))
 
     def _purge(self):
+        """One that keeps failing is left half done."""
         self.purges.append(span := [time.monotonic(), math.inf])
-        self._insist("POST", f"{table_path(TABLE)}/purge", None)
+        self._insist("POST", f"{table_path(TABLE)}/purge", None, range(4))
         span[1] = time.monotonic()
 
     def _deadline(self, access):
@@ -104,9 +106,9 @@ class Admin:
                 deadline = max(deadline, back + STATED_DELAY_SECONDS)
         return deadline
 
-    def _insist(self, method, path, body):
+    def _insist(self, method, path, body, attempts=None):
         """A change that got no answer may have been stored, so it is repeated until one comes."""
-        while True:
+        for _ in attempts or itertools.count():
             reply = self._ask(self._random.choice(self._cluster.replicas), method, path, body)
             if reply is not None and reply.status_code != 503:
                 assert reply.ok or "has that token already" in reply.text, reply.text

@@ -37,12 +37,6 @@ def _prepare(clock, bug):
         bug()
 
 
-def _kill(command):
-    command.kill()
-    before, found, rest = command.log.partition("Traceback")
-    assert not found, before[-500:] + found + rest[:3000]
-
-
 class _PatientServer(Server):
     starting_seconds = 180  # It waits for the database.
 
@@ -55,6 +49,7 @@ class Replica:
         self.clock = folder / f"{self.port}.clock"
         self.caller = Caller(f"http://127.0.0.1:{self.port}/delta-sharing", TOKEN, folder)
         self._prepare = partial(_prepare, self.clock, bug)
+        self.tracebacks = []
         self.step_clock(0)
 
     def start(self):
@@ -67,10 +62,16 @@ class Replica:
         self.worker = Command(["work", "-c", self.config], self.config.parent, None, self._prepare)
 
     def kill(self):
-        _kill(self.server)
+        self._kill(self.server)
 
     def kill_worker(self):
-        _kill(self.worker)
+        self._kill(self.worker)
+
+    def _kill(self, command):
+        command.kill()
+        before, found, rest = command.log.partition("Traceback")
+        if found:
+            self.tracebacks.append(before[-300:] + found + rest[:3000])
 
     def is_named_by(self, worker):
         return worker.startswith(f"{replica_name(SimpleNamespace(state_dir=self.state))}/")

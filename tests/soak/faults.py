@@ -110,7 +110,7 @@ def now_and_then_for_long(part):
     """Gives a part whose every so many faults last a minute. Those of one part never overlap."""
 
     def afflict(cluster, random):
-        if random.random() < MEAN_RESTS[part] / _SECONDS_BETWEEN_LONG_FAULTS:
+        if random.random() < mean_rest(part, is_long=True) / _SECONDS_BETWEEN_LONG_FAULTS:
             return (
                 fault := part(cluster, random, A_LONG_TIME_SECONDS)
             ) and f"{fault}, for a minute"
@@ -168,3 +168,8 @@ MEAN_RESTS = {
     small_disk: 20,
 }
 """In seconds, between one fault of a part and its next."""
+
+
+def mean_rest(part, is_long):
+    """A short soak must meet every kind. A long one leaves time to recover from the heavy ones."""
+    return MEAN_RESTS[part] * (3 if is_long and MEAN_RESTS[part] > 1 else 1)

@@ -10,7 +10,7 @@ from statistics import median
 
 from tests.soak.admin import Admin
 from tests.soak.cluster import Cluster
-from tests.soak.faults import MEAN_RESTS, now_and_then_for_long, small_disk, worker
+from tests.soak.faults import MEAN_RESTS, mean_rest, now_and_then_for_long, small_disk, worker
 from tests.soak.iceberg_writer import IcebergWriter
 from tests.soak.readers import RIGHT, MirrorReader, SnapshotReader, StreamReader, rows_in
 from tests.soak.tenants import readers_for_jobs
@@ -107,6 +107,8 @@ class Soak:
                 wait(self._threads, timeout=30)
             self._require_no_failure()
         assert rows_in(writer.root) == writer.truth[-1], "the model is wrong"
+        tracebacks = [each for replica in cluster.replicas for each in replica.tracebacks]
+        assert not tracebacks, "\n\n".join(tracebacks)
 
     def growth(self):
         """The survivor's medians over the second and the last quarter of the run."""
@@ -150,7 +152,8 @@ class Soak:
     def _afflict(self, part):
         random = self.random(part.__name__)
         afflict = now_and_then_for_long(part) if self._is_long else part
-        while not self._is_calm.wait(random.uniform(0, 2 * MEAN_RESTS[part])):
+        rest = mean_rest(part, self._is_long)
+        while not self._is_calm.wait(random.uniform(0, 2 * rest)):
             if fault := afflict(self.cluster, random):
                 self.faults[fault] += 1
 
