@@ -5,7 +5,7 @@ No memory is held while a store takes its time, so a slow one holds up no other.
 
 import hashlib
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -88,14 +88,9 @@ async def data_files(
             with target:
                 with reporting_file_faults(_WHAT):
                     file = await threads.compute(_OpenFile, target, layout, schema)
-                    try:
-                        await threads.compute(file.write, first)
-                        del first
-                        await _fill(file, rows, share)
-                    except Exception:
-                        with suppress(Exception):  # What it writes now goes nowhere.
-                            file.finished()
-                        raise
+                    await threads.compute(file.write, first)
+                    del first
+                    await _fill(file, rows, share)
                     written = await threads.compute(file.finished)
                 share.give_back()
                 yield written

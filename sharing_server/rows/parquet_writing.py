@@ -5,6 +5,7 @@ skips it when asked for `<> 4`. So floating-point values get no statistics.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 _OPTIONS_THAT_RENAME_LEAVES = ("flavor", "use_compliant_nested_type")
+
+
+class _AbandonableWriter(pq.ParquetWriter):  # type: ignore[misc]
+    """A writer that may be dropped unfinished, after its target is closed or its disk is full."""
+
+    def __del__(self) -> None:
+        with suppress(OSError, ValueError):
+            super().__del__()
 
 
 def parquet_writer(target: Any, schema: pa.Schema, **options: Any) -> pq.ParquetWriter:
@@ -28,7 +37,7 @@ def parquet_writers(schema: pa.Schema, **options: Any) -> Callable[..., pq.Parqu
     # The writer knows a leaf only by its dotted path, which a column "a.b" shares with the field b
     # of a struct a. If either is floating-point, neither gets statistics.
     paths = {leaf.path for leaf in leaves} - {leaf.path for leaf in leaves if _is_floating(leaf)}
-    return partial(pq.ParquetWriter, schema=schema, write_statistics=sorted(paths), **options)
+    return partial(_AbandonableWriter, schema=schema, write_statistics=sorted(paths), **options)
 
 
 def _leaves(schema: pa.Schema, options: dict[str, Any]) -> list[pq.ColumnSchema]:

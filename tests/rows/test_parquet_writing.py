@@ -1,5 +1,7 @@
 """Our Parquet files have statistics for every leaf but the floating-point ones."""
 
+import io
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -45,3 +47,13 @@ def test_a_file_of_doubles_alone(tmp_path):
 def test_a_dotted_name_does_not_lend_its_bounds_to_a_nested_double(tmp_path):
     columns = {"a.b": [1], "a": [{"b": 4.0, "c": 1}]}
     assert has_bounds(tmp_path / "f", columns) == [False, False, True]
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_writer_that_outlives_its_target_prints_no_traceback():
+    rows = pa.table({"id": [1]})
+    with io.BytesIO() as target:
+        writer = parquet_writer(target, rows.schema)
+        writer.write_table(rows)
+    assert writer.is_open
+    del writer
