@@ -1,6 +1,7 @@
 """The command `sharing-server check`, which tests a config and its tables."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -17,6 +18,7 @@ from sharing_server.cli.options import config_option
 from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError
 from sharing_server.state import ServerState
+from sharing_server.tokens.keyring import Keyring
 
 
 @click.command()
@@ -64,4 +66,6 @@ async def _report(
             )
             click.echo(f"{mark} {finding.subject}: " + "\n     ".join(finding.lines))
             findings.append(finding)
+    if state.recipients.with_push():  # Only the server's own keys open their secrets.
+        state = replace(state, keyring=Keyring.from_settings(state.settings))
     return findings, await warnings_of_push(state)

@@ -270,10 +270,14 @@ def test_secrets_are_encrypted_and_outlast_a_rotation_of_keys(administered, rece
     server = administered.serve(signingKeys=[new])
     reached(server, HOOK, orders.append((4, "a")))
     assert told() == [0, 1]
+    assert "lacks its secret" not in administered.run("check").output
     stored = (p.read_bytes() for p in administered.folder.glob(".sharing-server/*") if p.is_file())
     secret = told.args[1].removeprefix("whsec_")
     assert not any(secret.encode() in content for content in stored)
     assert not any(secret in text or "dse1_" in text for text in (*shown, server.log))
+    server.stop()
+    administered.save(signingKeys=["x" * 32])
+    assert "lacks its secret" in administered.run("check").output
 
 
 def test_a_file_defines_one_on_a_server_without_a_database(provider, receiver):
