@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -13,7 +13,7 @@ from uuid import uuid4
 
 import requests
 
-from sharing_server.errors import FollowError
+from sharing_server.errors import ConfigError, FollowError
 from sharing_server.follow.faults import PassingFault, Refused, is_passing
 from sharing_server.follow.profile import read_profile
 
@@ -45,7 +45,9 @@ class SharingClient:
     """A client for the server of one profile."""
 
     def __init__(self, profile: str, patience_seconds: float) -> None:
-        self._profile = read_profile(Path(os.path.expanduser(profile)))
+        self._path = Path(os.path.expanduser(profile))
+        self._profile = read_profile(self._path)
+        self._profile_bytes = self._path.read_bytes()
         self._patience_seconds = patience_seconds
         self._session = requests.Session()
         self._session.headers.update(_HEADERS | {"Read-Id": uuid4().hex})
@@ -99,10 +101,21 @@ class SharingClient:
 
     def _send(self, method: str, url: str, options: dict[str, Any]) -> requests.Response:
         response = self._session.request(method, url, stream=True, timeout=_TIMEOUTS, **options)
-        if response.status_code == 401 and self._profile.credentials.forget():
+        if response.status_code == 401 and self._has_other_credentials():
             response.close()
             return self._session.request(method, url, stream=True, timeout=_TIMEOUTS, **options)
         return response
+
+    def _has_other_credentials(self) -> bool:
+        """Takes the secret of a profile that has been replaced, or else drops an access token."""
+        with suppress(OSError, ConfigError):
+            if (content := self._path.read_bytes()) != self._profile_bytes:
+                profile = read_profile(self._path)
+                if profile.endpoint == self._profile.endpoint:
+                    self._profile, self._profile_bytes = profile, content
+                    self._session.auth = profile.credentials
+                    return True
+        return self._profile.credentials.forget()
 
     def _listed(self, url: str) -> Iterator[tuple[str, str]]:
         token = None

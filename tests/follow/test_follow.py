@@ -1,5 +1,6 @@
 """`follow` as a stream of JSON lines."""
 
+import json
 import os
 import shutil
 from datetime import UTC, date, datetime
@@ -312,3 +313,26 @@ def test_the_command_ends_with_follow(serve, log, tmp_path):
     command = int(eventually(lambda: follower.output))
     follower.stop()
     assert not os.path.exists(f"/proc/{command}")
+
+
+@pytest.mark.slow
+def test_a_running_stream_takes_up_a_profile_that_has_replaced_its_own(tenants):
+    tenants.append()
+    server, profile = tenants.serve(), tenants.folder / "own.share"
+    server.admin.put("/recipients/own", shares=["s"], properties={"tenant": "t0"})
+
+    def rotate():
+        issued = server.admin.post("/recipients/own/rotate", grace="1h")
+        profile.write_text(json.dumps(issued["profile"]))
+
+    rotate()
+    (first,) = server.admin.get("/recipients/own")["secrets"]
+    following = Command(["follow", f"{profile}#s.d.t"], tenants.folder)
+    try:
+        eventually(lambda: following.output.count("\n") == len(tenants.expected(0)))
+        rotate()
+        server.admin.delete(f"/recipients/own/secrets/{first['id']}")
+        tenants.append()
+        eventually(lambda: following.output.count("\n") == len(tenants.expected(0)))
+    finally:
+        following.kill()
