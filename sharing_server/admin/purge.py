@@ -15,7 +15,7 @@ from sharing_server.erasure.findings import without_values
 from sharing_server.erasure.places import TablePlaces
 from sharing_server.erasure.sources import purge_sources
 from sharing_server.erasure.vacuuming import EndangeredStream, streams_before, unvacuumed_files
-from sharing_server.erasure.views import purge_views
+from sharing_server.erasure.views import purge_views, views_of
 from sharing_server.errors import BrokenTable, NotFound
 from sharing_server.jobs.job import JobContext
 from sharing_server.shares.share import SharedTable
@@ -78,6 +78,15 @@ async def purge(context: JobContext, name: str, places: TablePlaces | None = Non
         warnings=done.warnings + views.warnings + passed_over,
         views=[*map(str, views.refreshed)],
     )
+
+
+async def foresee_purge(context: JobContext, name: str) -> Purge:
+    """Says whose streams a vacuum would break, and which views a purge would. Removes nothing."""
+    state = context.state
+    places, shared = TablePlaces(state), await table_to_purge(state, name)
+    views = [str(view) for each in await views_of(state, places, shared.location) for view in each]
+    nothing = Purge(name if "/" in name else str(shared), None, {}, 0, 0, [], [], views)
+    return await _with_what_a_vacuum_would_do(nothing, context, places, shared)
 
 
 async def _with_what_a_vacuum_would_do(

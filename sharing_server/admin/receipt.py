@@ -31,6 +31,8 @@ class Receipt:
     """The columns that the condition tests."""
     condition_digest: str
     """An HMAC of the condition's text. Without the signing key, no guess can be checked."""
+    other_digests: list[str]
+    """The same under each further signing key, by which earlier receipts are recognised."""
     searched_files: dict[str, int]
     searched_bytes: int
     findings: list[FileFinding]
@@ -93,12 +95,14 @@ async def _proved(
     hide = criterion.without_texts
     found = [replace(f, file=hide(f.file), reason=hide(f.reason)) for f in {*findings.found}]
     done = replace(done, warnings=[*map(hide, done.warnings)])
+    digests = [each.hex() for each in state.keyring.derive("erasure receipt", criterion.sql)]
     receipt = Receipt(
         version=RECEIPT_VERSION,
         time=utc_text(datetime.now(UTC)),
         is_clean=not findings.found,
         columns=[".".join(path) for path in criterion.paths],
-        condition_digest=state.keyring.derive("erasure receipt", criterion.sql)[0].hex(),
+        condition_digest=digests[0],
+        other_digests=digests[1:],
         searched_files={place: findings.files[place] for place in PLACES},
         searched_bytes=findings.bytes,
         findings=sorted(found, key=lambda f: (PLACES.index(f.place), f.file)),

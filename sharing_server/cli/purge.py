@@ -15,6 +15,8 @@ from sharing_server.database.job_database import job_database
 from sharing_server.database.job_records import JobRecords
 from sharing_server.jobs.job import JobContext
 
+_BEHIND = "A stream of it that has not read its last refresh must start anew."
+
 
 @click.command(context_settings={"allow_extra_args": True})
 @click.argument("table")
@@ -29,9 +31,14 @@ from sharing_server.jobs.job import JobContext
     is_flag=True,
     help="With --prove, have each destination that may hold such a row written afresh.",
 )
+@click.option(
+    "--dry-run", is_flag=True, help="Only say which streams a vacuum and a purge would break."
+)
 @config_option
 @json_option
-def purge(table: str, condition: str | None, redeliver: bool, config: Path, as_json: bool) -> None:
+def purge(
+    table: str, condition: str | None, redeliver: bool, dry_run: bool, config: Path, as_json: bool
+) -> None:
     """Remove the copies and index entries that TABLE's latest version does not need.
 
     TABLE is SHARE.SCHEMA.TABLE, or the location of a table that is no longer shared.
@@ -40,17 +47,24 @@ def purge(table: str, condition: str | None, redeliver: bool, config: Path, as_j
         raise click.UsageError("There are too many arguments. Put a condition in quotes.")
     if redeliver and condition is None:
         raise click.UsageError("--redeliver goes only with --prove.")
+    if dry_run and condition is not None:
+        raise click.UsageError("--prove purges, so it does not go with --dry-run.")
     state = files_and_state(config, with_keys=condition is not None)[1]
     context = JobContext(lambda: state, JobRecords(job_database(state.settings)))
-    done = run(
-        purging.purge(context, table)
-        if condition is None
-        else purge_and_prove(context, table, condition, redelivers=redeliver)
-    )
+    if condition is not None:
+        done: purging.Purge = run(purge_and_prove(context, table, condition, redelivers=redeliver))
+    else:
+        done = run((purging.foresee_purge if dry_run else purging.purge)(context, table))
     receipt = done.receipt if isinstance(done, ProvedPurge) else None
     if as_json:
         click.echo(json_text(done))
+    elif dry_run:
+        _print_warnings(done)
+        for view in done.views:
+            click.echo(f"A purge would remove the earlier versions of the view {view}. {_BEHIND}")
+        click.echo("Nothing was removed.")
     else:
+        _print_warnings(done)
         _print_purge(done)
         if receipt:
             _print_receipt(receipt)
@@ -58,7 +72,7 @@ def purge(table: str, condition: str | None, redeliver: bool, config: Path, as_j
         sys.exit(1)
 
 
-def _print_purge(done: purging.Purge) -> None:
+def _print_warnings(done: purging.Purge) -> None:
     for warning in done.warnings:
         click.echo(f"warning: {warning}", err=True)
     for each in done.streams_that_a_vacuum_breaks:
@@ -67,12 +81,15 @@ def _print_purge(done: purging.Purge) -> None:
             f"is at version {each.version}, and must first reach {each.needs_version}.",
             err=True,
         )
+
+
+def _print_purge(done: purging.Purge) -> None:
     removed = ", ".join(f"{count:,} {kind}" for kind, count in done.removed.items())
     click.echo(f"{done.table}: removed {removed} ({done.removed_bytes:,} bytes).")
     if done.version is not None:
         click.echo(f"Kept {done.kept_copies:,} copies, which version {done.version} needs.")
     for view in done.views:
-        click.echo(f"Refreshed the view {view}, and removed its earlier versions.")
+        click.echo(f"Refreshed the view {view}, and removed its earlier versions. {_BEHIND}")
     click.echo("Out of this command's reach:")
     for line in done.out_of_reach:
         click.echo(f"  - {line}")

@@ -32,17 +32,9 @@ async def purge_views(state: ServerState, places: TablePlaces, purged: Location)
 
     Views that read the same tables and are no longer shared are deleted whole.
     """
-    own = definition_at(purged)
-    folders = await places.of([each.location for each in own.sources] if own else [purged])
     done = ViewPurge()
-    for shared, *others in ([table for table, _ in each] for each in shared_views(state).values()):
+    for shared, *others in await views_of(state, places, purged):
         table = cast(ViewTable, state.tables.at(shared.location))
-        if own:
-            is_concerned = shared.location.bucket == purged.bucket
-        else:
-            is_concerned = bool(folders & await places.of([s.location for s in table.view.sources]))
-        if not is_concerned:
-            continue
         try:
             await table.refresh()
         except ViewFailure as failure:
@@ -55,7 +47,30 @@ async def purge_views(state: ServerState, places: TablePlaces, purged: Location)
             await threads.blocking(clear_abandoned_scratch, table.scratch)
             done.removed_files += await erase_past(table)
             done.refreshed += [shared, *others]
+    folders = await _source_folders(places, purged)
     for location in await former_views(state):
         if folders & await places.of(await ViewRegister(state.tables).sources_of(location)):
             done.removed_files += await remove_view(state, location)
     return done
+
+
+async def views_of(
+    state: ServerState, places: TablePlaces, purged: Location
+) -> list[list[SharedTable]]:
+    """Lists each view that reads a table, or that is it, as all the tables that share it."""
+    folders, found = await _source_folders(places, purged), []
+    for tables in ([table for table, _ in each] for each in shared_views(state).values()):
+        location = tables[0].location
+        if definition_at(purged):
+            is_concerned = location.bucket == purged.bucket
+        else:
+            is_concerned = bool(folders & await _source_folders(places, location))
+        if is_concerned:
+            found.append(tables)
+    return found
+
+
+async def _source_folders(places: TablePlaces, location: Location) -> set[str]:
+    """Gives the folders of a view's sources, or that of any other table."""
+    view = definition_at(location)
+    return await places.of([each.location for each in view.sources] if view else [location])

@@ -28,6 +28,7 @@ from tests.support.manual import examples
 from tests.support.processes import eventually, run
 from tests.support.rows import column
 from tests.support.servers import config_of
+from tests.support.tenants import BY_TENANT, JOBS
 from tests.support.unity import CatalogStandIn
 from tests.support.views import view_of
 
@@ -64,6 +65,11 @@ def test_the_manuals_steps_end_in_a_receipt_without_the_value(serve, people, tmp
     assert receipt["searchedFiles"]["table"] == sum(map(Path.is_file, people.rglob("*")))
     assert "ada@" not in json.dumps([before, after])
     assert column(server.rows()) == [1, 30]
+
+    (config,) = tmp_path.glob("config-*.yaml")
+    keys = ["n" * 32, "${file:.sharing-server/signing-key}"]
+    config.write_text(f"{config.read_text()}signingKeys: {json.dumps(keys)}\n")
+    assert prove(tmp_path, BY_EMAIL)["receipt"]["otherDigests"] == [receipt["conditionDigest"]]
 
 
 def test_files_that_no_commit_names_and_the_log_are_searched(serve, people, tmp_path):
@@ -311,3 +317,22 @@ def test_purge_names_the_streams_that_a_vacuum_would_break(tenants):
     assert log.count("would break") == 1
     erase(tenants.root, "id < 0")
     assert "would break" not in warnings()
+
+
+def test_a_dry_run_names_streams_and_views_and_breaks_none(tenants):
+    tenants.append()
+    view = view_of("SELECT tenant, sum(amount) AS total FROM t GROUP BY 1", {"t": tenants.root})
+    tenants.config["shares"][0]["schemas"][0]["tables"] += [
+        {"name": "v", "historyShared": True, "rowFilter": BY_TENANT, **view}
+    ]
+    reader = tenants.serve(**JOBS).with_token("r0")
+    assert reader.query("v").files and reader.changes(startingVersion=0).status == 200
+    tenants.update()
+    eventually(lambda: reader.version("v").version == 1)
+
+    def dry_run():
+        return run("purge", "s.d.t", "--dry-run", "-c", tenants.path, folder=tenants.folder)
+
+    done = eventually(lambda: "stream of r0 on s.d.t" in (done := dry_run()).log and done)
+    assert "would remove the earlier versions of the view s.d.v" in done.output
+    assert reader.changes("v", startingVersion=0).status == 200
