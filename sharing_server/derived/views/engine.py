@@ -74,7 +74,7 @@ class DuckEngine:
         return self._connection.execute(sql).fetchall()
 
     def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
-        yield from self._connection.execute(sql).to_arrow_reader(_BATCH_ROWS)
+        yield from self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
 
 
 @contextmanager
