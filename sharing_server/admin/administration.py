@@ -4,13 +4,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, TypeVar
 
 from sharing_server import threads
+from sharing_server.admin.consequences.consequence import Consequence
 from sharing_server.admin.definitions import Definitions
 from sharing_server.admin.edits import file_edits
 from sharing_server.admin.edits.change import AccessChange
@@ -239,11 +240,12 @@ class Administration:
 
     async def notice_edits(
         self, settings: Settings, recipients: Mapping[str, RecipientSettings]
-    ) -> None:
+    ) -> Sequence[Consequence]:
         """Records what edited files end and logs what they lift. Call it before they apply."""
         async with self._first_look:
-            if self._has_looked_at_files:
-                await self._notice(self.state.with_files(settings, recipients), self.state)
+            if not self._has_looked_at_files:
+                return ()
+            return await self._notice(self.state.with_files(settings, recipients), self.state)
 
     def dry_run(self, edit: Edit[T]) -> Outcome[T]:
         """Gives what an edit would do to this process's state. Nothing is stored."""
@@ -260,12 +262,15 @@ class Administration:
         state = self.state
         await require_shared_logs(state.settings, state.revision.ledger, state.remember)
 
-    async def _notice(self, state: ServerState, earlier: ServerState | None) -> None:
+    async def _notice(
+        self, state: ServerState, earlier: ServerState | None
+    ) -> Sequence[Consequence]:
         edit = partial(file_edits.notice_edits, earlier=earlier)
         outcome = await self.record(file_edits.ACTOR, edit, state)
         for each in outcome.consequences:
             level = logging.WARNING if each.kind == "lifted" else logging.INFO
             logger.log(level, "By an edit of files, %s", each)
+        return outcome.consequences
 
     async def _keep_reading(self) -> None:
         reported = None

@@ -36,6 +36,7 @@ _MOST_NAMED = 20
 
 def unreadable_for(recipient: Recipient) -> Iterator[str]:
     """Yields what a recipient cannot read, as far as that can be told without opening a table."""
+    yield from _padded_properties(recipient)
     for share in recipient.shares.values():
         if not any(each.listed or each.settings.discover for each in share.schemas.values()):
             yield f"The share {share.name} has no tables."
@@ -160,6 +161,8 @@ async def warnings_of_push(state: ServerState) -> list[str]:
 
 def warnings_of_all(state: ServerState) -> Iterator[str]:
     """Yields what `check` warns of in every share. Schemas that have searched say more."""
+    for recipient in filter(None, map(state.authenticator.defined, state.recipients)):
+        yield from _padded_properties(recipient)
     for share in state.shares.values():
         tables = [*_known_tables(share.schemas.values())]
         yield from missing_properties_of_holders(state, tables, None)
@@ -205,6 +208,12 @@ async def _misfit(state: ServerState, recipient: Recipient, table: SharedTable) 
     except SharingError:  # A missing property and a table that does not open are told elsewhere.
         pass
     return None
+
+
+def _padded_properties(recipient: Recipient) -> Iterator[str]:
+    for name, values in recipient.properties.items():
+        if padded := [value for value in values if value != value.strip()]:
+            yield f"The {name} of {recipient.name}, {padded[0]!r}, matches only with its spaces."
 
 
 def _lack(recipient: Recipient, table: SharedTable) -> str | None:

@@ -3,21 +3,26 @@
 import asyncio
 import gc
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ssl import SSLContext
 
 from sharing_server import threads
+from sharing_server.admin.consequences.consequence import Consequence
 from sharing_server.admin.definitions import Definitions
+from sharing_server.admin.warnings import warnings_of_consequences
 from sharing_server.api.context import Service
 from sharing_server.api.tls import load_certificate, tls_context
 from sharing_server.config.files import ConfigFiles
 from sharing_server.errors import ConfigError
+from sharing_server.state import ServerState
 
 logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.4
 _LAST_REQUESTS_SECONDS = 5
+
+_trials: set[asyncio.Task[None]] = set()
 
 
 async def keep_current(service: Service, files: ConfigFiles, tls: SSLContext | None) -> None:
@@ -58,9 +63,13 @@ async def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -
     # Under the last good settings, changes of recipients still apply.
     for settings in (files.settings, before.settings):
         with _noting_failure(faults):
-            if service.administration:
-                await service.administration.notice_edits(settings, recipients)
+            admin = service.administration
+            consequences = await admin.notice_edits(settings, recipients) if admin else ()
             service.state = service.state.updated(settings, recipients)
+            if of_tables := [each for each in consequences if each.about == "share"]:
+                # It opens tables, and the next edit, which may be a revocation, must not wait.
+                _trials.add(trial := asyncio.create_task(_warn_of(service.state, of_tables)))
+                trial.add_done_callback(_trials.discard)
             break
     after = service.state
     if after.tables is not before.tables:
@@ -69,6 +78,12 @@ async def _apply(service: Service, files: ConfigFiles, tls: SSLContext | None) -
     if (after.settings, after.recipients.files) != (before.settings, before.recipients.files):
         logger.info("Applied new settings.")
     return faults
+
+
+async def _warn_of(state: ServerState, consequences: Sequence[Consequence]) -> None:
+    """Tries the policies that an edit has changed, and logs those that do not fit their tables."""
+    for warning in await warnings_of_consequences(state, consequences):
+        logger.warning("%s", warning)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-def bind(address: str, port: int) -> socket.socket:
+def bind(address: str, port: int, chosen_by: str = "--listen and --port") -> socket.socket:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
         return socket.create_server(
@@ -52,7 +52,7 @@ def bind(address: str, port: int) -> socket.socket:
         )
     except (OSError, TypeError) as error:
         raise ConfigError(
-            f"cannot listen on {address} port {port}: {error}. Choose with --listen and --port."
+            f"cannot listen on {address} port {port}: {error}. Choose with {chosen_by}."
         ) from None
 
 

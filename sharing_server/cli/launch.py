@@ -28,11 +28,12 @@ def launch(files: ConfigFiles, *companions: Companion, workers: int = 1) -> None
     listener, metrics_listener = bind(settings.listen, settings.port), None
     ports = {"port": listener.getsockname()[1]}
     if settings.metrics_port is not None:
-        metrics_listener = bind(settings.metrics_listen or settings.listen, settings.metrics_port)
+        address = settings.metrics_listen or settings.listen
+        metrics_listener = bind(address, settings.metrics_port, "metricsListen and metricsPort")
         ports["metrics_port"] = metrics_listener.getsockname()[1]
     admin, admin_listener = settings.admin, None
     if admin.port is not None:
-        admin_listener = bind(admin.listen, admin.port)
+        admin_listener = bind(admin.listen, admin.port, "admin.listen and admin.port")
         admin = admin.model_copy(update={"port": admin_listener.getsockname()[1]})
     files.settings = settings.model_copy(update={**ports, "admin": admin})
 

@@ -39,7 +39,8 @@ def usage(
 
 def _table(items: list[Document], query: UsageQuery) -> str:
     if not items:
-        return "No usage has been recorded for that."
+        hint = f" Is {printable(query.recipient)} a recipient's name?" if query.recipient else ""
+        return f"No usage has been recorded for that.{hint}"
 
     def cell(item: Document, key: str) -> str:
         parts = ("share", "schema", "table") if key == "table" else (key,)

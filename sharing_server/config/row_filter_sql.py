@@ -74,7 +74,8 @@ def _parsed(text: str) -> exp.Expr:
         if type(node) not in _ALLOWED:
             raise ValueError(
                 f"cannot evaluate {_quoted(node)}; use comparisons, IN, BETWEEN, LIKE, "
-                "IS NULL, lower, upper, AND, OR and NOT, with any property as a whole value"
+                "IS NULL, lower, upper, AND, OR and NOT, with any property as a whole value: "
+                "${recipient.NAME}"
             )
     return conditions[0]
 

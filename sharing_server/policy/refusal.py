@@ -4,7 +4,7 @@ from sharing_server.errors import Forbidden, PolicyDoesNotFit
 
 DOES_NOT_FIT = (
     "Your part of this table cannot be told from the rest at this version. "
-    "Ask for another version, or ask the provider to check the table's policy."
+    "Ask the provider to check the table's policy. Another version may be readable."
 )
 
 

@@ -18,7 +18,15 @@ def _day(text: object) -> date:
     return date.fromisoformat(str(text))
 
 
+def _month(text: object) -> object:
+    if not re.fullmatch(_MONTH, str(text)):
+        raise ValueError(f"{text!r} is not a month like 2030-01")
+    return text
+
+
+_MONTH = r"^([1-9]\d{3}-(0[1-9]|1[0-2]))?$"
 _Day = Annotated[date, BeforeValidator(_day)]
+_Month = Annotated[str, Field(pattern=_MONTH), BeforeValidator(_month)]
 
 
 class Period(Search):
@@ -28,7 +36,7 @@ class Period(Search):
     """The first day, in UTC."""
     until: _Day | None = None
     """The last day, in UTC."""
-    month: str = Field(default="", pattern=r"^([1-9]\d{3}-(0[1-9]|1[0-2]))?$")
+    month: _Month = ""
     """One month, such as 2030-01."""
     format: Literal["json", "csv"] = "json"
     """The format of the reply. CSV has all pages."""
