@@ -16,6 +16,7 @@ def show_progress(soak):
 
 
 if __name__ == "__main__":
+    sys.setswitchinterval(0.0005)  # The proxies share this process with the readers.
     faults, seed = map(int, sys.argv[1:])
     with tempfile.TemporaryDirectory() as folder:
         soak = Soak(Path(folder), seed, is_long=True)

@@ -12,16 +12,18 @@ import requests
 A_LONG_TIME_SECONDS = 60
 _SECONDS_BETWEEN_LONG_FAULTS = 900
 _SPELL_SECONDS = 3
-_SPELLS = (1, 0.1, 0, 0.02, 1, 0, 0, 0.1)
-"""The share of the store's faults that take place, in one spell after another."""
+_SPELLS = (1, 1, 0.2, 0.02, 0, 0, 0, 0.05)
+"""The share of the faults of the store and the disk that take place, in one spell after another."""
+
+
+def _is_spared(random):
+    """Most faults come in spells. In a steady storm no long work would end, and be checked."""
+    return random.random() >= _SPELLS[int(time.monotonic() / _SPELL_SECONDS) % len(_SPELLS)]
 
 
 def store(cluster, random):
-    """Storage requests are retried for about a second, so only some faults outlast that.
-
-    They come in spells. In a steady storm no long piece of work would ever end, and be checked.
-    """
-    if random.random() >= _SPELLS[int(time.monotonic() / _SPELL_SECONDS) % len(_SPELLS)]:
+    """Storage requests are retried for about a second, so only some faults outlast that."""
+    if _is_spared(random):
         return None
     fault = random.choice(["drop", "truncate", "delay", "throttle"])
     seconds = 1.5 if random.random() < 0.005 else random.choice([0.01, 0.03, 0.1])
@@ -126,6 +128,8 @@ def config(cluster, random):
 
 def disk(cluster, random):
     """The kernel refuses each of a process's writes to a file."""
+    if _is_spared(random):
+        return None
     pid = random.choice(cluster.replicas).server.process.pid
     with suppress(ProcessLookupError):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
@@ -156,9 +160,9 @@ def clock(cluster, random):
 
 MEAN_RESTS = {
     store: 0.02,
-    disk: 0.9,
-    index: 0.5,
-    clock: 0.6,
+    disk: 0.3,
+    index: 0.3,
+    clock: 0.5,
     config: 4,
     replica: 12,
     database: 12,

@@ -58,9 +58,10 @@ class Soak:
                 for table in ("whole", "part")
             ]
             steps, of_jobs = [(0.5, self.admin.step)], []
+            pace = 3 if self._is_long else 1  # Two cores must keep up with the writers for long.
             if cluster.has_jobs:
                 self.iceberg_writer = IcebergWriter(cluster.iceberg, self.random("iceberg"))
-                steps.append((1.5, self.iceberg_writer.step))
+                steps.append((1.5 * pace, self.iceberg_writer.step))
                 of_jobs = readers_for_jobs(self)
             readers = [*streams, *of_jobs]
             streams = [each for each in readers if isinstance(each, StreamReader)]
@@ -74,7 +75,7 @@ class Soak:
                 stirring = [
                     pool.submit(
                         self._repeat,
-                        0.4,
+                        0.4 * pace,
                         lambda: writer.step(min(each.version for each in streams)),
                     ),
                     *(pool.submit(self._repeat, *each) for each in steps),
