@@ -180,9 +180,12 @@ def test_a_table_that_changes_mid_stream(table, share, change, format, kind):
 
 
 @both_kinds
-def test_a_parquet_stream_of_deletion_vectors_is_refused(written, share, kind):
-    with pytest.raises(Exception, match="uses deletionVectors"):
-        drained(share(written("vectors"), "parquet"), startingVersion=0, **kind)
+def test_a_parquet_stream_of_deletion_vectors_gets_copies_by_default(written, share, kind):
+    table = written("vectors")
+    options = {"startingVersion": 0, **(kind or {"skipChangeCommits": True})}
+    expected = drained(table, **options)
+    assert expected
+    assert drained(share(table, "parquet"), **options) == expected
 
 
 @both_formats
