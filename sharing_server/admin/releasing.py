@@ -10,7 +10,7 @@ from sharing_server.admin.edits.releases import TableName, VersionsNeeded, fill_
 from sharing_server.admin.views.table_facts import whole_table
 from sharing_server.concurrency import in_parallel
 from sharing_server.config.shares import ANY_TABLE
-from sharing_server.errors import Conflict, SharingError
+from sharing_server.errors import Conflict, SharingError, Unavailable
 from sharing_server.scan.versions import latest_version
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
@@ -74,8 +74,8 @@ async def _latest_version(state: ServerState, table: SharedTable) -> int:
         raise _unknown(str(table), error) from None
 
 
-def _unknown(table: str, error: SharingError) -> Conflict:
-    return Conflict(
+def _unknown(table: str, error: SharingError) -> SharingError:
+    return (Unavailable if isinstance(error, Unavailable) else Conflict)(
         f"Nothing was stored. To release a column without ending streams, the latest version of "
         f"{table} must be known: {error} Try again, or give the version under columnsSince."
     )

@@ -147,7 +147,7 @@ def _apart():
 
 def _read_with_deltalake(path, options):
     try:
-        table = DeltaTable(path, storage_options=options | {"max_retries": "0"})
+        table = DeltaTable(path, storage_options=options | {"max_retries": "3"})
         rows = QueryBuilder().register("t", table).execute("select * from t").read_all()
     except Exception as error:
         found = re.search(r"status code: (\d{3})", str(error))
