@@ -150,6 +150,17 @@ def test_a_table_that_does_not_open_needs_the_version_from_the_request(sales):
     assert kinds(sales.patch(**body, columnsSince={"currency": 7})) == [("lifted", "columns")]
 
 
+def test_a_store_that_is_away_is_a_reason_to_try_again(administered):
+    administered.config["admin"]["allowedLocations"] = ["s3://lake"]
+    keys = {"access_key_id": "key", "secret_access_key": "secret"}
+    store = {"prefix": "s3://lake", "endpoint": "http://127.0.0.1:9", "options": keys}
+    admin = administered.serve(storage=[store]).admin
+    admin.put("/shares/sales")
+    admin.put(table_path(ORDERS), location="s3://lake/t", historyShared=True, columns=["id"])
+    body = {"columns": ["id", "currency"]}
+    assert "Nothing was stored" in admin.refusal(503, "PATCH", table_path(ORDERS), body)
+
+
 @pytest.mark.parametrize("holder", ["/shares/sales", SCHEMA])
 def test_a_change_of_defaults_gives_each_table_its_own_version(sales, holder):
     sales.admin.put(SCHEMA, discover=str(sales.lake))
