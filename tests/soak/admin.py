@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import requests
 
@@ -34,11 +34,19 @@ def under(policy, rows):
 class Access:
     """What one change left the tenant with. Times are the monotonic clock's."""
 
-    token: str
+    token: str = field(repr=False)
     is_granted: bool
     policy: str
     sent: float = -math.inf
     acknowledged: float = math.inf
+    released_at: int | None = 0
+    """The first version that shows n, which the server fills in. None until it has answered."""
+
+    def shown(self, version, rows):
+        """Gives what a version's rows may look like."""
+        late, since = under(self.policy, rows), self.released_at
+        early = Counter((id, HIDDEN) for id, _ in late.elements())
+        return [early, late] if since is None else [early if version < since else late]
 
 
 class Admin:
@@ -82,7 +90,10 @@ class Admin:
             new := replace(now, **change, sent=time.monotonic(), acknowledged=math.inf)
         )
         if kind == "policy":
-            self._insist("PUT", f"{table_path(TABLE)}?widen=true", self._table(new))
+            new.released_at = None
+            reply = self._insist("PUT", f"{table_path(TABLE)}?widen=true", self._table(new))
+            release = reply.json().get("columnsSince", {}).get("n", 0)
+            new.released_at = release["version"] if isinstance(release, dict) else release
         elif kind == "rotate":
             self._insist("POST", "/recipients/tenant/rotate", {"secret": new.token, "grace": 0})
         else:
@@ -112,7 +123,7 @@ class Admin:
             reply = self._ask(self._random.choice(self._cluster.replicas), method, path, body)
             if reply is not None and reply.status_code != 503:
                 assert reply.ok or "has that token already" in reply.text, reply.text
-                return
+                return reply
             time.sleep(0.1)
 
     def _require_everywhere(self):

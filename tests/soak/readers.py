@@ -68,9 +68,11 @@ class SnapshotReader(Reader):
 
         assert version in (None, named), f"{self.name}: version {named} was given for {version}"
         assert named >= oldest, f"{self.name}: stale: version {named} after {landed} had landed"
-        policies = {each.policy for each in self.admin.possible(start) if self._opens(each, token)}
+        policies = [each for each in self.admin.possible(start) if self._opens(each, token)]
         assert policies, f"{self.name}: a leak: a revoked recipient read after the stated delay"
-        for expected in (under(policy, self.writer.truth[named]) for policy in policies):
+        for expected in (
+            e for each in policies for e in each.shown(named, self.writer.truth[named])
+        ):
             if Counter(row for row in expected if row[0] >= least_id) <= rows <= expected:
                 return RIGHT
         raise AssertionError(f"{self.name}: wrong rows at version {named} under {policies}: {rows}")
