@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.model import faults
-from tests.model.choices import STORED
+from tests.model.choices import FILED, STORED
 from tests.model.machine import Provider
 
 RUNS, SEED = int(os.getenv("MODEL_RUNS", "2")), int(os.getenv("MODEL_SEED", "1"))
@@ -62,3 +62,8 @@ def test_a_planted_fault_is_caught(fault, steps, words):
     """With MODEL_RUNS, the machine must find the steps by itself."""
     with pytest.raises(AssertionError, match=words):
         explore(60, fault) if os.getenv("MODEL_RUNS") else replay(steps, fault)
+
+
+def test_a_share_that_comes_back_unchanged_keeps_its_grants_across_restores():
+    deleted, back = ("delete_in_the_config", (FILED,), True), ("roll_the_config_back", True)
+    replay([deleted, ("save",), ("restore", 0, False), back, ("restore", 1, True)], None)

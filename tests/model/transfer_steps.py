@@ -72,7 +72,7 @@ class TransferSteps(ApiSteps):
     @rule(which=st.integers(0, 3), widen=st.booleans())
     def restore(self, which, widen):
         name = [*self.saved][which % len(self.saved)]
-        saved, before = self.saved[name][0], self.model.copy()
+        (saved, void_then), before = self.saved[name], self.model.copy()
         restored = self._run("database", "restore", f"{name}.sqlite", *["--widen"] * widen)
         if restored.status:
             assert not widen and "--widen" in restored.log, restored.log
@@ -84,8 +84,13 @@ class TransferSteps(ApiSteps):
                 self.model.remove_person(name)
             elif now and now.number == then.number:
                 shares = self._without_lost(before, name, then)
+                # A grant of the config's share that is void is still written, then or now.
+                was_named = FILED in then.keys["shares"] or (now.number, FILED) in void_then
+                if was_named and FILED in now.keys["shares"]:
+                    shares = sorted({*shares, FILED})
                 self.model.put_person(name, then.keys | {"shares": shares}, now.number)
-                self._forget_void(now.number)
+                if not was_named:
+                    self._forget_void(now.number)
         if not widen:
             self._require_named(before, saved)
 

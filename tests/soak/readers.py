@@ -70,9 +70,8 @@ class SnapshotReader(Reader):
         assert named >= oldest, f"{self.name}: stale: version {named} after {landed} had landed"
         policies = [each for each in self.admin.possible(start) if self._opens(each, token)]
         assert policies, f"{self.name}: a leak: a revoked recipient read after the stated delay"
-        for expected in (
-            e for each in policies for e in each.shown(named, self.writer.truth[named])
-        ):
+        truth = self.writer.truth[named]
+        for expected in (view for each in policies for view in each.shown(named, truth)):
             if Counter(row for row in expected if row[0] >= least_id) <= rows <= expected:
                 return RIGHT
         raise AssertionError(f"{self.name}: wrong rows at version {named} under {policies}: {rows}")
