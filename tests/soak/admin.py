@@ -104,9 +104,13 @@ class Admin:
         time.sleep(self._random.choice([0, 1, 4, 8]))
 
     def _purge(self):
-        """One that keeps failing is left half done."""
+        """After some tries that may fail halfway it gets a lull, or copies would pile up."""
         self.purges.append(span := [time.monotonic(), math.inf])
-        self._insist("POST", f"{table_path(TABLE)}/purge", None, range(4))
+        request = "POST", f"{table_path(TABLE)}/purge", None
+        if self._insist(*request, attempts=range(2)) is None:
+            self._cluster.is_in_a_lull = True
+            self._insist(*request)
+            self._cluster.is_in_a_lull = False
         span[1] = time.monotonic()
 
     def _deadline(self, access):

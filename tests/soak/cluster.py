@@ -98,6 +98,7 @@ class Cluster(ExitStack):
         """With jobs, it also shares tenants' slices, a view and an Iceberg table."""
         super().__init__()
         self.has_jobs, self.has_a_small_disk = has_jobs, has_a_small_disk
+        self.is_in_a_lull = False
         self.victim_lock = threading.Lock()
         with ExitStack() as unless_started:
             unless_started.push(self)

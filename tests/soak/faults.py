@@ -16,14 +16,15 @@ _SPELLS = (1, 1, 0.2, 0.02, 0, 0, 0, 0.05)
 """The share of the faults of the store and the disk that take place, in one spell after another."""
 
 
-def _is_spared(random):
+def _is_spared(cluster, random):
     """Most faults come in spells. In a steady storm no long work would end, and be checked."""
-    return random.random() >= _SPELLS[int(time.monotonic() / _SPELL_SECONDS) % len(_SPELLS)]
+    share = _SPELLS[int(time.monotonic() / _SPELL_SECONDS) % len(_SPELLS)]
+    return cluster.is_in_a_lull or random.random() >= share
 
 
 def store(cluster, random):
     """Storage requests are retried for about a second, so only some faults outlast that."""
-    if _is_spared(random):
+    if _is_spared(cluster, random):
         return None
     fault = random.choice(["drop", "truncate", "delay", "throttle"])
     seconds = 1.5 if random.random() < 0.005 else random.choice([0.01, 0.03, 0.1])
@@ -128,7 +129,7 @@ def config(cluster, random):
 
 def disk(cluster, random):
     """The kernel refuses each of a process's writes to a file."""
-    if _is_spared(random):
+    if _is_spared(cluster, random):
         return None
     pid = random.choice(cluster.replicas).server.process.pid
     with suppress(ProcessLookupError):
