@@ -39,7 +39,7 @@ class Deployment(RuleBasedStateMachine):
     def teardown(self):
         if self.server:
             self.server.kill()
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)  # Its jobs may write a moment longer.
 
     def _deleted(self, place):
         if len(place) == 1:

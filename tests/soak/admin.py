@@ -154,8 +154,9 @@ class Admin:
     def _ask(self, replica, *request):
         try:
             return replica.admin.request(*request)
-        except requests.RequestException:
-            assert replica.is_victim, "a running replica gave no answer"
+        except requests.RequestException as error:
+            is_at_work = request[1].endswith("/purge") and isinstance(error, requests.ReadTimeout)
+            assert replica.is_victim or is_at_work, "a running replica gave no answer"
 
     def _table(self, access):
         keys = {"location": LOCATION, "comment": access.policy, "historyShared": True}

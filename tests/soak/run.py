@@ -18,6 +18,7 @@ from tests.soak.writer import Writer
 from tests.support.processes import Command
 
 DOORS = ("sharing", "iceberg", "gateway", "export")
+_LEAST_SAMPLES = 24  # A spell can bring a short run all of its faults within seconds.
 # What may come and go with the requests in flight, and with pools that fill when first needed.
 _SLACK = {
     "memory (MiB)": 30,
@@ -84,7 +85,7 @@ class Soak:
                 readers += (mirror, *(SnapshotReader(self, door) for door in DOORS))
                 self._threads = [*stirring, *(pool.submit(self._read, each) for each in readers)]
                 shown_at = time.monotonic()
-                while self.faults.total() < faults:
+                while self.faults.total() < faults or len(self._samples) < _LEAST_SAMPLES:
                     time.sleep(0.5)
                     if each_minute and time.monotonic() > shown_at + 60:
                         shown_at = time.monotonic()
