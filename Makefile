@@ -55,7 +55,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.runnable: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[all]' delta-sharing
+	$(BIN)/pip install --quiet --no-compile --constraint requirements-dev.txt --editable '.[all]' delta-sharing
 	touch $@
 
 .venv/.testable: requirements-dev.txt pyproject.toml | $(BIN)/python
