@@ -62,7 +62,7 @@ class Usage:
     """The files, ranges and exports that this server sent itself."""
     downloaded_bytes: int
     data_bytes: int
-    """The figure to bill on, in which the same data counts once in 24 hours.
+    """The figure to bill on, in which nothing that a client asks for again is counted.
 
     It is the size of the files handed out through Delta Sharing, and what other doors sent.
     """
