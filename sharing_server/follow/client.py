@@ -47,7 +47,7 @@ class SharingClient:
     def __init__(self, profile: str, patience_seconds: float) -> None:
         self._path = Path(os.path.expanduser(profile))
         self._profile = read_profile(self._path)
-        self._profile_bytes = self._path.read_bytes()
+        self._profile_time = self._path.stat().st_mtime_ns
         self._patience_seconds = patience_seconds
         self._session = requests.Session()
         self._session.headers.update(_HEADERS | {"Read-Id": uuid4().hex})
@@ -109,10 +109,10 @@ class SharingClient:
     def _has_other_credentials(self) -> bool:
         """Takes the secret of a profile that has been replaced, or else drops an access token."""
         with suppress(OSError, ConfigError):
-            if (content := self._path.read_bytes()) != self._profile_bytes:
+            if (written := self._path.stat().st_mtime_ns) != self._profile_time:
                 profile = read_profile(self._path)
                 if profile.endpoint == self._profile.endpoint:
-                    self._profile, self._profile_bytes = profile, content
+                    self._profile, self._profile_time = profile, written
                     self._session.auth = profile.credentials
                     return True
         return self._profile.credentials.forget()
