@@ -70,6 +70,8 @@ class PackIndex:
         size, count, *_, version, _ = _FOOTER.unpack(tail[-_FOOTER.size :])
         if version > PACK_VERSION:
             raise LaterFormat.of("A pack of this table's copies", version, PACK_VERSION)
+        if version != PACK_VERSION:
+            raise ValueError(f"no pack has version {version}")
         return int(size + 4 * count + _FOOTER.size)
 
     @classmethod
