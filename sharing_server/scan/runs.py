@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from sharing_server import memory, threads
 from sharing_server.cache import Weighed
-from sharing_server.concurrency import note_outcome, shielded
+from sharing_server.concurrency import shielded
 from sharing_server.delta.actions.batch_parts import spilled_together
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.actions.file_set import FileSet, MaskedBatch
@@ -136,7 +136,6 @@ class Runs:
     def _start(self, key: Hashable, runs: Sequence[Run]) -> _Walk:
         walk = _walks[key] = _Walk()
         walk.task = threads.start_shared(self._walk(key, walk, runs))
-        walk.task.add_done_callback(note_outcome)
         return walk
 
     async def _walk(self, key: Hashable, walk: _Walk, runs: Sequence[Run]) -> None:
