@@ -142,7 +142,11 @@ class PushJob(Job, Generic[SettingsT]):
                 error = PushFailed(reached.error, detail=error.detail)
             raise PartlyDone(error, reached.as_stored()) from None
         reached.failures, reached.is_off = Failures(), False
-        faults += [SharingError(each.error) for each in reached.tables.values() if each.error]
+        faults += [
+            SharingError(each.error, detail=each.error_detail)
+            for each in reached.tables.values()
+            if each.error
+        ]
         if faults:
             raise PartlyDone(faults[0], reached.as_stored())
         return reached.as_stored()
@@ -267,7 +271,7 @@ def _noting_faults(progress: PushProgress, name: str, faults: list[Exception]) -
             error = SharingError(_SURPRISE, detail=repr(error))
         faults.append(SharingError(f"{name}: {error.message}", detail=error.detail))
         _count(progress, own, faults[-1], _LONGEST_BACKOFF_OF_A_TABLE)
-        own.error = progress.error
+        own.error, own.error_detail = progress.error, error.detail
 
 
 def _count(

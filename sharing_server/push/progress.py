@@ -33,6 +33,8 @@ class TableProgress:
     failures: Failures = field(default_factory=Failures)
     error: str | None = None
     """Why the table is held up, in words that the recipient may see."""
+    error_detail: str = ""
+    """What only the provider is told of that."""
 
     @property
     def needs_visit(self) -> bool:

@@ -196,6 +196,18 @@ def test_a_dead_receiver_or_a_broken_table_delays_nobody_else(administered, rece
     in_state(server, HOOK, "ok")
 
 
+def test_a_tables_fault_keeps_its_cause_while_other_tables_go_on(administered, receiver):
+    server, orders = serve_orders(administered)
+    keys = {"location": str(orders.path), "rowFilter": "gone = ${recipient.tenant}"}
+    server.admin.put(table_path("sales.eu.broken"), **keys)
+    add(server, receiver)
+    in_state(server, HOOK, "failing")
+    for id in range(4, 8):  # Some of these land between two tries of the broken table.
+        reached(server, HOOK, orders.append((id, "a")))
+        assert "gone" in status(server, HOOK)["lastError"]
+    assert server.log.count("failed: sales.eu.broken") == 1
+
+
 def test_it_is_switched_off_after_three_days_and_on_by_a_test(administered, receiver):
     server, orders = serve_orders(administered, jobs={"enabled": False})
     (clock := administered.folder / "offset").write_text("0")
