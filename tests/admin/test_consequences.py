@@ -107,6 +107,12 @@ def test_diff_says_who_gains_and_loses_what_and_needs_no_secret(tmp_path):
     ]
 
 
+def test_diff_does_not_claim_that_a_share_has_no_recipients(tmp_path):
+    write(tmp_path / "old", {"hideColumns": ["ssn"]}, authorization=None)
+    write(tmp_path / "new", {}, authorization=None)
+    assert "For nobody in these files." in run("diff", "old", "new", folder=tmp_path).output
+
+
 SLICED = {"rowFilter": TENANT}
 LISTED = {"name": "d", "tables": [{"name": "t", "location": "lake/t"}]}
 FOUND = {"name": "d", "discover": "lake/gold", "exclude": ["tmp_*"]}

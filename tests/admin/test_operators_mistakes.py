@@ -37,3 +37,14 @@ def test_a_port_that_is_taken_is_named_by_its_own_key(tenants):
 
 def test_a_month_without_its_year(tenants):
     assert "'12' is not a month like 2030-01" in tenants.run("usage", "--month", "12").log
+
+
+def test_the_usage_of_a_misspelled_recipient(tenants):
+    tenants.serve().admin.put("/recipients/acme")
+    assert "Is acne a recipient's name?" in tenants.run("usage", "--recipient", "acne").output
+
+
+def test_a_filter_that_calls_a_function_is_told_how_to_name_a_property(tenants):
+    tenants.table["rowFilter"] = "tenant = current_user()"
+    tenants.save()
+    assert "a whole value: ${recipient.NAME}" in tenants.run("check", "--offline").log
