@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.delta.schema.field_edits import with_names
 from sharing_server.errors import DamagedLog, UnsupportedTable
+from sharing_server.memos import HasMemos
 
 Action = Mapping[str, Any]
 
@@ -101,7 +102,7 @@ class FormerNames(NamedTuple):
     """The names borne since a server first saw the table under a policy on columns."""
 
 
-class TableConfiguration:
+class TableConfiguration(HasMemos):
     """A version's protocol, schema, partition columns and properties.
 
     It cannot be built for a table that this server cannot read.
@@ -243,7 +244,7 @@ class TableConfiguration:
     @property
     def nbytes(self) -> int:
         """A rough weight, for the cache."""
-        return 8 * len(self.schema.text)
+        return self.schema.nbytes
 
     def memory_parts(self) -> tuple[Self]:
         return (self,)

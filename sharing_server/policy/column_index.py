@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
+from sharing_server.memos import memoized
 
 PhysicalPath = tuple[str, ...]
 """A column's `physical_path`."""
@@ -57,7 +57,7 @@ class ColumnIndex:
             self._add_names(fields_in(column), f"{name}.")
 
 
-index_of = lru_cache(maxsize=128)(ColumnIndex)
+index_of = memoized(ColumnIndex)
 
 
 def dotted_names(columns: Sequence[Column], prefix: str = "") -> Iterator[tuple[str, Column]]:

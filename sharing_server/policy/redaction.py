@@ -164,4 +164,4 @@ class Redaction:
 
     def _once_renamed(self, latest: TableConfiguration) -> TableConfiguration:
         renames = self.changes.renames
-        return renamed_columns.once_renamed(renames, latest) if renames else latest
+        return renamed_columns.once_renamed(latest, renames) if renames else latest

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from sharing_server.config.conditions import Operand, with_operands
 from sharing_server.config.renames import Renames
 from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.columns import Column
+from sharing_server.memos import memoized
 from sharing_server.policy.column_index import PhysicalPath, index_of
 from sharing_server.policy.column_names import only_column
 from sharing_server.policy.refusal import inapplicable
 from sharing_server.policy.row_filter import RewrittenFilter, RowFilter
 
 
-@lru_cache(maxsize=256)
-def once_renamed(renames: Renames, latest: TableConfiguration) -> TableConfiguration:
+@memoized
+def once_renamed(latest: TableConfiguration, renames: Renames) -> TableConfiguration:
     """Gives the latest configuration as it will be once the provider has made all the renames.
 
     So the key can be set first, and no request comes between a rename and its entry.

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -11,6 +11,7 @@ from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import MASK_ID, Column, Schema
 from sharing_server.delta.schema.field_edits import with_metadata, with_names
 from sharing_server.delta.schema.values import FLOATS, TIMESTAMPS
+from sharing_server.memos import memoized
 from sharing_server.policy.column_names import PhysicalPath
 from sharing_server.policy.filter_predicate import predicate_of
 from sharing_server.policy.redaction import Redaction
@@ -211,8 +212,8 @@ class TrimSpec(CopySpec):
         return TrimSpec, (self._logged, self.keeps_vectors)
 
 
-copy_spec_for = lru_cache(maxsize=2048)(CopySpec)
-trim_spec_for = lru_cache(maxsize=1024)(TrimSpec)
+copy_spec_for = memoized(CopySpec)
+trim_spec_for = memoized(TrimSpec)
 
 
 def _without(source: TableConfiguration, hidden: Collection[PhysicalPath]) -> Schema:

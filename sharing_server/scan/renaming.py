@@ -1,14 +1,13 @@
 """Shows a table with column mapping under `renameColumns`, which changes its metadata alone."""
 
-from functools import lru_cache
-
 from sharing_server.config.renames import Renames
 from sharing_server.delta.configuration import TableConfiguration
+from sharing_server.memos import memoized
 from sharing_server.policy.refusal import inapplicable
 from sharing_server.policy.renamed_columns import once_renamed, shown_names
 
 
-@lru_cache(maxsize=256)
+@memoized
 def with_shown_names(
     configuration: TableConfiguration, latest: TableConfiguration, renames: Renames
 ) -> TableConfiguration:
@@ -16,7 +15,7 @@ def with_shown_names(
 
     One from before the table had column mapping keeps its names, which are those in its files.
     """
-    names = shown_names(renames, configuration, once_renamed(renames, latest))
+    names = shown_names(renames, configuration, once_renamed(latest, renames))
     if not (names and configuration.mapped):
         return configuration
     return configuration.with_column_names(names)

@@ -7,6 +7,8 @@ from typing import Any
 
 import orjson
 
+from sharing_server.memos import HasMemos
+
 MASK_ID = "sharing.maskId"
 """The key of a field's metadata whose value changes when its values are masked in another way."""
 
@@ -49,7 +51,7 @@ class Column:
             yield from child.walk()
 
 
-class Schema:
+class Schema(HasMemos):
     """A parsed `schemaString`."""
 
     def __init__(self, text: str, mapped: bool) -> None:
@@ -64,6 +66,10 @@ class Schema:
     @cached_property
     def types(self) -> frozenset[str]:
         return frozenset(column.type for column in self.walk())
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * len(self.text)
 
     def find(self, path: Sequence[str]) -> Column | None:
         """Looks a column up by its logical names, in any case, through structs only."""

@@ -6,7 +6,6 @@ Dropping a column rewrites no files, so its smallest and largest values stay in 
 import json
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 from sharing_server.delta.actions.file_batch import FileBatch
 from sharing_server.delta.schema.columns import Column, Schema
 from sharing_server.delta.statistics.json_stats import Number, parse_stats
+from sharing_server.memos import memoized
 from sharing_server.text_columns import escape_one, rewrite_unless
 
 Shape = tuple[tuple[str, "Shape | None"], ...]
@@ -51,7 +51,7 @@ def has_other_columns(batch: FileBatch, schema: Schema) -> bool:
     return with_visible_stats(batch, schema) is not batch
 
 
-@lru_cache(maxsize=256)
+@memoized
 def _allowed(schema: Schema) -> tuple[Shape, str]:
     columns = _shape_of(schema.columns)
     per_column = [(name, columns) for name in ("minValues", "maxValues", "nullCount")]

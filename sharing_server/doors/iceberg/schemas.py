@@ -7,7 +7,6 @@ does not count, as DuckDB ignores it in the name mapping.
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -15,6 +14,7 @@ from sharing_server.delta.configuration import TableConfiguration
 from sharing_server.delta.schema.arrow_types import arrow_type
 from sharing_server.delta.schema.columns import Column
 from sharing_server.errors import Unsupported
+from sharing_server.memos import memoized
 from sharing_server.rows.pitfalls import LEFT_BY_WRITERS
 
 Json = dict[str, Any]
@@ -96,7 +96,7 @@ class IcebergSchema:
         return None if None in kind.values() else kind | {f"{part}-required": False}
 
 
-iceberg_schema = lru_cache(maxsize=256)(IcebergSchema)
+iceberg_schema = memoized(IcebergSchema)
 
 
 def primitive_type(column: Column) -> str:
