@@ -142,8 +142,8 @@ class Rewriter:
         ready, missing, key = await threads.compute_over(len(tasks), sort)
         if key not in self._jobs:
             job = self._jobs[key] = CopyJob(len(ready) + len(missing), ready)
-            job.task = threads.start_shared(self._work(job, list(missing.values()), work))
-            job.task.add_done_callback(lambda task: self._finish(key, task))
+            job.task = threads.start_shared(self._work(key, list(missing.values()), work))
+            job.task.add_done_callback(_log_failure)
         return self._jobs[key]
 
     async def missing(self, tasks: Sequence[CopyTask], sources: TableFolders) -> list[CopyTask]:
@@ -227,14 +227,18 @@ class Rewriter:
         finally:
             await threads.blocking(self._room.written, size)
 
-    async def _work(self, job: CopyJob, tasks: Sequence[CopyTask], work: _Work) -> None:
-        await work.packs.survey(tasks)
-
+    async def _work(self, key: Hashable, tasks: Sequence[CopyTask], work: _Work) -> None:
         async def copy(group: Sequence[CopyTask]) -> None:
             job.copies.update(await self._copies_of_a_file(group, work))
 
-        groups = await threads.compute_over(len(tasks), by_source, tasks)
-        await in_parallel(copy, groups, _QUEUED_FILES)
+        job = self._jobs[key]
+        try:
+            await work.packs.survey(tasks)
+            groups = await threads.compute_over(len(tasks), by_source, tasks)
+            await in_parallel(copy, groups, _QUEUED_FILES)
+        finally:
+            # Not in a callback: until that ran, `copies` would get this job again without a pause.
+            del self._jobs[key]
 
     async def _copies_of_a_file(self, tasks: Sequence[CopyTask], work: _Work) -> dict[str, Copy]:
         def finish(making: asyncio.Task[dict[str, Copy]]) -> None:
@@ -307,10 +311,10 @@ class Rewriter:
     def _slots_of(self, key: Hashable) -> asyncio.Semaphore:
         return self._slots.setdefault(key, asyncio.Semaphore(self.settings.rewrite_concurrency))
 
-    def _finish(self, key: Hashable, task: asyncio.Task[None]) -> None:
-        del self._jobs[key]
-        if not task.cancelled() and (error := task.exception()):
-            logger.warning("Could not make a copy: %s", error)
+
+def _log_failure(job: asyncio.Task[None]) -> None:
+    if not job.cancelled() and (error := job.exception()):
+        logger.warning("Could not make a copy: %s", error)
 
 
 def _recalled(task: CopyTask, packs: Packs) -> Copy | None:
