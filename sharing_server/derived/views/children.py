@@ -34,6 +34,7 @@ OUT_OF_MEMORY = 75
 """The exit status of a child that has outgrown its memory."""
 MOST_CHILDREN = 3
 _IDLE_SECONDS = 90
+_REAPING_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,12 @@ class _Child:
     def end(self) -> None:
         self._socket.close()
         self.process.kill()
-        self.process.wait()
+        self._reap()
+
+    def _reap(self) -> None:
+        """Never waits: on a busy machine, a process of low priority is slow even to die."""
+        if self.process.poll() is None:
+            asyncio.get_running_loop().call_later(_REAPING_SECONDS, self._reap)
 
 
 _idle: list[_Child] = []

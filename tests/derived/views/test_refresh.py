@@ -4,6 +4,8 @@ import asyncio
 import os
 import random
 import shutil
+import signal
+import subprocess
 import time
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
@@ -226,14 +228,20 @@ async def test_a_large_result_spills_and_leaves_nothing_behind(tmp_path, source)
     assert not [*tmp_path.glob(".sharing-server/view-scratch/*")]
 
 
-async def test_limits_end_the_child_and_the_next_task_gets_another(tmp_path, source):
+async def test_limits_end_the_child_and_the_next_task_gets_another(tmp_path, source, monkeypatch):
+    killed = []
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda process: killed.append(process.pid))
     put(source, id=pa.arange(0, 20_000))
     await Views(tmp_path).rows(ALL, {"t": source})
     child = idle_process_ids()[-1]
     endless = "SELECT max(a.id * b.id % (c.id + 1)) AS n FROM t a, t b, t c"
     with pytest.raises(ViewFailure, match="longer than viewTimeoutSeconds"):
         await Views(tmp_path, viewTimeoutSeconds=0.5).rows(endless, {"t": source})
-    assert not os.path.exists(f"/proc/{child}")
+    assert killed == [child]  # It has not died yet, and the server did not wait for that.
+    monkeypatch.undo()
+    os.kill(child, signal.SIGKILL)
+    while os.path.exists(f"/proc/{child}"):
+        await asyncio.sleep(0.05)
     greedy = "SELECT size(sort_array(collect_list(a.id * b.id))) AS n FROM t a, t b"
     with pytest.raises(ViewFailure, match="viewMemoryBytes"):
         await Views(tmp_path, viewMemoryBytes="64MiB").rows(greedy, {"t": source})
