@@ -9,7 +9,7 @@ import requests
 
 from benchmarks import contenders
 from benchmarks.bench import sampled
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from sharing_server.config.settings import Settings
 from sharing_server.database.connection import Database
 from sharing_server.database.objects import store_revision
@@ -68,7 +68,7 @@ def administration(bench):
             )
         work = "`/version` with 100,000 recipients and 10,000 tables"
         yield Ratio(work, many, "one of each", one, "/s", at_least=0.91)
-        yield Ratio("Memory then", [large.memory() / 2**30], "the budget", [1], "GiB")
+        yield Figure("Memory then", [large.memory() / 2**30], "GiB", at_most=1)
         with _serving(bench, 10, 10) as small:
             for kind, path, keys in (
                 ("recipient", "/recipients/r5", {"shares": ["s"]}),
@@ -90,4 +90,4 @@ def administration(bench):
         ]
     slowest = max(times, key=lambda samples: sorted(samples)[2])
     work = f"The slowest of {len(PAGES)} pages of the console, with 10,000 recipients"
-    yield Ratio(work, slowest, "the budget", [0.2], at_most=1)
+    yield Figure(work, slowest, at_most=0.2)

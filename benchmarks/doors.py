@@ -12,7 +12,7 @@ from pyiceberg.manifest import ManifestFile, read_manifest_list, write_manifest
 from pyiceberg.table.metadata import TableMetadataUtil
 
 from benchmarks.bench import sampled
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from tests.support.engines import duck, give_keys
 from tests.support.gateway import Bucket, loaded, records_in
 from tests.support.logs import Log, add
@@ -55,7 +55,7 @@ def manifests(bench):
     with bench.ours(local={"t": bench.local("million")}, rewriteLocation="copies") as server:
         peak = server.peak_during(lambda: _read_everything(_caller(bench, server), 1_000_000))
         work = "Peak memory for the manifests and the gateway's checkpoint of a million files"
-        yield Ratio(work, [peak / 2**30], "the budget", [1], "GiB", at_most=1)
+        yield Figure(work, [peak / 2**30], "GiB", at_most=1)
 
 
 def _read_everything(caller, files):

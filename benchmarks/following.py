@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 from benchmarks.bench import sampled
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from sharing_server.follow import changes
 from tests.support.logs import Log, add, field, masked, metadata, protocol, remove
 
@@ -33,10 +33,8 @@ main()
 
 def mirroring(bench):
     (copied, deleted), (copied_more, deleted_more) = (_peaks(bench, n) for n in (20, 200))
-    yield Ratio(
-        "Peak memory: mirroring 20 million rows", [copied], "the budget", [0.75], "GiB", at_most=1
-    )
-    yield Ratio("A one-row delete after it", [deleted], "the budget", [0.75], "GiB", at_most=1)
+    yield Figure("Peak memory: mirroring 20 million rows", [copied], "GiB", at_most=0.75)
+    yield Figure("A one-row delete after it", [deleted], "GiB", at_most=0.75)
     yield Ratio(
         "Mirroring ten times the rows", [copied_more], "20 million", [copied], "GiB", at_most=1.1
     )
@@ -80,9 +78,7 @@ def commit_latency(bench):
     with bench.ours(local={"t": log}) as server:
         batches = changes(server.profile_url("t", bench.folder), starting_version=1)
         samples = sampled(latency, 15)
-    yield Ratio(
-        "From a commit to a waiting consumer's rows", samples, "the budget", [0.5], at_most=1
-    )
+    yield Figure("From a commit to a waiting consumer's rows", samples, at_most=0.5)
 
 
 def _peaks(bench, files):

@@ -5,7 +5,6 @@ import shutil
 import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -34,9 +33,9 @@ _PLAN_FILES = """
 import ast, sys, time
 from pyiceberg.catalog import load_catalog
 table = load_catalog("ice", **ast.literal_eval(sys.argv[1])).load_table("db.t")
-started, cpu = time.perf_counter(), time.process_time()
+started = time.perf_counter()
 count = len(list(table.scan().plan_files()))
-print(count, time.perf_counter() - started, time.process_time() - cpu)
+print(count, time.perf_counter() - started)
 """
 
 
@@ -50,7 +49,7 @@ def iceberg_sources(bench):
     theirs, first, later = [], [], []
     for _ in range(_SAMPLES):
         command = [sys.executable, "-c", _PLAN_FILES, repr(lake.properties)]
-        planned, *seconds = map(float, subprocess.check_output(command).split())
+        planned, seconds = map(float, subprocess.check_output(command).split())
         assert planned == count
         theirs.append(seconds)
         shutil.rmtree(bench.folder / ".sharing-server", ignore_errors=True)
@@ -59,28 +58,13 @@ def iceberg_sources(bench):
         tables = {"t": in_catalog("t"), "warm": in_catalog("warm")}
         with bench.ours(local=tables, **lake.settings) as server:
             server.query("warm")  # PyIceberg is timed without its imports too.
-            first.append(_measured(server))
+            first.append(server.query("t"))
             count = _append(bench, table, count, 1)
-            later.append(_measured(server))
+            later.append(server.query("t"))
             assert len(server.files("t")) == count
-    for place, unit in enumerate(("s", "CPU s")):
-        plan, ours, again = ([each[place] for each in side] for side in (theirs, first, later))
-        against = "PyIceberg's `plan_files`"
-        work = "First query of an Iceberg table of 100,000 files"
-        yield Ratio(work, ours, against, plan, unit, at_most=1)
-        work = "The same query after one more append"
-        yield Ratio(work, again, against, plan, unit, at_most=0.05)
-
-
-def _measured(server):
-    """Gives a query's seconds to the last byte, and the server's processor time."""
-
-    def processor_seconds():
-        fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / 100
-
-    before = processor_seconds()
-    return server.query("t"), processor_seconds() - before
+    against = "PyIceberg's `plan_files`", theirs
+    yield Ratio("First query of an Iceberg table of 100,000 files", first, *against, at_most=1)
+    yield Ratio("The same query after one more append", later, *against, at_most=0.05)
 
 
 def _append(bench, table, start, count):

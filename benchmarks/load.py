@@ -12,7 +12,7 @@ import orjson
 from benchmarks import contenders
 from benchmarks.bench import sampled
 from benchmarks.contenders import curl, timed
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from tests.support.logs import Log, add
 from tests.support.servers import TOKEN
 from tests.support.store_proxy import StoreProxy
@@ -24,7 +24,7 @@ def polling(bench):
         stored = sampled(lambda: server.poll_rate("thousand"), 3)
     local, floor = zip(*pairs, strict=True)
     yield Ratio("`/version`, local table", local, "Floor", floor, "/s", at_least=0.7)
-    yield Ratio("`/version`, from MinIO", stored, "Floor", floor, "/s")
+    yield Ratio("`/version`, table in MinIO", stored, "Floor", floor, "/s")
 
 
 def heavy_replies(bench):
@@ -47,9 +47,7 @@ def heavy_replies(bench):
     yield Ratio(
         "`/version` while eight million-file replies stream", busy, "idle", idle, "/s", at_least=0.5
     )
-    yield Ratio(
-        "Peak memory then, with one reader stalled", [peak], "the budget", [1], "GiB", at_most=1
-    )
+    yield Figure("Peak memory then, with one reader stalled", [peak], "GiB", at_most=1)
 
 
 def _stalled_reader(url):

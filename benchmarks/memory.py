@@ -14,7 +14,7 @@ import requests
 
 from benchmarks.bench import sampled
 from benchmarks.logs import added, commit_text
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from benchmarks.tenants import add_recipients
 from tests.support.gateway import Bucket
 from tests.support.logs import Log, add, field, metadata, protocol
@@ -84,10 +84,8 @@ def stopped_readers(bench):
     ):
         (peak, beside, idle), (tenfold, _, _) = (load(ask, n, each) for n in (12, 120))
         work = f"Peak memory: 12 recipients each open {each} {name}, and read nothing"
-        yield Ratio(work, [peak], "the budget", [1.5], "GiB", at_most=1)
-        yield Ratio(
-            "The same with 120 recipients", [tenfold], "the budget", [1.5], "GiB", at_most=1
-        )
+        yield Figure(work, [peak], "GiB", at_most=1.5)
+        yield Figure("The same with 120 recipients", [tenfold], "GiB", at_most=1.5)
         yield Ratio("A thirteenth recipient's first MB beside the 12", beside, "idle", idle)
 
 
@@ -116,10 +114,8 @@ def _peak_of_six(bench, root, hidden, **fields):
 
 
 def _at_both_sizes(work, small, large):
-    yield Ratio(
-        f"Peak memory: {work}, under `hideColumns`", small, "the budget", [1], "GiB", at_most=1
-    )
-    yield Ratio("The same with ten times the files", large, "the budget", [1], "GiB", at_most=1)
+    yield Figure(f"Peak memory: {work}, under `hideColumns`", small, "GiB", at_most=1)
+    yield Figure("The same with ten times the files", large, "GiB", at_most=1)
 
 
 def planning_snapshots(bench):

@@ -32,11 +32,10 @@ _TYPES = {
 
 
 def policies(bench):
-    log = _table(bench.folder / "people")
+    log, folder = _table(bench.folder / "people"), bench.folder / "policies"
 
     def prepared(tenants=1, **policy):
-        """Seconds that `rewrite` takes, without those of starting Python."""
-        folder = bench.folder / "policies"
+        """Seconds that `rewrite` takes."""
         shutil.rmtree(folder, ignore_errors=True)
         (folder / "recipients").mkdir(parents=True)
         for n in range(tenants):
@@ -48,12 +47,15 @@ def policies(bench):
         del config["authorization"]
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
         seconds = _timed(folder, "rewrite")
-        assert len(list(folder.glob("copies/v1/*/copies/*"))) == tenants * _FILES
-        return seconds - _timed(folder, "--version")
+        assert len(list(folder.glob("copies/v1/*/copies/*"))) == _FILES  # Copies, or packs.
+        return seconds
 
     def one_of_each():
+        """Each is without the time of starting, which is that of a run with nothing to copy."""
+        plain, start = prepared(), _timed(folder, "rewrite")
         slices = prepared(_TENANTS, rowFilter="tenant = ${recipient.tenant}")
-        return prepared(), slices, *(prepared(maskColumns={name: "hash"}) for name in _HASHED)
+        hashed = [prepared(maskColumns={name: "hash"}) for name in _HASHED]
+        return [seconds - start for seconds in (plain, slices, *hashed)]
 
     plain, slices, *hashed = zip(*sampled(one_of_each, 3), strict=True)
     size = sum(path.stat().st_size for path in log.root.glob("*.parquet")) / 1e6

@@ -15,7 +15,7 @@ import requests
 from aiohttp import web
 from deltalake import DeltaTable, write_deltalake
 
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from tests.support.administered import ADMIN
 from tests.support.minio import KEY, SECRET, free_port
 from tests.support.processes import eventually
@@ -111,14 +111,14 @@ async def _webhooks(bench, tenants=1000, commits=3):
             await asyncio.sleep(10)
             idle = 10 * (server.all_processor_seconds() - before)
     await runner.cleanup()
-    ratios = []
+    figures = []
     for kind in changes:
-        what = f"1,000 tenants' webhooks, a tenth dead: from {kind} to the call, 99th percentile"
-        ratios += [
-            Ratio(what, delays[kind], "the budget", [5], at_most=1),
-            Ratio("The server's processor time for that", work[kind], "the budget", [5]),
+        what = f"From {kind} to the calls of 1,000 tenants' webhooks"
+        figures += [
+            Figure(what, delays[kind], at_most=5),
+            Figure("The server's processor time for that", work[kind]),
         ]
-    return [*ratios, Ratio("The same webhooks, idle", [idle], "a core", [100], "% of a core")]
+    return [*figures, Figure("The same webhooks, idle", [idle], "% of a core")]
 
 
 def destinations(bench, tenants=100, files=10):
@@ -156,6 +156,6 @@ def destinations(bench, tenants=100, files=10):
     written = [n for n in names() - before if n.endswith((".parquet", ".csv"))]
     assert len([name for name in before if "/data/" in name]) == files * tenants // 2
     what = "Peak memory of a server and its jobs, with 100 destinations of 5 million rows in all"
-    yield Ratio(what, [peak], "the budget", [1536], "MiB", at_most=1)
+    yield Figure(what, [peak], "MiB", at_most=1536)
     what = "Data files written to all of them for a change of one row"
-    yield Ratio(what, [len(written)], "the files that hold it", [1], "files", at_most=1)
+    yield Ratio(what, [len(written)], "the files that hold it", [1], "", at_most=1)

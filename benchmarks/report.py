@@ -1,8 +1,10 @@
-"""Results as a Markdown table and a chart."""
+"""Results as rows of a Markdown table, and a chart."""
 
 import math
 from dataclasses import dataclass
 from statistics import median
+
+HEADER = "| Work | Ours | Against | Ratio (range) |\n|---|---|---|---|"
 
 
 @dataclass(frozen=True)
@@ -14,36 +16,50 @@ class Ratio:
     against: str
     theirs: list[float]
     unit: str = "s"
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def value(self):
-        return median(self.ours) / median(self.theirs)
+    at_most: float = math.inf
+    at_least: float = 0
 
     def row(self):
         low, high = min(self.ours) / max(self.theirs), max(self.ours) / min(self.theirs)
-        target = ""
-        if self.at_most or self.at_least:
-            is_met = (self.at_least or 0) <= self.value <= (self.at_most or math.inf)
-            bound = f"≤ {self.at_most:g}" if self.at_most else f"≥ {self.at_least:g}"
-            target = f"{bound}: {'met' if is_met else '**missed**'}"
-        ours, theirs = (_amount(median(samples), self.unit) for samples in (self.ours, self.theirs))
-        first, worst = self.ours[0], (min if "/s" in self.unit else max)(self.ours)
-        if not 0.5 < worst / median(self.ours) < 2:  # The median would hide these.
-            ours += f" (first {_amount(first, self.unit)}, worst {_amount(worst, self.unit)})"
-        spread = f" ({_rounded(low)}-{_rounded(high)})" if low != high else ""
-        cells = (
-            self.work,
-            ours,
-            f"{self.against}: {theirs}",
-            _rounded(self.value) + spread,
-            target,
-        )
-        return f"| {' | '.join(cells)} |"
+        spread = f" ({_rounded(low)}-{_rounded(high)})" if _rounded(low) != _rounded(high) else ""
+        ours, theirs = _summary(self.ours, self.unit), _amount(median(self.theirs), self.unit)
+        ratio = _rounded(self._value) + spread
+        return f"| {self.work} | {ours} | {self.against}: {theirs} | {ratio} |"
+
+    def missed_target(self):
+        if self._value < self.at_least:
+            return f"at least {self.at_least:g}"
+        return f"at most {self.at_most:g}" if self._value > self.at_most else None
+
+    @property
+    def _value(self):
+        return median(self.ours) / median(self.theirs)
 
 
-HEADER = "| Work | Ours | Against | Ratio (range) | Target |\n|---|---|---|---|---|"
+@dataclass(frozen=True)
+class Figure:
+    """Samples of ours that have nothing to be compared with, such as peak memory."""
+
+    work: str
+    ours: list[float]
+    unit: str = "s"
+    at_most: float = math.inf
+
+    def row(self):
+        return f"| {self.work} | {_summary(self.ours, self.unit)} | | |"
+
+    def missed_target(self):
+        is_missed = median(self.ours) > self.at_most
+        return f"at most {_amount(self.at_most, self.unit)}" if is_missed else None
+
+
+def _summary(samples, unit):
+    """The median, with the first and the worst sample where it would hide them."""
+    middle, worst = median(samples), (min if "/s" in unit else max)(samples)
+    if 0.5 < worst / middle < 2:
+        return _amount(middle, unit)
+    first = _amount(samples[0], unit)
+    return f"{_amount(middle, unit)} (first {first}, worst {_amount(worst, unit)})"
 
 
 def _rounded(ratio):
@@ -53,7 +69,7 @@ def _rounded(ratio):
 def _amount(value, unit):
     if unit == "s" and value < 1:
         value, unit = value * 1000, "ms"
-    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+    return (f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}").strip()
 
 
 def chart(title, seconds):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.bench import sampled
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from tests.support.logs import Log, add, field, masked, metadata, protocol
 
 _GROUP_ROWS = 1_000_000
@@ -39,7 +39,7 @@ def rewriting(bench):
     )
     peaks = sampled(lambda: ours(repeating)[1] / 1024, 3)
     work = "Peak memory for 4,000 rows that repeat 400 kB"
-    yield Ratio(work, peaks, "the budget", [0.6], "GiB", at_most=1)
+    yield Figure(work, peaks, "GiB", at_most=0.6)
 
 
 def _repeating(root):

@@ -9,7 +9,7 @@ import requests
 from benchmarks.bench import sampled
 from benchmarks.contenders import curl, timed
 from benchmarks.logs import ROWS_PER_FILE, added, commit_text, write_wide_log
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from tests.support.logs import Log, field, metadata, protocol
 from tests.support.servers import TOKEN
 
@@ -17,8 +17,8 @@ _GIB = 2**30
 _HINT = {"predicateHints": [f"id = {12_345 * ROWS_PER_FILE}"]}
 
 
-def _within(work, size, budget):
-    return Ratio(work, [size / _GIB], "the budget", [budget], "GiB", at_most=1)
+def _peak(work, size, at_most):
+    return Figure(work, [size / _GIB], "GiB", at_most)
 
 
 def ten_million_files(bench):
@@ -56,7 +56,7 @@ def ten_million_files(bench):
     for key in keys:
         bench.minio.client.delete_object(Bucket="lake", Key=key)
     small = "one of 100,000", times["small"]
-    yield _within("Peak memory for 10 million files: load, hints, a full reply", peak, 1)
+    yield _peak("Peak memory for 10 million files: load, hints, a full reply", peak, 1)
     yield Ratio("Hints select one file of 10 million", times["hinted"], *small, at_most=3)
     yield Ratio("The same, just after a commit", times["fresh"], *small, at_most=10)
     yield Ratio(
@@ -147,18 +147,18 @@ def large_actions(bench):
         server.query("t")
         log.path(1).write_text(commit_text(*map(added, range(500_000))))
         peak = server.peak_during(lambda: timed(curl(server.url("t", "version"))))
-    yield _within("Peak memory for `/version` after a commit of 500,000 files", peak, 0.3)
+    yield _peak("Peak memory for `/version` after a commit of 500,000 files", peak, 0.3)
 
     def work():
         assert len(server.files("t", predicateHints=["id = 7"])) == 1
         server.query("t")
 
-    for columns, at_most in ((300, 1), (1400, None)):
+    for columns, at_most in ((300, 0.6), (1400, 1)):
         write_wide_log(root := bench.folder / f"wide{columns}", 50_000, columns)
         with bench.ours(local={"t": root}) as server:
             peak = server.peak_during(work) / _GIB
         title = f"Peak memory for 50,000 files with statistics on {columns:,} columns"
-        yield Ratio(title, [peak], "the budget for 300", [0.6], "GiB", at_most=at_most)
+        yield Figure(title, [peak], "GiB", at_most=at_most)
 
 
 def long_history(bench):

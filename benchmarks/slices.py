@@ -20,7 +20,7 @@ from deltalake import DeltaTable, Schema
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from benchmarks.bench import sampled
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from sharing_server.config.recipients import RecipientSettings
 from sharing_server.config.settings import Settings
 from sharing_server.follow import changes
@@ -83,7 +83,7 @@ def packing(bench):
         *sampled(lambda: [seconds(*k) for k in kinds], 3), strict=True
     )
     most = [max(objects.values())]
-    yield Ratio("Objects stored for each source file", most, "the budget", [5], "", at_most=1)
+    yield Figure("Stored for each source file", most, "objects", at_most=5)
     yield Ratio("All 1,000 tenants' slices of a commit", sliced, "one plain copy", plain, at_most=5)
     yield Ratio("The same for 10,000 tenants", more, "one plain copy", plain, at_most=25)
     yield Ratio("The same for 1,000, with a hashed column", hashed, "without", sliced, at_most=4)
@@ -126,7 +126,7 @@ def live_tenants(bench):
     work = (
         f"From a MERGE to its rows at each of {_FOLLOWERS} followers, over {len(committed)} commits"
     )
-    yield Ratio(work, [median(delays)], "the budget", [3], at_most=1)
+    yield Figure(work, [median(delays)], at_most=3)
     yield Ratio(
         "The same in the last third",
         [median(delays[-third:])],
@@ -142,17 +142,10 @@ def live_tenants(bench):
         [mean(lags[:third])],
         at_most=1.5,
     )
+    yield Figure("Peak memory of server and jobs meanwhile", [peak / 2**30], "GiB", at_most=1.5)
     yield Ratio("Every tenant's first query after a compaction", [first], "warm", [warm], at_most=2)
     yield Ratio(
         "A small query's 90th percentile beside the jobs", [beside], "idle", [idle], at_most=3
-    )
-    yield Ratio(
-        "Peak memory of server and jobs meanwhile",
-        [peak / 2**30],
-        "the budget",
-        [1.5],
-        "GiB",
-        at_most=1,
     )
 
 
@@ -173,7 +166,7 @@ def packing_memory(bench):
         ("ten times the files", 40, _ROWS),
         ("files ten times as large", 4, 10 * _ROWS),
     ):
-        yield Ratio(f"{work} {size}", [peak(files, rows)], "the budget", [1.5], "GiB", at_most=1)
+        yield Figure(f"{work} {size}", [peak(files, rows)], "GiB", at_most=1.5)
 
 
 def _rows(ids, tenants=_TENANTS):

@@ -26,13 +26,13 @@ _VALUES, _FILES, _COLUMNS, _SECONDS = 10_000, 100, 1400, 2
 _TYPES = {"store": "string", "number": "long", "day": "date", "price": "decimal(10,2)"}
 _LITERALS = ",".join(map(str, range(0, 6000, 2)))
 _POLICIES = {
-    "`IN` on strings": {"rowFilter": "store IN (${recipient.store})"},
-    "`NOT IN` on integers": {"rowFilter": "number NOT IN (${recipient.number})"},
-    "`IN` on dates and on decimals": {
+    "`IN` of 10,000 strings": {"rowFilter": "store IN (${recipient.store})"},
+    "`NOT IN` of 10,000 integers": {"rowFilter": "number NOT IN (${recipient.number})"},
+    "`IN` of 10,000 dates and as many decimals": {
         "rowFilter": "day IN (${recipient.day}) AND price IN (${recipient.price})"
     },
-    "`partitionFilter`": {"partitionFilter": {"region": "${recipient.store}"}},
-    "3,000 literals instead": {"rowFilter": f"number IN ({_LITERALS})"},
+    "a `partitionFilter` of 10,000 values": {"partitionFilter": {"region": "${recipient.store}"}},
+    "`IN` of 3,000 literals": {"rowFilter": f"number IN ({_LITERALS})"},
 }
 
 
@@ -138,7 +138,7 @@ def long_lists(bench):
                 said = load.communicate()[0]
             assert "Non-2xx" not in said, said
             requests.post(url, headers={"Authorization": f"Bearer {token}"}).raise_for_status()
-            work = f"A small query's 90th percentile beside 32 under {_VALUES:,} values: {name}"
+            work = f"A small query's 90th percentile beside 32 queries with {name}"
             yield Ratio(work, _ninetieth(times), "idle", idle, at_most=5)
             slowest, idles = max(slowest, *times), idles + idle
     yield Ratio("The slowest of all those small queries", [slowest], "idle", idles)

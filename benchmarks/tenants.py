@@ -8,7 +8,7 @@ from statistics import quantiles
 import requests
 import yaml
 
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from sharing_server.tokens.secrets import secret_hash
 
 _HINT = {"predicateHints": ["id = 0"]}
@@ -70,5 +70,5 @@ def idle_recipients(bench):
         crowded = server.memory() / 2**20
     with bench.ours() as server:
         alone = server.memory() / 2**20
-    yield Ratio("5,000 recipients, idle", [share], "the budget", [2], "% of a core", at_most=1)
+    yield Figure("5,000 recipients, idle", [share], "% of a core", at_most=2)
     yield Ratio("Memory with 5,000 recipients", [crowded], "with one", [alone], "MiB")

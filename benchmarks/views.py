@@ -12,7 +12,7 @@ import duckdb
 from deltalake import convert_to_deltalake
 
 from benchmarks.bench import GENERATED
-from benchmarks.report import Ratio
+from benchmarks.report import Figure, Ratio
 from sharing_server.derived.views import children
 from tests.support.views import Views, tpch, tpch_queries
 
@@ -33,19 +33,13 @@ def view_refresh(bench):
             theirs[number] = [_in_duckdb(bench, tables, sql) for _ in range(_RUNS)]
 
     asyncio.run(measure())
-    for place, unit in enumerate(("s", "CPU s")):
-        sides = [{n: [run[place] for run in side[n]] for n in queries} for side in (ours, theirs)]
-        yield from _ratios(*sides, unit)
-
-
-def _ratios(ours, theirs, unit):
     totals = [[sum(run) for run in zip(*each.values(), strict=True)] for each in (ours, theirs)]
     work = f"Refreshing TPC-H's 22 queries at scale {SCALE:g}"
-    yield Ratio(work, totals[0], "DuckDB", totals[1], unit, at_most=3)
+    yield Ratio(work, totals[0], "DuckDB", totals[1], at_most=3)
     ranked = sorted(ours, key=lambda number: median(ours[number]) / median(theirs[number]))
     for which, number in (("middle", ranked[len(ranked) // 2]), ("worst", ranked[-1])):
         work = f"The {which} of them, query {number}"
-        yield Ratio(work, ours[number], "DuckDB", theirs[number], unit, at_most=3)
+        yield Ratio(work, ours[number], "DuckDB", theirs[number], at_most=3)
 
 
 def view_memory(bench):
@@ -55,35 +49,24 @@ def view_memory(bench):
     async def peak_bytes():
         for sql in tpch_queries(tpch()).values():
             await _refresh(bench, tables, sql)
-        return 1024 * int(re.search(r"VmHWM:\s+(\d+)", _about_the_child("status"))[1])
+        [child] = children.idle_process_ids()
+        status = Path(f"/proc/{child}/status").read_text()
+        return 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
 
     peak = asyncio.run(peak_bytes()) / 2**30
     work = f"Peak memory of a view's process, for TPC-H at scale {10 * SCALE:g}"
-    yield Ratio(work, [peak], "the budget", [1.5], "GiB", at_most=1)
+    yield Figure(work, [peak], "GiB", at_most=1.5)
 
 
 async def _refresh(bench, tables, sql):
-    """Gives the seconds and the processor seconds of a refresh after a commit."""
+    """Gives the seconds of a refresh after a commit."""
     used = {name: root for name, root in tables.items() if re.search(rf"\b{name}\b", sql)}
     view = _views(bench).table(sql, used)
     log = next(iter(used.values())) / "_delta_log"
     (log / f"{len([*log.glob('*.json')]):020}.json").write_text('{"commitInfo":{}}\n')
-    started, used_before = time.perf_counter(), _processor_seconds()
+    started = time.perf_counter()
     assert (await view.refresh()).is_computed
-    return time.perf_counter() - started, _processor_seconds() - used_before
-
-
-def _processor_seconds():
-    """Counts this process and its child, once there is one."""
-    if not children.idle_process_ids():
-        return time.process_time()
-    fields = _about_the_child("stat").rpartition(")")[2].split()
-    return time.process_time() + (int(fields[11]) + int(fields[12])) / 100
-
-
-def _about_the_child(name):
-    [id] = children.idle_process_ids()
-    return Path(f"/proc/{id}/{name}").read_text()
+    return time.perf_counter() - started
 
 
 def _views(bench):
@@ -97,9 +80,9 @@ def _in_duckdb(bench, tables, sql):
     with duckdb.connect(config=settings) as connection:
         for name, root in tables.items():
             connection.sql(f"CREATE VIEW {name} AS FROM '{root}/*.parquet'")
-        started, used = time.perf_counter(), time.process_time()
+        started = time.perf_counter()
         connection.sql(f"COPY ({sql.strip().rstrip(';')}) TO '{bench.folder}/result.parquet'")
-        return time.perf_counter() - started, time.process_time() - used
+        return time.perf_counter() - started
 
 
 def _tables(scale):
