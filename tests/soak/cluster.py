@@ -26,6 +26,7 @@ from tests.support.store_proxy import StoreProxy
 from tests.support.views import view_of
 
 FILTER = "n < 50"
+_STALL_SECONDS = 20
 _OF_A_TENANT = {"location": LOCATION, "rowFilter": "tenant = ${recipient.tenant}"}
 
 
@@ -78,6 +79,13 @@ class Replica:
 
     def step_clock(self, seconds):
         write_atomically(self.clock, str(seconds))
+
+    def require_no_stall(self):
+        """`/healthz` waits for nothing but the event loop."""
+        try:
+            requests.get(f"http://127.0.0.1:{self.port}/healthz", timeout=_STALL_SECONDS)
+        except requests.Timeout:
+            raise AssertionError("something holds the replica's event loop") from None
 
     def metric(self, name):
         text = requests.get(f"http://127.0.0.1:{self.port + 1}/metrics").text

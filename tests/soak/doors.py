@@ -150,6 +150,8 @@ def _read_with_deltalake(path, options):
         table = DeltaTable(path, storage_options=options | {"max_retries": "3"})
         rows = QueryBuilder().register("t", table).execute("select * from t").read_all()
     except Exception as error:
+        if "No table version found" in str(error):  # The listing of its log was empty.
+            raise Refused(404, str(error)) from None
         found = re.search(r"status code.*?\b(\d{3}) ", str(error), re.DOTALL)  # Across lines.
         raise Refused(int(found[1]) if found else CUT, str(error)) from None
     return table.version(), bag(pa.table(rows))

@@ -92,6 +92,7 @@ class Soak:
                         each_minute(self)
                     self._require_no_failure()
                     assert following.process.is_alive(), following.log[-3000:]
+                    cluster.survivor.require_no_stall()
                     self._measure()
                 self._is_calm.set()
                 self._eventually(lambda: all(each.done() for each in stirring))
