@@ -6,7 +6,9 @@ never holds up a change to another.
 
 import logging
 import os
+import threading
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +21,8 @@ from sharing_server.config.settings import CONFIG_VERSION, Settings
 from sharing_server.errors import ConfigError
 
 logger = logging.getLogger(__name__)
+
+_refreshing = threading.Lock()
 
 _FIXED_AT_START = (
     "listen",
@@ -145,7 +149,17 @@ class ConfigFiles:
         """Reads what has changed and then held still since the last call. True if anything did."""
         if self.path is None:
             return False
-        return self._refresh_settings(self.path) | self._refresh_recipients(wait=True)
+        with _refreshing:
+            return self._refresh_settings(self.path) | self._refresh_recipients(wait=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Gives a child process the state between two refreshes.
+
+        During one, a file counts as read before it has been, and the child would never read it.
+        """
+        with _refreshing:
+            state = {name: copy(value) for name, value in vars(self).items()}
+            return state | {"_folder_watch": deepcopy(self._folder_watch)}
 
     def _refresh_settings(self, path: Path) -> bool:
         if not self._is_due(path, stamps_of([path, *self._drawn_on]), wait=True):
