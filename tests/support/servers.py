@@ -21,7 +21,6 @@ ALL_FEATURES = (
 PARQUET = "responseformat=parquet"
 DELTA = f"responseformat=delta;readerfeatures={ALL_FEATURES}"
 EITHER = f"responseformat=delta,parquet;readerfeatures={ALL_FEATURES}"
-_PATIENCE = 90  # By default, a server may wait 30 seconds for a table and 45 for its copies.
 
 
 def config_of(tables, **settings):
@@ -119,7 +118,7 @@ class Caller:
             **(headers or {}),
         }
         url = self.endpoint + path
-        return Answer(requests.request(method, url, headers=headers, timeout=_PATIENCE, **options))
+        return Answer(requests.request(method, url, headers=headers, timeout=60, **options))
 
     def get(self, path, **parameters):
         return self.request("GET", path, params=parameters)
