@@ -26,6 +26,7 @@ from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import Event
 
 _LONGEST_BACKOFF_SECONDS = 300
+_LONGEST_ERROR = 2000
 
 
 @dataclass(frozen=True)
@@ -144,3 +145,8 @@ async def backlog_after(latest: LatestSnapshot, progress: Progress | None) -> Ba
 def replica_name(settings: Settings) -> str:
     """Names this machine's stateDir, in a way that outlasts a restart."""
     return f"{socket.gethostname()}/{row_id(str(settings.state_dir))[:8]}"
+
+
+def storable(error: str) -> str:
+    """Gives an error's text in a form and a length that either database can store."""
+    return error.encode(errors="backslashreplace").decode().replace("\0", " ")[:_LONGEST_ERROR]

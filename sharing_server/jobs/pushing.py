@@ -19,7 +19,7 @@ from sharing_server.concurrency import abandon, in_parallel
 from sharing_server.database.job_records import Progress
 from sharing_server.database.tables import row_id
 from sharing_server.errors import NotReady, PushFailed, SharingError
-from sharing_server.jobs.job import Backlog, Job, JobContext, PartlyDone, backlog_after
+from sharing_server.jobs.job import Backlog, Job, JobContext, PartlyDone, backlog_after, storable
 from sharing_server.push.client import GuardedClient
 from sharing_server.push.faults import PushInterrupted
 from sharing_server.push.progress import Failures, PushProgress, TableProgress
@@ -271,7 +271,7 @@ def _noting_faults(progress: PushProgress, name: str, faults: list[Exception]) -
             error = SharingError(_SURPRISE, detail=repr(error))
         faults.append(SharingError(f"{name}: {error.message}", detail=error.detail))
         _count(progress, own, faults[-1], _LONGEST_BACKOFF_OF_A_TABLE)
-        own.error, own.error_detail = progress.error, error.detail
+        own.error, own.error_detail = progress.error, storable(error.detail)
 
 
 def _count(

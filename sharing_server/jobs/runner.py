@@ -14,7 +14,7 @@ from sharing_server.config.settings import Settings
 from sharing_server.database.connection import DatabaseUnavailable
 from sharing_server.database.job_records import JobRecord
 from sharing_server.errors import SharingError
-from sharing_server.jobs.job import Job, JobContext, PartlyDone, replica_name
+from sharing_server.jobs.job import Job, JobContext, PartlyDone, replica_name, storable
 from sharing_server.jobs.listing import all_jobs
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,6 @@ _LIST_SECONDS = 0.5
 _LOOK_TIMEOUT_SECONDS = 60
 _LOOKS_PER_IDLE_TIME = 20
 _KEPT_SECONDS = 30 * 24 * 3600
-_LONGEST_ERROR = 2000
 
 
 @contextmanager
@@ -187,6 +186,4 @@ class JobRunner:
 
 
 def _cause(error: Exception) -> str:
-    """Words an error as text that either database can store."""
-    text = str(error) if isinstance(error, SharingError) else repr(error)
-    return text.encode(errors="backslashreplace").decode().replace("\0", " ")[:_LONGEST_ERROR]
+    return storable(str(error) if isinstance(error, SharingError) else repr(error))
