@@ -4,7 +4,7 @@ APT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 # Without bytecode, each process that a test starts would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all test-release test-connector test-catalog soak bench lint format
+.PHONY: run test test-all tools test-release test-connector test-catalog soak bench lint format
 
 run: .venv/.runnable  ## Serve the demo tables
 	$(BIN)/sharing-server demo
@@ -16,11 +16,13 @@ test: .venv/.testable  ## The quick tests, which need only Python
 LONGEST := tests/soak/test_soak_full.py tests/model/test_access_full.py tests/console/test_forms_full.py \
   tests/console/test_browser_full.py tests/test_install_full.py tests/test_deployment_full.py
 FULL = $(LONGEST) $(filter-out $(LONGEST),$(sort $(shell find tests -name 'test_*_full.py')))
-test-all: test .tools/azurite .tools/keycloak .tools/postgresql .tools/engines .tools/s3-clients .tools/s3a .tools/promtool .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
+test-all: test tools .venv/.spark .venv/.engines .venv/.browser  ## Adds real servers and clients
 	RANDOM_HISTORIES=6 $(BIN)/pytest -n 3 -m slow
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder --timeout 600 $(FULL)
-	ON_POSTGRESQL=1 $(BIN)/pytest -n 2 tests/api/admin tests/database
+	ON_POSTGRESQL=1 $(BIN)/pytest -n 3 tests/api/admin tests/database
 	$(BIN)/pytest -n 2 --dist loadfile --timeout 600 tests/spark/test_*.py
+
+tools: .tools/azurite .tools/keycloak .tools/postgresql .tools/engines .tools/s3-clients .tools/s3a .tools/promtool  ## Installs those servers
 
 test-release: .venv/.testable  ## Before a release: the quick tests on the lowest and the newest dependencies
 	$(BIN)/python -m tests.versions lowest
