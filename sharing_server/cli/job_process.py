@@ -34,15 +34,18 @@ async def keep_job_process(service: Service, files: ConfigFiles) -> None:
         await asyncio.sleep(pause)
         if not await _has_jobs(service):
             continue
-        started, child = time.monotonic(), start_child(_run, files, service.state.keyring)
-        logger.info("Started process %s for the jobs.", child.pid)
+        # On a thread, as it waits for any refresh of the files, and for the child to take them.
+        start = threads.blocking(start_child, _run, files, service.state.keyring)
+        started, starting = time.monotonic(), asyncio.ensure_future(start)
         try:
+            child = await asyncio.shield(starting)
+            logger.info("Started process %s for the jobs.", child.pid)
             while child.is_alive() and service.state.settings.jobs.enabled:
                 await asyncio.sleep(_LOOK_SECONDS)
             if not child.is_alive() and service.is_ready:
                 logger.error("The jobs' process ended with %s; starting another.", child.exitcode)
         finally:
-            await threads.blocking(_stop, child)
+            await threads.blocking(_stop, await starting)
         has_lasted = time.monotonic() - started > _LONGEST_PAUSE_SECONDS
         pause = _LOOK_SECONDS if has_lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

@@ -4,10 +4,12 @@ import os
 import re
 import signal
 import time
+from functools import partial
 
 import pytest
 import requests
 
+from sharing_server.config.files import ConfigFiles
 from tests.support.administered import VIEWER
 from tests.support.gateway import Bucket
 from tests.support.pages import console_of
@@ -302,3 +304,29 @@ def test_a_stream_that_only_polls_is_listed(tenants):
     tenants.append()
     (stream,) = eventually(lambda: server.admin.items("/streams", search="r3"))
     assert (stream["recipient"], stream["version"], stream["latestVersion"]) == ("r3", 0, 1)
+
+
+def slow_to_give_the_files_state(flag):
+    """To `prepare` a server: it makes a file, and waits as for a refresh until that is gone."""
+    give = ConfigFiles.__getstate__
+
+    def give_later(files):
+        flag.touch()
+        eventually(lambda: not flag.exists(), 90)
+        return give(files)
+
+    ConfigFiles.__getstate__ = give_later
+
+
+def test_it_answers_and_can_be_stopped_while_the_jobs_process_starts(tenants, start):
+    tenants.save(**JOBS)
+    tenants.append()
+    flag = tenants.folder / "starting"
+    server = start("serve", "-c", tenants.path, prepare=partial(slow_to_give_the_files_state, flag))
+    server.with_token("r0").query()
+    eventually(flag.exists)
+    assert server.with_token("r1").rows() == tenants.expected(1)
+    server.process.terminate()
+    eventually(lambda: "Stopping" in server.log)
+    flag.unlink()
+    assert server.wait() == 0
