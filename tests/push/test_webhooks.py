@@ -8,6 +8,8 @@ import pytest
 import yaml
 from deltalake import DeltaTable
 
+from sharing_server.errors import BrokenTable
+from sharing_server.jobs import webhooks
 from tests.support.administered import table_path
 from tests.support.clock import offset_from
 from tests.support.logs import Log, field, masked, metadata, protocol, remove
@@ -206,6 +208,21 @@ def test_a_tables_fault_keeps_its_cause_while_other_tables_go_on(administered, r
         reached(server, HOOK, orders.append((id, "a")))
         assert "gone" in status(server, HOOK)["lastError"]
     assert server.log.count("failed: sales.eu.broken") == 1
+
+
+def fail_with_a_detail_that_is_no_text():
+    async def has_news(*arguments):
+        raise BrokenTable("It cannot be read.", detail="\udcff\0" + "x" * 100_000)
+
+    webhooks.has_news = has_news
+
+
+def test_any_detail_of_a_tables_fault_is_stored(administered, receiver, work):
+    server, _ = serve_orders(administered, jobs={"enabled": False})
+    work(administered.path, prepare=fail_with_a_detail_that_is_no_text)
+    add(server, receiver)
+    error = in_state(server, HOOK, "failing")["lastError"]
+    assert "\\udcff xxx" in error and len(error) <= 2000
 
 
 def test_it_is_switched_off_after_three_days_and_on_by_a_test(administered, receiver):
