@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Executable, Row, or_, select
 from sharing_server.database.batching import ChangeBatches
 from sharing_server.database.connection import Database, upsert
 from sharing_server.database.tables import jobs
+from sharing_server.waits import is_waiting
 
 Progress = Mapping[str, Any]
 """How far a job has got, in JSON's types. Operators are shown any `version` and `note` in it."""
@@ -44,6 +45,11 @@ class JobRecord:
     @property
     def is_leased(self) -> bool:
         return self.holder is not None and self.leased_until > time.time()
+
+    @property
+    def is_resting(self) -> bool:
+        ended_at = (self.failed_at if self.failures else self.succeeded_at) or 0
+        return is_waiting(self.rests_until, self.rests_until - ended_at)
 
 
 _COLUMNS = (jobs.c.id, *(jobs.c[each.name] for each in fields(JobRecord)))
@@ -88,6 +94,11 @@ class JobRecords:
         update = jobs.update().where(jobs.c.holder == holder, jobs.c.id.in_(keys))
         update = update.values(leased_until=time.time() + seconds)
         return {row.id for row in await self._rows(update.returning(jobs.c.id), self._renewals)}
+
+    async def end_lease(self, key: str, leased_until: float) -> None:
+        """Ends a lease before its time, unless it has been renewed meanwhile."""
+        update = jobs.update().where(jobs.c.id == key, jobs.c.leased_until == leased_until)
+        await self._rows(update.values(holder=None).returning(jobs.c.id))
 
     async def update(self, key: str, held_by: str, **values: Any) -> JobRecord | None:
         """Changes a job's record and gives it, or None if the worker has lost the lease."""

@@ -26,6 +26,7 @@ from sharing_server.scan.verdicts import Verdict
 from sharing_server.shares.share import SharedTable
 from sharing_server.telemetry.readings import Charge
 from sharing_server.turns import recipient_at_work
+from sharing_server.waits import is_too_far_off
 
 _TRIAL_SECONDS = 30
 _MOST_PLACES_IN_A_TRIAL = 50
@@ -52,7 +53,8 @@ class DestinationJob(PushJob[DestinationSettings]):
         return GuardedClient(allowed, reaches_public=not is_plain)
 
     def next_round_at(self, progress: PushProgress) -> float:
-        return progress.round_at + self.target.settings.every.total_seconds()
+        every = self.target.settings.every.total_seconds()
+        return 0 if is_too_far_off(due := progress.round_at + every, every) else due
 
     async def catch_up(
         self, client: GuardedClient, progress: PushProgress, grant: Grant, mark: VersionMark

@@ -12,7 +12,7 @@ from sharing_server.catalogs.registry import TableRegistry
 from sharing_server.database.job_records import Progress
 from sharing_server.derived.foreign_table import ForeignTable
 from sharing_server.derived.past import expire_past
-from sharing_server.jobs.job import Backlog, Job, JobContext
+from sharing_server.jobs.job import Backlog, Job, JobContext, backlog_every
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
 from sharing_server.storage.location import Location
@@ -42,14 +42,13 @@ class SourceJob(Job):
     async def backlog(self, progress: Progress | None) -> Backlog | None:
         if progress is None or progress["source"] != await self._table().source_version():
             return Backlog(1, time.time())
-        due = progress["vacuumedAt"] + _UPKEEP_SECONDS
-        return Backlog(0, due) if due < time.time() else None
+        return backlog_every(_UPKEEP_SECONDS, progress["vacuumedAt"])
 
     async def run(self, progress: Progress | None) -> Progress:
         table, vacuumed_at = self._table(), progress["vacuumedAt"] if progress else 0
         source = await table.source_version()  # First, so that it is never ahead of the log.
         latest = await table.latest_snapshot()
-        if vacuumed_at + _UPKEEP_SECONDS < time.time():
+        if backlog_every(_UPKEEP_SECONDS, vacuumed_at):
             await expire_past(table)
             vacuumed_at = time.time()
         return {"source": source, "version": latest.version, "vacuumedAt": vacuumed_at}

@@ -24,6 +24,7 @@ from sharing_server.delta.snapshot import LatestSnapshot
 from sharing_server.rewrite.cluster import Clusters
 from sharing_server.state import ServerState
 from sharing_server.telemetry.audit import Event
+from sharing_server.waits import is_waiting
 
 _LONGEST_BACKOFF_SECONDS = 300
 _LONGEST_ERROR = 2000
@@ -140,6 +141,12 @@ async def backlog_after(latest: LatestSnapshot, progress: Progress | None) -> Ba
     return Backlog(
         versions, await latest.times.earliest_of(first) / 1000 if is_listed else time.time()
     )
+
+
+def backlog_every(seconds: float, last_done_at: float) -> Backlog | None:
+    """Gives the backlog of work that is due every so many seconds."""
+    due = last_done_at + seconds
+    return None if is_waiting(due, seconds) else Backlog(0, min(due, time.time()))
 
 
 def replica_name(settings: Settings) -> str:

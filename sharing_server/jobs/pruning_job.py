@@ -11,7 +11,7 @@ from sharing_server.database.demand import forget_reads
 from sharing_server.database.job_records import Progress
 from sharing_server.database.tables import row_id
 from sharing_server.errors import SharingError
-from sharing_server.jobs.job import Backlog, Job, JobContext
+from sharing_server.jobs.job import Backlog, Job, JobContext, backlog_every
 from sharing_server.jobs.pruning import prune_store, store_owners
 from sharing_server.jobs.targets import policies_digest
 from sharing_server.scan.copy_plans import least_able_readers
@@ -51,11 +51,11 @@ class PruningJob(Job):
             return Backlog(0, time.time())
         lifetime = self.context.state.settings.pre_signed_url_timeout_seconds
         interval = min(_LONGEST_INTERVAL_SECONDS, lifetime / _RUNS_PER_URL_LIFETIME)
-        due = progress["ended"] + max(interval, _INTERVAL_PER_RUN * progress["seconds"])
-        return Backlog(0, due) if due <= time.time() else None
+        interval = max(interval, _INTERVAL_PER_RUN * progress["seconds"])
+        return backlog_every(interval, progress["ended"])
 
     async def run(self, progress: Progress | None) -> Progress:
-        context, state, started = self.context, self.context.state, time.time()
+        context, state, started = self.context, self.context.state, time.monotonic()
         earlier: Mapping[str, Any] = progress["stores"] if progress else {}
         names = await state.rewriter.store_names()
         owners = await store_owners(state, progress and progress["inCatalogs"])
@@ -85,13 +85,13 @@ class PruningJob(Job):
                 else:
                     left = {"copies": counts["kept"] + counts["marked"], "bytes": counts["bytes"]}
                     stores[name] = summary | left | {"marked": counts["marked"]}
-        long_ago = started - _kept_for(context).total_seconds()
+        long_ago = time.time() - _kept_for(context).total_seconds()
         await context.records.execute(partial(forget_reads, before=long_ago))
         return {
             "stores": stores,
             "inCatalogs": owners.in_catalogs,
             "ended": time.time(),
-            "seconds": time.time() - started,
+            "seconds": time.monotonic() - started,
             "note": faults[0] if faults else None,
         }
 

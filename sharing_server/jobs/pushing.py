@@ -105,7 +105,8 @@ class PushJob(Job, Generic[SettingsT]):
 
     async def backlog(self, progress: Progress | None) -> Backlog | None:
         reached, now, self._awaited = self.progress_in(progress), time.time(), []
-        if reached.is_off or self.target.obstacle or now < reached.failures.retry_at:
+        is_backing_off = reached.failures.are_backing_off(self.longest_backoff_seconds)
+        if reached.is_off or self.target.obstacle or is_backing_off:
             return None
         tables = await self.target.tables()
         is_round_due = now >= self.next_round_at(reached)
@@ -197,12 +198,12 @@ class PushJob(Job, Generic[SettingsT]):
         self, progress: PushProgress, tables: dict[str, SharedTable], is_round_due: bool
     ) -> dict[str, int]:
         """Gives the tables that are due, each with the number of commits that it is behind."""
-        state, now = self.target.state, time.time()
+        state = self.target.state
 
         async def lag_of(name: str) -> int | None:
             own = progress.tables.get(name) or TableProgress()
             if own.error:
-                return 0 if now >= own.failures.retry_at else None
+                return None if own.failures.are_backing_off(_LONGEST_BACKOFF_OF_A_TABLE) else 0
             try:
                 grant = await self.target.recipient.grant(*tables[name].names)
                 if not (own.mark and own.mark.is_under(grant)) or own.needs_visit:
@@ -278,9 +279,10 @@ def _count(
     progress: PushProgress, of: PushProgress | TableProgress, error: Exception, longest: float
 ) -> float:
     """Notes one more failure, and gives the seconds until the next try."""
-    now, count = time.time(), of.failures.count + 1
-    seconds: float = min(longest, 2 ** min(count - 1, 20)) * random.uniform(0.8, 1)
-    of.failures = Failures(count, of.failures.since or now, now + seconds)
+    now = time.time()
+    of.failures = Failures(of.failures.count + 1, of.failures.since or now)
+    seconds = of.failures.backoff_seconds(longest) * random.uniform(0.8, 1)
+    of.failures.retry_at = now + seconds
     progress.error = error.message if isinstance(error, SharingError) else _SURPRISE
     progress.error_at = now
     return seconds

@@ -54,6 +54,8 @@ class JobRunner:
         self._wakers: dict[str, asyncio.Event] = {}
         self._runs: dict[str, asyncio.Task[Any]] = {}
         self._slots: dict[str, asyncio.Semaphore] = {}
+        self._far_leases: dict[tuple[str, float], float] = {}
+        """When this worker first saw each job's lease with an end that is more than a lease off."""
 
     async def keep_running(self) -> None:
         """Runs the jobs until it is cancelled, and then gives up their leases."""
@@ -90,10 +92,24 @@ class JobRunner:
             is_changed = key in earlier and earlier[key].definition != job.definition
             if is_changed or self._record(key).is_requested:
                 self._wakers[key].set()
+        await self._end_silent_leases()
         long_ago = time.time() - _KEPT_SECONDS
         unlisted = self._records.keys() - self._jobs.keys()
         if old := [key for key in unlisted if self._records[key].leased_until < long_ago]:
             await self._context.records.forget(old, long_ago)
+
+    async def _end_silent_leases(self) -> None:
+        """Ends the leases that a clock which was ahead made too long, once nobody renews them."""
+        now, latest_end = time.monotonic(), time.time() + self._lease_seconds
+        leases = ((key, each.leased_until) for key, each in self._records.items() if each.holder)
+        self._far_leases = {
+            (key, end): self._far_leases.get((key, end), now)
+            for key, end in leases
+            if end > latest_end
+        }
+        for (key, end), seen_at in self._far_leases.items():
+            if now - seen_at > self._lease_seconds:
+                await self._context.records.end_lease(key, end)
 
     async def _keep_leases(self) -> None:
         """Renews the leases of the runs, and stops those that another worker has taken over."""
@@ -117,7 +133,7 @@ class JobRunner:
                         await self._run_under_lease(key, self._jobs.get(key, job))
                     worked_at = time.monotonic()
             record = self._record(key)
-            if record.is_leased or record.rests_until > time.time():
+            if record.is_leased or record.is_resting:
                 worked_at = time.monotonic()
             pause = (time.monotonic() - worked_at) / _LOOKS_PER_IDLE_TIME
             shortest = self._context.state.settings.watch_interval_seconds
@@ -128,7 +144,7 @@ class JobRunner:
             return False
         if record.is_requested:
             return True
-        if record.rests_until > time.time() and record.definition == job.definition:
+        if record.is_resting and record.definition == job.definition:
             return False
         try:
             async with asyncio.timeout(_LOOK_TIMEOUT_SECONDS):
@@ -162,20 +178,21 @@ class JobRunner:
         if record.is_requested:  # A request that comes during the run is for another.
             await self._context.records.update(key, self._name, is_requested=False)
         job.worker = self._name
-        started, outcome = time.time(), dict[str, Any](definition=job.definition)
+        started, outcome = time.monotonic(), dict[str, Any](definition=job.definition)
         try:
             progress = await job.run(record.progress)
-            outcome |= {"progress": progress, "succeeded_at": time.time(), "failures": 0}
+            ended_at = time.time()
+            outcome |= {"progress": progress, "succeeded_at": ended_at, "failures": 0}
         except Exception as error:
             if isinstance(error, PartlyDone):
                 outcome["progress"], error = error.progress, error.cause
-            cause = _cause(error)
-            outcome |= {"error": cause, "failed_at": time.time(), "failures": record.failures + 1}
+            cause, ended_at = _cause(error), time.time()
+            outcome |= {"error": cause, "failed_at": ended_at, "failures": record.failures + 1}
             if not record.failures or cause != record.error:
                 surprise = None if isinstance(error, SharingError) else error
                 logger.warning("The job %s failed: %s", job.id, cause, exc_info=surprise)
-        rest = job.rest_seconds(outcome["failures"], time.time() - started)
-        return outcome | {"rests_until": time.time() + rest}
+        rest = job.rest_seconds(outcome["failures"], time.monotonic() - started)
+        return outcome | {"rests_until": ended_at + rest}
 
     def _record(self, key: str) -> JobRecord:
         return self._records.get(key) or JobRecord()

@@ -21,7 +21,7 @@ from sharing_server.derived.views.register import ViewRegister
 from sharing_server.derived.views.sources import SourceVersions
 from sharing_server.derived.views.table import ComputeElsewhere, ViewTable
 from sharing_server.errors import SharingError
-from sharing_server.jobs.job import Backlog, Job, JobContext
+from sharing_server.jobs.job import Backlog, Job, JobContext, backlog_every
 from sharing_server.rewrite import erasure
 from sharing_server.shares.share import SharedTable
 from sharing_server.state import ServerState
@@ -67,12 +67,12 @@ class ViewJob(Job):
             inputs = progress["inputs"]
         if backlog := await _behind(await SourceVersions.latest(table.tables, table.view), inputs):
             return backlog
-        is_tidy = is_of_head and now < progress["tidiedAt"] + _TIDY_SECONDS
+        is_tidy = is_of_head and not backlog_every(_TIDY_SECONDS, progress["tidiedAt"])
         return None if is_tidy else Backlog(0, now)
 
     async def run(self, progress: Progress | None) -> Progress:
         table, tidied_at = self._table, (progress or {}).get("tidiedAt", 0)
-        if time.time() >= tidied_at + _TIDY_SECONDS:
+        if backlog_every(_TIDY_SECONDS, tidied_at):
             await upkeep.tidy(table)
             tidied_at = time.time()
         refreshed = await table.refresh(await self._spark())
@@ -121,8 +121,9 @@ class FormerViewsJob(Job):
         return self.context.state.settings.rewrite_location is None
 
     async def backlog(self, progress: Progress | None) -> Backlog | None:
-        due = progress["sweptAt"] + _TIDY_SECONDS if progress else time.time()
-        return Backlog(0, due) if due <= time.time() else None
+        if not progress:
+            return Backlog(0, time.time())
+        return backlog_every(_TIDY_SECONDS, progress["sweptAt"])
 
     async def run(self, progress: Progress | None) -> Progress:
         state = self.context.state

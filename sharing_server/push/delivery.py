@@ -33,7 +33,7 @@ from sharing_server.push.journal import (
     JournalEntry,
 )
 from sharing_server.push.places import CHANGES, DATA, SNAPSHOTS, TablePlace
-from sharing_server.push.progress import TableProgress
+from sharing_server.push.progress import VISIT_SECONDS, TableProgress
 from sharing_server.rewrite.shown_schema import bare
 from sharing_server.scan.granted_table import GrantedTable
 from sharing_server.scan.marks import VersionMark, latest_mark, plan_mark
@@ -44,7 +44,6 @@ from sharing_server.writing.schema import PortableSchema
 
 RETAINED_SECONDS = 24 * 3600
 STAGING_SECONDS = 60
-_VISIT_SECONDS = 24 * 3600
 _MOST_FILES = 100_000
 _FILES_AT_ONCE = 4
 
@@ -119,7 +118,7 @@ class TableDelivery:
             )
             await self._place.settle(entry)
         due = [at for at in self._entry.retired.values() if at > settled_at]
-        visit_at = min([time.time() + _VISIT_SECONDS, *due])
+        visit_at = min([time.time() + VISIT_SECONDS, *due])
         return TableProgress(mark, files=draft.source.fingerprint, visit_at=visit_at)
 
     def _draft(self, mark: VersionMark, rows: ScanRows) -> JournalEntry:

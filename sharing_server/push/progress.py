@@ -1,14 +1,16 @@
 """What the job of a webhook or a destination stores. Times are seconds since the epoch."""
 
-import time
 from dataclasses import dataclass, field
 from typing import Self
 
 from sharing_server.access.recipient import Grant
 from sharing_server.database.job_records import Progress
 from sharing_server.scan.marks import VersionMark
+from sharing_server.waits import is_waiting
 
 _FORMAT_VERSION = 1
+VISIT_SECONDS = 24 * 3600
+"""The longest time between two looks at a destination's store."""
 
 
 @dataclass
@@ -18,6 +20,13 @@ class Failures:
     count: int = 0
     since: float = 0
     retry_at: float = 0
+
+    def backoff_seconds(self, longest: float) -> float:
+        """Gives the longest time between the last of them and the next try."""
+        return min(longest, 2.0 ** min(self.count - 1, 20))
+
+    def are_backing_off(self, longest: float) -> bool:
+        return is_waiting(self.retry_at, self.backoff_seconds(longest))
 
 
 @dataclass
@@ -38,7 +47,7 @@ class TableProgress:
 
     @property
     def needs_visit(self) -> bool:
-        return self.visit_at is not None and time.time() >= self.visit_at
+        return self.visit_at is not None and not is_waiting(self.visit_at, VISIT_SECONDS)
 
 
 @dataclass

@@ -95,14 +95,21 @@ def test_a_holder_that_only_seemed_dead_undoes_nothing(tenants, stuck, work):
     assert_all_rows_are_right(tenants, servers)
 
 
-def test_a_worker_that_is_started_again_does_not_wait_for_its_own_lease(tenants, stuck, work):
+@pytest.mark.parametrize(
+    ("state_dir", "lease_seconds"),
+    [pytest.param("a", 3600, id="its own"), pytest.param("b", 2, id="by a clock that was ahead")],
+)
+def test_a_worker_does_not_wait_for_a_dead_ones_lease(
+    tenants, stuck, work, state_dir, lease_seconds
+):
     servers, holder = stuck
     holder.kill()
     with psycopg.connect(tenants.config["database"], autocommit=True) as database:
         database.execute(
             "UPDATE jobs SET leased_until = leased_until + 3600 WHERE holder IS NOT NULL"
         )
-    work(tenants.path, "--state-dir", "a")
+    tenants.save(jobs={"enabled": False, "leaseSeconds": lease_seconds})
+    work(tenants.path, "--state-dir", state_dir)
     caught_up(servers[0], 1, ["copies"])
 
 

@@ -159,6 +159,12 @@ def clock(cluster, random):
     return "stepped clock"
 
 
+def set_clocks_back(cluster):
+    """For the end of a run: whatever waits for a time that it has stored then stays behind."""
+    for each in cluster.replicas:
+        each.step_clock(-600)
+
+
 MEAN_RESTS = {
     store: 0.02,
     disk: 0.3,

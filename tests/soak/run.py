@@ -10,7 +10,14 @@ from statistics import median
 
 from tests.soak.admin import Admin
 from tests.soak.cluster import Cluster
-from tests.soak.faults import MEAN_RESTS, mean_rest, now_and_then_for_long, small_disk, worker
+from tests.soak.faults import (
+    MEAN_RESTS,
+    mean_rest,
+    now_and_then_for_long,
+    set_clocks_back,
+    small_disk,
+    worker,
+)
 from tests.soak.iceberg_writer import IcebergWriter
 from tests.soak.readers import RIGHT, MirrorReader, SnapshotReader, StreamReader, rows_in
 from tests.soak.tenants import readers_for_jobs
@@ -96,6 +103,8 @@ class Soak:
                     self._measure()
                 self._is_calm.set()
                 self._eventually(lambda: all(each.done() for each in stirring))
+                set_clocks_back(cluster)
+                writer.append_for_all_tenants()
                 self._eventually(lambda: {each.version for each in streams} == {writer.published})
                 self._eventually(lambda: writer.truth[mirror.version] == writer.truth[-1])
                 for each in of_jobs:

@@ -69,8 +69,12 @@ class Writer:
             self._checkpoint()
             self._clean_up(oldest_needed)
 
-    def _append(self):
-        new = {self._next_id + i: self._random.randrange(100) for i in range(4)}
+    def append_for_all_tenants(self):
+        self._append(10)
+        self._publish()
+
+    def _append(self, rows=4):
+        new = {self._next_id + i: self._random.randrange(100) for i in range(rows)}
         more = {column["name"]: ["x"] * len(new) for column in self._columns[3:]}
         more = {"tenant": [tenant_of(id) for id in new], **more}
         write_deltalake(

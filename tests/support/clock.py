@@ -16,12 +16,13 @@ def offset_from(path):
     """To `prepare` a process: Python's wall clock is off by the seconds that the file holds."""
     import time_machine
 
-    def follow(clock, offset=0):
+    def follow(clock, offset):
         while True:
             if (wanted := float(path.read_text())) != offset:
                 clock.shift(wanted - offset)
                 offset = wanted
             time.sleep(0.05)
 
-    clock = time_machine.travel(time.time(), tick=True).start()
-    threading.Thread(target=follow, args=(clock,), daemon=True).start()
+    offset = float(path.read_text())
+    clock = time_machine.travel(time.time() + offset, tick=True).start()
+    threading.Thread(target=follow, args=(clock, offset), daemon=True).start()
