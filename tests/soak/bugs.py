@@ -1,6 +1,7 @@
 """Bugs to plant in the replicas, to prove that the soak can fail."""
 
 import os
+import threading
 from dataclasses import replace
 
 from sharing_server.access.authenticator import Authenticator
@@ -63,11 +64,12 @@ def acknowledge_changes_of_policy_without_storing_them():
     transactions.store_revision = forgetful
 
 
-def leak_files_with_each_request():
+def leak_files_and_threads_with_each_request():
     write = AuditLog.write
 
     def leaky(self, event):
         os.pipe()
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
         write(self, event)
 
     AuditLog.write = leaky

@@ -14,6 +14,7 @@ import yaml
 
 from sharing_server.atomic_files import write_atomically
 from sharing_server.jobs.job import replica_name
+from tests.soak.thread_count import name_threads_for_linux
 from tests.soak.writer import LOCATION
 from tests.support.administered import ADMIN, AdminApi
 from tests.support.clock import offset_from
@@ -31,6 +32,7 @@ _OF_A_TENANT = {"location": LOCATION, "rowFilter": "tenant = ${recipient.tenant}
 
 
 def _prepare(clock, bug):
+    name_threads_for_linux()
     offset_from(clock)
     # Through another process, the log is kept also while this one cannot write to files.
     os.dup2(subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=2).stdin.fileno(), 2)

@@ -21,6 +21,7 @@ from tests.soak.faults import (
 from tests.soak.iceberg_writer import IcebergWriter
 from tests.soak.readers import RIGHT, MirrorReader, SnapshotReader, StreamReader, rows_in
 from tests.soak.tenants import readers_for_jobs
+from tests.soak.thread_count import threads_beyond_the_pools
 from tests.soak.writer import Writer
 from tests.support.processes import Command
 
@@ -148,12 +149,12 @@ class Soak:
         survivor = self.cluster.survivor
         server = survivor.server
         measured = (
-            *(server.status("VmRSS") >> 10, server.open_files(), server.status("Threads")),
-            *(
-                survivor.metric("sharing_tasks"),
-                survivor.state_bytes() >> 10,
-                self.cluster.copies(),
-            ),
+            server.status("VmRSS") >> 10,
+            server.open_files(),
+            threads_beyond_the_pools(server.process.pid),
+            survivor.metric("sharing_tasks"),
+            survivor.state_bytes() >> 10,
+            self.cluster.copies(),
         )
         self._samples.append(dict(zip(_SLACK, measured, strict=True)))
 

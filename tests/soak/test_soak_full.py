@@ -28,9 +28,9 @@ def test_a_planted_bug_is_caught(tmp_path, bug, complaint):
         Soak(tmp_path, seed=1, bug=bug, has_jobs=False).run(faults=3000)
 
 
-def test_a_planted_leak_of_descriptors_is_caught(tmp_path):
-    (soak := Soak(tmp_path, seed=1, bug=bugs.leak_files_with_each_request, has_jobs=False)).run(
-        faults=80
-    )
-    with pytest.raises(AssertionError, match="open files grew"):
-        soak.require_flat("open files")
+def test_planted_leaks_of_descriptors_and_threads_are_caught(tmp_path):
+    soak = Soak(tmp_path, seed=1, bug=bugs.leak_files_and_threads_with_each_request, has_jobs=False)
+    soak.run(faults=80)
+    for name in ("open files", "threads"):
+        with pytest.raises(AssertionError, match=f"{name} grew"):
+            soak.require_flat(name)
