@@ -19,6 +19,7 @@ from sharing_server.jobs.destinations import DestinationJob
 from sharing_server.jobs.job import JobContext
 from sharing_server.jobs.push_listing import push_jobs
 from sharing_server.policy.row_filter import RowTest
+from sharing_server.push.faults import PushInterrupted
 from sharing_server.push.journal import JournalEntry
 from sharing_server.push.places import TablePlace
 from sharing_server.rewrite.spec import copy_spec_for
@@ -76,7 +77,7 @@ class DestinationSearch:
 
     async def _search(self, job: DestinationJob, place: TablePlace, table: DeliveredTable) -> bool:
         """Searches one table's place, and tells whether anything was found."""
-        if (entry := await place.journal.latest()) is None:
+        if (entry := await _latest_entry(place)) is None:
             if str(table.shared).lower() not in await job.target.tables():
                 return False
         elif entry.owner != job.target.owner_id:
@@ -87,7 +88,7 @@ class DestinationSearch:
             cut.disregard(texts_of([file.stats for file in entry.live_files()]))
         search = FileSearch(self.criterion, [RowSearch(test)] if test else [], cut_bounds=cut)
         contents = await self._contents(place, search)
-        entry = await place.journal.latest()
+        entry = await _latest_entry(place)
         clean = await _clean_files(entry, table) if entry else set()
         found = {
             name: content
@@ -126,6 +127,14 @@ class DestinationSearch:
         if table.shared.options.mask_columns:  # The grant has ended, and its masks are not known.
             return None
         return self.criterion.test_for(Schema(configuration.schema.text, mapped=False))
+
+
+async def _latest_entry(place: TablePlace) -> JournalEntry | None:
+    """Reads the last entry of a place's journal, which a delivery may be replacing."""
+    for _ in range(_MOST_ROUNDS):
+        with suppress(PushInterrupted):
+            return await place.journal.latest()
+    raise PushFailed("Its journal is replaced faster than it can be read.")
 
 
 async def _clean_files(entry: JournalEntry, table: DeliveredTable) -> set[str]:

@@ -40,7 +40,8 @@ class FolderSearch:
         """Lists and searches until a listing has nothing that an earlier one could have missed.
 
         A file that is gone before it is read may have been rewritten to one that was not listed.
-        One that is being written has no row but from the files that are there.
+        One that is being written has no row but from the files that are there. One that cannot be
+        read gets a second look, as its writer may be about to finish.
         """
         started_ms, was_whole = 1000 * time.time(), False
         folders: dict[Location, Folder] = {}
@@ -50,8 +51,8 @@ class FolderSearch:
                 StoredFile(folders.setdefault(folder.location, folder), file)
                 for folder, file in await list_files()
             ]
-            # What could not be read gets another look, as its writer may have finished since.
-            self.contents = {f: c for f, c in self.contents.items() if c not in _MAY_PASS}
+            doubted = self._doubted()
+            self.contents = {f: c for f, c in self.contents.items() if f not in doubted}
             new = [each for each in listed if each.file.size and each not in self.contents]
             found = await in_parallel(self._content_of, new, _FILES_AT_ONCE)
             is_whole = True
@@ -60,7 +61,7 @@ class FolderSearch:
                     is_whole = is_whole and await each.folder.stat(each.file.name) is not None
                 elif content not in _MAY_PASS or each.file.modified_ms < started_ms:
                     self.contents[each] = content
-            if is_whole and was_whole:
+            if is_whole and was_whole and self._doubted() <= doubted:
                 return
             was_whole = is_whole
             if any(content in _MAY_PASS for content in found):
@@ -78,6 +79,9 @@ class FolderSearch:
             findings.count(place, each.file.size)
             if (verdict := judge(each, content)) is not FileContent.NOTHING:
                 findings.add(place, each.folder.location, each.file.name, verdict.value)
+
+    def _doubted(self) -> set[StoredFile]:
+        return {file for file, content in self.contents.items() if content in _MAY_PASS}
 
     async def _content_of(self, stored: StoredFile) -> FileContent | None:
         """Searches a file, and gives None if it has changed or gone since it was listed."""

@@ -1,7 +1,10 @@
 """`purge --prove` names each file that holds a row, and is clean once none does."""
 
 import json
+import os
 import threading
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import pyarrow as pa
@@ -251,6 +254,34 @@ def test_a_row_that_moves_during_the_search_is_found(serve, tmp_path):
     serve({"t": log})
     done = prove(tmp_path, "id = 17", prepare=move_after_the_first_listing)
     assert found(done) == {f"{log}/moved.parquet": "holds"}
+
+
+def draft_from_the_second_listing(draft, is_finished):
+    """As a writer's would be, that began just before the search and is late to show its file."""
+    run, listings = folder_search.FolderSearch.run, count(1)
+
+    async def run_beside_a_draft(self, list_files):
+        async def list_more():
+            if (number := next(listings)) == 2:
+                draft.write_bytes(b"PAR1 and no footer yet")
+                os.utime(draft, (0, 0))
+            elif number == 3 and is_finished:
+                draft.unlink()
+            return await list_files()
+
+        await run(self, list_more)
+
+    folder_search.FolderSearch.run = run_beside_a_draft
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_file_is_called_unreadable_only_after_a_second_look(serve, tmp_path, is_finished):
+    (log := Log(tmp_path / "t")).append(1)
+    serve({"t": log})
+    draft = tmp_path / "t/.draft.tmp"
+    prepare = partial(draft_from_the_second_listing, draft, is_finished)
+    done = prove(tmp_path, "id = 17", prepare=prepare)
+    assert found(done) == ({} if is_finished else {str(draft): "cannot"})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """`purge --prove` on what has been delivered to a recipient's store."""
 
+from itertools import cycle
+
 import pytest
 
 from tests.support.erasure import erase, found, prove
@@ -83,3 +85,14 @@ def test_an_ended_grant_and_a_store_that_refuses(administered, store):
     assert reasons() == ["holds"]
     store.fault = lambda request: (403, b"")
     assert reasons() == ["cannot"]
+
+
+def test_a_journal_entry_that_is_replaced_during_the_search(administered, store):
+    server, orders = serve_orders(administered)
+    reached(server, add(server, store, "parquet"), 0)
+    server.stop()
+    erase(orders.path, "id = 3")
+    misses = cycle([(404, b""), None])
+    store.fault = lambda request: next(misses) if "/_sharing/" in request.route else None
+    done = prove(administered.folder, "id = 3", table=ORDERS, config=administered.path)
+    assert [*found(done).values()] == ["holds"]
